@@ -1,0 +1,13 @@
+"""The errors that users can cause and mend. Commands print them without a traceback."""
+
+
+class WorkbenchError(ValueError):
+    """Bad input or settings. The message names the cause."""
+
+
+class StoreError(WorkbenchError):
+    """A population's folder cannot be read or written. The message names the file and a remedy."""
+
+
+class PopulationWarning(UserWarning):
+    """Some runs of a population were left out, so its tables are incomplete."""

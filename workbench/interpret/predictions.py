@@ -1,0 +1,38 @@
+"""A model's judgments."""
+
+from collections.abc import Iterable
+
+import torch
+from jaxtyping import Float
+from torch import nn
+
+from workbench.data.tokens import encode
+from workbench.interpret.running import BATCH, attached, by_length, eos_only
+from workbench.models.lstm import LSTMClassifier
+from workbench.models.readout import device_of, require_transformer
+
+
+def margin_of(logits: Float[torch.Tensor, "batch d_vocab_out"]) -> Float[torch.Tensor, "batch"]:
+    return (logits[:, 1] - logits[:, 0]).float().cpu()
+
+
+@torch.no_grad()
+def margins(model: nn.Module, strings: Iterable[object]) -> Float[torch.Tensor, "batch"]:
+    """The True logit minus the False logit. Unlike the probability, it does not saturate."""
+    tokens = encode(strings)
+    result = torch.empty(len(tokens), dtype=torch.float32)
+    if isinstance(model, LSTMClassifier):
+        for start in range(0, len(tokens), BATCH):
+            batch = torch.from_numpy(tokens[start : start + BATCH]).long().to(device_of(model))
+            result[start : start + BATCH] = margin_of(model(batch))
+        return result
+    transformer = require_transformer(model, "Prediction")
+    with attached(transformer, eos_only(transformer)):
+        for rows, batch in by_length(tokens, device_of(model)):
+            result[rows] = margin_of(model(batch)[:, -1])
+    return result
+
+
+def predict(model: nn.Module, strings: Iterable[object]) -> Float[torch.Tensor, "batch"]:
+    """P(True) for each string, with whatever hooks are attached to the model."""
+    return margins(model, strings).sigmoid()

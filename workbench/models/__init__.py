@@ -1,0 +1,1 @@
+"""The only place that builds a model: the transformer, its init, the LSTM, foreign checkpoints."""

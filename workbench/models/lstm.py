@@ -1,0 +1,41 @@
+"""The recurrent baseline."""
+
+import torch
+from jaxtyping import Float, Int
+from torch import nn
+
+from workbench.data.tokens import D_VOCAB
+from workbench.models.config import N_CLASSES, ModelConfig
+
+
+class LSTMClassifier(nn.Module):
+    """Reads the whole padded row, and gives the class at its last step."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        assert config.hidden is not None
+        # Built without storage, so that torch's own init draws nothing from the global generator.
+        with torch.device("meta"):
+            self.embed = nn.Embedding(D_VOCAB, config.d_model)
+            self.lstm = nn.LSTM(config.d_model, config.hidden, config.n_layers, batch_first=True)
+            self.unembed = nn.Linear(config.hidden, N_CLASSES)
+        self.to_empty(device="cpu")
+
+    def forward(self, tokens: Int[torch.Tensor, "batch pos"]) -> Float[torch.Tensor, "batch 2"]:
+        states, _ = self.lstm(self.embed(tokens))
+        logits: torch.Tensor = self.unembed(states[:, -1])
+        return logits
+
+
+def lstm_init(config: ModelConfig, seed: int) -> dict[str, torch.Tensor]:
+    """Torch's default init, drawn from a private generator."""
+    generator = torch.Generator().manual_seed(seed)
+    model = LSTMClassifier(config)
+    bound = model.lstm.hidden_size**-0.5
+    state = dict(model.state_dict())
+    for name, tensor in state.items():
+        if name == "embed.weight":
+            tensor.normal_(generator=generator)
+        else:
+            tensor.uniform_(-bound, bound, generator=generator)
+    return state

@@ -1,0 +1,54 @@
+"""The base of every configuration: frozen, strict about unknown keys, with one-line errors."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from workbench.errors import WorkbenchError
+
+
+def _no_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number, not true or false")
+    return value
+
+
+Count = Annotated[int, BeforeValidator(_no_bool), Field(gt=0)]
+Seed = Annotated[int, BeforeValidator(_no_bool), Field(ge=0, lt=2**63)]
+Decay = Annotated[float, BeforeValidator(_no_bool), Field(ge=0, allow_inf_nan=False)]
+Rate = Annotated[float, BeforeValidator(_no_bool), Field(gt=0, allow_inf_nan=False)]
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A ' Did you mean ...?' clause, or nothing if no known word is close."""
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+class Settings(BaseModel):
+    """An immutable group of validated values."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            problems = (self._explain(problem) for problem in error.errors())
+            raise WorkbenchError(" ".join(problems)) from None
+
+    @classmethod
+    def _explain(cls, problem: Mapping[str, Any]) -> str:
+        name = ".".join(part for part in problem["loc"] if isinstance(part, str))
+        if problem["type"] == "extra_forbidden":
+            return f"Unknown setting {name!r}.{suggest(name, cls.model_fields)}"
+        message = problem["msg"].removeprefix("Value error, ").rstrip(".")
+        if isinstance(problem["input"], dict):
+            return f"{name}: {message}." if name else f"{message}."
+        return f"{name} = {problem['input']!r}: {message[0].lower()}{message[1:]}."
+
+    def replace(self, **changes: Any) -> Self:
+        """A validated copy with some values changed."""
+        return type(self)(**{**dict(self), **changes})
