@@ -1,0 +1,1 @@
+"""Sweeps: the grid, the engines, scheduling, and `python -m workbench.train`."""
