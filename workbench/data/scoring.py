@@ -8,6 +8,7 @@ from workbench.data.rules import first_symbol, rule_of
 
 Margins = Float[np.ndarray, "_"]
 Summary = dict[str, float]
+SUMMARY_COLUMNS = ("accuracy", "loss", "first_symbol_agreement")
 
 
 def accuracy(margins: Margins, split: Split) -> float:

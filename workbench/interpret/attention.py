@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import nn
@@ -11,7 +12,8 @@ from transformer_lens import HookedTransformer
 
 from workbench.data.tokens import N_CTX, encode
 from workbench.errors import WorkbenchError
-from workbench.interpret.running import BATCH, attached, by_length, pattern_hook_name
+from workbench.interpret.predictions import margin_of
+from workbench.interpret.running import BATCH, attached, by_length, eos_only, pattern_hook_name
 from workbench.models.readout import device_of, require_transformer
 
 
@@ -24,34 +26,53 @@ def visit_patterns(
     model: HookedTransformer,
     tokens: torch.Tensor,
     visit: Callable[[int, torch.Tensor], object],
-) -> None:
-    """Call `visit(layer, pattern)` for each layer of one pass."""
+    to_the_end: bool = False,
+) -> torch.Tensor | None:
+    """Call `visit(layer, pattern)` for each layer of one pass. Returns logits if `to_the_end`."""
 
     def watch(layer: int, pattern: torch.Tensor, hook: object) -> None:
         visit(layer, pattern)
-        if layer == model.cfg.n_layers - 1:
+        if layer == model.cfg.n_layers - 1 and not to_the_end:
             raise _Finished
 
     hooks = [(pattern_hook_name(n), partial(watch, n)) for n in range(model.cfg.n_layers)]
     with attached(model, hooks), suppress(_Finished):
-        model(tokens)
+        logits: torch.Tensor = model(tokens)
+        return logits
+    return None
+
+
+def _eos_pass(
+    model: HookedTransformer, strings: Iterable[object], to_the_end: bool
+) -> tuple[torch.Tensor, torch.Tensor]:
+    tokens = encode(strings)
+    shape = (len(tokens), model.cfg.n_layers, model.cfg.n_heads, N_CTX)
+    attention = torch.zeros(shape, dtype=torch.float32)
+    margins = torch.zeros(len(tokens), dtype=torch.float32)
+
+    def keep(rows: np.ndarray, layer: int, pattern: torch.Tensor) -> None:
+        attention[rows, layer, :, : pattern.shape[-1]] = pattern[:, :, -1].float().cpu()
+
+    with attached(model, eos_only(model)):
+        for rows, batch in by_length(tokens, device_of(model)):
+            logits = visit_patterns(model, batch, partial(keep, rows), to_the_end)
+            if logits is not None:
+                margins[rows] = margin_of(logits[:, -1])
+    return margins, attention
 
 
 def eos_attention(
     model: nn.Module, strings: Iterable[object]
 ) -> Float[torch.Tensor, "batch layer head pos"]:
     """Each head's attention from EOS to every position. Position 0 is BOS; padding gets 0."""
-    transformer = require_transformer(model, "eos_attention")
-    tokens = encode(strings)
-    shape = (len(tokens), transformer.cfg.n_layers, transformer.cfg.n_heads, N_CTX)
-    result = torch.zeros(shape, dtype=torch.float32)
+    return _eos_pass(require_transformer(model, "eos_attention"), strings, False)[1]
 
-    def keep(rows: object, layer: int, pattern: torch.Tensor) -> None:
-        result[rows, layer, :, : pattern.shape[-1]] = pattern[:, :, -1].float().cpu()  # type: ignore[index]
 
-    for rows, batch in by_length(tokens, device_of(model)):
-        visit_patterns(transformer, batch, partial(keep, rows))
-    return result
+def margins_and_attention(
+    model: nn.Module, strings: Iterable[object]
+) -> tuple[Float[torch.Tensor, "batch"], Float[torch.Tensor, "batch layer head pos"]]:
+    """`margins` and `eos_attention` from one pass."""
+    return _eos_pass(require_transformer(model, "eos_attention"), strings, True)
 
 
 def attention_patterns(

@@ -11,7 +11,7 @@ from transformer_lens import HookedTransformer
 from workbench.data.tokens import eos_positions
 
 Hook = Callable[..., torch.Tensor | None]
-BATCH = 64
+BATCH = 128
 """Strings per pass. Small enough for the activations to stay in the processor's cache."""
 
 

@@ -20,7 +20,9 @@ class KernelEngine(Engine):
     ) -> None:
         sizes = len(state.weights["embed.W_E"]), len(state.weights["pos_embed.W_pos"])
         self._optimiser, self._steps = optimiser, state.steps
-        self._flat, self._parts = zip(*(flat_parameters(config, *sizes) for _ in range(4)), strict=True)
+        self._flat, self._parts = zip(
+            *(flat_parameters(config, *sizes) for _ in range(4)), strict=True
+        )
         self._weights, self._gradient, self._mean, self._square = (
             named_views(parts, config) for parts in self._parts
         )

@@ -68,7 +68,9 @@ def eos_attention_forward(
     for string in range(strings):
         length, pattern = batch.lengths[string], e.pattern[0, string]
         gather(local, x, batch.paths[kind, string, :length])
-        multiply_transposed(pattern, folded[string], local[: length + -length % LANES], False, scratch)
+        multiply_transposed(
+            pattern, folded[string], local[: length + -length % LANES], False, scratch
+        )
         _softmax_forward(pattern, length, d_head**-0.5)
         multiply(mixed[string], pattern[:, :length], local[:length], False, scratch)
     for head in range(heads):
@@ -113,7 +115,9 @@ def eos_attention_backward(
         scatter_add(d_x, d_local, path)
     for head in range(heads):
         left, right = head * d_head, (head + 1) * d_head
-        multiply(d_query[:, left:], d_folded[:, head], qkv[:d, d + left : d + right], False, scratch)
+        multiply(
+            d_query[:, left:], d_folded[:, head], qkv[:d, d + left : d + right], False, scratch
+        )
         multiply(d_qkv[:, d + left :], d_folded[:, head].T, query[:, left:right], False, scratch)
     linear_backward(e.x[1], d_qkv, d_query, e.x[0, :strings], qkv[:, :d], scratch)
     scatter_add(d_x, e.x[1], batch.eos_rows[kind, :strings])

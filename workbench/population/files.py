@@ -1,0 +1,140 @@
+"""Files that appear whole or not at all, and that show it when they have been changed."""
+
+import errno
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import safetensors.numpy
+
+from workbench.errors import StoreError
+
+FORMAT_VERSION = 1
+_NOTE = "__note__"
+
+
+class DamagedFile(StoreError):
+    """A file is missing, cut short or altered. Callers add the remedy."""
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's errors into ones that name the path and a remedy."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            cause = "the disk is full. Free some space, then run the same command again"
+        elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            cause = "the folder is read-only. Make it writable, or choose another"
+        else:
+            cause = f"{error.strerror or error}. Mend that, or choose another path"
+        raise StoreError(f"Cannot write {path}: {cause}.") from error
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """A crash leaves the old file or the new one, never part of either."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            write_durably(temporary, content)
+            temporary.replace(path)
+        finally:
+            with suppress(OSError):
+                temporary.unlink(missing_ok=True)
+
+
+def read_bytes(path: Path, checksum: str | None = None) -> bytes:
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        raise DamagedFile(f"{path} is missing.") from None
+    except OSError as error:
+        raise StoreError(f"Cannot read {path}: {error.strerror}.") from error
+    if checksum is not None and sha256(content) != checksum:
+        raise DamagedFile(f"{path} is truncated or altered: its checksum does not match.")
+    return content
+
+
+def _digest(values: Mapping[str, Any]) -> str:
+    """Of the values and not the text, so that git may change the line ends."""
+    return sha256(json.dumps(values, sort_keys=True).encode())
+
+
+def seal(values: Mapping[str, Any]) -> bytes:
+    """JSON that carries the format version and its own checksum."""
+    values = {"format": FORMAT_VERSION, **values}
+    return (json.dumps({**values, "checksum": _digest(values)}, indent=1) + "\n").encode()
+
+
+def unseal(content: bytes, path: Path) -> dict[str, Any]:
+    try:
+        values: dict[str, Any] = json.loads(content)
+        newer = values["format"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError):
+        raise DamagedFile(f"{path} is truncated or altered: it cannot be parsed.") from None
+    if newer:
+        raise StoreError(
+            f"{path} has format version {values['format']}, which is newer than this workbench "
+            f"reads ({FORMAT_VERSION}). Upgrade workbench."
+        )
+    if values.pop("checksum", None) != _digest(values):
+        raise DamagedFile(f"{path} has been altered: its checksum does not match.")
+    return values
+
+
+def read_sealed(path: Path) -> dict[str, Any]:
+    return unseal(read_bytes(path), path)
+
+
+def tensors_to_bytes(tensors: Mapping[str, np.ndarray]) -> bytes:
+    # safetensors writes an array's memory as it lies, whatever its strides.
+    return safetensors.numpy.save({name: np.ascontiguousarray(a) for name, a in tensors.items()})
+
+
+def write_sealed_tensors(
+    path: Path, tensors: Mapping[str, np.ndarray], note: Mapping[str, Any]
+) -> None:
+    """One safetensors file that also holds a JSON note and a checksum of everything."""
+    sealed = seal({**note, "tensors": sha256(tensors_to_bytes(tensors))})
+    write_atomically(path, tensors_to_bytes({**tensors, _NOTE: np.frombuffer(sealed, np.uint8)}))
+
+
+def read_sealed_tensors(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    try:
+        tensors = safetensors.numpy.load(read_bytes(path))
+        note = unseal(tensors.pop(_NOTE).tobytes(), path)
+    except (safetensors.SafetensorError, KeyError):
+        raise DamagedFile(f"{path} is truncated or altered: it cannot be parsed.") from None
+    if note.pop("tensors") != sha256(tensors_to_bytes(tensors)):
+        raise DamagedFile(f"{path} has been altered: its checksum does not match.")
+    return tensors, note
+
+
+def table_to_bytes(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd", write_statistics=False, store_schema=False)
+    return bytes(sink.getvalue())
+
+
+def table_from_bytes(content: bytes) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)

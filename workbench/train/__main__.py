@@ -1,0 +1,88 @@
+"""`python -m workbench.train`."""
+
+import sys
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+import tyro
+
+from workbench.console import run_command
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Train a population of bracket classifiers, measure each, and store them in one folder.
+
+    Flags override the config file, which overrides the preset. The same command continues a
+    sweep that was stopped.
+    """
+
+    preset: Literal["quick", "paper", "lstm"] | None = None
+    """quick (the default) takes minutes; paper is the 270-run grid; lstm is its baseline."""
+    config: Path | None = None
+    """A TOML file of settings."""
+    resume: Path | None = None
+    """Take the settings and the grid from this population, and finish or repair it."""
+    out: Path | None = None
+    """The population's folder. Default: checkpoints/NAME, after the preset or the file."""
+    layers: tuple[int, ...] | None = None
+    """Depths."""
+    heads: tuple[int, ...] | None = None
+    """Heads per layer (transformers)."""
+    hidden: tuple[int, ...] | None = None
+    """Hidden sizes (LSTMs)."""
+    weight_decay: tuple[float, ...] | None = None
+    """Weight decays."""
+    init_seeds: tuple[int, ...] | None = None
+    """Seeds of the initial weights."""
+    shuffle_seeds: tuple[int, ...] | None = None
+    """Seeds of the data order."""
+    examples: int | None = None
+    """Examples seen by each run. It never changes the data set."""
+    d_model: int | None = None
+    """Width of the residual stream (64 in the presets)."""
+    batch_size: int | None = None
+    """8 in the presets."""
+    learning_rate: float | None = None
+    """0.0001 in the presets."""
+    optimizer: Literal["adam", "adamw"] | None = None
+    """adam in the presets, where decay is an L2 term in the gradient."""
+    engine: Literal["auto", "hooked", "kernel", "stacked"] = "auto"
+    """auto picks the fastest that supports each run."""
+    device: str = "auto"
+    """cpu, cuda, cuda:1 and so on. auto is CUDA if there is one, else the CPU."""
+    workers: int | None = None
+    """Worker processes. Default: one per core, or one for a GPU."""
+    scheduler: str | None = None
+    """Run on the Dask cluster at this address."""
+    dry_run: bool = False
+    """Print the number of runs and a time estimate, and stop."""
+
+
+def main() -> int:
+    settings = (tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone)
+    arguments = tyro.cli(Arguments, prog="python -m workbench.train", config=settings)
+    options = {name: value for name, value in asdict(arguments).items() if value is not None}
+    del options["dry_run"]
+
+    from workbench.train.sweep import RunsFailed, plan_sweep, run_plan
+
+    plan = plan_sweep(**options)
+    if arguments.dry_run:
+        print(plan)
+        return 0
+    try:
+        run_plan(plan)
+    except RunsFailed as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    print(f"\nOpen it with workbench.load_population({str(plan.store.root)!r}).")
+    if not (arguments.preset or arguments.config or arguments.resume):
+        print("That was the quick preset. For the paper's 270 runs, which take hours:")
+        print("  python -m workbench.train --preset paper")
+    return 0
+
+
+if __name__ == "__main__":
+    run_command(main, "Stopped. The same command continues from the last checkpoints.")

@@ -1,0 +1,72 @@
+"""The unit of work: runs taken from one checkpoint to the next.
+
+A job carries all that it needs and touches no disk, so any process on any machine can do it, and
+doing it twice gives the same result.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from workbench.population.records import Record
+from workbench.population.spec import Recipe, RunSpec
+from workbench.train.engines.base import State
+from workbench.train.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run at a checkpoint, or before its start."""
+
+    spec: RunSpec
+    seen: int = 0
+    state: State | None = None
+    record: Record = field(default_factory=Record)
+    failure: str | None = None
+
+    def pack(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """As tensors and JSON."""
+        state, record = self.state, self.record
+        assert state is not None
+        groups = {"weights": state.weights, "mean": state.mean, "square": state.square}
+        tensors = {
+            f"{group}:{name}": array
+            for group, arrays in {**groups, "outputs": record.outputs}.items()
+            for name, array in arrays.items()
+        }
+        note = {"tables": record.tables, "provenance": record.provenance}
+        return tensors, {"seen": self.seen, "steps": state.steps, **note}
+
+    @staticmethod
+    def unpack(spec: RunSpec, tensors: dict[str, np.ndarray], note: dict[str, Any]) -> "Run":
+        def group(name: str) -> dict[str, np.ndarray]:
+            items = ((key.split(":"), array) for key, array in tensors.items())
+            return {key: array for (owner, key), array in items if owner == name}
+
+        state = State(group("weights"), group("mean"), group("square"), note["steps"])
+        record = Record(note["tables"], group("outputs"), {}, note["provenance"])
+        return Run(spec, note["seen"], state, record)
+
+
+@dataclass(frozen=True)
+class Job:
+    """Runs of one shape, all at the same point."""
+
+    runs: tuple[Run, ...]
+    recipe: Recipe
+    data: bytes = field(repr=False)
+    """The contents of the population's data file."""
+    engine: str
+    device: str
+
+
+def schedule_of(recipe: Recipe) -> Schedule:
+    return Schedule(recipe.examples, recipe.batch_size, recipe.data.n_train)
+
+
+def do_job(job: Job) -> list[Run]:
+    """What workers call. The heavy imports happen there, never in the coordinating process."""
+    from workbench.train.stage import advance
+
+    return advance(job)

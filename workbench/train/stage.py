@@ -1,0 +1,133 @@
+"""Inside a worker: train to the next checkpoint, measuring on the way."""
+
+import copy
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+import torch
+
+from workbench import __version__
+from workbench.data.dataset import EVAL_SPLITS
+from workbench.models.build import from_weights, initial_weights
+from workbench.population import provenance
+from workbench.population.measure import Diverged, Measurer
+from workbench.population.records import Record, dataset_from_bytes
+from workbench.population.spec import Recipe, RunSpec
+from workbench.train.engines.base import Engine, Optimiser, State
+from workbench.train.engines.choice import start_engine
+from workbench.train.engines.denormals import flushed_denormals
+from workbench.train.jobs import Job, Run, schedule_of
+
+
+@lru_cache(maxsize=1)
+def _measurer(data: bytes) -> Measurer:
+    return Measurer(dataset_from_bytes(data))
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Sums split over threads round differently, and results must not depend on the machine's."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _optimiser(recipe: Recipe, spec: RunSpec) -> Optimiser:
+    decoupled = recipe.optimizer == "adamw"
+    return Optimiser(recipe.learning_rate, spec.weight_decay, recipe.batch_size, decoupled)
+
+
+def advance(job: Job) -> list[Run]:
+    """The job's runs at their next checkpoint. A diverged run has `failure` set."""
+    measurer, schedule = _measurer(job.data), schedule_of(job.recipe)
+    runs = [replace(run, record=copy.deepcopy(run.record)) for run in job.runs]
+    specs, seen = [run.spec for run in runs], runs[0].seen
+    stop = schedule.next_checkpoint(seen)
+    times = [t for t in schedule.evaluations if seen < t <= stop or t == seen == 0]
+    seconds = {"train_seconds": 0.0, "measure_seconds": 0.0}
+    with _one_thread():
+        engine = start_engine(
+            job.engine,
+            specs[0].model,
+            [_optimiser(job.recipe, spec) for spec in specs],
+            [
+                run.state or State(initial_weights(run.spec.model, run.spec.init_seed))
+                for run in runs
+            ],
+            measurer.data.train,
+            job.device,
+        )
+        for now in times:
+            started = time.process_time()
+            pieces = (schedule.orders(spec.shuffle_seed, seen, now) for spec in specs)
+            for orders in zip(*pieces, strict=True):
+                engine.train(np.stack(orders))
+            trained, seen = time.process_time(), now
+            runs = _measure(runs, engine, now, job.recipe, measurer)
+            seconds["train_seconds"] += (trained - started) / len(runs)
+            seconds["measure_seconds"] += (time.process_time() - trained) / len(runs)
+            if all(run.failure for run in runs):
+                break
+    for run in runs:
+        _note_provenance(run.record, job, seconds)
+    return runs
+
+
+def _measure(
+    runs: list[Run], engine: Engine, now: int, recipe: Recipe, measurer: Measurer
+) -> list[Run]:
+    schedule = schedule_of(recipe)
+    at_checkpoint = now in schedule.checkpoints
+    score_heads = now in schedule.head_scores and recipe.architecture == "transformer"
+    states = engine.states() if at_checkpoint or score_heads else []
+    splits = () if at_checkpoint else EVAL_SPLITS
+    logits = {split: engine.logits(measurer.data[split].tokens) for split in splits}
+
+    def measure(index: int, run: Run) -> Run:
+        for split in splits:
+            with np.errstate(invalid="ignore", over="ignore"):
+                outputs = logits[split][index, :, 1] - logits[split][index, :, 0]
+            measurer.curve(run.record, now, split, outputs)
+        if not states:
+            return run
+        state = states[index]
+        if now == recipe.examples:
+            with np.errstate(over="ignore"):
+                state = State({k: w.astype(recipe.precision) for k, w in state.weights.items()})
+        if not all(np.isfinite(w).all() for w in state.weights.values()):
+            raise Diverged(f"diverged: its weights are not finite after {now:,} examples")
+        model = from_weights(run.spec.model, state.weights)
+        if now == recipe.examples:
+            # From the weights as stored, and under the settings that a user recomputing has.
+            measurer.last_checkpoint(run.record, now, model, run.spec.run_id)
+        else:
+            with flushed_denormals():
+                (measurer.checkpoint if at_checkpoint else measurer.heads)(run.record, now, model)
+        return replace(run, seen=now, state=state)
+
+    results = []
+    for index, run in enumerate(runs):
+        try:
+            results.append(run if run.failure else measure(index, run))
+        except Diverged as error:
+            results.append(replace(run, failure=f"{error}. Try a lower learning rate."))
+    return results
+
+
+def _note_provenance(record: Record, job: Job, seconds: dict[str, float]) -> None:
+    """A run resumed under another engine or commit lists each, joined by commas."""
+    notes = record.provenance
+    facts = {"engine": job.engine, "device": job.device, "version": __version__}
+    for key, value in {**facts, "commit": provenance.commit() or "unknown"}.items():
+        earlier = notes[key].split(",") if key in notes else []
+        notes[key] = ",".join(dict.fromkeys([*earlier, value]))
+    for key, spent in seconds.items():
+        notes[key] = round(notes.get(key, 0) + spent, 2)
+    notes["libraries"] = provenance.libraries()
