@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -33,7 +32,7 @@ class DataConfig(Settings):
     Binomial(40, 0.5), under which an odd length gives a negative away."""
 
     @model_validator(mode="after")
-    def _fits(self) -> Self:
+    def _fits(self) -> "DataConfig":
         if self.n_train % 2 or self.n_id % 2:
             raise ValueError("n_train and n_id must be even, so that each set is half positive")
         needed = max((self.n_train + self.n_id) // 2, self.n_ood)

@@ -1,6 +1,6 @@
 """The size of a model, without importing torch."""
 
-from typing import Literal, Self
+from typing import Literal
 
 from pydantic import model_validator
 
@@ -21,7 +21,7 @@ class ModelConfig(Settings):
     d_model: Count = 64
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _consistent(self) -> "ModelConfig":
         if self.architecture == "lstm":
             if self.hidden is None or self.n_heads is not None:
                 raise ValueError("An LSTM needs `hidden`, and has no heads")

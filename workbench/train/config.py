@@ -12,7 +12,7 @@ from workbench.errors import WorkbenchError
 from workbench.models.config import ModelConfig
 from workbench.population.spec import Recipe, RunSpec
 from workbench.population.store import PathLike
-from workbench.settings import Count, Decay, Seed, suggest
+from workbench.settings import Count, Decay, Seed
 
 GRID_AXES = ("layers", "heads", "hidden", "weight_decay", "init_seeds", "shuffle_seeds")
 _AXIS = (
@@ -91,9 +91,7 @@ PRESETS = {
 
 def preset(name: object) -> SweepConfig:
     if not isinstance(name, str) or name not in PRESETS:
-        raise WorkbenchError(
-            f"Unknown preset {name!r}: choose from {', '.join(PRESETS)}.{suggest(str(name), PRESETS)}"
-        )
+        raise WorkbenchError(f"Unknown preset {name!r}: choose from {', '.join(PRESETS)}.")
     return PRESETS[name]
 
 

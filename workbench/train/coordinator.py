@@ -1,5 +1,6 @@
 """Handing jobs to workers and storing what comes back. Only this process writes to the folder."""
 
+import time
 from collections import Counter, deque
 from collections.abc import Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -60,9 +61,12 @@ class Coordinator:
         running: dict[Future[list[Run]], Job] = {}
         with self._meter:
             while self._waiting or running:
-                while self._waiting and len(running) < pool.capacity():
+                capacity = pool.capacity()
+                while self._waiting and len(running) < capacity:
                     job = self._waiting.popleft()
                     running[pool.submit(do_job, job)] = job
+                if not running:  # A cluster that has no workers yet.
+                    time.sleep(1)
                 for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
                     self._collect(running.pop(future), future)
         return self._failures

@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.population.records import Record
 from workbench.population.spec import Recipe, RunSpec
-from workbench.train.engines.base import State
+from workbench.train.engines.base import Optimiser, State
 from workbench.train.schedule import Schedule
 
 
@@ -63,6 +63,11 @@ class Job:
 
 def schedule_of(recipe: Recipe) -> Schedule:
     return Schedule(recipe.examples, recipe.batch_size, recipe.data.n_train)
+
+
+def optimiser_of(recipe: Recipe, weight_decay: float) -> Optimiser:
+    decoupled = recipe.optimizer == "adamw"
+    return Optimiser(recipe.learning_rate, weight_decay, recipe.batch_size, decoupled)
 
 
 def do_job(job: Job) -> list[Run]:

@@ -16,11 +16,11 @@ from workbench.models.build import from_weights, initial_weights
 from workbench.population import provenance
 from workbench.population.measure import Diverged, Measurer
 from workbench.population.records import Record, dataset_from_bytes
-from workbench.population.spec import Recipe, RunSpec
-from workbench.train.engines.base import Engine, Optimiser, State
+from workbench.population.spec import Recipe
+from workbench.train.engines.base import Engine, State
 from workbench.train.engines.choice import start_engine
 from workbench.train.engines.denormals import flushed_denormals
-from workbench.train.jobs import Job, Run, schedule_of
+from workbench.train.jobs import Job, Run, optimiser_of, schedule_of
 
 
 @lru_cache(maxsize=1)
@@ -39,11 +39,6 @@ def _one_thread() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _optimiser(recipe: Recipe, spec: RunSpec) -> Optimiser:
-    decoupled = recipe.optimizer == "adamw"
-    return Optimiser(recipe.learning_rate, spec.weight_decay, recipe.batch_size, decoupled)
-
-
 def advance(job: Job) -> list[Run]:
     """The job's runs at their next checkpoint. A diverged run has `failure` set."""
     measurer, schedule = _measurer(job.data), schedule_of(job.recipe)
@@ -56,7 +51,7 @@ def advance(job: Job) -> list[Run]:
         engine = start_engine(
             job.engine,
             specs[0].model,
-            [_optimiser(job.recipe, spec) for spec in specs],
+            [optimiser_of(job.recipe, spec.weight_decay) for spec in specs],
             [
                 run.state or State(initial_weights(run.spec.model, run.spec.init_seed))
                 for run in runs

@@ -1,0 +1,64 @@
+"""Training one model that you hold, hooks and all."""
+
+import pandas as pd
+from torch import nn
+
+from workbench.console import Meter
+from workbench.data.dataset import EVAL_SPLITS, Dataset
+from workbench.models.lstm import LSTMClassifier
+from workbench.models.readout import require_transformer
+from workbench.population.measure import Measurer
+from workbench.population.records import Record
+from workbench.population.spec import Recipe
+from workbench.settings import Decay, Seed, Settings
+from workbench.train.engines.hooked import HookedEngine
+from workbench.train.jobs import optimiser_of
+from workbench.train.schedule import Schedule
+
+
+class _RunSettings(Settings):
+    weight_decay: Decay
+    shuffle_seed: Seed
+
+
+def train_model(
+    model: nn.Module,
+    data: Dataset,
+    examples: int,
+    *,
+    weight_decay: float = 0.0,
+    shuffle_seed: int = 161,
+    batch_size: int = 8,
+    learning_rate: float = 1e-4,
+    optimizer: str = "adam",
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Train `model` in place with the `hooked` engine, on its device, and return its curves.
+
+    Hooks on the model apply to training and to the curves. To train under uniform attention:
+
+    >>> with wb.ablate(model):
+    ...     curves = wb.train_model(model, pop.data, examples=50_000)
+
+    Each call starts a fresh optimiser. The data order is that of a sweep with this shuffle seed.
+    """
+    if not isinstance(model, LSTMClassifier):
+        require_transformer(model, "train_model")
+    run = _RunSettings(weight_decay=weight_decay, shuffle_seed=shuffle_seed)
+    recipe = Recipe(
+        examples=examples, batch_size=batch_size, learning_rate=learning_rate, optimizer=optimizer
+    )
+    engine = HookedEngine(model, optimiser_of(recipe, run.weight_decay), data.train)
+    schedule = Schedule(recipe.examples, recipe.batch_size, len(data.train))
+    measurer, record, seen = Measurer(data), Record(), 0
+    with Meter("Training", recipe.examples, progress) as meter:
+        for now in schedule.evaluations:
+            for order in schedule.orders(run.shuffle_seed, seen, now):
+                engine.train(order[None])
+            for split in EVAL_SPLITS:
+                (logits,) = engine.logits(data[split].tokens)
+                measurer.curve(record, now, split, logits[:, 1] - logits[:, 0])
+            meter.advance(now - seen)
+            seen = now
+    model.zero_grad()
+    return pd.DataFrame(record.tables["curves"])
