@@ -20,7 +20,9 @@ _HOMES = {
     "interpret.heads": ["head_scores"],
     "interpret.ablation": ["ablate"],
     "population.population": ["Population", "load_population"],
+    "analysis.findings": ["findings"],
     "train.config": ["SweepConfig"],
+    "train.single": ["train_model"],
     "train.sweep": ["RunsFailed", "plan_sweep", "sweep"],
 }
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names}

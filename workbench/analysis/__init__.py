@@ -1,0 +1,47 @@
+"""Statistics over a population. Each function takes a `Population` and returns a tidy table."""
+
+from workbench.analysis.ablation import (
+    ablation_effects,
+    effect_correlations,
+    targeted_effects,
+)
+from workbench.analysis.dynamics import (
+    convergence_times,
+    first_symbol_phases,
+    head_emergence,
+    trajectories,
+)
+from workbench.analysis.heads import (
+    ID_TYPED,
+    OOD_TYPED,
+    WORKSHOP,
+    Convention,
+    head_census,
+    head_presence,
+    role_changes,
+    typed_heads,
+)
+from workbench.analysis.rules import factor_tests, rule_clusters, seed_ranges
+from workbench.analysis.thresholds import threshold_sweep
+
+__all__ = [
+    "ID_TYPED",
+    "OOD_TYPED",
+    "WORKSHOP",
+    "Convention",
+    "ablation_effects",
+    "convergence_times",
+    "effect_correlations",
+    "factor_tests",
+    "first_symbol_phases",
+    "head_census",
+    "head_emergence",
+    "head_presence",
+    "role_changes",
+    "rule_clusters",
+    "seed_ranges",
+    "targeted_effects",
+    "threshold_sweep",
+    "trajectories",
+    "typed_heads",
+]

@@ -1,0 +1,83 @@
+"""What ablations do to accuracy."""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from workbench.analysis.heads import OOD_TYPED, Convention, head_presence, subtype, typed_heads
+from workbench.analysis.runs import base, change
+from workbench.analysis.stats import pearson
+from workbench.errors import WorkbenchError
+from workbench.population.population import Population
+
+SCOPES = {"all": "all heads", "last_layer": "the last layer", "strongest": "the strongest head"}
+
+
+def _with_changes(ablations: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+    names = {"id_accuracy": "id_ablated", "ood_accuracy": "ood_ablated"}
+    table = runs.merge(ablations.rename(columns=names), on="run_id")
+    for split in "id", "ood":
+        table[f"{split}_change"] = change(table[f"{split}_ablated"], table[f"{split}_accuracy"])
+    return table
+
+
+def ablation_effects(
+    pop: Population, scope: str = "all", mode: str = "uniform", convention: Convention = OOD_TYPED
+) -> pd.DataFrame:
+    """A row per run: accuracy before (`ood_accuracy`), after (`ood_ablated`) and `ood_change`,
+    likewise for ID, and flags for head types.
+
+    Args:
+        pop: A population of transformers.
+        scope: `all` heads, the `last_layer`, or the `strongest` single head: the one whose
+            ablation moves OOD accuracy furthest (the earliest, in a tie). For `strongest` the
+            flags describe that head; otherwise the model.
+        mode: `uniform`; for scope `all` also `mean` or `zero`.
+        convention: What gives a head a type.
+    """
+    if scope not in SCOPES:
+        raise WorkbenchError(f"Unknown scope {scope!r}: choose from {', '.join(SCOPES)}.")
+    if mode not in (("uniform", "mean", "zero") if scope == "all" else ("uniform",)):
+        raise WorkbenchError(
+            f"No stored {mode!r} ablation of {SCOPES[scope]}. Every scope has `uniform`, and "
+            "`all` has `mean` and `zero` too."
+        )
+    stored = {"all": "all", "last_layer": "layer", "strongest": "head"}[scope]
+    rows = pop.ablations[(pop.ablations["scope"] == stored) & (pop.ablations["mode"] == mode)]
+    rows = rows.drop(columns=["split", "head_type"]).assign(scope=scope)
+    if scope != "strongest":
+        table = _with_changes(rows, head_presence(pop, convention))
+        if scope == "last_layer":
+            table = table[table["layer"] == table["n_layers"] - 1]
+        return table.reset_index(drop=True)
+    table = _with_changes(rows, base(pop))
+    strongest = table["ood_change"].abs().groupby(table["run_id"], sort=False).idxmax()
+    table = table.loc[strongest].merge(typed_heads(pop, convention))
+    return table.assign(subtype=subtype(table))
+
+
+def targeted_effects(pop: Population) -> pd.DataFrame:
+    """Ablating just the heads of a type (`scope` typed), and as many others (`scope` control).
+
+    A row per run, mode, split that the heads were typed on, head type and scope. `paired` says
+    whether the model had enough other heads for a control.
+    """
+    rows = pop.ablations[pop.ablations["scope"].isin(["typed", "control"])]
+    table = _with_changes(rows.drop(columns=["layer", "head"]), base(pop))
+    sizes = table.groupby(["run_id", "mode", "split", "head_type"])["scope"].transform("size")
+    return table.assign(paired=sizes == 2)
+
+
+def effect_correlations(pop: Population, scope: str = "last_layer") -> pd.DataFrame:
+    """Pearson's r between the ID and OOD effects of uniform ablation, by depth and use of decay.
+
+    It is NaN where either effect does not vary. `n_affected` counts the models that changed at all.
+    """
+    table, rows = ablation_effects(pop, scope), []
+    for (n_layers, decay), group in table.groupby(["n_layers", table["weight_decay"] > 0]):
+        x, y = group["id_change"].to_numpy(), group["ood_change"].to_numpy()
+        r = pearson(x, y)
+        p = np.nan if np.isnan(r) else stats.pearsonr(x, y).pvalue
+        rows.append((n_layers, decay, len(group), int(np.sum((x != 0) | (y != 0))), r, p))
+    names = ["n_layers", "decay", "n_models", "n_affected", "pearson_r", "p_value"]
+    return pd.DataFrame(rows, columns=names)

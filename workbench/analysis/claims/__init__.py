@@ -1,0 +1,1 @@
+"""The papers' 28 claims, each with the criterion that decides it."""

@@ -1,0 +1,125 @@
+"""What a claim is, and the pieces that its test is made of."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from workbench.analysis.ablation import ablation_effects
+from workbench.analysis.dynamics import convergence_times
+from workbench.analysis.heads import ID_TYPED, OOD_TYPED, WORKSHOP
+from workbench.analysis.stats import SEEDS, Statistic
+from workbench.population.population import Population
+
+ALPHA = 0.05
+FEW = 5
+"""The fewest models in a group that is compared or averaged."""
+ENOUGH = 10
+"""The fewest models behind an "always", a "never" or a "no difference"."""
+
+
+class NotTestable(Exception):
+    """This population cannot decide the claim. The message says why."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`statistic` gives the effect size from `table`, whose rows carry their runs' seeds."""
+
+    holds: bool | np.bool_
+    measured: str
+    table: pd.DataFrame
+    effect: str
+    statistic: Statistic
+    test: str = "count"
+    p_value: float = np.nan
+    n_models: int | None = None
+    """By default, the distinct runs in `table`."""
+
+
+@dataclass
+class Study:
+    """A population, and the tables that several claims share."""
+
+    pop: Population
+    lstm: Population | None = None
+
+    @cached_property
+    def convergence(self) -> pd.DataFrame:
+        return convergence_times(self.pop)
+
+    @cached_property
+    def id_typed(self) -> pd.DataFrame:
+        """Head types on ID strings, and the effects of ablating all heads."""
+        return ablation_effects(self.pop, convention=ID_TYPED)
+
+    @cached_property
+    def ood_typed(self) -> pd.DataFrame:
+        return ablation_effects(self.pop, convention=OOD_TYPED)
+
+    @cached_property
+    def workshop(self) -> pd.DataFrame:
+        """The workshop paper's head types, and the effects of ablating the last layer."""
+        table = ablation_effects(self.pop, "last_layer", convention=WORKSHOP)
+        return table.assign(bracket=table["open"] | table["close"])
+
+
+@dataclass(frozen=True)
+class Claim:
+    key: str
+    claim: str
+    published: str
+    figure: str
+    criterion: str
+    judge: Callable[[Study], Evidence] = field(repr=False)
+
+
+CLAIMS: dict[int, Claim] = {}
+
+
+def claim(
+    number: int, text: str, published: str, figure: str
+) -> Callable[[Callable[[Study], Evidence]], Claim]:
+    """Register a claim. The function's docstring is the criterion that users are shown."""
+
+    def register(judge: Callable[[Study], Evidence]) -> Claim:
+        criterion = " ".join((judge.__doc__ or "").split())
+        CLAIMS[number] = Claim(judge.__name__, text, published, figure, criterion, judge)
+        return CLAIMS[number]
+
+    return register
+
+
+def need(table: pd.DataFrame, what: str, least: int = FEW) -> pd.DataFrame:
+    """The table, if it has enough rows and they do not all come from one pair of seeds."""
+    if len(table) < least:
+        raise NotTestable(f"needs at least {least} {what}; there are {len(table)}")
+    if len(table[SEEDS].drop_duplicates()) < 2:
+        raise NotTestable(f"all the {what} share one pair of seeds")
+    return table
+
+
+def deep(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table["n_layers"] > 1]
+
+
+def need_both_depths(table: pd.DataFrame) -> pd.DataFrame:
+    need(table[table["n_layers"] == 1], "one-layer models", ENOUGH)
+    need(deep(table), "models of two or more layers", ENOUGH)
+    return table
+
+
+def count(flags: Iterable[object]) -> str:
+    values = [bool(flag) for flag in flags]
+    return f"{sum(values)} of {len(values)}"
+
+
+def by_depth(table: pd.DataFrame, flags: pd.Series) -> str:
+    groups = flags.groupby(table["n_layers"])
+    return ", ".join(f"{count(group)} at depth {n_layers}" for n_layers, group in groups)
+
+
+def p_text(p: float) -> str:
+    return f"p = {p:.2g}"

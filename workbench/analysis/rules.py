@@ -1,0 +1,90 @@
+"""Which rules the models learned, and what that depends on."""
+
+import itertools
+import math
+
+import numpy as np
+import pandas as pd
+
+from workbench.analysis.runs import SETTINGS, base
+from workbench.analysis.stats import SEEDS, mann_whitney, mean, rank_biserial
+from workbench.population.population import Population
+
+PERPLEXITY = 12
+_MOST_SUBSETS = 20
+
+
+def rule_clusters(pop: Population, perplexity: float = PERPLEXITY, seed: int = 0) -> pd.DataFrame:
+    """A row per run, placed at `x` and `y` by t-SNE of its probabilities on the OOD strings.
+
+    Perplexity is lowered for a population too small for it. Under four runs there is no map, and
+    `x` and `y` are NaN.
+    """
+    from sklearn.manifold import TSNE
+    from threadpoolctl import threadpool_limits
+
+    points, outputs = np.full((len(pop), 2), np.nan), pop.probabilities("ood").to_numpy()
+    if len(pop) >= 4:
+        start = "pca" if outputs.shape[1] > 1 and np.ptp(outputs, axis=0).any() else "random"
+        tsne = TSNE(perplexity=min(perplexity, (len(pop) - 1) / 3), init=start, random_state=seed)
+        with threadpool_limits(1):  # Threads would change the map from one machine to the next.
+            points = tsne.fit_transform(outputs)
+    return base(pop).assign(x=points[:, 0], y=points[:, 1])
+
+
+def factor_tests(pop: Population) -> pd.DataFrame:
+    """At each depth, Mann-Whitney tests of OOD accuracy: any decay against none, and the most
+    heads against the fewest. A positive `rank_biserial` means higher with decay, or more heads."""
+    rows = []
+    for n_layers, runs in pop.runs.groupby("n_layers"):
+        widths = runs["n_heads"].dropna()
+        extremes = runs[runs["n_heads"].isin([widths.min(), widths.max()])]
+        for factor, table, group in (
+            ("weight_decay", runs, runs["weight_decay"] > 0),
+            ("n_heads", extremes, extremes["n_heads"] > widths.min()),
+        ):
+            values, high = table["ood_accuracy"].to_numpy(), group.to_numpy(bool)
+            if high.any() and not high.all():
+                counts = (~high).sum(), high.sum(), mean(values[~high]), mean(values[high])
+                tests = rank_biserial(values, high), mann_whitney(values, high)
+                rows.append((factor, n_layers, *counts, *tests))
+    names = ["n_low", "n_high", "mean_low", "mean_high", "rank_biserial", "p_value"]
+    return pd.DataFrame(rows, columns=["factor", "n_layers", *names])
+
+
+def seed_ranges(pop: Population, size: int = 3) -> pd.DataFrame:
+    """The range of OOD accuracy when one kind of seed takes `size` values and all else is fixed.
+
+    More seeds give wider ranges, so both kinds are compared at the same number. The paper picks
+    three init seeds at random; here every choice of `size` has a row, up to 20 choices a group.
+    """
+    rows = []
+    for varied in SEEDS:
+        fixed = [name for name in SETTINGS if name != varied]
+        for _, runs in pop.runs.groupby(fixed, dropna=False):
+            members = list(zip(runs["run_id"], runs["ood_accuracy"], strict=True))
+            setting = runs.iloc[0][SETTINGS[:3]].tolist()
+            for chosen in _subsets(members, size):
+                ids, accuracies = zip(*chosen, strict=True)
+                rows.append((varied, *setting, " ".join(ids), max(accuracies) - min(accuracies)))
+    return pd.DataFrame(rows, columns=["varied", *SETTINGS[:3], "run_ids", "range"])
+
+
+def _subsets(members: list[tuple[str, float]], size: int) -> list[tuple[tuple[str, float], ...]]:
+    if math.comb(len(members), size) <= _MOST_SUBSETS:
+        return list(itertools.combinations(members, size))
+    rng = np.random.default_rng(0)
+    picks = (rng.choice(len(members), size, replace=False) for _ in range(_MOST_SUBSETS))
+    return [tuple(members[index] for index in pick) for pick in picks]
+
+
+def seed_pairs(pop: Population) -> pd.DataFrame:
+    """Pairs of runs that differ in one seed, with the `gap` between their OOD accuracies."""
+    runs = base(pop)[[*SETTINGS, "ood_accuracy"]]
+    parts = []
+    for varied, same in SEEDS, SEEDS[::-1]:
+        other = runs.rename(columns={varied: f"other_{varied}", "ood_accuracy": "other_accuracy"})
+        pairs = runs.merge(other).query(f"{varied} < other_{varied}")
+        parts.append(pairs.assign(varied=varied, **{f"other_{same}": pairs[same]}))
+    pairs = pd.concat(parts, ignore_index=True)
+    return pairs.assign(gap=(pairs["ood_accuracy"] - pairs["other_accuracy"]).abs())

@@ -1,0 +1,36 @@
+"""How the head-type results move with the score that a type needs."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from workbench.analysis.ablation import ablation_effects
+from workbench.analysis.heads import Convention, type_names
+from workbench.analysis.stats import mann_whitney, mean, rank_biserial, share_gap
+from workbench.population.population import Population
+
+THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
+_COLUMNS = ["n_models", "n_with", "rank_biserial", "p_value", "ood_change", "decay_gap"]
+
+
+def threshold_sweep(pop: Population, thresholds: Sequence[float] = THRESHOLDS) -> pd.DataFrame:
+    """A row per split, threshold and head type, over the models with two or more layers.
+
+    `n_with` have such a head. `rank_biserial` and `p_value` compare their OOD accuracy with the
+    others'. `ood_change` is their mean change under uniform ablation of all heads. `decay_gap` is
+    the share that has one with decay, minus the share without.
+    """
+    deep, rows = pop.query("n_layers > 1"), []
+    for split in "id", "ood":
+        for threshold in thresholds:
+            table = ablation_effects(deep, convention=Convention(split=split, threshold=threshold))
+            accuracy, decayed = (
+                table["ood_accuracy"].to_numpy(),
+                table["weight_decay"].to_numpy() > 0,
+            )
+            for name in type_names(pop):
+                has = table[name].to_numpy(bool)
+                contrast = rank_biserial(accuracy, has), mann_whitney(accuracy, has)
+                effects = mean(table["ood_change"][has]), share_gap(has, decayed)
+                rows.append((split, threshold, name, len(has), has.sum(), *contrast, *effects))
+    return pd.DataFrame(rows, columns=["split", "threshold", "head_type", *_COLUMNS])
