@@ -3,14 +3,16 @@
 import os
 import sys
 import time
+import warnings
 from collections.abc import Callable
-from typing import NoReturn, Self
+from typing import NoReturn, Self, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from workbench.errors import WorkbenchError
+from workbench.errors import PopulationWarning, WorkbenchError
 
+Arguments = TypeVar("Arguments")
 _PLAIN_LINE_SECONDS = 30
 
 
@@ -56,23 +58,40 @@ class Meter:
         now, self._label = time.monotonic(), label or self._label
         self._done += amount
         share = min(self._done / self._total, 1) if self._total else 1
+        # Start-up and compilation make an estimate from the first moments far too high.
+        known = share >= 0.1 or (share > 0 and now - self._started > 300)
         left = (
-            f"about {duration((now - self._started) * (1 - share) / share)} left" if share else ""
+            f"about {duration((now - self._started) * (1 - share) / share)} left" if known else ""
         )
         self._bar.update(self._task, completed=self._done, description=self._label, left=left)
         if not self._live and now - self._last_line >= _PLAIN_LINE_SECONDS:
             self._last_line = now
-            self.say(f"{self._label}: {share:.0%}, {left}")
+            self.say(f"{self._label}: {share:.0%}{', ' * known}{left}")
 
 
-def run_command(main: Callable[[], int | None], interrupted: str = "Interrupted.") -> NoReturn:
-    """Exit with `main`'s status; with 2 on bad input, and 130 on Ctrl-C."""
+def parse(arguments: type[Arguments], module: str) -> Arguments:
+    """The command line, as the dataclass that describes it."""
+    import tyro
+
+    settings = (tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone)
+    return tyro.cli(arguments, prog=f"python -m workbench.{module}", config=settings)
+
+
+def run_command(main: Callable[[], None], interrupted: str = "Interrupted.") -> NoReturn:
+    """Exit with 0; with 1 if some runs failed, 2 on bad input, and 130 on Ctrl-C."""
+    plain = warnings.formatwarning
+    warnings.formatwarning = lambda message, category, *more, **named: (
+        f"warning: {message}\n"
+        if issubclass(category, PopulationWarning)
+        else plain(message, category, *more, **named)
+    )
     try:
-        status = main() or 0
+        status = 0
+        main()
         sys.stdout.flush()
     except WorkbenchError as error:
         print(f"error: {error}", file=sys.stderr)
-        status = 2
+        status = error.exit_status
     except KeyboardInterrupt:
         print(f"\n{interrupted}", file=sys.stderr)
         status = 130

@@ -4,6 +4,8 @@
 class WorkbenchError(ValueError):
     """Bad input or settings. The message names the cause."""
 
+    exit_status = 2
+
 
 class StoreError(WorkbenchError):
     """A population's folder cannot be read or written. The message names the file and a remedy."""

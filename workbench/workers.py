@@ -4,8 +4,10 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing
+from itertools import islice
 from typing import Any, Protocol
 
 from workbench.errors import WorkbenchError
@@ -105,3 +107,18 @@ class LocalPool:
     def close(self) -> None:
         for executor in self._all:
             executor.shutdown(wait=True, kill_workers=True)
+
+
+def run_all(
+    function: Callable[[Any], Any], arguments: Iterable[Any], workers: int
+) -> Iterator[tuple[int, Future[Any]]]:
+    """Each argument's index and finished future, as they finish. Arguments are taken lazily."""
+    waiting, running = enumerate(arguments), dict[Future[Any], int]()
+    with closing(LocalPool(workers)) as pool:
+        while True:
+            for index, argument in islice(waiting, workers - len(running)):
+                running[pool.submit(function, argument)] = index
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                yield running.pop(future), future

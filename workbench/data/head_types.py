@@ -12,7 +12,11 @@ from workbench.errors import WorkbenchError
 
 TYPE_THRESHOLD = 0.8
 """The score at which the full paper gives a head a type."""
-_RESERVED = ("run_id", "examples_seen", "split", "layer", "head")
+_RESERVED = (  # Columns of the tables that a type's column is joined to.
+    *("run_id", "examples_seen", "split", "layer", "head", "heads", "n_layers", "n_heads"),
+    *("weight_decay", "init_seed", "shuffle_seed", "id_accuracy", "ood_accuracy", "rule"),
+    *("mode", "scope", "subtype", "id_ablated", "ood_ablated", "id_change", "ood_change"),
+)
 
 
 @dataclass(frozen=True)

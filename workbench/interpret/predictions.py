@@ -6,10 +6,13 @@ import torch
 from jaxtyping import Float
 from torch import nn
 
-from workbench.data.tokens import encode
+from workbench.data.tokens import checked, encode
 from workbench.interpret.running import BATCH, attached, by_length, eos_only
 from workbench.models.lstm import LSTMClassifier
 from workbench.models.readout import device_of, require_transformer
+
+_CHUNK = 50_000
+"""Strings tokenised at once, which bounds memory."""
 
 
 def margin_of(logits: Float[torch.Tensor, "batch d_vocab_out"]) -> Float[torch.Tensor, "batch"]:
@@ -19,6 +22,12 @@ def margin_of(logits: Float[torch.Tensor, "batch d_vocab_out"]) -> Float[torch.T
 @torch.no_grad()
 def margins(model: nn.Module, strings: Iterable[object]) -> Float[torch.Tensor, "batch"]:
     """The True logit minus the False logit. Unlike the probability, it does not saturate."""
+    valid = checked(strings)
+    starts = range(0, len(valid) or 1, _CHUNK)
+    return torch.cat([_margins(model, valid[start : start + _CHUNK]) for start in starts])
+
+
+def _margins(model: nn.Module, strings: list[str]) -> Float[torch.Tensor, "batch"]:
     tokens = encode(strings)
     result = torch.empty(len(tokens), dtype=torch.float32)
     if isinstance(model, LSTMClassifier):

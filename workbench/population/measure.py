@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from torch import nn
@@ -17,7 +17,7 @@ from workbench.interpret.attention import margins_and_attention
 from workbench.interpret.bench import AblationBench
 from workbench.interpret.heads import HeadScorer
 from workbench.interpret.predictions import margins
-from workbench.population.records import Record, Row, output_key
+from workbench.population.records import Record, Row, dataset_from_bytes, output_key
 
 
 class Diverged(WorkbenchError):
@@ -109,6 +109,12 @@ class Measurer:
             meter = AblationMeter(model, self.data)
             plan = _ablation_plan(run_id, all_heads(model), scores)
             record.tables["ablations"] = [meter.row(*entry) for entry in plan]
+
+
+@lru_cache(maxsize=1)
+def measurer_of(data_file: bytes) -> Measurer:
+    """For workers, which are sent the same data with every task."""
+    return Measurer(dataset_from_bytes(data_file))
 
 
 def _ablation_plan(

@@ -1,6 +1,5 @@
 """A population as tidy tables and models."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,28 +8,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from workbench.data.dataset import EVAL_SPLITS, Dataset
-from workbench.errors import PopulationWarning, StoreError, WorkbenchError
+from workbench.errors import StoreError, WorkbenchError
 from workbench.population.files import DamagedFile
 from workbench.population.records import SCHEMAS, output_key
 from workbench.population.spec import Recipe, RunSpec
-from workbench.population.store import OUTPUTS, WEIGHTS, Manifest, PathLike, Store, StoredRun
+from workbench.population.store import OUTPUTS, WEIGHTS, Manifest, Store, StoredRun
 from workbench.settings import suggest
-
-_RUN_COLUMNS = {
-    "run_id": str,
-    **dict.fromkeys(["n_layers", "n_heads"], "int64"),
-    "weight_decay": float,
-    **dict.fromkeys(["init_seed", "shuffle_seed"], "int64"),
-    **dict.fromkeys(["id_accuracy", "ood_accuracy"], float),
-    "rule": str,
-}
 
 
 @dataclass
-class _Source:
+class Source:
     """What a population and its subsets share."""
 
     store: Store
@@ -59,7 +48,7 @@ class Population:
         ablations: A row per run and ablation of the final model, with absolute accuracies.
     """
 
-    def __init__(self, source: _Source, runs: pd.DataFrame, **tables: pd.DataFrame) -> None:
+    def __init__(self, source: Source, runs: pd.DataFrame, **tables: pd.DataFrame) -> None:
         self._source = source
         self.runs = runs
         self.curves = tables["curves"]
@@ -100,6 +89,11 @@ class Population:
         return dict(self._source.left_out)
 
     @property
+    def remedy(self) -> str:
+        """How to restore the `missing` runs."""
+        return self.store.remedy(self._source.manifest)
+
+    @property
     def final_heads(self) -> pd.DataFrame:
         """The rows of `heads` at each run's last checkpoint."""
         last = self.heads.groupby("run_id")["examples_seen"].transform("max")
@@ -128,6 +122,15 @@ class Population:
 
         tables = {name: keep(getattr(self, name)) for name in SCHEMAS}
         return Population(self._source, keep(self.runs), **tables)
+
+    def with_tables(self, **changes: pd.DataFrame) -> "Population":
+        """The same runs with some tables replaced. Nothing is written to the folder."""
+        tables = {name: getattr(self, name) for name in SCHEMAS}
+        return Population(self._source, self.runs, **{**tables, **changes})
+
+    def require_attention(self, purpose: str) -> None:
+        if self.recipe.architecture != "transformer":
+            raise WorkbenchError(f"{purpose} needs attention heads, and an LSTM has none.")
 
     def _no_such_run(self, run_id: object) -> WorkbenchError:
         source = self._source
@@ -164,20 +167,23 @@ class Population:
         except DamagedFile as error:
             raise self._source.with_remedy(error) from None
 
+    def weights(self, run_id: str, examples_seen: int | None = None) -> dict[str, np.ndarray]:
+        """A run's weights as stored, by TransformerLens's names; by default the final ones."""
+        seen = self._checkpoint(run_id, examples_seen)
+        if seen == self.checkpoints(run_id)[-1]:
+            return self._tensors(run_id, WEIGHTS)
+        try:
+            return self.store.checkpoint(run_id, seen)
+        except DamagedFile as error:
+            raise StoreError(f"{error} {self._how_to_remake(self.stored(run_id).spec)}") from None
+
     def model(self, run_id: str, examples_seen: int | None = None) -> Any:
         """A fresh float32 `HookedTransformer` (or LSTM) on the CPU; by default the final one."""
-        spec, seen = self.stored(run_id).spec, self._checkpoint(run_id, examples_seen)
-        if seen == self.checkpoints(run_id)[-1]:
-            weights = self._tensors(run_id, WEIGHTS)
-        else:
-            try:
-                weights = self.store.checkpoint(run_id, seen)
-            except DamagedFile as error:
-                raise StoreError(f"{error} {self._how_to_remake(spec)}") from None
+        weights = self.weights(run_id, examples_seen)
 
         from workbench.models.build import from_weights
 
-        return from_weights(spec.model, weights)
+        return from_weights(self.stored(run_id).spec.model, weights)
 
     def _how_to_remake(self, spec: RunSpec) -> str:
         why = "Intermediate weights stay on the machine that made them."
@@ -205,68 +211,3 @@ class Population:
     def probabilities(self, split: str = "ood", examples_seen: int | None = None) -> pd.DataFrame:
         """P(True), laid out like `margins`."""
         return np.exp(-np.logaddexp(0, -self.margins(split, examples_seen).astype(float)))
-
-
-def load_population(path: PathLike) -> Population:
-    """Open a population's folder. Unfinished and damaged runs are left out, with a warning."""
-    population = read_population(path)
-    if missing := population.missing:
-        damaged = [why for why in missing.values() if why != _UNFINISHED]
-        source = population._source
-        examples = " ".join(damaged[:3]) or f"{next(iter(missing))}: {_UNFINISHED}"
-        warnings.warn(
-            f"{len(missing)} of the {len(population) + len(missing)} runs in {population.path} "
-            f"are left out; `.missing` lists them. {examples} "
-            f"{source.store.remedy(source.manifest)}",
-            PopulationWarning,
-            stacklevel=2,
-        )
-    return population
-
-
-_UNFINISHED = "not finished, or its folder is missing."
-
-
-def read_population(path: PathLike) -> Population:
-    """`load_population` without the warning, for callers that report `missing` themselves."""
-    store = Store(path)
-    manifest = store.manifest()
-    source, present = _Source(store, manifest, {}, {}), set(store.run_ids())
-    pieces: dict[str, list[pa.Table]] = {name: [] for name in SCHEMAS}
-    for run_id in dict.fromkeys([*(spec.run_id for spec in manifest.planned), *sorted(present)]):
-        try:
-            if run_id not in present:
-                raise DamagedFile(_UNFINISHED)
-            run = store.run(run_id, manifest)
-            run.verify()
-        except DamagedFile as error:
-            source.left_out[run_id] = str(error)
-            continue
-        source.stored[run_id] = run
-        for name in SCHEMAS:
-            pieces[name].append(run.table(name))
-    tables = {name: _stack(list(source.stored), pieces[name], SCHEMAS[name]) for name in SCHEMAS}
-    tables["ablations"] = tables["ablations"].astype({"layer": "Int64", "head": "Int64"})
-    return Population(source, _runs_table(source.stored.values()), **tables)
-
-
-def _stack(run_ids: list[str], pieces: list[pa.Table], schema: pa.Schema) -> pd.DataFrame:
-    table = pa.concat_tables([schema.empty_table(), *pieces]).combine_chunks()
-    owners = np.repeat(np.arange(len(pieces)), [len(piece) for piece in pieces])
-    return table.add_column(0, "run_id", pa.array(run_ids, pa.string()).take(owners)).to_pandas()
-
-
-def _runs_table(runs: Iterable[StoredRun]) -> pd.DataFrame:
-    rows = [
-        {
-            **run.spec.columns(),
-            **run.info["behaviour"],
-            "examples_seen": run.info["checkpoints"][-1],
-            **{k: v for k, v in run.info["provenance"].items() if not isinstance(v, dict)},
-        }
-        for run in runs
-    ]
-    if not rows:
-        return pd.DataFrame(columns=list(_RUN_COLUMNS)).astype(_RUN_COLUMNS)
-    table = pd.DataFrame(rows)
-    return table.astype({"n_heads": "Int64"}) if "hidden" in table else table

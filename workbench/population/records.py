@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from workbench.data.dataset import SPLITS, Dataset, Split
@@ -48,6 +49,14 @@ class Record:
 
 def output_key(examples_seen: int, split: str) -> str:
     return f"{examples_seen}/{split}"
+
+
+def stack(name: str, run_ids: list[str], pieces: list[pa.Table]) -> pd.DataFrame:
+    """One table of a population, from each run's part of it."""
+    table = pa.concat_tables([SCHEMAS[name].empty_table(), *pieces]).combine_chunks()
+    owners = np.repeat(np.arange(len(pieces)), np.array([len(piece) for piece in pieces], int))
+    frame = table.add_column(0, "run_id", pa.array(run_ids, pa.string()).take(owners)).to_pandas()
+    return frame.astype({"layer": "Int64", "head": "Int64"}) if name == "ablations" else frame
 
 
 def dataset_to_bytes(data: Dataset) -> bytes:

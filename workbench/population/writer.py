@@ -24,7 +24,6 @@ from workbench.population.files import (
     table_to_bytes,
     tensors_to_bytes,
     write_atomically,
-    write_durably,
     write_sealed_tensors,
     writing,
 )
@@ -214,7 +213,7 @@ class Writer:
             shutil.rmtree(staging, ignore_errors=True)
             staging.mkdir()
             for name, content in files.items():
-                write_durably(staging / name, content)
+                write_atomically(staging / name, content)
             self.store.runs.mkdir(exist_ok=True)
             staging.rename(folder)
             self._progress_path(spec).unlink(missing_ok=True)

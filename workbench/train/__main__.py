@@ -1,13 +1,10 @@
 """`python -m workbench.train`."""
 
-import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-import tyro
-
-from workbench.console import run_command
+from workbench.console import parse, run_command
 
 
 @dataclass(frozen=True)
@@ -60,28 +57,22 @@ class Arguments:
     """Print the number of runs and a time estimate, and stop."""
 
 
-def main() -> int:
-    settings = (tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone)
-    arguments = tyro.cli(Arguments, prog="python -m workbench.train", config=settings)
+def main() -> None:
+    arguments = parse(Arguments, "train")
     options = {name: value for name, value in asdict(arguments).items() if value is not None}
     del options["dry_run"]
 
-    from workbench.train.sweep import RunsFailed, plan_sweep, run_plan
+    from workbench.train.sweep import plan_sweep, run_plan
 
     plan = plan_sweep(**options)
     if arguments.dry_run:
         print(plan)
-        return 0
-    try:
-        run_plan(plan)
-    except RunsFailed as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
+        return
+    run_plan(plan)
     print(f"\nOpen it with workbench.load_population({str(plan.store.root)!r}).")
     if not (arguments.preset or arguments.config or arguments.resume):
         print("That was the quick preset. For the paper's 270 runs, which take hours:")
         print("  python -m workbench.train --preset paper")
-    return 0
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 import torch
@@ -14,18 +13,13 @@ from workbench import __version__
 from workbench.data.dataset import EVAL_SPLITS
 from workbench.models.build import from_weights, initial_weights
 from workbench.population import provenance
-from workbench.population.measure import Diverged, Measurer
-from workbench.population.records import Record, dataset_from_bytes
+from workbench.population.measure import Diverged, Measurer, measurer_of
+from workbench.population.records import Record
 from workbench.population.spec import Recipe
 from workbench.train.engines.base import Engine, State
 from workbench.train.engines.choice import start_engine
 from workbench.train.engines.denormals import flushed_denormals
 from workbench.train.jobs import Job, Run, optimiser_of, schedule_of
-
-
-@lru_cache(maxsize=1)
-def _measurer(data: bytes) -> Measurer:
-    return Measurer(dataset_from_bytes(data))
 
 
 @contextmanager
@@ -41,7 +35,7 @@ def _one_thread() -> Iterator[None]:
 
 def advance(job: Job) -> list[Run]:
     """The job's runs at their next checkpoint. A diverged run has `failure` set."""
-    measurer, schedule = _measurer(job.data), schedule_of(job.recipe)
+    measurer, schedule = measurer_of(job.data), schedule_of(job.recipe)
     runs = [replace(run, record=copy.deepcopy(run.record)) for run in job.runs]
     specs, seen = [run.spec for run in runs], runs[0].seen
     stop = schedule.next_checkpoint(seen)

@@ -5,23 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.errors import WorkbenchError
-from workbench.population.population import Population, read_population
+from workbench.population.loading import RunsFailed, read_population
+from workbench.population.population import Population
 from workbench.population.store import PathLike
 from workbench.population.writer import open_writer
 from workbench.train.config import SweepConfig
 from workbench.train.coordinator import Coordinator, unfinished_runs
 from workbench.train.plan import Plan, make_plan
 from workbench.workers import LocalPool, Pool
-
-
-class RunsFailed(WorkbenchError):
-    """Some runs failed. The others were stored, and are in `population`."""
-
-    def __init__(self, failures: dict[str, str], population: Population) -> None:
-        lines = "".join(f"\n  {name}: {why}" for name, why in failures.items())
-        super().__init__(f"{len(failures)} run{'s' * (len(failures) > 1)} failed:{lines}")
-        self.failures, self.population = failures, population
 
 
 def plan_sweep(

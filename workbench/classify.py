@@ -1,0 +1,67 @@
+"""`python -m workbench.classify`."""
+
+import sys
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from tyro.conf import Positional, UseAppendAction
+
+from workbench.console import parse, run_command
+from workbench.errors import WorkbenchError
+
+_CELLS = 10_000_000
+"""Probabilities held in memory at once."""
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Write a CSV with each rule's label and each chosen model's P(True) for your strings."""
+
+    population: Positional[Path]
+    """A population's folder."""
+    file: Positional[Path]
+    """Text, CSV or TSV, with at most 2,000,000 strings."""
+    run: UseAppendAction[tuple[str, ...]] = ()
+    """A run id. Repeat it for more. Default: every run."""
+    query: str | None = None
+    """Choose runs by a pandas query, such as "rule == 'nested'"."""
+    column: str | None = None
+    """The strings' column, by name or by number from 1, if several hold strings."""
+    keep_empty: bool = False
+    """Read an empty cell as the empty string."""
+    out: Path | None = None
+    """Write here, not to standard output."""
+
+
+def main() -> None:
+    arguments = parse(Arguments, "classify")
+
+    from workbench.data.reading import find_layout, read_strings
+    from workbench.population.files import replacing
+    from workbench.population.loading import load_population
+
+    pop = load_population(arguments.population)
+    pop = pop.select(arguments.run) if arguments.run else pop
+    pop = pop.query(arguments.query) if arguments.query else pop
+    if not len(pop):
+        raise WorkbenchError(f"No run of {pop.path} is finished and matches the choice.")
+    strings = read_strings(arguments.file, arguments.column, keep_empty=arguments.keep_empty)
+    if arguments.out and arguments.out.exists() and arguments.out.samefile(arguments.file):
+        raise WorkbenchError(f"--out would overwrite the input, {arguments.file}.")
+    layout = find_layout(arguments.file, arguments.column)
+    where = f"column {layout.name(layout.column)}, from line {layout.first_line}"
+    print(f"Read {len(strings):,} strings: {where}.", file=sys.stderr)
+
+    from workbench.population.evaluation import predict_all
+
+    step = min(_CELLS // len(pop), 100_000)
+    with ExitStack() as stack:
+        sink = stack.enter_context(replacing(arguments.out)) if arguments.out else sys.stdout.buffer
+        for start in range(0, len(strings), step):
+            table = predict_all(pop, strings[start : start + step])
+            table.to_csv(sink, index=False, header=not start, float_format="%.6g")
+
+
+if __name__ == "__main__":
+    run_command(main)

@@ -1,0 +1,38 @@
+"""`python -m workbench.import_mingpt`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tyro.conf import Positional
+
+from workbench.console import parse, run_command
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Convert and measure a folder of minGPT checkpoints, and store it as a population."""
+
+    source: Positional[Path]
+    """Holds run_ID/run_ID_checkpoint_K.pt, saved at K x 200,000 examples."""
+    out: Path
+    """The population's folder."""
+    csv: Path | None = None
+    """The table with id, n_layer, n_head, wd, rdm_seed and shuffle_seed. Default: the only CSV
+    file in the source."""
+    workers: int | None = None
+    """Worker processes. Default: one per core."""
+
+
+def main() -> None:
+    arguments = parse(Arguments, "import_mingpt")
+
+    from workbench.population.importing import import_population
+
+    pop = import_population(
+        arguments.source, arguments.out, csv=arguments.csv, workers=arguments.workers
+    )
+    print(f"{len(pop)} runs. Open them with workbench.load_population({str(pop.path)!r}).")
+
+
+if __name__ == "__main__":
+    run_command(main, "Stopped. The same command continues with the remaining runs.")

@@ -1,0 +1,103 @@
+"""Users' own head types, scored and ablated over a population."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from workbench.data.dataset import EVAL_SPLITS, Dataset, Split
+from workbench.data.head_types import SCORES, TYPE_THRESHOLD, HeadType
+from workbench.errors import WorkbenchError
+from workbench.interpret.ablation import MODES, all_heads
+from workbench.interpret.heads import HeadScorer
+from workbench.population.measure import AblationMeter, typed_and_control
+from workbench.population.population import Population
+from workbench.population.records import SCHEMAS, Row, stack
+from workbench.population.scan import map_models
+
+
+def score_heads(
+    pop: Population, *types: HeadType, workers: int | None = None, progress: bool = True
+) -> Population:
+    """The population with a column in `heads` for each of these types.
+
+    Final models are scored on the ID and OOD strings; rows of earlier checkpoints get NaN. The
+    result goes to the analyses and figures, which take a type by name. The folder is unchanged.
+    """
+    pop.require_attention("score_heads")
+    if not types or not all(isinstance(head_type, HeadType) for head_type in types):
+        raise WorkbenchError("Give one or more HeadType objects: score_heads(pop, first, second).")
+    names = [head_type.name for head_type in types]
+    if taken := set(names).intersection(SCORES):
+        raise WorkbenchError(f"{min(taken)!r} is a built-in head type: choose another name.")
+    scorers = {split: HeadScorer(pop.data[split].strings, types) for split in EVAL_SPLITS}
+
+    def score(run_id: str, model: Any) -> pd.DataFrame:
+        return pd.concat(s(model).assign(split=split) for split, s in scorers.items())
+
+    found = map_models(pop, score, label="Scoring heads", workers=workers, progress=progress)
+    tables = [t.assign(run_id=r, examples_seen=pop.checkpoints(r)[-1]) for r, t in found.items()]
+    heads = pop.heads.drop(columns=names, errors="ignore")
+    heads = (
+        heads.merge(pd.concat(tables), how="left")
+        if tables
+        else heads.reindex(columns=[*heads, *names])
+    )
+    # Ablations made under an earlier definition of these names no longer apply.
+    ablations = pop.ablations[~pop.ablations["head_type"].isin(names)].reset_index(drop=True)
+    return pop.with_tables(heads=heads, ablations=ablations)
+
+
+def ablate_typed(
+    pop: Population,
+    head_type: str | HeadType,
+    *,
+    split: str = "id",
+    threshold: float = TYPE_THRESHOLD,
+    modes: Sequence[str] = MODES,
+    workers: int | None = None,
+    progress: bool = True,
+) -> Population:
+    """The population with `typed` and `control` rows in `ablations` for this type and split.
+
+    They replace any that were there. The folder is unchanged.
+
+    Args:
+        pop: Transformers.
+        head_type: A column of `pop.heads`, or a `HeadType`, which is scored first if need be.
+        split: The strings that heads are typed on.
+        threshold: The score at which a head has the type.
+        modes: Any of `uniform`, `mean` and `zero`.
+        workers: Processes; see `map_models`.
+        progress: Whether to show a progress bar.
+    """
+    pop.require_attention("ablate_typed")
+    if split not in EVAL_SPLITS or not 0 < threshold <= 1 or not set(modes) <= set(MODES):
+        raise WorkbenchError(
+            f"Expected a split in {EVAL_SPLITS}, a threshold above 0 and at most 1, and modes "
+            f"among {MODES}; got {split!r}, {threshold} and {modes!r}."
+        )
+    name = head_type.name if isinstance(head_type, HeadType) else head_type
+    if name not in pop.heads:
+        if not isinstance(head_type, HeadType):
+            raise WorkbenchError(f"No head type {name!r}: add it with score_heads first.")
+        pop = score_heads(pop, head_type, workers=workers, progress=progress)
+    heads = pop.final_heads
+    heads = heads[(heads["split"] == split) & (heads[name] >= threshold)]
+    typed = {r: list(zip(g["layer"], g["head"], strict=True)) for r, g in heads.groupby("run_id")}
+    data = Dataset(Split([], pop.data.train.labels[:0]), pop.data.id, pop.data.ood)
+
+    def measure(run_id: str, model: Any) -> list[Row]:
+        meter, labels = AblationMeter(model, data), {"split": split, "head_type": name}
+        entries = typed_and_control(run_id, all_heads(model), typed[run_id], labels)
+        return [meter.row(mode, *entry) for entry in entries for mode in modes]
+
+    found = map_models(
+        pop.select(typed), measure, label="Ablating", workers=workers, progress=progress
+    )
+    pieces = [pa.Table.from_pylist(rows, SCHEMAS["ablations"]) for rows in found.values()]
+    old = pop.ablations
+    kept = old[~((old["head_type"] == name) & (old["split"] == split))]
+    new = stack("ablations", list(found), pieces)
+    return pop.with_tables(ablations=pd.concat([kept, new], ignore_index=True))

@@ -1,0 +1,168 @@
+"""A folder of minGPT checkpoints, laid out as the authors' release is, made into a population."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from workbench import __version__
+from workbench.console import Meter
+from workbench.data.dataset import DataConfig
+from workbench.errors import WorkbenchError
+from workbench.models.config import ModelConfig
+from workbench.population import provenance
+from workbench.population.loading import RunsFailed, read_population
+from workbench.population.population import Population
+from workbench.population.records import Record
+from workbench.population.spec import Recipe, RunSpec
+from workbench.population.store import PathLike, Store
+from workbench.population.writer import open_writer
+from workbench.workers import run_all, worker_count
+
+EXAMPLES_PER_CHECKPOINT = 200_000
+_COLUMNS = ["id", "n_layer", "n_head", "wd", "rdm_seed", "shuffle_seed"]
+Checkpoints = dict[int, Path]
+"""Files by examples seen, in order."""
+
+
+def _find_checkpoints(source: Path) -> dict[str, Checkpoints]:
+    if not source.is_dir():
+        raise WorkbenchError(f"There is no folder {source}.")
+    runs = {}
+    for folder in sorted(path for path in source.glob("run_*") if path.is_dir()):
+        pattern = re.compile(rf"{re.escape(folder.name)}_checkpoint_(\d+)\.pt")
+        files = {
+            int(m[1]): path for path in folder.iterdir() if (m := pattern.fullmatch(path.name))
+        }
+        name = folder.name.removeprefix("run_")
+        runs[name] = {k * EXAMPLES_PER_CHECKPOINT: files[k] for k in sorted(files)}
+    if not any(runs.values()):
+        raise WorkbenchError(f"{source} has no files named run_ID/run_ID_checkpoint_K.pt.")
+    return runs
+
+
+def _read_table(source: Path, table: PathLike | None) -> pd.DataFrame:
+    paths = sorted(source.glob("*.csv")) if table is None else [Path(table)]
+    if len(paths) != 1:
+        raise WorkbenchError(f"{source} has {len(paths)} CSV files, not one. Name it with --csv.")
+    try:
+        rows = pd.read_csv(paths[0], dtype=str, usecols=lambda name: name in _COLUMNS)
+    except (OSError, ValueError) as error:
+        raise WorkbenchError(f"Cannot read {paths[0]}: {error}") from None
+    if absent := [name for name in _COLUMNS if name not in rows]:
+        raise WorkbenchError(f"{paths[0]} lacks the columns {', '.join(absent)}.")
+    return rows.dropna(how="all").drop_duplicates()
+
+
+def _spec(name: str, table: pd.DataFrame) -> RunSpec:
+    rows = table[table["id"].isin([name, f"run_{name}"])]
+    if len(rows) != 1:
+        raise WorkbenchError(f"The CSV file has {len(rows)} different rows with this id, not one.")
+    row = rows.iloc[0]
+    return RunSpec(
+        model=ModelConfig(n_layers=row["n_layer"], n_heads=row["n_head"]),
+        weight_decay=row["wd"],
+        init_seed=row["rdm_seed"],
+        shuffle_seed=row["shuffle_seed"],
+        name=name,
+    )
+
+
+def _measure(
+    task: tuple[RunSpec, Checkpoints, bytes],
+) -> tuple[dict[int, dict[str, np.ndarray]], Record]:
+    from workbench.models.build import from_weights
+    from workbench.models.foreign import read_mingpt
+    from workbench.population.measure import measurer_of
+
+    spec, files, data = task
+    weights, measurer, record = {}, measurer_of(data), Record()
+    for seen, path in files.items():
+        config, weights[seen] = read_mingpt(path, spec.model.heads)
+        if config != spec.model:
+            raise WorkbenchError(
+                f"{path} has {config.n_layers} layers of width {config.d_model}; expected "
+                f"{spec.model.n_layers}, as the CSV file says, of width {spec.model.d_model}."
+            )
+        model = from_weights(config, weights[seen])
+        if seen < max(files):
+            measurer.checkpoint(record, seen, model)
+        else:
+            measurer.last_checkpoint(record, seen, model, spec.run_id)
+    record.provenance = {
+        "engine": "imported",
+        "version": __version__,
+        "commit": provenance.commit() or "unknown",
+        "libraries": provenance.libraries(),
+    }
+    return weights, record
+
+
+def import_population(
+    source: PathLike,
+    out: PathLike,
+    *,
+    csv: PathLike | None = None,
+    data: DataConfig | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+) -> Population:
+    """Convert and measure `source/run_ID/run_ID_checkpoint_K.pt`, and store the runs in `out`.
+
+    A run's last checkpoint is its final model, kept in float32. Repeating the call adds what is
+    missing.
+
+    Args:
+        source: The folder of runs.
+        out: The population's folder.
+        csv: The table of settings, if it is not the only CSV file in `source`.
+        data: The strings to measure on; by default those of the presets.
+        workers: Processes; by default one per core.
+        progress: Whether to print progress and notes.
+
+    Raises:
+        RunsFailed: After the other runs are stored, if any could not be imported.
+    """
+    source, count = Path(source).expanduser(), worker_count(workers)
+    found, table = _find_checkpoints(source), _read_table(source, csv)
+    specs, failures = [], {}
+    for name, files in found.items():
+        try:
+            if not files:
+                raise WorkbenchError(f"{source / f'run_{name}'} has no checkpoint files.")
+            specs.append(_spec(name, table))
+        except WorkbenchError as error:
+            failures[name] = str(error)
+
+    say = print if progress else lambda _: None
+    if absent := sorted(set(table["id"].dropna().str.removeprefix("run_")).difference(found)):
+        say(f"{len(absent)} runs in the CSV file have no folder, such as {absent[0]}.")
+    longest = max(seen for files in found.values() for seen in files)
+    for spec in specs:
+        if (last := max(found[spec.run_id])) < longest:
+            say(f"Run {spec.run_id} ends early: its final model is the one at {last:,} examples.")
+
+    recipe, store = Recipe(precision="float32", data=data or DataConfig()), Store(out)
+    with open_writer(store, recipe, specs, "imported", say) as writer:
+        todo, strings = (
+            [spec for spec in specs if not writer.is_finished(spec)],
+            writer.data_bytes(),
+        )
+        tasks = ((spec, found[spec.run_id], strings) for spec in todo)
+        with Meter("Importing", len(todo), progress) as meter:
+            for index, future in run_all(_measure, tasks, count):
+                spec = todo[index]
+                meter.advance()
+                if isinstance(failure := future.exception(), WorkbenchError):
+                    failures[spec.run_id] = str(failure)
+                    continue
+                weights, record = future.result()
+                *earlier, last = weights
+                for seen in earlier:
+                    writer.save_checkpoint(spec, seen, weights[seen])
+                writer.save_run(spec, weights[last], record)
+    population = read_population(store.root)
+    if failures:
+        raise RunsFailed(failures, population)
+    return population

@@ -1,0 +1,47 @@
+"""Calling a function on every model of a population."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from workbench.console import Meter
+from workbench.population.population import Population
+from workbench.workers import run_all, worker_count
+
+Result = TypeVar("Result")
+_WORTH_WORKERS = 30
+"""Starting a worker takes several seconds, which fewer models than this do not repay."""
+
+
+def map_models(
+    pop: Population,
+    function: Callable[[str, Any], Result],
+    *,
+    label: str = "Models",
+    workers: int | None = None,
+    progress: bool = True,
+) -> dict[str, Result]:
+    """`function(run_id, model)` for each final model, by run id, with a progress bar.
+
+    By default a large population uses a process per core. The function may be a lambda or come
+    from a notebook; with `workers=1` it runs in this process.
+    """
+    run_ids = pop.runs["run_id"].tolist()
+    count = 1 if workers is None and len(pop) < _WORTH_WORKERS else worker_count(workers)
+
+    def task(item: tuple[str, Any, Any]) -> Result:
+        from workbench.models.build import from_weights
+
+        run_id, config, weights = item
+        return function(run_id, from_weights(config, weights))
+
+    items = ((run_id, pop.stored(run_id).spec.model, pop.weights(run_id)) for run_id in run_ids)
+    if count == 1:
+        done = enumerate(map(task, items))
+    else:
+        done = ((index, future.result()) for index, future in run_all(task, items, count))  # type: ignore[assignment]
+    results = {}
+    with Meter(label, len(pop), progress, stderr=True) as meter:
+        for index, result in done:
+            results[index] = result
+            meter.advance()
+    return {run_id: results[index] for index, run_id in enumerate(run_ids)}
