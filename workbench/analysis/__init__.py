@@ -4,6 +4,7 @@ from workbench.analysis.ablation import (
     ablation_effects,
     effect_correlations,
     targeted_effects,
+    targeted_summary,
 )
 from workbench.analysis.dynamics import (
     convergence_times,
@@ -41,6 +42,7 @@ __all__ = [
     "rule_clusters",
     "seed_ranges",
     "targeted_effects",
+    "targeted_summary",
     "threshold_sweep",
     "trajectories",
     "typed_heads",

@@ -6,7 +6,7 @@ from scipy import stats
 
 from workbench.analysis.heads import OOD_TYPED, Convention, head_presence, subtype, typed_heads
 from workbench.analysis.runs import base, change
-from workbench.analysis.stats import pearson
+from workbench.analysis.stats import mean, pearson, seed_interval, wilcoxon
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
 
@@ -66,6 +66,24 @@ def targeted_effects(pop: Population) -> pd.DataFrame:
     table = _with_changes(rows.drop(columns=["layer", "head"]), base(pop))
     sizes = table.groupby(["run_id", "mode", "split", "head_type"])["scope"].transform("size")
     return table.assign(paired=sizes == 2)
+
+
+def targeted_summary(pop: Population) -> pd.DataFrame:
+    """Typed heads against their controls, over the models that have both.
+
+    A row per split, head type and mode: the mean changes in OOD accuracy, the Wilcoxon p of their
+    paired difference, and a 95% interval for that difference over resampled seeds.
+    """
+    keys, table = ["split", "head_type", "mode"], targeted_effects(pop)
+    controls = table.loc[table["scope"] == "control", ["run_id", *keys, "ood_change"]]
+    pairs = table[table["scope"] == "typed"].merge(controls.rename(columns={"ood_change": "other"}))
+    pairs["gap"], rows = change(pairs["ood_change"], pairs["other"]), []
+    for key, group in pairs.groupby(keys):
+        means = group["ood_change"].mean(), group["other"].mean()
+        interval = seed_interval(group, lambda t: mean(t.gap))
+        rows.append((*key, len(group), *means, wilcoxon(group["gap"].to_numpy()), *interval))
+    names = ["n_models", "typed_change", "control_change", "p_value", "ci_low", "ci_high"]
+    return pd.DataFrame(rows, columns=[*keys, *names])
 
 
 def effect_correlations(pop: Population, scope: str = "last_layer") -> pd.DataFrame:

@@ -52,8 +52,7 @@ def subtype(table: pd.DataFrame) -> np.ndarray:
 
 def typed_heads(pop: Population, convention: Convention = ID_TYPED) -> pd.DataFrame:
     """A row per head of each final model, with a flag per type."""
-    if pop.recipe.architecture != "transformer":
-        raise WorkbenchError("Head types need attention heads, and an LSTM has none.")
+    pop.require_attention("Typing heads")
     heads, names = pop.final_heads, type_names(pop)
     heads = heads[heads["split"] == convention.split]
     flags = heads[names] >= convention.threshold

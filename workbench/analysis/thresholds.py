@@ -13,7 +13,9 @@ THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
 _COLUMNS = ["n_models", "n_with", "rank_biserial", "p_value", "ood_change", "decay_gap"]
 
 
-def threshold_sweep(pop: Population, thresholds: Sequence[float] = THRESHOLDS) -> pd.DataFrame:
+def threshold_sweep(
+    pop: Population, thresholds: Sequence[float] = THRESHOLDS, splits: Sequence[str] = ("id", "ood")
+) -> pd.DataFrame:
     """A row per split, threshold and head type, over the models with two or more layers.
 
     `n_with` have such a head. `rank_biserial` and `p_value` compare their OOD accuracy with the
@@ -21,7 +23,7 @@ def threshold_sweep(pop: Population, thresholds: Sequence[float] = THRESHOLDS) -
     the share that has one with decay, minus the share without.
     """
     deep, rows = pop.query("n_layers > 1"), []
-    for split in "id", "ood":
+    for split in splits:
         for threshold in thresholds:
             table = ablation_effects(deep, convention=Convention(split=split, threshold=threshold))
             accuracy, decayed = (

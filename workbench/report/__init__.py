@@ -1,0 +1,1 @@
+"""One self-contained page of verdicts and figures: `python -m workbench.report`."""

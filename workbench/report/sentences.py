@@ -1,0 +1,130 @@
+"""Sentences about figures, from the same tables as the figures."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from workbench import analysis
+from workbench.analysis import Convention
+from workbench.analysis.stats import pearson
+from workbench.population.population import Population
+
+NOTHING = "This population has no models for this figure."
+
+
+def _listed(lead: str, parts: Iterable[str]) -> str:
+    text = "; ".join(parts)
+    return f"{lead}: {text}." if text else NOTHING
+
+
+def _name(head_type: str) -> str:
+    return head_type.replace("_", "-")
+
+
+def verdict(claim: pd.Series) -> str:
+    if claim["verdict"] == "not testable":
+        return f"Not testable: {claim['reason']}."
+    return f"{claim['verdict'].capitalize()}: {claim['measured']}."
+
+
+def depths(pop: Population) -> str:
+    groups = pop.runs.groupby("n_layers")["rule"]
+    parts = (
+        f"{rules.mode()[0]} at depth {depth} ({rules.value_counts().max()} of {len(rules)})"
+        for depth, rules in groups
+    )
+    return _listed("The commonest outcome", parts)
+
+
+def phases(pop: Population) -> str:
+    if not len(pop):
+        return NOTHING
+    passing = (analysis.first_symbol_phases(pop)["n_following"] > 0).sum()
+    return (
+        f"Of {len(pop)} one-layer runs without decay, {passing} follow FIRST-SYMBOL at some point "
+        f"with 99% ID accuracy, and {(pop.runs['rule'] == 'first-symbol').sum()} end there."
+    )
+
+
+def emergence(pop: Population) -> str:
+    table = analysis.head_emergence(pop).dropna(subset="appears")
+    settled = table.dropna(subset="ood_settled")
+    if not len(table):
+        return "No run has an ID hierarchical head at any checkpoint."
+    before = (settled["appears"] <= settled["ood_settled"]).sum()
+    after = (settled["absent_at"] >= settled["ood_settled"]).sum()
+    return (
+        f"{len(table)} runs have an ID hierarchical head at some checkpoint, first at a median of "
+        f"{table['appears'].median():,.0f} examples, and {table['kept'].sum()} end with one. Of "
+        f"the {len(settled)} that settle, the head is there first in {before} and comes later in "
+        f"{after}; in {len(settled) - before - after} both fall between the same two checkpoints."
+    )
+
+
+def census(pop: Population, convention: Convention) -> str:
+    table = analysis.head_presence(pop, convention)
+    names = ("violation", "non_violation", "open", "close") if len(table) else ()
+    parts = (f"{_name(name)} {table[name].sum()}" for name in names)
+    return _listed(f"Of {len(table)} models, those with a head of each type ({convention})", parts)
+
+
+def medians(pop: Population, convention: Convention, names: list[str]) -> str:
+    table = analysis.head_presence(pop, convention)
+    groups = {f"with a {_name(name)} head": table[name] for name in names}
+    groups["with none"] = ~table[names].any(axis=1)
+    parts = (
+        f"{table['ood_accuracy'][has].median():.2f} for the {has.sum()} {text}"
+        for text, has in groups.items()
+        if has.any()
+    )
+    return _listed("Median OOD accuracy of deeper models", parts)
+
+
+def within_settings(pop: Population) -> str:
+    if not len(pop):
+        return NOTHING
+    groups = analysis.head_presence(pop).groupby(["n_layers", "weight_decay", "hierarchical"])
+    both = groups["ood_accuracy"].median().unstack().reindex(columns=[False, True]).dropna()
+    return (
+        f"Of the {len(both)} settings that have models of both kinds, those with an ID "
+        f"hierarchical head have the higher median in {(both[True] > both[False]).sum()}."
+    )
+
+
+def thresholds(pop: Population, split: str) -> str:
+    table = analysis.threshold_sweep(pop, splits=[split]).query("head_type == 'hierarchical'")
+    effect = table["rank_biserial"].dropna()
+    if not len(effect):
+        return f"No threshold divides the deeper models by {split.upper()} hierarchical heads."
+    return (
+        f"From threshold 0.5 to 0.95, deeper models with an {split.upper()} hierarchical head go "
+        f"from {table['n_with'].iloc[0]} to {table['n_with'].iloc[-1]}, and the rank-biserial with "
+        f"OOD accuracy stays between {effect.min():.2f} and {effect.max():.2f}."
+    )
+
+
+def changes(effects: pd.DataFrame) -> str:
+    groups = effects.groupby("subtype")["ood_change"]
+    names = {"twin_matching": "non-violation"}  # The same thing on OOD strings.
+    parts = (f"{names.get(n, n)} {g.mean():+.3f} ({len(g)} models)" for n, g in groups)
+    return _listed("Mean change in OOD accuracy", parts)
+
+
+def targeted(pop: Population) -> str:
+    table = analysis.targeted_summary(pop).query("split == 'ood' and mode == 'uniform'")
+    parts = (
+        f"{_name(row.head_type)} {row.typed_change:+.3f} against {row.control_change:+.3f} "
+        f"({row.n_models} models, Wilcoxon p = {row.p_value:.2g})"
+        for row in table.itertuples()
+        if row.head_type in ("hierarchical", "violation", "twin_matching")
+    )
+    return _listed("Mean change in OOD accuracy, typed heads against controls", parts)
+
+
+def modes(pop: Population) -> str:
+    tables = {m: analysis.ablation_effects(pop, mode=m) for m in ("uniform", "mean", "zero")}
+    parts = (f"{m} {t['id_change'].mean():+.3f}" for m, t in tables.items() if len(t))
+    r = pearson(*(tables[mode]["ood_change"].to_numpy() for mode in ("uniform", "mean")))
+    likeness = "" if np.isnan(r) else f" The OOD effects of uniform and mean correlate at {r:.2f}."
+    return _listed("Mean change in ID accuracy", parts) + likeness

@@ -1,0 +1,38 @@
+"""The report's tables as CSV."""
+
+import pandas as pd
+
+from workbench import analysis
+from workbench.population.population import Population
+
+
+def report_tables(
+    pop: Population, findings: pd.DataFrame, clusters: pd.DataFrame
+) -> dict[str, pd.DataFrame]:
+    return {
+        "findings": findings,
+        "runs": pop.runs,
+        "rule_clusters": clusters,
+        "factor_tests": analysis.factor_tests(pop),
+        "seed_ranges": analysis.seed_ranges(pop),
+        "convergence_and_head_emergence": analysis.head_emergence(pop),
+        "first_symbol_phases": analysis.first_symbol_phases(pop),
+        "head_census": analysis.head_census(pop, analysis.OOD_TYPED),
+        "role_changes": analysis.role_changes(pop),
+        "threshold_sweep": analysis.threshold_sweep(pop),
+        "ablation_effects": analysis.ablation_effects(pop),
+        "effect_correlations": analysis.effect_correlations(pop),
+        "targeted_summary": analysis.targeted_summary(pop),
+    }
+
+
+def _as_text(value: object) -> object:
+    starts_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if starts_formula else value
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """CSV in which no text can run as a spreadsheet formula. Numbers are untouched."""
+    text = table.select_dtypes(exclude=["number", "bool"])
+    safe = table.assign(**{name: text[name].map(_as_text) for name in text})
+    return str(safe.rename(columns=_as_text).to_csv(index=False, lineterminator="\n"))

@@ -1,0 +1,47 @@
+"""Figures and widgets. They draw the tables of `workbench.analysis` and compute no statistics.
+
+Every figure is a plotly `Figure`: show it, restyle it, or `save` it as PNG, SVG, PDF or HTML.
+"""
+
+from workbench.viz.ablation import (
+    ablation_changes,
+    ablation_modes,
+    ablation_scatter,
+    effect_scatter,
+    targeted_ablation,
+)
+from workbench.viz.attention import attention_strips, head_examples, pattern_heatmaps
+from workbench.viz.dynamics import convergence, head_emergence, training_curve, training_heatmap
+from workbench.viz.heads import accuracy_by_head_type, head_census, threshold_curves
+from workbench.viz.rules import (
+    accuracy_by_architecture,
+    accuracy_by_factor,
+    accuracy_histograms,
+    rule_map,
+    seed_ranges,
+)
+from workbench.viz.theme import save
+
+__all__ = [
+    "ablation_changes",
+    "ablation_modes",
+    "ablation_scatter",
+    "accuracy_by_architecture",
+    "accuracy_by_factor",
+    "accuracy_by_head_type",
+    "accuracy_histograms",
+    "attention_strips",
+    "convergence",
+    "effect_scatter",
+    "head_census",
+    "head_emergence",
+    "head_examples",
+    "pattern_heatmaps",
+    "rule_map",
+    "save",
+    "seed_ranges",
+    "targeted_ablation",
+    "threshold_curves",
+    "training_curve",
+    "training_heatmap",
+]
