@@ -1,0 +1,107 @@
+import os
+import shutil
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+
+import workbench as wb
+
+ROOT = Path(__file__).parents[1]
+PAPER = ROOT / "checkpoints" / "paper"
+SMALL_DATA = {"n_train": 2000, "n_id": 100, "n_ood": 100, "pool_size": 5000}
+TINY = {
+    "layers": [1, 2],
+    "heads": [2],
+    "weight_decay": [0, 0.01],
+    "init_seeds": [365],
+    "shuffle_seeds": [161],
+    "examples": 3000,
+    "data": SMALL_DATA,
+}
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+def command(module, *arguments, **options):
+    line = [sys.executable, "-m", f"workbench.{module}", *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, **options)
+
+
+def python(code, **options):
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def write_toml(path, **changes):
+    values = {**TINY, **changes}
+    data = values.pop("data")
+    lines = [f"{key} = {value!r}" for key, value in values.items()]
+    path.write_text("\n".join([*lines, "[data]", *(f"{k} = {v!r}" for k, v in data.items())]))
+    return path
+
+
+def weight_files(folder):
+    return {p.parent.name: p.read_bytes() for p in Path(folder).glob("runs/*/weights.safetensors")}
+
+
+def sharpen(model, seed=0):
+    """Move every weight well off its init, so that attention and biases matter."""
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            if name != "unembed.b_U":
+                parameter += 0.15 * torch.randn(parameter.shape, generator=generator)
+    return model
+
+
+@pytest.fixture(scope="session")
+def data():
+    return wb.make_dataset(wb.DataConfig(**SMALL_DATA))
+
+
+@pytest.fixture
+def model():
+    return sharpen(wb.build_model(2, 2, seed=1))
+
+
+@pytest.fixture(scope="session")
+def strings():
+    rng = np.random.default_rng(0)
+    drawn = ["".join(rng.choice(["(", ")"], length)) for length in rng.integers(1, 41, 30)]
+    return ["", "(", "(())", "))((", "()" * 20, *drawn]
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A real, small population. Copy it before changing it."""
+    return wb.sweep(out=tmp_path_factory.mktemp("tiny"), workers=1, progress=False, **TINY)
+
+
+@pytest.fixture(scope="session")
+def paper():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", wb.PopulationWarning)
+        return wb.load_population(PAPER)
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    names = (os.environ.get("BROWSER_PATH", "chromium"), "chromium-browser", "google-chrome")
+    path = next(filter(None, map(shutil.which, names)), None)
+    if path is None:
+        pytest.skip("no Chromium on PATH or in BROWSER_PATH, so nothing was checked in a browser")
+    return path
+
+
+@pytest.fixture
+def copy_of_tiny(tiny, tmp_path):
+    return Path(shutil.copytree(tiny.path, tmp_path / "données copiées"))
