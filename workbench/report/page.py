@@ -9,6 +9,7 @@ from plotly.offline import get_plotlyjs
 
 from workbench import __version__, analysis
 from workbench.analysis.findings import findings
+from workbench.analysis.forecast.scoring import cached_scores
 from workbench.errors import WorkbenchError
 from workbench.population.files import write_atomically
 from workbench.population.population import Population
@@ -41,6 +42,12 @@ def write_report(
         raise WorkbenchError(f"{pop.path} has no finished run to report on. {pop.remedy}")
     claims, clusters = findings(pop, lstm), analysis.rule_clusters(pop)
     tables = report_tables(pop, claims, clusters)
+    try:
+        scores = cached_scores(pop)
+    except WorkbenchError:  # The training set is too small to forecast from.
+        scores = None
+    if scores:
+        tables |= {"forecast_scores": scores.table, "forecasts": scores.forecasts}
     files = {f"{name}.csv": to_csv(table).encode() for name, table in tables.items()}
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("workbench.report", "."),
@@ -54,7 +61,7 @@ def write_report(
         version=__version__,
         claims=claims,
         tables=tables,
-        sections=list(sections(pop, lstm, claims, clusters)),
+        sections=list(sections(pop, lstm, claims, clusters, scores)),
         downloads={name: base64.b64encode(content).decode() for name, content in files.items()},
         plotly=get_plotlyjs(),
     )

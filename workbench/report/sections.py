@@ -8,6 +8,7 @@ import plotly.graph_objects as go
 
 from workbench import analysis, viz
 from workbench.analysis import ID_TYPED, OOD_TYPED, WORKSHOP
+from workbench.analysis.forecast.scoring import ForecastScores
 from workbench.population.population import Population
 from workbench.report import sentences
 
@@ -21,7 +22,11 @@ class Exhibit:
 
 
 def sections(
-    pop: Population, lstm: Population | None, findings: pd.DataFrame, clusters: pd.DataFrame
+    pop: Population,
+    lstm: Population | None,
+    findings: pd.DataFrame,
+    clusters: pd.DataFrame,
+    scores: ForecastScores | None,
 ) -> Iterator[tuple[str, list[Exhibit]]]:
     claims, deep = findings.set_index("key"), pop.query("n_layers > 1")
 
@@ -117,3 +122,11 @@ def sections(
             Exhibit("", viz.ablation_modes(pop), sentences.modes(pop)),
         ],
     )
+    yield "Forecast", _forecast(scores) if scores else []
+
+
+def _forecast(scores: ForecastScores) -> list[Exhibit]:
+    return [
+        Exhibit("", viz.forecast_scores(scores), sentences.forecast_scores(scores.table)),
+        Exhibit("", viz.forecast_scatter(scores), sentences.forecast_errors(scores.forecasts)),
+    ]

@@ -128,3 +128,20 @@ def modes(pop: Population) -> str:
     r = pearson(*(tables[mode]["ood_change"].to_numpy() for mode in ("uniform", "mean")))
     likeness = "" if np.isnan(r) else f" The OOD effects of uniform and mean correlate at {r:.2f}."
     return _listed("Mean change in ID accuracy", parts) + likeness
+
+
+def forecast_scores(table: pd.DataFrame) -> str:
+    parts = []
+    for scheme, rows in (
+        table.query("models == 'all'").dropna(subset="auroc").groupby("scheme", sort=False)
+    ):
+        auroc = rows.set_index("predictor")["auroc"]
+        best = auroc[~auroc.index.str.startswith("ours")].max()
+        parts.append(f"{scheme}, {auroc['ours: both']:.2f} against {best:.2f}")
+    return _listed("AUROC of our forecaster against the best of the authors' predictors", parts)
+
+
+def forecast_errors(forecasts: pd.DataFrame) -> str:
+    errors = (forecasts["forecast"] - forecasts["ood_accuracy"]).abs()
+    groups = errors.groupby(forecasts["n_layers"])
+    return _listed("Mean absolute error", (f"{g.mean():.3f} at depth {n}" for n, g in groups))

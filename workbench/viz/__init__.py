@@ -12,6 +12,7 @@ from workbench.viz.ablation import (
 )
 from workbench.viz.attention import attention_strips, head_examples, pattern_heatmaps
 from workbench.viz.dynamics import convergence, head_emergence, training_curve, training_heatmap
+from workbench.viz.forecast import forecast_scatter, forecast_scores
 from workbench.viz.heads import accuracy_by_head_type, head_census, threshold_curves
 from workbench.viz.rules import (
     accuracy_by_architecture,
@@ -20,9 +21,10 @@ from workbench.viz.rules import (
     rule_map,
     seed_ranges,
 )
-from workbench.viz.theme import save
+from workbench.viz.theme import TEMPLATE, save
 
 __all__ = [
+    "TEMPLATE",
     "ablation_changes",
     "ablation_modes",
     "ablation_scatter",
@@ -33,6 +35,8 @@ __all__ = [
     "attention_strips",
     "convergence",
     "effect_scatter",
+    "forecast_scatter",
+    "forecast_scores",
     "head_census",
     "head_emergence",
     "head_examples",

@@ -56,7 +56,7 @@ def ablation_scatter(
         f"{which} accuracy, ablated",
     )
     columns = [f"{split}_accuracy", f"{split}_ablated"]
-    add_points(figure, table, *columns, "group", order)
+    add_points(figure, table, columns[0], columns[1], "group", order)
     if len(table):
         low = 0 if split == "ood" else min(table[columns].min().min(), 0.99)
         span = [low + (1 - low) * edge for edge in SHARE_RANGE]

@@ -97,7 +97,7 @@ class AttentionExplorer(anywidget.AnyWidget):
         self._models = [ModelPanel(pop, name) for name in (run_id, compare) if name is not None]
         panels = [{"run_id": model.run["run_id"], "ablated": []} for model in self._models]
         super().__init__(string=string, catalogue=_catalogue(pop), panels=panels)
-        self.observe(self._string_changed, "string")
+        self.observe(self._on_string, "string")
         self.observe(self._redraw_all, ["panels", "mode"])
         self.on_msg(self._receive)
         self._redraw_all()
@@ -146,7 +146,7 @@ class AttentionExplorer(anywidget.AnyWidget):
             self.view = {}
             self.message = str(error) if isinstance(error, WorkbenchError) else repr(error)
 
-    def _string_changed(self, change: object) -> None:
+    def _on_string(self, change: object) -> None:
         with self.hold_sync():
             self.example = ""
             self._redraw()

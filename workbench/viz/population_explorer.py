@@ -79,8 +79,8 @@ class PopulationExplorer(ipywidgets.VBox):
         """The chosen model."""
         return str(self.attention.panels[0]["run_id"])
 
-    def open(self, run_id: str) -> None:
-        """Choose a model, as a click does."""
+    def choose(self, run_id: str) -> None:
+        """Open a model, as a click does."""
         self.attention.show(run_id)
 
     def _redraw(self, change: object = None) -> None:
@@ -110,7 +110,7 @@ class PopulationExplorer(ipywidgets.VBox):
     def _clicked(self, trace: Any, points: Any, state: object) -> None:
         try:
             if points.point_inds:  # Every trace is told of every click.
-                self.open(trace.customdata[points.point_inds[0]])
+                self.choose(trace.customdata[points.point_inds[0]])
         except Exception as error:
             self._say(f"Error: {error}")
 

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 16
 Vector = Any
@@ -21,6 +21,8 @@ Vector = Any
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _VECTOR = ir.VectorType(_FLOAT, LANES)
 _Emit = Callable[..., Any]
+intrinsic: Callable[[_Emit], _Emit] = extending.intrinsic
+"""Its functions take a typing context first, which their callers do not pass."""
 
 
 class VectorType(types.Type):

@@ -1,0 +1,1 @@
+"""Forecasting OOD accuracy from ID data: features, the forecaster, and how it is scored."""

@@ -1,0 +1,104 @@
+"""ID strings sorted into groups that pull the rules' ingredients apart.
+
+No ID string has a violation with equal counts. But among the negatives, some have a violation and
+some do not at the same count gap, and among the positives some come closer to one than others.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Int
+
+from workbench.data.dataset import Dataset
+from workbench.data.tokens import CLOSE, OPEN, encode
+from workbench.errors import WorkbenchError
+
+GROUPS = {
+    "positive": ("gap == 0", 300),
+    "low_positive": ("gap == 0 and mean_depth < 1.3", 100),
+    "open_clean": ("gap == 2 and least >= 0", 150),
+    "open_violating": ("gap == 2 and least < 0", 300),
+    "close_late": ("gap == -2 and violating < 0.25", 150),
+    "close_early": ("gap == -2 and violating >= 0.25", 200),
+    "open_far": ("gap == 4", 100),
+    "close_far": ("gap == -4", 100),
+}
+"""Each group's condition, and the most strings that it takes."""
+
+
+def _depths(tokens: Int[np.ndarray, "batch pos"]) -> Int[np.ndarray, "batch pos"]:
+    steps = (tokens == OPEN).astype(np.int8) - (tokens == CLOSE)
+    return steps.cumsum(1, dtype=np.int8)
+
+
+def describe(tokens: Int[np.ndarray, "batch pos"]) -> pd.DataFrame:
+    """A row per string: its count gap, least and mean depth, share of violations, and its ends."""
+    brackets, depth = tokens >= OPEN, _depths(tokens)
+    length = brackets.sum(1)
+    return pd.DataFrame(
+        {
+            "length": length,
+            "gap": depth[:, -1].astype(int),
+            "least": depth.min(1).astype(int),
+            "mean_depth": (depth * brackets).sum(1) / np.maximum(length, 1),
+            "violating": ((depth < 0) & brackets).sum(1) / np.maximum(length, 1),
+            "starts_closed": tokens[:, 1] == CLOSE,
+            "ends_open": tokens[np.arange(len(tokens)), length] == OPEN,
+        }
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Probes:
+    """The strings that a forecast may run. Refuses any on which the two rules disagree."""
+
+    strings: list[str]
+    groups: np.ndarray
+    validation: list[str]
+    """The ID validation set, which the authors' predictors use."""
+
+    def __post_init__(self) -> None:
+        facts = describe(encode(self.strings + self.validation))
+        if ((facts["gap"] == 0) & (facts["least"] < 0)).any():
+            raise WorkbenchError("A forecast may read only ID strings, but one of these is OOD.")
+
+    def __getitem__(self, group: str) -> Bool[np.ndarray, "_"]:
+        mask: np.ndarray = self.groups == group
+        return mask
+
+    @cached_property
+    def tokens(self) -> Int[np.ndarray, "_ pos"]:
+        return encode(self.strings)
+
+    @cached_property
+    def facts(self) -> pd.DataFrame:
+        return describe(self.tokens)
+
+    @cached_property
+    def violations(self) -> tuple[Bool[np.ndarray, "_ pos"], Bool[np.ndarray, "_ pos"]]:
+        """The token positions that are violations, and the other brackets."""
+        brackets, below = self.tokens >= OPEN, _depths(self.tokens) < 0
+        return brackets & below, brackets & ~below
+
+    @cached_property
+    def fingerprint(self) -> str:
+        text = "\n".join([*self.strings, *self.groups, *self.validation])
+        return hashlib.sha256(text.encode()).hexdigest()
+
+
+def choose_probes(data: Dataset) -> Probes:
+    """The first training strings of each group."""
+    facts, strings, groups = describe(data.train.tokens), list[str](), list[str]()
+    for name, (condition, size) in GROUPS.items():
+        rows = facts.query(condition).index[:size]
+        if len(rows) < 5:
+            raise WorkbenchError(
+                f"The training set is too small for forecasting: only {len(rows)} strings have "
+                f"{condition}."
+            )
+        strings += [data.train.strings[row] for row in rows]
+        groups += [name] * len(rows)
+    return Probes(strings, np.array(groups), data.id.strings)
