@@ -2,13 +2,12 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from functools import partial
 
 import pandas as pd
 import psutil
 import pytest
-from conftest import TINY, command, weight_files, write_toml
+from conftest import TINY, command, wait_until, weight_files, write_toml
 
 import workbench as wb
 from workbench.population.store import Store
@@ -22,14 +21,6 @@ def launch(config, out, *more):
     # A test run started in the background ignores Ctrl-C, and would pass that on.
     listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     return subprocess.Popen(line, start_new_session=True, preexec_fn=listen, **streams)
-
-
-def wait_until(condition, process=None):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        assert process is None or process.poll() is None, process.stdout.read()
-        time.sleep(0.01)
 
 
 def alive(process):

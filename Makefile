@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: install sweep lab report test lint
+
+install: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[dev]"
+	touch $@
+
+sweep: $(READY)
+	$(BIN)/python -m workbench.train $(ARGS)
+
+lab: $(READY)
+	$(BIN)/jupyter lab notebooks/1-tour.ipynb --ServerApp.root_dir=. $(ARGS)
+
+report: $(READY)
+	$(BIN)/python -m workbench.report checkpoints/paper --out report.html \
+		$(if $(wildcard checkpoints/lstm/population.json),--lstm checkpoints/lstm)
+
+test: $(READY)
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

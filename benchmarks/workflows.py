@@ -1,0 +1,77 @@
+"""Seconds and peak memory of what users wait for: python benchmarks/workflows.py [POPULATION]
+
+Each line is a new process, imports included, on a copy of the population. The last lines repeat
+the tables and the report on ten copies of every run.
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+import workbench as wb
+from workbench.population.files import read_sealed, seal
+
+LOAD = "import time, workbench as wb; pop = wb.load_population(folder); pop.runs\n"
+REPORT = "wb.write_report(pop, folder + '.html')"
+TIMED = "t = time.perf_counter(); {}; print(f'(the call: {{time.perf_counter() - t:.3f}} s)')"
+DEEPEST = "run_id = pop.runs.sort_values(['n_layers', 'n_heads']).run_id.iloc[-1]\n"
+TASKS = {
+    "tables": "",
+    "report": REPORT,
+    "fit the forecaster": "wb.fit_forecaster(pop)",
+    "one forecast": f"{DEEPEST}f, m = wb.fit_forecaster(pop), pop.model(run_id)\n"
+    + TIMED.format("f.explain(m)"),
+    "one keystroke": f"{DEEPEST}e = wb.AttentionExplorer(pop, run_id)\n"
+    + TIMED.format("e.string = ')(' * 20"),
+    "score a new head type": "wb.score_heads(pop, wb.HeadType('mine', wb.violations))",
+    "forecast features, uncached": "import shutil; shutil.rmtree(pop.store.derived, True)\n"
+    "wb.forecast_features(pop)",
+}
+
+
+def measure(name: str, code: str, folder: Path) -> None:
+    started, peak = time.perf_counter(), 0
+    line = [sys.executable, "-W", "ignore", "-c", f"folder = {str(folder)!r}\n{LOAD}{code}"]
+    process = psutil.Popen(line, stdout=subprocess.PIPE, text=True)
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, *(p.memory_info().rss for p in [process, *process.children()]))
+        time.sleep(0.05)
+    seconds, note = time.perf_counter() - started, process.communicate()[0].strip()
+    note = "FAILED" if process.returncode else note
+    print(f"{name:<30}{seconds:7.1f} s {peak / 1e6:6.0f} MB {note}", flush=True)
+
+
+def multiply_runs(folder: Path, times: int) -> None:
+    """Copy every run under new init seeds."""
+    pop = wb.load_population(folder)
+    for run in map(pop.stored, pop.runs["run_id"]):
+        info = read_sealed(run.folder / "run.json")
+        for copy in range(1, times):
+            spec = run.spec.replace(init_seed=run.spec.init_seed + 1000 * copy)
+            target = shutil.copytree(run.folder, run.folder.with_name(spec.run_id))
+            (target / "run.json").write_bytes(seal({**info, "spec": spec.model_dump(mode="json")}))
+
+
+def main() -> None:
+    source = sys.argv[1] if len(sys.argv) > 1 else "checkpoints/paper"
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = shutil.copytree(
+            source, Path(scratch, "pop"), ignore=shutil.ignore_patterns("local")
+        )
+        print(len(wb.load_population(folder)), "runs")
+        for name, code in TASKS.items():
+            measure(name, code, folder)
+        multiply_runs(folder, 10)
+        measure("tables, ten times the runs", "", folder)
+        measure("report, ten times the runs", REPORT, folder)
+
+
+if __name__ == "__main__":
+    main()

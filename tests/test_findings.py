@@ -1,0 +1,178 @@
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import SMALL_DATA
+from hypothesis import given
+from hypothesis import strategies as st
+from made_up import make_up
+from scipy.stats import mannwhitneyu
+
+import workbench as wb
+from workbench.analysis import stats
+from workbench.analysis.dynamics import holds_from
+from workbench.population.records import Record
+from workbench.population.store import Store
+from workbench.population.writer import open_writer
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    return make_up(tmp_path_factory.mktemp("planted"), 1)
+
+
+def verdicts(pop, **options):
+    table = wb.findings(pop, **options)
+    tested = table.verdict != "not testable"
+    assert len(table) == 28
+    assert np.isfinite(table.effect_size[tested]).all()
+    assert not table.measured.str.contains(r"\bnan\b").any()
+    assert (table.reason[~tested] != "").all() and (table.reason[tested] == "").all()
+    return table.set_index("key").verdict
+
+
+def keys_with(results, verdict):
+    return set(results.index[results == verdict])
+
+
+def test_planted_effects_replicate(planted):
+    results = verdicts(planted)
+    assert keys_with(results, "not testable") == {"lstms_lean_nested"}
+    assert keys_with(results, "differs") == set()
+
+
+@pytest.mark.parametrize("world", [0, -1], ids=["none", "reversed"])
+def test_absent_and_reversed_effects_differ(tmp_path, world):
+    results = verdicts(make_up(tmp_path, world))
+    # These say that something makes no difference, or describe heads that every world has.
+    unchanged = {"head_count_does_not", "seeds_matter_equally", "subtype_shares", "roles_change"}
+    unchanged |= {"clusters"} if world else set()  # Reversed, the rules only change places.
+    assert keys_with(results, "replicates") <= unchanged
+    assert len(keys_with(results, "differs")) >= 19
+
+
+def test_claims_of_no_difference_can_fail(planted):
+    pop = planted.query("n_layers > 0")
+    pop.runs["ood_accuracy"] = 0.2 * pop.runs.n_heads + pop.runs.init_seed / 5000
+    pop.heads = pop.heads.rename(
+        columns={"violation": "twin_matching", "twin_matching": "violation"}
+    )
+    expected = {"head_count_does_not", "seeds_matter_equally", "subtype_shares", "roles_change"}
+    assert keys_with(verdicts(pop), "differs") >= expected
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "n_layers == 1",
+        "n_layers == 3",
+        "weight_decay == 0.01 and n_heads == 2",
+        "init_seed == 365 and shuffle_seed == 161",
+        "index < 1",
+        "index < 23",
+        "n_layers > 3",
+    ],
+)
+def test_small_and_one_sided_populations_are_not_testable(planted, query):
+    results = verdicts(planted.query(query))
+    assert results["decay_shifts_accuracy"] == "not testable"
+    if len(planted.query(query)) <= 18:
+        assert set(results) == {"not testable"}
+
+
+@pytest.mark.parametrize(("lowest", "verdict"), [(0.61, "replicates"), (0.6, "differs")])
+def test_only_converged_lstms_count(tmp_path, lowest, verdict):
+    grid = {"layers": 2, "hidden": 8, "weight_decay": 0, "shuffle_seeds": 1}
+    config = wb.SweepConfig(architecture="lstm", data=SMALL_DATA, **grid)
+    ends = [(1, 0.9), (1, 0.8), (1, 1.0), (1, lowest), (0.5, 0.0)]
+    with open_writer(Store(tmp_path), config.recipe, config.runs(), "trained", print) as writer:
+        for spec, (on_id, on_ood) in zip(config.runs(), ends, strict=True):
+            record = Record(outputs={"30000/id": np.zeros(1)})
+            record.behaviour = {"id_accuracy": on_id, "ood_accuracy": on_ood, "rule": "nested"}
+            for split, value in ("id", on_id), ("ood", on_ood):
+                record.tables["curves"] += [
+                    {"examples_seen": 30_000, "split": split, "accuracy": value}
+                ]
+            writer.save_run(spec, {}, record)
+    row = wb.findings(wb.load_population(tmp_path)).set_index("key").loc["lstms_lean_nested"]
+    assert (row.verdict, row.n_models) == (verdict, 4)
+    assert row.measured.startswith("a sample")
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.booleans()), min_size=2, max_size=20))
+def test_rank_biserial_matches_scipy(pairs):
+    values, group = map(np.array, zip(*pairs, strict=True))
+    if group.all() or not group.any():
+        assert np.isnan(stats.rank_biserial(values, group))
+    else:
+        u = mannwhitneyu(values[group], values[~group]).statistic
+        expected = 2 * u / (group.sum() * (~group).sum()) - 1
+        assert stats.rank_biserial(values, group) == pytest.approx(expected)
+
+
+def test_intervals_widen_when_runs_share_their_seeds_luck(planted):
+    rng, runs = np.random.default_rng(0), planted.runs
+
+    def width(values):
+        low, high = stats.seed_interval(runs.assign(v=values), lambda t: stats.mean(t.v))
+        assert low < np.mean(values) < high
+        return high - low
+
+    shared = runs.init_seed.map(dict(zip(runs.init_seed.unique(), [-2, -1, 0, 1, 2], strict=True)))
+    assert width(shared) > 3 * width(rng.permutation(shared))
+    assert np.isnan(stats.seed_interval(runs[:18], lambda t: 0.0)).all()
+
+
+@given(st.lists(st.booleans(), min_size=1, max_size=30))
+def test_convergence_matches_its_definition(flags):
+    allowed = 1 if len(flags) >= 20 else 0
+    starts = (n for n, flag in enumerate(flags) if flag and flags[n:].count(False) <= allowed)
+    np.testing.assert_equal(
+        holds_from(np.arange(len(flags)), np.array(flags)), next(starts, np.nan)
+    )
+
+
+def test_effects_match_the_stored_rows(paper):
+    for scope in "all", "last_layer", "strongest":
+        table = wb.analysis.ablation_effects(paper, scope)
+        assert table.run_id.tolist() == paper.runs.run_id.tolist()
+        for row in table[::7].itertuples():
+            rows = paper.ablations.query("run_id == @row.run_id and mode == 'uniform'")
+            wanted = {"all": "scope == 'all'", "strongest": "scope == 'head'"}
+            rows = rows.query(
+                wanted.get(scope, f"scope == 'layer' and layer == {row.n_layers - 1}")
+            )
+            changes = rows.ood_accuracy - row.ood_accuracy
+            assert abs(row.ood_change) == pytest.approx(changes.abs().max())
+            assert row.ood_ablated in rows.ood_accuracy.tolist()
+
+
+@pytest.mark.parametrize("convention", [wb.analysis.ID_TYPED, wb.analysis.WORKSHOP], ids=str)
+def test_head_presence_matches_a_plain_loop(paper, convention):
+    table = wb.analysis.head_presence(paper, convention).set_index("run_id")
+    expected = set()
+    for row in paper.heads.itertuples():
+        final = row.examples_seen == 1_000_000 and row.split == convention.split
+        placed = not convention.last_layer or row.layer == table.n_layers[row.run_id] - 1
+        if final and placed and row.open >= convention.threshold:
+            expected.add(row.run_id)
+    assert set(table.index[table.open]) == expected != set()
+
+
+def test_seed_ranges_and_pair_gaps_agree(planted):
+    ranges = wb.analysis.seed_ranges(planted).groupby("varied")["range"]
+    assert ranges.size().to_dict() == {"init_seed": 18 * 3 * 10, "shuffle_seed": 18 * 5}
+    effect = wb.findings(planted).set_index("key").effect_size["seeds_matter_equally"]
+    assert effect == pytest.approx(-ranges.mean().diff().iloc[1])
+
+
+def test_tables_beyond_the_papers(planted):
+    sweep = wb.analysis.threshold_sweep(planted).query(
+        "split == 'id' and head_type == 'hierarchical'"
+    )
+    assert (sweep.n_with > 0).tolist() == [True] * 9 + [False]  # The planted score is 0.9.
+    (row,) = wb.analysis.targeted_summary(planted).query("mode == 'zero'").itertuples()
+    assert row.control_change == 0
+    assert row.ci_low < row.typed_change < row.ci_high < 0
+    emergence = wb.analysis.head_emergence(planted)
+    has = wb.analysis.head_presence(planted).hierarchical
+    pd.testing.assert_series_equal(emergence.appears.notna(), has, check_names=False)
