@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.analysis.claims import ablation, dynamics, heads, rules  # noqa: F401 (they register)
-from workbench.analysis.claims.base import CLAIMS, Claim, NotTestable, Study
+from workbench.analysis.claims.base import CLAIMS, Claim, NotTestable, Study, need_seeds
 from workbench.analysis.stats import Columns, seed_interval
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
@@ -42,9 +42,10 @@ def _row(claim: Claim, study: Study) -> dict[str, Any]:
         name: getattr(claim, name) for name in ("claim", "published", "criterion", "figure", "key")
     }
     try:
-        has_transformers = len(study.pop) and study.pop.recipe.architecture == "transformer"
-        if claim is not rules.lstms_lean_nested and not has_transformers:
-            raise NotTestable("needs transformers; there are none")
+        if claim is not rules.lstms_lean_nested:
+            if study.pop.recipe.architecture != "transformer":
+                raise NotTestable("needs transformers")
+            need_seeds(study.pop)
         evidence = claim.judge(study)
         if not np.isfinite(effect := evidence.statistic(Columns.of(evidence.table))):
             raise NotTestable(f"the effect ({evidence.effect}) is undefined on these models")

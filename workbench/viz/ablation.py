@@ -32,7 +32,7 @@ def _grouped(table: pd.DataFrame, names: list[str]) -> tuple[pd.DataFrame, list[
     several = "both" if len(names) == 2 else "several"
     cases = [table[names].sum(axis=1) > 1, *(table[name] for name in names)]
     group = np.select([case.to_numpy(bool) for case in cases], [several, *names], none)
-    return table.assign(group=group), [none, *names, several]
+    return table.assign(group=group), [none, *names, *[several] * (several in group)]
 
 
 def ablation_scatter(
@@ -129,6 +129,7 @@ def targeted_ablation(
     check_column(mode, _MODES)
     names, table = checked_types(pop, types), analysis.targeted_effects(pop)
     table = table[table["paired"] & (table["split"] == split) & (table["mode"] == mode)]
+    names = [name for name in names if (table["head_type"] == name).any()]
     title = f"{mode.capitalize()} ablation of {split.upper()}-typed heads, and of as many others"
     y = "Change in OOD accuracy"
     figure = canvas(title, "Heads ablated (models)", y, [label(name) for name in names])

@@ -16,6 +16,9 @@ from workbench.viz.parts import canvas, note_if_empty
 from workbench.viz.theme import ATTENTION_SCALE, GREY, TEMPLATE, colour, label
 
 EXAMPLE = "(()))(()())(()"
+_CANDIDATES = 12
+_FLAT = 0.001
+"""A head with less spread than this is called flat, and drawn faintly."""
 
 
 def _token_axis(string: str) -> dict[str, Any]:
@@ -23,9 +26,11 @@ def _token_axis(string: str) -> dict[str, Any]:
     return {"tickvals": list(range(len(tokens))), "ticktext": tokens, "showgrid": False}
 
 
-def _strips(title: str, string: str, names: list[str], rows: np.ndarray) -> go.Figure:
+def _strips(
+    title: str, string: str, names: list[str], rows: np.ndarray, stretch: bool
+) -> go.Figure:
     """The depth profile above a strip per row of weights on the brackets."""
-    height = 30 * len(names)
+    height = (42 if "<br>" in names[0] else 30) * len(names)
     figure = make_subplots(2, 1, True, row_heights=[90, height], vertical_spacing=8 / (98 + height))
     places, marks = list(range(1, len(string) + 1)), violations(string)
     for name, wanted, paint in (
@@ -47,8 +52,21 @@ def _strips(title: str, string: str, names: list[str], rows: np.ndarray) -> go.F
     figure.add_scatter(
         x=places, y=depths(string), mode="lines", line=line, showlegend=False, hoverinfo="skip"
     )
+    high, low = rows.max(1, keepdims=True, initial=1e-30), rows.min(1, keepdims=True, initial=1)
+    spreads = (1 - low / high).ravel()
+    names = [
+        f"{name}, {'flat' if spread < _FLAT else f'spread {spread:.1%}'}"
+        for name, spread in zip(names, spreads, strict=True)
+    ]
+    shades = rows / high
+    if stretch:
+        shades = (
+            (rows - low)
+            / np.maximum(high - low, 1e-30)
+            * np.where(spreads < _FLAT, 0.15, 1)[:, None]
+        )
     cells = go.Heatmap(
-        z=rows / np.maximum(rows.max(1, keepdims=True, initial=0), 1e-30),
+        z=shades,
         customdata=rows,
         x=places,
         y=names,
@@ -57,8 +75,13 @@ def _strips(title: str, string: str, names: list[str], rows: np.ndarray) -> go.F
         zmax=1,
         xgap=1,
         ygap=3,
-        colorbar={"title": "Weight ÷<br>row's largest", "thickness": 12, "len": 0.55}
-        | {"y": 0, "yanchor": "bottom", "tickvals": [0, 1]},
+        colorbar={
+            "title": {"text": "Weight<br> ", "font": {"size": 12}},
+            "thickness": 12,
+            "len": 0.65,
+        }
+        | {"y": 0, "yanchor": "bottom", "tickvals": [0, 1]}
+        | {"ticktext": ["row's lowest" if stretch else "0", "row's highest"]},
         hovertemplate="%{y}<br>weight %{customdata:.4f}<extra></extra>",
     )
     figure.add_trace(cells, 2, 1)
@@ -73,16 +96,20 @@ def _strips(title: str, string: str, names: list[str], rows: np.ndarray) -> go.F
     return figure.update_layout(template=TEMPLATE, title=title, height=230 + height)
 
 
-def attention_strips(model: Any, string: str) -> go.Figure:
+def attention_strips(model: Any, string: str, stretch: bool = True) -> go.Figure:
     """Every head's EOS attention on one string, under its depth profile (Figures 4a and W1).
 
-    Inside `with ablate(...)` it shows the ablated model.
+    Inside `with ablate(...)` it shows the ablated model. Head types depend only on the order of
+    the weights, so by default each row is shaded from its lowest to its highest, and labelled with
+    its *spread*: highest minus lowest, over the highest. `stretch=False` shades from zero.
     """
     attention = wb.eos_attention(model, [string])[0].numpy()
     names = [f"head {layer}.{head}" for layer, head in np.ndindex(attention.shape[:2])]
     answers = ", ".join(f"{label(name)} {rule(string)}" for name, rule in RULES.items())
     title = f"P(True) = {wb.predict(model, [string]).item():.3f}<br><sub>{answers}</sub>"
-    return _strips(title, string, names, attention.reshape(len(names), -1)[:, 1 : len(string) + 1])
+    return _strips(
+        title, string, names, attention.reshape(len(names), -1)[:, 1 : len(string) + 1], stretch
+    )
 
 
 def head_examples(
@@ -90,25 +117,31 @@ def head_examples(
     string: str = EXAMPLE,
     types: Sequence[str] = ("violation", "non_violation", "open", "close"),
 ) -> go.Figure:
-    """For each type, the last-layer head with the highest OOD score (Figures 4a and W1)."""
+    """An example of each type (Figures 4a and W1): of the last-layer heads with the highest OOD
+    scores, the one whose attention on this string is least even."""
     pop.require_attention("head_examples")
     checked([string])
     heads = pop.final_heads.merge(pop.runs[["run_id", "n_layers"]])
     heads = heads[(heads["split"] == "ood") & (heads["layer"] == heads["n_layers"] - 1)]
     names, rows = [], []
     for name in checked_types(pop, types):
-        if heads[name].max() >= wb.analysis.WORKSHOP.threshold:
-            best = heads.loc[heads[name].idxmax()]
-            attention = wb.eos_attention(pop.model(best["run_id"]), [string])
-            rows.append(attention[0, best["layer"], best["head"], 1 : len(string) + 1].numpy())
-            where = f"{best['run_id']} {best['layer']}.{best['head']}"
-            names.append(f"<b>{label(name)}</b> {best[name]:.2f}, {where}")
-    title = "The highest-scoring head of each type"
+        best = heads[heads[name] >= max(heads[name].max() - 0.05, wb.analysis.WORKSHOP.threshold)]
+        options = []
+        for head in best.nlargest(_CANDIDATES, name).to_dict("records"):
+            attention = wb.eos_attention(pop.model(head["run_id"]), [string]).numpy()
+            weights = attention[0, head["layer"], head["head"], 1 : len(string) + 1]
+            where = f"{head['run_id']}, head {head['layer']}.{head['head']}"
+            options.append((weights, f"<b>{label(name)}</b>, score {head[name]:.2f}<br>{where}"))
+        if options and string:
+            weights, text = max(options, key=lambda o: np.ptp(o[0]) / max(o[0].max(), 1e-30))
+            rows.append(weights)
+            names.append(text)
+    title = "A clear example of each type of head"
     if not rows:
         return note_if_empty(
             canvas(title, "", ""), "No last-layer head scores 0.5 for these types."
         )
-    return _strips(title, string, names, np.stack(rows))
+    return _strips(title, string, names, np.stack(rows), stretch=True)
 
 
 def pattern_heatmaps(model: Any, string: str, layer: int = -1) -> go.Figure:

@@ -71,6 +71,8 @@ class AttentionExplorer(anywidget.AnyWidget):
 
     string = traitlets.Unicode().tag(sync=True)
     mode = traitlets.Enum(MODES, "uniform").tag(sync=True)
+    stretch = traitlets.Bool(True).tag(sync=True)
+    """Shade each strip from its lowest weight to its highest, and not from zero."""
     catalogue = traitlets.List[Any]().tag(sync=True)
     panels = traitlets.List[Any]().tag(sync=True)
     """For each model on show, its `run_id` and its `ablated` heads."""

@@ -98,9 +98,14 @@ def add_swarm(
     hover: str = "run_id",
 ) -> None:
     """A box with its points, above `name` and the number of rows."""
+    place, axis = f"{name}<br>({len(rows)})", next(figure.select_xaxes(col=col))
+    places = [*(axis.categoryarray or ()), place]  # An empty group keeps its place.
+    axis.update(type="category", categoryarray=places, range=[-0.5, len(places) - 0.5])
+    axis.update(tickangle=0, showgrid=False)
     if len(rows):
         trace = go.Box(
-            x=[f"{name}<br>({len(rows)})"] * len(rows),
+            x=[place] * len(rows),
+            width=0.55,
             y=rows[y].tolist(),
             text=rows[hover].tolist(),
             name=name,
@@ -114,7 +119,7 @@ def add_swarm(
             hovertemplate="%{text}<br>%{y:.3f}<extra></extra>",
             showlegend=False,
         )
-        figure.add_trace(trace, 1, col).update_xaxes(tickangle=0, showgrid=False, col=col)
+        figure.add_trace(trace, 1, col)
 
 
 def add_guide(figure: go.Figure, x: Sequence[float], y: Sequence[float]) -> None:

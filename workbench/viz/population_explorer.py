@@ -16,6 +16,8 @@ from workbench.viz.rules import rule_map
 from workbench.viz.theme import INK
 
 _FILTERS = {"n_layers": "Layers", "n_heads": "Heads", "weight_decay": "Decay", "rule": "Rule"}
+_WIDTH = 480
+"""Fixed, since a plotly widget does not follow the size of the box that it is in."""
 _RING = {"symbol": "circle-open", "size": 20, "color": INK, "line": {"width": 2}}
 _LEGEND_BELOW = {"orientation": "h", "y": -0.2, "title": {"side": "top"}, "font": {"size": 11}}
 
@@ -60,14 +62,11 @@ class PopulationExplorer(ipywidgets.VBox):
         for control in controls:
             control.observe(self._redraw, "value")
         self.attention.observe(self._follow, "panels")
-        half = {"width": "50%", "overflow": "hidden"}
         super().__init__(
             [
                 ipywidgets.HBox(controls, layout={"flex_flow": "row wrap", "grid_gap": "0 10px"}),
                 self.message,
-                ipywidgets.HBox(
-                    [ipywidgets.VBox([w], layout=half) for w in (self.scatter, self.map)]
-                ),
+                ipywidgets.HBox([self.scatter, self.map], layout={"flex_flow": "row wrap"}),
                 self.curve,
                 self.attention,
             ]
@@ -92,7 +91,9 @@ class PopulationExplorer(ipywidgets.VBox):
             pop = self._pop.select(runs["run_id"])
             scatter = ablation_scatter(pop, self.scope.value, self.split.value)
             for widget, figure in (self.scatter, scatter), (self.map, rule_map(pop, "rule", runs)):
-                figure.update_layout(legend=_LEGEND_BELOW, height=480, margin={"t": 44, "b": 130})
+                figure.update_layout(
+                    legend=_LEGEND_BELOW, width=_WIDTH, height=480, margin={"t": 44, "b": 130}
+                )
                 figure.add_scatter(mode="markers", marker=_RING, showlegend=False, hoverinfo="skip")
                 _replace(widget, figure)
                 for trace in widget.data[:-1]:
@@ -119,7 +120,7 @@ class PopulationExplorer(ipywidgets.VBox):
         if self.run_id == self._shown:
             return
         self._shown = self.run_id
-        _replace(self.curve, training_curve(self._pop, self.run_id))
+        _replace(self.curve, training_curve(self._pop, self.run_id).update_layout(width=2 * _WIDTH))
         for widget in self.scatter, self.map:
             points = (zip(t.customdata, t.x, t.y, strict=True) for t in widget.data[:-1])
             found = [(x, y) for trace in points for name, x, y in trace if name == self.run_id]

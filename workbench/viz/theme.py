@@ -24,8 +24,8 @@ _NAMED = {
     "open": ("open", "#117733"),
     "close": ("close", "#999933"),
     "both": ("both", "#882255"),
-    "neither": ("neither", "#B0B0B0"),
-    "none": ("none", "#B0B0B0"),
+    "neither": ("neither", "#A0A0A0"),
+    "none": ("none", "#A0A0A0"),
 }
 _SPARE = ("#AA4499", "#44AA99", "#661100", "#6699CC")
 LEVELS = ("#DDAA33", "#BB5566", "#004488", "#000000", "#66CCEE", "#228833")
@@ -44,7 +44,12 @@ COLUMN_TITLES = {
 }
 
 _AXIS = {"gridcolor": FAINT, "linecolor": GREY, "showline": True, "zeroline": False}
-_AXIS |= {"automargin": True, "ticks": "outside", "tickcolor": GREY, "title": {"standoff": 8}}
+_AXIS |= {
+    "automargin": True,
+    "ticks": "outside",
+    "tickcolor": GREY,
+    "title": {"standoff": 8, "font": {"size": 13}},
+}
 TEMPLATE = go.layout.Template(
     layout={
         "font": {"family": "Helvetica, Arial, sans-serif", "size": 13, "color": INK},
@@ -53,7 +58,8 @@ TEMPLATE = go.layout.Template(
         "colorway": LEVELS,
         "xaxis": _AXIS,
         "yaxis": _AXIS,
-        "title": {"x": 0.01, "xanchor": "left", "font": {"size": 15}},
+        "title": {"x": 0.01, "xanchor": "left", "font": {"size": 16}},
+        "legend": {"title": {"font": {"size": 13}}},
         "margin": {"l": 64, "r": 20, "t": 72, "b": 56},
         "hovermode": "closest",
         "height": 420,

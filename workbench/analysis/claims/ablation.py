@@ -172,6 +172,6 @@ def ablation_hurts_id_typed(study: Study) -> Evidence:
         runs,
         "mean change in OOD accuracy",
         lambda t: mean(t.ood_change),
-        "Wilcoxon signed-rank, larger p",
+        "Wilcoxon signed-rank, weaker subtype",
         max(p for _, _, p in results.values()),
     )

@@ -95,7 +95,7 @@ def claim(
 def need(table: pd.DataFrame, what: str, least: int = FEW) -> pd.DataFrame:
     """The table, if it has enough rows and they do not all come from one pair of seeds."""
     if len(table) < least:
-        raise NotTestable(f"needs at least {least} {what}; there are {len(table)}")
+        raise NotTestable(f"needs {least} or more {what}, and has {len(table)}")
     if len(table[SEEDS].drop_duplicates()) < 2:
         raise NotTestable(f"all the {what} share one pair of seeds")
     return table
@@ -105,9 +105,16 @@ def deep(table: pd.DataFrame) -> pd.DataFrame:
     return table[table["n_layers"] > 1]
 
 
-def need_both_depths(table: pd.DataFrame) -> pd.DataFrame:
-    need(table[table["n_layers"] == 1], "one-layer models", ENOUGH)
-    need(deep(table), "models of two or more layers", ENOUGH)
+def need_seeds(pop: Population) -> None:
+    """The init shapes the outcome, so one init's runs say little however many they are."""
+    inits, pairs = pop.runs["init_seed"].nunique(), len(pop.runs[SEEDS].drop_duplicates())
+    if inits < 2 or pairs < 3:
+        raise NotTestable(f"needs 2 init seeds and 3 pairs of seeds, and has {inits} and {pairs}")
+
+
+def need_both_depths(table: pd.DataFrame, least: int = ENOUGH) -> pd.DataFrame:
+    need(table[table["n_layers"] == 1], "one-layer models", least)
+    need(deep(table), "models of two or more layers", least)
     return table
 
 

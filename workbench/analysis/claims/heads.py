@@ -8,6 +8,7 @@ from workbench.analysis.claims.base import (
     ENOUGH,
     FEW,
     Evidence,
+    NotTestable,
     Study,
     claim,
     count,
@@ -50,8 +51,12 @@ def id_heads_predict(study: Study) -> Evidence:
             parts.append(f"depth {depth}: {text}")
     settings = [Columns.of(group) for _, group in runs.groupby(["n_layers", "weight_decay"])]
     pairs = np.array([u.hierarchical.sum() * (~u.hierarchical).sum() for u in settings])
+    if pairs.sum() < FEW**2:
+        raise NotTestable(
+            f"needs {FEW**2} same-setting pairs that differ in having one, and has {pairs.sum()}"
+        )
     effects = np.array([rank_biserial(u.ood_accuracy, u.hierarchical) for u in settings])
-    within = np.nansum(effects * pairs) / max(pairs.sum(), 1)
+    within = np.nansum(effects * pairs) / pairs.sum()
     parts.append(f"within settings, rank-biserial {within:.2f} over {pairs.sum()} pairs")
     return Evidence(
         holds and within > 0,
@@ -139,7 +144,7 @@ def ood_heads_predict(study: Study) -> Evidence:
         runs,
         "rank-biserial of OOD accuracy, with an OOD hierarchical head against without",
         lambda t: rank_biserial(t.ood_accuracy, t.hierarchical),
-        "Mann-Whitney U, larger p",
+        "Mann-Whitney U, weaker subtype",
         max(p for _, p, _ in results.values()),
     )
 

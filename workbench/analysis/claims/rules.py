@@ -76,7 +76,9 @@ def perfect_count_is_shallow(study: Study) -> Evidence:
 def nested_needs_depth(study: Study) -> Evidence:
     """No one-layer model reaches OOD accuracy 0.9, and deeper models do so more often
     (p < 0.05)."""
-    runs = need_both_depths(base(study.pop))
+    runs = need_both_depths(
+        base(study.pop), 3 * ENOUGH
+    )  # Fewer could not show the published rates.
     t = Columns.of(runs := runs.assign(high=runs["ood_accuracy"] >= 0.9))
     p = fisher(t.high, t.n_layers > 1)
     lows = [
@@ -166,7 +168,7 @@ def decay_shifts_accuracy(study: Study) -> Evidence:
         runs,
         "rank-biserial in the published direction, at the weakest depth",
         weakest,
-        "Mann-Whitney U, largest p",
+        "Mann-Whitney U, weakest depth",
         tests["p_value"].max(),
     )
 
@@ -193,7 +195,7 @@ def head_count_does_not(study: Study) -> Evidence:
         runs,
         "rank-biserial for more heads, averaged over depths",
         average,
-        "Mann-Whitney U, smallest p",
+        "Mann-Whitney U, strongest depth",
         tests["p_value"].min(),
     )
 
@@ -230,7 +232,7 @@ def lstms_lean_nested(study: Study) -> Evidence:
     """Every converged LSTM has OOD accuracy above 0.6. Converged means ID accuracy above 0.99 on
     at least 85% of the evaluations after the first 20,000 examples."""
     if study.lstm is None:
-        raise NotTestable("needs a population of LSTMs, given as `lstm`")
+        raise NotTestable("needs a population of LSTMs, given as lstm= or --lstm")
     runs = need(converged_lstms(study.lstm), "converged LSTMs", 3)
     sample = "a sample: " if len(study.lstm) < FULL_LSTM_GRID else ""
     return Evidence(

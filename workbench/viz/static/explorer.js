@@ -69,7 +69,7 @@ function wbPanel(model, index, act) {
     }
     if (!withStrips) return;
     const toggle = (layer, head) => act("toggle", layer, head, index);
-    strips.replaceChildren(shown ? wbStrips(view, shown, panel.ablated, toggle) : "");
+    strips.replaceChildren(shown ? wbStrips(view, shown, panel.ablated, model.get("stretch"), toggle) : "");
     patterns.update(shown ? { ...shown, tokens: ["BOS", ...view.string, "EOS"] } : null);
   }
 
@@ -83,10 +83,11 @@ function wbRender({ model, el }) {
   const kind = wbSelect("Examples", [["ood", "OOD"], ["id", "ID"], ["misjudged", "misjudged"]], (value) => act("step", value, 1));
   const step = (text, title, by) => wbElement("button", { title, onclick: () => act("step", kind.select.value, by) }, text);
   const mode = wbSelect("Ablation", ["uniform", "mean", "zero"].map((name) => [name, name]), (value) => set("mode", value));
+  const shading = wbSelect("Shading", [["true", "lowest to highest"], ["false", "from zero"]], (value) => set("stretch", value === "true"));
   const compare = wbElement("button", { onclick: () => act("show", model.get("panels")[1] ? null : model.get("panels")[0].run_id, 1) });
   const example = wbElement("span.wb-quiet"), rules = wbElement(".wb-row.wb-rules"), message = wbElement(".wb-message", { role: "alert" });
   const panels = [0, 1].map((index) => wbPanel(model, index, act));
-  const help = "Each strip is one head's attention from EOS, scaled to its largest bracket. Click a head to ablate it.";
+  const help = "Strips show attention from EOS. Click a head to ablate it.";
 
   function update(withStrips) {
     const answers = model.get("view").rules ?? [];
@@ -96,6 +97,7 @@ function wbRender({ model, el }) {
     message.hidden = !message.textContent;
     example.textContent = model.get("example");
     mode.select.value = model.get("mode");
+    shading.select.value = model.get("stretch");
     compare.textContent = model.get("panels")[1] ? "Close second model" : "Compare two models";
     panels.forEach((panel) => panel.update(withStrips));
   }
@@ -109,14 +111,14 @@ function wbRender({ model, el }) {
       ".wb-explorer",
       {},
       wbElement(".wb-row", {}, input, kind.label, step("◀", "Previous example", -1), step("▶", "Next example", 1), example),
-      wbElement(".wb-row", {}, mode.label, compare, wbElement("span.wb-quiet", {}, help)),
+      wbElement(".wb-row", {}, mode.label, shading.label, compare, wbElement("span.wb-quiet", {}, help)),
       rules,
       message,
       wbElement(".wb-panels", {}, panels.map(({ node }) => node)),
     ),
   );
   model.on("change:string", showString);
-  for (const name of ["view", "panels"]) model.on(`change:${name}`, () => update(true));
+  for (const name of ["view", "panels", "stretch"]) model.on(`change:${name}`, () => update(true));
   for (const name of ["accuracies", "message", "example", "mode"]) model.on(`change:${name}`, () => update(false));
   showString();
   update(true);

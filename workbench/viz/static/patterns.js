@@ -27,7 +27,7 @@ function wbPatterns() {
     const props = {
       tokens: data.tokens,
       attention: range(heads).map((h) => range(size).map((q) => row((shown * heads + h) * size + q))),
-      attentionHeadNames: range(heads).map((head) => `Head ${shown}.${head}`),
+      attentionHeadNames: range(heads).map((head) => `${shown}.${head}`),
     };
     // The bundle does not export React, so borrow an element's shape from its smallest component.
     // The key drops the selected head when the number of heads changes.

@@ -1,5 +1,7 @@
 /* global wbChip, wbElement */
 
+const WB_FLAT = 0.001;
+
 function wbCells(count, cells) {
   return wbElement(".wb-cells", { style: { "--wb-count": count || 1 } }, cells);
 }
@@ -14,14 +16,22 @@ function wbDepthProfile(depths) {
   return wbCells(depths.length, bars);
 }
 
-function wbStrip(weights) {
-  const brackets = weights.slice(1, -1), largest = Math.max(...brackets, 1e-30);
+/** How uneven a head is on the brackets: highest minus lowest weight, as a share of the highest. */
+function wbSpread(brackets) {
+  return brackets.length ? 1 - Math.min(...brackets) / (Math.max(...brackets) || 1) : 0;
+}
+
+/** Types depend on the order of the weights alone, which `stretch` makes visible in a flat head. */
+function wbStrip(brackets, stretch) {
+  const high = Math.max(...brackets), low = stretch ? Math.min(...brackets) : 0;
   const cell = (weight, index) =>
     wbElement(".wb-cell", {
       title: `bracket ${index + 1}: ${weight.toPrecision(4)}`,
-      style: { "--wb-weight": `${(100 * weight) / largest}%` },
+      style: { "--wb-weight": `${high > low ? (100 * (weight - low)) / (high - low) : 30}%` },
     });
-  return wbCells(brackets.length, brackets.map(cell));
+  const strip = wbCells(brackets.length, brackets.map(cell));
+  strip.classList.toggle("wb-faint", stretch && wbSpread(brackets) < WB_FLAT);
+  return strip;
 }
 
 /** A head's types, merged over the two splits, and what it does on this string. */
@@ -36,11 +46,14 @@ function wbHeadNotes(head, mixed) {
   const here = head.tracks
     ? wbElement("b", {}, `✓ favours ${head.tracks.replace("_", "-")}s here`)
     : mixed && wbElement("span.wb-quiet", {}, "no tracking here");
-  return wbElement(".wb-notes", {}, here, chips);
+  const spread = wbSpread(head.weights.slice(1, -1));
+  const text = spread < WB_FLAT ? "flat" : `spread ${(100 * spread).toFixed(spread < 0.1 ? 1 : 0)}%`;
+  const title = `Highest minus lowest weight, over the highest: ${spread.toPrecision(2)}`;
+  return wbElement(".wb-notes", {}, wbElement("span.wb-spread", { title }, text), here, chips);
 }
 
 /** The brackets, their depths, and each head's EOS attention in the same columns. */
-function wbStrips(view, model, ablated, toggle) {
+function wbStrips(view, model, ablated, stretch, toggle) {
   const { string, depths } = view, count = string.length;
   const mixed = depths.some((depth) => depth < 0) && depths.some((depth) => depth >= 0);
   const symbols = [...string].map((symbol, j) => wbElement(depths[j] < 0 ? ".wb-symbol.wb-violation" : ".wb-symbol", {}, symbol));
@@ -53,15 +66,15 @@ function wbStrips(view, model, ablated, toggle) {
       { title: `${off ? "Restore" : "Ablate"} head ${name}`, ariaPressed: String(off), onclick: () => toggle(head.layer, head.head) },
       `${name} ${off ? "off" : "on"}`,
     );
-    const strip = wbStrip(head.weights);
-    strip.classList.toggle("wb-off", off);
+    const strip = wbStrip(head.weights.slice(1, -1), stretch);
+    if (off) strip.classList.add("wb-faint");
     return [button, strip, wbHeadNotes(head, mixed)];
   });
-  const legend = wbElement(".wb-notes", {}, wbChip("violation: depth below 0", "var(--wb-violation)"));
+  const legend = wbElement(".wb-notes.wb-wide", {}, wbChip("violation: depth below 0", "var(--wb-violation)"));
   return wbElement(
     ".wb-strips",
     { style: { "--wb-count": count || 1 } },
-    [quiet("depth"), wbDepthProfile(depths), wbElement("")],
+    [quiet("depth"), wbDepthProfile(depths), wbElement(".wb-wide")],
     [quiet("key"), wbCells(count, symbols), legend],
     rows,
   );
