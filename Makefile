@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install sweep lab report test lint
+.PHONY: install sweep lab report docs test lint
 
 install: $(READY)
 
@@ -20,6 +20,9 @@ lab: $(READY)
 report: $(READY)
 	$(BIN)/python -m workbench.report checkpoints/paper --out report.html \
 		$(if $(wildcard checkpoints/lstm/population.json),--lstm checkpoints/lstm)
+
+docs: $(READY)
+	$(BIN)/python docs/refresh.py
 
 test: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)

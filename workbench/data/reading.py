@@ -81,7 +81,8 @@ def find_layout(path: Path, column: str | int | None = None) -> Layout:
         for number, cells in rows:
             if _ANY_BRACKET.search(text := " ".join(cells)):
                 raise WorkbenchError(f"{path}, line {number}: {text[:60]!r} {fault_in(text)}.")
-        raise WorkbenchError(f"{path}: found no bracket strings in its first {len(lines):,} lines.")
+        where = f" in its first {_SAMPLE_LINES:,} rows" * (len(rows) == _SAMPLE_LINES)
+        raise WorkbenchError(f"{path} has no bracket strings{where}.")
     example = rows[start][1]
     while start and _is_data(rows[start - 1][1], example):
         start -= 1

@@ -13,7 +13,7 @@ _KERNEL_LANES = 16
 
 # Milliseconds per 8 examples at width 64: for one layer, and for each further one. Rounded from
 # benchmarks/engines.py, and used only for estimates of time.
-_STEP_MS = {"kernel": (0.12, 0.9), "stacked": (0.6, 2.6), "hooked": (7.0, 6.0)}
+_STEP_MS = {"kernel": (0.1, 0.85), "stacked": (1.0, 3.2), "hooked": (9.0, 7.5)}
 _LSTM_LAYER_MS = 4.0
 
 
@@ -90,4 +90,5 @@ def start_engine(
     from workbench.models.build import from_weights
     from workbench.train.engines.hooked import HookedEngine
 
-    return HookedEngine(from_weights(model, state.weights).to(device), optimiser, data, state)
+    module = from_weights(model, state.weights)
+    return HookedEngine(module if device == "cpu" else module.to(device), optimiser, data, state)
