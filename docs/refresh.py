@@ -74,8 +74,8 @@ def blocks(pop: wb.Population, lstm: wb.Population | None) -> dict[str, str]:
             f"{counts.get('differs', 0)} differ and {counts.get('not testable', 0)} are not "
             "testable.\n- From ID data alone, the forecaster reaches AUROC "
             f"{ours['auroc']['random splits']:.2f} on random splits and "
-            f"{ours['auroc']['unseen setting']:.2f} within unseen settings. The authors report 0.88 "
-            "and 0.74 on their own models."
+            f"{ours['auroc']['unseen setting']:.2f} within unseen settings. The authors report "
+            "0.88 and 0.74 on their own models."
         ),
         "rules": markdown(rules_table(pop).round(3).reset_index()),
         **{

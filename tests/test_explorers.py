@@ -141,6 +141,7 @@ def test_in_real_jupyterlab(lab, page, paper):
         stored.ood_accuracy.item(), abs=2e-3
     )
 
+    box.press("End")
     box.press("x")
     expect(page.locator(".wb-message")).to_contain_text("'x' at position 7")
     expect(panel.locator(".wb-strips")).to_have_count(0)

@@ -79,6 +79,19 @@ def test_small_and_one_sided_populations_are_not_testable(planted, query):
         assert set(results) == {"not testable"}
 
 
+def test_claims_about_timing_need_whole_curves(planted):
+    thin = planted.with_tables(curves=planted.curves.query("examples_seen % 200_000 == 0"))
+    timing = {"all_converge", "pass_through_first_symbol", "nested_settles_later"}
+    assert keys_with(verdicts(thin), "not testable") >= timing
+
+
+def test_seed_ranges_keep_lstm_sizes_apart(planted):
+    pop = planted.query("n_layers == 1")
+    sizes = pop.runs.n_heads * 64
+    pop.runs = pop.runs.assign(hidden=sizes, n_heads=None, ood_accuracy=sizes / 1000)
+    assert set(wb.analysis.seed_ranges(pop)["range"]) == {0}
+
+
 @pytest.mark.parametrize(("lowest", "verdict"), [(0.61, "replicates"), (0.6, "differs")])
 def test_only_converged_lstms_count(tmp_path, lowest, verdict):
     grid = {"layers": 2, "hidden": 8, "weight_decay": 0, "shuffle_seeds": 1}

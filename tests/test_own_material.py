@@ -91,6 +91,10 @@ def test_importing_a_folder(tmp_path):
         assert torch.equal(wb.margins(pop.model("ab", seen), pop.data.ood.strings), expected)
     assert len(wb.write_report(pop, tmp_path / "report.html")) == 28
     assert wb.PopulationExplorer(pop).attention.view["models"]
+    torch.save(mingpt(), source / "run_ab" / "run_ab_checkpoint_5.pt")
+    with pytest.raises(wb.RunsFailed, match="ab: It was imported before") as caught:
+        wb.import_population(source, out, data=wb.DataConfig(**SMALL_DATA), workers=1)
+    assert "007" not in caught.value.failures
     refused = command("import_mingpt", tmp_path, "--out", out)
     assert refused.returncode == 2 and "no files named run_ID" in refused.stderr
 
@@ -141,6 +145,10 @@ def test_a_users_head_type_goes_through_scores_plots_and_ablation(paper):
     assert ours.heads.tolist() == stored.heads.tolist() != []
     np.testing.assert_allclose(ours.ood_accuracy, stored.ood_accuracy, atol=0.0011)
     assert wb.viz.targeted_ablation(pop, "<mine>", "id").data
+    with pytest.raises(wb.WorkbenchError, match="no history"):
+        wb.analysis.head_emergence(pop, "<mine>")
+    edited = wb.HeadType("<mine>", wb.violations, eligible=lambda s: False)
+    assert "<mine>" not in set(wb.ablate_typed(pop, edited, progress=False).ablations.head_type)
     assert wb.viz.ablation_scatter(pop, types="<mine>", convention=wb.analysis.ID_TYPED).data
     assert wb.viz.accuracy_by_head_type(pop, "<mine>").data[0].name == "&lt;mine&gt;"
 

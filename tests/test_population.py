@@ -161,6 +161,8 @@ def test_bad_requests_name_the_cause(tiny, tmp_path):
         tiny.model(RUN, 5)
     with pytest.raises(wb.WorkbenchError, match="The columns are run_id"):
         tiny.query("depth > 1")
+    with pytest.raises(wb.WorkbenchError, match="true or false"):
+        tiny.query("n_layers")
     with pytest.raises(wb.StoreError, match="not a population"):
         wb.load_population(tmp_path)
     with pytest.raises(wb.StoreError, match="no folder"):
@@ -209,6 +211,7 @@ def test_a_damaged_manifest_is_rebuilt_only_with_the_same_settings(copy_of_tiny)
     alter(copy_of_tiny / "population.json")
     with pytest.raises(wb.StoreError, match="population.json has been altered.*repeating"):
         wb.load_population(copy_of_tiny)
+    truncate(copy_of_tiny / "data.parquet")
     with pytest.raises(wb.StoreError, match="conflict"):
         wb.sweep(out=copy_of_tiny, **{**TINY, "examples": 8})
     assert len(wb.sweep(out=copy_of_tiny, progress=False, **TINY)) == 4
@@ -221,6 +224,10 @@ def test_windows_line_ends_are_no_damage(copy_of_tiny):
 
 
 def test_a_newer_format_is_refused_untouched(copy_of_tiny):
+    path = copy_of_tiny / "runs" / RUN / "run.json"
+    path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
+    with pytest.warns(wb.PopulationWarning, match="format version 2.*Upgrade"):
+        assert len(wb.load_population(copy_of_tiny)) == 3
     path = copy_of_tiny / "population.json"
     path.write_text(newer := path.read_text().replace('"format": 1', '"format": 2'))
     for attempt in wb.load_population, lambda out: wb.sweep(out=out, **TINY):

@@ -54,6 +54,7 @@ def test_flags_override_the_file_which_overrides_the_preset(tmp_path):
     )
     plan = wb.plan_sweep(out=tmp_path / "out", config=config, examples=7)
     assert (len(plan.engines), plan.recipe.examples) == (90, 7)
+    assert len(wb.plan_sweep(out=tmp_path / "out", architecture="lstm").engines) == 16
     assert plan.recipe.data == wb.DataConfig(seed=3)
 
 

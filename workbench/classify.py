@@ -37,7 +37,8 @@ class Arguments:
 def main() -> None:
     arguments = parse(Arguments, "classify")
 
-    from workbench.data.reading import find_layout, read_strings
+    from workbench.data.layout import find_layout
+    from workbench.data.reading import read_strings
     from workbench.population.files import replacing
     from workbench.population.loading import load_population
 

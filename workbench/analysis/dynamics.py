@@ -6,6 +6,8 @@ import pandas as pd
 from workbench.analysis.heads import ID_TYPED, Convention, type_names
 from workbench.analysis.runs import base
 from workbench.data import rules
+from workbench.data.head_types import SCORES
+from workbench.errors import WorkbenchError
 from workbench.population.population import Population
 
 LATEST_SETTLING = 0.975
@@ -14,7 +16,7 @@ BAND = 0.01
 """Half the width of the paper's band of accuracies that look like FIRST-SYMBOL."""
 FULL_LSTM_GRID = 180
 """The authors' number of LSTMs. A smaller population is shown as a sample."""
-_DENSE = 20
+DENSE = 20
 """With fewer evaluations than this, no failing one is forgiven."""
 
 
@@ -34,7 +36,7 @@ def holds_from(times: np.ndarray, holds: np.ndarray) -> float:
     The paper asks for "over 99% of the rest of the run", with ten times as many evaluations.
     """
     later_failures = np.cumsum(~holds[::-1])[::-1]
-    candidates = times[holds & (later_failures <= (len(times) >= _DENSE))]
+    candidates = times[holds & (later_failures <= (len(times) >= DENSE))]
     return float(candidates[0]) if len(candidates) else np.nan
 
 
@@ -106,6 +108,8 @@ def head_emergence(
     The head arose after `absent_at`, the scoring before. `kept` says if the final model has one.
     """
     type_names(pop, head_type)
+    if head_type not in SCORES:
+        raise WorkbenchError(f"Only final models are scored for {head_type!r}: it has no history.")
     heads = pop.heads[pop.heads["split"] == convention.split]
     if convention.last_layer:
         heads = heads[heads["layer"] == heads.groupby("run_id")["layer"].transform("max")]

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from workbench.analysis.runs import SETTINGS, base
+from workbench.analysis.runs import base, settings_of
 from workbench.analysis.stats import SEEDS, mann_whitney, mean, rank_biserial
 from workbench.population.population import Population
 
@@ -58,16 +58,16 @@ def seed_ranges(pop: Population, size: int = 3) -> pd.DataFrame:
     More seeds give wider ranges, so both kinds are compared at the same number. The paper picks
     three init seeds at random; here every choice of `size` has a row, up to 20 choices a group.
     """
-    rows = []
+    rows, settings = [], settings_of(pop)
     for varied in SEEDS:
-        fixed = [name for name in SETTINGS if name != varied]
+        fixed = [name for name in settings if name != varied]
         for _, runs in pop.runs.groupby(fixed, dropna=False):
             members = list(zip(runs["run_id"], runs["ood_accuracy"], strict=True))
-            setting = runs.iloc[0][SETTINGS[:3]].tolist()
+            setting = runs.iloc[0][settings[:-2]].tolist()
             for chosen in _subsets(members, size):
                 ids, accuracies = zip(*chosen, strict=True)
                 rows.append((varied, *setting, " ".join(ids), max(accuracies) - min(accuracies)))
-    return pd.DataFrame(rows, columns=["varied", *SETTINGS[:3], "run_ids", "range"])
+    return pd.DataFrame(rows, columns=["varied", *settings[:-2], "run_ids", "range"])
 
 
 def _subsets(members: list[tuple[str, float]], size: int) -> list[tuple[tuple[str, float], ...]]:
@@ -80,7 +80,7 @@ def _subsets(members: list[tuple[str, float]], size: int) -> list[tuple[tuple[st
 
 def seed_pairs(pop: Population) -> pd.DataFrame:
     """Pairs of runs that differ in one seed, with the `gap` between their OOD accuracies."""
-    runs = base(pop)[[*SETTINGS, "ood_accuracy"]]
+    runs = base(pop)[[*settings_of(pop), "ood_accuracy"]]
     parts = []
     for varied, same in SEEDS, SEEDS[::-1]:
         other = runs.rename(columns={varied: f"other_{varied}", "ood_accuracy": "other_accuracy"})

@@ -16,6 +16,7 @@ Row = tuple[int, list[str]]
 
 _MAX_LINE = 1_000_000
 _INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060\x1a]")
+_BRACKETS = re.compile(r"[()][()\s]*")
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -23,6 +24,11 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1", b"%PDF", b"{\\rtf")
+
+
+def is_string(cell: str) -> bool:
+    """Brackets, perhaps with spaces between them."""
+    return _BRACKETS.fullmatch(cell) is not None
 
 
 def _encoding(path: Path) -> str:
@@ -60,6 +66,12 @@ def read_lines(path: Path) -> Iterator[str]:
         raise WorkbenchError(f"Cannot read {path}: {error.strerror}.") from None
 
 
+def _swallows_a_row(cells: list[str], separator: str) -> bool:
+    """Whether a cell of several lines holds what looks like another row's string."""
+    later_lines = (line for cell in cells for line in cell.split("\n")[1:])
+    return any(is_string(part.strip()) for line in later_lines for part in line.split(separator))
+
+
 def split_rows(lines: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
     """The rows that are not blank."""
     trimmed = (line.rstrip(" \n") + "\n" if line.strip() else "\n" for line in lines)
@@ -68,6 +80,10 @@ def split_rows(lines: Iterable[str], separator: str, path: Path) -> Iterator[Row
     try:
         for raw in reader:
             cells = [cell.strip() for cell in raw]
+            if reader.line_num > number and _swallows_a_row(raw, separator):
+                raise csv.Error(
+                    f"a quote opened here takes in the strings up to line {reader.line_num}"
+                )
             if any(cells) or raw == [""]:  # A lone "" is how CSV writes an empty string.
                 yield number, cells
             number = reader.line_num + 1

@@ -7,9 +7,9 @@ import pandas as pd
 import pyarrow as pa
 
 from workbench.data.dataset import EVAL_SPLITS, Dataset, Split
-from workbench.data.head_types import SCORES, TYPE_THRESHOLD, HeadType
+from workbench.data.head_types import HEAD_TYPES, SCORES, TYPE_THRESHOLD, HeadType
 from workbench.errors import WorkbenchError
-from workbench.interpret.ablation import MODES, all_heads
+from workbench.interpret.ablation import MODES, Head, all_heads
 from workbench.interpret.heads import HeadScorer
 from workbench.population.measure import AblationMeter, typed_and_control
 from workbench.population.population import Population
@@ -45,7 +45,8 @@ def score_heads(
         else heads.reindex(columns=[*heads, *names])
     )
     # Ablations made under an earlier definition of these names no longer apply.
-    ablations = pop.ablations[~pop.ablations["head_type"].isin(names)].reset_index(drop=True)
+    changed = [name for name in names if not heads[name].equals(pop.heads.get(name))]
+    ablations = pop.ablations[~pop.ablations["head_type"].isin(changed)].reset_index(drop=True)
     return pop.with_tables(heads=heads, ablations=ablations)
 
 
@@ -53,51 +54,55 @@ def ablate_typed(
     pop: Population,
     head_type: str | HeadType,
     *,
-    split: str = "id",
+    split: str | None = None,
     threshold: float = TYPE_THRESHOLD,
     modes: Sequence[str] = MODES,
     workers: int | None = None,
     progress: bool = True,
 ) -> Population:
-    """The population with `typed` and `control` rows in `ablations` for this type and split.
+    """The population with `typed` and `control` rows in `ablations` for this type.
 
     They replace any that were there. The folder is unchanged.
 
     Args:
         pop: Transformers.
-        head_type: A column of `pop.heads`, or a `HeadType`, which is scored first if need be.
-        split: The strings that heads are typed on.
+        head_type: A column of `pop.heads`, or a `HeadType`, which is scored first.
+        split: The strings that heads are typed on, `id` or `ood`; by default each in turn.
         threshold: The score at which a head has the type.
         modes: Any of `uniform`, `mean` and `zero`.
         workers: Processes; see `map_models`.
         progress: Whether to show a progress bar.
     """
     pop.require_attention("ablate_typed")
-    if split not in EVAL_SPLITS or not 0 < threshold <= 1 or not set(modes) <= set(MODES):
+    if split not in (None, *EVAL_SPLITS) or not 0 < threshold <= 1 or not set(modes) <= set(MODES):
         raise WorkbenchError(
             f"Expected a split in {EVAL_SPLITS}, a threshold above 0 and at most 1, and modes "
             f"among {MODES}; got {split!r}, {threshold} and {modes!r}."
         )
     name = head_type.name if isinstance(head_type, HeadType) else head_type
-    if name not in pop.heads:
-        if not isinstance(head_type, HeadType):
-            raise WorkbenchError(f"No head type {name!r}: add it with score_heads first.")
+    if isinstance(head_type, HeadType) and head_type not in HEAD_TYPES:
         pop = score_heads(pop, head_type, workers=workers, progress=progress)
-    heads = pop.final_heads
-    heads = heads[(heads["split"] == split) & (heads[name] >= threshold)]
-    typed = {r: list(zip(g["layer"], g["head"], strict=True)) for r, g in heads.groupby("run_id")}
+    if name not in pop.heads.columns[5:]:
+        raise WorkbenchError(f"No head type {name!r}: add it with score_heads first.")
+    splits, heads = [split] if split else EVAL_SPLITS, pop.final_heads
+    typed: dict[str, dict[str, list[Head]]] = {}
+    for row in heads[heads["split"].isin(splits) & (heads[name] >= threshold)].itertuples():
+        typed.setdefault(row.run_id, {}).setdefault(row.split, []).append((row.layer, row.head))
     data = Dataset(Split([], pop.data.train.labels[:0]), pop.data.id, pop.data.ood)
 
     def measure(run_id: str, model: Any) -> list[Row]:
-        meter, labels = AblationMeter(model, data), {"split": split, "head_type": name}
-        entries = typed_and_control(run_id, all_heads(model), typed[run_id], labels)
-        return [meter.row(mode, *entry) for entry in entries for mode in modes]
+        meter, rows = AblationMeter(model, data), []
+        for typed_on, chosen in typed[run_id].items():
+            labels = {"split": typed_on, "head_type": name}
+            entries = typed_and_control(run_id, all_heads(model), chosen, labels)
+            rows += [meter.row(mode, *entry) for entry in entries for mode in modes]
+        return rows
 
     found = map_models(
         pop.select(typed), measure, label="Ablating", workers=workers, progress=progress
     )
     pieces = [pa.Table.from_pylist(rows, SCHEMAS["ablations"]) for rows in found.values()]
     old = pop.ablations
-    kept = old[~((old["head_type"] == name) & (old["split"] == split))]
+    kept = old[~((old["head_type"] == name) & old["split"].isin(splits))]
     new = stack("ablations", list(found), pieces)
     return pop.with_tables(ablations=pd.concat([kept, new], ignore_index=True))

@@ -75,7 +75,7 @@ def read_bytes(path: Path, checksum: str | None = None) -> bytes:
     except FileNotFoundError:
         raise DamagedFile(f"{path} is missing.") from None
     except OSError as error:
-        raise StoreError(f"Cannot read {path}: {error.strerror}.") from error
+        raise StoreError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
     if checksum is not None and sha256(content) != checksum:
         raise DamagedFile(f"{path} is truncated or altered: its checksum does not match.")
     return content

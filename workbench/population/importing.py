@@ -12,6 +12,7 @@ from workbench.data.dataset import DataConfig
 from workbench.errors import WorkbenchError
 from workbench.models.config import ModelConfig
 from workbench.population import provenance
+from workbench.population.files import read_bytes, sha256
 from workbench.population.loading import RunsFailed, read_population
 from workbench.population.population import Population
 from workbench.population.records import Record
@@ -69,6 +70,10 @@ def _spec(name: str, table: pd.DataFrame) -> RunSpec:
     )
 
 
+def _checksums(files: Checkpoints) -> dict[str, str]:
+    return {str(seen): sha256(read_bytes(path)) for seen, path in files.items()}
+
+
 def _measure(
     task: tuple[RunSpec, Checkpoints, bytes],
 ) -> tuple[dict[int, dict[str, np.ndarray]], Record]:
@@ -95,6 +100,7 @@ def _measure(
         "version": __version__,
         "commit": provenance.commit() or "unknown",
         "libraries": provenance.libraries(),
+        "sources": _checksums(files),
     }
     return weights, record
 
@@ -111,7 +117,7 @@ def import_population(
     """Convert and measure `source/run_ID/run_ID_checkpoint_K.pt`, and store the runs in `out`.
 
     A run's last checkpoint is its final model, kept in float32. Repeating the call adds what is
-    missing.
+    missing, and refuses a run whose settings or files have changed since it was imported.
 
     Args:
         source: The folder of runs.
@@ -145,10 +151,20 @@ def import_population(
 
     recipe, store = Recipe(precision="float32", data=data or DataConfig()), Store(out)
     with open_writer(store, recipe, specs, "imported", say) as writer:
-        todo, strings = (
-            [spec for spec in specs if not writer.is_finished(spec)],
-            writer.data_bytes(),
-        )
+        todo, strings = [], writer.data_bytes()
+        for spec in specs:
+            if not writer.is_finished(spec):
+                todo.append(spec)
+                continue
+            run = store.run(spec.run_id, writer.manifest)
+            if (run.spec, run.info["provenance"]["sources"]) != (
+                spec,
+                _checksums(found[spec.run_id]),
+            ):
+                failures[spec.run_id] = (
+                    "It was imported before with other settings or files, and that copy is kept. "
+                    f"To replace it, delete {run.folder} and import again."
+                )
         tasks = ((spec, found[spec.run_id], strings) for spec in todo)
         with Meter("Importing", len(todo), progress) as meter:
             for index, future in run_all(_measure, tasks, count):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import pandas as pd
 import pyarrow as pa
 
-from workbench.errors import PopulationWarning, WorkbenchError
+from workbench.errors import PopulationWarning, StoreError, WorkbenchError
 from workbench.population.files import DamagedFile
 from workbench.population.population import Population, Source
 from workbench.population.records import SCHEMAS, stack
@@ -62,7 +62,7 @@ def read_population(path: PathLike) -> Population:
                 raise DamagedFile(_UNFINISHED)
             run = store.run(run_id, manifest)
             run.verify()
-        except DamagedFile as error:
+        except StoreError as error:
             source.left_out[run_id] = str(error)
             continue
         source.stored[run_id] = run

@@ -103,13 +103,15 @@ class Population:
         """The runs that match a pandas query on `runs`, such as `"n_layers > 1"`."""
         options["level"] = options.get("level", 0) + 1  # `@name` means the caller's variable.
         try:
-            chosen = self.runs.query(expression, **options)
+            chosen = self.runs.eval(expression, **options)
+            if not isinstance(chosen, pd.Series) or not pd.api.types.is_bool_dtype(chosen):
+                raise TypeError("it must be true or false for each run")
         except (NameError, SyntaxError, KeyError, TypeError, ValueError) as error:
             raise WorkbenchError(
                 f"Cannot run the query {expression!r}: {error}. The columns are "
                 f"{', '.join(self.runs.columns)}."
             ) from None
-        return self.select(chosen["run_id"])
+        return self.select(self.runs["run_id"][chosen])
 
     def select(self, run_ids: Iterable[str]) -> "Population":
         """The runs with these ids, in the population's order."""

@@ -55,7 +55,8 @@ def check_compatible(store: Store, recipe: Recipe, origin: Origin) -> Manifest |
         )
     if manifest and manifest.origin != origin:
         raise StoreError(f"{store.root} holds {manifest.origin} runs. Choose another folder.")
-    for theirs in [manifest.recipe] if manifest else _recipes_of_runs(store):
+    recipes = (Recipe(**info["recipe"]) for info in _infos_of_runs(store))
+    for theirs in [manifest.recipe] if manifest else recipes:
         if conflicts := theirs.differences(recipe):
             raise StoreError(
                 f"These settings conflict with the population in {store.root}, where "
@@ -64,10 +65,11 @@ def check_compatible(store: Store, recipe: Recipe, origin: Origin) -> Manifest |
     return manifest
 
 
-def _recipes_of_runs(store: Store) -> Iterator[Recipe]:
+def _infos_of_runs(store: Store) -> Iterator[dict[str, Any]]:
+    """Each run repeats the recipe and the fingerprint, so a lost manifest can be rebuilt."""
     for run_id in store.run_ids():
         try:
-            yield Recipe(**read_sealed(store.runs / run_id / RUN_INFO)["recipe"])
+            yield read_sealed(store.runs / run_id / RUN_INFO)
         except DamagedFile:
             continue
 
@@ -110,7 +112,7 @@ class Writer:
             recipe=recipe,
             data_fingerprint=self.data.fingerprint,
             libraries=old.libraries if old else provenance.libraries(),
-            planned=tuple(dict.fromkeys([*(old.planned if old else ()), *specs])),
+            planned=tuple({s.run_id: s for s in [*(old.planned if old else ()), *specs]}.values()),
         )
         if self.manifest != old:
             if old is None and (store.root / MANIFEST).exists():
@@ -120,21 +122,27 @@ class Writer:
     def _dataset(self, recipe: Recipe, old: Manifest | None) -> Dataset:
         """The stored strings. They are drawn again only if those are absent or damaged."""
         path, damage = self.store.root / DATA, None
-        if old:
+        of_runs = (info["data_fingerprint"] for info in _infos_of_runs(self.store))
+        if expected := old.data_fingerprint if old else next(of_runs, None):
             try:
-                return self.store.dataset(old.data_fingerprint)
+                return self.store.dataset(expected)
             except DamagedFile as error:
                 damage = str(error)
         data = make_dataset(recipe.data)
-        if old and data.fingerprint != old.data_fingerprint:
+        if expected and data.fingerprint != expected:
             raise StoreError(
                 f"{damage} This version of NumPy draws other strings from the same seed: restore "
-                f"the file, or install NumPy {old.libraries['numpy']} and run this again."
+                f"the file, or install the NumPy that {RUN_INFO} names and run this again."
             )
         if path.exists() and damage:
             self._set_aside(path, damage)
-        elif path.exists():
-            return self.store.dataset(data.fingerprint)
+        elif path.exists():  # From a sweep killed as it began, or someone else's file.
+            try:
+                return self.store.dataset(data.fingerprint)
+            except DamagedFile:
+                raise StoreError(
+                    f"{path} is in the way. Move it, or choose another folder."
+                ) from None
         write_atomically(path, dataset_to_bytes(data))
         return data
 

@@ -72,6 +72,9 @@ class SweepConfig(Recipe):
         """Like `replace`, but a partial `data` table changes only the keys that it has."""
         if isinstance(data := changes.get("data"), Mapping):
             changes = {**changes, "data": self.data.replace(**data)}
+        if changes.get("architecture", self.architecture) != self.architecture:
+            widths = {name: type(self).model_fields[name].default for name in ("heads", "hidden")}
+            changes = {**widths, **changes}
         return self.replace(**changes)
 
 

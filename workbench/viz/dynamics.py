@@ -46,9 +46,10 @@ def training_heatmap(pop: Population) -> go.Figure:
     steps = analysis.trajectories(pop)
     steps["shown"] = steps["ood_accuracy"].where(steps["id_accuracy"] >= CONVERGED)
     grid = steps.pivot(index="run_id", columns="examples_seen", values="shown")
+    gaps = ", or not measured" * (grid.size > len(steps))
     panels = split_panels(pop.runs.sort_values("ood_accuracy", kind="stable"), ["n_layers"])
     figure = canvas(
-        "OOD accuracy through training (white: ID accuracy under 99%)",
+        f"OOD accuracy through training (white: ID accuracy under 99%{gaps})",
         "Examples seen",
         "Runs, by final OOD accuracy",
         list(panels),

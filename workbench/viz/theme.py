@@ -71,7 +71,7 @@ def label(name: object) -> str:
     """How a rule, a head type or a number is written. Plotly reads HTML, so users' is escaped."""
     if isinstance(name, float):
         return f"{name:g}"
-    return _NAMED[name][0] if name in _NAMED else html.escape(str(name), quote=False)  # type: ignore[index]
+    return _NAMED[name][0] if name in _NAMED else html.escape(str(name), quote=False)
 
 
 def colour(name: str) -> str:

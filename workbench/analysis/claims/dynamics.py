@@ -14,6 +14,7 @@ from workbench.analysis.claims.base import (
     need,
 )
 from workbench.analysis.dynamics import (
+    DENSE,
     first_symbol_accuracy,
     first_symbol_phases,
     in_band,
@@ -31,8 +32,8 @@ def _steps(study: Study) -> pd.DataFrame:
 
 
 def _need_curves(study: Study) -> None:
-    if _steps(study).groupby("run_id")["examples_seen"].min().max() > 0:
-        raise NotTestable("needs training curves; these runs were measured only at checkpoints")
+    if (fewest := _steps(study).groupby("run_id").size().min()) < DENSE:
+        raise NotTestable(f"needs curves of {DENSE} evaluations or more, and one run has {fewest}")
 
 
 @claim(1, "Every transformer reaches 99% ID accuracy", "by 900K examples", "11")
@@ -42,6 +43,7 @@ def all_converge(study: Study) -> Evidence:
     runs = need(study.convergence, "models", ENOUGH)
     if (length := study.pop.runs["examples_seen"].min()) < _DEADLINE:
         raise NotTestable(f"needs runs of at least {_DEADLINE:,} examples; one has {length:,}")
+    _need_curves(study)
     runs = runs.assign(in_time=runs["id_converged"] <= _DEADLINE)
     times = runs["id_converged"].dropna()
     spread = f"; median {times.median():,.0f}, latest {times.max():,.0f}" if len(times) else ""

@@ -26,6 +26,8 @@ _NUMBA_TYPES = {
     bool: types.boolean,
 }
 
+_numba_config: Any = numba.config  # Its settings are made at run time.
+
 
 def _cache_folder() -> str | None:
     """A writable folder named after the kernel's whole source, or None to compile every time.
@@ -34,7 +36,7 @@ def _cache_folder() -> str | None:
     copy of the functions that it calls. The folder is the user's, so the install may be read-only.
     """
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    root = numba.config.CACHE_DIR or platformdirs.user_cache_dir("workbench")
+    root = _numba_config.CACHE_DIR or platformdirs.user_cache_dir("workbench")
     folder = Path(root, f"kernel-{hashlib.sha256(sources).hexdigest()[:16]}")
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -57,12 +59,12 @@ def jit(function: Function) -> Function:
     plain = all(annotation in _NUMBA_TYPES for annotation in annotations)
     signature = [tuple(_NUMBA_TYPES[annotation] for annotation in annotations)] if plain else None
     options = {"_nrt": False, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, CACHE_FOLDER
+    users_folder, _numba_config.CACHE_DIR = _numba_config.CACHE_DIR, CACHE_FOLDER
     try:
         compiler = numba.njit(signature, cache=CACHE_FOLDER is not None, **options)  # type: ignore[call-overload]
         return cast(Function, compiler(function))
     finally:
-        numba.config.CACHE_DIR = users_folder
+        _numba_config.CACHE_DIR = users_folder
 
 
 def inlined(function: Function) -> Function:
