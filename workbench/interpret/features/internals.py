@@ -15,13 +15,13 @@ from workbench.data.tokens import N_CTX
 from workbench.errors import WorkbenchError
 from workbench.interpret.ablation import ablate
 from workbench.interpret.attention import visit_patterns
-from workbench.interpret.features.outputs import class_distance, slopes
+from workbench.interpret.features.geometry import geometry
+from workbench.interpret.features.outputs import class_distance
 from workbench.interpret.heads import favours
 from workbench.interpret.predictions import margin_of, margins
 from workbench.interpret.running import Hook, attached, by_length, eos_only
 from workbench.models.readout import device_of
 
-Activations = Float[np.ndarray, "batch width"]
 _ABLATION_STRIDE = 3
 
 
@@ -30,7 +30,7 @@ class Observation:
     margins: Float[np.ndarray, "batch"]
     attention: Float[np.ndarray, "batch layer head pos"]
     sites: dict[str, Float[np.ndarray, "batch _"]]
-    """At EOS in the last layer: attention's output, and the MLP's neurons."""
+    """At EOS: the last attention's output, every attention's summed, and the last MLP's neurons."""
 
 
 def observe(model: HookedTransformer, probes: Probes) -> Observation:
@@ -39,14 +39,13 @@ def observe(model: HookedTransformer, probes: Probes) -> Observation:
     if cfg.attn_only:
         raise WorkbenchError("A forecast reads the last MLP, and this model has none.")
     last = f"blocks.{cfg.n_layers - 1}"
-    names = {"attention": f"{last}.hook_attn_out", "neurons": f"{last}.mlp.hook_post"}
+    points = [("attention", f"{last}.hook_attn_out"), ("neurons", f"{last}.mlp.hook_post")]
+    points += [("all_attention", f"blocks.{n}.hook_attn_out") for n in range(cfg.n_layers)]
+    widths = {"neurons": model.W_in.shape[-1]}
     seen = Observation(
         np.zeros(size),
         np.zeros((size, cfg.n_layers, cfg.n_heads, N_CTX), np.float32),
-        {
-            "attention": np.zeros((size, cfg.d_model)),
-            "neurons": np.zeros((size, model.W_in.shape[-1])),
-        },
+        {site: np.zeros((size, widths.get(site, cfg.d_model))) for site, _ in points},
     )
     rows = np.arange(0)
 
@@ -55,11 +54,11 @@ def observe(model: HookedTransformer, probes: Probes) -> Observation:
 
     def keeper(site: str) -> Hook:
         def keep(activation: torch.Tensor, hook: object) -> None:
-            seen.sites[site][rows] = activation[:, -1].cpu().numpy()
+            seen.sites[site][rows] += activation[:, -1].cpu().numpy()
 
         return keep
 
-    with attached(model, eos_only(model) + [(name, keeper(site)) for site, name in names.items()]):
+    with attached(model, eos_only(model) + [(name, keeper(site)) for site, name in points]):
         for rows, tokens in by_length(probes.tokens, device_of(model)):
             logits = visit_patterns(model, tokens, keep_pattern, to_the_end=True)
             assert logits is not None
@@ -89,69 +88,6 @@ def _head_features(seen: Observation, probes: Probes) -> dict[str, float]:
     return features
 
 
-def _geometry(x: Activations, probes: Probes) -> dict[str, float]:
-    """Where a violation moves the representation, against where each kind of negative lies.
-
-    A model that rejects close-heavy strings for their violations, and not for their counts, moves
-    open-heavy strings with a violation the same way.
-    """
-    facts = probes.facts
-    gap = facts["gap"].to_numpy()
-    origin = x[probes["positive"]].mean(0)
-    toward_open = x[probes["open_clean"]].mean(0) - origin
-    toward_close = x[probes["close_early"]].mean(0) - origin
-    size = np.linalg.norm(toward_close)
-    # Each string's place on the two axes, where the positives are at 0 and each group at 1.
-    axes = np.column_stack([toward_open, toward_close])
-    gram = axes.T @ axes
-    opens, closes = np.linalg.solve(
-        gram + np.eye(2) * (1e-2 * gram.trace() + 1e-30), ((x - origin) @ axes).T
-    )
-    moved = x[probes["open_violating"]].mean(0) - origin - toward_open
-    middle = (toward_open + moved + toward_close) / 2
-    features = {
-        "sides_cosine": toward_open @ toward_close / (np.linalg.norm(toward_open) * size),
-        "sides_log_ratio": np.log(np.linalg.norm(toward_open) / size),
-        "violation_shift": np.linalg.norm(moved) / size,
-        "violation_toward_close": moved @ toward_close / size**2,
-        "violation_cosine": moved @ toward_close / (np.linalg.norm(moved) * size),
-        "violating_off_line": np.linalg.norm(middle) / size,
-        "violating_as_close": closes[probes["open_violating"]].mean(),
-        "violating_as_open": opens[probes["open_violating"]].mean(),
-        "late_as_close": closes[probes["close_late"]].mean(),
-        "low_positive_as_close": closes[probes["low_positive"]].mean(),
-        "far_as_close": closes[probes["close_far"]].mean(),
-    }
-    # Along the close axis: a violation's pull in units of the count's, on each side.
-    along = (x - origin) @ toward_close / size**2
-    for side, rows in ("open", gap > 0), ("close", gap < 0):
-        names = ["mean_depth", "starts_closed", "ends_open", "gap"]
-        for name, slope in zip(
-            names, slopes(along[rows], facts.loc[rows, [*names, "length"]]), strict=False
-        ):
-            features[f"{side}.pull_of_{name}"] = slope
-    rows = gap == 0
-    features["positive.pull_of_mean_depth"] = slopes(
-        along[rows], facts.loc[rows, ["mean_depth", "length"]]
-    )[0]
-    features["violation_probe"] = _probe_accuracy(
-        x[gap == 2], facts["least"].to_numpy()[gap == 2] < 0
-    )
-    return features
-
-
-def _probe_accuracy(x: Activations, target: np.ndarray) -> float:
-    """A ridge probe fitted on every other string and scored on the rest.
-
-    The penalty is large on purpose: a faint trace of violations is in nearly every model.
-    """
-    centred, signs = x - x[::2].mean(0), np.where(target, 1.0, -1.0)
-    gram = centred[::2].T @ centred[::2]
-    penalty = np.eye(len(gram)) * (0.05 * gram.trace() + 1e-30)
-    weights = np.linalg.solve(gram + penalty, centred[::2].T @ signs[::2])
-    return float(np.mean((centred[1::2] @ weights + signs[::2].mean() > 0) == target[1::2]))
-
-
 def _ablation_features(
     model: HookedTransformer, seen: Observation, probes: Probes
 ) -> dict[str, float]:
@@ -169,7 +105,7 @@ def internal_features(
 ) -> dict[str, float]:
     features = {**_head_features(seen, probes), **_ablation_features(model, seen, probes)}
     for site, activations in seen.sites.items():
-        features |= {f"{site}.{name}": v for name, v in _geometry(activations, probes).items()}
+        features |= {f"{site}.{name}": v for name, v in geometry(activations, probes).items()}
     features["weights.n_layers"] = model.cfg.n_layers
     features["weights.log_mlp_size"] = model.W_in.detach().square().mean().log().item() / 2
     return {name: float(value) for name, value in features.items()}
