@@ -73,7 +73,7 @@ def _ridge(
 
 
 def _probes(x: Activations, probes: Probes) -> dict[str, float]:
-    """Can a violation be read off at a fixed gap? Does a probe for one kind of negative fire on it?"""
+    """Can a violation be read off at a fixed gap? Do the probes for negatives fire on one?"""
     gap, violated = probes.facts["gap"].to_numpy(), probes.facts["least"].to_numpy() < 0
     fit, test = (np.flatnonzero(gap == 2)[start::2] for start in (0, 1))
     said = _ridge(x[fit], violated[fit], 0.05)(x[test]) > 0.5
