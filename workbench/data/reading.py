@@ -5,6 +5,7 @@ give exactly one string, or the file is refused with the line and the cause.
 """
 
 import os
+from itertools import islice
 from pathlib import Path
 
 from workbench.data.layout import Layout, find_layout
@@ -58,11 +59,16 @@ def read_strings(
     """
     path = Path(path).expanduser()
     layout, strings = find_layout(path, column), list[str]()
+    too_many = WorkbenchError(f"{path} has over {MAX_STRINGS:,} strings, the limit. Split it.")
+    if path.stat().st_size > 2 * MAX_STRINGS:  # Counting lines is far quicker than parsing them.
+        lines = islice(read_lines(path), layout.first_line - 1, None)
+        if any(islice((1 for line in lines if "(" in line or ")" in line), MAX_STRINGS, None)):
+            raise too_many
     for number, cells in split_rows(read_lines(path), layout.separator, path):
         if number < layout.first_line:
             continue
         if len(strings) == MAX_STRINGS:
-            raise WorkbenchError(f"{path} has over {MAX_STRINGS:,} strings, the limit. Split it.")
+            raise too_many
         try:
             strings.append(_string_in(cells, layout, column is None, keep_empty))
         except WorkbenchError as error:

@@ -61,7 +61,7 @@ def read_lines(path: Path) -> Iterator[str]:
             for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE), ""), 1):
                 if len(line) == _MAX_LINE:
                     raise WorkbenchError(f"{path}, line {number}: over {_MAX_LINE:,} characters.")
-                yield _INVISIBLE.sub("", line)
+                yield line.replace("\x1a", "") if line.isascii() else _INVISIBLE.sub("", line)
     except OSError as error:
         raise WorkbenchError(f"Cannot read {path}: {error.strerror}.") from None
 
