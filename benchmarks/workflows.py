@@ -1,7 +1,7 @@
 """Seconds and peak memory of what users wait for: python benchmarks/workflows.py [POPULATION]
 
-Each line is a new process, imports included, on a copy of the population. The last lines repeat
-the tables and the report on ten copies of every run.
+Each line is a new process, imports included, on a copy of the population in which runs are
+repeated until there are 270, and for the last lines 2,700.
 """
 
 import shutil
@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 import workbench as wb
-from workbench.population.files import read_sealed, seal
+from workbench.population.files import seal
 
 LOAD = "import time, workbench as wb; pop = wb.load_population(folder); pop.runs\n"
 REPORT = "wb.write_report(pop, folder + '.html')"
@@ -48,15 +48,16 @@ def measure(name: str, code: str, folder: Path) -> None:
     print(f"{name:<30}{seconds:7.1f} s {peak / 1e6:6.0f} MB {note}", flush=True)
 
 
-def multiply_runs(folder: Path, times: int) -> None:
-    """Copy every run under new init seeds."""
+def grow(folder: Path, size: int) -> None:
+    """Repeat runs under new init seeds until there are `size`."""
     pop = wb.load_population(folder)
-    for run in map(pop.stored, pop.runs["run_id"]):
-        info = read_sealed(run.folder / "run.json")
-        for copy in range(1, times):
-            spec = run.spec.replace(init_seed=run.spec.init_seed + 1000 * copy)
-            target = shutil.copytree(run.folder, run.folder.with_name(spec.run_id))
-            (target / "run.json").write_bytes(seal({**info, "spec": spec.model_dump(mode="json")}))
+    stride = 1000 + int(pop.runs["init_seed"].max())
+    for count in range(len(pop), size):
+        copy, index = divmod(count, len(pop))
+        run = pop.stored(pop.runs["run_id"][index])
+        spec = run.spec.replace(init_seed=run.spec.init_seed + stride * copy)
+        target = shutil.copytree(run.folder, run.folder.with_name(spec.run_id))
+        (target / "run.json").write_bytes(seal({**run.info, "spec": spec.model_dump(mode="json")}))
 
 
 def main() -> None:
@@ -65,12 +66,13 @@ def main() -> None:
         folder = shutil.copytree(
             source, Path(scratch, "pop"), ignore=shutil.ignore_patterns("local")
         )
-        print(len(wb.load_population(folder)), "runs")
+        wb.forecast_features(wb.load_population(folder))
+        grow(folder, 270)
         for name, code in TASKS.items():
             measure(name, code, folder)
-        multiply_runs(folder, 10)
-        measure("tables, ten times the runs", "", folder)
-        measure("report, ten times the runs", REPORT, folder)
+        grow(folder, 2700)
+        measure("tables, 2,700 runs", "", folder)
+        measure("report, 2,700 runs", REPORT, folder)
 
 
 if __name__ == "__main__":

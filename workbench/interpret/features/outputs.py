@@ -52,7 +52,7 @@ def output_features(margins: Margins, probes: Probes) -> dict[str, float]:
             features[f"{side}.slope_{name}"] = slope
             features[f"{side}.relative_slope_{name}"] = slope / spread
         features[f"{side}.rank_mean_depth"] = rank_correlation(
-            scaled[rows], facts["mean_depth"][rows]
+            scaled[rows], facts["mean_depth"].to_numpy()[rows]
         )
     for side, rows in ("open", gap > 0), ("close", gap < 0):
         # Where the trend over gaps of 2 and 4 would put a string with a violation at gap 0.
