@@ -1,6 +1,6 @@
 """Tests, effect sizes, and intervals that respect the shared seeds."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -79,23 +79,24 @@ def fisher(outcome: np.ndarray, group: np.ndarray) -> float:
     return float(stats.fisher_exact(counts).pvalue)
 
 
-def seed_weights(table: pd.DataFrame, resamples: int = RESAMPLES) -> np.ndarray:
-    """How often each row counts in each resample: (resample, row).
+def seed_weights(table: pd.DataFrame, resamples: int = RESAMPLES) -> Iterator[np.ndarray]:
+    """How often each row counts, for one resample after another.
 
     Init seeds and shuffle seeds are each drawn with replacement, and a run counts as often as its
     pair of seeds comes up. A row about two runs has the second's seeds in `other_` columns.
     """
     rng = np.random.default_rng(0)
-    weights = np.ones((resamples, len(table)), np.int32)
+    draws = []
     for seed in SEEDS:
         columns = [table[name].to_numpy() for name in (seed, f"other_{seed}") if name in table]
         levels = np.unique(columns)
         counts = rng.multinomial(len(levels), np.full(len(levels), 1 / len(levels)), resamples)
         first, *second = (np.searchsorted(levels, column) for column in columns)
-        weights *= counts[:, first]
-        for other in second:
-            weights *= np.where(other == first, 1, counts[:, other])
-    return weights
+        # Where two runs share a seed it counts once: the second reads a column of ones.
+        counts = np.column_stack([counts, np.ones(resamples, int)])
+        draws += [(counts, first), *((counts, np.where(o == first, -1, o)) for o in second)]
+    for resample in range(resamples):
+        yield np.prod([counts[resample, level] for counts, level in draws], axis=0)
 
 
 def seed_interval(

@@ -7,7 +7,7 @@ import jinja2
 import pandas as pd
 from plotly.offline import get_plotlyjs
 
-from workbench import __version__, analysis
+from workbench import __version__
 from workbench.analysis.findings import findings
 from workbench.analysis.forecast.scoring import cached_scores
 from workbench.errors import WorkbenchError
@@ -40,8 +40,8 @@ def write_report(
         raise WorkbenchError(f"{pop.path} holds LSTMs. Give it as --lstm, beside transformers.")
     if not len(pop):
         raise WorkbenchError(f"{pop.path} has no finished run to report on. {pop.remedy}")
-    claims, clusters = findings(pop, lstm), analysis.rule_clusters(pop)
-    tables = report_tables(pop, claims, clusters)
+    claims = findings(pop, lstm)
+    tables = report_tables(pop, claims)
     try:
         scores = cached_scores(pop)
     except WorkbenchError:  # The training set is too small to forecast from.
@@ -61,7 +61,7 @@ def write_report(
         version=__version__,
         claims=claims,
         tables=tables,
-        sections=list(sections(pop, lstm, claims, clusters, scores)),
+        sections=list(sections(pop, lstm, tables, scores)),
         downloads={name: base64.b64encode(content).decode() for name, content in files.items()},
         plotly=get_plotlyjs(),
     )

@@ -24,11 +24,11 @@ class Exhibit:
 def sections(
     pop: Population,
     lstm: Population | None,
-    findings: pd.DataFrame,
-    clusters: pd.DataFrame,
+    tables: dict[str, pd.DataFrame],
     scores: ForecastScores | None,
 ) -> Iterator[tuple[str, list[Exhibit]]]:
-    claims, deep = findings.set_index("key"), pop.query("n_layers > 1")
+    claims, deep = tables["findings"].set_index("key"), pop.query("n_layers > 1")
+    clusters, sweep = tables["rule_clusters"], tables["threshold_sweep"]
 
     def said(*keys: str) -> str:
         return " ".join(
@@ -95,7 +95,11 @@ def sections(
                 sentences.census(deep, WORKSHOP),
             ),
             *(
-                Exhibit("", viz.threshold_curves(pop, split=s), sentences.thresholds(pop, s))
+                Exhibit(
+                    "",
+                    viz.threshold_curves(pop, split=s, sweep=sweep),
+                    sentences.thresholds(sweep, s),
+                )
                 for s in ("id", "ood")
             ),
         ],
@@ -118,7 +122,7 @@ def sections(
             Exhibit("18", viz.ablation_changes(pop, ID_TYPED), said("ablation_hurts_id_typed")),
             Exhibit("19", viz.ablation_changes(pop, OOD_TYPED), said("id_barely_moves")),
             Exhibit("", viz.effect_scatter(pop), said("effects_correlate_weakly")),
-            Exhibit("", viz.targeted_ablation(pop), sentences.targeted(pop)),
+            Exhibit("", viz.targeted_ablation(pop), sentences.targeted(tables["targeted_summary"])),
             Exhibit("", viz.ablation_modes(pop), sentences.modes(pop)),
         ],
     )

@@ -92,8 +92,8 @@ def within_settings(pop: Population) -> str:
     )
 
 
-def thresholds(pop: Population, split: str) -> str:
-    table = analysis.threshold_sweep(pop, splits=[split]).query("head_type == 'hierarchical'")
+def thresholds(sweep: pd.DataFrame, split: str) -> str:
+    table = sweep[(sweep["split"] == split) & (sweep["head_type"] == "hierarchical")]
     effect = table["rank_biserial"].dropna()
     if not len(effect):
         return f"No threshold divides the deeper models by {split.upper()} hierarchical heads."
@@ -111,8 +111,8 @@ def changes(effects: pd.DataFrame) -> str:
     return _listed("Mean change in OOD accuracy", parts)
 
 
-def targeted(pop: Population) -> str:
-    table = analysis.targeted_summary(pop).query("split == 'ood' and mode == 'uniform'")
+def targeted(summary: pd.DataFrame) -> str:
+    table = summary.query("split == 'ood' and mode == 'uniform'")
     parts = (
         f"{_name(row.head_type)} {row.typed_change:+.3f} against {row.control_change:+.3f} "
         f"({row.n_models} models, Wilcoxon p = {row.p_value:.2g})"

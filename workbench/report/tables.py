@@ -6,13 +6,11 @@ from workbench import analysis
 from workbench.population.population import Population
 
 
-def report_tables(
-    pop: Population, findings: pd.DataFrame, clusters: pd.DataFrame
-) -> dict[str, pd.DataFrame]:
+def report_tables(pop: Population, findings: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {
         "findings": findings,
         "runs": pop.runs,
-        "rule_clusters": clusters,
+        "rule_clusters": analysis.rule_clusters(pop),
         "factor_tests": analysis.factor_tests(pop),
         "seed_ranges": analysis.seed_ranges(pop),
         "convergence_and_head_emergence": analysis.head_emergence(pop),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import pandas as pd
 import plotly.graph_objects as go
 
 from workbench import analysis
@@ -82,10 +83,14 @@ def threshold_curves(
     pop: Population,
     types: str | Sequence[str] = ("hierarchical", *SUBTYPES),
     split: str = "id",
+    sweep: pd.DataFrame | None = None,
 ) -> go.Figure:
-    """How the head-type results for deeper models move with the threshold."""
-    table = analysis.threshold_sweep(pop, splits=[split])
-    table = table[table["n_models"] > 0]
+    """How the head-type results for deeper models move with the threshold.
+
+    `sweep`, from `analysis.threshold_sweep`, saves computing it again or gives other thresholds.
+    """
+    table = analysis.threshold_sweep(pop, splits=[split]) if sweep is None else sweep
+    table = table[(table["n_models"] > 0) & (table["split"] == split)]
     measures = {
         "n_with": ("Frequency", "Models with such a head"),
         "rank_biserial": ("Prediction", "Rank-biserial of OOD accuracy"),

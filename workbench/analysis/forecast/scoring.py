@@ -90,7 +90,7 @@ def _fold_scores(guesses: pd.DataFrame, truth: np.ndarray, weights: np.ndarray) 
 def summarise(runs: pd.DataFrame, guesses: pd.DataFrame) -> pd.DataFrame:
     """The intervals resample the scored runs' seeds. They hold the fitted predictors fixed."""
     truth, depth = runs["ood_accuracy"].to_numpy(), runs["n_layers"].to_numpy()
-    weights = np.vstack([np.ones(len(runs)), seed_weights(runs)])
+    weights = np.vstack([np.ones(len(runs)), *seed_weights(runs)])
     groups = {"all": depth > 0, **{f"{n}-layer": depth == n for n in np.unique(depth[depth > 1])}}
     rows = []
     for (scheme, predictor), part in guesses.groupby(["scheme", "predictor"], sort=False):
