@@ -14,11 +14,11 @@ from transformer_lens import HookedTransformer
 from workbench.data.tokens import N_CTX
 from workbench.errors import WorkbenchError
 from workbench.interpret.attention import mean_patterns
+from workbench.interpret.modes import MODES
 from workbench.interpret.running import Hook, attached, pattern_hook_name
 from workbench.models.readout import require_transformer
 
 Head = tuple[int, int]
-MODES = ("uniform", "mean", "zero")
 
 _suspended = ContextVar("ablations_suspended", default=False)
 

@@ -9,8 +9,9 @@ import pyarrow as pa
 from workbench.data.dataset import EVAL_SPLITS, Dataset, Split
 from workbench.data.head_types import HEAD_TYPES, SCORES, TYPE_THRESHOLD, HeadType
 from workbench.errors import WorkbenchError
-from workbench.interpret.ablation import MODES, Head, all_heads
+from workbench.interpret.ablation import Head, all_heads
 from workbench.interpret.heads import HeadScorer
+from workbench.interpret.modes import MODES
 from workbench.population.measure import AblationMeter, typed_and_control
 from workbench.population.population import Population
 from workbench.population.records import SCHEMAS, Row, stack

@@ -9,6 +9,7 @@ import plotly.graph_objects as go
 from workbench import analysis
 from workbench.analysis import OOD_TYPED, Convention
 from workbench.analysis.ablation import SCOPES
+from workbench.interpret.modes import MODES
 from workbench.population.population import Population
 from workbench.viz.heads import SUBTYPES, checked_types
 from workbench.viz.parts import (
@@ -22,7 +23,6 @@ from workbench.viz.parts import (
 )
 from workbench.viz.theme import GREY, SHARE_RANGE, colour, label
 
-_MODES = ("uniform", "mean", "zero")
 _NO_RUNS = "No runs to show."
 
 
@@ -105,8 +105,8 @@ def ablation_modes(
     check_column(split, ["id", "ood"])
     title = f"Three ablations of all heads, by head type ({convention})"
     y = f"Change in {split.upper()} accuracy"
-    figure, names = canvas(title, "Head types (models)", y, _MODES), checked_types(pop, types)
-    for col, mode in enumerate(_MODES, 1):
+    figure, names = canvas(title, "Head types (models)", y, MODES), checked_types(pop, types)
+    for col, mode in enumerate(MODES, 1):
         table, order = _grouped(analysis.ablation_effects(pop, "all", mode, convention), names)
         for name in order:
             rows = table[table["group"] == name]
@@ -126,7 +126,7 @@ def targeted_ablation(
     `split` is the one that heads are typed on. Models without enough other heads are left out.
     """
     check_column(split, ["id", "ood"])
-    check_column(mode, _MODES)
+    check_column(mode, MODES)
     names, table = checked_types(pop, types), analysis.targeted_effects(pop)
     table = table[table["paired"] & (table["split"] == split) & (table["mode"] == mode)]
     names = [name for name in names if (table["head_type"] == name).any()]
