@@ -5,11 +5,12 @@ from conftest import SMALL_DATA
 from hypothesis import given
 from hypothesis import strategies as st
 from made_up import make_up
-from scipy.stats import mannwhitneyu
+from scipy.stats import mannwhitneyu, ttest_1samp
 
 import workbench as wb
 from workbench.analysis import stats
 from workbench.analysis.dynamics import holds_from
+from workbench.analysis.intervals import SHARE, seed_interval
 from workbench.population.records import Record
 from workbench.population.store import Store
 from workbench.population.writer import open_writer
@@ -122,17 +123,68 @@ def test_rank_biserial_matches_scipy(pairs):
         assert stats.rank_biserial(values, group) == pytest.approx(expected)
 
 
-def test_intervals_widen_when_runs_share_their_seeds_luck(planted):
-    rng, runs = np.random.default_rng(0), planted.runs
+@pytest.mark.parametrize(
+    "spreads",
+    [(1, 0, 0.3), (0, 1, 0.3), (1, 1, 1), (0, 0, 1)],
+    ids=["init", "order", "both", "noise"],
+)
+def test_intervals_cover_the_truth_whichever_seed_matters(spreads):
+    rng, (init, order, _) = np.random.default_rng(0), np.indices((5, 3, 6)).reshape(3, -1)
+    seeds, covered = pd.DataFrame({"init_seed": init, "shuffle_seed": order}), 0
+    for _ in range(300):
+        luck = rng.normal(size=5)[init], rng.normal(size=3)[order], rng.normal(size=len(init))
+        values = np.dot(spreads, luck) / 100
+        low, high = seed_interval(seeds.assign(v=values), lambda t: stats.mean(t.v))
+        covered += low < 0 < high
+    assert covered / 300 > 0.91
 
-    def width(values):
-        low, high = stats.seed_interval(runs.assign(v=values), lambda t: stats.mean(t.v))
-        assert low < np.mean(values) < high
-        return high - low
 
-    shared = runs.init_seed.map(dict(zip(runs.init_seed.unique(), [-2, -1, 0, 1, 2], strict=True)))
-    assert width(shared) > 3 * width(rng.permutation(shared))
-    assert np.isnan(stats.seed_interval(runs[:18], lambda t: 0.0)).all()
+def test_with_one_shuffle_seed_the_interval_is_students_over_init_seeds():
+    values = np.random.default_rng(0).normal(0.5, 0.1, (5, 4))
+    table = pd.DataFrame({"init_seed": np.repeat(range(5), 4), "shuffle_seed": 1, "v": values.flat})
+    found = seed_interval(table, lambda t: stats.mean(t.v))
+    assert found == pytest.approx(tuple(ttest_1samp(values.mean(1), 0).confidence_interval()))
+    assert seed_interval(table.assign(v=table.init_seed > 0), lambda t: t.v.mean(), SHARE)[1] == 1
+
+
+def test_what_rests_on_one_init_seed_gets_no_interval_and_no_verdict(planted):
+    runs = planted.runs
+    assert np.isnan(seed_interval(runs.query("init_seed == 92"), lambda t: 0.0)).all()
+    gap = seed_interval(runs, lambda t: stats.share_gap(t.ood_accuracy, t.init_seed == 92))
+    assert np.isnan(gap).all()
+    lopsided = planted.query("n_layers > 1 or weight_decay == 0 or init_seed == 92")
+    row = wb.findings(lopsided).set_index("key").loc["shallow_decay_counts"]
+    assert row.verdict == "not testable" and "one init seed" in row.reason
+
+
+def test_a_direction_needs_the_mean_and_the_ranks_to_agree():
+    outlier = np.array([-0.9, 0, *np.linspace(0.01, 0.05, 20)])
+    assert outlier.mean() < 0 and stats.wilcoxon(outlier) < 0.05
+    found = [
+        stats.shifted(changes) for changes in (outlier, outlier[1:], -outlier[1:], outlier * 0)
+    ]
+    assert found == [0, 1, -1, 0]
+
+
+def test_the_stratified_test_compares_only_within_strata():
+    rng = np.random.default_rng(0)
+    values, group, strata = rng.integers(6, size=60), rng.random(60) < 0.4, rng.integers(3, size=60)
+    plain = mannwhitneyu(values[group], values[~group], use_continuity=False).pvalue
+    assert stats.stratified(values, group, strata * 0)[1] == pytest.approx(plain)
+    signs = np.sign(values[group, None] - values[~group])[strata[group, None] == strata[~group]]
+    assert stats.stratified(values + 9 * strata, group, strata)[0] == pytest.approx(signs.mean())
+    assert np.isnan(stats.stratified(values, strata == 0, strata)).all()
+
+
+def test_a_head_that_came_and_went_was_not_there_when_the_run_settled(planted):
+    pop = planted.query("n_layers == 2 and weight_decay > 0")
+    final = pop.heads.assign(hierarchical=0.0)
+    early = final.assign(examples_seen=2000, hierarchical=1.0)
+    for between, there in (final, False), (early, True):
+        heads = pd.concat([early, between.assign(examples_seen=40_000), final], ignore_index=True)
+        table = wb.analysis.head_emergence(pop.with_tables(heads=heads))
+        assert (table.appears == 2000).all() and not table.kept.any()
+        assert set(table.there_first) == {there}
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=30))

@@ -5,12 +5,16 @@ import pandas as pd
 from scipy import stats
 
 from workbench.analysis.heads import OOD_TYPED, Convention, head_presence, subtype, typed_heads
+from workbench.analysis.intervals import seed_interval
 from workbench.analysis.runs import base, change
-from workbench.analysis.stats import mean, pearson, seed_interval, wilcoxon
+from workbench.analysis.stats import mean, pearson, wilcoxon
 from workbench.errors import WorkbenchError
+from workbench.interpret.modes import MODES
 from workbench.population.population import Population
 
 SCOPES = {"all": "all heads", "last_layer": "the last layer", "strongest": "the strongest head"}
+FEWEST_AFFECTED = 5
+"""One affected model makes a correlation of 1 or -1, so it takes this many for a p-value."""
 
 
 def _with_changes(ablations: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
@@ -37,7 +41,7 @@ def ablation_effects(
     """
     if scope not in SCOPES:
         raise WorkbenchError(f"Unknown scope {scope!r}: choose from {', '.join(SCOPES)}.")
-    if mode not in (("uniform", "mean", "zero") if scope == "all" else ("uniform",)):
+    if mode not in (MODES if scope == "all" else ("uniform",)):
         raise WorkbenchError(
             f"No stored {mode!r} ablation of {SCOPES[scope]}. Every scope has `uniform`, and "
             "`all` has `mean` and `zero` too."
@@ -72,7 +76,8 @@ def targeted_summary(pop: Population) -> pd.DataFrame:
     """Typed heads against their controls, over the models that have both.
 
     A row per split, head type and mode: the mean changes in OOD accuracy, the Wilcoxon p of their
-    paired difference, and a 95% interval for that difference over resampled seeds.
+    paired difference, and a 95% interval over seeds for that difference (NaN if the models share
+    one init seed).
     """
     keys, table = ["split", "head_type", "mode"], targeted_effects(pop)
     controls = table.loc[table["scope"] == "control", ["run_id", *keys, "ood_change"]]
@@ -89,13 +94,14 @@ def targeted_summary(pop: Population) -> pd.DataFrame:
 def effect_correlations(pop: Population, scope: str = "last_layer") -> pd.DataFrame:
     """Pearson's r between the ID and OOD effects of uniform ablation, by depth and use of decay.
 
-    It is NaN where either effect does not vary. `n_affected` counts the models that changed at all.
+    It is NaN where either effect does not vary. `n_affected` counts the models that changed at all;
+    under 5 of them give no p-value.
     """
     table, rows = ablation_effects(pop, scope), []
     for (n_layers, decay), group in table.groupby(["n_layers", table["weight_decay"] > 0]):
         x, y = group["id_change"].to_numpy(), group["ood_change"].to_numpy()
-        r = pearson(x, y)
-        p = np.nan if np.isnan(r) else stats.pearsonr(x, y).pvalue
-        rows.append((n_layers, decay, len(group), int(np.sum((x != 0) | (y != 0))), r, p))
+        r, affected = pearson(x, y), int(np.sum((x != 0) | (y != 0)))
+        p = np.nan if np.isnan(r) or affected < FEWEST_AFFECTED else stats.pearsonr(x, y).pvalue
+        rows.append((n_layers, decay, len(group), affected, r, p))
     names = ["n_layers", "decay", "n_models", "n_affected", "pearson_r", "p_value"]
     return pd.DataFrame(rows, columns=names)

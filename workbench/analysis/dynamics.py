@@ -105,7 +105,8 @@ def head_emergence(
 ) -> pd.DataFrame:
     """`convergence_times`, and the first scored checkpoint with a head of the type (`appears`).
 
-    The head arose after `absent_at`, the scoring before. `kept` says if the final model has one.
+    The head arose after `absent_at`, the scoring before. `kept` says if the final model has one,
+    and `there_first` if the last scoring up to `ood_settled` found one.
     """
     type_names(pop, head_type)
     if head_type not in SCORES:
@@ -119,6 +120,8 @@ def head_emergence(
     first = steps[steps["has"]].drop_duplicates("run_id").drop(columns="has")
     kept = steps.drop_duplicates("run_id", keep="last").query("has")["run_id"]
     table = convergence_times(pop).merge(first, on="run_id", how="left")
+    early = steps.merge(table[["run_id", "ood_settled"]]).query("examples_seen <= ood_settled")
+    there_first = early.drop_duplicates("run_id", keep="last").query("has")["run_id"]
     return table.rename(columns={"examples_seen": "appears"}).assign(
-        kept=table["run_id"].isin(kept)
+        kept=table["run_id"].isin(kept), there_first=table["run_id"].isin(there_first)
     )

@@ -7,7 +7,8 @@ import pandas as pd
 
 from workbench.analysis.claims import ablation, dynamics, heads, rules  # noqa: F401 (they register)
 from workbench.analysis.claims.base import CLAIMS, Claim, NotTestable, Study, need_seeds
-from workbench.analysis.stats import Columns, seed_interval
+from workbench.analysis.intervals import seed_interval
+from workbench.analysis.stats import Columns
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
 
@@ -22,7 +23,7 @@ def findings(pop: Population, lstm: Population | None = None) -> pd.DataFrame:
 
     `criterion` states what decides the verdict, and `reason` why a claim is not testable. Tests
     treat runs as independent, as the papers do. They are not, since they share seeds, so
-    `ci_low` and `ci_high` give a 95% interval for `effect_size` that resamples the seeds.
+    `ci_low` and `ci_high` give a 95% interval for `effect_size` from leaving out each seed.
 
     Args:
         pop: Transformers. Every run counts, converged or not.
@@ -52,7 +53,7 @@ def _row(claim: Claim, study: Study) -> dict[str, Any]:
     except NotTestable as reason:
         untested = {"measured": f"not testable: {reason}", "reason": str(reason), "n_models": 0}
         return {**row, **untested, "verdict": "not testable", "test": "", "effect": ""}
-    low, high = seed_interval(evidence.table, evidence.statistic)
+    low, high = seed_interval(evidence.table, evidence.statistic, evidence.limits)
     return {
         **row,
         "measured": evidence.measured,

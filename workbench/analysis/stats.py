@@ -1,18 +1,17 @@
-"""Tests, effect sizes, and intervals that respect the shared seeds."""
+"""Tests and effect sizes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 
-RESAMPLES = 1000
 SEEDS = ["init_seed", "shuffle_seed"]
 
 
 class Columns:
-    """Some rows of a table, as NumPy arrays by attribute: pandas is too slow to resample."""
+    """Some rows of a table, as NumPy arrays by attribute."""
 
     def __init__(self, arrays: Mapping[str, np.ndarray], rows: np.ndarray) -> None:
         self._arrays, self._rows = arrays, rows
@@ -74,45 +73,34 @@ def wilcoxon(changes: np.ndarray) -> float:
     return float(stats.wilcoxon(changes).pvalue) if np.any(changes) else 1.0
 
 
+def shifted(changes: np.ndarray) -> int:
+    """1 or -1 if the mean and the signed ranks agree on that direction, and otherwise 0.
+
+    A few large changes can pull the mean one way while Wilcoxon's test is significant the other.
+    """
+    moved = changes[changes != 0]
+    by_rank = np.sign(np.sign(moved) @ stats.rankdata(np.abs(moved)))
+    return int(by_rank) if by_rank == np.sign(moved.sum()) else 0
+
+
+def stratified(values: np.ndarray, group: np.ndarray, strata: np.ndarray) -> tuple[float, float]:
+    """The rank-biserial over pairs from the same stratum, and the p of their summed Mann-Whitney U.
+
+    The p uses the normal approximation, corrected for ties. Both are NaN if there is no such pair.
+    """
+    pairs = excess = variance = 0.0
+    for stratum in np.unique(strata):
+        ranks, inside = stats.rankdata(values[strata == stratum]), group[strata == stratum]
+        if count := inside.sum() * (~inside).sum():
+            pairs += count
+            excess += (ranks[inside] - ranks.mean()).sum()
+            variance += count * ranks.var() / (len(ranks) - 1)
+    if not pairs:
+        return np.nan, np.nan
+    p = 2 * stats.norm.sf(abs(excess) / np.sqrt(variance)) if variance else 1.0
+    return float(2 * excess / pairs), float(p)
+
+
 def fisher(outcome: np.ndarray, group: np.ndarray) -> float:
     counts = [[np.sum(o & g) for o in (outcome, ~outcome)] for g in (group, ~group)]
     return float(stats.fisher_exact(counts).pvalue)
-
-
-def seed_weights(table: pd.DataFrame, resamples: int = RESAMPLES) -> Iterator[np.ndarray]:
-    """How often each row counts, for one resample after another.
-
-    Init seeds and shuffle seeds are each drawn with replacement, and a run counts as often as its
-    pair of seeds comes up. A row about two runs has the second's seeds in `other_` columns.
-    """
-    rng = np.random.default_rng(0)
-    draws = []
-    for seed in SEEDS:
-        columns = [table[name].to_numpy() for name in (seed, f"other_{seed}") if name in table]
-        levels = np.unique(columns)
-        counts = rng.multinomial(len(levels), np.full(len(levels), 1 / len(levels)), resamples)
-        first, *second = (np.searchsorted(levels, column) for column in columns)
-        # Where two runs share a seed it counts once: the second reads a column of ones.
-        counts = np.column_stack([counts, np.ones(resamples, int)])
-        draws += [(counts, first), *((counts, np.where(o == first, -1, o)) for o in second)]
-    for resample in range(resamples):
-        yield np.prod([counts[resample, level] for counts, level in draws], axis=0)
-
-
-def seed_interval(
-    table: pd.DataFrame, statistic: Statistic, resamples: int = RESAMPLES
-) -> tuple[float, float]:
-    """A 95% percentile interval over resampled seeds.
-
-    NaN if the rows share one pair of seeds, or the statistic is undefined in most resamples.
-    """
-    if len(table[SEEDS].drop_duplicates()) < 2:
-        return np.nan, np.nan
-    columns, rows = Columns.of(table), np.arange(len(table))
-    weights = seed_weights(table, resamples)
-    values = np.array([statistic(columns[np.repeat(rows, w)]) for w in weights if w.any()])
-    values = values[np.isfinite(values)]
-    if len(values) < resamples / 2:
-        return np.nan, np.nan
-    low, high = np.quantile(values, [0.025, 0.975])
-    return float(low), float(high)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench import analysis, viz
+from workbench import viz
 from workbench.analysis import ID_TYPED, OOD_TYPED, WORKSHOP
 from workbench.analysis.forecast.scoring import ForecastScores
 from workbench.population.population import Population
@@ -64,7 +64,11 @@ def sections(
         "Training",
         [
             Exhibit("3", viz.training_heatmap(shallow), sentences.phases(shallow)),
-            Exhibit("12", viz.training_heatmap(pop), said("pass_through_first_symbol")),
+            Exhibit(
+                "12",
+                viz.training_heatmap(pop),
+                said("pass_through_first_symbol", "deep_lookalikes"),
+            ),
             Exhibit("11", viz.convergence(pop), said("all_converge", "nested_settles_later")),
             Exhibit("", viz.head_emergence(pop), sentences.emergence(pop)),
         ],
@@ -104,7 +108,6 @@ def sections(
             ),
         ],
     )
-    workshop_effects = analysis.ablation_effects(pop, "last_layer", convention=WORKSHOP)
     yield (
         "Ablation",
         [
@@ -116,10 +119,14 @@ def sections(
             Exhibit(
                 "W3",
                 viz.ablation_scatter(pop, "last_layer", convention=WORKSHOP, types=workshop_types),
-                sentences.changes(workshop_effects),
+                sentences.changes(pop, WORKSHOP, "last_layer"),
             ),
             Exhibit("17", viz.ablation_scatter(pop, "strongest"), said("single_head_agrees")),
-            Exhibit("18", viz.ablation_changes(pop, ID_TYPED), said("ablation_hurts_id_typed")),
+            Exhibit(
+                "18",
+                viz.ablation_changes(pop, ID_TYPED),
+                f"{sentences.changes(pop, ID_TYPED)} {said('ablation_hurts_id_typed')}",
+            ),
             Exhibit("19", viz.ablation_changes(pop, OOD_TYPED), said("id_barely_moves")),
             Exhibit("", viz.effect_scatter(pop), said("effects_correlate_weakly")),
             Exhibit("", viz.targeted_ablation(pop), sentences.targeted(tables["targeted_summary"])),

@@ -8,6 +8,7 @@ import pandas as pd
 from workbench import analysis
 from workbench.analysis import Convention
 from workbench.analysis.stats import pearson
+from workbench.interpret.modes import MODES
 from workbench.population.population import Population
 
 NOTHING = "This population has no models for this figure."
@@ -49,17 +50,18 @@ def phases(pop: Population) -> str:
 
 def emergence(pop: Population) -> str:
     table = analysis.head_emergence(pop).dropna(subset="appears")
-    settled = table.dropna(subset="ood_settled")
     if not len(table):
         return "No run has an ID hierarchical head at any checkpoint."
-    before = (settled["appears"] <= settled["ood_settled"]).sum()
-    after = (settled["absent_at"] >= settled["ood_settled"]).sum()
-    return (
+    parts = [
         f"{len(table)} runs have an ID hierarchical head at some checkpoint, first at a median of "
-        f"{table['appears'].median():,.0f} examples, and {table['kept'].sum()} end with one. Of "
-        f"the {len(settled)} that settle, the head is there first in {before} and comes later in "
-        f"{after}; in {len(settled) - before - after} both fall between the same two checkpoints."
-    )
+        f"{table['appears'].median():,.0f} examples, and {table['kept'].sum()} end with one."
+    ]
+    for rule, runs in table.dropna(subset="ood_settled").groupby("settled_rule"):
+        parts.append(
+            f"Of the {len(runs)} that settle on {str(rule).upper()}, {runs['there_first'].sum()} "
+            "have it at the last checkpoint up to then."
+        )
+    return " ".join(parts)
 
 
 def census(pop: Population, convention: Convention) -> str:
@@ -104,10 +106,14 @@ def thresholds(sweep: pd.DataFrame, split: str) -> str:
     )
 
 
-def changes(effects: pd.DataFrame) -> str:
-    groups = effects.groupby("subtype")["ood_change"]
-    names = {"twin_matching": "non-violation"}  # The same thing on OOD strings.
-    parts = (f"{names.get(n, n)} {g.mean():+.3f} ({len(g)} models)" for n, g in groups)
+def changes(pop: Population, convention: Convention, scope: str = "all") -> str:
+    groups = analysis.ablation_effects(pop, scope, convention=convention).groupby("subtype")
+    # On OOD strings, twin-matching and favouring non-violations are the same thing.
+    names = {"twin_matching": "non-violation"} if convention == analysis.WORKSHOP else {}
+    parts = (
+        f"{_name(names.get(name, name))} {group['ood_change'].mean():+.3f} ({len(group)} models)"
+        for name, group in groups
+    )
     return _listed("Mean change in OOD accuracy", parts)
 
 
@@ -123,7 +129,7 @@ def targeted(summary: pd.DataFrame) -> str:
 
 
 def modes(pop: Population) -> str:
-    tables = {m: analysis.ablation_effects(pop, mode=m) for m in ("uniform", "mean", "zero")}
+    tables = {m: analysis.ablation_effects(pop, mode=m) for m in MODES}
     parts = (f"{m} {t['id_change'].mean():+.3f}" for m, t in tables.items() if len(t))
     r = pearson(*(tables[mode]["ood_change"].to_numpy() for mode in ("uniform", "mean")))
     likeness = "" if np.isnan(r) else f" The OOD effects of uniform and mean correlate at {r:.2f}."

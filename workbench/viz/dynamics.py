@@ -114,7 +114,7 @@ def head_emergence(
     figure = _time_against_time(
         analysis.head_emergence(pop, head_type, convention),
         "appears",
-        f"First {label(head_type)} head ({convention}); above the line, the head comes first",
+        f"First {label(head_type)} head ({convention}); above the line, it is seen first",
         "Examples at the first checkpoint with such a head",
     )
     return note_if_empty(figure, "No run has both such a head and a settled rule.")

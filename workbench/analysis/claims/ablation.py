@@ -15,7 +15,15 @@ from workbench.analysis.claims.base import (
     need,
     p_text,
 )
-from workbench.analysis.stats import Columns, mann_whitney, mean, pearson, share_gap, wilcoxon
+from workbench.analysis.stats import (
+    Columns,
+    mann_whitney,
+    mean,
+    pearson,
+    share_gap,
+    shifted,
+    wilcoxon,
+)
 
 
 def _direction(study: Study, subtype: str, sign: int) -> Evidence:
@@ -27,7 +35,7 @@ def _direction(study: Study, subtype: str, sign: int) -> Evidence:
     if len(workshop := study.workshop.loc[study.workshop["subtype"] == subtype, "ood_change"]):
         text += f"; workshop convention: {mean(workshop):+.3f}, {count(sign * workshop > 0)}"
     return Evidence(
-        sign * mean(changes) > 0 and p < ALPHA,
+        shifted(changes) == sign and p < ALPHA,
         text,
         runs,
         "mean change in OOD accuracy",
@@ -144,12 +152,14 @@ def counting_needs_no_bracket_heads(study: Study) -> Evidence:
     need(runs[runs["counts"]], "EQUAL-COUNT models with one layer and no decay")
     need(runs[~runs["counts"]], "other models with one layer and no decay")
     t, counters = Columns.of(runs), everyone[everyone["counts"]]
-    moves = counters[["id_change", "ood_change"]].abs().mean()
+    changes = ["id_change", "ood_change"]
+    moves, own = counters[changes].abs().mean(), runs.loc[runs["counts"], changes].abs().mean()
     return Evidence(
         share_gap(t.bracket, t.counts) < 0 and moves.max() <= 0.02,
         f"{count(t.bracket[t.counts])} have one, against {count(t.bracket[~t.counts])} others; "
-        f"ablation moves the {len(counters)} EQUAL-COUNT models by {moves['id_change']:.3f} ID "
-        f"and {moves['ood_change']:.3f} OOD",
+        f"ablation moves all {len(counters)} EQUAL-COUNT models by {moves['id_change']:.3f} ID "
+        f"and {moves['ood_change']:.3f} OOD, and those with one layer and no decay by "
+        f"{own['id_change']:.3f} and {own['ood_change']:.3f}",
         runs,
         "share with a bracket head, EQUAL-COUNT minus the others",
         lambda t: share_gap(t.bracket, t.counts),
@@ -161,17 +171,24 @@ def counting_needs_no_bracket_heads(study: Study) -> Evidence:
 def ablation_hurts_id_typed(study: Study) -> Evidence:
     """Uniform ablation of all heads lowers mean OOD accuracy in models with an ID violation head,
     and in models with an ID twin-matching head (each p < 0.05)."""
-    runs, results = study.id_typed.query("violation or twin_matching"), {}
+    runs = study.id_typed.query("violation or twin_matching")
+    lower, p_values, parts = [], [], []
     for name in "violation", "twin_matching":
         group = need(runs[runs[name]], f"models with an ID {name.replace('_', '-')} head")
         changes = group["ood_change"].to_numpy()
-        results[name.split("_")[0]] = mean(changes), len(changes), wilcoxon(changes)
+        lower.append(shifted(changes) < 0)
+        p_values.append(wilcoxon(changes))
+        parts.append(
+            f"{name.split('_')[0]}: mean {mean(changes):+.3f}, median {np.median(changes):+.3f}, "
+            f"{count(changes < 0)} fall, {p_text(p_values[-1])}"
+        )
+    parts.append(f"the {(runs['subtype'] == 'both').sum()} with both count in each")
     return Evidence(
-        all(change < 0 and p < ALPHA for change, _, p in results.values()),
-        "; ".join(f"{name} {c:+.3f} ({n}), {p_text(p)}" for name, (c, n, p) in results.items()),
+        all(lower) and max(p_values) < ALPHA,
+        "; ".join(parts),
         runs,
-        "mean change in OOD accuracy",
+        "mean change in OOD accuracy, over both subtypes",
         lambda t: mean(t.ood_change),
         "Wilcoxon signed-rank, weaker subtype",
-        max(p for _, _, p in results.values()),
+        max(p_values),
     )

@@ -10,6 +10,7 @@ import pandas as pd
 from workbench.analysis.ablation import ablation_effects
 from workbench.analysis.dynamics import convergence_times
 from workbench.analysis.heads import ID_TYPED, OOD_TYPED, WORKSHOP
+from workbench.analysis.intervals import SIGNED, Limits
 from workbench.analysis.stats import SEEDS, Statistic
 from workbench.population.population import Population
 
@@ -37,6 +38,8 @@ class Evidence:
     p_value: float = np.nan
     n_models: int | None = None
     """By default, the distinct runs in `table`."""
+    limits: Limits = SIGNED
+    """The values that the effect can take."""
 
 
 @dataclass
@@ -93,11 +96,11 @@ def claim(
 
 
 def need(table: pd.DataFrame, what: str, least: int = FEW) -> pd.DataFrame:
-    """The table, if it has enough rows and they do not all come from one pair of seeds."""
+    """The table, if it has enough rows and they do not all come from one init seed."""
     if len(table) < least:
         raise NotTestable(f"needs {least} or more {what}, and has {len(table)}")
-    if len(table[SEEDS].drop_duplicates()) < 2:
-        raise NotTestable(f"all the {what} share one pair of seeds")
+    if table["init_seed"].nunique() < 2:
+        raise NotTestable(f"all {len(table)} {what} share one init seed")
     return table
 
 

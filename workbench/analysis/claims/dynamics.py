@@ -20,7 +20,16 @@ from workbench.analysis.dynamics import (
     in_band,
     trajectories,
 )
-from workbench.analysis.stats import SEEDS, Columns, mann_whitney, mean, rank_biserial, wilcoxon
+from workbench.analysis.intervals import SHARE
+from workbench.analysis.stats import (
+    SEEDS,
+    Columns,
+    mann_whitney,
+    mean,
+    rank_biserial,
+    shifted,
+    wilcoxon,
+)
 from workbench.data.rules import FIRST_SYMBOL_AGREEMENT
 
 _DEADLINE = 900_000
@@ -53,6 +62,7 @@ def all_converge(study: Study) -> Evidence:
         runs,
         "share converged by 900K",
         lambda t: mean(t.in_time),
+        limits=SHARE,
     )
 
 
@@ -69,6 +79,7 @@ def pass_through_first_symbol(study: Study) -> Evidence:
         runs,
         "share that passes through FIRST-SYMBOL",
         lambda t: mean(t.n_following > 0),
+        limits=SHARE,
     )
 
 
@@ -103,9 +114,10 @@ def false_at_the_outset(study: Study) -> Evidence:
     steps = _steps(study).query("0 < examples_seen <= @_OUTSET").drop_duplicates("run_id")
     need(steps, f"runs evaluated in their first {_OUTSET:,} examples", ENOUGH)
     shares = steps["ood_accuracy"].to_numpy()
-    p = wilcoxon((shares - 0.5).round(12))
+    excess = (shares - 0.5).round(12)
+    p = wilcoxon(excess)
     return Evidence(
-        mean(shares) > 0.5 and p < ALPHA,
+        shifted(excess) > 0 and p < ALPHA,
         f"{mean(shares):.0%} called False after {steps['examples_seen'].max():,} examples; "
         f"{count(shares > 0.5)} runs above half",
         steps,
@@ -113,6 +125,7 @@ def false_at_the_outset(study: Study) -> Evidence:
         lambda t: mean(t.ood_accuracy),
         "Wilcoxon signed-rank",
         p,
+        limits=SHARE,
     )
 
 
@@ -124,12 +137,14 @@ def deep_lookalikes(study: Study) -> Evidence:
     saved = [(run_id, seen) for run_id in pop.runs["run_id"] for seen in pop.checkpoints(run_id)]
     steps = deep(_steps(study)).merge(pd.DataFrame(saved, columns=["run_id", "examples_seen"]))
     steps = need(steps[in_band(pop, steps["ood_accuracy"])], "deeper checkpoints in the band")
-    agreement = steps["first_symbol_agreement"]
+    agreement, phases = steps["first_symbol_agreement"], deep(first_symbol_phases(pop))
     return Evidence(
         agreement.max() < FIRST_SYMBOL_AGREEMENT,
         f"{count(agreement >= FIRST_SYMBOL_AGREEMENT)} checkpoints near "
-        f"{first_symbol_accuracy(pop):.3f} follow it; highest agreement {agreement.max():.2f}",
+        f"{first_symbol_accuracy(pop):.3f} follow it; highest agreement {agreement.max():.2f}; "
+        f"over all evaluations, {count(phases['n_following'])} deeper runs follow it at some time",
         steps,
         "mean agreement with FIRST-SYMBOL",
         lambda t: mean(t.first_symbol_agreement),
+        limits=SHARE,
     )

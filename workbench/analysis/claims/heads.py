@@ -17,7 +17,16 @@ from workbench.analysis.claims.base import (
     p_text,
 )
 from workbench.analysis.heads import role_changes
-from workbench.analysis.stats import Columns, fisher, mann_whitney, mean, rank_biserial, share_gap
+from workbench.analysis.intervals import SHARE, seed_interval
+from workbench.analysis.stats import (
+    Columns,
+    fisher,
+    mann_whitney,
+    mean,
+    rank_biserial,
+    share_gap,
+    stratified,
+)
 
 
 def _contrast(runs: pd.DataFrame, flag: str) -> tuple[bool, float, str]:
@@ -38,7 +47,7 @@ def _contrast(runs: pd.DataFrame, flag: str) -> tuple[bool, float, str]:
 def id_heads_predict(study: Study) -> Evidence:
     """Among deeper models, those with an ID hierarchical head have higher OOD accuracy
     (p < 0.05), overall and at each depth that has 5 of each kind; and comparing only models of
-    the same depth and decay, they are higher in most pairs."""
+    the same depth and decay, they are higher in most pairs (p < 0.05)."""
     runs = deep(study.id_typed)
     need(runs[runs["hierarchical"]], "deeper models with an ID hierarchical head")
     need(runs[~runs["hierarchical"]], "deeper models without an ID hierarchical head")
@@ -49,17 +58,24 @@ def id_heads_predict(study: Study) -> Evidence:
             higher, _, text = _contrast(level, "hierarchical")
             holds &= higher
             parts.append(f"depth {depth}: {text}")
-    settings = [Columns.of(group) for _, group in runs.groupby(["n_layers", "weight_decay"])]
-    pairs = np.array([u.hierarchical.sum() * (~u.hierarchical).sum() for u in settings])
-    if pairs.sum() < FEW**2:
+    settings = runs.groupby(["n_layers", "weight_decay"])["hierarchical"]
+    runs = runs.assign(setting=settings.ngroup())
+    if (pairs := (settings.sum() * (settings.size() - settings.sum())).sum()) < FEW**2:
         raise NotTestable(
-            f"needs {FEW**2} same-setting pairs that differ in having one, and has {pairs.sum()}"
+            f"needs {FEW**2} same-setting pairs that differ in having one, and has {pairs}"
         )
-    effects = np.array([rank_biserial(u.ood_accuracy, u.hierarchical) for u in settings])
-    within = np.nansum(effects * pairs) / pairs.sum()
-    parts.append(f"within settings, rank-biserial {within:.2f} over {pairs.sum()} pairs")
+
+    def within_settings(t: Columns) -> tuple[float, float]:
+        return stratified(t.ood_accuracy, t.hierarchical, t.setting)
+
+    within, p_within = within_settings(Columns.of(runs))
+    low, high = seed_interval(runs, lambda t: within_settings(t)[0])
+    ends = "" if np.isnan(low) else f" [{low:.2f}, {high:.2f}]"
+    parts.append(
+        f"within settings, rank-biserial {within:.2f}{ends} over {pairs} pairs, {p_text(p_within)}"
+    )
     return Evidence(
-        holds and within > 0,
+        holds and within > 0 and p_within < ALPHA,
         "; ".join(parts),
         runs,
         "rank-biserial of OOD accuracy, with against without",
@@ -81,6 +97,7 @@ def none_in_first_layer(study: Study) -> Evidence:
         first,
         "share of first-layer heads that are hierarchical",
         lambda t: mean(t.id_hierarchical),
+        limits=SHARE,
     )
 
 
@@ -101,6 +118,7 @@ def subtype_shares(study: Study) -> Evidence:
         runs,
         "share with twin-matching heads only",
         lambda t: mean(t.twin_matching & ~t.violation),
+        limits=SHARE,
     )
 
 
@@ -125,6 +143,7 @@ def roles_change(study: Study) -> Evidence:
         heads,
         "share of ID twin-matching heads that are violation heads OOD",
         lambda t: mean(t.ood_violation[t.id_twin_matching]),
+        limits=SHARE,
     )
 
 

@@ -17,6 +17,7 @@ from workbench.analysis.claims.base import (
     p_text,
 )
 from workbench.analysis.dynamics import FULL_LSTM_GRID, converged_lstms
+from workbench.analysis.intervals import SHARE
 from workbench.analysis.rules import factor_tests, seed_pairs
 from workbench.analysis.runs import base
 from workbench.analysis.stats import Columns, fisher, mean, rank_biserial, share_gap
@@ -26,7 +27,8 @@ from workbench.data.rules import RULES
 @claim(2, "OOD judgments cluster by rule", "three clusters; t-SNE, perplexity 12", "2a, 9")
 def clusters(study: Study) -> Evidence:
     """Each of the three rules has at least 3 models, together at least half of all models, and
-    their mean silhouette by rule, on their OOD probabilities, is above 0.5."""
+    their mean silhouette by rule, on their OOD probabilities, is above 0.5. This shows that the
+    groups are large and distinct, not that there are gaps between them and the other models."""
     from sklearn.metrics import silhouette_samples
 
     runs = need_both_depths(base(study.pop))
@@ -41,11 +43,12 @@ def clusters(study: Study) -> Evidence:
     listed = ", ".join(f"{size} {rule.upper()}" for rule, size in sizes.items())
     return Evidence(
         sizes.min() >= 3 and ruled.mean() >= 0.5 and score > 0.5,
-        f"{listed}, {(~ruled).sum()} other; silhouette {score:.2f}",
+        f"{listed}; silhouette {score:.2f}, leaving out the {(~ruled).sum()} that follow no rule",
         runs.assign(ruled=ruled),
         "share of models that follow one of the three rules",
         lambda t: mean(t.ruled),
         "silhouette",
+        limits=SHARE,
     )
 
 
@@ -76,9 +79,8 @@ def perfect_count_is_shallow(study: Study) -> Evidence:
 def nested_needs_depth(study: Study) -> Evidence:
     """No one-layer model reaches OOD accuracy 0.9, and deeper models do so more often
     (p < 0.05)."""
-    runs = need_both_depths(
-        base(study.pop), 3 * ENOUGH
-    )  # Fewer could not show the published rates.
+    # Fewer models could not show the published rates.
+    runs = need_both_depths(base(study.pop), 3 * ENOUGH)
     t = Columns.of(runs := runs.assign(high=runs["ood_accuracy"] >= 0.9))
     p = fisher(t.high, t.n_layers > 1)
     lows = [
@@ -109,6 +111,7 @@ def shallow_decay_counts(study: Study) -> Evidence:
         runs,
         "share that learns EQUAL-COUNT",
         lambda t: mean(t.counts),
+        limits=SHARE,
     )
 
 
@@ -213,8 +216,8 @@ def seeds_matter_equally(study: Study) -> Evidence:
     pairs["init"] = pairs["varied"] == "init_seed"
     need(pairs[pairs["init"]], "pairs of runs that differ only in init", ENOUGH)
     need(pairs[~pairs["init"]], "pairs of runs that differ only in data order", ENOUGH)
-    # The range of three numbers is 1.5 times the mean gap between two. Unlike ranges, gaps can be
-    # resampled: a seed drawn twice would shrink a range.
+    # The range of three numbers is 1.5 times the mean gap between two. Unlike ranges, gaps remain
+    # when the interval leaves out one of three seeds.
     init, order = (1.5 * mean(pairs["gap"][which]) for which in (pairs["init"], ~pairs["init"]))
     return Evidence(
         order * 2 / 3 <= init <= order * 3 / 2,
@@ -242,4 +245,5 @@ def lstms_lean_nested(study: Study) -> Evidence:
         runs,
         "mean OOD accuracy",
         lambda t: mean(t.ood_accuracy),
+        limits=SHARE,
     )

@@ -9,15 +9,16 @@ from sklearn.model_selection import StratifiedShuffleSplit
 
 from workbench.analysis.forecast.estimators import CLASS_BOUNDARY, PREDICTORS
 from workbench.analysis.forecast.features import feature_keys, forecast_features
+from workbench.analysis.intervals import SHARE, jackknife_interval, without_each
 from workbench.analysis.runs import SETTINGS, base
-from workbench.analysis.stats import SEEDS, seed_weights
+from workbench.analysis.stats import SEEDS
 from workbench.console import Meter
 from workbench.data.probes import choose_probes
 from workbench.errors import WorkbenchError
 from workbench.population import derived
 from workbench.population.population import Population
 
-SCORES_VERSION = 1
+SCORES_VERSION = 2
 """Raise this with any change to the estimators or the schemes: it is part of the cache key."""
 DEVELOPMENT_SEEDS = (365, 495, 109)
 """The only init seeds that features and estimators may be chosen on."""
@@ -30,7 +31,7 @@ Folds = Iterator[tuple[str, np.ndarray, np.ndarray]]
 class ForecastScores:
     table: pd.DataFrame
     """A row per scheme, predictor and group of models: the mean over folds of `auroc` and of the
-    mean absolute error `mae`, each with a 95% interval over resampled seeds, and the `coverage` of
+    mean absolute error `mae`, each with a 95% interval over seeds, and the `coverage` of
     our 80% intervals. AUROC is NaN where no fold has both classes."""
     forecasts: pd.DataFrame
     """A row per run: our forecast for it, made with its init seed held out."""
@@ -87,32 +88,34 @@ def _fold_scores(guesses: pd.DataFrame, truth: np.ndarray, weights: np.ndarray) 
         return np.array([auroc, error, w @ inside / w.sum(1)])
 
 
+def _group_scores(runs: pd.DataFrame, guesses: pd.DataFrame) -> dict[str, float]:
+    """The intervals leave out the scored runs' seeds in turn, with the fitted predictors fixed."""
+    scored = np.unique(guesses["row"])
+    remain = [without_each(runs.iloc[scored], seed) for seed in SEEDS]
+    weights = np.ones((1 + sum(map(len, remain)), len(runs)))
+    weights[1:, scored] = np.vstack(remain)
+    truth = runs["ood_accuracy"].to_numpy()
+    scores = np.array([_fold_scores(fold, truth, weights) for _, fold in guesses.groupby("fold")])
+    with np.errstate(invalid="ignore"):
+        auroc, error, coverage = np.nansum(scores, 0) / np.isfinite(scores).sum(0)
+    row = {}
+    for name, (whole, *values) in ("auroc", auroc), ("mae", error):
+        by_init, by_shuffle = values[: len(remain[0])], values[len(remain[0]) :]
+        low, high = jackknife_interval(whole, by_init, by_shuffle, SHARE)
+        row |= {name: whole, f"{name}_low": low, f"{name}_high": high}
+    counts = {"auroc_folds": np.isfinite(scores[:, 0, 0]).sum(), "n_models": len(scored)}
+    return {**row, "coverage": coverage[0], **counts}
+
+
 def summarise(runs: pd.DataFrame, guesses: pd.DataFrame) -> pd.DataFrame:
-    """The intervals resample the scored runs' seeds. They hold the fitted predictors fixed."""
-    truth, depth = runs["ood_accuracy"].to_numpy(), runs["n_layers"].to_numpy()
-    weights = np.vstack([np.ones(len(runs)), *seed_weights(runs)])
+    depth = runs["n_layers"].to_numpy()
     groups = {"all": depth > 0, **{f"{n}-layer": depth == n for n in np.unique(depth[depth > 1])}}
-    rows = []
-    for (scheme, predictor), part in guesses.groupby(["scheme", "predictor"], sort=False):
-        for models, chosen in groups.items():
-            if not len(some := part[chosen[part["row"]]]):
-                continue
-            scores = np.array([_fold_scores(g, truth, weights) for _, g in some.groupby("fold")])
-            with np.errstate(invalid="ignore"):
-                auroc, error, coverage = np.nansum(scores, 0) / np.isfinite(scores).sum(0)
-            row = {"scheme": scheme, "predictor": predictor, "models": models}
-            seeded = len(runs.iloc[some["row"]][SEEDS].drop_duplicates()) > 1
-            for name, values in ("auroc", auroc), ("mae", error):
-                resampled = values[1:][np.isfinite(values[1:])]
-                enough = seeded and len(resampled) >= len(values) / 2
-                low, high = np.quantile(resampled, [0.025, 0.975]) if enough else (np.nan, np.nan)
-                row |= {name: values[0], f"{name}_low": low, f"{name}_high": high}
-            counts = {
-                "auroc_folds": np.isfinite(scores[:, 0, 0]).sum(),
-                "n_models": some["row"].nunique(),
-            }
-            rows.append({**row, "coverage": coverage[0], **counts})
-    return pd.DataFrame(rows)
+    return pd.DataFrame(
+        {"scheme": scheme, "predictor": predictor, "models": models, **_group_scores(runs, some)}
+        for (scheme, predictor), part in guesses.groupby(["scheme", "predictor"], sort=False)
+        for models, chosen in groups.items()
+        if len(some := part[chosen[part["row"]]])
+    )
 
 
 def _inputs_from_tables(pop: Population) -> pd.DataFrame:

@@ -1,0 +1,63 @@
+"""Intervals that respect the seeds that runs share.
+
+They come from a jackknife: the statistic is computed again without each init seed in turn, and
+without each shuffle seed. A bootstrap is too narrow with so few seeds, since it can never go beyond
+the most extreme one: on 5 by 3 seeds its 95% interval can cover as little as 75% of the time.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from workbench.analysis.stats import SEEDS, Columns, Statistic
+
+Limits = tuple[float, float]
+SHARE: Limits = (0.0, 1.0)
+SIGNED: Limits = (-1.0, 1.0)
+
+
+def without_each(table: pd.DataFrame, seed: str) -> np.ndarray:
+    """(value of that seed, row): which rows remain without it.
+
+    A row about two runs has the second's seeds in `other_` columns, and goes with either.
+    """
+    used = table[[name for name in (seed, f"other_{seed}") if name in table]].to_numpy()
+    remain: np.ndarray = (used != np.unique(used)[:, None, None]).all(-1)
+    return remain
+
+
+def jackknife_interval(
+    estimate: float, by_init: Sequence[float], by_shuffle: Sequence[float], limits: Limits
+) -> tuple[float, float]:
+    """Student's 95% interval, from the statistic's values without each seed.
+
+    The two variances add, with Satterthwaite's degrees of freedom. Noise that belongs to neither
+    seed counts twice, which errs on the wide side. The init shapes the outcome, so a statistic that
+    rests on one init seed gets NaN. One that rests on one shuffle seed is taken for that seed.
+    """
+    if len(by_init) < 2 or not np.isfinite([estimate, *by_init]).all():
+        return np.nan, np.nan
+    parts = [np.array(by_init), np.array([v for v in by_shuffle if np.isfinite(v)])]
+    variance, freedom = np.transpose(
+        [((len(part) - 1) * part.var(), len(part) - 1) for part in parts if len(part) > 1]
+    )
+    half = 0.0
+    if variance.sum() > 1e-24:
+        degrees = variance.sum() ** 2 / (variance**2 / freedom).sum()
+        half = float(stats.t.ppf(0.975, degrees) * np.sqrt(variance.sum()))
+    low, high = min(limits[0], estimate), max(limits[1], estimate)
+    return max(estimate - half, low), min(estimate + half, high)
+
+
+def seed_interval(
+    table: pd.DataFrame, statistic: Statistic, limits: Limits = SIGNED
+) -> tuple[float, float]:
+    """A 95% interval for a statistic of rows that carry their runs' seeds, cut to `limits`."""
+    columns = Columns.of(table)
+    by_init, by_shuffle = (
+        [statistic(columns[rows]) if rows.any() else np.nan for rows in without_each(table, seed)]
+        for seed in SEEDS
+    )
+    return jackknife_interval(statistic(columns), by_init, by_shuffle, limits)
