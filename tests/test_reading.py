@@ -11,6 +11,7 @@ def saved(tmp_path, text, encoding="utf-8"):
     return path
 
 
+@pytest.mark.filterwarnings("ignore:.*only titles and a header")
 @pytest.mark.parametrize(
     "text",
     [
@@ -29,6 +30,8 @@ def saved(tmp_path, text, encoding="utf-8"):
         "(()) | yes\n))(( | no\n()( | no\n",
         'sep=;\nnote;s\n"two\nlines";(())\nx (y);))((\n;()(\n',
         "s,note\n(()),a\n))((\n()(,,,\n",
+        "# string label\n(()) 1\n))((  0\n()( 0\n",
+        '"x"\n"1" "(())"\n"2" "))(("\n"3" "()("\n',
     ],
 )
 @pytest.mark.parametrize(
@@ -57,6 +60,10 @@ def test_files_as_people_save_them(tmp_path, text, encoding):
         ("name,string\nempty,\npair,()\n", "line 2.*empty"),
         ("id,string,label\n1,,\n2,(),1\n", "line 2.*empty"),
         ("name,string\na,oops\nb,()\n", "line 2.*'o'"),
+        (",string\na,TODO\nb,()\n", "line 2.*'T'"),
+        ("(()) 1\n((x) 0\n() 1\n", "line 2.*'x'"),
+        ("(( )) 1\n() () 0\n", "line 1.*without its spaces.*'1'"),
+        ('"1" "()" ")("\n', "line 1.*text follows a closing quote"),
         ("string\nNaN\n()\n", "line 2.*'N'"),
         ("string\n()abcde\n()\n", "line 2.*'a'"),
         ("(()) # balanced\n()\n", "line 1.*'#'"),
@@ -76,6 +83,36 @@ def test_choosing_a_column_and_keeping_empty_strings(tmp_path):
     assert wb.read_strings(path, "after", keep_empty=True) == ["))((", ""]
     with pytest.raises(wb.WorkbenchError, match="no column 'x'.*'before', 'After'"):
         wb.read_strings(path, "x")
+
+
+def test_a_header_with_too_few_names_is_not_trusted(tmp_path):
+    path = saved(tmp_path, '"a"\t"b"\n"1"\t"(())"\t"()"\n"2"\t"))(("\t"(("\n')  # From R.
+    with pytest.raises(wb.WorkbenchError, match="No header names every column"):
+        wb.read_strings(path, "b")
+    with pytest.raises(wb.WorkbenchError, match="columns number 2 and number 3"):
+        wb.read_strings(path)
+    assert wb.read_strings(path, 3) == ["()", "(("]
+
+
+@pytest.mark.parametrize(
+    ("top", "quoted"),
+    [
+        ("name,string,\nfirst,TODO,fix\nx,(()),y", "line 2: 'first TODO fix'"),
+        (",empty\n(()),deep", "line 1: 'empty'"),
+        ("id\tstring\n1\n2\t(())", "line 2: '1'"),
+        ("string\n(foo)\n(())", r"line 2: '\(foo\)'"),
+        ("BOS ( ) EOS\n(())", "line 1: 'BOS"),
+    ],
+)
+def test_passing_over_what_could_be_data_warns(tmp_path, top, quoted):
+    with pytest.warns(wb.WorkbenchWarning, match=quoted):
+        assert wb.read_strings(saved(tmp_path, top)) == ["(())"]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("top", ["", "n;s\n", ";s\n", "Mine;\n\nn;text (raw)\n", "Mine\nn;s\n"])
+def test_plain_titles_and_headers_do_not_warn(tmp_path, top):
+    assert wb.read_strings(saved(tmp_path, top + "1;(())\n2;)(")) == ["(())", ")("]
 
 
 def test_limits(tmp_path, monkeypatch):

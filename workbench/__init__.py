@@ -9,7 +9,7 @@ from typing import Any
 __version__ = "0.1.0"
 
 _HOMES = {
-    "errors": ["PopulationWarning", "StoreError", "WorkbenchError"],
+    "errors": ["PopulationWarning", "StoreError", "WorkbenchError", "WorkbenchWarning"],
     "data.rules": ["depths", "equal_count", "first_symbol", "nested", "violations"],
     "data.dataset": ["DataConfig", "make_dataset"],
     "data.head_types": ["HEAD_TYPES", "HeadType"],

@@ -32,13 +32,15 @@ class Arguments:
     """Read an empty cell as the empty string."""
     out: Path | None = None
     """Write here, not to standard output."""
+    workers: int | None = None
+    """Worker processes. Default: one per core, or just this one for a few models."""
 
 
 def main() -> None:
     arguments = parse(Arguments, "classify")
 
     from workbench.data.layout import find_layout
-    from workbench.data.reading import read_strings
+    from workbench.data.reading import read_as
     from workbench.population.files import replacing
     from workbench.population.loading import load_population
 
@@ -47,10 +49,11 @@ def main() -> None:
     pop = pop.query(arguments.query) if arguments.query else pop
     if not len(pop):
         raise WorkbenchError(f"No run of {pop.path} is finished and matches the choice.")
-    strings = read_strings(arguments.file, arguments.column, keep_empty=arguments.keep_empty)
-    if arguments.out and arguments.out.exists() and arguments.out.samefile(arguments.file):
-        raise WorkbenchError(f"--out would overwrite the input, {arguments.file}.")
-    layout = find_layout(arguments.file, arguments.column)
+    file, out = arguments.file.expanduser(), arguments.out and arguments.out.expanduser()
+    layout = find_layout(file, arguments.column)
+    strings = read_as(file, layout, arguments.column is None, arguments.keep_empty)
+    if out and out.exists() and out.samefile(file):
+        raise WorkbenchError(f"--out would overwrite the input, {file}.")
     where = f"column {layout.name(layout.column)}, from line {layout.first_line}"
     print(f"Read {len(strings):,} strings: {where}.", file=sys.stderr)
 
@@ -58,9 +61,9 @@ def main() -> None:
 
     step = min(_CELLS // len(pop), 100_000)
     with ExitStack() as stack:
-        sink = stack.enter_context(replacing(arguments.out)) if arguments.out else sys.stdout.buffer
+        sink = stack.enter_context(replacing(out)) if out else sys.stdout.buffer
         for start in range(0, len(strings), step):
-            table = predict_all(pop, strings[start : start + step])
+            table = predict_all(pop, strings[start : start + step], workers=arguments.workers)
             table.to_csv(sink, index=False, header=not start, float_format="%.6g")
 
 

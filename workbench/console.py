@@ -10,7 +10,7 @@ from typing import NoReturn, Self, TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from workbench.errors import PopulationWarning, WorkbenchError
+from workbench.errors import WorkbenchError, WorkbenchWarning
 
 Arguments = TypeVar("Arguments")
 _PLAIN_LINE_SECONDS = 30
@@ -82,7 +82,7 @@ def run_command(main: Callable[[], None], interrupted: str = "Interrupted.") -> 
     plain = warnings.formatwarning
     warnings.formatwarning = lambda message, category, *more, **named: (
         f"warning: {message}\n"
-        if issubclass(category, PopulationWarning)
+        if issubclass(category, WorkbenchWarning)
         else plain(message, category, *more, **named)
     )
     try:

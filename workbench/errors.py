@@ -11,5 +11,9 @@ class StoreError(WorkbenchError):
     """A population's folder cannot be read or written. The message names the file and a remedy."""
 
 
-class PopulationWarning(UserWarning):
+class WorkbenchWarning(UserWarning):
+    """The call went on, but its result may not be what was meant."""
+
+
+class PopulationWarning(WorkbenchWarning):
     """Some runs of a population were left out, so its tables are incomplete."""

@@ -20,6 +20,7 @@ _SAMPLE_LINES = 2_000
 _ANY_BRACKET = re.compile(r"[()\[\]{}<>\uff08\uff09]")
 _WORD = re.compile(r"[^\W\d_]{3}|[^\W\d_\x00-\xff]")
 _OPENS_LIKE_A_STRING = re.compile(r"\)|\(\s*[()]|\([^)]*$")
+_LONE_BRACKETS = re.compile(r"(?<![^\s,;|])[()]+(?![^\s,;|])")
 _NOT_A_VALUE = re.compile(r"nan|n/?a|null|none|#[\w/]+[?!]|#n/a", re.IGNORECASE)
 _VALUE = re.compile(r"[-+]?[\d.,]+|true|false", re.IGNORECASE)
 
@@ -33,6 +34,8 @@ class Layout:
     header: list[str]
     first_line: int
     width: int
+    doubtful: list[Row]
+    """Rows that are passed over as titles or a header, but could be data."""
 
     def name(self, column: int) -> str:
         named = column < len(self.header) and self.header[column]
@@ -52,6 +55,17 @@ def _is_attempt(cell: str) -> bool:
     )
 
 
+def _spaces_separate(lines: list[str]) -> bool:
+    """Whether the rows of strings all have the same words, exactly one of which has brackets."""
+    rows = ([word.strip("\"'") for word in line.split()] for line in lines)
+    shapes = [
+        tuple(bool(_ANY_BRACKET.search(word)) for word in words)
+        for words in rows
+        if any(map(is_string, words))
+    ]
+    return len(shapes) > 1 and len(set(shapes)) == 1 and len(shapes[0]) > sum(shapes[0]) == 1
+
+
 def _separator(lines: list[str]) -> str:
     """The one that most rows of strings have."""
     if declared := re.fullmatch(r'"?sep=(.)"?\n?', lines[0] if lines else ""):
@@ -64,7 +78,9 @@ def _separator(lines: list[str]) -> str:
         return (exact, sum(widths)) if 2 * sum(widths) > len(widths) else (-1, 0)
 
     best = max(SEPARATORS, key=votes)
-    return best if votes(best)[0] >= 0 else NO_SEPARATOR
+    if votes(best)[0] >= 0:
+        return best
+    return " " if _spaces_separate(lines) else NO_SEPARATOR
 
 
 def _is_data(cells: list[str], example: list[str], column: int) -> bool:
@@ -88,11 +104,27 @@ def _first_data_row(rows: list[Row], first_string: int, column: int) -> int:
         number, cells = rows[index]
         if len(cells) != len(example) or (fullest and number + 1 < rows[index + 1][0]):
             break
-        filled = sum(map(bool, cells))
+        # pandas leaves the first name blank.
+        filled = len(cells) if column > 0 and all(cells[1:]) else sum(map(bool, cells))
         if cells[column] and filled >= fullest and (filled > 1 or column > 0):
             start = index + 1
         fullest = max(fullest, filled)
     return start
+
+
+def _doubtful(rows: list[Row], start: int, column: int) -> list[Row]:
+    """The rows above the data, unless they are plainly a header under plain titles."""
+    if not start:
+        return []
+    above, (line, header) = rows[:start], rows[start - 1]
+    nameless = len(header) > column and not header[column] and line + 1 == rows[start][0]
+    crowded = False
+    if start > 1:
+        previous_line, previous = rows[start - 2]
+        as_full = sum(map(bool, previous)) >= min(2, sum(map(bool, header)))
+        crowded = as_full and previous_line + 1 == line
+    has_string = any(_LONE_BRACKETS.search(cell) for _, cells in above for cell in cells)
+    return above if nameless or crowded or has_string else []
 
 
 def find_layout(path: Path, column: str | int | None = None) -> Layout:
@@ -113,8 +145,11 @@ def find_layout(path: Path, column: str | int | None = None) -> Layout:
         start = _first_data_row(rows, start, found)
     header, body = rows[start - 1][1] if start else [], [cells for _, cells in rows[start:]]
     width = max(len(header), Counter(map(len, body)).most_common(1)[0][0])
+    if any(any(cells[len(header) : width]) for cells in body):
+        # R leaves out the first name, and people the last, so no name can be trusted.
+        header = []
     index = found if column is None else _chosen(column, header, width, path)
-    return Layout(separator, index, header, rows[start][0], width)
+    return Layout(separator, index, header, rows[start][0], width, _doubtful(rows, start, found))
 
 
 def _chosen(column: str | int, header: list[str], width: int, path: Path) -> int:
@@ -125,5 +160,7 @@ def _chosen(column: str | int, header: list[str], width: int, path: Path) -> int
         return names.index(wanted)
     if str(column).isdecimal() and 1 <= int(column) <= width:
         return int(column) - 1
-    known = f"{', '.join(map(repr, header))}, or " if header else ""
-    raise WorkbenchError(f"{path} has no column {column!r}: choose {known}a number, 1 to {width}.")
+    known = f"Choose {', '.join(map(repr, header))}, or"
+    if not header:
+        known = "No header names every column, so choose"
+    raise WorkbenchError(f"{path} has no column {column!r}. {known} a number, 1 to {width}.")

@@ -1,10 +1,12 @@
 """Finding the bracket strings in a user's text, CSV or TSV file.
 
-Blank rows, and titles and a header above the first string, are passed over. Every other row must
-give exactly one string, or the file is refused with the line and the cause.
+Blank rows, and titles and a header above the first string, are passed over, with a warning if
+they could be data. Every other row must give exactly one string, or the file is refused with the
+line and the cause.
 """
 
 import os
+import warnings
 from itertools import islice
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from workbench.data.text_files import (
     split_rows,
 )
 from workbench.data.tokens import fault_in
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, WorkbenchWarning
 
 MAX_STRINGS = 2_000_000
 _HOW_TO_CHOOSE = "Choose one by name or number with --column (in Python, column=)."
@@ -43,7 +45,8 @@ def _string_in(cells: list[str], layout: Layout, only_column: bool, keep_empty: 
             "no spaces or with a space between all of its brackets."
         )
     if fault := fault_in(string):
-        raise WorkbenchError(f"{string[:60]!r} {fault}.")
+        spaced = " (read without its spaces)" * (len(parts) > 1)
+        raise WorkbenchError(f"{string[:60]!r}{spaced} {fault}.")
     return string
 
 
@@ -58,7 +61,23 @@ def read_strings(
         keep_empty: Read an empty cell in a row that has other values as the empty string.
     """
     path = Path(path).expanduser()
-    layout, strings = find_layout(path, column), list[str]()
+    return read_as(path, find_layout(path, column), column is None, keep_empty)
+
+
+def _warn_of_doubtful_rows(path: Path, layout: Layout) -> None:
+    if layout.doubtful:
+        rows = (f"line {n}: {' '.join(cells).strip()[:60]!r}" for n, cells in layout.doubtful[-5:])
+        warnings.warn(
+            f"{path}: the strings are read from line {layout.first_line}. Check that what is above "
+            f"is only titles and a header ({'; '.join(rows)}).",
+            WorkbenchWarning,
+            stacklevel=4,
+        )
+
+
+def read_as(path: Path, layout: Layout, only_column: bool, keep_empty: bool) -> list[str]:
+    """`read_strings` with a known layout. `only_column` refuses strings in any other column."""
+    strings: list[str] = []
     too_many = WorkbenchError(f"{path} has over {MAX_STRINGS:,} strings, the limit. Split it.")
     if path.stat().st_size > 2 * MAX_STRINGS:  # Counting lines is far quicker than parsing them.
         lines = islice(read_lines(path), layout.first_line - 1, None)
@@ -70,7 +89,8 @@ def read_strings(
         if len(strings) == MAX_STRINGS:
             raise too_many
         try:
-            strings.append(_string_in(cells, layout, column is None, keep_empty))
+            strings.append(_string_in(cells, layout, only_column, keep_empty))
         except WorkbenchError as error:
             raise WorkbenchError(f"{path}, line {number}: {error}") from None
+    _warn_of_doubtful_rows(path, layout)
     return strings

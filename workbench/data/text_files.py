@@ -88,4 +88,5 @@ def split_rows(lines: Iterable[str], separator: str, path: Path) -> Iterator[Row
                 yield number, cells
             number = reader.line_num + 1
     except csv.Error as error:
-        raise WorkbenchError(f"{path}, line {number}: broken quoting ({error}).") from None
+        cause = "text follows a closing quote" if "expected after" in str(error) else error
+        raise WorkbenchError(f"{path}, line {number}: broken quoting ({cause}).") from None
