@@ -1,6 +1,7 @@
 """Users' own checkpoints, strings and head types."""
 
 import io
+import os
 import zipfile
 
 import numpy as np
@@ -63,6 +64,7 @@ def test_a_file_with_more_than_tensors_is_not_loaded(tmp_path):
         wb.from_mingpt(tmp_path / "whole.pt", n_heads=2)
 
 
+@pytest.mark.filterwarnings("ignore::workbench.errors.WorkbenchWarning")
 def test_importing_a_folder(tmp_path):
     source, out = tmp_path / "their runs", tmp_path / "imported"
     layout = {"007": (1, [1, 2, 5]), "ab": (2, [1, 3]), "deep": (1, [5]), "unlisted": (1, [5])}
@@ -73,11 +75,14 @@ def test_importing_a_folder(tmp_path):
                 mingpt(n_layers, k), source / f"run_{name}" / f"run_{name}_checkpoint_{k}.pt"
             )
     rows = ["other,id,n_layer,n_head,wd,rdm_seed,shuffle_seed", "x,007,1,2,0.0,365,161"]
-    (source / "runs.csv").write_text(
-        "\n".join([*rows, "y,ab,2.0,4,1e-2,92,220", "z,deep,3,2,0,1,1"])
-    )
-    with pytest.raises(wb.RunsFailed) as caught:
+    rows += ["y,ab,2.0,4,1e-2,92,220", "z,deep,3,2,0,1,1", "w,lost,1,2,0,1,1"]
+    (source / "runs.csv").write_text(rows[0] + "\n" + ",\n".join(rows[1:]) + ",\n")
+    (source / "run_ab" / "run_ab_checkpoint_5 (1).pt").touch()
+    with pytest.warns(wb.WorkbenchWarning) as notes, pytest.raises(wb.RunsFailed) as caught:
         wb.import_population(source, out, data=wb.DataConfig(**SMALL_DATA), workers=1)
+    said = " ".join(str(note.message) for note in notes)
+    assert all(part in said for part in ("5 (1).pt", "no folder: lost", "ab (600,000)"))
+    assert set(caught.value.population.missing) == {"deep", "lost"}
     assert set(caught.value.failures) == {"deep", "unlisted"}
     assert "has 1 layers" in caught.value.failures["deep"]
 
@@ -95,6 +100,9 @@ def test_importing_a_folder(tmp_path):
     with pytest.raises(wb.RunsFailed, match="ab: It was imported before") as caught:
         wb.import_population(source, out, data=wb.DataConfig(**SMALL_DATA), workers=1)
     assert "007" not in caught.value.failures
+    (source / "run_007" / "run_007_checkpoint_3.pt").symlink_to("gone")
+    with pytest.raises(wb.RunsFailed, match="007: .*checkpoint_3.pt"):
+        wb.import_population(source, out, data=wb.DataConfig(**SMALL_DATA), workers=1)
     refused = command("import_mingpt", tmp_path, "--out", out)
     assert refused.returncode == 2 and "no files named run_ID" in refused.stderr
 
@@ -148,7 +156,11 @@ def test_a_users_head_type_goes_through_scores_plots_and_ablation(paper):
     with pytest.raises(wb.WorkbenchError, match="no history"):
         wb.analysis.head_emergence(pop, "<mine>")
     edited = wb.HeadType("<mine>", wb.violations, eligible=lambda s: False)
-    assert "<mine>" not in set(wb.ablate_typed(pop, edited, progress=False).ablations.head_type)
+    with pytest.warns(wb.WorkbenchWarning, match="string is eligible for '<mine>'"):
+        blank = wb.ablate_typed(pop, edited, progress=False)
+    assert "<mine>" not in {*blank.ablations.head_type, *wb.analysis.head_census(blank).head_type}
+    with pytest.raises(wb.WorkbenchError, match="No ID string is eligible"):
+        wb.viz.accuracy_by_head_type(blank, "<mine>")
     assert wb.viz.ablation_scatter(pop, types="<mine>", convention=wb.analysis.ID_TYPED).data
     assert wb.viz.accuracy_by_head_type(pop, "<mine>").data[0].name == "&lt;mine&gt;"
 
@@ -160,7 +172,15 @@ def test_head_type_eligibility_and_mistakes(model, tiny):
     assert wb.head_scores(model, ["()"], [long_only])["first"].isna().all()
     with pytest.raises(wb.WorkbenchError, match="one bool per bracket"):
         wb.head_scores(model, ["()"], [wb.HeadType("indices", lambda s: [0, 1])])
+    with pytest.raises(wb.WorkbenchError, match="one bool for the whole string"):
+        wb.head_scores(model, ["()"], [wb.HeadType("each", wb.violations, wb.violations)])
     with pytest.raises(wb.WorkbenchError, match="built-in"):
         wb.score_heads(tiny, wb.HeadType("open", wb.violations))
     with pytest.raises(wb.WorkbenchError, match="score_heads"):
         wb.viz.head_census(tiny, "unscored")
+
+
+def test_a_worker_that_dies_in_a_scan_names_the_run_and_a_remedy(tiny):
+    run_id = tiny.runs.run_id[0]
+    with pytest.raises(wb.WorkbenchError, match=f"{run_id}: .*died.*fewer workers"):
+        wb.map_models(tiny.select(run_id), lambda *_: os._exit(1), workers=2, progress=False)

@@ -43,6 +43,12 @@ def type_names(pop: Population, *wanted: str) -> list[str]:
     return names
 
 
+def unscored(pop: Population, split: str) -> list[str]:
+    """The types for which no string of the split is eligible: nobody knows who has them."""
+    scores = pop.heads.loc[pop.heads["split"] == split, type_names(pop)]
+    return list(scores.columns[scores.isna().all()]) if len(scores) else []
+
+
 def subtype(table: pd.DataFrame) -> np.ndarray:
     """`violation`, `twin_matching`, `both` or `neither`, from those two columns of flags."""
     violation, twin = table["violation"], table["twin_matching"]
@@ -73,8 +79,9 @@ def head_census(
     convention: Convention = ID_TYPED,
     by: tuple[str, ...] = ("n_layers", "weight_decay"),
 ) -> pd.DataFrame:
-    """How many models in each group have a head of each type."""
-    long = head_presence(pop, convention).melt(list(by), type_names(pop), "head_type", "has")
+    """How many models in each group have a head of each type that the split can score."""
+    names = [name for name in type_names(pop) if name not in unscored(pop, convention.split)]
+    long = head_presence(pop, convention).melt(list(by), names, "head_type", "has")
     groups = long.astype({"has": bool}).groupby([*by, "head_type"])["has"]
     return groups.agg(n_models="size", n_with="sum", share="mean").reset_index()
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from workbench.analysis.ablation import ablation_effects
-from workbench.analysis.heads import Convention, type_names
+from workbench.analysis.heads import Convention, type_names, unscored
 from workbench.analysis.stats import mann_whitney, mean, rank_biserial, share_gap
 from workbench.population.population import Population
 
@@ -24,13 +24,14 @@ def threshold_sweep(
     """
     deep, rows = pop.query("n_layers > 1"), []
     for split in splits:
+        names = [name for name in type_names(pop) if name not in unscored(pop, split)]
         for threshold in thresholds:
             table = ablation_effects(deep, convention=Convention(split=split, threshold=threshold))
             accuracy, decayed = (
                 table["ood_accuracy"].to_numpy(),
                 table["weight_decay"].to_numpy() > 0,
             )
-            for name in type_names(pop):
+            for name in names:
                 has = table[name].to_numpy(bool)
                 contrast = rank_biserial(accuracy, has), mann_whitney(accuracy, has)
                 effects = mean(table["ood_change"][has]), share_gap(has, decayed)

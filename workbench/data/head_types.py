@@ -1,6 +1,6 @@
 """Head types: for each string, the positions that a head of the type attends to most."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,13 +46,22 @@ class HeadType:
         if not self.name or self.name in _RESERVED:
             raise WorkbenchError(f"{self.name!r} cannot name a head type: choose another name.")
 
+    def _admits(self, string: str) -> bool:
+        answer = True if self.eligible is None else self.eligible(string)
+        if isinstance(answer, list | tuple | np.ndarray | Iterator):
+            raise WorkbenchError(
+                f"Head type {self.name!r}: `eligible` must give one bool for the whole string, "
+                f"but for {string!r} it gave {answer!r}."
+            )
+        return bool(answer)
+
     def masks(
         self, strings: Sequence[str]
     ) -> tuple[Bool[np.ndarray, "batch pos"], Bool[np.ndarray, "batch pos"]]:
         """The favoured brackets and the others, by token position. Empty where not eligible."""
         inside, outside = np.zeros((2, len(strings), N_CTX), bool)
         for row, string in enumerate(strings):
-            if not string or (self.eligible is not None and not self.eligible(string)):
+            if not string or not self._admits(string):
                 continue
             marks = np.array(list(self.favoured(string)))
             if marks.shape != (len(string),) or marks.dtype != bool:

@@ -1,6 +1,8 @@
 """Users' own head types, scored and ablated over a population."""
 
+import warnings
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import pandas as pd
@@ -8,7 +10,7 @@ import pyarrow as pa
 
 from workbench.data.dataset import EVAL_SPLITS, Dataset, Split
 from workbench.data.head_types import HEAD_TYPES, SCORES, TYPE_THRESHOLD, HeadType
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.interpret.ablation import Head, all_heads
 from workbench.interpret.heads import HeadScorer
 from workbench.interpret.modes import MODES
@@ -39,6 +41,10 @@ def score_heads(
 
     found = map_models(pop, score, label="Scoring heads", workers=workers, progress=progress)
     tables = [t.assign(run_id=r, examples_seen=pop.checkpoints(r)[-1]) for r, t in found.items()]
+    for split, name in product(EVAL_SPLITS, names):
+        if tables and tables[0].loc[tables[0]["split"] == split, name].isna().all():
+            message = f"No {split.upper()} string is eligible for {name!r}: those scores are NaN."
+            warnings.warn(message, WorkbenchWarning, stacklevel=2)
     heads = pop.heads.drop(columns=names, errors="ignore")
     heads = (
         heads.merge(pd.concat(tables), how="left")

@@ -5,7 +5,7 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-from workbench.errors import StoreError
+from workbench.errors import StoreError, WorkbenchWarning
 from workbench.population.files import read_sealed, seal, sha256, write_atomically
 from workbench.population.store import Store
 
@@ -36,4 +36,4 @@ def warn_if_read_only(store: Store) -> None:
         write_atomically(probe, b"")
         probe.unlink(missing_ok=True)
     except StoreError as error:
-        warnings.warn(f"Results will not be cached. {error}", stacklevel=3)
+        warnings.warn(f"Results will not be cached. {error}", WorkbenchWarning, stacklevel=3)

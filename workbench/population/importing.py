@@ -1,6 +1,8 @@
 """A folder of minGPT checkpoints, laid out as the authors' release is, made into a population."""
 
 import re
+import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ import pandas as pd
 from workbench import __version__
 from workbench.console import Meter
 from workbench.data.dataset import DataConfig
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.models.config import ModelConfig
 from workbench.population import provenance
 from workbench.population.files import read_bytes, sha256
@@ -17,7 +19,7 @@ from workbench.population.loading import RunsFailed, read_population
 from workbench.population.population import Population
 from workbench.population.records import Record
 from workbench.population.spec import Recipe, RunSpec
-from workbench.population.store import PathLike, Store
+from workbench.population.store import PathLike, Store, StoredRun
 from workbench.population.writer import open_writer
 from workbench.workers import run_all, worker_count
 
@@ -48,7 +50,9 @@ def _read_table(source: Path, table: PathLike | None) -> pd.DataFrame:
     if len(paths) != 1:
         raise WorkbenchError(f"{source} has {len(paths)} CSV files, not one. Name it with --csv.")
     try:
-        rows = pd.read_csv(paths[0], dtype=str, usecols=lambda name: name in _COLUMNS)
+        rows = pd.read_csv(
+            paths[0], dtype=str, index_col=False, usecols=lambda name: name in _COLUMNS
+        )
     except (OSError, ValueError) as error:
         raise WorkbenchError(f"Cannot read {paths[0]}: {error}") from None
     if absent := [name for name in _COLUMNS if name not in rows]:
@@ -70,8 +74,35 @@ def _spec(name: str, table: pd.DataFrame) -> RunSpec:
     )
 
 
+def _warn_of_gaps(source: Path, found: dict[str, Checkpoints], absent: list[str]) -> None:
+    used = {path for files in found.values() for path in files.values()}
+    ends = {name: max(files) for name, files in found.items() if files}
+    length = max(Recipe().examples, *ends.values())
+    gaps = {
+        "Files left out, since they are not named run_ID_checkpoint_K.pt": [
+            str(path) for path in sorted(source.glob("run_*/*.pt*")) if path not in used
+        ],
+        "Runs in the CSV file that have no folder": absent,
+        f"Runs whose final model is from before {length:,} examples": [
+            f"{name} ({end:,})" for name, end in ends.items() if end < length
+        ],
+    }
+    for what, names in gaps.items():
+        if names:
+            more = f" and {len(names) - 10} more" * (len(names) > 10)
+            warnings.warn(f"{what}: {', '.join(names[:10])}{more}.", WorkbenchWarning, stacklevel=3)
+
+
 def _checksums(files: Checkpoints) -> dict[str, str]:
     return {str(seen): sha256(read_bytes(path)) for seen, path in files.items()}
+
+
+def _require_unchanged(run: StoredRun, spec: RunSpec, files: Checkpoints) -> None:
+    if (run.spec, run.info["provenance"]["sources"]) != (spec, _checksums(files)):
+        raise WorkbenchError(
+            "It was imported before with other settings or files, and that copy is kept. "
+            f"To replace it, delete {run.folder} and import again."
+        )
 
 
 def _measure(
@@ -125,46 +156,39 @@ def import_population(
         csv: The table of settings, if it is not the only CSV file in `source`.
         data: The strings to measure on; by default those of the presets.
         workers: Processes; by default one per core.
-        progress: Whether to print progress and notes.
+        progress: Whether to print progress.
 
     Raises:
         RunsFailed: After the other runs are stored, if any could not be imported.
     """
     source, count = Path(source).expanduser(), worker_count(workers)
     found, table = _find_checkpoints(source), _read_table(source, csv)
-    specs, failures = [], {}
-    for name, files in found.items():
+    absent = sorted(set(table["id"].dropna().str.removeprefix("run_")).difference(found))
+    _warn_of_gaps(source, found, absent)
+    planned, failures = [], {}
+    for name in found:
         try:
-            if not files:
-                raise WorkbenchError(f"{source / f'run_{name}'} has no checkpoint files.")
-            specs.append(_spec(name, table))
+            planned.append(_spec(name, table))
         except WorkbenchError as error:
             failures[name] = str(error)
-
-    say = print if progress else lambda _: None
-    if absent := sorted(set(table["id"].dropna().str.removeprefix("run_")).difference(found)):
-        say(f"{len(absent)} runs in the CSV file have no folder, such as {absent[0]}.")
-    longest = max(seen for files in found.values() for seen in files)
-    for spec in specs:
-        if (last := max(found[spec.run_id])) < longest:
-            say(f"Run {spec.run_id} ends early: its final model is the one at {last:,} examples.")
+    for name in absent:  # Planned all the same, so that the population knows that it lacks them.
+        with suppress(WorkbenchError):
+            planned.append(_spec(name, table))
 
     recipe, store = Recipe(precision="float32", data=data or DataConfig()), Store(out)
-    with open_writer(store, recipe, specs, "imported", say) as writer:
+    say = print if progress else lambda _: None
+    with open_writer(store, recipe, planned, "imported", say) as writer:
         todo, strings = [], writer.data_bytes()
-        for spec in specs:
-            if not writer.is_finished(spec):
-                todo.append(spec)
-                continue
-            run = store.run(spec.run_id, writer.manifest)
-            if (run.spec, run.info["provenance"]["sources"]) != (
-                spec,
-                _checksums(found[spec.run_id]),
-            ):
-                failures[spec.run_id] = (
-                    "It was imported before with other settings or files, and that copy is kept. "
-                    f"To replace it, delete {run.folder} and import again."
-                )
+        for spec in (spec for spec in planned if spec.run_id in found):
+            try:
+                if not (files := found[spec.run_id]):
+                    raise WorkbenchError(f"{source / f'run_{spec.run_id}'} has no checkpoints.")
+                if writer.is_finished(spec):
+                    _require_unchanged(store.run(spec.run_id, writer.manifest), spec, files)
+                else:
+                    todo.append(spec)
+            except WorkbenchError as error:
+                failures[spec.run_id] = str(error)
         tasks = ((spec, found[spec.run_id], strings) for spec in todo)
         with Meter("Importing", len(todo), progress) as meter:
             for index, future in run_all(_measure, tasks, count):

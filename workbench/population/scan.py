@@ -1,11 +1,13 @@
 """Calling a function on every model of a population."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
+from itertools import starmap
 from typing import Any, TypeVar
 
 from workbench.console import Meter
 from workbench.population.population import Population
-from workbench.workers import run_all, worker_count
+from workbench.workers import WorkerLost, run_all, worker_count
 
 Result = TypeVar("Result")
 _WORTH_WORKERS = 30
@@ -34,11 +36,17 @@ def map_models(
         run_id, config, weights = item
         return function(run_id, from_weights(config, weights))
 
+    def result_of(index: int, future: Future[Result]) -> tuple[int, Result]:
+        try:
+            return index, future.result()
+        except WorkerLost as error:
+            raise WorkerLost(f"{run_ids[index]}: {error}. Try again with fewer workers.") from None
+
     items = ((run_id, pop.stored(run_id).spec.model, pop.weights(run_id)) for run_id in run_ids)
     if count == 1:
         done = enumerate(map(task, items))
     else:
-        done = ((index, future.result()) for index, future in run_all(task, items, count))  # type: ignore[assignment]
+        done = starmap(result_of, run_all(task, items, count))  # type: ignore[assignment]
     results = {}
     with Meter(label, len(pop), progress, stderr=True) as meter:
         for index, result in done:

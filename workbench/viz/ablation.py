@@ -48,7 +48,7 @@ def ablation_scatter(
     Scope `all` is Figure 5, `strongest` is 17, and `last_layer` with `WORKSHOP` is W3.
     """
     check_column(split, ["id", "ood"])
-    names, which = checked_types(pop, types), split.upper()
+    names, which = checked_types(pop, types, convention.split), split.upper()
     table, order = _grouped(analysis.ablation_effects(pop, scope, mode, convention), names)
     figure = canvas(
         f"{mode.capitalize()} ablation of {SCOPES[scope]}",
@@ -74,7 +74,7 @@ def ablation_changes(
     pop: Population, convention: Convention = OOD_TYPED, types: str | Sequence[str] = SUBTYPES
 ) -> go.Figure:
     """Change in ID and OOD accuracy under uniform ablation of all heads (Figures 18 and 19)."""
-    names = checked_types(pop, types)
+    names = checked_types(pop, types, convention.split)
     table, order = _grouped(analysis.ablation_effects(pop, convention=convention), names)
     title = f"Change under uniform ablation of all heads, by head type ({convention})"
     figure = canvas(
@@ -105,7 +105,10 @@ def ablation_modes(
     check_column(split, ["id", "ood"])
     title = f"Three ablations of all heads, by head type ({convention})"
     y = f"Change in {split.upper()} accuracy"
-    figure, names = canvas(title, "Head types (models)", y, MODES), checked_types(pop, types)
+    figure, names = (
+        canvas(title, "Head types (models)", y, MODES),
+        checked_types(pop, types, convention.split),
+    )
     for col, mode in enumerate(MODES, 1):
         table, order = _grouped(analysis.ablation_effects(pop, "all", mode, convention), names)
         for name in order:
@@ -127,7 +130,7 @@ def targeted_ablation(
     """
     check_column(split, ["id", "ood"])
     check_column(mode, MODES)
-    names, table = checked_types(pop, types), analysis.targeted_effects(pop)
+    names, table = checked_types(pop, types, split), analysis.targeted_effects(pop)
     table = table[table["paired"] & (table["split"] == split) & (table["mode"] == mode)]
     names = [name for name in names if (table["head_type"] == name).any()]
     title = f"{mode.capitalize()} ablation of {split.upper()}-typed heads, and of as many others"

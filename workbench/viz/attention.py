@@ -124,7 +124,7 @@ def head_examples(
     heads = pop.final_heads.merge(pop.runs[["run_id", "n_layers"]])
     heads = heads[(heads["split"] == "ood") & (heads["layer"] == heads["n_layers"] - 1)]
     names, rows = [], []
-    for name in checked_types(pop, types):
+    for name in checked_types(pop, types, "ood"):
         best = heads[heads[name] >= max(heads[name].max() - 0.05, wb.analysis.WORKSHOP.threshold)]
         options = []
         for head in best.nlargest(_CANDIDATES, name).to_dict("records"):

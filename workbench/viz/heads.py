@@ -7,7 +7,8 @@ import plotly.graph_objects as go
 
 from workbench import analysis
 from workbench.analysis import ID_TYPED, OOD_TYPED, Convention
-from workbench.analysis.heads import type_names
+from workbench.analysis.heads import type_names, unscored
+from workbench.errors import WorkbenchError
 from workbench.population.population import Population
 from workbench.viz.parts import add_swarm, canvas, mark_zero, note_if_empty, split_panels
 from workbench.viz.theme import SHARE_RANGE, colour, label
@@ -15,9 +16,14 @@ from workbench.viz.theme import SHARE_RANGE, colour, label
 SUBTYPES = ("violation", "twin_matching")
 
 
-def checked_types(pop: Population, types: str | Sequence[str]) -> list[str]:
+def checked_types(pop: Population, types: str | Sequence[str], split: str) -> list[str]:
     names = [types] if isinstance(types, str) else list(types)
     type_names(pop, *names)
+    if unknown := [name for name in unscored(pop, split) if name in names]:
+        raise WorkbenchError(
+            f"No {split.upper()} string is eligible for the head type {unknown[0]!r}, so it has no "
+            "scores there. Type heads on the other split, or widen `eligible`."
+        )
     return names
 
 
@@ -32,7 +38,10 @@ def accuracy_by_head_type(
     A model with several of the types is drawn under each. `by` names settings to make panels of.
     The papers draw `pop.query("n_layers > 1")`.
     """
-    names, table = checked_types(pop, types), analysis.head_presence(pop, convention)
+    names, table = (
+        checked_types(pop, types, convention.split),
+        analysis.head_presence(pop, convention),
+    )
     panels = split_panels(table, [by] if isinstance(by, str) else by)
     title = f"OOD accuracy by type of head ({convention})"
     crowded = len(panels) > 3
@@ -62,7 +71,7 @@ def head_census(
     table = analysis.head_census(pop, convention, by=("weight_decay",))
     title = f"Models with each type of head ({convention})"
     figure = canvas(title, "Weight decay", "Share of models")
-    for name in checked_types(pop, types):
+    for name in checked_types(pop, types, convention.split):
         if len(rows := table[table["head_type"] == name]):
             figure.add_bar(
                 x=rows["weight_decay"].map(label).tolist(),
@@ -107,7 +116,7 @@ def threshold_curves(
     )
     for col, (column, (_, title)) in enumerate(measures.items(), 1):
         figure.update_yaxes(title=title, rangemode="tozero", col=col)
-        for name in checked_types(pop, types):
+        for name in checked_types(pop, types, split):
             if len(rows := table[table["head_type"] == name]):
                 line = go.Scatter(
                     x=rows["threshold"].tolist(),

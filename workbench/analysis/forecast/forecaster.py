@@ -11,7 +11,7 @@ from workbench.analysis.forecast.estimators import COVERAGE, Forest, columns_of
 from workbench.analysis.forecast.features import forecast_features
 from workbench.analysis.runs import base
 from workbench.data.probes import choose_probes
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.population.population import Population
 
 _FEWEST_RUNS = 5
@@ -69,7 +69,7 @@ class Forecaster:
         """The expected OOD accuracy of a `HookedTransformer` trained on this task."""
         x, accuracy = self._read(model)
         if caveat := _unconverged(accuracy):
-            warnings.warn(caveat, stacklevel=2)
+            warnings.warn(caveat, WorkbenchWarning, stacklevel=2)
         return float(self._forest.forecast(x[None])[0][0])
 
     def explain(self, model: Any) -> Forecast:

@@ -98,7 +98,7 @@ def _group_scores(runs: pd.DataFrame, guesses: pd.DataFrame) -> dict[str, float]
     scores = np.array([_fold_scores(fold, truth, weights) for _, fold in guesses.groupby("fold")])
     with np.errstate(invalid="ignore"):
         auroc, error, coverage = np.nansum(scores, 0) / np.isfinite(scores).sum(0)
-    row = {}
+    row: dict[str, float] = {}
     for name, (whole, *values) in ("auroc", auroc), ("mae", error):
         by_init, by_shuffle = values[: len(remain[0])], values[len(remain[0]) :]
         low, high = jackknife_interval(whole, by_init, by_shuffle, SHARE)
