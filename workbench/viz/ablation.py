@@ -66,7 +66,7 @@ def ablation_scatter(
             place = {"x": x, "y": y, "xref": "paper", "yref": "paper"}
             figure.add_annotation(text=text, showarrow=False, font_color="#777777", **place)
     owner = "That head's type" if scope == "strongest" else "Head types"
-    legend = f"{owner}<br><sub>{convention}</sub>"
+    legend = f'{owner}<br><span style="font-size: 11px">{convention}</span>'
     return note_if_empty(figure.update_layout(legend_title=legend, height=480), _NO_RUNS)
 
 

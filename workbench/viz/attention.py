@@ -76,7 +76,7 @@ def _strips(
         xgap=1,
         ygap=3,
         colorbar={
-            "title": {"text": "Weight<br> ", "font": {"size": 12}},
+            "title": {"text": "Weight<br>&nbsp;", "font": {"size": 12}},
             "thickness": 12,
             "len": 0.65,
         }

@@ -67,7 +67,7 @@ def training_heatmap(pop: Population) -> go.Figure:
         figure.add_trace(cells, 1, col)
     level = first_symbol_accuracy(pop)
     bar = {
-        "title": {"text": "OOD accuracy<br> ", "font": {"size": 13}},
+        "title": {"text": "OOD accuracy<br>&nbsp;", "font": {"size": 13}},
         "thickness": 14,
         "tickvals": [0, level, 1],
         "ticktext": ["0 EQUAL-COUNT", f"{level:.2f} FIRST-SYMBOL", "1 NESTED"],
