@@ -1,5 +1,6 @@
 """Scoring the predictors on models that they were not fitted on."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from workbench.analysis.runs import SETTINGS, base
 from workbench.analysis.stats import SEEDS
 from workbench.console import Meter
 from workbench.data.probes import choose_probes
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.population import derived
 from workbench.population.population import Population
 
@@ -123,6 +124,17 @@ def _inputs_from_tables(pop: Population) -> pd.DataFrame:
     return pop.runs.set_index("run_id")[SETTINGS[:3]].join(heads.fillna(0))
 
 
+def _scorable(pop: Population) -> Population:
+    """The held-out seeds are scored once, so they wait until all of their runs are there."""
+    planned = pop.store.manifest().planned
+    unfinished = {spec.init_seed for spec in planned if spec.run_id in pop.missing}
+    others = pop.query("init_seed not in @HELD_OUT_SEEDS")
+    waiting = unfinished & {*HELD_OUT_SEEDS} and set(others.runs["init_seed"]) == {
+        *DEVELOPMENT_SEEDS
+    }
+    return others if waiting else pop
+
+
 def _key(pop: Population) -> str:
     features = list(feature_keys(pop, choose_probes(pop.data)).values())
     tables = (table.to_dict("list") for table in (base(pop), _inputs_from_tables(pop)))
@@ -131,7 +143,7 @@ def _key(pop: Population) -> str:
 
 def cached_scores(pop: Population) -> ForecastScores | None:
     """The scores, if `derived/` has them for exactly these runs."""
-    stored = derived.load(pop.store, "scores", _key(pop))
+    stored = derived.load(pop.store, "scores", _key(_scorable(pop)))
     return None if stored is None else ForecastScores(*map(pd.DataFrame, stored))
 
 
@@ -143,6 +155,10 @@ def score_forecasts(
     It takes minutes, once: the result is cached in the folder's `derived/`.
     """
     pop.require_attention("A forecast")
+    given, pop = len(pop), _scorable(pop)
+    if waiting := given - len(pop):
+        message = f"{waiting} runs of the held-out init seeds are not scored until all are trained."
+        warnings.warn(message, WorkbenchWarning, stacklevel=2)
     runs = base(pop)
     if len(runs) < _FEWEST_RUNS:
         raise WorkbenchError(f"Scoring forecasts needs {_FEWEST_RUNS} runs; there are {len(runs)}.")
