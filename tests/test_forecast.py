@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from made_up import make_up
 from sklearn.metrics import roc_auc_score
 from transformer_lens import HookedTransformer
 
@@ -14,6 +15,7 @@ from workbench.data.probes import Probes, choose_probes, describe
 from workbench.data.tokens import encode
 from workbench.interpret.features import model_features
 from workbench.interpret.features.blind import blind_features, head_statistics
+from workbench.interpret.features.trend import at_gap_zero, trend
 from workbench.population import derived
 
 
@@ -117,6 +119,35 @@ def test_descriptions_match_the_rules(strings):
         assert (row.starts_closed, row.ends_open) == (string[0] == ")", string[-1] == "(")
 
 
+def test_paths_match_the_rules(paper):
+    probes = choose_probes(paper.data)
+    for row in range(0, len(probes.strings), 37):
+        depths = np.array(wb.depths(string := probes.strings[row]))
+        places, share = np.arange(1, len(string) + 1), np.mean(depths < 0)
+        means = [
+            np.mean(v)
+            for v in (depths == 0, depths.clip(0) / places, depths.clip(None, 0) / places)
+        ]
+        early = (1 / places[depths < 0]).sum() / np.log(len(string) + 1)
+        expected = [share, share**2, share**0.5, *means, early, string[0] == ")"]
+        np.testing.assert_allclose(probes.paths[row], expected)
+        assert probes.near_misses[row] == (share > 0 and abs(depths[-1]) == 2)
+
+
+@pytest.mark.parametrize(("pull", "rejects"), [(0.1, False), (30, True)])
+def test_the_trend_finds_what_a_violation_does_in_a_planted_stream(paper, pull, rejects):
+    probes = choose_probes(paper.data)
+    facts, axes = probes.facts, np.kron(np.eye(3), [1, -1])
+    share, gap = facts.violating.to_numpy(), facts.gap.to_numpy()
+    alone = np.outer(1 - pull * share, axes[0]) + np.outer(share * pull, axes[2])
+    x = alone + np.outer(40 * gap / facts.length, axes[1])
+    found = at_gap_zero(x, probes, np.ones(len(x), bool))
+    np.testing.assert_allclose(found, alone[probes.near_misses], atol=0.03 + 0.01 * pull)
+    features = trend(x, np.where(gap == 0, 5.0, -5.0), probes)
+    for name in "turned", "probe_says_false", "nearer_a_negative":
+        assert features[f"both.{name}"] == pytest.approx(float(rejects), abs=0.1)
+
+
 def test_the_authors_statistics_on_paper(model):
     rows = [[1, 0, 0, 0], [0.5, 0.5, 0, 0], [0, 1, 0, 0], [0.1, 0.2, 0.3, 0.4]]
     found = head_statistics(torch.tensor([[rows]]), wb.tokenize([")("])[:, :4])
@@ -151,6 +182,15 @@ def test_folds_hold_out_what_they_say(grid):
             assert grid.iloc[train][keys].merge(grid.iloc[test][keys]).empty
     assert set(grid.init_seed[test]) == {92, 105}
     assert pd.Series(schemes).value_counts().tolist() == [50, 9, 5, 1]
+
+
+def test_held_out_seeds_wait_until_they_are_whole(tmp_path):
+    pop = make_up(tmp_path, 0, layers=1, heads=2, shuffle_seeds=161)
+    assert len(scoring._scorable(pop)) == 15
+    shutil.rmtree(pop.stored(pop.query("init_seed == 105").runs.run_id[0]).folder)
+    with pytest.warns(wb.PopulationWarning):
+        pop = wb.load_population(tmp_path)
+    assert set(scoring._scorable(pop).runs.init_seed) == {365, 495, 109}
 
 
 def test_scores_match_scikit_learn(grid, monkeypatch):

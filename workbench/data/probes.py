@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from workbench.data.dataset import Dataset
 from workbench.data.tokens import CLOSE, OPEN, encode
@@ -82,6 +82,26 @@ class Probes:
         """The token positions that are violations, and the other brackets."""
         brackets, below = self.tokens >= OPEN, _depths(self.tokens) < 0
         return brackets & below, brackets & ~below
+
+    @cached_property
+    def near_misses(self) -> Bool[np.ndarray, "_"]:
+        """The strings with a violation that are one bracket from equal counts."""
+        mask: np.ndarray = self.facts.eval("least < 0 and abs(gap) == 2").to_numpy()
+        return mask
+
+    @cached_property
+    def paths(self) -> Float[np.ndarray, "_ _"]:
+        """How each string's depth runs. Depth over position is what even attention would see."""
+        depth, brackets = _depths(self.tokens), self.tokens >= OPEN
+        length, share = self.facts["length"].to_numpy(), self.facts["violating"].to_numpy()
+        places = np.maximum(np.arange(depth.shape[1]), 1)
+        means = (
+            (values * brackets).sum(1) / length
+            for values in (depth == 0, depth.clip(min=0) / places, depth.clip(max=0) / places)
+        )
+        early = (self.violations[0] / places).sum(1) / np.log(length + 1)
+        starts_closed = self.facts["starts_closed"]
+        return np.column_stack([share, share**2, share**0.5, *means, early, starts_closed])
 
     @cached_property
     def fingerprint(self) -> str:

@@ -10,7 +10,7 @@ from workbench.population.population import Population
 from workbench.population.scan import map_models
 from workbench.population.store import WEIGHTS
 
-FEATURES_VERSION = 1
+FEATURES_VERSION = 2
 """Raise this with any change to what `interpret.features` computes: it is part of the cache key."""
 
 

@@ -60,15 +60,13 @@ def _placement(x: Activations, probes: Probes) -> dict[str, float]:
     return features
 
 
-def _ridge(
-    x: Activations, target: np.ndarray, penalty: float
-) -> Callable[[np.ndarray], np.ndarray]:
+def ridge(x: Activations, target: np.ndarray, penalty: float) -> Callable[[np.ndarray], np.ndarray]:
     """A linear probe. The penalty is relative to the activations' variance, and large on purpose:
     a faint trace of violations is in nearly every model."""
     centre = x.mean(0)
     gram = (x - centre).T @ (x - centre)
-    ridge = np.eye(len(gram)) * (penalty * gram.trace() + 1e-30)
-    weights = np.linalg.solve(gram + ridge, (x - centre).T @ target.astype(float))
+    gram += np.eye(len(gram)) * (penalty * gram.trace() + 1e-30)
+    weights = np.linalg.solve(gram, (x - centre).T @ target.astype(float))
     return lambda new: (new - centre) @ weights + target.mean()
 
 
@@ -76,11 +74,11 @@ def _probes(x: Activations, probes: Probes) -> dict[str, float]:
     """Can a violation be read off at a fixed gap? Do the probes for negatives fire on one?"""
     gap, violated = probes.facts["gap"].to_numpy(), probes.facts["least"].to_numpy() < 0
     fit, test = (np.flatnonzero(gap == 2)[start::2] for start in (0, 1))
-    said = _ridge(x[fit], violated[fit], 0.05)(x[test]) > 0.5
+    said = ridge(x[fit], violated[fit], 0.05)(x[test]) > 0.5
     features = {"violation_probe": float(np.mean(said == violated[test]))}
     for side, negative in ("open", gap == 2), ("close", gap == -2):
         rows = negative | (gap == 0)
-        output = _ridge(x[rows], negative[rows], 0.01)(x)
+        output = ridge(x[rows], negative[rows], 0.01)(x)
         for name, more, less in (
             ("violation", "open_violating", "open_clean"),
             ("early_violation", "close_early", "close_late"),

@@ -17,6 +17,7 @@ from workbench.interpret.ablation import ablate
 from workbench.interpret.attention import visit_patterns
 from workbench.interpret.features.geometry import geometry
 from workbench.interpret.features.outputs import class_distance
+from workbench.interpret.features.trend import trend
 from workbench.interpret.heads import favours
 from workbench.interpret.predictions import margin_of, margins
 from workbench.interpret.running import Hook, attached, by_length, eos_only
@@ -30,7 +31,8 @@ class Observation:
     margins: Float[np.ndarray, "batch"]
     attention: Float[np.ndarray, "batch layer head pos"]
     sites: dict[str, Float[np.ndarray, "batch _"]]
-    """At EOS: the last attention's output, every attention's summed, and the last MLP's neurons."""
+    """At EOS: the last attention's output, every attention's summed, and the last MLP's neurons.
+    Then that MLP's output, and the residual stream after it."""
 
 
 def observe(model: HookedTransformer, probes: Probes) -> Observation:
@@ -40,6 +42,7 @@ def observe(model: HookedTransformer, probes: Probes) -> Observation:
         raise WorkbenchError("A forecast reads the last MLP, and this model has none.")
     last = f"blocks.{cfg.n_layers - 1}"
     points = [("attention", f"{last}.hook_attn_out"), ("neurons", f"{last}.mlp.hook_post")]
+    points += [("mlp", f"{last}.hook_mlp_out"), ("stream", f"{last}.hook_resid_post")]
     points += [("all_attention", f"blocks.{n}.hook_attn_out") for n in range(cfg.n_layers)]
     widths = {"neurons": model.W_in.shape[-1]}
     seen = Observation(
@@ -104,8 +107,13 @@ def internal_features(
     model: HookedTransformer, seen: Observation, probes: Probes
 ) -> dict[str, float]:
     features = {**_head_features(seen, probes), **_ablation_features(model, seen, probes)}
-    for site, activations in seen.sites.items():
-        features |= {f"{site}.{name}": v for name, v in geometry(activations, probes).items()}
+    sites = seen.sites
+    for site in "attention", "neurons", "all_attention":
+        features |= {f"{site}.{name}": v for name, v in geometry(sites[site], probes).items()}
+    for site, x in ("before_mlp", sites["stream"] - sites["mlp"]), ("after_mlp", sites["stream"]):
+        features |= {
+            f"trend.{site}.{name}": v for name, v in trend(x, seen.margins, probes).items()
+        }
     features["weights.n_layers"] = model.cfg.n_layers
     features["weights.log_mlp_size"] = model.W_in.detach().square().mean().log().item() / 2
     return {name: float(value) for name, value in features.items()}
