@@ -15,6 +15,7 @@ from workbench.train.sweep import rules_table
 
 ROOT = Path(__file__).parents[1]
 IMAGES = ROOT / "docs" / "images"
+HELD_OUT = "held-out seeds"
 DRAW = """async ([script, state]) => {
   const url = URL.createObjectURL(new Blob([script], { type: "text/javascript" }));
   const model = { get: (name) => state[name], on() {} };
@@ -67,7 +68,11 @@ def blocks(pop: wb.Population, lstm: wb.Population | None) -> dict[str, str]:
         "split == 'ood' and head_type in ('violation', 'twin_matching')"
     )
     seeds = ", ".join(map(str, runs["init_seed"].unique()))
+    clean = ""
+    if HELD_OUT in ours.index:
+        clean = f" On two init seeds kept for a clean test, ours is {ours['auroc'][HELD_OUT]:.2f}."
     return {
+        "scored": f"These scores come from {ours['n_models'].max()} runs.",
         "basis": f"These figures come from {size} (init seeds {seeds}).",
         "headline": (
             f"- Of the papers' {len(findings)} claims, {counts.get('replicates', 0)} replicate, "
@@ -75,7 +80,7 @@ def blocks(pop: wb.Population, lstm: wb.Population | None) -> dict[str, str]:
             "testable.\n- From ID data alone, the forecaster reaches AUROC "
             f"{ours['auroc']['random splits']:.2f} on random splits and "
             f"{ours['auroc']['unseen setting']:.2f} within unseen settings. The authors report "
-            "0.88 and 0.74 on their own models."
+            f"0.88 and 0.74 on their own models.{clean}"
         ),
         "rules": markdown(rules_table(pop).round(3).reset_index()),
         **{

@@ -22,7 +22,7 @@ from workbench.population.population import Population
 SCORES_VERSION = 2
 """Raise this with any change to the estimators or the schemes: it is part of the cache key."""
 DEVELOPMENT_SEEDS = (365, 495, 109)
-"""The only init seeds that features and estimators may be chosen on."""
+"""The only init seeds that features and estimators may be chosen on. That choice is frozen."""
 HELD_OUT_SEEDS = (92, 105)
 _SPLITS, _TEST_SHARE, _FEWEST_RUNS = 50, 120 / 270, 10
 Folds = Iterator[tuple[str, np.ndarray, np.ndarray]]
