@@ -64,6 +64,9 @@ def test_files_as_people_save_them(tmp_path, text, encoding):
         ("(()) 1\n((x) 0\n() 1\n", "line 2.*'x'"),
         ("(( )) 1\n() () 0\n", "line 1.*without its spaces.*'1'"),
         ('"1" "()" ")("\n', "line 1.*text follows a closing quote"),
+        ("id\tstring\n1\n2\t(())", "line 2.*empty"),
+        ("0 \n1 ()\n2 )(\n", "line 1.*empty"),
+        (" 1\n() 1\n)( 0\n", "line 1.*'1'"),
         ("string\nNaN\n()\n", "line 2.*'N'"),
         ("string\n()abcde\n()\n", "line 2.*'a'"),
         ("(()) # balanced\n()\n", "line 1.*'#'"),
@@ -85,6 +88,11 @@ def test_choosing_a_column_and_keeping_empty_strings(tmp_path):
         wb.read_strings(path, "x")
 
 
+def test_a_short_row_above_columns_separated_by_spaces_warns(tmp_path):
+    with pytest.warns(wb.WorkbenchWarning, match="line 1: 'a'"):
+        assert wb.read_strings(saved(tmp_path, "a \nb ()\nc )(")) == ["()", ")("]
+
+
 def test_a_header_with_too_few_names_is_not_trusted(tmp_path):
     path = saved(tmp_path, '"a"\t"b"\n"1"\t"(())"\t"()"\n"2"\t"))(("\t"(("\n')  # From R.
     with pytest.raises(wb.WorkbenchError, match="No header names every column"):
@@ -99,7 +107,6 @@ def test_a_header_with_too_few_names_is_not_trusted(tmp_path):
     [
         ("name,string,\nfirst,TODO,fix\nx,(()),y", "line 2: 'first TODO fix'"),
         (",empty\n(()),deep", "line 1: 'empty'"),
-        ("id\tstring\n1\n2\t(())", "line 2: '1'"),
         ("string\n(foo)\n(())", r"line 2: '\(foo\)'"),
         ("BOS ( ) EOS\n(())", "line 1: 'BOS"),
     ],
@@ -110,7 +117,9 @@ def test_passing_over_what_could_be_data_warns(tmp_path, top, quoted):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("top", ["", "n;s\n", ";s\n", "Mine;\n\nn;text (raw)\n", "Mine\nn;s\n"])
+@pytest.mark.parametrize(
+    "top", ["", "n;s\n", ";s\n", "Mine;\n\nn;text (raw)\n", "Mine\nn;s\n", ";Mine\nn;s\n"]
+)
 def test_plain_titles_and_headers_do_not_warn(tmp_path, top):
     assert wb.read_strings(saved(tmp_path, top + "1;(())\n2;)(")) == ["(())", ")("]
 

@@ -85,6 +85,8 @@ def _separator(lines: list[str]) -> str:
 
 def _is_data(cells: list[str], example: list[str], column: int) -> bool:
     """Whether a row above the first string has values where that string's row has them."""
+    if len(cells) < len(example) and all(map(_VALUE.fullmatch, cells)):
+        return True  # An empty string at either end of a row can take its separator with it.
     if len(cells) != len(example) or cells == [str(n) for n in range(len(cells))]:
         return False  # pandas numbers its columns when they have no names.
     filled = [a for a, b in zip(cells, example, strict=True) if _VALUE.fullmatch(b)]
@@ -99,25 +101,26 @@ def _first_data_row(rows: list[Row], first_string: int, column: int) -> int:
         start -= 1
     # The header is the topmost of the fullest rows that touch the data. Titles are sparser, or
     # stand apart from it.
-    fullest = 0
+    # pandas leaves the first name blank, which matters where no number marks the data.
+    fullest, all_text = 0, column > 0 and not any(map(_VALUE.fullmatch, example))
     for index in reversed(range(start)):
         number, cells = rows[index]
         if len(cells) != len(example) or (fullest and number + 1 < rows[index + 1][0]):
             break
-        # pandas leaves the first name blank.
-        filled = len(cells) if column > 0 and all(cells[1:]) else sum(map(bool, cells))
+        filled = len(cells) if all_text and all(cells[1:]) else sum(map(bool, cells))
         if cells[column] and filled >= fullest and (filled > 1 or column > 0):
             start = index + 1
         fullest = max(fullest, filled)
     return start
 
 
-def _doubtful(rows: list[Row], start: int, column: int) -> list[Row]:
+def _doubtful(rows: list[Row], start: int, column: int, separator: str) -> list[Row]:
     """The rows above the data, unless they are plainly a header under plain titles."""
     if not start:
         return []
     above, (line, header) = rows[:start], rows[start - 1]
-    nameless = len(header) > column and not header[column] and line + 1 == rows[start][0]
+    short = separator == " " and len(header) < len(rows[start][1])
+    nameless = (short or header[column : column + 1] == [""]) and line + 1 == rows[start][0]
     crowded = False
     if start > 1:
         previous_line, previous = rows[start - 2]
@@ -149,7 +152,8 @@ def find_layout(path: Path, column: str | int | None = None) -> Layout:
         # R leaves out the first name, and people the last, so no name can be trusted.
         header = []
     index = found if column is None else _chosen(column, header, width, path)
-    return Layout(separator, index, header, rows[start][0], width, _doubtful(rows, start, found))
+    doubtful = _doubtful(rows, start, found, separator)
+    return Layout(separator, index, header, rows[start][0], width, doubtful)
 
 
 def _chosen(column: str | int, header: list[str], width: int, path: Path) -> int:
