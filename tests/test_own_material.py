@@ -103,6 +103,9 @@ def test_importing_a_folder(tmp_path):
     (source / "run_007" / "run_007_checkpoint_3.pt").symlink_to("gone")
     with pytest.raises(wb.RunsFailed, match="007: .*checkpoint_3.pt"):
         wb.import_population(source, out, data=wb.DataConfig(**SMALL_DATA), workers=1)
+    (source / "runs.csv").write_text(f"{rows[0]}\nx,007,1,2,0,01,365,161")
+    with pytest.raises(wb.WorkbenchError, match="runs.csv, line 2: 8 cells under 7 names"):
+        wb.import_population(source, out)
     refused = command("import_mingpt", tmp_path, "--out", out)
     assert refused.returncode == 2 and "no files named run_ID" in refused.stderr
 

@@ -11,6 +11,7 @@ import pandas as pd
 from workbench import __version__
 from workbench.console import Meter
 from workbench.data.dataset import DataConfig
+from workbench.data.text_files import read_lines, split_rows
 from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.models.config import ModelConfig
 from workbench.population import provenance
@@ -49,15 +50,23 @@ def _read_table(source: Path, table: PathLike | None) -> pd.DataFrame:
     paths = sorted(source.glob("*.csv")) if table is None else [Path(table)]
     if len(paths) != 1:
         raise WorkbenchError(f"{source} has {len(paths)} CSV files, not one. Name it with --csv.")
-    try:
-        rows = pd.read_csv(
-            paths[0], dtype=str, index_col=False, usecols=lambda name: name in _COLUMNS
-        )
-    except (OSError, ValueError) as error:
-        raise WorkbenchError(f"Cannot read {paths[0]}: {error}") from None
-    if absent := [name for name in _COLUMNS if name not in rows]:
-        raise WorkbenchError(f"{paths[0]} lacks the columns {', '.join(absent)}.")
-    return rows.dropna(how="all").drop_duplicates()
+    path = paths[0]
+    rows = split_rows(read_lines(path), ",", path)
+    _, header = next(rows, (1, []))
+    if absent := [name for name in _COLUMNS if name not in header]:
+        raise WorkbenchError(f"{path} lacks the columns {', '.join(absent)}.")
+    settings = []
+    for line, cells in rows:
+        if any(cells[len(header) :]):  # pandas would shift or cut such a row without a word.
+            raise WorkbenchError(
+                f"{path}, line {line}: {len(cells)} cells under {len(header)} names. Look for a "
+                "decimal comma, or a column without a name."
+            )
+        named = dict(zip(header, cells, strict=False))
+        settings.append([named.get(name) or None for name in _COLUMNS])
+    return (
+        pd.DataFrame(settings, columns=_COLUMNS, dtype=object).dropna(how="all").drop_duplicates()
+    )
 
 
 def _spec(name: str, table: pd.DataFrame) -> RunSpec:

@@ -76,7 +76,7 @@ class Store:
 
     def remedy(self, manifest: Manifest) -> str:
         if manifest.origin == "imported":
-            return "Run the import again to restore what is missing."
+            return "Import again to restore what is missing, or into a new folder to forget it."
         return f"To train what is missing, run: python -m workbench.train --resume {self.quoted}"
 
     def manifest(self) -> Manifest:
