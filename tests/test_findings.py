@@ -223,6 +223,16 @@ def test_head_presence_matches_a_plain_loop(paper, convention):
     assert set(table.index[table.open]) == expected != set()
 
 
+def test_a_correlation_that_rests_on_one_model_has_no_p_value(planted):
+    pop = planted.query("n_layers == 2 and weight_decay > 0")
+    assert wb.analysis.effect_correlations(pop).p_value.notna().all()
+    alone = 1 - 0.1 * (pop.ablations.run_id == pop.runs.run_id[0])
+    table = wb.analysis.effect_correlations(
+        pop.with_tables(ablations=pop.ablations.assign(id_accuracy=alone))
+    )
+    assert table.pearson_r.notna().all() and table.p_value.isna().all()
+
+
 def test_seed_ranges_and_pair_gaps_agree(planted):
     ranges = wb.analysis.seed_ranges(planted).groupby("varied")["range"]
     assert ranges.size().to_dict() == {"init_seed": 18 * 3 * 10, "shuffle_seed": 18 * 5}

@@ -14,7 +14,7 @@ from workbench.population.population import Population
 
 SCOPES = {"all": "all heads", "last_layer": "the last layer", "strongest": "the strongest head"}
 FEWEST_AFFECTED = 5
-"""One affected model makes a correlation of 1 or -1, so it takes this many for a p-value."""
+"""The fewest models that an effect must be seen in for its correlation to get a p-value."""
 
 
 def _with_changes(ablations: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
@@ -94,14 +94,15 @@ def targeted_summary(pop: Population) -> pd.DataFrame:
 def effect_correlations(pop: Population, scope: str = "last_layer") -> pd.DataFrame:
     """Pearson's r between the ID and OOD effects of uniform ablation, by depth and use of decay.
 
-    It is NaN where either effect does not vary. `n_affected` counts the models that changed at all;
-    under 5 of them give no p-value.
+    It is NaN where either effect does not vary. `n_affected` counts the models that changed at all.
+    There is no p-value unless each effect is seen in 5 models.
     """
     table, rows = ablation_effects(pop, scope), []
     for (n_layers, decay), group in table.groupby(["n_layers", table["weight_decay"] > 0]):
         x, y = group["id_change"].to_numpy(), group["ood_change"].to_numpy()
         r, affected = pearson(x, y), int(np.sum((x != 0) | (y != 0)))
-        p = np.nan if np.isnan(r) or affected < FEWEST_AFFECTED else stats.pearsonr(x, y).pvalue
+        few = min(np.count_nonzero(x), np.count_nonzero(y)) < FEWEST_AFFECTED
+        p = np.nan if np.isnan(r) or few else stats.pearsonr(x, y).pvalue
         rows.append((n_layers, decay, len(group), affected, r, p))
     names = ["n_layers", "decay", "n_models", "n_affected", "pearson_r", "p_value"]
     return pd.DataFrame(rows, columns=names)
