@@ -191,6 +191,7 @@ def test_held_out_seeds_wait_until_they_are_whole(tmp_path):
     with pytest.warns(wb.PopulationWarning):
         pop = wb.load_population(tmp_path)
     assert set(scoring._scorable(pop).runs.init_seed) == {365, 495, 109}
+    assert not len(scoring._scorable(pop.query("init_seed == 92")))
 
 
 def test_scores_match_scikit_learn(grid, monkeypatch):

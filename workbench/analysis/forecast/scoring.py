@@ -126,13 +126,13 @@ def _inputs_from_tables(pop: Population) -> pd.DataFrame:
 
 def _scorable(pop: Population) -> Population:
     """The held-out seeds are scored once, so they wait until all of their runs are there."""
-    planned = pop.store.manifest().planned
-    unfinished = {spec.init_seed for spec in planned if spec.run_id in pop.missing}
-    others = pop.query("init_seed not in @HELD_OUT_SEEDS")
-    waiting = unfinished & {*HELD_OUT_SEEDS} and set(others.runs["init_seed"]) == {
-        *DEVELOPMENT_SEEDS
-    }
-    return others if waiting else pop
+    manifest = pop.store.manifest()
+    seeds = {spec.init_seed for spec in manifest.planned}
+    unfinished = {spec.init_seed for spec in manifest.planned if spec.run_id in pop.missing}
+    ours = manifest.origin == "trained" and seeds == {*DEVELOPMENT_SEEDS, *HELD_OUT_SEEDS}
+    if ours and unfinished.intersection(HELD_OUT_SEEDS):
+        return pop.query("init_seed in @DEVELOPMENT_SEEDS")
+    return pop
 
 
 def _key(pop: Population) -> str:
