@@ -35,6 +35,10 @@ def interval(value: float, low: float, high: float, digits: int = 2) -> str:
     return f"{value:.{digits}f}{ends}"
 
 
+def p_value(p: float) -> str:
+    return "" if pd.isna(p) else f"{p:.2g}"
+
+
 def claims_table(rows: pd.DataFrame) -> str:
     effects = [
         "" if r.reason else f"{interval(r.effect_size, r.ci_low, r.ci_high, 3)} {r.effect}"
@@ -42,6 +46,7 @@ def claims_table(rows: pd.DataFrame) -> str:
     ]
     ours = rows["measured"].str.removeprefix("not testable: ")
     columns = {"Claim": rows["claim"], "Paper": rows["published"], "Ours": ours, "Effect": effects}
+    columns["p"] = rows["p_value"].map(p_value)
     return markdown(pd.DataFrame(columns)) if len(rows) else "None."
 
 
@@ -67,6 +72,7 @@ def blocks(pop: wb.Population, lstm: wb.Population | None) -> dict[str, str]:
     targeted = wb.analysis.targeted_summary(pop).query(
         "split == 'ood' and head_type in ('violation', 'twin_matching')"
     )
+    targeted = targeted.assign(p_value=targeted["p_value"].map(p_value))
     seeds = ", ".join(map(str, runs["init_seed"].unique()))
     clean = ""
     if HELD_OUT in ours.index:
@@ -76,8 +82,8 @@ def blocks(pop: wb.Population, lstm: wb.Population | None) -> dict[str, str]:
         "basis": f"These figures come from {size} (init seeds {seeds}).",
         "headline": (
             f"- Of the papers' {len(findings)} claims, {counts.get('replicates', 0)} replicate, "
-            f"{counts.get('differs', 0)} differ and {counts.get('not testable', 0)} are not "
-            "testable.\n- From ID data alone, the forecaster reaches AUROC "
+            f"{counts.get('differs', 0)} differ and {counts.get('not testable', 0)} cannot "
+            "be tested.\n- From ID data alone, the forecaster reaches AUROC "
             f"{ours['auroc']['random splits']:.2f} on random splits and "
             f"{ours['auroc']['unseen setting']:.2f} within unseen settings. The authors report "
             f"0.88 and 0.74 on their own models.{clean}"
