@@ -61,3 +61,11 @@ def test_export(tiny, tmp_path, chromium, monkeypatch, kind, mark):
     monkeypatch.setenv("BROWSER_PATH", chromium)
     viz.save(viz.ablation_scatter(tiny), path := tmp_path / f"figure.{kind}")
     assert mark in path.read_bytes()[:10] and path.stat().st_size > 3000
+
+
+def test_each_example_head_shows_its_type_on_the_string(paper):
+    string = wb.viz.attention.EXAMPLE
+    (strips,) = (t for t in wb.viz.head_examples(paper).data if t.type == "heatmap")
+    marks, opens = np.array(wb.violations(string)), np.array(list(string)) == "("
+    for row, favoured in zip(np.array(strips.z), (marks, ~marks, opens, ~opens), strict=True):
+        assert row[favoured].min() > row[~favoured].max()

@@ -118,7 +118,7 @@ def head_examples(
     types: Sequence[str] = ("violation", "non_violation", "open", "close"),
 ) -> go.Figure:
     """An example of each type (Figures 4a and W1): of the last-layer heads with the highest OOD
-    scores, the one whose attention on this string is least even."""
+    scores, the one that shows the type on this string and whose attention is least even."""
     pop.require_attention("head_examples")
     checked([string])
     heads = pop.final_heads.merge(pop.runs[["run_id", "n_layers"]])
@@ -128,8 +128,13 @@ def head_examples(
         best = heads[heads[name] >= max(heads[name].max() - 0.05, wb.analysis.WORKSHOP.threshold)]
         options = []
         for head in best.nlargest(_CANDIDATES, name).to_dict("records"):
-            attention = wb.eos_attention(pop.model(head["run_id"]), [string]).numpy()
-            weights = attention[0, head["layer"], head["head"], 1 : len(string) + 1]
+            model, place = pop.model(head["run_id"]), (head["layer"], head["head"])
+            weights = wb.eos_attention(model, [string]).numpy()[0][place][1 : len(string) + 1]
+            if (
+                wb.head_scores(model, [string]).set_index(["layer", "head"]).loc[place].get(name)
+                == 0
+            ):
+                continue  # A high score does not make it pass on this string.
             where = f"{head['run_id']}, head {head['layer']}.{head['head']}"
             options.append((weights, f"<b>{label(name)}</b>, score {head[name]:.2f}<br>{where}"))
         if options and string:
@@ -139,7 +144,8 @@ def head_examples(
     title = "A clear example of each type of head"
     if not rows:
         return note_if_empty(
-            canvas(title, "", ""), "No last-layer head scores 0.5 for these types."
+            canvas(title, "", ""),
+            "No last-layer head scores 0.5 and shows its type on this string.",
         )
     return _strips(title, string, names, np.stack(rows), stretch=True)
 
