@@ -82,7 +82,8 @@ def sections(
             by_type("16", sentences.within_settings(deep), by=["n_layers", "weight_decay"]),
             by_type(
                 "14",
-                said("ood_heads_predict"),
+                sentences.medians(deep, OOD_TYPED, ["violation", "twin_matching"])
+                + f" {said('ood_heads_predict')}",
                 types=["violation", "twin_matching"],
                 convention=OOD_TYPED,
             ),

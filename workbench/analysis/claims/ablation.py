@@ -124,11 +124,13 @@ def effects_correlate_weakly(study: Study) -> Evidence:
     if np.isnan(r := pearson(x, y)):
         raise NotTestable("ablation changes ID or OOD accuracy by the same amount in every model")
     p = float(stats.pearsonr(x, y).pvalue)
+    rest = pearson(*(np.delete(values, np.abs(x).argmax()) for values in (x, y)))
+    trimmed = "" if np.isnan(rest) else f"; r = {rest:.2f} without the largest ID change"
     cells = effect_correlations(study.pop)["p_value"].dropna()
     return Evidence(
         0 < r < 0.5 and p < ALPHA,
-        f"r = {r:.2f}, {p_text(p)} (Spearman {stats.spearmanr(x, y).statistic:.2f}); last layer "
-        f"only: {count(cells < ALPHA)} groups significant",
+        f"r = {r:.2f}, {p_text(p)} (Spearman {stats.spearmanr(x, y).statistic:.2f}{trimmed}); "
+        f"last layer only: {count(cells < ALPHA)} groups significant",
         runs,
         "Pearson's r",
         lambda t: pearson(t.id_change, t.ood_change),

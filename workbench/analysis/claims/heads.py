@@ -159,7 +159,8 @@ def ood_heads_predict(study: Study) -> Evidence:
         results[name] = _contrast(runs[runs[name] | ~runs["hierarchical"]], name)
     return Evidence(
         all(higher for higher, _, _ in results.values()),
-        "; ".join(f"{name.split('_')[0]}: median {r[2]}" for name, r in results.items()),
+        "median against models with no OOD hierarchical head, "
+        + "; ".join(f"{name.split('_')[0]}: {r[2]}" for name, r in results.items()),
         runs,
         "rank-biserial of OOD accuracy, with an OOD hierarchical head against without",
         lambda t: rank_biserial(t.ood_accuracy, t.hierarchical),
