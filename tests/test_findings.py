@@ -187,6 +187,16 @@ def test_a_head_that_came_and_went_was_not_there_when_the_run_settled(planted):
         assert set(table.there_first) == {there}
 
 
+def test_a_head_arose_between_two_scorings(planted):
+    pop = planted.query("n_layers == 2")
+    heads = pd.concat(
+        pop.heads.assign(examples_seen=seen, hierarchical=score)
+        for seen, score in [(2000, 0.0), (10_000, 0.79), (40_000, 0.8), (1_000_000, 1.0)]
+    )
+    table = wb.analysis.head_emergence(pop.with_tables(heads=heads.reset_index(drop=True)))
+    assert set(zip(table.absent_at, table.appears, strict=True)) == {(10_000, 40_000)}
+
+
 @given(st.lists(st.booleans(), min_size=1, max_size=30))
 def test_convergence_matches_its_definition(flags):
     allowed = 1 if len(flags) >= 20 else 0

@@ -43,10 +43,10 @@ def type_names(pop: Population, *wanted: str) -> list[str]:
     return names
 
 
-def unscored(pop: Population, split: str) -> list[str]:
-    """The types for which no string of the split is eligible: nobody knows who has them."""
+def scored_types(pop: Population, split: str) -> list[str]:
+    """The types that the split can score. If no string is eligible, nobody knows who has one."""
     scores = pop.heads.loc[pop.heads["split"] == split, type_names(pop)]
-    return list(scores.columns[scores.isna().all()]) if len(scores) else []
+    return [name for name in scores if scores.empty or scores[name].notna().any()]
 
 
 def subtype(table: pd.DataFrame) -> np.ndarray:
@@ -80,7 +80,7 @@ def head_census(
     by: tuple[str, ...] = ("n_layers", "weight_decay"),
 ) -> pd.DataFrame:
     """How many models in each group have a head of each type that the split can score."""
-    names = [name for name in type_names(pop) if name not in unscored(pop, convention.split)]
+    names = scored_types(pop, convention.split)
     long = head_presence(pop, convention).melt(list(by), names, "head_type", "has")
     groups = long.astype({"has": bool}).groupby([*by, "head_type"])["has"]
     return groups.agg(n_models="size", n_with="sum", share="mean").reset_index()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from workbench.analysis.ablation import ablation_effects
-from workbench.analysis.heads import Convention, type_names, unscored
+from workbench.analysis.heads import Convention, scored_types
 from workbench.analysis.stats import mann_whitney, mean, rank_biserial, share_gap
 from workbench.population.population import Population
 
@@ -24,7 +24,7 @@ def threshold_sweep(
     """
     deep, rows = pop.query("n_layers > 1"), []
     for split in splits:
-        names = [name for name in type_names(pop) if name not in unscored(pop, split)]
+        names = scored_types(pop, split)
         for threshold in thresholds:
             table = ablation_effects(deep, convention=Convention(split=split, threshold=threshold))
             accuracy, decayed = (

@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 
 from workbench import analysis
 from workbench.analysis import ID_TYPED, OOD_TYPED, Convention
-from workbench.analysis.heads import type_names, unscored
+from workbench.analysis.heads import scored_types, type_names
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
 from workbench.viz.parts import add_swarm, canvas, mark_zero, note_if_empty, split_panels
@@ -19,7 +19,8 @@ SUBTYPES = ("violation", "twin_matching")
 def checked_types(pop: Population, types: str | Sequence[str], split: str) -> list[str]:
     names = [types] if isinstance(types, str) else list(types)
     type_names(pop, *names)
-    if unknown := [name for name in unscored(pop, split) if name in names]:
+    scored = scored_types(pop, split)
+    if unknown := [name for name in names if name not in scored]:
         raise WorkbenchError(
             f"No {split.upper()} string is eligible for the head type {unknown[0]!r}, so it has no "
             "scores there. Type heads on the other split, or widen `eligible`."
