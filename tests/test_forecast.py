@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from made_up import make_up
 from sklearn.metrics import roc_auc_score
 from transformer_lens import HookedTransformer
 
@@ -174,24 +173,19 @@ def test_folds_hold_out_what_they_say(grid):
     schemes = []
     for scheme, train, test in scoring.folds(grid):
         schemes.append(scheme)
+        known, new = grid.iloc[train], grid.iloc[test]
         assert not set(train) & set(test)
-        keys = {"unseen setting": ["n_layers", "weight_decay"]}.get(scheme, ["init_seed"])
         if scheme == "random splits":
             assert (len(train), len(test)) == (150, 120)
-        else:
-            assert grid.iloc[train][keys].merge(grid.iloc[test][keys]).empty
-    assert set(grid.init_seed[test]) == {92, 105}
-    assert pd.Series(schemes).value_counts().tolist() == [50, 9, 5, 1]
-
-
-def test_held_out_seeds_wait_until_they_are_whole(tmp_path):
-    pop = make_up(tmp_path, 0, layers=1, heads=2, shuffle_seeds=161)
-    assert len(scoring._scorable(pop)) == 15
-    shutil.rmtree(pop.stored(pop.query("init_seed == 105").runs.run_id[0]).folder)
-    with pytest.warns(wb.PopulationWarning):
-        pop = wb.load_population(tmp_path)
-    assert set(scoring._scorable(pop).runs.init_seed) == {365, 495, 109}
-    assert not len(scoring._scorable(pop.query("init_seed == 92")))
+        if "unseen setting" in scheme:
+            keys = ["n_layers", "weight_decay"]
+            assert len(new[keys].drop_duplicates()) == 1
+            assert known[keys].merge(new[keys]).empty
+        if "seed" in scheme:
+            assert not set(known.init_seed) & set(new.init_seed)
+        if "held-out" in scheme:
+            assert set(new.init_seed) == {92, 105}
+    assert pd.Series(schemes).value_counts(sort=False).tolist() == [50, 9, 5, 1, 9]
 
 
 def test_scores_match_scikit_learn(grid, monkeypatch):
@@ -202,6 +196,8 @@ def test_scores_match_scikit_learn(grid, monkeypatch):
     monkeypatch.setattr(scoring, "PREDICTORS", cheap)
     guesses = scoring.cross_validate(grid, inputs, progress=False)
     table = scoring.summarise(grid, guesses).set_index(["scheme", "predictor", "models"])
+    assert table.n_models[:, "hyperparameters", "all"].tolist() == [270, 270, 270, 108, 108]
+    assert table.held_out[:, "hyperparameters", "all"].tolist() == [False] * 3 + [True] * 2
     guesses["truth"] = grid.ood_accuracy.to_numpy()[guesses.row]
     for key, part in guesses[grid.n_layers.to_numpy()[guesses.row] == 3].groupby(
         ["scheme", "predictor"]

@@ -134,11 +134,11 @@ def sections(
             Exhibit("", viz.ablation_modes(pop), sentences.modes(pop)),
         ],
     )
-    yield "Forecast", _forecast(scores) if scores else []
+    yield "Forecast", list(_forecast(scores)) if scores else []
 
 
-def _forecast(scores: ForecastScores) -> list[Exhibit]:
-    return [
-        Exhibit("", viz.forecast_scores(scores), sentences.forecast_scores(scores.table)),
-        Exhibit("", viz.forecast_scatter(scores), sentences.forecast_errors(scores.forecasts)),
-    ]
+def _forecast(scores: ForecastScores) -> Iterator[Exhibit]:
+    for held_out in scores.table["held_out"].unique():
+        figure = viz.forecast_scores(scores, held_out=held_out)
+        yield Exhibit("", figure, sentences.forecast_scores(scores.table, held_out))
+    yield Exhibit("", viz.forecast_scatter(scores), sentences.forecast_errors(scores.forecasts))

@@ -136,15 +136,19 @@ def modes(pop: Population) -> str:
     return _listed("Mean change in ID accuracy", parts) + likeness
 
 
-def forecast_scores(table: pd.DataFrame) -> str:
+def forecast_scores(table: pd.DataFrame, held_out: bool) -> str:
+    shown = table[(table["held_out"] == held_out) & (table["models"] == "all")]
     parts = []
-    for scheme, rows in (
-        table.query("models == 'all'").dropna(subset="auroc").groupby("scheme", sort=False)
-    ):
+    for scheme, rows in shown.dropna(subset="auroc").groupby("scheme", sort=False):
         auroc = rows.set_index("predictor")["auroc"]
         best = auroc[~auroc.index.str.startswith("ours")].max()
-        parts.append(f"{scheme}, {auroc['ours: both']:.2f} against {best:.2f}")
-    return _listed("AUROC of our forecaster against the best of the authors' predictors", parts)
+        parts.append(f"{auroc['ours: both']:.2f} against {best:.2f} ({scheme})")
+    text = _listed("AUROC of our forecaster against the best of the authors' predictors", parts)
+    if held_out:
+        return f"{text} This is the clean test: these init seeds had no part in our design."
+    if table["held_out"].any():
+        return f"{text} These schemes include the init seeds that we designed it on."
+    return text
 
 
 def forecast_errors(forecasts: pd.DataFrame) -> str:

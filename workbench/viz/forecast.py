@@ -13,11 +13,18 @@ if TYPE_CHECKING:
 
 
 def forecast_scores(
-    scores: "ForecastScores", measure: str = "auroc", models: str = "all"
+    scores: "ForecastScores", measure: str = "auroc", models: str = "all", held_out: bool = False
 ) -> go.Figure:
-    """Each predictor's `auroc` or `mae` under each scheme, on `all` models or, say, `3-layer`."""
+    """Each predictor's `auroc` or `mae` under each scheme, on `all` models or, say, `3-layer`.
+
+    With `held_out`, the schemes are those that score only init seeds 92 and 105: the clean test.
+    """
     check_column(measure, ["auroc", "mae"])
-    table = scores.table[scores.table["models"] == models].dropna(subset=measure)
+    table = scores.table[scores.table["held_out"] == held_out]
+    reason = "No fold has such models on both sides of 0.5."
+    if held_out and table.empty:
+        reason = "Needs the paper's five init seeds."
+    table = table[table["models"] == models].dropna(subset=measure)
     panels = dict(list(table.groupby("scheme", sort=False)))
     x = {"auroc": "AUROC", "mae": "Mean absolute error"}[measure]
     title = f"Forecasts for {models} models, with 95% intervals over seeds"
@@ -38,7 +45,7 @@ def forecast_scores(
     figure.update_layout(showlegend=False, height=340).update_yaxes(autorange="reversed")
     if panels:
         figure.update_xaxes(matches="x", tickangle=0)
-    return note_if_empty(figure, "No fold has such models on both sides of 0.5.")
+    return note_if_empty(figure, reason)
 
 
 def forecast_scatter(scores: "ForecastScores") -> go.Figure:

@@ -1,6 +1,5 @@
 """Scoring the predictors on models that they were not fitted on."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,15 +14,17 @@ from workbench.analysis.runs import SETTINGS, base
 from workbench.analysis.stats import SEEDS
 from workbench.console import Meter
 from workbench.data.probes import choose_probes
-from workbench.errors import WorkbenchError, WorkbenchWarning
+from workbench.errors import WorkbenchError
 from workbench.population import derived
 from workbench.population.population import Population
 
-SCORES_VERSION = 2
+SCORES_VERSION = 3
 """Raise this with any change to the estimators or the schemes: it is part of the cache key."""
 DEVELOPMENT_SEEDS = (365, 495, 109)
 """The only init seeds that features and estimators may be chosen on. That choice is frozen."""
 HELD_OUT_SEEDS = (92, 105)
+HELD_OUT, HELD_OUT_WITHIN = "held-out seeds", "held-out seeds, unseen setting"
+"""The schemes that fit on the development seeds and score only the others."""
 _SPLITS, _TEST_SHARE, _FEWEST_RUNS = 50, 120 / 270, 10
 Folds = Iterator[tuple[str, np.ndarray, np.ndarray]]
 
@@ -33,7 +34,8 @@ class ForecastScores:
     table: pd.DataFrame
     """A row per scheme, predictor and group of models: the mean over folds of `auroc` and of the
     mean absolute error `mae`, each with a 95% interval over seeds, and the `coverage` of
-    our 80% intervals. AUROC is NaN where no fold has both classes."""
+    our 80% intervals. AUROC is NaN where no fold has both classes. `held_out` marks the schemes
+    that score only init seeds which the forecaster's design never saw."""
     forecasts: pd.DataFrame
     """A row per run: our forecast for it, made with its init seed held out."""
 
@@ -47,17 +49,20 @@ def folds(runs: pd.DataFrame) -> Folds:
         )
         for train, test in splitter.split(above, above):
             yield "random splits", train, test
-    for scheme, keys in (
-        ("unseen setting", ["n_layers", "weight_decay"]),
-        ("unseen init seed", ["init_seed"]),
-    ):
-        for test in runs.groupby(keys).indices.values():
+    settings = runs.groupby(["n_layers", "weight_decay"]).indices.values()
+    inits = runs.groupby("init_seed").indices.values()
+    for scheme, groups in ("unseen setting", settings), ("unseen init seed", inits):
+        for test in groups:
             if len(test) < len(runs):
                 yield scheme, np.setdiff1d(np.arange(len(runs)), test), test
     seeds = runs["init_seed"]
     if set(seeds) >= {*DEVELOPMENT_SEEDS, *HELD_OUT_SEEDS}:
-        train, test = (np.flatnonzero(seeds.isin(s)) for s in (DEVELOPMENT_SEEDS, HELD_OUT_SEEDS))
-        yield "held-out seeds", train, test
+        known, new = (np.flatnonzero(seeds.isin(s)) for s in (DEVELOPMENT_SEEDS, HELD_OUT_SEEDS))
+        yield HELD_OUT, known, new
+        for setting in settings:
+            train, test = np.setdiff1d(known, setting), np.intersect1d(new, setting)
+            if len(train) >= _FEWEST_RUNS and len(test):
+                yield HELD_OUT_WITHIN, train, test
 
 
 def cross_validate(runs: pd.DataFrame, inputs: pd.DataFrame, progress: bool) -> pd.DataFrame:
@@ -111,28 +116,18 @@ def _group_scores(runs: pd.DataFrame, guesses: pd.DataFrame) -> dict[str, float]
 def summarise(runs: pd.DataFrame, guesses: pd.DataFrame) -> pd.DataFrame:
     depth = runs["n_layers"].to_numpy()
     groups = {"all": depth > 0, **{f"{n}-layer": depth == n for n in np.unique(depth[depth > 1])}}
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {"scheme": scheme, "predictor": predictor, "models": models, **_group_scores(runs, some)}
         for (scheme, predictor), part in guesses.groupby(["scheme", "predictor"], sort=False)
         for models, chosen in groups.items()
         if len(some := part[chosen[part["row"]]])
     )
+    return table.assign(held_out=table["scheme"].isin([HELD_OUT, HELD_OUT_WITHIN]))
 
 
 def _inputs_from_tables(pop: Population) -> pd.DataFrame:
     heads = pop.final_heads.query("split == 'id'").groupby("run_id")["hierarchical"].max()
     return pop.runs.set_index("run_id")[SETTINGS[:3]].join(heads.fillna(0))
-
-
-def _scorable(pop: Population) -> Population:
-    """The held-out seeds are scored once, so they wait until all of their runs are there."""
-    manifest = pop.store.manifest()
-    seeds = {spec.init_seed for spec in manifest.planned}
-    unfinished = {spec.init_seed for spec in manifest.planned if spec.run_id in pop.missing}
-    ours = manifest.origin == "trained" and seeds == {*DEVELOPMENT_SEEDS, *HELD_OUT_SEEDS}
-    if ours and unfinished.intersection(HELD_OUT_SEEDS):
-        return pop.query("init_seed in @DEVELOPMENT_SEEDS")
-    return pop
 
 
 def _key(pop: Population) -> str:
@@ -143,7 +138,7 @@ def _key(pop: Population) -> str:
 
 def cached_scores(pop: Population) -> ForecastScores | None:
     """The scores, if `derived/` has them for exactly these runs."""
-    stored = derived.load(pop.store, "scores", _key(_scorable(pop)))
+    stored = derived.load(pop.store, "scores", _key(pop))
     return None if stored is None else ForecastScores(*map(pd.DataFrame, stored))
 
 
@@ -155,10 +150,6 @@ def score_forecasts(
     It takes minutes, once: the result is cached in the folder's `derived/`.
     """
     pop.require_attention("A forecast")
-    given, pop = len(pop), _scorable(pop)
-    if waiting := given - len(pop):
-        message = f"{waiting} runs of the held-out init seeds are not scored until all are trained."
-        warnings.warn(message, WorkbenchWarning, stacklevel=2)
     runs = base(pop)
     if len(runs) < _FEWEST_RUNS:
         raise WorkbenchError(f"Scoring forecasts needs {_FEWEST_RUNS} runs; there are {len(runs)}.")
