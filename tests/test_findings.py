@@ -9,6 +9,8 @@ from scipy.stats import mannwhitneyu, ttest_1samp
 
 import workbench as wb
 from workbench.analysis import stats
+from workbench.analysis.claims.base import Study
+from workbench.analysis.claims.dynamics import nested_settles_later
 from workbench.analysis.dynamics import holds_from
 from workbench.analysis.intervals import SHARE, seed_interval
 from workbench.population.records import Record
@@ -187,6 +189,27 @@ def test_a_head_that_came_and_went_was_not_there_when_the_run_settled(planted):
         assert set(table.there_first) == {there}
 
 
+def test_the_settling_times_of_one_depth_stand_beside_the_pooled_ones(paper):
+    runs = wb.analysis.convergence_times(paper).query("n_layers == 3")
+    times = runs.groupby("settled_rule").ood_settled.agg(["median", "size"])
+    nested, counting = (
+        "{:,.0f} ({:.0f})".format(*times.loc[rule]) for rule in ("nested", "equal-count")
+    )
+    measured = nested_settles_later.judge(Study(paper)).measured
+    assert f"depth 3 alone: {nested} against {counting}" in measured
+
+
+def test_models_that_ablation_breaks_are_set_aside_in_the_text_alone(planted):
+    ablations = planted.ablations.copy()
+    broken = ablations.run_id.isin(planted.runs.run_id[:9])
+    ablations.loc[broken, "id_accuracy"] = 0.5
+    row = wb.findings(planted.with_tables(ablations=ablations)).set_index("key")
+    row = row.loc["id_barely_moves"]
+    rest = wb.analysis.ablation_effects(planted).id_change[9:].mean()
+    assert f"({rest:+.2%} without the 9 whose ID accuracy falls" in row.measured
+    assert row.verdict == "differs"
+
+
 def test_a_head_arose_between_two_scorings(planted):
     pop = planted.query("n_layers == 2")
     heads = pd.concat(
@@ -197,12 +220,12 @@ def test_a_head_arose_between_two_scorings(planted):
     assert set(zip(table.absent_at, table.appears, strict=True)) == {(10_000, 40_000)}
 
 
-@given(st.lists(st.booleans(), min_size=1, max_size=30))
-def test_convergence_matches_its_definition(flags):
-    allowed = 1 if len(flags) >= 20 else 0
+@given(st.lists(st.booleans(), min_size=1, max_size=30), st.integers(0, 2))
+def test_convergence_matches_its_definition(flags, forgiven):
+    allowed = forgiven if len(flags) >= 20 else 0
     starts = (n for n, flag in enumerate(flags) if flag and flags[n:].count(False) <= allowed)
     np.testing.assert_equal(
-        holds_from(np.arange(len(flags)), np.array(flags)), next(starts, np.nan)
+        holds_from(np.arange(len(flags)), np.array(flags), forgiven), next(starts, np.nan)
     )
 
 

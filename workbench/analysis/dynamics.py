@@ -30,28 +30,31 @@ def trajectories(pop: Population) -> pd.DataFrame:
     return on_id.merge(on_ood.rename(columns={"accuracy": "ood_accuracy"}), on=keys)
 
 
-def holds_from(times: np.ndarray, holds: np.ndarray) -> float:
-    """The first time at which a condition holds and fails at most once afterwards; else NaN.
+def holds_from(times: np.ndarray, holds: np.ndarray, forgiven: int = 1) -> float:
+    """The first time at which a condition holds and later fails at most `forgiven` times; or NaN.
 
     The paper asks for "over 99% of the rest of the run", with ten times as many evaluations.
     """
     later_failures = np.cumsum(~holds[::-1])[::-1]
-    candidates = times[holds & (later_failures <= (len(times) >= DENSE))]
+    candidates = times[holds & (later_failures <= (forgiven if len(times) >= DENSE else 0))]
     return float(candidates[0]) if len(candidates) else np.nan
 
 
-def convergence_times(pop: Population) -> pd.DataFrame:
+def convergence_times(pop: Population, forgiven: int = 1) -> pd.DataFrame:
     """Examples seen until ID accuracy stays at 99% (`id_converged`), and until OOD accuracy stays
-    at most 0.2 or at least 0.8 (`ood_settled`, with `settled_rule`). NaN if that never happens."""
+    at most 0.2 or at least 0.8 (`ood_settled`, with `settled_rule`). NaN if that never happens.
+
+    "Stays" allows `forgiven` later evaluations to fail.
+    """
     rows = []
     for run_id, run in trajectories(pop).groupby("run_id", sort=False):
         times, ood = run["examples_seen"].to_numpy(), run["ood_accuracy"].to_numpy()
         options = {
-            "equal-count": holds_from(times, ood <= rules.EQUAL_COUNT_AT_MOST),
-            "nested": holds_from(times, ood >= rules.NESTED_AT_LEAST),
+            "equal-count": holds_from(times, ood <= rules.EQUAL_COUNT_AT_MOST, forgiven),
+            "nested": holds_from(times, ood >= rules.NESTED_AT_LEAST, forgiven),
         }
         in_time = [(t, rule) for rule, t in options.items() if t <= LATEST_SETTLING * times[-1]]
-        converged = holds_from(times, run["id_accuracy"].to_numpy() >= rules.CONVERGED)
+        converged = holds_from(times, run["id_accuracy"].to_numpy() >= rules.CONVERGED, forgiven)
         rows.append((run_id, converged, *max(in_time, default=(np.nan, "unsettled"))))
     times = pd.DataFrame(rows, columns=["run_id", "id_converged", "ood_settled", "settled_rule"])
     return base(pop).merge(times.astype({"run_id": str}), on="run_id")

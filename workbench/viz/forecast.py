@@ -27,7 +27,8 @@ def forecast_scores(
     table = table[table["models"] == models].dropna(subset=measure)
     panels = dict(list(table.groupby("scheme", sort=False)))
     x = {"auroc": "AUROC", "mae": "Mean absolute error"}[measure]
-    title = f"Forecasts for {models} models, with 95% intervals over seeds"
+    lead = "The clean test: forecasts" if held_out else "Forecasts"
+    title = f"{lead} for {models} models, with 95% intervals over seeds"
     figure = canvas(title, x, "Predictor", list(panels))
     for col, rows in enumerate(panels.values(), 1):
         value = rows[measure]

@@ -1,6 +1,9 @@
 """Claims about what ablation does."""
 
+from collections.abc import Callable
+
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from workbench.analysis.ablation import ablation_effects, effect_correlations
@@ -10,6 +13,7 @@ from workbench.analysis.claims.base import (
     Evidence,
     NotTestable,
     Study,
+    by_depth,
     claim,
     count,
     need,
@@ -25,13 +29,26 @@ from workbench.analysis.stats import (
     wilcoxon,
 )
 
+_BROKEN = -0.25
+"""A change in ID accuracy that goes halfway to chance. One such model can carry a mean or an r."""
+
+
+def _aside_from_broken(runs: pd.DataFrame, describe: Callable[[pd.DataFrame], str]) -> str:
+    """A figure without the models that ablation breaks. It is shown, and never judged."""
+    rest = runs[runs["id_change"] >= _BROKEN]
+    if not ENOUGH <= len(rest) < len(runs):
+        return ""
+    broken = f"{len(runs) - len(rest)} whose ID accuracy falls by over {-100 * _BROKEN:.0f} points"
+    return f" ({describe(rest)} without the {broken})"
+
 
 def _direction(study: Study, subtype: str, sign: int) -> Evidence:
     runs = study.ood_typed[study.ood_typed["subtype"] == subtype]
     need(runs, f"models whose only OOD subtype is {subtype.replace('_', '-')}")
     changes = runs["ood_change"].to_numpy()
     p = wilcoxon(changes)
-    text = f"mean change {mean(changes):+.3f}; {count(sign * changes > 0)} move that way"
+    moving = by_depth(runs, sign * runs["ood_change"] > 0)
+    text = f"mean change {mean(changes):+.3f}; that way in {moving}"
     if len(workshop := study.workshop.loc[study.workshop["subtype"] == subtype, "ood_change"]):
         text += f"; workshop convention: {mean(workshop):+.3f}, {count(sign * workshop > 0)}"
     return Evidence(
@@ -71,13 +88,15 @@ def single_head_agrees(study: Study) -> Evidence:
     need(runs[runs["twin_matching"]], "models whose strongest head is twin-matching")
     t = Columns.of(runs)
     everything = study.ood_typed.set_index("run_id").loc[runs["run_id"], "ood_change"]
+    all_down, all_up = (mean(everything[has]) for has in (t.violation, t.twin_matching))
     down, up = mean(t.ood_change[t.violation]), mean(t.ood_change[t.twin_matching])
     single, whole = mean(np.abs(t.ood_change)), mean(everything.abs())
     p = mann_whitney(t.ood_change, t.violation)
     return Evidence(
         down < 0 < up and p < ALPHA and single < whole,
         f"violation {down:+.3f} ({t.violation.sum()}), twin {up:+.3f} ({t.twin_matching.sum()}); "
-        f"mean size {single:.3f} against {whole:.3f} for all heads",
+        f"with all heads, {all_down:+.3f} and {all_up:+.3f}; "
+        f"mean size {single:.3f} against {whole:.3f}",
         runs,
         "mean change in OOD accuracy, twin-matching minus violation",
         lambda t: share_gap(t.ood_change, t.twin_matching),
@@ -98,6 +117,7 @@ def id_barely_moves(study: Study) -> Evidence:
     runs = need(study.id_typed, "models", ENOUGH)
     typed = runs.loc[runs["hierarchical"] | study.ood_typed["hierarchical"], "id_change"]
     text = f"mean change {mean(runs['id_change']):+.2%}"
+    text += _aside_from_broken(runs, lambda rest: f"{mean(rest['id_change']):+.2%}")
     if len(typed):
         text += f"; with hierarchical heads, median {typed.median():+.1%}, worst {typed.min():+.1%}"
     return Evidence(
@@ -124,13 +144,17 @@ def effects_correlate_weakly(study: Study) -> Evidence:
     if np.isnan(r := pearson(x, y)):
         raise NotTestable("ablation changes ID or OOD accuracy by the same amount in every model")
     p = float(stats.pearsonr(x, y).pvalue)
-    rest = pearson(*(np.delete(values, np.abs(x).argmax()) for values in (x, y)))
-    trimmed = "" if np.isnan(rest) else f"; r = {rest:.2f} without the largest ID change"
+
+    def describe(rest: pd.DataFrame) -> str:
+        value = pearson(rest["id_change"].to_numpy(), rest["ood_change"].to_numpy())
+        return "undefined" if np.isnan(value) else f"r = {value:.2f}"
+
     cells = effect_correlations(study.pop)["p_value"].dropna()
     return Evidence(
         0 < r < 0.5 and p < ALPHA,
-        f"r = {r:.2f}, {p_text(p)} (Spearman {stats.spearmanr(x, y).statistic:.2f}{trimmed}); "
-        f"last layer only: {count(cells < ALPHA)} groups significant",
+        f"r = {r:.2f}, {p_text(p)}{_aside_from_broken(runs, describe)}; "
+        f"Spearman {stats.spearmanr(x, y).statistic:.2f}; "
+        f"last layer only: {count(cells < ALPHA)} testable groups significant",
         runs,
         "Pearson's r",
         lambda t: pearson(t.id_change, t.ood_change),
@@ -159,7 +183,7 @@ def counting_needs_no_bracket_heads(study: Study) -> Evidence:
     return Evidence(
         share_gap(t.bracket, t.counts) < 0 and moves.max() <= 0.02,
         f"{count(t.bracket[t.counts])} have one, against {count(t.bracket[~t.counts])} others; "
-        f"ablation moves all {len(counters)} EQUAL-COUNT models by {moves['id_change']:.3f} ID "
+        f"ablation moves all {len(counters)} models under 0.1 by {moves['id_change']:.3f} ID "
         f"and {moves['ood_change']:.3f} OOD, and those with one layer and no decay by "
         f"{own['id_change']:.3f} and {own['ood_change']:.3f}",
         runs,

@@ -54,6 +54,10 @@ class Study:
         return convergence_times(self.pop)
 
     @cached_property
+    def strict_convergence(self) -> pd.DataFrame:
+        return convergence_times(self.pop, forgiven=0)
+
+    @cached_property
     def id_typed(self) -> pd.DataFrame:
         """Head types on ID strings, and the effects of ablating all heads."""
         return ablation_effects(self.pop, convention=ID_TYPED)

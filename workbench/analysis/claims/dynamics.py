@@ -1,10 +1,12 @@
 """Claims about the course of training."""
 
+import numpy as np
 import pandas as pd
 
 from workbench.analysis.claims.base import (
     ALPHA,
     ENOUGH,
+    FEW,
     Evidence,
     NotTestable,
     Study,
@@ -12,6 +14,7 @@ from workbench.analysis.claims.base import (
     count,
     deep,
     need,
+    p_text,
 )
 from workbench.analysis.dynamics import (
     DENSE,
@@ -54,11 +57,12 @@ def all_converge(study: Study) -> Evidence:
         raise NotTestable(f"needs runs of at least {_DEADLINE:,} examples; one has {length:,}")
     _need_curves(study)
     runs = runs.assign(in_time=runs["id_converged"] <= _DEADLINE)
+    strictly = (study.strict_convergence["id_converged"] <= _DEADLINE).sum()
     times = runs["id_converged"].dropna()
     spread = f"; median {times.median():,.0f}, latest {times.max():,.0f}" if len(times) else ""
     return Evidence(
         runs["in_time"].all(),
-        f"{count(runs['in_time'])} by 900K{spread}",
+        f"{count(runs['in_time'])} by 900K ({strictly} if no later dip is forgiven){spread}",
         runs,
         "share converged by 900K",
         lambda t: mean(t.in_time),
@@ -83,22 +87,35 @@ def pass_through_first_symbol(study: Study) -> Evidence:
     )
 
 
+def _settling(t: Columns) -> str:
+    sides = (f"{np.median(t.ood_settled[has]):,.0f} ({has.sum()})" for has in (t.nested, ~t.nested))
+    return f"{' against '.join(sides)}, {p_text(mann_whitney(t.ood_settled, t.nested))}"
+
+
 @claim(11, "NESTED settles later than EQUAL-COUNT", "53% of runs settle OOD", "11")
 def nested_settles_later(study: Study) -> Evidence:
     """Runs that settle on NESTED do so after more examples than runs that settle on EQUAL-COUNT
     (p < 0.05)."""
     everyone = study.convergence
     runs = everyone.dropna(subset="ood_settled").eval("nested = settled_rule == 'nested'")
-    late = need(runs[runs["nested"]], "runs that settle on NESTED")
-    early = need(runs[~runs["nested"]], "runs that settle on EQUAL-COUNT")
+    need(runs[runs["nested"]], "runs that settle on NESTED")
+    need(runs[~runs["nested"]], "runs that settle on EQUAL-COUNT")
     _need_curves(study)
     t = Columns.of(runs)
     p = mann_whitney(t.ood_settled, t.nested)
+    strictly = study.strict_convergence["ood_settled"].notna().mean()
+    parts = [
+        f"{len(runs) / len(everyone):.0%} settle ({strictly:.0%} if no later dip is forgiven)",
+        f"median examples, NESTED against EQUAL-COUNT: {_settling(t)}",
+        *(
+            f"depth {depth} alone: {_settling(Columns.of(level))}"
+            for depth, level in runs.groupby("n_layers")
+            if FEW <= level["nested"].sum() <= len(level) - FEW
+        ),
+    ]
     return Evidence(
         rank_biserial(t.ood_settled, t.nested) > 0 and p < ALPHA,
-        f"{len(runs) / len(everyone):.0%} settle; median {late['ood_settled'].median():,.0f} "
-        f"examples for NESTED ({len(late)} runs), {early['ood_settled'].median():,.0f} for "
-        f"EQUAL-COUNT ({len(early)})",
+        "; ".join(parts),
         runs,
         "rank-biserial of settling time, NESTED against EQUAL-COUNT",
         lambda t: rank_biserial(t.ood_settled, t.nested),

@@ -1,5 +1,7 @@
 """Claims about head types and what they predict."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
@@ -10,6 +12,7 @@ from workbench.analysis.claims.base import (
     Evidence,
     NotTestable,
     Study,
+    by_depth,
     claim,
     count,
     deep,
@@ -38,6 +41,25 @@ def _contrast(runs: pd.DataFrame, flag: str) -> tuple[bool, float, str]:
     return higher, p, f"{medians} ({(~has).sum()}), {p_text(p)}"
 
 
+def _has_both_kinds(runs: pd.DataFrame) -> bool:
+    return bool(FEW <= runs["hierarchical"].sum() <= len(runs) - FEW)
+
+
+def _higher_by_setting(runs: pd.DataFrame) -> Iterator[str]:
+    """The tests that Figure 16 names, and their like. They are shown, and not judged."""
+    if _has_both_kinds(decayed := runs[runs["weight_decay"] > 0]):
+        yield f"with decay: {_contrast(decayed, 'hierarchical')[2]}"
+    higher = {
+        f"depth {depth} at decay {decay:g}": _contrast(setting, "hierarchical")[0]
+        for (depth, decay), setting in runs.groupby(["n_layers", "weight_decay"])
+        if _has_both_kinds(setting)
+    }
+    if higher:
+        names = ", ".join(name for name in higher if higher[name])
+        which = f" ({names})" if names else ""
+        yield f"significantly higher in {count(higher.values())} settings{which}"
+
+
 @claim(
     13,
     "ID hierarchical heads predict OOD accuracy",
@@ -54,7 +76,7 @@ def id_heads_predict(study: Study) -> Evidence:
     holds, p, text = _contrast(runs, "hierarchical")
     parts = [f"median with against without: {text}"]
     for depth, level in runs.groupby("n_layers"):
-        if FEW <= level["hierarchical"].sum() <= len(level) - FEW:
+        if _has_both_kinds(level):
             higher, _, text = _contrast(level, "hierarchical")
             holds &= higher
             parts.append(f"depth {depth}: {text}")
@@ -71,9 +93,11 @@ def id_heads_predict(study: Study) -> Evidence:
     within, p_within = within_settings(Columns.of(runs))
     low, high = seed_interval(runs, lambda t: within_settings(t)[0])
     ends = "" if np.isnan(low) else f" [{low:.2f}, {high:.2f}]"
-    parts.append(
-        f"within settings, rank-biserial {within:.2f}{ends} over {pairs} pairs, {p_text(p_within)}"
-    )
+    parts += [
+        *_higher_by_setting(runs),
+        f"pooled within settings, rank-biserial {within:.2f}{ends} over {pairs} pairs, "
+        f"{p_text(p_within)}",
+    ]
     return Evidence(
         holds and within > 0 and p_within < ALPHA,
         "; ".join(parts),
@@ -181,9 +205,11 @@ def decay_promotes_twins(study: Study) -> Evidence:
     p = fisher(t.twin_matching, decayed)
     return Evidence(
         share_gap(t.twin_matching, decayed) > 0 and p < ALPHA,
-        f"{count(t.twin_matching[decayed])} with decay, {count(t.twin_matching[~decayed])} "
-        f"without; workshop convention: {count(w.non_violation[w.weight_decay > 0])} and "
-        f"{count(w.non_violation[w.weight_decay == 0])}",
+        f"with decay, {by_depth(runs[decayed], runs['twin_matching'][decayed])}; "
+        f"without, {by_depth(runs[~decayed], runs['twin_matching'][~decayed])}; "
+        f"workshop convention: {count(w.non_violation[w.weight_decay > 0])} against "
+        f"{count(w.non_violation[w.weight_decay == 0])}, "
+        f"{p_text(fisher(w.non_violation, w.weight_decay > 0))}",
         runs,
         "share with such a head, with decay minus without",
         lambda t: share_gap(t.twin_matching, t.weight_decay > 0),
