@@ -18,8 +18,7 @@ lab: $(READY)
 	$(BIN)/jupyter lab notebooks/1-tour.ipynb --ServerApp.root_dir=. $(ARGS)
 
 report: $(READY)
-	$(BIN)/python -m workbench.report checkpoints/paper --out report.html \
-		$(if $(wildcard checkpoints/lstm/population.json),--lstm checkpoints/lstm)
+	$(BIN)/python -m workbench.report checkpoints/paper --lstm checkpoints/lstm --out report.html
 
 docs: $(READY)
 	$(BIN)/python docs/refresh.py

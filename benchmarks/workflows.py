@@ -1,7 +1,7 @@
 """Seconds and peak memory of what users wait for: python benchmarks/workflows.py [POPULATION]
 
-Each line is a new process, imports included, on a copy of the population in which runs are
-repeated until there are 270, and for the last lines 2,700.
+Each line is a new process, imports included, on a copy of the population. Its runs are repeated
+to make 270 if it has fewer, and 2,700 for the last lines.
 """
 
 import shutil

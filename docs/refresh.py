@@ -11,11 +11,12 @@ import pandas as pd
 from playwright.sync_api import sync_playwright
 
 import workbench as wb
+from workbench.analysis.dynamics import converged_lstms
+from workbench.analysis.forecast.scoring import HELD_OUT, HELD_OUT_WITHIN
 from workbench.train.sweep import rules_table
 
 ROOT = Path(__file__).parents[1]
 IMAGES = ROOT / "docs" / "images"
-HELD_OUT = "held-out seeds"
 DRAW = """async ([script, state]) => {
   const url = URL.createObjectURL(new Blob([script], { type: "text/javascript" }));
   const model = { get: (name) => state[name], on() {} };
@@ -61,48 +62,62 @@ def forecast_table(table: pd.DataFrame) -> str:
     return markdown(wide.reset_index().rename(columns=str.capitalize))
 
 
-def blocks(pop: wb.Population, lstm: wb.Population | None) -> dict[str, str]:
-    findings, runs, scores = wb.findings(pop, lstm), pop.runs, wb.score_forecasts(pop).table
+def lstm_table(lstm: wb.Population) -> pd.DataFrame:
+    runs = lstm.runs.sort_values(["weight_decay", "init_seed"])
+    return pd.DataFrame(
+        {
+            "decay": runs["weight_decay"].map("{:g}".format),
+            "init seed": runs["init_seed"],
+            "ID accuracy": runs["id_accuracy"].map("{:.3f}".format),
+            "OOD accuracy": runs["ood_accuracy"].map("{:.3f}".format),
+            "converged": runs["run_id"]
+            .isin(converged_lstms(lstm)["run_id"])
+            .map({True: "yes", False: "no"}),
+        }
+    )
+
+
+def cost(pop: wb.Population) -> str:
+    train, measure = (pop.runs[f"{part}_seconds"].sum() / 3600 for part in ("train", "measure"))
+    return (
+        f"The {len(pop)} runs took {train + measure:.1f} core-hours, of which measuring was "
+        f"{measure / (train + measure):.0%}. Code: commit "
+        f"{', '.join(pop.runs['commit'].str[:7].unique())}."
+    )
+
+
+def blocks(pop: wb.Population, lstm: wb.Population) -> dict[str, str]:
+    findings, scores = wb.findings(pop, lstm), wb.score_forecasts(pop).table
+    words = {"replicates": "replicate", "differs": "differ", "not testable": "cannot be tested"}
     counts = findings["verdict"].value_counts()
-    size = f"all {len(pop)} runs"
-    if pop.missing:
-        size = f"{len(pop)} of the {len(pop) + len(pop.missing)} runs, so they are provisional"
+    verdicts = " and ".join(f"{counts[key]} {word}" for key, word in words.items() if key in counts)
     ours = scores.query("predictor == 'ours: both' and models == 'all'").set_index("scheme")
-    train, measure = (runs[f"{part}_seconds"].sum() / 3600 for part in ("train", "measure"))
     targeted = wb.analysis.targeted_summary(pop).query(
         "split == 'ood' and head_type in ('violation', 'twin_matching')"
     )
     targeted = targeted.assign(p_value=targeted["p_value"].map(p_value))
-    seeds = ", ".join(map(str, runs["init_seed"].unique()))
-    clean = ""
-    if HELD_OUT in ours.index:
-        clean = f" On two init seeds kept for a clean test, ours is {ours['auroc'][HELD_OUT]:.2f}."
+    auroc, within = ours["auroc"], ours.loc[HELD_OUT_WITHIN]
     return {
-        "scored": f"These scores come from {ours['n_models'].max()} runs.",
-        "basis": f"These figures come from {size} (init seeds {seeds}).",
         "headline": (
-            f"- Of the papers' {len(findings)} claims, {counts.get('replicates', 0)} replicate, "
-            f"{counts.get('differs', 0)} differ and {counts.get('not testable', 0)} cannot "
-            "be tested.\n- From ID data alone, the forecaster reaches AUROC "
-            f"{ours['auroc']['random splits']:.2f} on random splits and "
-            f"{ours['auroc']['unseen setting']:.2f} within unseen settings. The authors report "
-            f"0.88 and 0.74 on their own models.{clean}"
+            f"- Of the papers' {len(findings)} claims, {verdicts}.\n"
+            f"- From ID data alone, the forecaster reaches AUROC {auroc['random splits']:.2f} on "
+            f"random splits and {auroc['unseen setting']:.2f} within unseen settings. The authors "
+            "report 0.88 and 0.74 on their own models.\n"
+            f"- On two init seeds kept for a clean test, it reaches {auroc[HELD_OUT]:.2f}, and "
+            f"{auroc[HELD_OUT_WITHIN]:.2f} within unseen settings, where the interval is wide "
+            f"({within['auroc_low']:.2f} to {within['auroc_high']:.2f})."
         ),
         "rules": markdown(rules_table(pop).round(3).reset_index()),
-        **{
-            verdict: claims_table(findings[findings["verdict"] == verdict])
-            for verdict in ("differs", "replicates", "not testable")
-        },
+        **{verdict: claims_table(findings[findings["verdict"] == verdict]) for verdict in words},
         "targeted": markdown(targeted.drop(columns="split").round(4)),
         "criteria": markdown(findings[["claim", "criterion"]].rename(columns=str.capitalize)),
-        "forecast": forecast_table(scores),
+        "clean test": forecast_table(scores[scores["held_out"]]),
+        "forecast": forecast_table(scores[~scores["held_out"]]),
         "coverage": ", ".join(f"{c:.0%} ({scheme})" for scheme, c in ours["coverage"].items())
         + ".",
-        "cost": (
-            f"{len(pop)} runs took {train + measure:.1f} core-hours, of which measuring was "
-            f"{measure / (train + measure):.0%}. Code: commit "
-            f"{', '.join(runs['commit'].str[:7].unique())}."
-        ),
+        "lstm": markdown(lstm_table(lstm)),
+        "cost": cost(pop),
+        "lstm cost": cost(lstm),
     }
 
 
@@ -119,8 +134,10 @@ def draw_explorer(pop: wb.Population) -> None:
 
 
 def main() -> None:
-    pop, baseline = wb.load_population(ROOT / "checkpoints/paper"), ROOT / "checkpoints/lstm"
-    texts = blocks(pop, wb.load_population(baseline) if baseline.exists() else None)
+    pop, lstm = (wb.load_population(ROOT / "checkpoints" / name) for name in ("paper", "lstm"))
+    if pop.missing or lstm.missing:
+        raise SystemExit("The docs describe the whole shipped populations, and runs are missing.")
+    texts = blocks(pop, lstm)
     for path in [ROOT / "README.md", ROOT / "checkpoints/README.md", *ROOT.glob("docs/*.md")]:
         text = re.sub(
             r"<!-- ([\w ]+) -->\n.*?<!-- end -->",

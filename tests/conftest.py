@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import sys
 import time
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -90,9 +89,12 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def paper():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", wb.PopulationWarning)
-        return wb.load_population(PAPER)
+    return wb.load_population(PAPER)
+
+
+@pytest.fixture(scope="session")
+def lstm():
+    return wb.load_population(PAPER.with_name("lstm"))
 
 
 @pytest.fixture(scope="session")

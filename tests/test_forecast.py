@@ -188,6 +188,22 @@ def test_folds_hold_out_what_they_say(grid):
     assert pd.Series(schemes).value_counts(sort=False).tolist() == [50, 9, 5, 1, 9]
 
 
+def test_the_shipped_scores_are_those_of_the_public_forecaster(paper):
+    """Another processor may round a feature across a few of the trees' splits."""
+    scores = scoring.cached_scores(paper)
+    assert set(scores.forecasts.run_id) == set(paper.runs.run_id)
+    forecaster = wb.fit_forecaster(paper.query("init_seed != 105"), progress=False)
+    for run in scores.forecasts.query("init_seed == 105").iloc[3::20].itertuples():
+        assert forecaster.predict(paper.model(run.run_id)) == pytest.approx(run.forecast, abs=0.02)
+    row = scores.table.set_index(["scheme", "predictor", "models"]).loc[
+        "unseen init seed", "ours: both", "all"
+    ]
+    folds = [fold for _, fold in scores.forecasts.groupby("init_seed")]
+    assert row.auroc == pytest.approx(
+        np.mean([roc_auc_score(f.ood_accuracy >= 0.5, f.forecast) for f in folds])
+    )
+
+
 def test_scores_match_scikit_learn(grid, monkeypatch):
     rng = np.random.default_rng(1)
     inputs = grid[["n_layers", "n_heads", "weight_decay"]].copy()

@@ -15,6 +15,7 @@ import workbench as wb
 from workbench.data.head_types import SCORES
 from workbench.population import files, writer
 from workbench.population.measure import control_heads
+from workbench.train.config import PRESETS
 
 RUN = "L2-H2-wd0.01-i365-s161"
 
@@ -51,6 +52,25 @@ def test_shipped_numbers_recompute(paper, n_layers):
     """Another processor may round a judgment or a near tie the other way."""
     run_id = paper.query("n_layers == @n_layers and weight_decay == 0.001").runs.run_id[0]
     assert_recomputes(paper, run_id, slack=0.0011)
+
+
+def test_shipped_lstms_recompute(lstm):
+    for run in lstm.runs.itertuples():
+        model = lstm.model(run.run_id)
+        for split in "id", "ood":
+            strings, labels = lstm.data[split].strings, lstm.data[split].labels
+            accuracy = np.mean((wb.predict(model, strings) > 0.5).numpy() == labels)
+            assert accuracy == pytest.approx(getattr(run, f"{split}_accuracy"), abs=0.0011)
+
+
+def test_the_shipped_populations_are_whole(paper, lstm):
+    assert set(paper.runs.run_id) == {spec.run_id for spec in PRESETS["paper"].runs()}
+    assert set(lstm.runs.run_id) <= {spec.run_id for spec in PRESETS["lstm"].runs()}
+    assert (len(paper), len(lstm)) == (270, 6)
+    for pop in paper, lstm:
+        assert not pop.missing
+        assert set(pop.curves.groupby("run_id").examples_seen.max()) == {1_000_000}
+    assert lstm.data.ood.strings == paper.data.ood.strings
 
 
 def test_the_tables_have_the_promised_rows_and_columns(tiny):

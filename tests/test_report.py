@@ -11,9 +11,9 @@ import workbench as wb
 from workbench.report.tables import to_csv
 
 
-def test_the_shipped_report_draws_offline(tmp_path, paper, page):
+def test_the_shipped_report_draws_offline(tmp_path, paper, lstm, page):
     out = tmp_path / "report.html"
-    done = command("report", PAPER, "--out", out, "--csv", tmp_path / "tables")
+    done = command("report", PAPER, "--out", out, "--csv", tmp_path / "tables", "--lstm", lstm.path)
     assert done.returncode == 0, done.stderr
     page.goto(out.as_uri())
     assert page.locator("h2").first.inner_text() == "Verdicts"
@@ -26,6 +26,8 @@ def test_the_shipped_report_draws_offline(tmp_path, paper, page):
     captions = " ".join(page.locator("figcaption").all_inner_texts())
     for source in ["2a", "2b", "3", "4a", "4b", *map(str, range(5, 20)), "W1", "W2", "W3", "W4"]:
         assert re.search(rf"After Figure (\w+, )?{source}[.,]", captions), source
+    assert "This is the clean test" in captions
+    assert "LSTMs, a sample" in page.inner_text("body")
     assert not re.search(r"\bnan\b", page.inner_text("body"), re.IGNORECASE)
     link = page.locator("a[download='runs.csv']").get_attribute("href")
     assert len(pd.read_csv(io.BytesIO(base64.b64decode(link.split(",")[1])))) == len(paper)
