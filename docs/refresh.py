@@ -123,7 +123,7 @@ def blocks(pop: wb.Population, lstm: wb.Population) -> dict[str, str]:
 
 def draw_explorer(pop: wb.Population) -> None:
     deep = wb.analysis.head_presence(pop).query("n_layers == 2 and n_heads == 2")
-    ranked = deep.sort_values(["hierarchical", "ood_accuracy"])["run_id"]
+    ranked = deep.query("weight_decay == 0").sort_values(["hierarchical", "ood_accuracy"])["run_id"]
     explorer = wb.AttentionExplorer(pop, ranked.iloc[-1], compare=ranked.iloc[0])
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))

@@ -102,6 +102,8 @@ def accuracy_by_architecture(pop: Population, lstm: Population | None = None) ->
     figure = canvas(title, "OOD accuracy", "Models", panels, shared_yaxes=False)
     for col, (name, runs) in enumerate(groups.items(), 1):
         figure.add_trace(_bars(runs, name, LEVELS[3 - col]), 1, col)
+        if len(runs) <= 10:  # Plotly would mark half models.
+            figure.update_yaxes(dtick=1, col=col)
     return figure.update_layout(showlegend=False).update_xaxes(range=SHARE_RANGE)
 
 
