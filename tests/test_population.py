@@ -20,16 +20,16 @@ from workbench.train.config import PRESETS
 RUN = "L2-H2-wd0.01-i365-s161"
 
 
+def accuracies(pop, model):
+    splits = pop.data.id, pop.data.ood
+    return [np.mean((wb.predict(model, s.strings) > 0.5).numpy() == s.labels) for s in splits]
+
+
 def assert_recomputes(pop, run_id, slack=0.0):
     """Every final number of a run, from its stored weights and the public functions."""
     model, run = pop.model(run_id), pop.select([run_id])
-
-    def accuracies():
-        splits = pop.data.id, pop.data.ood
-        return [np.mean((wb.predict(model, s.strings) > 0.5).numpy() == s.labels) for s in splits]
-
     stored = run.runs[["id_accuracy", "ood_accuracy"]].iloc[0].tolist()
-    assert accuracies() == pytest.approx(stored, abs=slack)
+    assert accuracies(pop, model) == pytest.approx(stored, abs=slack)
     assert run.curves.accuracy.tail(2).tolist() == stored
     for split, rows in run.final_heads.groupby("split"):
         scores = wb.head_scores(model, pop.data[split].strings)
@@ -40,7 +40,9 @@ def assert_recomputes(pop, run_id, slack=0.0):
         heads = [tuple(map(int, head.split("."))) for head in row.heads.split()]
         reference = pop.data.ood.strings if row.mode == "mean" else None
         with wb.ablate(model, heads, row.mode, reference):
-            assert accuracies() == pytest.approx([row.id_accuracy, row.ood_accuracy], abs=slack)
+            assert accuracies(pop, model) == pytest.approx(
+                [row.id_accuracy, row.ood_accuracy], abs=slack
+            )
 
 
 def test_stored_numbers_are_exactly_those_a_user_recomputes(tiny):
@@ -56,11 +58,8 @@ def test_shipped_numbers_recompute(paper, n_layers):
 
 def test_shipped_lstms_recompute(lstm):
     for run in lstm.runs.itertuples():
-        model = lstm.model(run.run_id)
-        for split in "id", "ood":
-            strings, labels = lstm.data[split].strings, lstm.data[split].labels
-            accuracy = np.mean((wb.predict(model, strings) > 0.5).numpy() == labels)
-            assert accuracy == pytest.approx(getattr(run, f"{split}_accuracy"), abs=0.0011)
+        stored = [run.id_accuracy, run.ood_accuracy]
+        assert accuracies(lstm, lstm.model(run.run_id)) == pytest.approx(stored, abs=0.0011)
 
 
 def test_the_shipped_populations_are_whole(paper, lstm):

@@ -11,7 +11,7 @@ from workbench.analysis.ablation import ablation_effects
 from workbench.analysis.dynamics import convergence_times
 from workbench.analysis.heads import ID_TYPED, OOD_TYPED, WORKSHOP
 from workbench.analysis.intervals import SIGNED, Limits
-from workbench.analysis.stats import SEEDS, Statistic
+from workbench.analysis.stats import SEEDS, Statistic, mann_whitney
 from workbench.population.population import Population
 
 ALPHA = 0.05
@@ -125,6 +125,11 @@ def need_both_depths(table: pd.DataFrame, least: int = ENOUGH) -> pd.DataFrame:
     return table
 
 
+def has_both_kinds(flags: pd.Series) -> bool:
+    """Whether enough models have the flag, and enough lack it, to compare them."""
+    return bool(FEW <= flags.sum() <= len(flags) - FEW)
+
+
 def count(flags: Iterable[object]) -> str:
     values = [bool(flag) for flag in flags]
     return f"{sum(values)} of {len(values)}"
@@ -137,3 +142,9 @@ def by_depth(table: pd.DataFrame, flags: pd.Series) -> str:
 
 def p_text(p: float) -> str:
     return f"p = {p:.2g}"
+
+
+def medians_text(values: np.ndarray, has: np.ndarray, form: str) -> str:
+    """The median and size of each side, those with the flag first, and Mann-Whitney's p."""
+    sides = (f"{np.median(values[side]):{form}} ({side.sum()})" for side in (has, ~has))
+    return f"{' against '.join(sides)}, {p_text(mann_whitney(values, has))}"

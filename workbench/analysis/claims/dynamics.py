@@ -1,20 +1,19 @@
 """Claims about the course of training."""
 
-import numpy as np
 import pandas as pd
 
 from workbench.analysis.claims.base import (
     ALPHA,
     ENOUGH,
-    FEW,
     Evidence,
     NotTestable,
     Study,
     claim,
     count,
     deep,
+    has_both_kinds,
+    medians_text,
     need,
-    p_text,
 )
 from workbench.analysis.dynamics import (
     DENSE,
@@ -88,8 +87,7 @@ def pass_through_first_symbol(study: Study) -> Evidence:
 
 
 def _settling(t: Columns) -> str:
-    sides = (f"{np.median(t.ood_settled[has]):,.0f} ({has.sum()})" for has in (t.nested, ~t.nested))
-    return f"{' against '.join(sides)}, {p_text(mann_whitney(t.ood_settled, t.nested))}"
+    return medians_text(t.ood_settled, t.nested, ",.0f")
 
 
 @claim(11, "NESTED settles later than EQUAL-COUNT", "53% of runs settle OOD", "11")
@@ -110,7 +108,7 @@ def nested_settles_later(study: Study) -> Evidence:
         *(
             f"depth {depth} alone: {_settling(Columns.of(level))}"
             for depth, level in runs.groupby("n_layers")
-            if FEW <= level["nested"].sum() <= len(level) - FEW
+            if has_both_kinds(level["nested"])
         ),
     ]
     return Evidence(

@@ -16,6 +16,8 @@ from workbench.analysis.claims.base import (
     claim,
     count,
     deep,
+    has_both_kinds,
+    medians_text,
     need,
     p_text,
 )
@@ -36,23 +38,19 @@ def _contrast(runs: pd.DataFrame, flag: str) -> tuple[bool, float, str]:
     """Whether models with the flag have higher OOD accuracy, the p-value, and the figures."""
     values, has = runs["ood_accuracy"].to_numpy(), runs[flag].to_numpy(bool)
     p = mann_whitney(values, has)
-    medians = f"{np.median(values[has]):.2f} ({has.sum()}) against {np.median(values[~has]):.2f}"
     higher = rank_biserial(values, has) > 0 and p < ALPHA
-    return higher, p, f"{medians} ({(~has).sum()}), {p_text(p)}"
-
-
-def _has_both_kinds(runs: pd.DataFrame) -> bool:
-    return bool(FEW <= runs["hierarchical"].sum() <= len(runs) - FEW)
+    return higher, p, medians_text(values, has, ".2f")
 
 
 def _higher_by_setting(runs: pd.DataFrame) -> Iterator[str]:
     """The tests that Figure 16 names, and their like. They are shown, and not judged."""
-    if _has_both_kinds(decayed := runs[runs["weight_decay"] > 0]):
+    decayed = runs[runs["weight_decay"] > 0]
+    if has_both_kinds(decayed["hierarchical"]):
         yield f"with decay: {_contrast(decayed, 'hierarchical')[2]}"
     higher = {
         f"depth {depth} at decay {decay:g}": _contrast(setting, "hierarchical")[0]
         for (depth, decay), setting in runs.groupby(["n_layers", "weight_decay"])
-        if _has_both_kinds(setting)
+        if has_both_kinds(setting["hierarchical"])
     }
     if higher:
         names = ", ".join(name for name in higher if higher[name])
@@ -76,7 +74,7 @@ def id_heads_predict(study: Study) -> Evidence:
     holds, p, text = _contrast(runs, "hierarchical")
     parts = [f"median with against without: {text}"]
     for depth, level in runs.groupby("n_layers"):
-        if _has_both_kinds(level):
+        if has_both_kinds(level["hierarchical"]):
             higher, _, text = _contrast(level, "hierarchical")
             holds &= higher
             parts.append(f"depth {depth}: {text}")
