@@ -1,14 +1,20 @@
 """Worker processes on this machine: one thread each, and gone when their parent is."""
 
 import os
+import pickle
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+import traceback
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import islice
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from typing import Any, Protocol
+
+import cloudpickle
 
 from workbench.errors import WorkbenchError
 
@@ -47,72 +53,127 @@ def worker_count(requested: int | None) -> int:
     return requested
 
 
-def _start_worker(parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+def _leave_with(parent: int) -> None:
+    import psutil
 
-    def leave_with_parent() -> None:
+    try:
+        process = psutil.Process(parent)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.5)
+    finally:
+        os._exit(1)
+
+
+def _answer(task: bytes) -> tuple[bytes, str | None]:
+    """The pickled result, or else the pickled error and its traceback."""
+    try:
+        function, argument = pickle.loads(task)
+        return cloudpickle.dumps(function(argument)), None
+    except BaseException as error:
+        try:
+            pickle.loads(pickled := cloudpickle.dumps(error))
+        except Exception:  # Not every exception can be pickled and built again.
+            pickled = pickle.dumps(RuntimeError(repr(error)))
+        return pickled, traceback.format_exc()
+
+
+def _serve(pipe: Connection, parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
+    with suppress(EOFError, OSError):
+        while True:
+            pipe.send(_answer(pipe.recv_bytes()))
+
+
+class _Worker:
+    """A process, and a pipe whose far end only that process holds.
+
+    So its death, at any moment, reads as the end of the pipe. The executors of loky and of the
+    standard library keep both ends, and wait for ever if a worker dies halfway through a result.
+    """
+
+    def __init__(self) -> None:
+        # Unlike `spawn`, loky's processes do not run the user's script again.
+        from loky.backend import get_context
+
+        self._pipe, far_end = Pipe()
+        with far_end:
+            self._process = get_context("loky").Process(
+                target=_serve, args=(far_end, os.getpid()), daemon=True, env=_ENVIRONMENT
+            )
+            self._process.start()
+
+    def is_alive(self) -> bool:
+        return bool(self._process.is_alive())
+
+    def call(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        task = cloudpickle.dumps((function, argument))
+        try:
+            self._pipe.send_bytes(task)
+            pickled, trace = self._pipe.recv()
+        except (EOFError, OSError):
+            raise WorkerLost("its worker process died, perhaps killed for lack of memory") from None
+        if trace is None:
+            return pickle.loads(pickled)
+        raise pickle.loads(pickled) from RuntimeError(f"In a worker process:\n{trace}")
+
+    def kill(self) -> None:
         import psutil
 
-        try:
-            process = psutil.Process(parent)
-            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.5)
-        finally:
-            os._exit(1)
-
-    threading.Thread(target=leave_with_parent, daemon=True).start()
+        if self.is_alive():
+            with suppress(psutil.NoSuchProcess):
+                psutil.Process(self._process.pid).kill()
+        self._process.join()
 
 
 class LocalPool:
-    """Each worker has an executor to itself, so that one's death takes no other's work with it."""
+    """Workers share nothing, so one's death takes no other's work with it."""
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._all: list[Any] = []
-        self._idle: list[Any] = []
+        self._all: list[_Worker] = []
+        self._idle: list[_Worker] = []
 
     def capacity(self) -> int:
         return self._size
 
+    def _free_worker(self) -> _Worker:
+        while self._idle:
+            if (worker := self._idle.pop()).is_alive():
+                return worker
+        self._all.append(worker := _Worker())
+        return worker
+
     def submit(self, function: Callable[[Any], Any], argument: Any) -> Future[Any]:
-        from loky import BrokenProcessPool, ProcessPoolExecutor
+        worker, result = self._free_worker(), Future[Any]()
 
-        if self._idle:
-            executor = self._idle.pop()
-        else:
-            executor = ProcessPoolExecutor(
-                1, initializer=_start_worker, initargs=(os.getpid(),), env=_ENVIRONMENT
-            )
-            self._all.append(executor)
-        result: Future[Any] = Future()
-
-        def finish(task: Future[Any]) -> None:
-            error = task.exception()
-            if isinstance(error, BrokenProcessPool):
-                lost = "its worker process died, perhaps killed for lack of memory"
-                result.set_exception(WorkerLost(lost))
-                return
-            self._idle.append(executor)
-            if error:
+        def attend() -> None:
+            try:
+                value = worker.call(function, argument)
+            except BaseException as error:
+                if not isinstance(error, WorkerLost):
+                    self._idle.append(worker)
                 result.set_exception(error)
             else:
-                result.set_result(task.result())
+                self._idle.append(worker)
+                result.set_result(value)
 
-        try:
-            executor.submit(function, argument).add_done_callback(finish)
-        except BrokenProcessPool:  # It died while idle.
-            return self.submit(function, argument)
+        # Never joined: Ctrl-C can leave the caller holding the lock that `result` needs.
+        threading.Thread(target=attend, daemon=True).start()
         return result
 
     def close(self) -> None:
-        for executor in self._all:
-            executor.shutdown(wait=True, kill_workers=True)
+        for worker in self._all:
+            worker.kill()
 
 
 def run_all(
     function: Callable[[Any], Any], arguments: Iterable[Any], workers: int
-) -> Iterator[tuple[int, Future[Any]]]:
-    """Each argument's index and finished future, as they finish. Arguments are taken lazily."""
+) -> Generator[tuple[int, Future[Any]], None, None]:
+    """Each argument's index and finished future, as they finish.
+
+    Arguments are taken lazily. Closing the generator stops the workers.
+    """
     waiting, running = enumerate(arguments), dict[Future[Any], int]()
     with closing(LocalPool(workers)) as pool:
         while True:

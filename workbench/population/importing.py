@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -199,8 +199,9 @@ def import_population(
             except WorkbenchError as error:
                 failures[spec.run_id] = str(error)
         tasks = ((spec, found[spec.run_id], strings) for spec in todo)
-        with Meter("Importing", len(todo), progress) as meter:
-            for index, future in run_all(_measure, tasks, count):
+        futures = run_all(_measure, tasks, count)
+        with closing(futures), Meter("Importing", len(todo), progress) as meter:
+            for index, future in futures:
                 spec = todo[index]
                 meter.advance()
                 if isinstance(failure := future.exception(), WorkbenchError):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import closing
 from itertools import starmap
 from typing import Any, TypeVar
 
@@ -43,12 +44,9 @@ def map_models(
             raise WorkerLost(f"{run_ids[index]}: {error}. Try again with fewer workers.") from None
 
     items = ((run_id, pop.stored(run_id).spec.model, pop.weights(run_id)) for run_id in run_ids)
-    if count == 1:
-        done = enumerate(map(task, items))
-    else:
-        done = starmap(result_of, run_all(task, items, count))  # type: ignore[assignment]
-    results = {}
-    with Meter(label, len(pop), progress, stderr=True) as meter:
+    futures, results = run_all(task, items, count), {}  # No worker starts until it is read.
+    with closing(futures), Meter(label, len(pop), progress, stderr=True) as meter:
+        done = enumerate(map(task, items)) if count == 1 else starmap(result_of, futures)
         for index, result in done:
             results[index] = result
             meter.advance()
