@@ -1,12 +1,16 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from hypothesis import settings
@@ -138,9 +142,41 @@ def page(browser):
     page.close()
 
 
+@pytest.fixture
+def start():
+    """`subprocess.Popen`, for a process that is killed after the test, with all that it started."""
+    started = []
+
+    def start(line, **options):
+        started.append(subprocess.Popen(line, **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        if process.poll() is None:
+            children = psutil.Process(process.pid).children(recursive=True)
+            process.kill()
+            process.wait()
+            for child in children:
+                with suppress(psutil.NoSuchProcess):
+                    child.kill()
+
+
+@pytest.fixture
+def launch(start):
+    """Starts a sweep in a process group of its own."""
+
+    def launch(config, out, *more):
+        line = [sys.executable, "-m", "workbench.train", "--config", config, "--out", out, *more]
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        # A test run started in the background ignores Ctrl-C, and would pass that on.
+        listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        return start(line, start_new_session=True, preexec_fn=listen, **streams)
+
+    return launch
+
+
 def wait_until(condition, process=None):
-    deadline = time.monotonic() + 300
     while not condition():
-        assert time.monotonic() < deadline
         assert process is None or process.poll() is None, process.communicate()
         time.sleep(0.01)

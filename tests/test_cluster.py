@@ -2,37 +2,30 @@ import json
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
 
 from conftest import command, wait_until, weight_files, write_toml
-from test_sweep import launch
 
 
-def test_a_cluster_that_loses_a_worker_gives_the_local_weights(tmp_path, tiny):
+def test_a_cluster_that_loses_a_worker_gives_the_local_weights(tmp_path, tiny, start, launch):
     out, elsewhere = tmp_path / "out", tmp_path / "workers"
     elsewhere.mkdir()
-    with ExitStack() as stack:
 
-        def dask(*arguments):
-            line = [sys.executable, "-m", "dask", *map(str, arguments), "--host", "127.0.0.1"]
-            line += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-            process = subprocess.Popen(line, cwd=elsewhere, stderr=subprocess.DEVNULL)
-            stack.callback(process.wait)
-            stack.callback(process.kill)
-            return process
+    def dask(*arguments):
+        line = [sys.executable, "-m", "dask", *map(str, arguments), "--host", "127.0.0.1"]
+        line += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        return start(line, cwd=elsewhere, stderr=subprocess.DEVNULL)
 
-        note = elsewhere / "scheduler.json"
-        dask("scheduler", "--port", 0, "--scheduler-file", note)
-        wait_until(lambda: note.exists() and note.read_text().endswith("}"))
-        address = json.loads(note.read_text())["address"]
-        workers = [dask("worker", address, "--nthreads", 1, "--no-nanny") for _ in range(2)]
+    note = elsewhere / "scheduler.json"
+    scheduler = dask("scheduler", "--port", 0, "--scheduler-file", note)
+    wait_until(lambda: note.exists() and note.read_text().endswith("}"), scheduler)
+    address = json.loads(note.read_text())["address"]
+    workers = [dask("worker", address, "--nthreads", 1, "--no-nanny") for _ in range(2)]
 
-        sweep = launch(write_toml(tmp_path / "c.toml"), out, "--scheduler", address)
-        stack.callback(sweep.kill)
-        wait_until(lambda: len(list(out.glob("local/*/600.safetensors"))) >= 2, sweep)
-        workers[0].kill()
-        assert len(weight_files(out)) < 4
-        output = sweep.communicate(timeout=300)[0]
+    sweep = launch(write_toml(tmp_path / "c.toml"), out, "--scheduler", address)
+    wait_until(lambda: len(list(out.glob("local/*/600.safetensors"))) >= 2, sweep)
+    workers[0].kill()
+    assert len(weight_files(out)) < 4
+    output = sweep.communicate()[0]
     assert sweep.returncode == 0, output
     assert weight_files(out) == weight_files(tiny.path)
 

@@ -88,7 +88,7 @@ def test_the_population_explorer_filters_and_opens(paper):
 
 
 @pytest.fixture
-def lab(tmp_path, chromium):
+def lab(tmp_path, chromium, start):
     """The address of a notebook in a JupyterLab of our own."""
     code = f"import workbench as wb\nwb.PopulationExplorer(wb.load_population({str(PAPER)!r}))"
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
@@ -100,14 +100,10 @@ def lab(tmp_path, chromium):
     line += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
     line += ["--allow-root"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     environment = {**os.environ, **dict.fromkeys(folders, str(tmp_path / ".jupyter"))}
-    server = subprocess.Popen(line, cwd=tmp_path, env=environment, stderr=subprocess.DEVNULL)
-    try:
-        wait_until(lambda: list(tmp_path.glob(".jupyter/jpserver-*-open.html")), server)
-        info = json.loads(next(tmp_path.glob(".jupyter/jpserver-*.json")).read_text())
-        yield f"http://127.0.0.1:{info['port']}/lab/tree/explore.ipynb?token={info['token']}"
-    finally:
-        server.terminate()
-        server.wait()
+    server = start(line, cwd=tmp_path, env=environment, stderr=subprocess.DEVNULL)
+    wait_until(lambda: list(tmp_path.glob(".jupyter/jpserver-*-open.html")), server)
+    info = json.loads(next(tmp_path.glob(".jupyter/jpserver-*.json")).read_text())
+    return f"http://127.0.0.1:{info['port']}/lab/tree/explore.ipynb?token={info['token']}"
 
 
 def test_in_real_jupyterlab(lab, page, paper):

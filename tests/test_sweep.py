@@ -1,8 +1,5 @@
 import os
 import signal
-import subprocess
-import sys
-from functools import partial
 
 import pandas as pd
 import psutil
@@ -13,14 +10,6 @@ import workbench as wb
 from workbench.population.store import Store
 from workbench.population.writer import open_writer
 from workbench.train.config import PRESETS
-
-
-def launch(config, out, *more):
-    line = [sys.executable, "-m", "workbench.train", "--config", config, "--out", out, *more]
-    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    # A test run started in the background ignores Ctrl-C, and would pass that on.
-    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    return subprocess.Popen(line, start_new_session=True, preexec_fn=listen, **streams)
 
 
 def alive(process):
@@ -83,7 +72,7 @@ def test_bad_values_are_refused_before_any_work(tmp_path, arguments, toml, messa
     assert os.listdir(tmp_path) == ["c.toml"]
 
 
-def test_kill_ctrl_c_and_a_dead_worker_lose_nothing(tmp_path, tiny):
+def test_kill_ctrl_c_and_a_dead_worker_lose_nothing(tmp_path, tiny, launch):
     config, out = write_toml(tmp_path / "c.toml"), tmp_path / "résumé of a sweep"
 
     def saved():
