@@ -26,7 +26,8 @@ def map_models(
     """`function(run_id, model)` for each final model, by run id, with a progress bar.
 
     By default a large population uses a process per core. The function may be a lambda or come
-    from a notebook; with `workers=1` it runs in this process.
+    from a notebook. With `workers=1` it runs in this process, which a function that uses
+    `multiprocessing` needs: workers are daemons, and daemons may not start processes.
     """
     run_ids = pop.runs["run_id"].tolist()
     count = 1 if workers is None and len(pop) < _WORTH_WORKERS else worker_count(workers)
