@@ -15,7 +15,7 @@ class Arguments:
     sweep that was stopped.
     """
 
-    preset: Literal["quick", "paper", "lstm"] | None = None
+    preset: Literal["quick", "paper", "fresh", "lstm"] | None = None
     """quick (the default) takes minutes; paper is the 270-run grid; lstm is its baseline."""
     config: Path | None = None
     """A TOML file of settings."""
@@ -35,6 +35,8 @@ class Arguments:
     """Seeds of the initial weights."""
     shuffle_seeds: tuple[int, ...] | None = None
     """Seeds of the data order."""
+    replicates: int | None = None
+    """Runs per setting, each with seeds of its own. In place of the two lists of seeds."""
     examples: int | None = None
     """Examples seen by each run. It never changes the data set."""
     d_model: int | None = None

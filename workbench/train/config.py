@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from workbench.errors import WorkbenchError
 from workbench.models.config import ModelConfig
+from workbench.population.seeds import replicate_seeds
 from workbench.population.spec import Recipe, RunSpec
 from workbench.population.store import PathLike
 from workbench.settings import Count, Decay, Seed
@@ -33,6 +34,8 @@ class SweepConfig(Recipe):
     weight_decay: Annotated[tuple[Decay, ...], *_AXIS] = (0.0, 0.001, 0.01)
     init_seeds: Annotated[tuple[Seed, ...], *_AXIS] = (365, 495, 109, 92, 105)
     shuffle_seeds: Annotated[tuple[Seed, ...], *_AXIS] = (161, 231, 220)
+    replicates: Count | None = None
+    """Runs per setting, each with seeds of its own, in place of the two lists of seeds."""
 
     @model_validator(mode="after")
     def _buildable(self) -> Self:
@@ -62,11 +65,23 @@ class SweepConfig(Recipe):
 
     def runs(self) -> list[RunSpec]:
         """Seed pair by seed pair, so that a sweep stopped early is still a balanced grid."""
+        if self.replicates:
+            cells = itertools.product(range(self.replicates), self._shapes(), self.weight_decay)
+            return [self._replicate(*cell) for cell in cells]
         axes = self.init_seeds, self.shuffle_seeds, self._shapes(), self.weight_decay
         return [
             RunSpec(model=model, weight_decay=decay, init_seed=init, shuffle_seed=shuffle)
             for init, shuffle, model, decay in itertools.product(*axes)
         ]
+
+    def _replicate(self, number: int, model: ModelConfig, decay: float) -> RunSpec:
+        setting = {
+            **model.model_dump(include={"n_layers", "n_heads", "hidden", "d_model"}),
+            **self.model_dump(include={"batch_size", "learning_rate", "optimizer"}),
+            "weight_decay": abs(decay),
+        }
+        init, shuffle = replicate_seeds(setting, number)
+        return RunSpec(model=model, weight_decay=decay, init_seed=init, shuffle_seed=shuffle)
 
     def override(self, changes: Mapping[str, Any]) -> "SweepConfig":
         """Like `replace`, but a partial `data` table changes only the keys that it has."""
@@ -80,6 +95,7 @@ class SweepConfig(Recipe):
 
 PRESETS = {
     "paper": SweepConfig(),
+    "fresh": SweepConfig(replicates=8),
     "quick": SweepConfig(
         layers=(1, 2),
         heads=(2,),
