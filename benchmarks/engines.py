@@ -16,10 +16,10 @@ from torch import nn
 import workbench as wb
 from workbench.data.dataset import Split
 from workbench.data.tokens import EOS, eos_positions
+from workbench.engines.base import Optimiser, State
+from workbench.engines.choice import start_engine
 from workbench.models.build import initial_weights
 from workbench.models.config import ModelConfig
-from workbench.train.engines.base import Optimiser, State
-from workbench.train.engines.choice import start_engine
 
 ROUNDS, BATCH, DECAY, STACK = 5, 8, 0.001, 15
 Contender = Callable[[], float]

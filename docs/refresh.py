@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 
 import workbench as wb
 from workbench.analysis.dynamics import converged_lstms
-from workbench.analysis.forecast.scoring import HELD_OUT, HELD_OUT_WITHIN
+from workbench.forecast.scoring import HELD_OUT, HELD_OUT_WITHIN
 from workbench.train.sweep import rules_table
 
 ROOT = Path(__file__).parents[1]

@@ -9,11 +9,11 @@ from conftest import SMALL_DATA
 
 import workbench as wb
 from workbench.data.head_types import SCORES
-from workbench.data.rules import rule_of
 from workbench.models.build import initial_weights
 from workbench.population.records import Record
 from workbench.population.store import Store
 from workbench.population.writer import open_writer
+from workbench.tasks.brackets.rules import rule_of
 
 TIMES = [0, 2000, *range(40_000, 1_000_001, 40_000)]
 # A hierarchical head's types on ID strings, and on OOD strings.

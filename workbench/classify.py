@@ -39,10 +39,10 @@ class Arguments:
 def main() -> None:
     arguments = parse(Arguments, "classify")
 
-    from workbench.data.layout import find_layout
-    from workbench.data.reading import read_as
     from workbench.population.files import replacing
     from workbench.population.loading import load_population
+    from workbench.readers.string_column import find_layout
+    from workbench.readers.strings import read_as
 
     pop = load_population(arguments.population)
     pop = pop.select(arguments.run) if arguments.run else pop

@@ -1,5 +1,8 @@
 """The errors that users can cause and mend. Commands print them without a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class WorkbenchError(ValueError):
     """Bad input or settings. The message names the cause."""
@@ -11,9 +14,24 @@ class StoreError(WorkbenchError):
     """A population's folder cannot be read or written. The message names the file and a remedy."""
 
 
+class RulesNeeded(WorkbenchError):
+    """A task that was read from a folder was asked about a string that the folder does not hold."""
+
+
 class WorkbenchWarning(UserWarning):
     """The call went on, but its result may not be what was meant."""
 
 
 class PopulationWarning(WorkbenchWarning):
     """Some runs of a population were left out, so its tables are incomplete."""
+
+
+@contextmanager
+def blaming(owner: str, string: str) -> Iterator[None]:
+    """Name the user's function, and the string, when that function raises."""
+    try:
+        yield
+    except WorkbenchError:
+        raise
+    except Exception as error:
+        raise WorkbenchError(f"{owner} raised {error!r} on {string!r}.") from error

@@ -5,10 +5,10 @@ import pandas as pd
 
 from workbench.analysis.heads import ID_TYPED, Convention, type_names
 from workbench.analysis.runs import base
-from workbench.data import rules
 from workbench.data.head_types import SCORES
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
+from workbench.tasks.brackets import rules
 
 LATEST_SETTLING = 0.975
 """OOD behaviour counts as settled only if that happens within this share of the run."""

@@ -1,1 +1,1 @@
-"""The bracket task: rules, sampling, tokens and users' strings. Knows nothing about models."""
+"""What a task and a data set are. Knows no task by name, and nothing about models."""

@@ -1,81 +1,108 @@
-"""One data set: training, ID validation and OOD strings, cut from the pools."""
+"""One data set: training, ID validation and OOD strings, with their labels."""
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from jaxtyping import Bool, Int
-from pydantic import model_validator
+from numpy.typing import ArrayLike
 
-from workbench.data.sampling import Kind, LengthLaw, decode, fill_pool
-from workbench.data.tokens import encode
+from workbench.data.task import Task
+from workbench.data.tokens import Alphabet, as_strings
+from workbench.defaults import default_task
 from workbench.errors import WorkbenchError
-from workbench.settings import Count, Seed, Settings
+from workbench.released import forwarder
+
+__getattr__ = forwarder(__name__)
 
 EVAL_SPLITS = ("id", "ood")
 SPLITS = ("train", *EVAL_SPLITS)
 
 
-class DataConfig(Settings):
-    """Everything that fixes a data set."""
-
-    seed: Seed = 0
-    n_train: Count = 200_000
-    n_id: Count = 1_000
-    n_ood: Count = 1_000
-    pool_size: Count = 500_000
-    """Distinct strings per class. Larger pools hold longer strings: short ones run out."""
-    lengths: LengthLaw = "even"
-    """`even` is 2 + 2 Binomial(19, 0.5), as in the authors' code. `binomial` is the paper's
-    Binomial(40, 0.5), under which an odd length gives a negative away."""
-
-    @model_validator(mode="after")
-    def _fits(self) -> "DataConfig":
-        if self.n_train % 2 or self.n_id % 2:
-            raise ValueError("n_train and n_id must be even, so that each set is half positive")
-        needed = max((self.n_train + self.n_id) // 2, self.n_ood)
-        if self.pool_size < needed:
-            raise ValueError(f"pool_size is {self.pool_size}, but the sets need {needed} a class")
-        return self
+def as_labels(labels: object, count: int) -> Bool[np.ndarray, "_"]:
+    """The one check that an argument is a True or False for each of `count` strings."""
+    values = np.asarray(list(labels) if isinstance(labels, Iterator) else labels)
+    rule = f"labels must be {count} values, each True or False"
+    if values.shape != (count,):
+        raise WorkbenchError(f"Got {count} strings but {values.size} labels: {rule}.")
+    if values.dtype != bool:
+        for index, value in enumerate(values.tolist()):
+            if not isinstance(value, int | float | np.bool_) or value not in (0, 1):
+                raise WorkbenchError(f"Label {index} is {value!r}: {rule} (or 1 or 0).")
+    return values.astype(bool)
 
 
-@dataclass(frozen=True, eq=False)
 class Split:
-    """Labelled strings."""
+    """Labelled strings. It can be passed wherever strings are asked for.
 
-    strings: list[str]
-    labels: Bool[np.ndarray, "batch"]
+    Args:
+        strings: Characters, or words with spaces between them.
+        labels: True or False for each, or 1 or 0.
+        alphabet: What `tokens` uses. A `Dataset` with a task sets it.
+    """
 
-    def __post_init__(self) -> None:
-        if len(self.strings) != len(self.labels):
-            raise WorkbenchError(f"Got {len(self.strings)} strings but {len(self.labels)} labels.")
+    def __init__(
+        self, strings: object, labels: ArrayLike, alphabet: Alphabet | None = None
+    ) -> None:
+        self.strings, self.alphabet = as_strings(strings), alphabet
+        self.labels = as_labels(labels, len(self.strings))
 
     def __len__(self) -> int:
         return len(self.strings)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.strings)
 
     def __repr__(self) -> str:
         return f"Split({len(self):,} strings, {int(self.labels.sum()):,} True)"
 
     @cached_property
     def tokens(self) -> Int[np.ndarray, "batch pos"]:
-        return encode(self.strings)
+        alphabet: Alphabet = self.alphabet or default_task().alphabet
+        return alphabet.encode(self.strings)
+
+    def over(self, alphabet: Alphabet) -> "Split":
+        """The same strings, with this alphabet's tokens."""
+        return self if alphabet == self.alphabet else Split(self.strings, self.labels, alphabet)
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """The strings that a whole population is trained and measured on."""
+    """The strings that a whole population is trained and measured on.
+
+    Args:
+        train: What models learn from.
+        id: Held-out strings of the same kind.
+        ood: Strings of a kind that training never shows, labelled as the intended rule has it.
+        task: The rules and head types, if there are any. Without one, a sweep takes the symbols
+            and the length from the strings.
+    """
 
     train: Split
     id: Split
     ood: Split
+    _: KW_ONLY
+    task: Task | None = None
+
+    def __post_init__(self) -> None:
+        for name in SPLITS:
+            if not isinstance(split := getattr(self, name), Split):
+                raise WorkbenchError(
+                    f"`{name}` must be a Split(strings, labels), not {type(split).__name__}."
+                )
+            if self.task:
+                object.__setattr__(self, name, split.over(self.task.alphabet))
 
     def __getitem__(self, split: str) -> Split:
         if split not in SPLITS:
             raise WorkbenchError(f"Unknown split {split!r}: choose from {', '.join(SPLITS)}.")
         result: Split = getattr(self, split)
         return result
+
+    def with_task(self, task: Task) -> "Dataset":
+        return replace(self, task=task)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -85,27 +112,3 @@ class Dataset:
             digest.update("\n".join([name, *self[name].strings, ""]).encode())
             digest.update(self[name].labels.tobytes())
         return digest.hexdigest()
-
-
-def make_dataset(config: DataConfig | None = None) -> Dataset:
-    """Fill a pool per class, then sample the sets from the pools without replacement."""
-    config = config or DataConfig()
-    *pool_rngs, mixer = np.random.default_rng(config.seed).spawn(4)
-
-    def sample(kind: Kind, count: int, rng: np.random.Generator) -> list[str]:
-        pool = fill_pool(kind, config.lengths, config.pool_size, rng)
-        return decode(rng.choice(pool, count, replace=False))
-
-    def mix(positives: Iterable[str], negatives: Iterable[str]) -> Split:
-        rows = [(s, True) for s in positives] + [(s, False) for s in negatives]
-        rows = [rows[index] for index in mixer.permutation(len(rows))]
-        return Split([s for s, _ in rows], np.array([label for _, label in rows]))
-
-    half = config.n_train // 2
-    positives = sample("positive", half + config.n_id // 2, pool_rngs[0])
-    negatives = sample("negative", half + config.n_id // 2, pool_rngs[1])
-    return Dataset(
-        train=mix(positives[:half], negatives[:half]),
-        id=mix(positives[half:], negatives[half:]),
-        ood=mix([], sample("ood", config.n_ood, pool_rngs[2])),
-    )

@@ -6,17 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool
 
-from workbench.data.rules import violations
-from workbench.data.tokens import N_CTX
-from workbench.errors import WorkbenchError
+from workbench.data.tokens import Alphabet
+from workbench.defaults import default_task
+from workbench.errors import WorkbenchError, blaming
+from workbench.released import forwarder
+
+__getattr__ = forwarder(__name__)
 
 TYPE_THRESHOLD = 0.8
-"""The score at which the full paper gives a head a type."""
-_RESERVED = (  # Columns of the tables that a type's column is joined to.
+"""The score at which a head has a type, unless a convention says otherwise."""
+RESERVED = (
     *("run_id", "examples_seen", "split", "layer", "head", "heads", "n_layers", "n_heads"),
     *("weight_decay", "init_seed", "shuffle_seed", "id_accuracy", "ood_accuracy", "rule"),
     *("mode", "scope", "subtype", "id_ablated", "ood_ablated", "id_change", "ood_change"),
+    *("hidden", "d_model", "batch_size", "learning_rate", "optimizer", "disambiguate"),
+    *("replicate", "source", "lost_task"),
 )
+"""Columns of the tables that a type's column is joined to."""
 
 
 @dataclass(frozen=True)
@@ -24,14 +30,14 @@ class HeadType:
     """A kind of EOS attention pattern.
 
     A head *favours* a set of positions on a string if its least weight inside the set is strictly
-    above its greatest weight on the other brackets. Its score for the type is the share of
+    above its greatest weight on the other symbols. Its score for the type is the share of
     eligible strings on which it does.
 
     >>> last = HeadType("last", favoured=lambda s: [j == len(s) - 1 for j in range(len(s))])
 
     Args:
         name: The score's column name.
-        favoured: Given a string, one bool per bracket.
+        favoured: Given a string, one bool per symbol: per character, or per word.
         eligible: Which strings count; by default all. A string on which `favoured` marks every
             position or none is never eligible, since there is nothing to compare.
         either_way: Also pass a head that favours exactly the other positions.
@@ -43,8 +49,12 @@ class HeadType:
     either_way: bool = False
 
     def __post_init__(self) -> None:
-        if not self.name or self.name in _RESERVED:
+        if not isinstance(self.name, str) or not self.name or self.name in RESERVED:
             raise WorkbenchError(f"{self.name!r} cannot name a head type: choose another name.")
+        if not callable(self.favoured) or not (self.eligible is None or callable(self.eligible)):
+            raise WorkbenchError(
+                f"Head type {self.name!r}: `favoured` and `eligible` must be functions of a string."
+            )
 
     def _admits(self, string: str) -> bool:
         answer = True if self.eligible is None else self.eligible(string)
@@ -55,37 +65,39 @@ class HeadType:
             )
         return bool(answer)
 
-    def masks(
-        self, strings: Sequence[str]
-    ) -> tuple[Bool[np.ndarray, "batch pos"], Bool[np.ndarray, "batch pos"]]:
-        """The favoured brackets and the others, by token position. Empty where not eligible."""
-        inside, outside = np.zeros((2, len(strings), N_CTX), bool)
-        for row, string in enumerate(strings):
-            if not string or not self._admits(string):
-                continue
+    def marks(self, string: str, alphabet: Alphabet) -> Bool[np.ndarray, "_"] | None:
+        """One bool per symbol; None if the string is not eligible."""
+        length = len(alphabet.split(string))
+        with blaming(f"Head type {self.name!r}", string):
+            if not length or not self._admits(string):
+                return None
             marks = np.array(list(self.favoured(string)))
-            if marks.shape != (len(string),) or marks.dtype != bool:
-                raise WorkbenchError(
-                    f"Head type {self.name!r}: `favoured` must give one bool per bracket, but for "
-                    f"{string!r} it gave {marks.tolist()}."
-                )
-            if 0 < np.count_nonzero(marks) < len(string):
-                inside[row, 1 : len(string) + 1] = marks
-                outside[row, 1 : len(string) + 1] = ~marks
+        if marks.shape != (length,) or marks.dtype != bool:
+            raise WorkbenchError(
+                f"Head type {self.name!r}: `favoured` must give one bool per {alphabet.unit}, but "
+                f"for {string!r} it gave {marks.tolist()}."
+            )
+        return marks if 0 < np.count_nonzero(marks) < length else None
+
+    def masks(
+        self, strings: Sequence[str], alphabet: Alphabet | None = None
+    ) -> tuple[Bool[np.ndarray, "batch pos"], Bool[np.ndarray, "batch pos"]]:
+        """The favoured symbols and the others, by token position. Empty where not eligible."""
+        alphabet = alphabet or default_task().alphabet
+        inside, outside = np.zeros((2, len(strings), alphabet.n_ctx), bool)
+        for row, string in enumerate(strings):
+            if (marks := self.marks(string, alphabet)) is not None:
+                inside[row, 1 : len(marks) + 1] = marks
+                outside[row, 1 : len(marks) + 1] = ~marks
         return inside, outside
 
 
-def _like_the_last(string: str) -> list[bool]:
-    marks = violations(string)
-    return [mark == marks[-1] for mark in marks]
-
-
-HEAD_TYPES = (
-    HeadType("violation", violations),
-    HeadType("non_violation", lambda string: [not mark for mark in violations(string)]),
-    HeadType("hierarchical", violations, either_way=True),
-    HeadType("twin_matching", _like_the_last),
-    HeadType("open", lambda string: [symbol == "(" for symbol in string]),
-    HeadType("close", lambda string: [symbol == ")" for symbol in string]),
-)
-SCORES = tuple(head_type.name for head_type in HEAD_TYPES)
+def as_head_types(types: object) -> tuple[HeadType, ...]:
+    """The one check that an argument is a head type, or several with distinct names."""
+    found = tuple(types) if isinstance(types, Iterable) and not isinstance(types, str) else (types,)
+    if strays := [item for item in found if not isinstance(item, HeadType)]:
+        raise WorkbenchError(f"Expected HeadType objects, not {strays[0]!r}.")
+    names = [head_type.name for head_type in found]
+    if len(set(names)) < len(names):
+        raise WorkbenchError(f"Head types need distinct names, but got {names}.")
+    return found

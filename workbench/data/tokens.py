@@ -1,62 +1,134 @@
 """Strings to rows of tokens: BOS, the string, EOS, then PAD."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, repeat
 
 import numpy as np
 from jaxtyping import Int
 
 from workbench.errors import WorkbenchError
 
-BOS, PAD, EOS, OPEN, CLOSE = range(5)
-TOKEN_NAMES = ("BOS", "PAD", "EOS", "(", ")")
-D_VOCAB = len(TOKEN_NAMES)
-MAX_LENGTH = 40
-N_CTX = MAX_LENGTH + 2
-
-_TOKEN_OF_BYTE = np.full(256, PAD, np.int8)
-_TOKEN_OF_BYTE[[ord("("), ord(")")]] = OPEN, CLOSE
+BOS, PAD, EOS = range(3)
+SPECIAL_TOKENS = ("BOS", "PAD", "EOS")
+TOKEN_TYPE = np.int16
+MAX_SYMBOLS = 32_000
+MAX_LENGTH = 1_022
+"""Symbols in a string, so 1,024 positions."""
 
 
-def fault_in(string: str) -> str | None:
-    """Why a model cannot read this string, or None if it can."""
-    if rest := string.lstrip("()"):
-        position = len(string) - len(rest) + 1
-        return f"has {rest[0]!r} at position {position}; only '(' and ')' are allowed"
-    if len(string) > MAX_LENGTH:
-        return f"has {len(string)} brackets; the limit is {MAX_LENGTH}"
-    return None
+@dataclass(frozen=True)
+class Alphabet:
+    """The strings that a model can read. Tokens are BOS, PAD, EOS, then `symbols` in order."""
+
+    symbols: tuple[str, ...]
+    max_length: int
+    words: bool
+    """Whether strings have spaces between their symbols."""
+    unit: str
+    """What messages and figures call a symbol."""
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.symbols) <= MAX_SYMBOLS:
+            raise WorkbenchError(
+                f"A task needs 1 to {MAX_SYMBOLS:,} symbols, and this has {len(self.symbols):,}."
+            )
+        if type(self.max_length) is not int or not 1 <= self.max_length <= MAX_LENGTH:
+            raise WorkbenchError(
+                f"max_length must be a whole number from 1 to {MAX_LENGTH:,}, not "
+                f"{self.max_length!r}."
+            )
+        for token, symbol in enumerate(self.symbols, len(SPECIAL_TOKENS)):
+            if self.split(symbol) != [symbol]:
+                kind = "one word, without spaces" if self.words else "one character"
+                raise WorkbenchError(f"The symbol {symbol!r} must be {kind}.")
+            if self._token_of[symbol] != token:
+                raise WorkbenchError(f"The symbol {symbol!r} is listed twice.")
+
+    @cached_property
+    def _token_of(self) -> dict[str, int]:
+        return {symbol: n for n, symbol in enumerate(self.symbols, len(SPECIAL_TOKENS))}
+
+    @property
+    def d_vocab(self) -> int:
+        return len(SPECIAL_TOKENS) + len(self.symbols)
+
+    @property
+    def n_ctx(self) -> int:
+        return self.max_length + 2
+
+    def split(self, string: str) -> list[str]:
+        """A string's symbols."""
+        return string.split() if self.words else list(string)
+
+    def join(self, symbols: Iterable[str]) -> str:
+        return (" " if self.words else "").join(symbols)
+
+    def tidy(self, typed: str) -> str:
+        """What a person meant: one space between words, and none between characters."""
+        return typed if " " in self._token_of else self.join(typed.split())
+
+    def token_labels(self, string: str) -> list[str]:
+        """The unpadded tokens of a string, for display."""
+        return [SPECIAL_TOKENS[BOS], *self.split(string), SPECIAL_TOKENS[EOS]]
+
+    def fault_in(self, string: str) -> str | None:
+        """Why a model cannot read this string, or None if it can."""
+        symbols = self.split(string)
+        if not self._token_of.keys() >= set(symbols):
+            place = next(n for n, symbol in enumerate(symbols) if symbol not in self._token_of)
+            return f"has {symbols[place][:60]!r} at position {place + 1}; {self._allowed}"
+        if len(symbols) > self.max_length:
+            return f"has {len(symbols)} {self.unit}s; the limit is {self.max_length}"
+        return None
+
+    @property
+    def _allowed(self) -> str:
+        *some, last = map(repr, self.symbols)
+        if not 0 < len(some) < 12:
+            return f"that is not one of the task's {len(self.symbols):,} {self.unit}s"
+        return f"only {', '.join(some)} and {last} are allowed"
+
+    def checked(self, strings: Iterable[object]) -> list[str]:
+        """The strings as a list, or an error that names the first that a model cannot read."""
+        result = as_strings(strings)
+        for index, string in enumerate(result):
+            if fault := self.fault_in(string):
+                raise WorkbenchError(f"String {index} ({string[:60]!r}) {fault}.")
+        return list(map(self.tidy, result)) if self.words else result
+
+    def encode(self, strings: Iterable[object]) -> Int[np.ndarray, "batch pos"]:
+        """Compact token rows. `tokenize` gives the same rows as a tensor."""
+        texts = as_strings(strings)
+        rows: Sequence[Sequence[str]] = [text.split() for text in texts] if self.words else texts
+        lengths = np.fromiter(map(len, rows), int, len(rows))
+        found = map(self._token_of.get, chain.from_iterable(rows), repeat(PAD))
+        flat = np.fromiter(found, TOKEN_TYPE)
+        if lengths.max(initial=0) > self.max_length or (flat == PAD).any():
+            self.checked(texts)  # Slower, and names the string.
+        tokens = np.full((len(rows), self.n_ctx), PAD, TOKEN_TYPE)
+        tokens[:, 0] = BOS
+        tokens[:, 1:-1][np.arange(self.max_length) < lengths[:, None]] = flat
+        tokens[np.arange(len(rows)), lengths + 1] = EOS
+        return tokens
 
 
-def checked(strings: Iterable[object]) -> list[str]:
-    """The strings as a list, or an error that names the first bad one."""
+def as_strings(strings: object) -> list[str]:
+    """The one check that an argument is several strings. A `Split` will do."""
     if isinstance(strings, str):
         raise WorkbenchError(f"Expected a list of strings, not one string: pass [{strings!r}].")
-    result = []
-    for index, string in enumerate(strings):
+    if not isinstance(strings, Iterable) or getattr(strings, "ndim", 1) != 1:
+        raise WorkbenchError(
+            f"Expected a list of strings or one column of a table, not {type(strings).__name__}."
+        )
+    result = list(strings)
+    for index, string in enumerate(result):
         if not isinstance(string, str):
             raise WorkbenchError(f"Item {index} is {string!r}, which is not a string.")
-        if fault := fault_in(string):
-            raise WorkbenchError(f"String {index} ({string[:60]!r}) {fault}.")
-        result.append(str(string))
-    return result
-
-
-def encode(strings: Iterable[object]) -> Int[np.ndarray, "batch pos"]:
-    """Token rows as compact int8. `tokenize` gives the same rows as a tensor."""
-    valid = checked(strings)
-    text = np.array(valid, dtype=f"S{MAX_LENGTH}").view(np.uint8).reshape(len(valid), MAX_LENGTH)
-    tokens = np.full((len(valid), N_CTX), PAD, np.int8)
-    tokens[:, 0] = BOS
-    tokens[:, 1:-1] = _TOKEN_OF_BYTE[text]
-    tokens[np.arange(len(valid)), np.count_nonzero(text, axis=1) + 1] = EOS
-    return tokens
+    return list(map(str, result))
 
 
 def eos_positions(tokens: Int[np.ndarray, "*batch pos"]) -> Int[np.ndarray, "*batch"]:
     """Where each row's class is read."""
     return np.argmax(tokens == EOS, axis=-1)
-
-
-def token_labels(string: str) -> list[str]:
-    """The unpadded tokens of a string, for display."""
-    return [TOKEN_NAMES[BOS], *string, TOKEN_NAMES[EOS]]

@@ -11,7 +11,6 @@ from jaxtyping import Float
 from torch import nn
 from transformer_lens import HookedTransformer
 
-from workbench.data.tokens import N_CTX
 from workbench.errors import WorkbenchError
 from workbench.interpret.attention import mean_patterns
 from workbench.interpret.modes import MODES
@@ -105,7 +104,7 @@ def ablation_hooks(
         assert means is not None
         patterns = means
     else:
-        size = max(N_CTX, model.cfg.n_ctx)
+        size = model.cfg.n_ctx
         causal = torch.ones(size, size, dtype=torch.float64).tril()
         flat = causal / causal.sum(-1, keepdim=True)
         patterns = flat.expand(model.cfg.n_layers, model.cfg.n_heads, -1, -1)

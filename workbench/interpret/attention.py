@@ -10,11 +10,10 @@ from jaxtyping import Float
 from torch import nn
 from transformer_lens import HookedTransformer
 
-from workbench.data.tokens import N_CTX, encode
 from workbench.errors import WorkbenchError
 from workbench.interpret.predictions import margin_of
 from workbench.interpret.running import BATCH, attached, by_length, eos_only, pattern_hook_name
-from workbench.models.readout import device_of, require_transformer
+from workbench.models.readout import device_of, require_transformer, task_of
 
 
 class _Finished(Exception):
@@ -45,8 +44,8 @@ def visit_patterns(
 def _eos_pass(
     model: HookedTransformer, strings: Iterable[object], to_the_end: bool
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    tokens = encode(strings)
-    shape = (len(tokens), model.cfg.n_layers, model.cfg.n_heads, N_CTX)
+    tokens = task_of(model).alphabet.encode(strings)
+    shape = (len(tokens), model.cfg.n_layers, model.cfg.n_heads, tokens.shape[1])
     attention = torch.zeros(shape, dtype=torch.float32)
     margins = torch.zeros(len(tokens), dtype=torch.float32)
 
@@ -80,7 +79,7 @@ def attention_patterns(
 ) -> Float[torch.Tensor, "layer head query key"]:
     """Every head's whole pattern on one string, from BOS to EOS."""
     transformer = require_transformer(model, "attention_patterns")
-    ((_, batch),) = by_length(encode([string]), device_of(model))
+    ((_, batch),) = by_length(task_of(model).alphabet.encode([string]), device_of(model))
     layers: list[torch.Tensor] = []
     visit_patterns(transformer, batch, lambda _, pattern: layers.append(pattern[0].float().cpu()))
     return torch.stack(layers)
@@ -91,11 +90,13 @@ def mean_patterns(
 ) -> Float[torch.Tensor, "layer head query key"]:
     """Patterns averaged by absolute position over whole padded rows, as the authors do."""
     transformer = require_transformer(model, "mean_patterns")
-    tokens = torch.from_numpy(encode(strings)).long()
+    tokens = torch.from_numpy(task_of(model).alphabet.encode(strings)).long()
     if not len(tokens):
         raise WorkbenchError("A mean pattern needs at least one reference string.")
     cfg = transformer.cfg
-    total = torch.zeros(cfg.n_layers, cfg.n_heads, N_CTX, N_CTX, dtype=torch.float64)
+    total = torch.zeros(
+        cfg.n_layers, cfg.n_heads, tokens.shape[1], tokens.shape[1], dtype=torch.float64
+    )
     for batch in tokens.split(BATCH):
         visit_patterns(
             transformer,

@@ -1,17 +1,16 @@
 """Scoring heads against head types."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 from torch import nn
 
-from workbench.data.head_types import HEAD_TYPES, HeadType
-from workbench.data.tokens import checked
-from workbench.errors import WorkbenchError
+from workbench.data.head_types import HeadType, as_head_types
+from workbench.data.task import Task
 from workbench.interpret.attention import eos_attention
-from workbench.models.readout import require_transformer
+from workbench.models.readout import require_transformer, task_of
 
 Attention = Float[np.ndarray, "batch layer head pos"]
 
@@ -31,12 +30,15 @@ def favours(
 class HeadScorer:
     """Head types applied to fixed strings once, to score any number of models on them."""
 
-    def __init__(self, strings: Iterable[object], types: Sequence[HeadType] = HEAD_TYPES) -> None:
-        names = [head_type.name for head_type in types]
-        if len(set(names)) < len(names):
-            raise WorkbenchError(f"Head types need distinct names, but got {names}.")
-        self.strings = checked(strings)
-        self._masks = {head_type: head_type.masks(self.strings) for head_type in types}
+    def __init__(
+        self,
+        strings: Iterable[object],
+        task: Task,
+        types: HeadType | Iterable[HeadType] | None = None,
+    ) -> None:
+        self.strings = task.alphabet.checked(strings)
+        chosen = task.head_types if types is None else as_head_types(types)
+        self._masks = [(t, *t.masks(self.strings, task.alphabet)) for t in chosen]
 
     def __call__(self, model: nn.Module) -> pd.DataFrame:
         return self.score(eos_attention(model, self.strings).numpy())
@@ -45,7 +47,7 @@ class HeadScorer:
         """A row per head, from EOS attention on this scorer's strings."""
         layer, head = np.indices(attention.shape[1:3]).reshape(2, -1)
         columns = {"layer": layer, "head": head}
-        for head_type, (inside, outside) in self._masks.items():
+        for head_type, inside, outside in self._masks:
             eligible = inside.any(-1)
             rows, inside, outside = attention[eligible], inside[eligible], outside[eligible]
             passed = favours(rows, inside, outside)
@@ -57,11 +59,12 @@ class HeadScorer:
 
 
 def head_scores(
-    model: nn.Module, strings: Iterable[object], types: Sequence[HeadType] = HEAD_TYPES
+    model: nn.Module, strings: Iterable[object], types: HeadType | Iterable[HeadType] | None = None
 ) -> pd.DataFrame:
-    """A row per head, with `layer`, `head` and a score per type.
+    """A row per head, with `layer`, `head` and a score per type: by default the task's.
 
     A score is the share of eligible strings on which the head's EOS attention favours the type's
     positions (see `HeadType`), and NaN if no string is eligible.
     """
-    return HeadScorer(strings, types)(require_transformer(model, "head_scores"))
+    transformer = require_transformer(model, "head_scores")
+    return HeadScorer(strings, task_of(model), types)(transformer)

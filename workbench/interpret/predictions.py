@@ -6,10 +6,9 @@ import torch
 from jaxtyping import Float
 from torch import nn
 
-from workbench.data.tokens import checked, encode
 from workbench.interpret.running import BATCH, attached, by_length, eos_only
 from workbench.models.lstm import LSTMClassifier
-from workbench.models.readout import device_of, require_transformer
+from workbench.models.readout import device_of, require_transformer, task_of
 
 _CHUNK = 50_000
 """Strings tokenised at once, which bounds memory."""
@@ -22,13 +21,13 @@ def margin_of(logits: Float[torch.Tensor, "batch d_vocab_out"]) -> Float[torch.T
 @torch.no_grad()
 def margins(model: nn.Module, strings: Iterable[object]) -> Float[torch.Tensor, "batch"]:
     """The True logit minus the False logit. Unlike the probability, it does not saturate."""
-    valid = checked(strings)
+    valid = task_of(model).alphabet.checked(strings)
     starts = range(0, len(valid) or 1, _CHUNK)
     return torch.cat([_margins(model, valid[start : start + _CHUNK]) for start in starts])
 
 
 def _margins(model: nn.Module, strings: list[str]) -> Float[torch.Tensor, "batch"]:
-    tokens = encode(strings)
+    tokens = task_of(model).alphabet.encode(strings)
     result = torch.empty(len(tokens), dtype=torch.float32)
     if isinstance(model, LSTMClassifier):
         for start in range(0, len(tokens), BATCH):

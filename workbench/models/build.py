@@ -9,18 +9,19 @@ import torch
 from torch import nn
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 
-from workbench.data.tokens import D_VOCAB, N_CTX
+from workbench.data.task import Task
 from workbench.errors import WorkbenchError
 from workbench.models.config import LAYER_NORM_EPS, N_CLASSES, ModelConfig
 from workbench.models.lstm import LSTMClassifier, lstm_init
-from workbench.models.mingpt import mingpt_init, to_lens_names
+from workbench.models.mingpt import INIT_STD, mingpt_init, to_lens_names
+from workbench.tasks.finding import TaskLike, find_task
 
 Weights = dict[str, np.ndarray]
 FROZEN = "unembed.b_U"
 """minGPT has no output bias, so this parameter is never trained and stays 0."""
 
 
-def _empty_transformer(config: ModelConfig) -> HookedTransformer:
+def _empty_transformer(config: ModelConfig, d_vocab: int, n_ctx: int) -> HookedTransformer:
     # No `seed`: TransformerLens would reseed torch, NumPy and `random` for the whole process.
     cfg = HookedTransformerConfig(
         n_layers=config.n_layers,
@@ -28,18 +29,21 @@ def _empty_transformer(config: ModelConfig) -> HookedTransformer:
         d_model=config.d_model,
         d_head=config.d_head,
         d_mlp=config.d_mlp,
-        n_ctx=N_CTX,
-        d_vocab=D_VOCAB,
+        n_ctx=n_ctx,
+        d_vocab=d_vocab,
         d_vocab_out=N_CLASSES,
         act_fn="gelu_new",
         normalization_type="LN",
         eps=LAYER_NORM_EPS,
         init_weights=False,
+        initializer_range=INIT_STD,
         device="cpu",
     )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "HookedTransformer is deprecated", DeprecationWarning)
-        return HookedTransformer(cfg)
+        model = HookedTransformer(cfg)
+    model.cfg.init_weights = True  # Or a model built from this config would hold raw memory.
+    return model
 
 
 def check_shapes(found: Mapping[str, Any], wanted: Mapping[str, tuple[int, ...]]) -> None:
@@ -55,24 +59,40 @@ def check_shapes(found: Mapping[str, Any], wanted: Mapping[str, tuple[int, ...]]
             raise WorkbenchError(f"Tensor {name} holds NaN or infinity.")
 
 
-def initial_weights(config: ModelConfig, seed: int) -> Weights:
-    """The weights that a run starts from. They depend on the shape and the seed alone."""
+def initial_weights(config: ModelConfig, seed: int, task: Task | None = None) -> Weights:
+    """The weights that a run starts from. They depend on the shapes and the seed alone."""
+    alphabet = find_task(task).alphabet
     if config.architecture == "lstm":
-        state = lstm_init(config, seed)
+        state = lstm_init(config, seed, alphabet.d_vocab)
     else:
-        state = to_lens_names(mingpt_init(config, seed), config)
+        state = to_lens_names(mingpt_init(config, seed, alphabet), config)
     return {name: tensor.numpy() for name, tensor in state.items()}
 
 
-def from_weights(config: ModelConfig, weights: Mapping[str, np.ndarray]) -> nn.Module:
-    """A fresh float32 model on the CPU, with nothing folded or centred."""
-    model = LSTMClassifier(config) if config.architecture == "lstm" else _empty_transformer(config)
-    parameters = dict(model.named_parameters())
-    tensors = {name: torch.tensor(array) for name, array in weights.items()}
-    check_shapes(tensors, {name: tuple(p.shape) for name, p in parameters.items()})
-    with torch.no_grad():
+def module_of(
+    config: ModelConfig, weights: Mapping[str, np.ndarray], d_vocab: int, n_ctx: int
+) -> nn.Module:
+    """A fresh float32 model on the CPU that has no task, and so reads tokens but not strings."""
+    with torch.inference_mode(False), torch.no_grad():
+        if config.architecture == "lstm":
+            model: nn.Module = LSTMClassifier(config, d_vocab)
+        else:
+            model = _empty_transformer(config, d_vocab, n_ctx)
+        parameters = dict(model.named_parameters())
+        tensors = {name: torch.tensor(array) for name, array in weights.items()}
+        check_shapes(tensors, {name: tuple(p.shape) for name, p in parameters.items()})
         for name, parameter in parameters.items():
             parameter.copy_(tensors[name])
+    return model
+
+
+def from_weights(
+    config: ModelConfig, weights: Mapping[str, np.ndarray], task: Task | None = None
+) -> nn.Module:
+    """A fresh float32 model on the CPU, with nothing folded or centred. It carries its `task`."""
+    task = find_task(task)
+    model = module_of(config, weights, task.alphabet.d_vocab, task.alphabet.n_ctx)
+    vars(model)["task"] = task
     return model
 
 
@@ -82,16 +102,25 @@ def weights_of(model: nn.Module) -> Weights:
 
 
 def build_model(
-    n_layers: int = 2, n_heads: int = 2, *, seed: int = 365, d_model: int = 64
+    n_layers: int = 2,
+    n_heads: int = 2,
+    *,
+    seed: int = 365,
+    d_model: int = 64,
+    task: TaskLike | None = None,
 ) -> HookedTransformer:
     """An untrained transformer with minGPT's architecture and initial weights."""
     config = ModelConfig(n_layers=n_layers, n_heads=n_heads, d_model=d_model)
-    model = from_weights(config, initial_weights(config, seed))
+    task = find_task(task)
+    model = from_weights(config, initial_weights(config, seed, task), task)
     assert isinstance(model, HookedTransformer)
     return model
 
 
-def build_lstm(n_layers: int = 2, hidden: int = 128, *, seed: int = 365) -> nn.Module:
+def build_lstm(
+    n_layers: int = 2, hidden: int = 128, *, seed: int = 365, task: TaskLike | None = None
+) -> nn.Module:
     """An untrained LSTM baseline."""
     config = ModelConfig(architecture="lstm", n_layers=n_layers, hidden=hidden)
-    return from_weights(config, initial_weights(config, seed))
+    task = find_task(task)
+    return from_weights(config, initial_weights(config, seed, task), task)

@@ -9,10 +9,12 @@ from typing import Any
 import torch
 from transformer_lens import HookedTransformer
 
+from workbench.data.task import Task
 from workbench.errors import WorkbenchError
 from workbench.models.build import Weights, check_shapes, from_weights
 from workbench.models.config import ModelConfig
 from workbench.models.mingpt import mingpt_shapes, to_lens_names
+from workbench.tasks.finding import TaskLike, find_task
 
 _WRAPPERS = ("model_state_dict", "state_dict", "model")
 
@@ -29,7 +31,7 @@ def _load(path: Path) -> Any:
         ) from None
 
 
-def _convert(state: Any, n_heads: int) -> tuple[ModelConfig, Weights]:
+def _convert(state: Any, n_heads: int, task: Task) -> tuple[ModelConfig, Weights]:
     if not isinstance(state, Mapping):
         raise WorkbenchError(f"Expected a state dict, not {type(state).__name__}.")
     state = next((state[key] for key in _WRAPPERS if isinstance(state.get(key), Mapping)), state)
@@ -50,21 +52,23 @@ def _convert(state: Any, n_heads: int) -> tuple[ModelConfig, Weights]:
         n_heads=n_heads,
         d_model=max(widths, key=widths.count, default=64),
     )
-    check_shapes(tensors, mingpt_shapes(config))
+    check_shapes(tensors, mingpt_shapes(config, task.alphabet))
     return config, {name: t.numpy() for name, t in to_lens_names(tensors, config).items()}
 
 
-def read_mingpt(source: object, n_heads: int) -> tuple[ModelConfig, Weights]:
+def read_mingpt(source: object, n_heads: int, task: Task) -> tuple[ModelConfig, Weights]:
     if not isinstance(source, str | os.PathLike):
-        return _convert(source, n_heads)
+        return _convert(source, n_heads, task)
     try:
-        return _convert(_load(Path(source).expanduser()), n_heads)
+        return _convert(_load(Path(source).expanduser()), n_heads, task)
     except WorkbenchError as error:
         raise WorkbenchError(f"{source}: {error}") from None
 
 
 def from_mingpt(
-    path_or_state_dict: str | os.PathLike[str] | Mapping[str, Any], n_heads: int
+    path_or_state_dict: str | os.PathLike[str] | Mapping[str, Any],
+    n_heads: int,
+    task: TaskLike | None = None,
 ) -> HookedTransformer:
     """A minGPT classifier as a `HookedTransformer` on the CPU.
 
@@ -73,7 +77,9 @@ def from_mingpt(
             `weights_only`, so they cannot run code.
         n_heads: Heads per layer. The weights do not show it, and a wrong value that divides the
             width gives a different model without any error.
+        task: What it was trained on, with our order of tokens.
     """
-    model = from_weights(*read_mingpt(path_or_state_dict, n_heads))
+    task = find_task(task)
+    model = from_weights(*read_mingpt(path_or_state_dict, n_heads, task), task)
     assert isinstance(model, HookedTransformer)
     return model

@@ -4,19 +4,22 @@ import torch
 from jaxtyping import Float, Int
 from torch import nn
 
-from workbench.data.tokens import D_VOCAB
+from workbench.data.task import Task
 from workbench.models.config import N_CLASSES, ModelConfig
+from workbench.models.seeding import generator_of
 
 
 class LSTMClassifier(nn.Module):
     """Reads the whole padded row, and gives the class at its last step."""
 
-    def __init__(self, config: ModelConfig) -> None:
+    task: Task
+
+    def __init__(self, config: ModelConfig, d_vocab: int) -> None:
         super().__init__()
         assert config.hidden is not None
         # Built without storage, so that torch's own init draws nothing from the global generator.
         with torch.device("meta"):
-            self.embed = nn.Embedding(D_VOCAB, config.d_model)
+            self.embed = nn.Embedding(d_vocab, config.d_model)
             self.lstm = nn.LSTM(config.d_model, config.hidden, config.n_layers, batch_first=True)
             self.unembed = nn.Linear(config.hidden, N_CLASSES)
         self.to_empty(device="cpu")
@@ -27,10 +30,10 @@ class LSTMClassifier(nn.Module):
         return logits
 
 
-def lstm_init(config: ModelConfig, seed: int) -> dict[str, torch.Tensor]:
+def lstm_init(config: ModelConfig, seed: int, d_vocab: int) -> dict[str, torch.Tensor]:
     """Torch's default init, drawn from a private generator."""
-    generator = torch.Generator().manual_seed(seed)
-    model = LSTMClassifier(config)
+    generator = generator_of(seed)
+    model = LSTMClassifier(config, d_vocab)
     bound = model.lstm.hidden_size**-0.5
     state = dict(model.state_dict())
     for name, tensor in state.items():

@@ -6,14 +6,15 @@ from collections.abc import Mapping
 import torch
 from jaxtyping import Float
 
-from workbench.data.tokens import D_VOCAB, N_CTX
+from workbench.data.tokens import Alphabet
 from workbench.models.config import N_CLASSES, ModelConfig
+from workbench.models.seeding import generator_of
 
 StateDict = dict[str, torch.Tensor]
 INIT_STD = 0.02
 
 
-def mingpt_shapes(config: ModelConfig) -> dict[str, tuple[int, ...]]:
+def mingpt_shapes(config: ModelConfig, alphabet: Alphabet) -> dict[str, tuple[int, ...]]:
     """Every parameter of a minGPT model, in its order. Linear weights are (out, in)."""
     d, d_mlp = config.d_model, config.d_mlp
     layer: dict[str, tuple[int, ...]] = {
@@ -26,19 +27,19 @@ def mingpt_shapes(config: ModelConfig) -> dict[str, tuple[int, ...]]:
     }
     biased = {f"h.{n}.{name}": s for n in range(config.n_layers) for name, s in layer.items()}
     shapes: dict[str, tuple[int, ...]] = {
-        "transformer.wte.weight": (D_VOCAB, d),
-        "transformer.wpe.weight": (N_CTX, d),
+        "transformer.wte.weight": (alphabet.d_vocab, d),
+        "transformer.wpe.weight": (alphabet.n_ctx, d),
     }
     for name, shape in {**biased, "ln_f": (d,)}.items():
         shapes[f"transformer.{name}.weight"] = shape
         shapes[f"transformer.{name}.bias"] = shape[:1]
-    return {**shapes, "lm_head.weight": (D_VOCAB, d)}
+    return {**shapes, "lm_head.weight": (alphabet.d_vocab, d)}
 
 
-def mingpt_init(config: ModelConfig, seed: int) -> StateDict:
+def mingpt_init(config: ModelConfig, seed: int, alphabet: Alphabet) -> StateDict:
     """The weights that minGPT starts from under `torch.manual_seed(seed)`, bit for bit."""
-    generator = torch.Generator().manual_seed(seed)
-    shapes = mingpt_shapes(config)
+    generator = generator_of(seed)
+    shapes = mingpt_shapes(config, alphabet)
 
     def normal(name: str, std: float) -> Float[torch.Tensor, "rows columns"]:
         return torch.empty(shapes[name], dtype=torch.float32).normal_(0, std, generator=generator)

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.data.rules import RULES
 from workbench.data.tokens import checked
 from workbench.errors import WorkbenchError
 from workbench.interpret.predictions import margins, predict
+from workbench.population.each_model import map_models
 from workbench.population.population import Population
-from workbench.population.scan import map_models
+from workbench.tasks.brackets.rules import RULES
 
 
 def _rule_labels(strings: list[str]) -> dict[str, np.ndarray]:

@@ -11,7 +11,6 @@ import pandas as pd
 from workbench import __version__
 from workbench.console import Meter
 from workbench.data.dataset import DataConfig
-from workbench.data.text_files import read_lines, split_rows
 from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.models.config import ModelConfig
 from workbench.population import provenance
@@ -22,6 +21,7 @@ from workbench.population.records import Record
 from workbench.population.spec import Recipe, RunSpec
 from workbench.population.store import PathLike, Store, StoredRun
 from workbench.population.writer import open_writer
+from workbench.readers.text_files import read_lines, split_rows
 from workbench.workers import run_all, worker_count
 
 EXAMPLES_PER_CHECKPOINT = 200_000

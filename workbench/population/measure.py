@@ -8,14 +8,14 @@ import numpy as np
 from torch import nn
 from transformer_lens import HookedTransformer
 
+from workbench.data.behaviour import accuracy, behaviour, summarise
 from workbench.data.dataset import EVAL_SPLITS, Dataset
 from workbench.data.head_types import SCORES, TYPE_THRESHOLD
-from workbench.data.scoring import accuracy, behaviour, summarise
 from workbench.errors import WorkbenchError
 from workbench.interpret.ablation import Head, all_heads
 from workbench.interpret.attention import margins_and_attention
-from workbench.interpret.bench import AblationBench
 from workbench.interpret.heads import HeadScorer
+from workbench.interpret.many_ablations import AblationBench
 from workbench.interpret.modes import MODES
 from workbench.interpret.predictions import margins
 from workbench.population.records import Record, Row, dataset_from_bytes, output_key

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from workbench.data.behaviour import SUMMARY_COLUMNS
 from workbench.data.dataset import SPLITS, Dataset, Split
 from workbench.data.head_types import SCORES
-from workbench.data.scoring import SUMMARY_COLUMNS
 from workbench.population.files import table_from_bytes, table_to_bytes
 
 Row = dict[str, Any]

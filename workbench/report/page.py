@@ -8,9 +8,9 @@ import pandas as pd
 from plotly.offline import get_plotlyjs
 
 from workbench import __version__
-from workbench.analysis.findings import findings
-from workbench.analysis.forecast.scoring import cached_scores
 from workbench.errors import WorkbenchError
+from workbench.forecast.scoring import cached_scores
+from workbench.papers.findings import findings
 from workbench.population.files import write_atomically
 from workbench.population.population import Population
 from workbench.population.store import PathLike

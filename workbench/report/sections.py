@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 
 from workbench import viz
 from workbench.analysis import ID_TYPED, OOD_TYPED, WORKSHOP
-from workbench.analysis.forecast.scoring import ForecastScores
+from workbench.forecast.scoring import ForecastScores
 from workbench.population.population import Population
 from workbench.report import sentences
 

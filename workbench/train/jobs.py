@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from workbench.engines.base import Optimiser, State
 from workbench.population.records import Record
 from workbench.population.spec import Recipe, RunSpec
-from workbench.train.engines.base import Optimiser, State
 from workbench.train.schedule import Schedule
 
 

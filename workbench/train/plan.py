@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from workbench.console import duration
+from workbench.engines.choice import choose_engine, resolve_device, seconds_per_example
 from workbench.errors import WorkbenchError
 from workbench.population.files import DamagedFile
 from workbench.population.spec import Recipe, RunSpec
 from workbench.population.store import PathLike, Store
 from workbench.population.writer import check_compatible
 from workbench.train.config import GRID_AXES, SweepConfig, config_of, preset, read_config
-from workbench.train.engines.choice import choose_engine, resolve_device, seconds_per_example
 from workbench.workers import worker_count
 
 _MEASURE_SECONDS_PER_LAYER = 8

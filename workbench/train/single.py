@@ -5,13 +5,13 @@ from torch import nn
 
 from workbench.console import Meter
 from workbench.data.dataset import EVAL_SPLITS, Dataset
+from workbench.engines.hooked import HookedEngine
 from workbench.models.lstm import LSTMClassifier
 from workbench.models.readout import require_transformer
 from workbench.population.measure import Measurer
 from workbench.population.records import Record
 from workbench.population.spec import Recipe
 from workbench.settings import Decay, Seed, Settings
-from workbench.train.engines.hooked import HookedEngine
 from workbench.train.jobs import optimiser_of
 from workbench.train.schedule import Schedule
 

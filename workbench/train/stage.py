@@ -11,14 +11,14 @@ import torch
 
 from workbench import __version__
 from workbench.data.dataset import EVAL_SPLITS
+from workbench.engines.base import Engine, State
+from workbench.engines.choice import start_engine
+from workbench.engines.denormals import flushed_denormals
 from workbench.models.build import from_weights, initial_weights
 from workbench.population import provenance
 from workbench.population.measure import Diverged, Measurer, measurer_of
 from workbench.population.records import Record
 from workbench.population.spec import Recipe
-from workbench.train.engines.base import Engine, State
-from workbench.train.engines.choice import start_engine
-from workbench.train.engines.denormals import flushed_denormals
 from workbench.train.jobs import Job, Run, optimiser_of, schedule_of
 
 

@@ -8,9 +8,9 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 import workbench as wb
-from workbench.data.rules import RULES, depths, violations
 from workbench.data.tokens import checked, token_labels
 from workbench.population.population import Population
+from workbench.tasks.brackets.rules import RULES, depths, violations
 from workbench.viz.heads import checked_types
 from workbench.viz.parts import canvas, note_if_empty
 from workbench.viz.theme import ATTENTION_SCALE, GREY, TEMPLATE, colour, label

@@ -9,12 +9,12 @@ import anywidget
 import traitlets
 
 from workbench.analysis.heads import ID_TYPED, OOD_TYPED, head_presence, type_names
-from workbench.data.rules import RULES, depths
 from workbench.data.tokens import fault_in
 from workbench.errors import WorkbenchError
 from workbench.interpret.ablation import checked_heads
 from workbench.interpret.modes import MODES
 from workbench.population.population import Population
+from workbench.tasks.brackets.rules import RULES, depths
 from workbench.viz.attention import EXAMPLE
 from workbench.viz.panel import ModelPanel
 from workbench.viz.theme import colour

@@ -6,8 +6,8 @@ import plotly.graph_objects as go
 
 from workbench import analysis
 from workbench.analysis.dynamics import first_symbol_accuracy
-from workbench.data.rules import CONVERGED
 from workbench.population.population import Population
+from workbench.tasks.brackets.rules import CONVERGED
 from workbench.viz.parts import add_guide, add_points, canvas, note_if_empty, split_panels
 from workbench.viz.theme import ACCURACY_SCALE, INK, SHARE_RANGE, colour, label
 

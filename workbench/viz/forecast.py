@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 import plotly.graph_objects as go
 
-from workbench.data.rules import RULE_NAMES
+from workbench.tasks.brackets.rules import RULE_NAMES
 from workbench.viz.parts import add_guide, add_points, canvas, check_column, note_if_empty
 from workbench.viz.theme import GREY, LEVELS, SHARE_RANGE
 
 if TYPE_CHECKING:
-    from workbench.analysis.forecast.scoring import ForecastScores
+    from workbench.forecast.scoring import ForecastScores
 
 
 def forecast_scores(

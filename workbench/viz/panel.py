@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from workbench.analysis.heads import type_names
+from workbench.data.behaviour import accuracy
 from workbench.data.dataset import EVAL_SPLITS
 from workbench.data.head_types import HEAD_TYPES, TYPE_THRESHOLD
-from workbench.data.scoring import accuracy
 from workbench.interpret.ablation import Head, ablation_hooks, intact_mean_patterns
 from workbench.interpret.attention import attention_patterns
-from workbench.interpret.bench import AblationBench
 from workbench.interpret.heads import HeadScorer
+from workbench.interpret.many_ablations import AblationBench
 from workbench.interpret.predictions import predict
 from workbench.interpret.running import attached
 from workbench.population.population import Population

@@ -6,8 +6,8 @@ import plotly.graph_objects as go
 
 from workbench import analysis
 from workbench.analysis.dynamics import FULL_LSTM_GRID, converged_lstms
-from workbench.data.rules import CONVERGED, RULE_NAMES
 from workbench.population.population import Population
+from workbench.tasks.brackets.rules import CONVERGED, RULE_NAMES
 from workbench.viz.parts import (
     add_points,
     add_swarm,

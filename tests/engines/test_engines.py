@@ -1,0 +1,170 @@
+"""`kernel` and `stacked` against `hooked`, and `hooked` against a loop written out here."""
+
+import numpy as np
+import pytest
+import torch
+from conftest import sharpen
+
+import workbench as wb
+from workbench.data.dataset import Split
+from workbench.engines.base import Optimiser, State
+from workbench.engines.choice import choose_engine, resolve_device, start_engine
+from workbench.models.build import initial_weights, weights_of
+from workbench.models.config import ModelConfig
+from workbench.train.schedule import Schedule, pass_order
+
+SHAPES = [ModelConfig(n_layers=n, n_heads=h) for n in (1, 2, 3) for h in (2, 4)]
+DECAYS = (0.0, 0.01)
+
+
+@pytest.fixture(scope="module")
+def train(data):
+    """Starts with the hard cases: lengths 0 and 40, a repeat, and one string inside another."""
+    edge = ["", "()" * 20, ")" * 40, "(())", "(())", "(())()", "("]
+    strings = edge + data.train.strings
+    return Split(strings, np.array([wb.nested(s) for s in strings]))
+
+
+def start(name, config, optimiser, state, split):
+    return start_engine(name, config, [optimiser], [state], split)
+
+
+def assert_same_gradient(ours, reference):
+    assert ours.keys() == reference.keys()
+    largest = max(np.abs(g).max() for g in reference.values())
+    assert largest > 1e-3
+    for name, expected in reference.items():
+        assert np.abs(ours[name] - expected).max() <= 1e-4 * largest, name
+
+
+@pytest.mark.parametrize("trained", [False, True], ids=["initial", "trained"])
+@pytest.mark.parametrize("config", SHAPES, ids=lambda c: f"L{c.n_layers}H{c.n_heads}")
+def test_engines_match_hooked(config, trained, train, paper):
+    optimisers = [Optimiser(decay=decay) for decay in DECAYS]
+    states = [State(initial_weights(config, seed)) for seed in (365, 495)]
+    probe = train
+    if trained:
+        shape = paper.query("n_layers == @config.n_layers and n_heads == @config.n_heads").runs
+        ids = [shape.run_id[shape.weight_decay == decay].iloc[0] for decay in DECAYS]
+        states = [State(weights_of(paper.model(run_id))) for run_id in ids]
+        probe = Split(train.strings, ~train.labels)  # The true loss is at rounding level.
+    # 200 steps, the last of 3 examples, in a different order for each run.
+    orders = np.stack([np.arange(1595), np.r_[np.arange(8), 1594:7:-1]])
+
+    def observe(engine_for, rows):
+        first, short, long = engine_for(probe), engine_for(probe), engine_for(train)
+        logits = first.logits(train.tokens[:40])
+        first.train(orders[rows, :8]), short.train(orders[rows, :3])
+        losses = long.train(orders[rows])
+        return list(zip(logits, first.gradients(), short.gradients(), losses, strict=True))
+
+    def alone(name, n):
+        return observe(lambda split: start(name, config, optimisers[n], states[n], split), [n])[0]
+
+    stacked = observe(lambda s: start_engine("stacked", config, optimisers, states, s), [0, 1])
+    for n in range(2):
+        logits, gradient, short_gradient, losses = alone("hooked", n)
+        for ours in alone("kernel", n), stacked[n]:
+            np.testing.assert_allclose(ours[0], logits, atol=1e-4, rtol=1e-4)
+            assert_same_gradient(ours[1], gradient)
+            assert_same_gradient(ours[2], short_gradient)
+            assert len(losses) == 200
+            np.testing.assert_allclose(ours[3], losses, atol=1e-3, rtol=1e-2)
+
+
+@pytest.mark.parametrize("name", ["kernel", "stacked"])
+@pytest.mark.parametrize(
+    ("n_heads", "d_model", "optimiser"),
+    [
+        (2, 64, Optimiser(decay=0.01)),
+        (1, 48, Optimiser(rate=1e-3, decay=0.5, batch_size=1, decoupled=True)),
+        (3, 96, Optimiser(decay=0.1, batch_size=21)),
+    ],
+)
+def test_every_tensor_moves_as_under_hooked(name, n_heads, d_model, optimiser, train):
+    """Each tensor against its own scale, so that a small one cannot hide behind a large one."""
+    config = ModelConfig(n_layers=3, n_heads=n_heads, d_model=d_model)
+    state = State(weights_of(sharpen(wb.build_model(3, n_heads, d_model=d_model))))
+    ours, hooked = (start(n, config, optimiser, state, train) for n in (name, "hooked"))
+    for engine in ours, hooked:
+        engine.train(np.arange(5 * optimiser.batch_size)[None])
+    (after,), (expected,) = ours.states(), hooked.states()
+    assert not after.weights["unembed.b_U"].any() and not expected.weights["unembed.b_U"].any()
+    for key in (key for key in expected.mean if "b_K" not in key):  # Its gradient is only noise.
+        move = expected.weights[key] - state.weights[key]
+        error = after.weights[key] - expected.weights[key]
+        assert np.linalg.norm(error) < 0.01 * np.linalg.norm(move), key
+        error = after.mean[key] - expected.mean[key]
+        assert np.linalg.norm(error) < 0.001 * np.linalg.norm(expected.mean[key]), key
+
+
+@pytest.mark.parametrize("name", ["hooked", "kernel", "stacked"])
+def test_resuming_is_bit_identical(name, train):
+    config, optimiser, order = SHAPES[3], Optimiser(decay=0.001), np.arange(160)[None]
+    whole = start(name, config, optimiser, State(initial_weights(config, 1)), train)
+    whole.train(order[:, :80])
+    resumed = start(name, config, optimiser, whole.states()[0], train)
+    whole.logits(train.tokens[:50])
+    whole.train(order[:, 80:]), resumed.train(order[:, 80:])
+    np.testing.assert_equal(vars(resumed.states()[0]), vars(whole.states()[0]))
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "adamw"])
+def test_hooked_is_the_plain_loop_with_the_users_hooks(data, optimizer):
+    ours, plain = wb.build_model(2, 2), wb.build_model(2, 2)
+    with wb.ablate(ours, [(1, 0)]):
+        curves = wb.train_model(
+            ours, data, 80, weight_decay=0.01, optimizer=optimizer, progress=False
+        )
+    plain.b_U.requires_grad_(False)
+    kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[optimizer]
+    adam = kind(plain.parameters(), lr=1e-4, weight_decay=0.01)
+    tokens, labels = wb.tokenize(data.train.strings), torch.tensor(data.train.labels).long()
+    with wb.ablate(plain, [(1, 0)]):
+        for batch in pass_order(161, 0, 2000)[:80].reshape(10, 8):
+            adam.zero_grad()
+            logits = plain(tokens[batch])[tokens[batch] == 2]
+            torch.nn.functional.cross_entropy(logits, labels[batch]).backward()
+            adam.step()
+    np.testing.assert_equal(weights_of(ours), weights_of(plain))
+    assert curves.examples_seen.unique().tolist() == [0, 16, 32, 48, 64, 80]
+    assert torch.tensor(1e-40) * 2 > 0, "denormals are flushed only while training"
+
+
+def test_auto_picks_the_fastest_engine_that_fits(monkeypatch):
+    narrow = ModelConfig(n_layers=1, n_heads=8)
+    lstm = ModelConfig(architecture="lstm", n_layers=1, hidden=8)
+    assert choose_engine("auto", SHAPES[0], "cpu") == "kernel"
+    assert choose_engine("auto", SHAPES[0], "cuda:1") == "stacked"
+    assert choose_engine("auto", narrow, "cpu") == choose_engine("auto", lstm, "cuda") == "hooked"
+    with pytest.raises(wb.WorkbenchError, match="multiple of 16, not 8"):
+        choose_engine("kernel", narrow, "cpu")
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert resolve_device("auto") == "cpu"
+
+
+def test_stacked_never_reads_from_its_device_between_steps(train):
+    """Tensors on the meta device have no values, so any synchronisation raises."""
+    state = State(initial_weights(SHAPES[2], 1))
+    engine = start_engine("stacked", SHAPES[2], [Optimiser()] * 2, [state] * 2, train, "meta")
+    with pytest.raises(NotImplementedError, match="meta"):
+        engine.train(np.arange(48).reshape(2, 24))
+    assert engine._steps == 3
+
+
+def test_the_papers_schedule():
+    schedule = Schedule(1_000_000, 8, 200_000)
+    assert schedule.checkpoints == [200_000, 400_000, 600_000, 800_000, 1_000_000]
+    assert schedule.head_scores == [10_000, 20_000, 50_000, 100_000, *schedule.checkpoints]
+    assert schedule.evaluations == [*range(0, 20_000, 2000), *range(20_000, 1_000_001, 10_000)]
+    passes = list(schedule.orders(161, 0, 1_000_000))
+    assert all(np.array_equal(np.sort(order), np.arange(200_000)) for order in passes)
+    assert len({order.tobytes() for order in passes}) == 5
+
+
+def test_measuring_never_cuts_a_batch():
+    schedule = Schedule(examples=253, batch_size=7, n_train=100)
+    ends = {*range(0, 100, 7), *range(100, 200, 7), *range(200, 253, 7), 253}
+    assert set(schedule.evaluations) <= ends
+    assert schedule.checkpoints == [56, 107, 156, 207, 253]

@@ -1,0 +1,94 @@
+import os
+
+import numba
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from workbench.data.tokens import eos_positions
+from workbench.engines.kernel import elementwise, jit, matmul, memory, mlp, packing, simd
+from workbench.models.config import ModelConfig
+from workbench.tasks import brackets
+
+
+@given(st.integers(1, 60), st.integers(1, 3), st.integers(1, 3), st.booleans(), st.booleans())
+def test_products_match_numpy_and_stay_in_bounds(rows, inner, columns, bias, add):
+    inner, columns, rng = 16 * inner, 16 * columns, np.random.default_rng(rows)
+    a = rng.standard_normal((inner, rows), np.float32).T
+    b = rng.standard_normal((inner + bias, columns), np.float32)
+    before = rng.standard_normal((rows + 6, columns + 16), np.float32)
+    expected = before.copy()
+    expected[:rows, :columns] = add * before[:rows, :columns] + a @ b[:inner]
+
+    out, scratch = before.copy(), memory.aligned(64, 16)
+    matmul.multiply_transposed(out, a, b[:inner].T.copy(), add, scratch)
+    np.testing.assert_allclose(out, expected, atol=1e-4)
+    out = before.copy()
+    matmul.multiply(out, a, b, add, scratch)
+    expected[:rows, :columns] += bias * b[-1]
+    np.testing.assert_allclose(out, expected, atol=1e-4)
+
+
+def test_exp_is_accurate_to_float32():
+    exp, load, store = elementwise.exp, simd.load, simd.store
+
+    @numba.njit
+    def apply(x):
+        for row in range(len(x)):
+            store(x, row, 0, exp(load(x, row, 0)))
+
+    x = np.linspace(-87, 87, 160_000, dtype=np.float32).reshape(-1, 16)
+    expected = np.exp(x.astype(float))
+    apply(x)
+    assert np.abs(x / expected - 1).max() < 2e-7
+    masked = np.full((1, 16), elementwise.MASKED, np.float32)
+    apply(masked)
+    assert not masked.any()
+
+
+def test_gelu_and_its_slope_match_torch():
+    x = np.r_[np.linspace(-12, 12, 1596), -1e4, 1e4, -100, 100].astype(np.float32).reshape(-1, 16)
+    pre = torch.tensor(x, dtype=torch.float64, requires_grad=True)
+    post = torch.nn.functional.gelu(pre, approximate="tanh")
+    post.sum().backward()
+    slope = np.empty_like(x)
+    mlp.gelu_forward(x, slope)
+    np.testing.assert_allclose(x, post.detach(), atol=1e-7, rtol=1e-6)
+    np.testing.assert_allclose(slope, pre.grad, atol=3e-6)
+
+
+@given(st.lists(st.text("()", max_size=40), min_size=1, max_size=8))
+def test_packing_gives_a_row_to_each_distinct_prefix_and_pair(strings):
+    batch = memory.workspace(ModelConfig(n_layers=1, n_heads=2), 8, 5, 42).batch
+    tokens = brackets.alphabet.encode(strings)
+    slots, nodes = packing.pack(batch, tokens, eos_positions(tokens), np.arange(len(strings)))
+    assert sorted(batch.examples[: len(strings)]) == list(range(len(strings)))
+    by_prefix, by_pair = set(), set()
+    for n, example in enumerate(batch.examples[: len(strings)]):
+        for position in range(len(strings[example]) + 2):
+            slot, node = batch.paths[:, n, position]
+            by_prefix.add((tokens[example, : position + 1].tobytes(), node))
+            by_pair.add((tokens[example, position], position))
+            assert batch.node_slot[node] == slot
+            assert batch.slot_keys[:, slot].tolist() == [tokens[example, position], position]
+    assert len(by_prefix) == len(dict(by_prefix)) == len({node for _, node in by_prefix}) == nodes
+    assert len(by_pair) == slots
+
+
+def test_compiled_code_is_cached_outside_the_install():
+    package = os.path.dirname(jit.__file__)
+    assert not jit.CACHE_FOLDER.startswith(package)
+    assert matmul.multiply.stats.cache_path.startswith(jit.CACHE_FOLDER)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_kernel_compiles_with_nowhere_to_cache(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "file" / "cache"))
+    monkeypatch.setattr(jit, "CACHE_FOLDER", jit._cache_folder())
+    clear, ones = jit.jit(elementwise.clear.py_func), np.ones((2, 16), np.float32)
+    clear(ones)
+    assert clear.stats.cache_path is None
+    assert not ones.any()

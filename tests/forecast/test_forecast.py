@@ -1,0 +1,232 @@
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+from transformer_lens import HookedTransformer
+
+import workbench as wb
+from workbench.data.tokens import encode
+from workbench.forecast import estimators, scoring
+from workbench.papers.features import model_features
+from workbench.papers.features.blind import blind_features, head_statistics
+from workbench.papers.features.probes import Probes, choose_probes, describe
+from workbench.papers.features.trend import at_gap_zero, trend
+from workbench.population import derived
+
+
+@pytest.fixture(scope="module")
+def forecaster(paper):
+    return wb.fit_forecaster(paper.query("init_seed == 365"), progress=False)
+
+
+@pytest.fixture(scope="module")
+def stranger(paper):
+    return paper.query("init_seed == 495 and n_layers == 2 and weight_decay == 0.01").runs.iloc[0]
+
+
+def test_a_forecast_runs_only_whole_unedited_id_strings(forecaster, paper, stranger, monkeypatch):
+    model, seen = paper.model(stranger.run_id), set()
+    real_forward = HookedTransformer.forward
+
+    def forward(self, tokens, **options):
+        assert self is model and tokens.dtype == torch.int64 and not options
+        for row in tokens.tolist():
+            assert (row[0], row[-1]) == (0, 2)
+            seen.add("".join("()"[token - 3] for token in row[1:-1]))
+        return real_forward(self, tokens)
+
+    def watch(point):
+        """A hook may read, keep only the last position, or make a pattern uniform."""
+        real_add = point.add_hook
+
+        def add_hook(function, **options):
+            def checked(activation, hook):
+                before, after = activation.clone(), function(activation, hook=hook)
+                assert torch.equal(activation, before)
+                if after is not None and hook.name.endswith("hook_pattern"):
+                    flat = torch.ones_like(before).tril()
+                    torch.testing.assert_close(after, flat / flat.sum(-1, keepdim=True))
+                elif after is not None:
+                    assert torch.equal(after, before[:, -1:])
+                return after
+
+            real_add(checked, **options)
+
+        point.add_hook = add_hook
+
+    monkeypatch.setattr(HookedTransformer, "forward", forward)
+    for point in model.hook_dict.values():
+        watch(point)
+    forecaster.explain(model)
+    assert len(seen) > 1000
+    assert seen <= set(paper.data.train.strings)
+    assert all(wb.nested(s) == wb.equal_count(s) for s in seen)
+    with pytest.raises(wb.WorkbenchError, match="only ID strings"):
+        Probes([")("], np.array(["positive"]), [])
+
+
+def test_the_forecast_and_its_evidence_agree(forecaster, paper, stranger):
+    model = paper.model(stranger.run_id)
+    forecast = forecaster.explain(model)
+    assert forecaster.predict(model) == forecast.ood_accuracy
+    assert forecast.interval[0] <= forecast.ood_accuracy <= forecast.interval[1]
+    assert forecast.rule_probabilities.sum() == pytest.approx(1)
+    mean = paper.query("init_seed == 365").runs.ood_accuracy.mean()
+    assert mean + forecast.evidence.contribution.sum() == pytest.approx(forecast.ood_accuracy)
+    assert abs(forecast.ood_accuracy - stranger.ood_accuracy) < abs(mean - stranger.ood_accuracy)
+    assert not forecast.caveats
+
+
+def test_forecasts_that_mean_little_say_so(forecaster, paper):
+    assert "this very model" in repr(forecaster.explain(paper.model(paper.runs.run_id[7])))
+    with pytest.warns(UserWarning, match="means little"):
+        assert 0 <= forecaster.predict(wb.build_model(4, 8, d_model=32)) <= 1
+    with pytest.raises(wb.WorkbenchError, match="an LSTM has none"):
+        forecaster.predict(wb.build_lstm(1, 8))
+
+
+def test_cached_features_are_what_the_code_computes(paper, stranger):
+    """If this fails after a change to the features, raise FEATURES_VERSION."""
+    cached = wb.forecast_features(paper.select(stranger.run_id), progress=False).iloc[0]
+    fresh = model_features(paper.model(stranger.run_id), choose_probes(paper.data), blind=True)
+    assert cached.to_dict() == pytest.approx(fresh, rel=0.02, abs=0.01)
+
+
+def test_the_cache_follows_content_and_survives_damage(copy_of_tiny, monkeypatch):
+    shutil.rmtree(copy_of_tiny / "derived", ignore_errors=True)
+    pop = wb.load_population(copy_of_tiny).query("n_layers == 1")
+    first = wb.forecast_features(pop, progress=False)
+    files = sorted(copy_of_tiny.glob("derived/features/*.json"))
+    assert len(files) == 2
+    content = json.loads(files[0].read_text())
+    content["value"]["outputs.violation_cost"] = 99
+    files[0].write_text(json.dumps(content))
+    pd.testing.assert_frame_equal(wb.forecast_features(pop, progress=False), first)
+    monkeypatch.setattr(derived, "save", lambda *_: pytest.fail("computed again"))
+    pd.testing.assert_frame_equal(wb.forecast_features(pop, progress=False), first)
+
+
+def test_descriptions_match_the_rules(strings):
+    for string, row in zip(strings[1:], describe(encode(strings[1:])).itertuples(), strict=True):
+        depths = wb.depths(string)
+        assert (row.gap, row.least) == (depths[-1], min(0, *depths))
+        assert row.mean_depth == pytest.approx(np.mean(depths))
+        assert (row.starts_closed, row.ends_open) == (string[0] == ")", string[-1] == "(")
+
+
+def test_paths_match_the_rules(paper):
+    probes = choose_probes(paper.data)
+    for row in range(0, len(probes.strings), 37):
+        depths = np.array(wb.depths(string := probes.strings[row]))
+        places, share = np.arange(1, len(string) + 1), np.mean(depths < 0)
+        means = [
+            np.mean(v)
+            for v in (depths == 0, depths.clip(0) / places, depths.clip(None, 0) / places)
+        ]
+        early = (1 / places[depths < 0]).sum() / np.log(len(string) + 1)
+        expected = [share, share**2, share**0.5, *means, early, string[0] == ")"]
+        np.testing.assert_allclose(probes.paths[row], expected)
+        assert probes.near_misses[row] == (share > 0 and abs(depths[-1]) == 2)
+
+
+@pytest.mark.parametrize(("pull", "rejects"), [(0.1, False), (30, True)])
+def test_the_trend_finds_what_a_violation_does_in_a_planted_stream(paper, pull, rejects):
+    probes = choose_probes(paper.data)
+    facts, axes = probes.facts, np.kron(np.eye(3), [1, -1])
+    share, gap = facts.violating.to_numpy(), facts.gap.to_numpy()
+    alone = np.outer(1 - pull * share, axes[0]) + np.outer(share * pull, axes[2])
+    x = alone + np.outer(40 * gap / facts.length, axes[1])
+    found = at_gap_zero(x, probes, np.ones(len(x), bool))
+    np.testing.assert_allclose(found, alone[probes.near_misses], atol=0.03 + 0.01 * pull)
+    features = trend(x, np.where(gap == 0, 5.0, -5.0), probes)
+    for name in "turned", "probe_says_false", "nearer_a_negative":
+        assert features[f"both.{name}"] == pytest.approx(float(rejects), abs=0.1)
+
+
+def test_the_authors_statistics_on_paper(model):
+    rows = [[1, 0, 0, 0], [0.5, 0.5, 0, 0], [0, 1, 0, 0], [0.1, 0.2, 0.3, 0.4]]
+    found = head_statistics(torch.tensor([[rows]]), wb.tokenize([")("])[:, :4])
+    expected = {"eos_on_open": 0.3, "eos_on_first": 0.2, "eos_centre": 2 / 3, "eos_bin_5": 0.3}
+    expected |= {"on_self": 0.3, "on_previous": 0.6, "on_bos": 0.2, "eos_entropy": 0.92322}
+    assert {name: found[name].item() for name in expected} == pytest.approx(expected, abs=1e-5)
+    assert len(blind_features(model, ["()", "(()("])) == 144
+
+
+def test_forest_weights_give_scikit_learns_prediction():
+    rng = np.random.default_rng(0)
+    x, y, new = rng.random((40, 5)), rng.random(40), rng.random((7, 5))
+    forest = estimators.Forest(x, y)
+    np.testing.assert_allclose(forest.forecast(new)[0], forest.trees.predict(new))
+
+
+@pytest.fixture(scope="module")
+def grid():
+    runs = pd.DataFrame(spec.columns() for spec in wb.SweepConfig().runs())
+    return runs.assign(ood_accuracy=np.random.default_rng(0).random(270))
+
+
+def test_folds_hold_out_what_they_say(grid):
+    schemes = []
+    for scheme, train, test in scoring.folds(grid):
+        schemes.append(scheme)
+        known, new = grid.iloc[train], grid.iloc[test]
+        assert not set(train) & set(test)
+        if scheme == "random splits":
+            assert (len(train), len(test)) == (150, 120)
+        if "unseen setting" in scheme:
+            keys = ["n_layers", "weight_decay"]
+            assert len(new[keys].drop_duplicates()) == 1
+            assert known[keys].merge(new[keys]).empty
+        if "seed" in scheme:
+            assert not set(known.init_seed) & set(new.init_seed)
+        if "held-out" in scheme:
+            assert set(new.init_seed) == {92, 105}
+    assert pd.Series(schemes).value_counts(sort=False).tolist() == [50, 9, 5, 1, 9]
+
+
+def test_the_shipped_scores_are_those_of_the_public_forecaster(paper):
+    """Another processor may round a feature across a few of the trees' splits."""
+    scores = scoring.cached_scores(paper)
+    assert set(scores.forecasts.run_id) == set(paper.runs.run_id)
+    forecaster = wb.fit_forecaster(paper.query("init_seed != 105"), progress=False)
+    for run in scores.forecasts.query("init_seed == 105").iloc[3::20].itertuples():
+        assert forecaster.predict(paper.model(run.run_id)) == pytest.approx(run.forecast, abs=0.02)
+    row = scores.table.set_index(["scheme", "predictor", "models"]).loc[
+        "unseen init seed", "ours: both", "all"
+    ]
+    folds = [fold for _, fold in scores.forecasts.groupby("init_seed")]
+    assert row.auroc == pytest.approx(
+        np.mean([roc_auc_score(f.ood_accuracy >= 0.5, f.forecast) for f in folds])
+    )
+
+
+def test_scores_match_scikit_learn(grid, monkeypatch):
+    rng = np.random.default_rng(1)
+    inputs = grid[["n_layers", "n_heads", "weight_decay"]].copy()
+    inputs["hierarchical"] = (grid.ood_accuracy + rng.normal(0, 0.3, 270)).round(1)
+    cheap = {name: estimators.PREDICTORS[name] for name in list(estimators.PREDICTORS)[:2]}
+    monkeypatch.setattr(scoring, "PREDICTORS", cheap)
+    guesses = scoring.cross_validate(grid, inputs, progress=False)
+    table = scoring.summarise(grid, guesses).set_index(["scheme", "predictor", "models"])
+    assert table.n_models[:, "hyperparameters", "all"].tolist() == [270, 270, 270, 108, 108]
+    assert table.held_out[:, "hyperparameters", "all"].tolist() == [False] * 3 + [True] * 2
+    guesses["truth"] = grid.ood_accuracy.to_numpy()[guesses.row]
+    for key, part in guesses[grid.n_layers.to_numpy()[guesses.row] == 3].groupby(
+        ["scheme", "predictor"]
+    ):
+        folds = [fold for _, fold in part.groupby("fold")]
+        row = table.loc[(*key, "3-layer")]
+        assert row.auroc == pytest.approx(
+            np.mean([roc_auc_score(f.truth >= 0.5, f.score) for f in folds])
+        )
+        assert row.mae == pytest.approx(
+            np.mean([(f.truth - f.accuracy).abs().mean() for f in folds])
+        )
+        assert row.mae_low < row.mae < row.mae_high
+    assert (
+        table.auroc["random splits", "hyperparameters", "all"] < 0.6
+    )  # The labels are noise to it.

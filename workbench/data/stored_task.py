@@ -1,0 +1,133 @@
+"""A task as data: what its rules and head types say of one data set's strings, and no code."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from workbench.data.dataset import EVAL_SPLITS, SPLITS, Dataset
+from workbench.data.head_types import HeadType
+from workbench.data.task import Style, Task
+from workbench.errors import RulesNeeded, WorkbenchError
+
+
+@dataclass(frozen=True, eq=False)
+class StoredRule:
+    """A rule or a head type that can answer only for the strings that it was stored with."""
+
+    task: str
+    answers: Mapping[str, Any] = field(repr=False)
+
+    def __call__(self, string: str) -> Any:
+        try:
+            return self.answers[string]
+        except KeyError:
+            raise RulesNeeded(
+                f"The rules and head types of {self.task!r} are known only for its stored strings, "
+                f"and {string[:60]!r} is new. If there is code for them, pass it: "
+                "wb.load_population(path, task=task), or --task FILE.py."
+            ) from None
+
+
+def has_code(task: Task) -> bool:
+    """Whether the rules can label a new string."""
+    return not any(isinstance(rule, StoredRule) for rule in task.rules.values())
+
+
+def _tested(data: Dataset) -> list[str]:
+    return [string for split in EVAL_SPLITS for string in data[split]]
+
+
+def _marks(head_type: HeadType, task: Task, strings: Sequence[str]) -> str:
+    """A word of ones and zeros per string, or a dash where it is not eligible."""
+    found = (head_type.marks(string, task.alphabet) for string in strings)
+    return " ".join("-" if m is None else "".join("01"[int(b)] for b in m) for m in found)
+
+
+def _packed(labels: np.ndarray) -> str:
+    return base64.b64encode(np.packbits(labels).tobytes()).decode()
+
+
+def _unpacked(text: str, count: int) -> list[bool]:
+    bits = np.unpackbits(np.frombuffer(base64.b64decode(text), np.uint8), count=count)
+    return list(map(bool, bits.tolist()))
+
+
+def to_record(task: Task, data: Dataset, splits: Sequence[str] = SPLITS) -> dict[str, Any]:
+    """JSON values: the rules' labels for `splits`, and the head types' marks for ID and OOD."""
+    return {
+        "name": task.name,
+        **asdict(task.alphabet),
+        "symbols": list(task.symbols),
+        "description": task.description,
+        "example": task.example,
+        "featured": list(task.featured),
+        "styles": [[name, style.label, style.colour] for name, style in task.styles.items()],
+        "rules": [
+            {"name": rule, **{s: _packed(task.labels(rule, data[s])) for s in splits}}
+            for rule in task.rules
+        ],
+        "head_types": [
+            {"name": t.name, "either_way": t.either_way, "marks": _marks(t, task, _tested(data))}
+            for t in task.head_types
+        ],
+    }
+
+
+def from_record(record: Mapping[str, Any], data: Dataset) -> Task:
+    """A task that answers for this data set's strings, and raises `RulesNeeded` for any other."""
+    name = record["name"]
+
+    def rule(entry: Mapping[str, str]) -> StoredRule:
+        answers: dict[str, bool] = {}
+        for split in SPLITS:
+            answers.update(zip(data[split], _unpacked(entry[split], len(data[split])), strict=True))
+        return StoredRule(name, answers)
+
+    def head_type(entry: Mapping[str, Any]) -> HeadType:
+        words = dict(zip(_tested(data), entry["marks"].split(), strict=True))
+        marks = StoredRule(name, {s: [c == "1" for c in word] for s, word in words.items()})
+        eligible = StoredRule(name, {s: word != "-" for s, word in words.items()})
+        return HeadType(entry["name"], marks, eligible, entry["either_way"])
+
+    plain = "name", "symbols", "max_length", "words", "unit", "description", "example", "featured"
+    return Task(
+        **{key: record[key] for key in plain},
+        rules={entry["name"]: rule(entry) for entry in record["rules"]},
+        head_types=[head_type(entry) for entry in record["head_types"]],
+        styles={key: Style(label, colour) for key, label, colour in record["styles"]},
+    )
+
+
+def matched(task: Task, stored: Task, data: Dataset) -> Task:
+    """`task` at the stored length, if it says the same as `stored` of the ID and OOD strings."""
+
+    def refuse(difference: str) -> WorkbenchError:
+        return WorkbenchError(
+            f"Task {task.name!r} is not the one that the population was made with: {difference}."
+        )
+
+    if (task.symbols, task.alphabet.words) != (stored.symbols, stored.alphabet.words):
+        raise refuse("its symbols, or their order, differ")
+    if list(task.rules) != list(stored.rules):
+        raise refuse(f"its rules are {list(task.rules)}, not {list(stored.rules)}")
+    if task.type_names != stored.type_names:
+        raise refuse(
+            f"its head types are {task.type_names}, not {stored.type_names} (wb.score_heads adds "
+            "one to a population)"
+        )
+    if task.max_length != stored.max_length:
+        task = task.replace(max_length=stored.max_length, example=stored.example)
+    strings = _tested(data)
+    for rule in task.rules:
+        differs = task.labels(rule, strings) != stored.labels(rule, strings)
+        if differs.any():
+            example = strings[differs.argmax()]
+            raise refuse(f"rule {rule!r} differs on {differs.sum():,} strings, such as {example!r}")
+    for ours, theirs in zip(task.head_types, stored.head_types, strict=True):
+        same = _marks(ours, task, strings) == _marks(theirs, stored, strings)
+        if not same or ours.either_way != theirs.either_way:
+            raise refuse(f"head type {ours.name!r} marks other symbols")
+    return task

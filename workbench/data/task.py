@@ -1,0 +1,200 @@
+"""A task: strings, and rules that agree on the training data but not beyond it."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Bool
+
+from workbench.data.config import DataConfig, Kind
+from workbench.data.head_types import HeadType, as_head_types
+from workbench.data.tokens import Alphabet, as_strings
+from workbench.errors import WorkbenchError
+from workbench.settings import suggest
+
+Rule = Callable[[str], object]
+Draw = Callable[[Kind, int, DataConfig, np.random.Generator], Sequence[str]]
+INTERMEDIATE, UNCONVERGED = "intermediate", "unconverged"
+
+
+@dataclass(frozen=True)
+class Style:
+    """How figures write and paint a rule or a head type."""
+
+    label: str
+    colour: str
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A number per symbol, which the attention views draw above a string. Symbols where it is
+    negative are marked, and called `negative`."""
+
+    name: str
+    values: Callable[[str], Sequence[float]]
+    negative: str = "negative"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Task:
+    """Two rules and a sampler.
+
+    >>> task = Task(
+    ...     name="vowels",
+    ...     symbols=list("aeiobcd"),
+    ...     max_length=12,
+    ...     rules={
+    ...         "mostly_vowels": lambda s: sum(c in "aeio" for c in s) > len(s) / 2,
+    ...         "starts_with_one": lambda s: s[0] in "aeio",
+    ...     },
+    ...     sample=lambda rng: "".join(rng.choice(list("aeiobcd"), rng.integers(6, 13))),
+    ... )
+
+    Args:
+        name: What folders and reports call the task.
+        symbols: Single characters; or words, and then strings have spaces between them.
+        max_length: The most symbols in a string.
+        rules: Functions from a string to True or False, by name. Training and ID strings are those
+            on which the first two agree, and OOD strings those on which they disagree. The first
+            labels the OOD strings. Any later rule only names a behaviour that models may show.
+        sample: Given a NumPy generator, any well-formed string.
+        head_types: Attention patterns to look for.
+        draw: In place of `sample`, for strings that are too rare to find by chance. Given a kind
+            (`positive`, `negative` or `ood`), a count, a `DataConfig` and a generator, it gives
+            that many distinct strings of the kind.
+        words: Whether strings have spaces between symbols. By default, if any symbol is longer
+            than one character.
+        unit: What to call a symbol.
+        description: A sentence for the report.
+        example: The string that attention views open with. By default the first OOD string.
+        profile: A number per symbol, for the attention views.
+        styles: Labels and colours of rules and head types. Tables list rules in this order.
+        featured: The names of the head types that figures show unless told otherwise. The first
+            stands for the task where only one is shown. By default the first three.
+        settings: Settings of `sweep` that suit this task better than the `quick` preset's.
+    """
+
+    name: str
+    symbols: Sequence[str]
+    max_length: int
+    rules: Mapping[str, Rule]
+    sample: Callable[[np.random.Generator], str] | None = None
+    head_types: Sequence[HeadType] = ()
+    _: KW_ONLY
+    draw: Draw | None = None
+    words: bool | None = None
+    unit: str | None = None
+    description: str = ""
+    example: str | None = None
+    profile: Profile | None = None
+    styles: Mapping[str, Style] = field(default_factory=dict)
+    featured: Sequence[str] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise WorkbenchError(f"A task needs a name, not {self.name!r}.")
+        if isinstance(self.symbols, set | frozenset):
+            raise WorkbenchError("The order of `symbols` fixes the tokens: give a list, not a set.")
+        symbols = list(self.symbols) if isinstance(self.symbols, str) else self.symbols
+        object.__setattr__(self, "symbols", tuple(as_strings(symbols)))
+        object.__setattr__(self, "head_types", as_head_types(self.head_types or ()))
+        self._check_rules()
+        object.__setattr__(self, "rules", dict(self.rules))
+        if not all(f is None or callable(f) for f in (self.sample, self.draw)):
+            raise WorkbenchError("`sample` must be a function of a NumPy generator.")
+        if unknown := set(self.featured).difference(self.type_names):
+            raise WorkbenchError(f"`featured` names {min(unknown)!r}, which is no head type.")
+        self.alphabet.checked([self.example or ""])
+
+    def _check_rules(self) -> None:
+        if not isinstance(self.rules, Mapping) or len(self.rules) < 2:
+            raise WorkbenchError("`rules` must be a dict of two or more functions, by name.")
+        taken = {INTERMEDIATE, UNCONVERGED, "string", ""}
+        for name, rule in self.rules.items():
+            if not isinstance(name, str) or column_name(name) in taken:
+                raise WorkbenchError(f"{name!r} cannot name a rule: it is taken, or is not text.")
+            if not callable(rule):
+                raise WorkbenchError(f"Rule {name!r} must be a function of a string.")
+            taken.add(column_name(name))
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self.symbols):,} {self.alphabet.unit}s, up to {self.max_length} a string"
+        return f"Task({self.name!r}: {sizes}; rules {', '.join(self.rules)})"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def replace(self, **changes: Any) -> Self:
+        """A checked copy with some arguments changed."""
+        return dataclasses.replace(self, **changes)
+
+    @cached_property
+    def alphabet(self) -> Alphabet:
+        words = any(len(s) > 1 for s in self.symbols) if self.words is None else self.words
+        unit = self.unit or ("word" if words else "symbol")
+        return Alphabet(tuple(self.symbols), self.max_length, words, unit)
+
+    @property
+    def first_rule(self) -> str:
+        """The rule that labels the OOD strings: following it gives OOD accuracy 1."""
+        return next(iter(self.rules))
+
+    @property
+    def second_rule(self) -> str:
+        """Following it gives OOD accuracy 0."""
+        return list(self.rules)[1]
+
+    @property
+    def later_rules(self) -> list[str]:
+        return list(self.rules)[2:]
+
+    @property
+    def listed_rules(self) -> list[str]:
+        """The rules in the order of tables."""
+        return [name for name in {**self.styles, **self.rules} if name in self.rules]
+
+    @property
+    def outcomes(self) -> list[str]:
+        """The values of `Population.runs.rule`, from low OOD accuracy to high."""
+        return [self.second_rule, *self.later_rules, INTERMEDIATE, self.first_rule, UNCONVERGED]
+
+    @property
+    def type_names(self) -> list[str]:
+        return [head_type.name for head_type in self.head_types]
+
+    @property
+    def featured_types(self) -> list[str]:
+        return list(self.featured) or self.type_names[:3]
+
+    def says(self, rule: str, string: str) -> bool:
+        """One rule's label for one string."""
+        if rule not in self.rules:
+            raise WorkbenchError(
+                f"Task {self.name!r} has no rule {rule!r}, only {', '.join(self.rules)}."
+                + suggest(str(rule), self.rules)
+            )
+        try:
+            answer = self.rules[rule](string)
+        except WorkbenchError:
+            raise
+        except Exception as error:
+            raise WorkbenchError(f"Rule {rule!r} raised {error!r} on {string!r}.") from error
+        if not isinstance(answer, int | np.integer | np.bool_) or answer not in (0, 1):
+            raise WorkbenchError(
+                f"Rule {rule!r} must give True or False, but for {string!r} it gave {answer!r}. "
+                "Labels are two classes."
+            )
+        return bool(answer)
+
+    def labels(self, rule: str, strings: Iterable[str]) -> Bool[np.ndarray, "_"]:
+        """One rule's label for each string."""
+        return np.fromiter((self.says(rule, string) for string in strings), bool)
+
+
+def column_name(rule: str) -> str:
+    """How a rule's name appears in the name of a column."""
+    return rule.replace("-", "_")

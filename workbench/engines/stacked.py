@@ -1,0 +1,173 @@
+"""The `stacked` engine: runs of one shape as one batch of models, in plain torch.
+
+Every tensor has a leading `run` axis. A tiny model cannot keep a GPU busy, but 45 of them take
+about as many kernel launches as one. Nothing is read back from the device until `train` returns.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from torch.nn import functional
+
+from workbench.data.dataset import Split
+from workbench.data.tokens import eos_positions
+from workbench.engines.base import BETA_1, BETA_2, EPS, Engine, Optimiser, State
+from workbench.engines.denormals import flushed_denormals
+from workbench.models.build import FROZEN
+from workbench.models.config import LAYER_NORM_EPS, ModelConfig
+
+Stream = Float[Tensor, "run batch _ _"]
+Weights = dict[str, Tensor]
+_EVAL_BATCH = 128
+
+
+def _layer_norm(x: Stream, w: Weights, name: str) -> Stream:
+    unit = functional.layer_norm(x, x.shape[-1:], eps=LAYER_NORM_EPS)
+    return torch.addcmul(w[f"{name}.b"][:, None, None], unit, w[f"{name}.w"][:, None, None])
+
+
+def _linear(
+    x: Stream, weight: Float[Tensor, "run d_in d_out"], bias: Float[Tensor, "run d_out"]
+) -> Stream:
+    return torch.baddbmm(bias[:, None], x.flatten(1, 2), weight).unflatten(1, x.shape[1:3])
+
+
+def _per_head(
+    x: Stream, w: Weights, block: str, letter: str
+) -> Float[Tensor, "run batch head _ _"]:
+    weight, bias = w[f"{block}.attn.W_{letter}"], w[f"{block}.attn.b_{letter}"]
+    out = _linear(x, weight.transpose(1, 2).flatten(2), bias.flatten(1))
+    return out.unflatten(-1, bias.shape[1:]).transpose(2, 3)
+
+
+def _forward(
+    w: Weights, n_layers: int, tokens: Int[Tensor, "run batch pos"], ends: Int[Tensor, "run batch"]
+) -> Float[Tensor, "run batch 2"]:
+    embed = w["embed.W_E"]
+    positions = torch.arange(tokens.shape[-1], device=tokens.device)
+    # As a product, the lookup has a backward pass that adds in a fixed order on every device.
+    one_hot = tokens[..., None] == torch.arange(embed.shape[1], device=tokens.device)
+    resid = torch.einsum("rbpv,rvd->rbpd", one_hot.to(embed.dtype), embed)
+    resid = resid + w["pos_embed.W_pos"][:, None, : len(positions)]
+    hidden = positions > positions[:, None]
+    for layer in range(n_layers):
+        block = f"blocks.{layer}"
+        x = asking = _layer_norm(resid, w, f"{block}.ln1")
+        if layer == n_layers - 1:  # From here on, only EOS matters.
+            at_eos = ends[..., None, None].expand(-1, -1, 1, x.shape[-1])
+            resid, asking = resid.gather(2, at_eos), x.gather(2, at_eos)
+            hidden = positions > ends[..., None, None, None]
+        q = _per_head(asking, w, block, "Q")
+        k, v = _per_head(x, w, block, "K"), _per_head(x, w, block, "V")
+        scores = (q * q.shape[-1] ** -0.5) @ k.transpose(-1, -2)
+        z = (scores.masked_fill(hidden, -torch.inf).softmax(-1) @ v).transpose(2, 3).flatten(3)
+        resid = resid + _linear(z, w[f"{block}.attn.W_O"].flatten(1, 2), w[f"{block}.attn.b_O"])
+        x = _layer_norm(resid, w, f"{block}.ln2")
+        pre = _linear(x, w[f"{block}.mlp.W_in"], w[f"{block}.mlp.b_in"])
+        post = functional.gelu(pre, approximate="tanh")
+        resid = resid + _linear(post, w[f"{block}.mlp.W_out"], w[f"{block}.mlp.b_out"])
+    return _layer_norm(resid, w, "ln_final")[:, :, 0] @ w["unembed.W_U"]
+
+
+class StackedEngine(Engine):
+    """The runs may differ in weights, decay and data order, and in nothing else."""
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        optimisers: Sequence[Optimiser],
+        states: Sequence[State],
+        data: Split,
+        device: str = "cpu",
+    ) -> None:
+        shared = {
+            (o.rate, o.batch_size, o.decoupled, s.steps)
+            for o, s in zip(optimisers, states, strict=True)
+        }
+        if len(shared) != 1:
+            raise ValueError("Stacked runs must share their optimiser's settings and step count.")
+        self._n_layers, self._optimiser, self._device = config.n_layers, optimisers[0], device
+        self._steps, self._frozen = states[0].steps, states[0].weights[FROZEN]
+        self._shapes = {n: a.shape for n, a in sorted(states[0].weights.items()) if n != FROZEN}
+        self._weights = self._flatten([state.weights for state in states]).requires_grad_()
+        self._gradient, self._mean, self._square = (
+            torch.zeros_like(self._weights) for _ in range(3)
+        )
+        if self._steps:
+            self._mean = self._flatten([state.mean for state in states])
+            self._square = self._flatten([state.square for state in states])
+        self._decay = self._tensor(np.array([[o.decay] for o in optimisers], np.float32))
+        self._ends_on_host = eos_positions(data.tokens)
+        self._tokens, self._ends = self._tensor(data.tokens), self._tensor(self._ends_on_host)
+        self._labels = self._tensor(data.labels).long()
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(array, device=self._device)
+
+    def _flatten(self, runs: list[dict[str, np.ndarray]]) -> Float[Tensor, "run size"]:
+        rows = [np.concatenate([run[name].ravel() for name in self._shapes]) for run in runs]
+        return self._tensor(np.stack(rows).astype(np.float32))
+
+    def _named(self, flat: Float[Tensor, "run size"]) -> Weights:
+        parts = flat.split([int(np.prod(shape)) for shape in self._shapes.values()], dim=1)
+        pairs = zip(self._shapes.items(), parts, strict=True)
+        return {name: part.unflatten(1, shape) for (name, shape), part in pairs}
+
+    def _per_run(self, flat: Float[Tensor, "run size"]) -> list[dict[str, np.ndarray]]:
+        named = self._named(flat.detach().cpu())
+        return [{n: t[run].numpy().copy() for n, t in named.items()} for run in range(len(flat))]
+
+    def train(self, orders: Int[np.ndarray, "run example"]) -> Float[np.ndarray, "run step"]:
+        size, on_device = self._optimiser.batch_size, self._tensor(orders)
+        starts = range(0, orders.shape[1], size)
+        losses = torch.empty(len(orders), len(starts), device=self._device)
+        with flushed_denormals(), torch.enable_grad():
+            for step, start in enumerate(starts):
+                batch = on_device[:, start : start + size]
+                width = self._ends_on_host[orders[:, start : start + size]].max() + 1
+                tokens, ends = self._tokens[batch][..., :width], self._ends[batch]
+                logits = _forward(self._named(self._weights), self._n_layers, tokens, ends)
+                each = functional.cross_entropy(
+                    logits.flatten(0, 1), self._labels[batch].flatten(), reduction="none"
+                )
+                loss = each.view_as(batch).mean(1)
+                (self._gradient,) = torch.autograd.grad(loss.sum(), self._weights)
+                self._adam_step()
+                losses[:, step] = loss.detach()
+        return losses.cpu().numpy()
+
+    @torch.no_grad()
+    def _adam_step(self) -> None:
+        self._steps += 1
+        rate, gradient = self._optimiser.rate, self._gradient
+        if self._optimiser.decoupled:
+            self._weights.mul_(1 - rate * self._decay)
+        else:
+            gradient = torch.addcmul(gradient, self._weights, self._decay)
+        self._mean.lerp_(gradient, 1 - BETA_1)
+        self._square.mul_(BETA_2).addcmul_(gradient, gradient, value=1 - BETA_2)
+        spread = self._square.sqrt().div_((1 - BETA_2**self._steps) ** 0.5).add_(EPS)
+        self._weights.addcdiv_(self._mean, spread, value=-rate / (1 - BETA_1**self._steps))
+
+    @torch.no_grad()
+    def logits(self, tokens: Int[np.ndarray, "batch pos"]) -> Float[np.ndarray, "run batch 2"]:
+        runs, ends, weights = len(self._weights), eos_positions(tokens), self._named(self._weights)
+        result = np.empty((runs, len(tokens), 2), np.float32)
+        by_length = np.argsort(ends, kind="stable")
+        with flushed_denormals():
+            for start in range(0, len(tokens), _EVAL_BATCH):
+                rows = by_length[start : start + _EVAL_BATCH]
+                batch = self._tensor(tokens[rows, : ends[rows].max() + 1]).expand(runs, -1, -1)
+                at = self._tensor(ends[rows]).expand(runs, -1)
+                result[:, rows] = _forward(weights, self._n_layers, batch, at).cpu().numpy()
+        return result
+
+    def gradients(self) -> list[dict[str, np.ndarray]]:
+        return self._per_run(self._gradient)
+
+    def states(self) -> list[State]:
+        runs = zip(*map(self._per_run, (self._weights, self._mean, self._square)), strict=True)
+        return [State({**w, FROZEN: self._frozen.copy()}, m, v, self._steps) for w, m, v in runs]

@@ -1,0 +1,18 @@
+"""Private random generators, so that building a model leaves the caller's state alone."""
+
+import numpy as np
+import torch
+
+from workbench.settings import Seed, Settings
+
+
+class _Init(Settings):
+    seed: Seed
+
+
+def generator_of(seed: int) -> torch.Generator:
+    """Torch's stream for this seed. It reads only 32 bits, so a larger seed is hashed to them."""
+    seed = _Init(seed=seed).seed
+    if seed >= 2**32:
+        seed = int(np.random.SeedSequence(seed).generate_state(1)[0])
+    return torch.Generator().manual_seed(seed)

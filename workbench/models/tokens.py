@@ -1,0 +1,18 @@
+"""Tokens as torch tensors. Apart from `data.tokens` so that reading tables never imports torch."""
+
+from collections.abc import Iterable
+
+import torch
+from jaxtyping import Int64
+
+from workbench.tasks.finding import TaskLike, find_task
+
+
+def tokenize(
+    strings: Iterable[object], task: TaskLike | None = None
+) -> Int64[torch.Tensor, "batch pos"]:
+    """A row per string: BOS 0, the task's symbols counted from 3, EOS 2, and PAD 1 to the end.
+
+    For a model's own task, pass `model.task`.
+    """
+    return torch.from_numpy(find_task(task).alphabet.encode(strings)).long()

@@ -1,0 +1,220 @@
+"""Claims about what ablation does."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from workbench.analysis.ablation import ablation_effects, effect_correlations
+from workbench.analysis.stats import (
+    Columns,
+    mann_whitney,
+    mean,
+    pearson,
+    share_gap,
+    shifted,
+    wilcoxon,
+)
+from workbench.papers.claims.base import (
+    ALPHA,
+    ENOUGH,
+    Evidence,
+    NotTestable,
+    Study,
+    by_depth,
+    claim,
+    count,
+    need,
+    p_text,
+)
+
+_BROKEN = -0.25
+"""A change in ID accuracy that goes halfway to chance. One such model can carry a mean or an r."""
+
+
+def _aside_from_broken(runs: pd.DataFrame, describe: Callable[[pd.DataFrame], str]) -> str:
+    """A figure without the models that ablation breaks. It is shown, and never judged."""
+    rest = runs[runs["id_change"] >= _BROKEN]
+    if not ENOUGH <= len(rest) < len(runs):
+        return ""
+    broken = f"{len(runs) - len(rest)} whose ID accuracy falls by over {-100 * _BROKEN:.0f} points"
+    return f" ({describe(rest)} without the {broken})"
+
+
+def _direction(study: Study, subtype: str, sign: int) -> Evidence:
+    runs = study.ood_typed[study.ood_typed["subtype"] == subtype]
+    need(runs, f"models whose only OOD subtype is {subtype.replace('_', '-')}")
+    changes = runs["ood_change"].to_numpy()
+    p = wilcoxon(changes)
+    moving = by_depth(runs, sign * runs["ood_change"] > 0)
+    text = f"mean change {mean(changes):+.3f}; that way in {moving}"
+    if len(workshop := study.workshop.loc[study.workshop["subtype"] == subtype, "ood_change"]):
+        text += f"; workshop convention: {mean(workshop):+.3f}, {count(sign * workshop > 0)}"
+    return Evidence(
+        shifted(changes) == sign and p < ALPHA,
+        text,
+        runs,
+        "mean change in OOD accuracy",
+        lambda t: mean(t.ood_change),
+        "Wilcoxon signed-rank",
+        p,
+    )
+
+
+@claim(
+    19, "Ablation lowers OOD accuracy with OOD violation heads", "below the diagonal", "5, 19, W3"
+)
+def ablation_hurts_violation(study: Study) -> Evidence:
+    """In models with an OOD violation head and no OOD twin-matching head, uniform ablation of all
+    heads lowers mean OOD accuracy (p < 0.05)."""
+    return _direction(study, "violation", -1)
+
+
+@claim(20, "Ablation raises it with OOD twin-matching heads", "above the diagonal", "5, 19, W3")
+def ablation_helps_twins(study: Study) -> Evidence:
+    """In models with an OOD twin-matching head and no OOD violation head, uniform ablation of all
+    heads raises mean OOD accuracy (p < 0.05)."""
+    return _direction(study, "twin_matching", 1)
+
+
+@claim(21, "Single-head ablation agrees, more weakly", "the strongest head of each model", "17")
+def single_head_agrees(study: Study) -> Evidence:
+    """Ablating a model's strongest head lowers mean OOD accuracy where it is an OOD violation
+    head and raises it where it is twin-matching, the two differ (p < 0.05), and in those models
+    the mean absolute change is smaller than with all heads."""
+    runs = ablation_effects(study.pop, "strongest").query("violation or twin_matching")
+    need(runs[runs["violation"]], "models whose strongest head is a violation head")
+    need(runs[runs["twin_matching"]], "models whose strongest head is twin-matching")
+    t = Columns.of(runs)
+    everything = study.ood_typed.set_index("run_id").loc[runs["run_id"], "ood_change"]
+    all_down, all_up = (mean(everything[has]) for has in (t.violation, t.twin_matching))
+    down, up = mean(t.ood_change[t.violation]), mean(t.ood_change[t.twin_matching])
+    single, whole = mean(np.abs(t.ood_change)), mean(everything.abs())
+    p = mann_whitney(t.ood_change, t.violation)
+    return Evidence(
+        down < 0 < up and p < ALPHA and single < whole,
+        f"violation {down:+.3f} ({t.violation.sum()}), twin {up:+.3f} ({t.twin_matching.sum()}); "
+        f"with all heads, {all_down:+.3f} and {all_up:+.3f}; "
+        f"mean size {single:.3f} against {whole:.3f}",
+        runs,
+        "mean change in OOD accuracy, twin-matching minus violation",
+        lambda t: share_gap(t.ood_change, t.twin_matching),
+        "Mann-Whitney U",
+        p,
+    )
+
+
+@claim(
+    22,
+    "Ablation barely moves ID accuracy",
+    "0.5% on average; at most 77 in 1,000 for typed heads",
+    "18, 19",
+)
+def id_barely_moves(study: Study) -> Evidence:
+    """Uniform ablation of all heads moves mean ID accuracy by at most 1 point. The largest drop
+    is reported but not judged: a maximum says little about another sample."""
+    runs = need(study.id_typed, "models", ENOUGH)
+    typed = runs.loc[runs["hierarchical"] | study.ood_typed["hierarchical"], "id_change"]
+    text = f"mean change {mean(runs['id_change']):+.2%}"
+    text += _aside_from_broken(runs, lambda rest: f"{mean(rest['id_change']):+.2%}")
+    if len(typed):
+        text += f"; with hierarchical heads, median {typed.median():+.1%}, worst {typed.min():+.1%}"
+    return Evidence(
+        abs(mean(runs["id_change"])) <= 0.01,
+        text,
+        runs,
+        "mean change in ID accuracy",
+        lambda t: mean(t.id_change),
+        "mean",
+    )
+
+
+@claim(
+    23,
+    "ID and OOD ablation effects correlate weakly",
+    "0.24, p < 0.01; last layer only: none significant by depth and decay",
+    "text 4.3.3, W Table 2",
+)
+def effects_correlate_weakly(study: Study) -> Evidence:
+    """Over all models, Pearson's r between the ID and OOD changes under uniform ablation of all
+    heads is between 0 and 0.5, with p < 0.05."""
+    runs = need(study.ood_typed, "models", 2 * ENOUGH)
+    x, y = runs["id_change"].to_numpy(), runs["ood_change"].to_numpy()
+    if np.isnan(r := pearson(x, y)):
+        raise NotTestable("ablation changes ID or OOD accuracy by the same amount in every model")
+    p = float(stats.pearsonr(x, y).pvalue)
+
+    def describe(rest: pd.DataFrame) -> str:
+        value = pearson(rest["id_change"].to_numpy(), rest["ood_change"].to_numpy())
+        return "undefined" if np.isnan(value) else f"r = {value:.2f}"
+
+    cells = effect_correlations(study.pop)["p_value"].dropna()
+    return Evidence(
+        0 < r < 0.5 and p < ALPHA,
+        f"r = {r:.2f}, {p_text(p)}{_aside_from_broken(runs, describe)}; "
+        f"Spearman {stats.spearmanr(x, y).statistic:.2f}; "
+        f"last layer only: {count(cells < ALPHA)} testable groups significant",
+        runs,
+        "Pearson's r",
+        lambda t: pearson(t.id_change, t.ood_change),
+        "Pearson",
+        p,
+    )
+
+
+@claim(
+    24,
+    "EQUAL-COUNT does not rest on bracket heads",
+    "rarer among 1-layer, no-decay EQUAL-COUNT models; ablation negligible",
+    "W text 5.2",
+)
+def counting_needs_no_bracket_heads(study: Study) -> Evidence:
+    """Among one-layer models without decay, open or close heads (workshop convention) are rarer
+    in those with OOD accuracy under 0.1; and over all models under 0.1, ablating the last layer
+    changes ID and OOD accuracy by at most 0.02 in mean absolute value."""
+    everyone = study.workshop.assign(counts=study.workshop["ood_accuracy"] < 0.1)
+    runs = everyone.query("n_layers == 1 and weight_decay == 0")
+    need(runs[runs["counts"]], "EQUAL-COUNT models with one layer and no decay")
+    need(runs[~runs["counts"]], "other models with one layer and no decay")
+    t, counters = Columns.of(runs), everyone[everyone["counts"]]
+    changes = ["id_change", "ood_change"]
+    moves, own = counters[changes].abs().mean(), runs.loc[runs["counts"], changes].abs().mean()
+    return Evidence(
+        share_gap(t.bracket, t.counts) < 0 and moves.max() <= 0.02,
+        f"{count(t.bracket[t.counts])} have one, against {count(t.bracket[~t.counts])} others; "
+        f"ablation moves all {len(counters)} models under 0.1 by {moves['id_change']:.3f} ID "
+        f"and {moves['ood_change']:.3f} OOD, and those with one layer and no decay by "
+        f"{own['id_change']:.3f} and {own['ood_change']:.3f}",
+        runs,
+        "share with a bracket head, EQUAL-COUNT minus the others",
+        lambda t: share_gap(t.bracket, t.counts),
+        n_models=len({*runs["run_id"], *counters["run_id"]}),
+    )
+
+
+@claim(26, "Ablation lowers OOD accuracy with ID-typed heads", "both subtypes", "18")
+def ablation_hurts_id_typed(study: Study) -> Evidence:
+    """Uniform ablation of all heads lowers mean OOD accuracy in models with an ID violation head,
+    and in models with an ID twin-matching head (each p < 0.05)."""
+    runs = study.id_typed.query("violation or twin_matching")
+    lower, p_values, parts = [], [], []
+    for name in "violation", "twin_matching":
+        group = need(runs[runs[name]], f"models with an ID {name.replace('_', '-')} head")
+        changes = group["ood_change"].to_numpy()
+        lower.append(shifted(changes) < 0)
+        p_values.append(wilcoxon(changes))
+        parts.append(
+            f"{name.split('_')[0]}: mean {mean(changes):+.3f}, median {np.median(changes):+.3f}, "
+            f"{count(changes < 0)} fall, {p_text(p_values[-1])}"
+        )
+    parts.append(f"the {(runs['subtype'] == 'both').sum()} with both count in each")
+    return Evidence(
+        all(lower) and max(p_values) < ALPHA,
+        "; ".join(parts),
+        runs,
+        "mean change in OOD accuracy, over both subtypes",
+        lambda t: mean(t.ood_change),
+        "Wilcoxon signed-rank, weaker subtype",
+        max(p_values),
+    )

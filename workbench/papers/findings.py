@@ -1,0 +1,69 @@
+"""Every claim of both papers, tested on a population."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from workbench.analysis.intervals import seed_interval
+from workbench.analysis.stats import Columns
+from workbench.errors import WorkbenchError
+from workbench.papers.claims import ablation, dynamics, heads, rules  # noqa: F401 (they register)
+from workbench.papers.claims.base import CLAIMS, Claim, NotTestable, Study, need_seeds
+from workbench.population.population import Population
+
+_COLUMNS = [
+    *("claim", "published", "measured", "verdict", "n_models", "test", "p_value", "effect_size"),
+    *("ci_low", "ci_high", "effect", "criterion", "reason", "figure", "key"),
+]
+
+
+def findings(pop: Population, lstm: Population | None = None) -> pd.DataFrame:
+    """A row per claim, with the verdict `replicates`, `differs` or `not testable`.
+
+    `criterion` states what decides the verdict, and `reason` why a claim is not testable. Tests
+    treat runs as independent, as the papers do. They are not, since they share seeds, so
+    `ci_low` and `ci_high` give a 95% interval for `effect_size` from leaving out each seed.
+
+    Args:
+        pop: Transformers. Every run counts, converged or not.
+        lstm: The baseline, for the one claim about it.
+    """
+    if lstm is not None and lstm.recipe.architecture != "lstm":
+        raise WorkbenchError(f"`lstm` must be a population of LSTMs, but {lstm.path} is not.")
+    if pop.recipe.architecture == "lstm":
+        lstm = pop if lstm is None else lstm
+    study = Study(pop, lstm)
+    rows = [_row(CLAIMS[number], study) for number in sorted(CLAIMS)]
+    return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def _row(claim: Claim, study: Study) -> dict[str, Any]:
+    row = {
+        name: getattr(claim, name) for name in ("claim", "published", "criterion", "figure", "key")
+    }
+    try:
+        if claim is not rules.lstms_lean_nested:
+            if study.pop.recipe.architecture != "transformer":
+                raise NotTestable("needs transformers")
+            need_seeds(study.pop)
+        evidence = claim.judge(study)
+        if not np.isfinite(effect := evidence.statistic(Columns.of(evidence.table))):
+            raise NotTestable(f"the effect ({evidence.effect}) is undefined on these models")
+    except NotTestable as reason:
+        untested = {"measured": f"not testable: {reason}", "reason": str(reason), "n_models": 0}
+        return {**row, **untested, "verdict": "not testable", "test": "", "effect": ""}
+    low, high = seed_interval(evidence.table, evidence.statistic, evidence.limits)
+    return {
+        **row,
+        "measured": evidence.measured,
+        "verdict": "replicates" if evidence.holds else "differs",
+        "n_models": evidence.n_models or evidence.table["run_id"].nunique(),
+        "test": evidence.test,
+        "p_value": evidence.p_value,
+        "effect_size": effect,
+        "ci_low": low,
+        "ci_high": high,
+        "effect": evidence.effect,
+        "reason": "",
+    }

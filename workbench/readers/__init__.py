@@ -1,0 +1,1 @@
+"""Users' files to strings, data sets and tables, through one table reader."""

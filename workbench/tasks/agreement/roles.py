@@ -1,0 +1,43 @@
+"""Finding the words that matter in a sentence. Each function gives a bool per word."""
+
+from collections.abc import Callable
+
+from workbench.tasks.agreement.grammar import IS_PLURAL, NOUNS, PREPOSITIONS
+
+_NOUN_FORMS = {word for pair in NOUNS for word in pair}
+
+
+def nouns(sentence: str) -> list[bool]:
+    return [word in _NOUN_FORMS for word in sentence.split()]
+
+
+def verb(sentence: str) -> list[bool]:
+    return [word in IS_PLURAL and word not in _NOUN_FORMS for word in sentence.split()]
+
+
+def _one_noun(sentence: str, which: slice) -> list[bool]:
+    marks = nouns(sentence)
+    chosen = [place for place, mark in enumerate(marks) if mark][which]
+    return [place in chosen for place in range(len(marks))]
+
+
+def first_noun(sentence: str) -> list[bool]:
+    return _one_noun(sentence, slice(1))
+
+
+def nearest_noun(sentence: str) -> list[bool]:
+    return _one_noun(sentence, slice(-1, None))
+
+
+def subject(sentence: str) -> list[bool]:
+    """The first noun that is not inside an opening phrase."""
+    skipped = int(sentence.startswith(PREPOSITIONS))
+    return _one_noun(sentence, slice(skipped, skipped + 1))
+
+
+def agrees_with(role: Callable[[str], list[bool]], sentence: str) -> bool:
+    """Whether the sentence ends in a verb that has the number of the noun in this role."""
+    words, marks = sentence.split(), role(sentence)
+    if True not in marks or words[-1] in _NOUN_FORMS:
+        return False
+    return IS_PLURAL[words[marks.index(True)]] == IS_PLURAL.get(words[-1])

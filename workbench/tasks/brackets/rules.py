@@ -1,0 +1,37 @@
+"""The three rules that label a bracket string."""
+
+from itertools import accumulate
+
+from workbench.errors import WorkbenchError
+
+_STEP = {"(": 1, ")": -1}
+
+
+def depths(string: str) -> list[int]:
+    """Opens minus closes, up to and including each position."""
+    try:
+        return list(accumulate(_STEP[symbol] for symbol in string))
+    except KeyError as error:
+        raise WorkbenchError(f"{string!r} holds {error}, which is not a bracket.") from None
+
+
+def violations(string: str) -> list[bool]:
+    """Whether each position has negative depth."""
+    return [depth < 0 for depth in depths(string)]
+
+
+def equal_count(string: str) -> bool:
+    """EQUAL-COUNT: as many opens as closes."""
+    if string.strip("()"):
+        depths(string)  # Names the foreign symbol.
+    return 2 * string.count("(") == len(string)
+
+
+def nested(string: str) -> bool:
+    """NESTED: equal counts and no violation."""
+    return equal_count(string) and min(depths(string), default=0) >= 0
+
+
+def first_symbol(string: str) -> bool:
+    """FIRST-SYMBOL: the string starts with an open bracket."""
+    return string.startswith("(")
