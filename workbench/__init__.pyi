@@ -45,6 +45,7 @@ from .population.loading import load_population as load_population
 from .population.population import Population as Population
 from .population.spec import Recipe as Recipe
 from .population.spec import RunSpec as RunSpec
+from .readers.datasets import read_dataset as read_dataset
 from .readers.strings import read_strings as read_strings
 from .report.page import write_report as write_report
 from .tasks.brackets.head_types import HEAD_TYPES as HEAD_TYPES
