@@ -78,6 +78,7 @@ def test_engines_match_hooked(config, trained, train, paper):
     [
         (2, 64, Optimiser(decay=0.01)),
         (1, 48, Optimiser(rate=1e-3, decay=0.5, batch_size=1, decoupled=True)),
+        (5, 35, Optimiser(decay=0.01)),
         (3, 96, Optimiser(decay=0.1, batch_size=21)),
     ],
 )
@@ -136,9 +137,10 @@ def test_auto_picks_the_fastest_engine_that_fits(monkeypatch):
     lstm = ModelConfig(architecture="lstm", n_layers=1, hidden=8)
     assert choose_engine("auto", SHAPES[0], "cpu") == "kernel"
     assert choose_engine("auto", SHAPES[0], "cuda:1") == "stacked"
-    assert choose_engine("auto", narrow, "cpu") == choose_engine("auto", lstm, "cuda") == "hooked"
-    with pytest.raises(wb.WorkbenchError, match="multiple of 16, not 8"):
-        choose_engine("kernel", narrow, "cpu")
+    assert choose_engine("auto", narrow, "cpu") == "kernel"
+    assert choose_engine("auto", lstm, "cuda") == "hooked"
+    with pytest.raises(wb.WorkbenchError, match="only transformers"):
+        choose_engine("kernel", lstm, "cpu")
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert resolve_device("auto") == "cpu"

@@ -8,9 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from workbench.data.tokens import eos_positions
-from workbench.engines.kernel import elementwise, jit, matmul, memory, mlp, packing, simd
+from workbench.engines.kernel import cache, elementwise, matmul, memory, mlp, network, packing, simd
+from workbench.engines.kernel.jit import entry
+from workbench.engines.kernel.parameters import aligned
 from workbench.models.config import ModelConfig
 from workbench.tasks import brackets
+
+multiply, multiply_transposed, gelu_forward, pack = (
+    entry(part.py_func)
+    for part in (matmul.multiply, matmul.multiply_transposed, mlp.gelu_forward, packing.pack)
+)
 
 
 @given(st.integers(1, 60), st.integers(1, 3), st.integers(1, 3), st.booleans(), st.booleans())
@@ -22,11 +29,11 @@ def test_products_match_numpy_and_stay_in_bounds(rows, inner, columns, bias, add
     expected = before.copy()
     expected[:rows, :columns] = add * before[:rows, :columns] + a @ b[:inner]
 
-    out, scratch = before.copy(), memory.aligned(64, 16)
-    matmul.multiply_transposed(out, a, b[:inner].T.copy(), add, scratch)
+    out, scratch = before.copy(), aligned(64, 16)
+    multiply_transposed(out, a, b[:inner].T.copy(), add, scratch)
     np.testing.assert_allclose(out, expected, atol=1e-4)
     out = before.copy()
-    matmul.multiply(out, a, b, add, scratch)
+    multiply(out, a, b, add, scratch)
     expected[:rows, :columns] += bias * b[-1]
     np.testing.assert_allclose(out, expected, atol=1e-4)
 
@@ -54,7 +61,7 @@ def test_gelu_and_its_slope_match_torch():
     post = torch.nn.functional.gelu(pre, approximate="tanh")
     post.sum().backward()
     slope = np.empty_like(x)
-    mlp.gelu_forward(x, slope)
+    gelu_forward(x, slope)
     np.testing.assert_allclose(x, post.detach(), atol=1e-7, rtol=1e-6)
     np.testing.assert_allclose(slope, pre.grad, atol=3e-6)
 
@@ -63,7 +70,7 @@ def test_gelu_and_its_slope_match_torch():
 def test_packing_gives_a_row_to_each_distinct_prefix_and_pair(strings):
     batch = memory.workspace(ModelConfig(n_layers=1, n_heads=2), 8, 5, 42).batch
     tokens = brackets.alphabet.encode(strings)
-    slots, nodes = packing.pack(batch, tokens, eos_positions(tokens), np.arange(len(strings)))
+    slots, nodes = pack(batch, tokens, eos_positions(tokens), np.arange(len(strings)))
     assert sorted(batch.examples[: len(strings)]) == list(range(len(strings)))
     by_prefix, by_pair = set(), set()
     for n, example in enumerate(batch.examples[: len(strings)]):
@@ -78,17 +85,17 @@ def test_packing_gives_a_row_to_each_distinct_prefix_and_pair(strings):
 
 
 def test_compiled_code_is_cached_outside_the_install():
-    package = os.path.dirname(jit.__file__)
-    assert not jit.CACHE_FOLDER.startswith(package)
-    assert matmul.multiply.stats.cache_path.startswith(jit.CACHE_FOLDER)
+    package = os.path.dirname(cache.__file__)
+    assert not cache.CACHE_FOLDER.startswith(package)
+    assert network.evaluate.stats.cache_path.startswith(cache.CACHE_FOLDER)
 
 
 @pytest.mark.filterwarnings("error")
 def test_the_kernel_compiles_with_nowhere_to_cache(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "file" / "cache"))
-    monkeypatch.setattr(jit, "CACHE_FOLDER", jit._cache_folder())
-    clear, ones = jit.jit(elementwise.clear.py_func), np.ones((2, 16), np.float32)
+    monkeypatch.setattr(cache, "CACHE_FOLDER", cache._cache_folder())
+    clear, ones = entry(elementwise.clear.py_func), np.ones((2, 16), np.float32)
     clear(ones)
     assert clear.stats.cache_path is None
     assert not ones.any()

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from jaxtyping import Float, Int
 
+from workbench.data.tokens import EOS, TOKEN_TYPE, eos_positions
+from workbench.errors import WorkbenchError
+
 BETA_1, BETA_2, EPS = 0.9, 0.999, 1e-8
 """Torch's defaults for Adam."""
 
@@ -50,3 +53,23 @@ class Engine(ABC):
     @abstractmethod
     def states(self) -> list[State]:
         """Copies, which later training leaves alone."""
+
+
+def checked_tokens(
+    tokens: Int[np.ndarray, "batch pos"], d_vocab: int, n_ctx: int
+) -> tuple[Int[np.ndarray, "batch _"], Int[np.ndarray, "batch"]]:
+    """Compact rows that a model of these sizes can read, and where the EOS of each is."""
+    tokens = np.asarray(tokens)
+    if tokens.ndim != 2 or not tokens.shape[1] or tokens.dtype.kind not in "iu":
+        raise WorkbenchError(
+            f"Tokens must be whole numbers, a row per string, not {tokens.dtype} of shape "
+            f"{tokens.shape}."
+        )
+    for token in tokens.min(initial=0), tokens.max(initial=0):
+        if not 0 <= token < min(d_vocab, np.iinfo(TOKEN_TYPE).max):
+            raise WorkbenchError(f"The model has tokens 0 to {d_vocab - 1}, and none is {token}.")
+    tokens = np.require(tokens[:, :n_ctx], TOKEN_TYPE, ["C", "W"])
+    ends = eos_positions(tokens)
+    if len(unended := np.flatnonzero(tokens[np.arange(len(tokens)), ends] != EOS)):
+        raise WorkbenchError(f"Row {unended[0]} has no EOS in the model's {n_ctx} positions.")
+    return tokens, ends

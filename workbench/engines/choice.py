@@ -9,7 +9,6 @@ from workbench.errors import WorkbenchError
 from workbench.models.config import ModelConfig
 
 EngineName = Literal["auto", "hooked", "kernel", "stacked"]
-_KERNEL_LANES = 16
 
 # Milliseconds per 8 examples at width 64: for one layer, and for each further one. Rounded from
 # benchmarks/engines.py, and used only for estimates of time.
@@ -41,8 +40,6 @@ def _obstacle(engine: str, model: ModelConfig, device: str) -> str | None:
         return "it trains only transformers"
     if engine == "kernel" and device != "cpu":
         return "it runs only on the CPU"
-    if engine == "kernel" and model.d_head % _KERNEL_LANES:
-        return f"it needs a head width that is a multiple of {_KERNEL_LANES}, not {model.d_head}"
     return None
 
 

@@ -1,20 +1,70 @@
-"""Decay drives many weights below float32's normal range, where processors slow to a crawl."""
+"""Decay drives many weights below float32's normal range, where processors slow to a crawl.
 
+Torch has a switch for this, but predicting must not import torch. It sets the same bits.
+"""
+
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
-import numpy as np
-import torch
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 
-_DENORMAL = np.array([1], np.int32).view(np.float32)
+from workbench.engines.kernel.jit import entry
+from workbench.engines.kernel.simd import intrinsic
+
+_X86_BITS, _ARM_BITS = 0x8040, 1 << 24
+"""Of the floating-point control register: MXCSR's FTZ and DAZ, and FPCR's FZ."""
+_FLUSH = {"x86_64": _X86_BITS, "amd64": _X86_BITS, "arm64": _ARM_BITS, "aarch64": _ARM_BITS}.get(
+    platform.machine().lower(), 0
+)
+
+
+@intrinsic
+def _swap_bits(_: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def call(name: str, result: Any, *arguments: Any) -> Any:
+            kind = ir.FunctionType(result, [argument.type for argument in arguments])
+            function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}")
+            return builder.call(function, arguments)
+
+        void, word, long = ir.VoidType(), ir.IntType(32), ir.IntType(64)
+        if _FLUSH == _X86_BITS:
+            cell = cgutils.alloca_once(builder, word)
+            address = builder.bitcast(cell, cgutils.voidptr_t)
+            call("x86.sse.stmxcsr", void, address)
+            old = builder.zext(builder.load(cell), long)
+        else:
+            old = call("aarch64.get.fpcr", long)
+        new = builder.or_(builder.and_(old, long(~_FLUSH)), values[0])
+        if _FLUSH == _X86_BITS:
+            builder.store(builder.trunc(new, word), cell)
+            call("x86.sse.ldmxcsr", void, address)
+        else:
+            call("aarch64.set.fpcr", void, new)
+        return builder.and_(old, long(_FLUSH))
+
+    return types.int64(types.int64), generate
+
+
+@entry
+def _swap(bits: int) -> int:
+    """Set this thread's flushing bits. Returns what they were."""
+    before: int = _swap_bits(bits)
+    return before
 
 
 @contextmanager
 def flushed_denormals() -> Iterator[None]:
-    """Treat numbers under 1.2e-38 as 0 in this thread, and restore its setting afterwards."""
-    was_flushing = not (_DENORMAL * np.float32(2)).view(np.int32)[0]
-    torch.set_flush_denormal(True)
+    """Treat numbers under 1.2e-38 as 0 in this thread, and restore its setting afterwards.
+
+    On a processor other than x86-64 and ARM64 it does nothing.
+    """
+    before = _FLUSH and _swap(_FLUSH)
     try:
         yield
     finally:
-        torch.set_flush_denormal(was_flushing)
+        if _FLUSH:
+            _swap(before)

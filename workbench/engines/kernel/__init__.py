@@ -2,11 +2,12 @@
 
 docs/engines.md derives the mathematics. From the bottom up:
 
-    simd, jit              a vector type, and the compiler's settings
+    simd, jit, cache       a vector type; the compiler's settings, and where its code is kept
     matmul                 every matrix product
     layer_norm, mlp, attention, eos_attention, readout, adam
                            one kind of layer each, as a forward and backward pair
-    packing, memory        a batch as rows; the parameters and buffers
+    parameters, memory     the weights, and the buffers
+    packing                a batch as rows
     network                the layers in order, and the step loop
-    engine                 the Python side
+    evaluation, engine     the Python side
 """

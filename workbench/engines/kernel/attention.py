@@ -44,7 +44,7 @@ def attention_forward(
     layer: int, strings: int, batch: Batch, a: Attention, scratch: Matrix
 ) -> None:
     """From `a.qkv[layer]`, which is by slot in layer 0, to `a.z[layer]` by node."""
-    heads, d = a.patterns.shape[3], a.z.shape[2]
+    blocks, heads, d = a.patterns.shape[2], a.patterns.shape[3], a.z.shape[2]
     d_head, local = d // heads, a.local
     for string in range(strings):
         length, shared = batch.lengths[string], batch.shared[string]
@@ -57,9 +57,9 @@ def attention_forward(
                 q = local[start : start + LANES, left:right]
                 k = local[:stop, d + left : d + right]
                 v = local[:stop, 2 * d + left : 2 * d + right]
-                pattern = a.patterns[layer, string, block, head, :stop]
+                pattern = a.patterns[layer, string, min(block, blocks - 1), head, :stop]
                 multiply_transposed(pattern, k, q, False, scratch)
-                _softmax_forward(pattern, start, d_head**-0.5)
+                _softmax_forward(pattern, start, a.scale)
                 z = a.z[layer, node:, left:right]
                 multiply(z, pattern[:, : stop - start].T, v, False, scratch)
 
@@ -67,14 +67,13 @@ def attention_forward(
 @jit
 def attention_backward(
     d_qkv: Matrix,
-    d_z: Matrix,
     layer: int,
     strings: int,
     batch: Batch,
     a: Attention,
     scratch: Matrix,
 ) -> None:
-    """`d_z` has at least 15 rows to spare after its last node: idle lanes read them."""
+    """From `a.d_z`, which has 15 rows to spare after its last node: idle lanes read them."""
     heads, d = a.patterns.shape[3], a.z.shape[2]
     d_head, local, d_local = d // heads, a.local, a.d_local
     clear(d_qkv)
@@ -91,10 +90,10 @@ def attention_backward(
                 q = local[start:stop, left:right]
                 k = local[:stop, d + left : d + right]
                 v = local[:stop, 2 * d + left : 2 * d + right]
-                d_out = d_z[node : node + LANES, left:right]
+                d_out = a.d_z[node : node + LANES, left:right]
                 pattern = a.patterns[layer, string, block, head, :stop]
                 multiply_transposed(a.d_scores, v, d_out, False, scratch)
-                _softmax_backward(a.d_scores, pattern, d_head**-0.5)
+                _softmax_backward(a.d_scores, pattern, a.scale)
                 d_scores = a.d_scores[:stop, :count]
                 multiply(d_local[start:, left:], d_scores.T, k, False, scratch)
                 multiply(d_local[:, d + left :], d_scores, q, True, scratch)

@@ -1,15 +1,18 @@
 """The Python side of the kernel: state in, compiled loops, state out."""
 
+from functools import lru_cache
+
 import numpy as np
 from jaxtyping import Float, Int
 
 from workbench.data.dataset import Split
-from workbench.data.tokens import TOKEN_TYPE, eos_positions
-from workbench.engines.base import Engine, Optimiser, State
+from workbench.engines.base import Engine, Optimiser, State, checked_tokens
 from workbench.engines.denormals import flushed_denormals
-from workbench.engines.kernel.memory import flat_parameters, named_views, workspace
-from workbench.engines.kernel.network import evaluate, train_steps
-from workbench.models.config import N_CLASSES, ModelConfig
+from workbench.engines.kernel.evaluation import forward_pass
+from workbench.engines.kernel.memory import workspace
+from workbench.engines.kernel.network import train_steps
+from workbench.engines.kernel.parameters import flat_parameters, named_views
+from workbench.models.config import ModelConfig
 
 
 class KernelEngine(Engine):
@@ -32,8 +35,9 @@ class KernelEngine(Engine):
                 self._mean[name][...] = state.mean[name]
                 self._square[name][...] = state.square[name]
         self._frozen = {n: w for n, w in state.weights.items() if n not in self._weights}
-        self._workspace = workspace(config, optimiser.batch_size, *sizes)
-        self._data = data.tokens, eos_positions(data.tokens), data.labels.astype(np.int64)
+        self._config, self._workspace = config, lru_cache(1)(lambda n: workspace(config, n, *sizes))
+        tokens, ends = checked_tokens(data.tokens, *sizes)
+        self._data = tokens, ends, data.labels.astype(np.int64)
 
     def train(self, orders: Int[np.ndarray, "1 example"]) -> Float[np.ndarray, "1 step"]:
         (order,) = np.ascontiguousarray(orders, np.int64)
@@ -41,16 +45,17 @@ class KernelEngine(Engine):
             raise IndexError("The order names an example that the training set does not have.")
         o = self._optimiser
         l2, shrink = (0.0, 1 - o.rate * o.decay) if o.decoupled else (o.decay, 1.0)
-        losses = np.empty(-(-len(order) // o.batch_size))
+        size = min(o.batch_size, max(len(order), len(self._data[0]), 1))
+        losses = np.empty(-(-len(order) // size))
         with flushed_denormals():
             train_steps(
                 self._parts[0],
                 self._parts[1],
                 self._flat,
-                self._workspace,
+                self._workspace(size),
                 self._data,
                 order,
-                o.batch_size,
+                size,
                 self._steps,
                 (float(o.rate), float(l2), float(shrink)),
                 losses,
@@ -59,12 +64,7 @@ class KernelEngine(Engine):
         return losses[None]
 
     def logits(self, tokens: Int[np.ndarray, "batch pos"]) -> Float[np.ndarray, "1 batch 2"]:
-        tokens = np.ascontiguousarray(tokens, TOKEN_TYPE)
-        result = np.empty((len(tokens), N_CLASSES), np.float32)
-        order = np.lexsort(tokens.T[::-1])
-        with flushed_denormals():
-            evaluate(self._parts[0], self._workspace, tokens, eos_positions(tokens), order, result)
-        return result[None]
+        return forward_pass(self._config, self._parts[0], tokens)[0][None]
 
     def gradients(self) -> list[dict[str, np.ndarray]]:
         return [_copy(self._gradient)]

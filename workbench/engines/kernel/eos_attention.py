@@ -56,14 +56,14 @@ def eos_attention_forward(
     x: Matrix, kind: int, strings: int, qkv: Matrix, batch: Batch, e: EosAttention, scratch: Matrix
 ) -> None:
     """From the normalised rows `x`, by slot or by node as `kind` says, to `e.z[0]`."""
-    heads, d = e.folded.shape[2:]
-    d_head, local = d // heads, e.local[0]
+    heads, d, d_attn = e.folded.shape[2], x.shape[1], e.z.shape[2]
+    d_head, local = d_attn // heads, e.local[0]
     query, folded, mixed = e.query[0, :strings], e.folded[0, :strings], e.mixed[0, :strings]
     gather(e.x[0], x, batch.eos_rows[kind, :strings])
-    multiply(query, e.x[0, :strings], qkv[:, :d], False, scratch)
+    multiply(query, e.x[0, :strings], qkv[:, :d_attn], False, scratch)
     for head in range(heads):
         left, right = head * d_head, (head + 1) * d_head
-        w_k = qkv[:d, d + left : d + right]
+        w_k = qkv[:d, d_attn + left : d_attn + right]
         multiply_transposed(folded[:, head], query[:, left:right], w_k, False, scratch)
     for string in range(strings):
         length, pattern = batch.lengths[string], e.pattern[0, string]
@@ -71,10 +71,10 @@ def eos_attention_forward(
         multiply_transposed(
             pattern, folded[string], local[: length + -length % LANES], False, scratch
         )
-        _softmax_forward(pattern, length, d_head**-0.5)
+        _softmax_forward(pattern, length, e.scale)
         multiply(mixed[string], pattern[:, :length], local[:length], False, scratch)
     for head in range(heads):
-        left, right = 2 * d + head * d_head, 2 * d + (head + 1) * d_head
+        left, right = 2 * d_attn + head * d_head, 2 * d_attn + (head + 1) * d_head
         multiply(e.z[0, :, head * d_head :], mixed[:, head], qkv[:, left:right], False, scratch)
 
 
@@ -91,12 +91,12 @@ def eos_attention_backward(
     scratch: Matrix,
 ) -> None:
     """From `e.z[1]` to the gradients of the rows and of the layer's weights."""
-    heads, d = e.folded.shape[2:]
-    d_head, local, d_local = d // heads, e.local[0], e.local[1]
+    heads, d, d_attn = e.folded.shape[2], x.shape[1], e.z.shape[2]
+    d_head, local, d_local = d_attn // heads, e.local[0], e.local[1]
     query, folded, mixed = e.query[0, :strings], e.folded[0, :strings], e.mixed[0, :strings]
     d_query, d_folded, d_mixed = e.query[1, :strings], e.folded[1, :strings], e.mixed[1, :strings]
     for head in range(heads):
-        left, right = 2 * d + head * d_head, 2 * d + (head + 1) * d_head
+        left, right = 2 * d_attn + head * d_head, 2 * d_attn + (head + 1) * d_head
         d_z = e.z[1, :strings, head * d_head : (head + 1) * d_head]
         w_v, d_w_v = qkv[:, left:right], d_qkv[:, left:right]
         linear_backward(d_mixed[:, head], d_w_v, d_z, mixed[:, head], w_v, scratch)
@@ -108,7 +108,7 @@ def eos_attention_backward(
         gather(local, x, path)
         padded = local[: length + -length % LANES]
         multiply_transposed(d_scores, d_mixed[string], padded, False, scratch)
-        _softmax_backward(d_scores, pattern, d_head**-0.5)
+        _softmax_backward(d_scores, pattern, e.scale)
         multiply(d_folded[string], d_scores, local[:length], False, scratch)
         multiply(d_local, pattern.T, d_mixed[string], False, scratch)
         multiply(d_local, d_scores.T, folded[string], True, scratch)
@@ -116,8 +116,14 @@ def eos_attention_backward(
     for head in range(heads):
         left, right = head * d_head, (head + 1) * d_head
         multiply(
-            d_query[:, left:], d_folded[:, head], qkv[:d, d + left : d + right], False, scratch
+            d_query[:, left:],
+            d_folded[:, head],
+            qkv[:d, d_attn + left : d_attn + right],
+            False,
+            scratch,
         )
-        multiply(d_qkv[:, d + left :], d_folded[:, head].T, query[:, left:right], False, scratch)
-    linear_backward(e.x[1], d_qkv, d_query, e.x[0, :strings], qkv[:, :d], scratch)
+        multiply(
+            d_qkv[:, d_attn + left :], d_folded[:, head].T, query[:, left:right], False, scratch
+        )
+    linear_backward(e.x[1], d_qkv, d_query, e.x[0, :strings], qkv[:, :d_attn], scratch)
     scatter_add(d_x, e.x[1], batch.eos_rows[kind, :strings])

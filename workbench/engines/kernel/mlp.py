@@ -6,7 +6,8 @@ from workbench.engines.kernel.elementwise import exp
 from workbench.engines.kernel.jit import Matrix, jit
 from workbench.engines.kernel.layer_norm import layer_norm_backward, layer_norm_forward
 from workbench.engines.kernel.matmul import linear_backward, multiply
-from workbench.engines.kernel.memory import Mlps, Norms, Parameters
+from workbench.engines.kernel.memory import Mlps, Norms
+from workbench.engines.kernel.parameters import Parameters
 from workbench.engines.kernel.simd import LANES, load, store
 
 _LINEAR = 2 * math.sqrt(2 / math.pi)
@@ -43,7 +44,7 @@ def mlp_forward(
 ) -> None:
     rows, norm = len(resid), 2 * layer + 1
     x, post = norms.out[norm, :rows], mlps.post[layer, :rows]
-    layer_norm_forward(x, norms.saved[norm], resid, p.ln2[layer])
+    layer_norm_forward(x, norms.saved[norm], resid, p.ln2[layer], norms.width)
     multiply(post, x, p.mlp_in[layer], False, scratch)
     gelu_forward(post, mlps.slope[layer])
     multiply(resid, post, p.mlp_out[layer], True, scratch)
@@ -65,4 +66,4 @@ def mlp_backward(
     linear_backward(d_post, g.mlp_out[layer], d_resid, post, p.mlp_out[layer], scratch)
     gelu_backward(d_post, mlps.slope[layer])
     linear_backward(d_x, g.mlp_in[layer], d_post, x, p.mlp_in[layer], scratch)
-    layer_norm_backward(d_resid, g.ln2[layer], d_x, norms.saved[norm], p.ln2[layer])
+    layer_norm_backward(d_resid, g.ln2[layer], d_x, norms.saved[norm], p.ln2[layer], norms.width)

@@ -10,12 +10,13 @@ from workbench.engines.kernel.eos_attention import (
     eos_attention_backward,
     eos_attention_forward,
 )
-from workbench.engines.kernel.jit import Indices, Matrix, jit
+from workbench.engines.kernel.jit import Indices, Matrix, entry, jit
 from workbench.engines.kernel.layer_norm import layer_norm_backward, layer_norm_forward
 from workbench.engines.kernel.matmul import linear_backward, multiply
-from workbench.engines.kernel.memory import Parameters, Workspace
+from workbench.engines.kernel.memory import Batch, Workspace
 from workbench.engines.kernel.mlp import mlp_backward, mlp_forward
 from workbench.engines.kernel.packing import NODES, SLOTS, Tokens, pack
+from workbench.engines.kernel.parameters import Parameters
 from workbench.engines.kernel.readout import cross_entropy, unembed_backward, unembed_forward
 from workbench.engines.kernel.simd import LANES, load, store
 
@@ -33,7 +34,7 @@ def forward(p: Parameters, w: Workspace, strings: int, slots: int, nodes: int) -
 
     for layer in range(last):
         x = norms.out[2 * layer, : len(resid)]
-        layer_norm_forward(x, norms.saved[2 * layer], resid, p.ln1[layer])
+        layer_norm_forward(x, norms.saved[2 * layer], resid, p.ln1[layer], norms.width)
         multiply(a.qkv[layer], x, p.qkv[layer], False, scratch)
         attention_forward(layer, strings, batch, a, scratch)
         if layer == 0:
@@ -43,12 +44,12 @@ def forward(p: Parameters, w: Workspace, strings: int, slots: int, nodes: int) -
         mlp_forward(resid, layer, p, norms, w.mlps, scratch)
 
     kind, x, eos = NODES if last else SLOTS, norms.out[2 * last], w.resid.eos[:strings]
-    layer_norm_forward(x, norms.saved[2 * last], resid, p.ln1[last])
+    layer_norm_forward(x, norms.saved[2 * last], resid, p.ln1[last], norms.width)
     eos_attention_forward(x, kind, strings, p.qkv[last], batch, w.eos, scratch)
     gather(eos, resid, batch.eos_rows[kind, :strings])
     multiply(eos, w.eos.z[0, :strings], p.attn_out[last], True, scratch)
     mlp_forward(eos, last, p, norms, w.mlps, scratch)
-    layer_norm_forward(norms.out[-1], norms.saved[-1], eos, p.ln_final)
+    layer_norm_forward(norms.out[-1], norms.saved[-1], eos, p.ln_final, norms.width)
     unembed_forward(w.logits, norms.out[-1, :strings], p.unembed)
 
 
@@ -62,7 +63,7 @@ def backward(
     d_slots, d_nodes = w.d_resid.slots[:slots], w.d_resid.nodes[:nodes]
     clear(d_eos)
     unembed_backward(d_x, g.unembed, w.logits, norms.out[-1, :strings], p.unembed)
-    layer_norm_backward(d_eos, g.ln_final, d_x, norms.saved[-1], p.ln_final)
+    layer_norm_backward(d_eos, g.ln_final, d_x, norms.saved[-1], p.ln_final, norms.width)
     mlp_backward(d_eos, last, p, g, norms, w.mlps, scratch)
     z, d_z = w.eos.z[0, :strings], w.eos.z[1]
     linear_backward(d_z, g.attn_out[last], d_eos, z, p.attn_out[last], scratch)
@@ -72,21 +73,23 @@ def backward(
     eos_attention_backward(d_x, g.qkv[last], x, kind, strings, p.qkv[last], batch, w.eos, scratch)
     clear(d_resid)
     scatter_add(d_resid, d_eos, batch.eos_rows[kind, :strings])
-    layer_norm_backward(d_resid, g.ln1[last], d_x, norms.saved[2 * last], p.ln1[last])
+    layer_norm_backward(d_resid, g.ln1[last], d_x, norms.saved[2 * last], p.ln1[last], norms.width)
 
     for layer in range(last - 1, -1, -1):
         mlp_backward(d_nodes, layer, p, g, norms, w.mlps, scratch)
-        z, d_z = a.z[layer, :nodes], norms.d_out
-        linear_backward(d_z, g.attn_out[layer], d_nodes, z, p.attn_out[layer], scratch)
+        z = a.z[layer, :nodes]
+        linear_backward(a.d_z, g.attn_out[layer], d_nodes, z, p.attn_out[layer], scratch)
         if layer == 0:
             d_resid = d_slots
             clear(d_slots)
             scatter_add(d_slots, d_nodes, batch.node_slot[:nodes])
         rows = len(d_resid)
         x, d_x, d_qkv = norms.out[2 * layer, :rows], norms.d_out[:rows], a.d_qkv[:rows]
-        attention_backward(d_qkv, d_z, layer, strings, batch, a, scratch)
+        attention_backward(d_qkv, layer, strings, batch, a, scratch)
         linear_backward(d_x, g.qkv[layer], d_qkv, x, p.qkv[layer], scratch)
-        layer_norm_backward(d_resid, g.ln1[layer], d_x, norms.saved[2 * layer], p.ln1[layer])
+        layer_norm_backward(
+            d_resid, g.ln1[layer], d_x, norms.saved[2 * layer], p.ln1[layer], norms.width
+        )
 
     clear(g.embed)
     clear(g.position)
@@ -94,7 +97,7 @@ def backward(
     scatter_add(g.position, d_slots, batch.slot_keys[1, :slots])
 
 
-@jit
+@entry
 def train_steps(
     p: Parameters,
     g: Parameters,
@@ -120,6 +123,26 @@ def train_steps(
 
 
 @jit
+def _keep_eos_attention(
+    out: Float32[np.ndarray, "example layer head pos"],
+    strings: int,
+    batch: Batch,
+    earlier: Float32[np.ndarray, "layer batch block head key lane"],
+    last: Float32[np.ndarray, "batch head key"],
+) -> None:
+    source = lane = 0
+    for string in range(strings):
+        example, length = batch.examples[string], batch.lengths[string]
+        if length > batch.shared[string]:  # Otherwise it repeats the string before it.
+            source, lane = string, min(length - batch.shared[string], LANES) - 1
+        for head in range(out.shape[2]):
+            for key in range(length):
+                for layer in range(len(earlier)):
+                    out[example, layer, head, key] = earlier[layer, source, 0, head, key, lane]
+                out[example, len(earlier), head, key] = last[string, head, key]
+
+
+@entry
 def evaluate(
     p: Parameters,
     w: Workspace,
@@ -127,8 +150,9 @@ def evaluate(
     ends: Indices,
     order: Indices,
     logits: Float32[np.ndarray, "example 2"],
+    attention: Float32[np.ndarray, "example layer head pos"],
 ) -> None:
-    """Fill `logits` for the examples in `order`. Sorted strings share the most rows."""
+    """Fill `logits`, and `attention` unless it is empty. A sorted `order` shares the most rows."""
     size = len(w.batch.examples)
     for start in range(0, len(order), size):
         examples = order[start : start + size]
@@ -137,3 +161,6 @@ def evaluate(
         for string in range(len(examples)):
             for label in range(2):
                 logits[w.batch.examples[string], label] = w.logits[string, label]
+        if len(attention):
+            patterns = w.attention.patterns, w.eos.pattern[0]
+            _keep_eos_attention(attention, len(examples), w.batch, *patterns)

@@ -32,17 +32,21 @@ def pack(batch: Batch, tokens: Tokens, ends: Indices, examples: Indices) -> tupl
     """
     order, last = batch.examples, tokens.shape[1] - 1
     for count in range(len(examples)):
-        example, place = examples[count], count
-        while place > 0:
-            split = _common_prefix(tokens, order[place - 1], example, last)
-            if tokens[order[place - 1], split] <= tokens[example, split]:
-                break
-            order[place] = order[place - 1]
-            place -= 1
+        example, place, stop = examples[count], 0, count
+        middle = count - 1  # Examples that come sorted then take one comparison each.
+        while place < stop:
+            split = _common_prefix(tokens, order[middle], example, last)
+            if tokens[order[middle], split] <= tokens[example, split]:
+                place = middle + 1
+            else:
+                stop = middle
+            middle = (place + stop) // 2
+        for later in range(count, place, -1):
+            order[later] = order[later - 1]
         order[place] = example
 
-    batch.slot_table[:] = -1
-    slots = nodes = 0
+    table, mask = batch.slot_table, batch.slot_table.shape[1] - 1
+    slots = nodes = cleared = 0
     for string in range(len(examples)):
         example = order[string]
         length, shared = ends[example] + 1, 0
@@ -52,16 +56,25 @@ def pack(batch: Batch, tokens: Tokens, ends: Indices, examples: Indices) -> tupl
         batch.lengths[string], batch.shared[string] = length, shared
         for position in range(length):
             token = tokens[example, position]
-            if batch.slot_table[token, position] < 0:
-                batch.slot_table[token, position] = slots
-                batch.slot_keys[0, slots], batch.slot_keys[1, slots] = token, position
+            if position == cleared:
+                for bucket in range(mask + 1):
+                    table[position, bucket] = -1
+                cleared += 1
+            bucket = token & mask
+            slot = table[position, bucket]
+            while slot >= 0 and batch.slot_keys[0, slot] != token:
+                bucket = (bucket + 1) & mask
+                slot = table[position, bucket]
+            if slot < 0:
+                slot = table[position, bucket] = slots
+                batch.slot_keys[0, slot], batch.slot_keys[1, slot] = token, position
                 slots += 1
-            batch.paths[SLOTS, string, position] = batch.slot_table[token, position]
+            batch.paths[SLOTS, string, position] = slot
             if position < shared:
                 batch.paths[NODES, string, position] = batch.paths[NODES, string - 1, position]
             else:
                 batch.paths[NODES, string, position] = nodes
-                batch.node_slot[nodes] = batch.slot_table[token, position]
+                batch.node_slot[nodes] = slot
                 nodes += 1
         for kind in range(2):
             batch.eos_rows[kind, string] = batch.paths[kind, string, length - 1]

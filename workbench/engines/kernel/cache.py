@@ -1,0 +1,65 @@
+"""Where compiled code is kept. Whatever goes wrong there costs a compilation, and nothing more."""
+
+import hashlib
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+import platformdirs
+from numba.core.caching import FunctionCache, NullCache
+
+from workbench.engines.base import BETA_1, BETA_2, EPS
+from workbench.models.config import LAYER_NORM_EPS
+
+_numba_config: Any = numba.config  # Its settings are made at run time.
+
+
+def _cache_folder() -> str | None:
+    """A writable folder named after all that is compiled in, or None to compile every time.
+
+    Numba only notices changes to a function's own file, and would otherwise keep running an old
+    copy of the functions and constants that it uses. The folder is the user's, so the install may
+    be read-only.
+    """
+    digest = hashlib.sha256(repr((BETA_1, BETA_2, EPS, LAYER_NORM_EPS)).encode())
+    for path in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(path.read_bytes())
+    root = _numba_config.CACHE_DIR or platformdirs.user_cache_dir("workbench")
+    folder = Path(root, f"kernel-{digest.hexdigest()[:16]}")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return None
+    return str(folder)
+
+
+CACHE_FOLDER = _cache_folder()
+
+
+class _ForgivingCache(FunctionCache):
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # Unpickling a damaged file can raise anything.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(Exception):  # Saving reads the index too.
+            super().save_overload(sig, data)
+
+
+def cache_for(function: Callable[..., Any]) -> FunctionCache | NullCache:
+    """A cache in our folder. That of the user's own Numba code stays where it was."""
+    users_folder, _numba_config.CACHE_DIR = _numba_config.CACHE_DIR, CACHE_FOLDER
+    try:
+        return _ForgivingCache(function) if CACHE_FOLDER else NullCache()
+    except RuntimeError:  # Numba found nowhere to write.
+        return NullCache()
+    finally:
+        _numba_config.CACHE_DIR = users_folder

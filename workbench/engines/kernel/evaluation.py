@@ -1,0 +1,34 @@
+"""The Python side of the forward pass alone."""
+
+import numpy as np
+from jaxtyping import Float32, Int
+
+from workbench.engines.base import checked_tokens
+from workbench.engines.denormals import flushed_denormals
+from workbench.engines.kernel.memory import workspace
+from workbench.engines.kernel.network import evaluate
+from workbench.engines.kernel.parameters import Parameters
+from workbench.models.config import N_CLASSES, ModelConfig
+
+_ROWS = 1024
+"""Positions in a batch. More would share more prefixes, but leave the processor's cache."""
+
+
+def forward_pass(
+    config: ModelConfig,
+    parameters: Parameters,
+    tokens: Int[np.ndarray, "batch pos"],
+    keep_attention: bool = False,
+) -> tuple[Float32[np.ndarray, "batch 2"], Float32[np.ndarray, "_ layer head pos"]]:
+    """The logits, and attention from EOS if it is kept. No row's result depends on another's."""
+    d_vocab = len(parameters.embed)
+    rows, ends = checked_tokens(tokens, d_vocab, len(parameters.position))
+    logits = np.empty((len(rows), N_CLASSES), np.float32)
+    shape = len(rows) * keep_attention, config.n_layers, config.heads, np.shape(tokens)[1]
+    attention = np.zeros(shape, np.float32)
+    longest = int(ends.max(initial=0)) + 1
+    buffers = workspace(config, _ROWS // longest, d_vocab, longest, training=False)
+    order = np.argsort(rows.view(f"S{rows.shape[1] * rows.itemsize}")[:, 0])
+    with flushed_denormals():
+        evaluate(parameters, buffers, rows, ends, order, logits, attention)
+    return logits, attention
