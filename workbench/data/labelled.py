@@ -95,6 +95,12 @@ def _doubts(data: Dataset, task: Task) -> list[str]:
                 f"{seen:,} of the {len(data[split]):,} {split.upper()} strings also occur in "
                 "training, so they test memory."
             )
+    spaced = [string for string in _strings(data) if " " in string]
+    if task.first_rule == AS_LABELLED and 0 < 2 * len(spaced) < sum(len(data[s]) for s in SPLITS):
+        doubts.append(
+            f"Strings are read as words, though only {len(spaced):,} of them have a space, such as "
+            f"{spaced[0][:60]!r}. If the symbols are characters, remove the spaces or give a task."
+        )
     known = Counter(symbol for string in trained for symbol in alphabet.split(string))
     tested = (alphabet.split(string) for split in EVAL_SPLITS for string in data[split])
     if new := sorted({symbol for row in tested for symbol in row if symbol not in known}):

@@ -44,6 +44,12 @@ class Cells:
         return not any(c.isalnum() or c in SEPARATORS for c in self.characters)
 
     @property
+    def noun(self) -> str:
+        """What messages call the task's strings."""
+        unit = self.alphabet.unit
+        return f"strings of the task's {unit}s" if unit in ("word", "symbol") else f"{unit} strings"
+
+    @property
     def has_spaces(self) -> bool:
         """Whether a space is a symbol."""
         return " " in self.symbols
@@ -71,9 +77,10 @@ class Cells:
         parts = self._parts(cell)
         if self.distinct and len(set(parts)) > 1 and not any(map(str.isalnum, cell)):
             return True  # Other punctuation than the task's.
-        return self.has_symbol(cell) and (
-            self.symbols.issuperset(parts[:2]) or not _WORD.search(cell)
-        )
+        known = [part in self.symbols for part in parts]
+        # Two symbols, or one alone, open it. A remark in punctuation has one at each end.
+        opens = known[:2] == [True, True] or (known[:1] == [True] and sum(known) == 1)
+        return opens or (any(known) and not _WORD.search(cell))
 
     def string_in(self, cell: str) -> str:
         """The string that a cell stands for, or an error that says why there is none."""

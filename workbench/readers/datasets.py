@@ -28,7 +28,7 @@ _LABELS = {
     True: "true t yes y positive pos wahr ja vrai oui verdadero",
     False: "false f no n negative neg falsch nein faux non falso",
 }
-_NUMBER = re.compile(r"(\+?1|0|-1)(?:[.,]0+(?:e\+?0+)?)?")
+_NUMBER = re.compile(r"(\+?1|0|-1)(?:[.,]0+)?(?:e\+?0+)?")
 
 
 @lru_cache(maxsize=100)

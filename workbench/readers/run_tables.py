@@ -28,7 +28,7 @@ def _value(name: str, cell: str) -> object:
         return (cell.lower() if name == "opt" else cell) or None
     if name not in _SMALL and (groups := _GROUPED.fullmatch(cell)):
         whole = int(cell.replace(groups[1], ""))
-        if groups[2] or groups[1] not in ".,":
+        if groups[2] or groups[1] not in ".," or (name not in _RATES and whole % 1000):
             return whole
         if groups[1] == "," or name not in _RATES:
             small = f"{float(cell.replace(',', '.')):g}"

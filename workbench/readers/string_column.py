@@ -116,16 +116,17 @@ def _could_be_data(rows: list[Row], start: int, look: Cells, column: int, separa
     if touching and sum(map(bool, touching)) >= min(2, sum(map(bool, header))):
         return True
     words = (word for _, cells in rows[:start] for c in cells for word in re.split(r"[\s,;|]", c))
-    return look.distinct and any(map(look.is_string, words))
+    return look.distinct and (look.is_string(name[:1]) or any(map(look.is_string, words)))
 
 
 def _likeliest_column(table: Table, rows: list[Row], look: Cells) -> int:
     for test in look.is_string, look.is_attempt, look.has_symbol:
-        if counts := Counter(n for _, cells in rows for n, cell in enumerate(cells) if test(cell)):
+        passing = ((n, cell) for _, cells in rows for n, cell in enumerate(cells) if test(cell))
+        if counts := Counter(n for n, cell in passing for _ in cell[:50]):  # Labels are short.
             return next(iter(counts)) if look.distinct else counts.most_common(1)[0][0]
     where = f" in its first {SAMPLE_ROWS:,} rows" * (len(rows) == SAMPLE_ROWS)
     top = f": line {rows[0][0]} is {' '.join(rows[0][1])[:60]!r}" if rows else ""
-    raise WorkbenchError(f"{table.path} has no {look.alphabet.unit} strings{where}{top}.")
+    raise WorkbenchError(f"{table.path} has no {look.noun}{where}{top}.")
 
 
 def find_layout(
@@ -153,9 +154,11 @@ def find_layout(
     judged = found if look.distinct else index
     certain = start > 0 and _cell(header, index).casefold() == wanted and not look.distinct
     doubt = start > 0 and not certain and _could_be_data(rows, start, look, judged, separator)
+    # A lone name may be a title, with the header under it.
+    last_suspect = HEADER_ROWS if named is None else start + (width == 1 and not certain)
     suspect = [
         (line, cells)
-        for line, cells in (rows[start:HEADER_ROWS] if named is None else [])
+        for line, cells in (rows[start:last_suspect])
         if _cell(cells, index).casefold() in LOOSE_NAMES
         or (line == 1 and _is_numbering(cells) and table.path.suffix.lower() in (".csv", ".tsv"))
     ]

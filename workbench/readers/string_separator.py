@@ -8,11 +8,11 @@ from workbench.readers.tables import NO_SEPARATOR, SEPARATORS, Row, Table, fille
 
 HEADER_ROWS = 50
 """The rows in which a header is told by its name."""
-LOOSE_NAMES = STRING_NAMES | {
-    name + plural
-    for name in ("word", "example", "probe", "prompt", "item", "expression", "stimulus", "sample")
-    for plural in ("", "s")
-}
+_OTHER_NAMES = (
+    "word example probe prompt item expression stimulus stimuli sample phrase pattern token "
+    "utterance data content"
+)
+LOOSE_NAMES = STRING_NAMES | {name + s for name in _OTHER_NAMES.split() for s in ("", "s")}
 """Names that mark a header, though their column may hold something else."""
 
 
@@ -25,15 +25,17 @@ def named_header(rows: list[Row], look: Cells, wanted: str | None) -> int | None
     best, best_rank = None, (0, 0)
     for index, (_, cells) in enumerate(rows[:HEADER_ROWS]):
         width = filled(cells)
-        named = [
-            n for n, c in enumerate(cells) if plain(c) in LOOSE_NAMES or c.casefold() == wanted
-        ]
+        keys = [cell.casefold() if look.is_string(cell) else plain(cell) for cell in cells]
+        named = [n for n, c in enumerate(cells) if keys[n] in LOOSE_NAMES or c.casefold() == wanted]
         if not named or any(VALUE.fullmatch(c) for c in cells if c.casefold() != wanted):
             continue
-        below = commonest(filled(later) for _, later in rows[index + 1 : index + HEADER_ROWS])
-        above = (row for _, row in rows[:index] if filled(row) >= width and row[named[0]])
-        if width < below or any(look.is_string(row[named[0]]) for row in above):
+        below = [row for _, row in rows[index + 1 : index + HEADER_ROWS]]
+        above = (row[named[0]] for _, row in rows[:index] if filled(row) >= width)
+        if width < commonest(map(filled, below)) or any(map(look.is_string, above)):
             continue
+        under = (row[n] for row in below for n in named if n < len(row))
+        if STRING_NAMES.isdisjoint(keys) and not any(map(look.is_attempt, under)):
+            continue  # It is a note beside a string.
         # Of two such rows the first is a title, unless the second could be a string.
         rank = width, 0 if look.is_string(cells[named[0]]) else index + 1
         if rank > best_rank:
@@ -48,13 +50,11 @@ def _spaces_separate(rows: list[Row], look: Cells) -> bool:
     return len(shapes) > 1 and len(set(shapes)) == 1 and len(shapes[0]) > sum(shapes[0]) == 1
 
 
-def _votes(rows: list[Row], look: Cells) -> tuple[int, int, int]:
-    """The rows that have a string, those of them that are split, and the strings."""
+def _votes(rows: list[Row], look: Cells) -> tuple[int, int]:
+    """The rows that have a string, and those of them that are split."""
     split = [len(cells) > 1 for _, cells in rows if any(map(look.is_attempt, cells))]
-    strings = [sum(map(look.is_string, cells)) for _, cells in rows]
-    if 2 * sum(split) <= len(split):
-        return -1, 0, 0
-    return sum(map(bool, strings)), sum(split), sum(strings)
+    exact = sum(any(map(look.is_string, cells)) for _, cells in rows)
+    return (exact, sum(split)) if 2 * sum(split) > len(split) else (-1, 0)
 
 
 def find_separator(table: Table, look: Cells, wanted: str | None) -> str:
@@ -63,11 +63,14 @@ def find_separator(table: Table, look: Cells, wanted: str | None) -> str:
         return table.declared
     spaces = [] if look.alphabet.words or look.has_spaces else [" "]
     samples = {separator: table.sample(separator) for separator in (*SEPARATORS, *spaces)}
+    headers = {}
     for separator, rows in samples.items():
         if not look.distinct and (at := named_header(rows, look, wanted)) is not None:
             names, below = len(rows[at][1]), commonest(len(cells) for _, cells in rows[at + 1 :])
             if names > 1 and (below == names or (below > 1 and separator != " ")):
-                return separator
+                headers[separator] = separator != " ", names, -rows[at][0]
+    if headers:
+        return max(headers, key=headers.__getitem__)
     lines = [cells[0] for _, cells in table.sample(NO_SEPARATOR)]
     votes = {
         separator: _votes(samples[separator], look)
@@ -75,6 +78,6 @@ def find_separator(table: Table, look: Cells, wanted: str | None) -> str:
         if separator not in look.characters
         or not any(separator in line and look.is_string(line) for line in lines)
     }
-    if votes and votes[best := max(votes, key=votes.__getitem__)][0] >= 0:
-        return best
+    if fitting := [separator for separator in votes if votes[separator][0] >= 0]:
+        return max(fitting, key=lambda s: (s not in look.characters, votes[s], s != ","))
     return " " if spaces and _spaces_separate(samples[" "], look) else NO_SEPARATOR

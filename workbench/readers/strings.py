@@ -30,8 +30,7 @@ def _string_in(cells: list[str], layout: Layout, look: Cells, keep_empty: bool) 
         rival = look.mostly_symbols if VALUE.fullmatch(cell) else look.is_string
         if others := [n for n, c in enumerate(cells) if n != layout.column and rival(c)]:
             names = " and ".join(layout.name(n) for n in sorted([layout.column, *others])[:5])
-            unit = look.alphabet.unit
-            raise WorkbenchError(f"columns {names} hold {unit} strings. {_HOW_TO_CHOOSE}")
+            raise WorkbenchError(f"columns {names} hold {look.noun}. {_HOW_TO_CHOOSE}")
     if not cell and not keep_empty:
         raise WorkbenchError(
             f"column {layout.name(layout.column)} is empty. If that means the empty string, pass "
@@ -44,7 +43,12 @@ def _quoted(rows: list[Row]) -> str:
     return "; ".join(f"line {n}: {' '.join(cells).strip()[:60]!r}" for n, cells in rows[-5:])
 
 
-def _doubts(layout: Layout) -> Iterator[str]:
+def _doubts(layout: Layout, guessed_symbol: str | None) -> Iterator[str]:
+    if guessed_symbol and not layout.chosen:
+        yield (
+            f"{guessed_symbol!r} is taken to separate columns, though it is also in the task's "
+            f"symbols, and the strings are read from column {layout.name(layout.column)}."
+        )
     if layout.doubtful:
         yield (
             f"the strings are read from line {layout.first_line}. Check that what is above is only "
@@ -95,7 +99,8 @@ def find_strings(
             strings.append(_string_in(cells, layout, look, keep_empty))
         except WorkbenchError as error:
             raise table.error(line, error) from None
-    for doubt in _doubts(layout):
+    guessed_symbol = separator if separator in look.characters - {table.declared} else None
+    for doubt in _doubts(layout, guessed_symbol):
         warnings.warn(f"{table.path}: {doubt}", WorkbenchWarning, stacklevel=3)
     return strings, f"column {layout.name(layout.column)}, from line {layout.first_line}"
 

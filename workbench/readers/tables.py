@@ -81,15 +81,11 @@ class Table:
             quotes: Whether `"` encloses cells, as in CSV.
         """
         held: list[str] = []
-        padding = re.compile(rf'(?<=") +(?={re.escape(separator)})')
 
         def fed() -> Iterator[str]:
             for line in self.lines():
-                if not spaces:
-                    line = line.rstrip(" \n") + "\n"
-                    line = padding.sub("", line) if '" ' in line and separator != " " else line
-                held.append(line)
-                yield line
+                held.append(line if spaces else line.rstrip(" \n") + "\n")
+                yield held[-1]
 
         def is_record(line: str) -> bool:
             return is_data([cell.strip('" \t\n') for cell in line.split(separator)])

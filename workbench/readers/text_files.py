@@ -11,7 +11,8 @@ from workbench.errors import WorkbenchError
 MAX_BYTES = 500_000_000
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _INVISIBLE = re.compile("[\0\x1a\u200b\u200e\u200f\u2060\ufeff]")
-_BINARY = re.compile("[\x01-\x08\x0e-\x19]|\0\0")
+_BINARY = re.compile("[\0-\x08\x0e-\x19](?:(?<!\0)|\0|[^\0]{2}|(?<=[^\0]{2}.))")
+"""A control character, other than a NUL at every second place, which is how UTF-16 pads."""
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
@@ -35,8 +36,14 @@ def read_text(path: Path) -> str:
         ).best()
     except OSError as error:
         raise WorkbenchError(f"Cannot read {path}: {error.strerror}.") from None
-    if match is None or _BINARY.search(text := str(match)):
-        raise WorkbenchError(f"{path} is not plain text. Save it as UTF-8 text, such as CSV.")
+    remedy = "Save it as UTF-8 text, such as CSV."
+    if match is None:
+        raise WorkbenchError(f"{path} is not plain text in an encoding that we read. {remedy}")
+    if control := _BINARY.search(text := str(match)):
+        line = text.count("\n", 0, control.start()) + 1
+        raise WorkbenchError(
+            f"{path} is not plain text: line {line} has {control[0][0]!r}. {remedy}"
+        )
     return _INVISIBLE.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
 
 
