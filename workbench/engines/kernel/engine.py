@@ -12,6 +12,7 @@ from workbench.engines.kernel.evaluation import forward_pass
 from workbench.engines.kernel.memory import workspace
 from workbench.engines.kernel.network import train_steps
 from workbench.engines.kernel.parameters import flat_parameters, named_views
+from workbench.engines.kernel.pinning import pinned
 from workbench.models.config import ModelConfig
 
 
@@ -34,8 +35,12 @@ class KernelEngine(Engine):
             if state.steps:
                 self._mean[name][...] = state.mean[name]
                 self._square[name][...] = state.square[name]
+        self._pinned = pinned(self._parts[0]), pinned(self._parts[1])
         self._frozen = {n: w for n, w in state.weights.items() if n not in self._weights}
-        self._config, self._workspace = config, lru_cache(1)(lambda n: workspace(config, n, *sizes))
+        self._config, self._workspace = (
+            config,
+            lru_cache(1)(lambda n: pinned(workspace(config, n, *sizes))),
+        )
         tokens, ends = checked_tokens(data.tokens, *sizes)
         self._data = tokens, ends, data.labels.astype(np.int64)
 
@@ -49,8 +54,7 @@ class KernelEngine(Engine):
         losses = np.empty(-(-len(order) // size))
         with flushed_denormals():
             train_steps(
-                self._parts[0],
-                self._parts[1],
+                *self._pinned,
                 self._flat,
                 self._workspace(size),
                 self._data,

@@ -8,6 +8,7 @@ from workbench.engines.denormals import flushed_denormals
 from workbench.engines.kernel.memory import workspace
 from workbench.engines.kernel.network import evaluate
 from workbench.engines.kernel.parameters import Parameters
+from workbench.engines.kernel.pinning import pinned
 from workbench.models.config import N_CLASSES, ModelConfig
 
 _ROWS = 1024
@@ -27,8 +28,8 @@ def forward_pass(
     shape = len(rows) * keep_attention, config.n_layers, config.heads, np.shape(tokens)[1]
     attention = np.zeros(shape, np.float32)
     longest = int(ends.max(initial=0)) + 1
-    buffers = workspace(config, _ROWS // longest, d_vocab, longest, training=False)
+    buffers = workspace(config, -(-_ROWS // longest), d_vocab, longest, training=False)
     order = np.argsort(rows.view(f"S{rows.shape[1] * rows.itemsize}")[:, 0])
     with flushed_denormals():
-        evaluate(parameters, buffers, rows, ends, order, logits, attention)
+        evaluate(pinned(parameters), pinned(buffers), rows, ends, order, logits, attention)
     return logits, attention

@@ -2,12 +2,17 @@
 
 import inspect
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar, cast
 
+import numba
 import numpy as np
 from jaxtyping import Float32, Int64
-from numba import types
-from numba.core.registry import CPUDispatcher
+from numba import extending, types
+from numba.core import compiler
+from numba.core.codegen import JITCodeLibrary
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import AbstractTemplate, infer_global
 
 from workbench.engines.kernel.cache import cache_for
 
@@ -23,40 +28,64 @@ _NUMBA_TYPES = {
     float: types.float64,
     bool: types.boolean,
 }
-_OPTIONS = {"nopython": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-class _Part(CPUDispatcher):
-    """A function that only compiled code can call.
+class _Unfinished(JITCodeLibrary):
+    """Code that is optimised and turned into machine code only as part of an `entry`.
 
-    One of plain arguments gets the one signature that its annotations spell, which saves
-    compiling it again for each memory layout and constant that it is called with.
+    Numba would do both for every function, and again for each of its callers and theirs.
     """
 
-    def __init__(self, function: Callable[..., Any], **options: bool) -> None:
-        super().__init__(function, {}, {**_OPTIONS, "no_cpython_wrapper": True, **options})
+    def _optimize_final_module(self) -> None:
+        pass
 
-    def compile(self, sig: Any) -> Any:
-        parameters = inspect.signature(self.py_func).parameters.values()
-        spelled = tuple(_NUMBA_TYPES.get(parameter.annotation) for parameter in parameters)
-        return super().compile(sig if None in spelled else spelled)
-
-    def __call__(self, *arguments: object) -> None:
-        raise TypeError("Only compiled code can call this function. Use entry(function.py_func).")
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
 
 
-def jit(function: Function) -> Function:
-    """Compile a function that other compiled functions call."""
-    return cast(Function, _Part(function))
+def jit(function: Function, inline: bool = False) -> Function:
+    """Let compiled code call this function. Python cannot.
+
+    A plain argument gets the type that its annotation spells, which saves compiling the function
+    again for each memory layout and constant that it is called with.
+    """
+    parameters = inspect.signature(function).parameters.values()
+    spelled = [_NUMBA_TYPES.get(parameter.annotation) for parameter in parameters]
+
+    @cache
+    def compiled(arguments: tuple[types.Type, ...]) -> Any:
+        flags = compiler.Flags()
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        flags.nrt, flags.error_model, flags.forceinline = False, "numpy", inline
+        contexts = cpu_target.typing_context, cpu_target.target_context
+        library = _Unfinished(contexts[1].codegen(), function.__qualname__)
+        return compiler.compile_extra(*contexts, function, arguments, None, flags, {}, library)
+
+    class Typing(AbstractTemplate):
+        key = function
+
+        def generic(self, arguments: tuple[types.Type, ...], named: object) -> Any:
+            pairs = zip(spelled, arguments, strict=True)
+            return compiled(tuple(kind or given for kind, given in pairs)).signature
+
+    @extending.lower_builtin(function, types.VarArg(types.Any))
+    def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = compiled(signature.args)
+        context.add_linking_libs([result.library])
+        return context.call_internal(builder, result.fndesc, signature, values)
+
+    infer_global(function, types.Function(Typing))
+    return function
 
 
 def inlined(function: Function) -> Function:
     """Compile a small function of vectors into each of its callers."""
-    return cast(Function, _Part(function, forceinline=True))
+    return jit(function, inline=True)
 
 
 def entry(function: Function) -> Function:
     """Compile a function that Python calls, and cache it together with all that it calls."""
-    dispatcher = CPUDispatcher(function, {}, {**_OPTIONS, "nogil": True})
+    options = {"_nrt": False, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    dispatcher = numba.njit(**options)(function)  # type: ignore[call-overload]
     dispatcher._cache = cache_for(function)
     return cast(Function, dispatcher)

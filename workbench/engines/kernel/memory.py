@@ -112,7 +112,7 @@ def workspace(
     Unless `training`, nothing is kept for a backward pass, and layers write over each other.
     """
     n, h, (d, d_attn, d_mlp) = config.n_layers, config.heads, padded_widths(config)
-    b = max(batch_size, 2)  # With one row NumPy calls a view contiguous: a new type to compile.
+    b = batch_size
     rows, keys, local_rows = b * n_ctx + LANES, round_up(n_ctx), n_ctx + LANES
     per_layer, d_rows, blocks = (_padded, rows, keys // LANES) if training else (_overlaid, 2, 2)
     slope = _padded(n, rows, d_mlp)

@@ -1,0 +1,104 @@
+"""Named tuples of arrays, passed to compiled code as one pointer.
+
+Numba would pass the workspace as some 500 separate arguments, and take most of its compilation
+time over them. Here each array's address, shape and strides are written in a table, from which
+compiled code reads a field when it uses it.
+"""
+
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import extending, types
+from numba.core.typing.templates import AttributeTemplate
+
+Record = TypeVar("Record", bound=tuple[Any, ...])
+_WORD = ir.IntType(64)
+
+
+class _TableType(types.Type):
+    """`fields` has each field's name, first word in the table, and type."""
+
+    def __init__(self, name: str, fields: tuple[tuple[str, int, types.Type], ...]) -> None:
+        self.fields = fields
+        super().__init__(name)
+
+    @property
+    def key(self) -> Any:
+        return self.name, self.fields
+
+    def field(self, name: str) -> tuple[int, Any]:
+        return next((start, kind) for field, start, kind in self.fields if field == name)
+
+
+def _write(value: Any, words: list[int]) -> types.Type:
+    if isinstance(value, tuple):
+        first, pairs = len(words), value._asdict().items()  # type: ignore[attr-defined]
+        fields = tuple((name, len(words) - first, _write(part, words)) for name, part in pairs)
+        return _TableType(type(value).__name__, fields)
+    if isinstance(value, np.ndarray):
+        words += value.ctypes.data, *value.shape, *value.strides
+        return types.Array(numba.from_dtype(value.dtype), value.ndim, "A")
+    words.append(np.array(value).view(np.int64).item())
+    return types.float64 if isinstance(value, float) else types.int64
+
+
+class _Pinned:
+    def __init__(self, record: tuple[Any, ...]) -> None:
+        words: list[int] = []
+        self._numba_type_ = _write(record, words)
+        self._kept_alive = record, (table := np.array(words, np.int64))
+        self.address = table.ctypes.data
+
+
+def pinned(record: Record) -> Record:
+    """What compiled code takes in place of a named tuple of arrays, numbers and such tuples."""
+    return cast(Record, _Pinned(record))
+
+
+@extending.register_model(_TableType)
+class _TableModel(extending.models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _WORD.as_pointer())
+
+
+@extending.unbox(_TableType)
+def _unbox(kind: Any, value: Any, c: Any) -> Any:
+    address = c.pyapi.object_getattr_string(value, "address")
+    table = c.builder.bitcast(c.pyapi.long_as_voidptr(address), _WORD.as_pointer())
+    c.pyapi.decref(address)
+    return extending.NativeValue(table)
+
+
+@extending.infer_getattr
+class _Fields(AttributeTemplate):
+    key = _TableType
+
+    def generic_resolve(self, table: _TableType, name: str) -> Any:
+        return table.field(name)[1]
+
+
+@extending.lower_getattr_generic(_TableType)
+def _read(context: Any, builder: Any, table: _TableType, pointer: Any, name: str) -> Any:
+    start, kind = table.field(name)
+
+    def word(index: int) -> Any:
+        value = builder.load(builder.gep(pointer, [_WORD(start + index)]))
+        value.set_metadata("invariant.load", builder.module.add_metadata([]))
+        return value
+
+    if isinstance(kind, _TableType):
+        return builder.gep(pointer, [_WORD(start)])
+    if not isinstance(kind, types.Array):
+        return builder.bitcast(word(0), context.get_value_type(kind))
+    array, sizes = context.make_array(kind)(context, builder), range(1, kind.ndim + 1)
+    context.populate_array(
+        array,
+        data=builder.inttoptr(word(0), array.data.type),
+        shape=[word(axis) for axis in sizes],
+        strides=[word(kind.ndim + axis) for axis in sizes],
+        itemsize=kind.dtype.bitwidth // 8,
+        meminfo=None,
+    )
+    return array._getvalue()
