@@ -3,7 +3,7 @@
 docs/engines.md derives the mathematics. From the bottom up:
 
     simd, jit, cache       a vector type; the compiler's settings, and where its code is kept
-    pinning                how named tuples of arrays reach compiled code
+    views, pinning         arrays, and named tuples of them, in forms that compile quickly
     matmul                 every matrix product
     layer_norm, mlp, attention, eos_attention, readout, adam
                            one kind of layer each, as a forward and backward pair

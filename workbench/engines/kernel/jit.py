@@ -15,6 +15,7 @@ from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 
 from workbench.engines.kernel.cache import cache_for
+from workbench.engines.kernel.views import View
 
 Matrix = Float32[np.ndarray, "_ _"]
 """Any strides. Vector loads and stores need neighbouring columns to be adjacent in memory."""
@@ -22,8 +23,8 @@ Indices = Int64[np.ndarray, "_"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _NUMBA_TYPES = {
-    Matrix: types.Array(types.float32, 2, "A"),
-    Indices: types.Array(types.int64, 1, "A"),
+    Matrix: View(types.float32, 2),
+    Indices: View(types.int64, 1),
     int: types.int64,
     float: types.float64,
     bool: types.boolean,

@@ -13,6 +13,8 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core.typing.templates import AttributeTemplate
 
+from workbench.engines.kernel.views import View, make_view
+
 Record = TypeVar("Record", bound=tuple[Any, ...])
 _WORD = ir.IntType(64)
 
@@ -39,7 +41,7 @@ def _write(value: Any, words: list[int]) -> types.Type:
         return _TableType(type(value).__name__, fields)
     if isinstance(value, np.ndarray):
         words += value.ctypes.data, *value.shape, *value.strides
-        return types.Array(numba.from_dtype(value.dtype), value.ndim, "A")
+        return View(numba.from_dtype(value.dtype), value.ndim)
     words.append(np.array(value).view(np.int64).item())
     return types.float64 if isinstance(value, float) else types.int64
 
@@ -90,15 +92,8 @@ def _read(context: Any, builder: Any, table: _TableType, pointer: Any, name: str
 
     if isinstance(kind, _TableType):
         return builder.gep(pointer, [_WORD(start)])
-    if not isinstance(kind, types.Array):
+    if not isinstance(kind, View):
         return builder.bitcast(word(0), context.get_value_type(kind))
-    array, sizes = context.make_array(kind)(context, builder), range(1, kind.ndim + 1)
-    context.populate_array(
-        array,
-        data=builder.inttoptr(word(0), array.data.type),
-        shape=[word(axis) for axis in sizes],
-        strides=[word(kind.ndim + axis) for axis in sizes],
-        itemsize=kind.dtype.bitwidth // 8,
-        meminfo=None,
-    )
-    return array._getvalue()
+    data = builder.inttoptr(word(0), context.get_value_type(kind.dtype).as_pointer())
+    sizes = [word(1 + index) for index in range(2 * kind.ndim)]
+    return make_view(context, builder, kind, data, sizes[: kind.ndim], sizes[kind.ndim :])
