@@ -1,6 +1,9 @@
 """`kernel` and `stacked` against `hooked`, and `hooked` against a loop written out here."""
 
+from types import SimpleNamespace
+
 import numpy as np
+import psutil
 import pytest
 import torch
 from conftest import sharpen
@@ -8,10 +11,17 @@ from conftest import sharpen
 import workbench as wb
 from workbench.data.dataset import Split
 from workbench.engines.base import Optimiser, State
-from workbench.engines.choice import choose_engine, resolve_device, start_engine
+from workbench.engines.choice import (
+    choose_engine,
+    resolve_device,
+    seconds_per_example,
+    start_engine,
+)
+from workbench.engines.denormals import flushed_denormals
+from workbench.errors import WorkbenchWarning
 from workbench.models.build import initial_weights, weights_of
 from workbench.models.config import ModelConfig
-from workbench.train.schedule import Schedule, pass_order
+from workbench.train.schedule import Schedule
 
 SHAPES = [ModelConfig(n_layers=n, n_heads=h) for n in (1, 2, 3) for h in (2, 4)]
 DECAYS = (0.0, 0.01)
@@ -110,28 +120,6 @@ def test_resuming_is_bit_identical(name, train):
     np.testing.assert_equal(vars(resumed.states()[0]), vars(whole.states()[0]))
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "adamw"])
-def test_hooked_is_the_plain_loop_with_the_users_hooks(data, optimizer):
-    ours, plain = wb.build_model(2, 2), wb.build_model(2, 2)
-    with wb.ablate(ours, [(1, 0)]):
-        curves = wb.train_model(
-            ours, data, 80, weight_decay=0.01, optimizer=optimizer, progress=False
-        )
-    plain.b_U.requires_grad_(False)
-    kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[optimizer]
-    adam = kind(plain.parameters(), lr=1e-4, weight_decay=0.01)
-    tokens, labels = wb.tokenize(data.train.strings), torch.tensor(data.train.labels).long()
-    with wb.ablate(plain, [(1, 0)]):
-        for batch in pass_order(161, 0, 2000)[:80].reshape(10, 8):
-            adam.zero_grad()
-            logits = plain(tokens[batch])[tokens[batch] == 2]
-            torch.nn.functional.cross_entropy(logits, labels[batch]).backward()
-            adam.step()
-    np.testing.assert_equal(weights_of(ours), weights_of(plain))
-    assert curves.examples_seen.unique().tolist() == [0, 16, 32, 48, 64, 80]
-    assert torch.tensor(1e-40) * 2 > 0, "denormals are flushed only while training"
-
-
 def test_auto_picks_the_fastest_engine_that_fits(monkeypatch):
     narrow = ModelConfig(n_layers=1, n_heads=8)
     lstm = ModelConfig(architecture="lstm", n_layers=1, hidden=8)
@@ -144,6 +132,59 @@ def test_auto_picks_the_fastest_engine_that_fits(monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert resolve_device("auto") == "cpu"
+
+
+def test_auto_falls_back_from_a_broken_cuda(monkeypatch):
+    def broken(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available\nMore advice.")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", lambda *_, **__: torch.zeros(1))
+    assert resolve_device("auto") == "cuda"
+    monkeypatch.setattr(torch, "ones", broken)
+    with pytest.warns(WorkbenchWarning, match="the CPU is used: CUDA error: no kernel image"):
+        assert resolve_device("auto") == "cpu"
+    with pytest.raises(wb.WorkbenchError, match="Cannot use device 'cuda'"):
+        resolve_device("cuda")
+
+
+@pytest.mark.parametrize("name", ["hooked", "kernel", "stacked"])
+def test_a_huge_batch_is_refused_or_is_the_whole_training_set(name, train, monkeypatch):
+    state, few = State(initial_weights(SHAPES[2], 1)), Split(train.strings[:9], train.labels[:9])
+    huge, exact = (start(name, SHAPES[2], Optimiser(batch_size=n), state, few) for n in (10**12, 9))
+    assert huge.train(np.arange(9)[None]) == exact.train(np.arange(9)[None])
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=10**9))
+    with pytest.raises(wb.WorkbenchError, match=r"batch_size of 2,000 needs .* of \d+ or less"):
+        start(name, SHAPES[2], Optimiser(batch_size=2000), state, train)
+
+
+@pytest.mark.parametrize("name", ["hooked", "kernel", "stacked"])
+def test_engines_train_under_inference_mode(name, train):
+    def weights():
+        engine = start(name, SHAPES[2], Optimiser(), State(initial_weights(SHAPES[2], 1)), train)
+        engine.train(np.arange(16)[None])
+        resumed = start(name, SHAPES[2], Optimiser(), engine.states()[0], train)
+        resumed.train(np.arange(16)[None])
+        return resumed.states()[0].weights
+
+    np.testing.assert_equal(torch.inference_mode()(weights)(), weights())
+
+
+def test_denormals_are_flushed_only_inside_the_block():
+    tiny = torch.tensor(1e-40)
+    with flushed_denormals():
+        with flushed_denormals():
+            pass
+        product = tiny * 2
+    assert product == 0 and tiny * 2 > 0
+
+
+def test_estimates_grow_with_the_work():
+    def ms(**work):
+        return 8000 * seconds_per_example("kernel", SHAPES[2], **work)
+
+    assert ms() == pytest.approx(0.95)
+    assert ms(tokens=8) < ms(batch_size=64) < ms() < ms(d_vocab=4096) < ms(tokens=256) / 10
 
 
 def test_stacked_never_reads_from_its_device_between_steps(train):

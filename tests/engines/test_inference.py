@@ -73,10 +73,10 @@ def test_predicting_needs_neither_torch_nor_the_backward_pass():
 import sys
 from safetensors.numpy import load_file
 from workbench.engines.inference import kernel_margins
-from workbench.engines.kernel import mlp, network
+from workbench.engines.kernel import network
 from workbench.models.config import ModelConfig
 weights = load_file({str(PAPER / "runs" / "L1-H2-wd0-i365-s161" / "weights.safetensors")!r})
 assert kernel_margins(ModelConfig(n_layers=1, n_heads=2), weights, [[0, 4, 2]]) < 0
 assert not {{"torch", "transformer_lens"}} & sys.modules.keys()
-assert not network.backward.signatures and not mlp.gelu_backward.signatures
+assert not network.train_steps.signatures
 """)

@@ -1,21 +1,19 @@
-import os
-
 import numba
 import numpy as np
-import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from workbench.data.tokens import eos_positions
-from workbench.engines.kernel import cache, elementwise, matmul, memory, mlp, network, packing, simd
-from workbench.engines.kernel.jit import entry
+from workbench.engines.kernel import elementwise, matmul, memory, mlp, packing, simd
+from workbench.engines.kernel.jit import Matrix, entry, jit
 from workbench.engines.kernel.parameters import aligned
+from workbench.engines.kernel.pinning import pinned
 from workbench.models.config import ModelConfig
 from workbench.tasks import brackets
 
 multiply, multiply_transposed, gelu_forward, pack = (
-    entry(part.py_func)
+    entry(part)
     for part in (matmul.multiply, matmul.multiply_transposed, mlp.gelu_forward, packing.pack)
 )
 
@@ -70,7 +68,7 @@ def test_gelu_and_its_slope_match_torch():
 def test_packing_gives_a_row_to_each_distinct_prefix_and_pair(strings):
     batch = memory.workspace(ModelConfig(n_layers=1, n_heads=2), 8, 5, 42).batch
     tokens = brackets.alphabet.encode(strings)
-    slots, nodes = pack(batch, tokens, eos_positions(tokens), np.arange(len(strings)))
+    slots, nodes = pack(pinned(batch), tokens, eos_positions(tokens), np.arange(len(strings)))
     assert sorted(batch.examples[: len(strings)]) == list(range(len(strings)))
     by_prefix, by_pair = set(), set()
     for n, example in enumerate(batch.examples[: len(strings)]):
@@ -84,18 +82,15 @@ def test_packing_gives_a_row_to_each_distinct_prefix_and_pair(strings):
     assert len(by_pair) == slots
 
 
-def test_compiled_code_is_cached_outside_the_install():
-    package = os.path.dirname(cache.__file__)
-    assert not cache.CACHE_FOLDER.startswith(package)
-    assert network.evaluate.stats.cache_path.startswith(cache.CACHE_FOLDER)
+def test_views_index_as_numpy_does():
+    def pick(x: Matrix, out: Matrix):
+        for n, part in enumerate((x[1:99, 2:], x[:, 3:4].T, x[2:2], x[1:][:2, :3])):
+            out[n, 0], out[n, 1], out[n, 2] = len(part), part.shape[1], x[-1][n] + x[n, -2]
+            for row in range(len(part)):
+                out[n, 3] += part[row, 0] * (row + 1)
 
-
-@pytest.mark.filterwarnings("error")
-def test_the_kernel_compiles_with_nowhere_to_cache(tmp_path, monkeypatch):
-    (tmp_path / "file").touch()
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "file" / "cache"))
-    monkeypatch.setattr(cache, "CACHE_FOLDER", cache._cache_folder())
-    clear, ones = entry(elementwise.clear.py_func), np.ones((2, 16), np.float32)
-    clear(ones)
-    assert clear.stats.cache_path is None
-    assert not ones.any()
+    compiled = jit(pick)
+    x, ours, expected = np.arange(60, dtype="f").reshape(6, 10)[:, ::2], *np.zeros((2, 4, 4), "f")
+    numba.njit(lambda x, out: compiled(x, out))(x, ours)
+    pick(x, expected)
+    np.testing.assert_equal(ours, expected)

@@ -1,38 +1,52 @@
 """Which engine trains a model, and roughly how long it takes."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Literal, get_args
 
 from workbench.data.dataset import Split
 from workbench.engines.base import Engine, Optimiser, State
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.models.config import ModelConfig
 
 EngineName = Literal["auto", "hooked", "kernel", "stacked"]
 
-# Milliseconds per 8 examples at width 64: for one layer, and for each further one. Rounded from
+# Milliseconds per step of 8 strings of 22 tokens at width 64: for each layer's weights, whatever
+# the batch; for the batch in the last layer; and in each other layer. Rounded from
 # benchmarks/engines.py, and used only for estimates of time.
-_STEP_MS = {"kernel": (0.1, 0.85), "stacked": (1.0, 3.2), "hooked": (9.0, 7.5)}
+_STEP_MS = {"kernel": (0.05, 0.05, 0.8), "stacked": (0.5, 0.5, 2.7), "hooked": (4.0, 5.0, 3.5)}
 _LSTM_LAYER_MS = 4.0
+_BATCH, _TOKENS, _WIDTH = 8, 22, 64
+
+
+def _fault_of(device: str) -> str | None:
+    """Why torch cannot compute there, or None if it can."""
+    import torch
+
+    try:
+        (torch.ones(1, device=device) + 1).cpu()
+    except Exception as error:  # Each backend fails in a way of its own.
+        return (str(error).strip() or repr(error)).splitlines()[0]
+    return None
 
 
 def resolve_device(device: str) -> str:
-    """`auto` is CUDA if there is one, else the CPU. Never MPS, where TransformerLens has been
-    reported to give wrong numbers without an error."""
+    """`auto` is CUDA if there is one that works, else the CPU. Never MPS, where TransformerLens
+    has been reported to give wrong numbers without an error."""
     if device == "cpu":
         return device
     import torch
 
     if device == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        kind = torch.device(device).type
-        torch.ones(1, device=device).cpu()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise WorkbenchError(
-            f"Cannot use device {device!r}: {str(error).splitlines()[0]}"
-        ) from None
-    return "cpu" if kind == "cpu" else device
+        if not torch.cuda.is_available():
+            return "cpu"
+        if fault := _fault_of("cuda"):
+            notice = f"CUDA is installed but does not work, so the CPU is used: {fault}"
+            warnings.warn(notice, WorkbenchWarning, stacklevel=2)
+        return "cpu" if fault else "cuda"
+    if fault := _fault_of(device):
+        raise WorkbenchError(f"Cannot use device {device!r}: {fault}")
+    return "cpu" if torch.device(device).type == "cpu" else device
 
 
 def _obstacle(engine: str, model: ModelConfig, device: str) -> str | None:
@@ -56,14 +70,24 @@ def choose_engine(requested: str, model: ModelConfig, device: str) -> str:
     return requested
 
 
-def seconds_per_example(engine: str, model: ModelConfig) -> float:
-    """On one CPU core."""
+def seconds_per_example(
+    engine: str,
+    model: ModelConfig,
+    tokens: float = _TOKENS,
+    batch_size: int = _BATCH,
+    d_vocab: int = 0,
+) -> float:
+    """Roughly, on one CPU core. `tokens` is the mean per string, with BOS and EOS."""
+    work = batch_size / _BATCH * tokens / _TOKENS
     if model.hidden is not None:
-        step = _LSTM_LAYER_MS * model.n_layers * (model.hidden / 128) ** 2
+        step = _LSTM_LAYER_MS * model.n_layers * (model.hidden / 128) ** 2 * (1 + 3 * work) / 4
     else:
-        first, further = _STEP_MS[engine]
-        step = (first + further * (model.n_layers - 1)) * (model.d_model / 64) ** 2
-    return step / 8 / 1000
+        weights, last, other = _STEP_MS[engine]
+        d, layers = model.d_model, model.n_layers
+        attending = 1 + (tokens - _TOKENS) / (6 * d)  # Its products, beside the dense ones.
+        per_batch = work * (last + other * attending * (layers - 1))
+        step = (weights * (layers + d_vocab / (12 * d)) + per_batch) * (d / _WIDTH) ** 2
+    return step / batch_size / 1000
 
 
 def start_engine(

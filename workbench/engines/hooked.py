@@ -1,5 +1,8 @@
 """The `hooked` engine: the model itself, autograd and torch's optimiser. It is the reference."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 from jaxtyping import Float, Int
@@ -10,19 +13,28 @@ from transformer_lens import HookedTransformer
 from workbench.data.dataset import Split
 from workbench.data.tokens import eos_positions
 from workbench.engines.base import Engine, Optimiser, State
+from workbench.engines.batches import check_batch, evaluation_batches, rows_by_length
 from workbench.engines.denormals import flushed_denormals
+from workbench.errors import WorkbenchError
 from workbench.models.build import FROZEN, weights_of
+from workbench.models.config import ModelConfig
+from workbench.models.lstm import LSTMClassifier
 from workbench.models.readout import class_logits, device_of
-
-_EVAL_BATCH = 128
 
 
 class HookedEngine(Engine):
-    """Trains `model` in place, on its device, with whatever hooks are attached to it."""
+    """Trains `model` in place, on its device, with whatever hooks are attached to it.
 
+    Hooks see strings of one length at a time, without padding, so position -1 is always EOS.
+    """
+
+    @torch.inference_mode(False)
     def __init__(
         self, model: nn.Module, optimiser: Optimiser, data: Split, state: State | None = None
     ) -> None:
+        _check_trainable(model)
+        if device_of(model).type == "cpu":
+            check_batch("hooked", _size_of(model), optimiser.batch_size, data.tokens.shape)
         self._model, self._data, self._batch_size = model, data, optimiser.batch_size
         self._trained = {name: p for name, p in model.named_parameters() if name != FROZEN}
         adam = torch.optim.AdamW if optimiser.decoupled else torch.optim.Adam
@@ -38,32 +50,36 @@ class HookedEngine(Engine):
 
     def _forward(self, tokens: Int[np.ndarray, "batch pos"]) -> Float[torch.Tensor, "batch 2"]:
         model = self._model
-        if isinstance(model, HookedTransformer) and not _has_hooks(model):
+        if isinstance(model, HookedTransformer):
             tokens = tokens[:, : eos_positions(tokens).max() + 1]  # No EOS sees what follows it.
         return class_logits(model, torch.from_numpy(tokens).long().to(device_of(model)))
 
+    def _backward(self, batch: Int[np.ndarray, "batch"], hooked: bool) -> float:
+        """Leaves the gradient of the batch's mean loss, and returns that loss."""
+        tokens, total = self._data.tokens[batch], 0.0
+        self._model.zero_grad()
+        for rows in rows_by_length(tokens) if hooked else [np.arange(len(batch))]:
+            logits = self._forward(tokens[rows])
+            labels = torch.from_numpy(self._data.labels[batch[rows]]).long().to(logits.device)
+            loss = cross_entropy(logits, labels) * (len(rows) / len(batch))
+            loss.backward()
+            total += loss.item()
+        return total
+
     def train(self, orders: Int[np.ndarray, "1 example"]) -> Float[np.ndarray, "1 step"]:
-        losses = []
-        with flushed_denormals(), torch.enable_grad():
+        losses, hooked = [], _has_hooks(self._model)
+        with flushed_denormals(), _with_autograd():
             for start in range(0, orders.shape[1], self._batch_size):
-                batch = orders[0, start : start + self._batch_size]
-                logits = self._forward(self._data.tokens[batch])
-                labels = torch.from_numpy(self._data.labels[batch]).long().to(logits.device)
-                loss = cross_entropy(logits, labels)
-                self._model.zero_grad()
-                loss.backward()
+                losses.append(self._backward(orders[0, start : start + self._batch_size], hooked))
                 self._adam.step()
                 self._steps += 1
-                losses.append(loss.item())
         return np.array([losses])
 
     @torch.no_grad()
     def logits(self, tokens: Int[np.ndarray, "batch pos"]) -> Float[np.ndarray, "1 batch 2"]:
         result = np.empty((1, len(tokens), 2), np.float32)
-        by_length = np.argsort(eos_positions(tokens), kind="stable")
         with flushed_denormals():
-            for start in range(0, len(tokens), _EVAL_BATCH):
-                rows = by_length[start : start + _EVAL_BATCH]
+            for rows in evaluation_batches(tokens, one_length=_has_hooks(self._model)):
                 result[0, rows] = self._forward(tokens[rows]).float().cpu().numpy()
         return result
 
@@ -80,6 +96,46 @@ class HookedEngine(Engine):
         return [State(weights, moment("exp_avg"), moment("exp_avg_sq"), self._steps)]
 
 
-def _has_hooks(model: HookedTransformer) -> bool:
-    """A user's hook may count on the padding."""
-    return any(point.fwd_hooks or point.bwd_hooks for point in model.hook_dict.values())
+@contextmanager
+def _with_autograd() -> Iterator[None]:
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    except RuntimeError as error:
+        if "inference tensor" not in str(error).lower():
+            raise
+        raise WorkbenchError(
+            "A hook uses a tensor that was made under torch.inference_mode(), so nothing can be "
+            "trained through it. Make the hook outside that block."
+        ) from error
+
+
+def _check_trainable(model: nn.Module) -> None:
+    for name, parameter in model.named_parameters():
+        if parameter.element_size() < 4:
+            raise WorkbenchError(
+                f"{name} is {parameter.dtype}, in which Adam's small steps are lost. Call "
+                "model.to(torch.float32) before training."
+            )
+        if parameter.is_inference():
+            raise WorkbenchError(
+                f"{name} was made under torch.inference_mode(), so it cannot be trained. Make or "
+                "copy the model outside that block."
+            )
+
+
+def _size_of(model: nn.Module) -> ModelConfig:
+    if isinstance(model, LSTMClassifier):
+        lstm = model.lstm
+        sizes = {"n_layers": lstm.num_layers, "hidden": lstm.hidden_size}
+        return ModelConfig(architecture="lstm", d_model=lstm.input_size, **sizes)
+    assert isinstance(model, HookedTransformer)
+    cfg = model.cfg
+    return ModelConfig(n_layers=cfg.n_layers, n_heads=cfg.n_heads, d_model=cfg.n_heads * cfg.d_head)
+
+
+def _has_hooks(model: nn.Module) -> bool:
+    """TransformerLens's hooks are torch's, so this finds both. An LSTM reads its padding."""
+    kinds = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+    found = any(getattr(module, kind) for module in model.modules() for kind in kinds)
+    return found and isinstance(model, HookedTransformer)

@@ -15,13 +15,14 @@ from torch.nn import functional
 from workbench.data.dataset import Split
 from workbench.data.tokens import eos_positions
 from workbench.engines.base import BETA_1, BETA_2, EPS, Engine, Optimiser, State
+from workbench.engines.batches import check_batch, evaluation_batches
 from workbench.engines.denormals import flushed_denormals
 from workbench.models.build import FROZEN
 from workbench.models.config import LAYER_NORM_EPS, ModelConfig
 
 Stream = Float[Tensor, "run batch _ _"]
 Weights = dict[str, Tensor]
-_EVAL_BATCH = 128
+_ONE_HOT_LIMIT = 128
 
 
 def _layer_norm(x: Stream, w: Weights, name: str) -> Stream:
@@ -43,15 +44,21 @@ def _per_head(
     return out.unflatten(-1, bias.shape[1:]).transpose(2, 3)
 
 
+def _embed(table: Float[Tensor, "run d_vocab _"], tokens: Int[Tensor, "run batch pos"]) -> Stream:
+    runs, d_vocab = table.shape[:2]
+    if d_vocab > _ONE_HOT_LIMIT:
+        offsets = d_vocab * torch.arange(runs, device=tokens.device)[:, None, None]
+        return functional.embedding(tokens + offsets, table.flatten(0, 1))
+    # As a product, the lookup has a backward pass that adds in a fixed order on every device.
+    one_hot = tokens[..., None] == torch.arange(d_vocab, device=tokens.device)
+    return torch.einsum("rbpv,rvd->rbpd", one_hot.to(table.dtype), table)
+
+
 def _forward(
     w: Weights, n_layers: int, tokens: Int[Tensor, "run batch pos"], ends: Int[Tensor, "run batch"]
 ) -> Float[Tensor, "run batch 2"]:
-    embed = w["embed.W_E"]
     positions = torch.arange(tokens.shape[-1], device=tokens.device)
-    # As a product, the lookup has a backward pass that adds in a fixed order on every device.
-    one_hot = tokens[..., None] == torch.arange(embed.shape[1], device=tokens.device)
-    resid = torch.einsum("rbpv,rvd->rbpd", one_hot.to(embed.dtype), embed)
-    resid = resid + w["pos_embed.W_pos"][:, None, : len(positions)]
+    resid = _embed(w["embed.W_E"], tokens) + w["pos_embed.W_pos"][:, None, : len(positions)]
     hidden = positions > positions[:, None]
     for layer in range(n_layers):
         block = f"blocks.{layer}"
@@ -75,6 +82,7 @@ def _forward(
 class StackedEngine(Engine):
     """The runs may differ in weights, decay and data order, and in nothing else."""
 
+    @torch.inference_mode(False)
     def __init__(
         self,
         config: ModelConfig,
@@ -89,6 +97,8 @@ class StackedEngine(Engine):
         }
         if len(shared) != 1:
             raise ValueError("Stacked runs must share their optimiser's settings and step count.")
+        if device == "cpu":
+            check_batch("stacked", config, optimisers[0].batch_size, data.tokens.shape, len(states))
         self._n_layers, self._optimiser, self._device = config.n_layers, optimisers[0], device
         self._steps, self._frozen = states[0].steps, states[0].weights[FROZEN]
         self._shapes = {n: a.shape for n, a in sorted(states[0].weights.items()) if n != FROZEN}
@@ -120,6 +130,7 @@ class StackedEngine(Engine):
         named = self._named(flat.detach().cpu())
         return [{n: t[run].numpy().copy() for n, t in named.items()} for run in range(len(flat))]
 
+    @torch.inference_mode(False)
     def train(self, orders: Int[np.ndarray, "run example"]) -> Float[np.ndarray, "run step"]:
         size, on_device = self._optimiser.batch_size, self._tensor(orders)
         starts = range(0, orders.shape[1], size)
@@ -156,10 +167,8 @@ class StackedEngine(Engine):
     def logits(self, tokens: Int[np.ndarray, "batch pos"]) -> Float[np.ndarray, "run batch 2"]:
         runs, ends, weights = len(self._weights), eos_positions(tokens), self._named(self._weights)
         result = np.empty((runs, len(tokens), 2), np.float32)
-        by_length = np.argsort(ends, kind="stable")
         with flushed_denormals():
-            for start in range(0, len(tokens), _EVAL_BATCH):
-                rows = by_length[start : start + _EVAL_BATCH]
+            for rows in evaluation_batches(tokens):
                 batch = self._tensor(tokens[rows, : ends[rows].max() + 1]).expand(runs, -1, -1)
                 at = self._tensor(ends[rows]).expand(runs, -1)
                 result[:, rows] = _forward(weights, self._n_layers, batch, at).cpu().numpy()

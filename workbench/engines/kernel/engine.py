@@ -7,6 +7,7 @@ from jaxtyping import Float, Int
 
 from workbench.data.dataset import Split
 from workbench.engines.base import Engine, Optimiser, State, checked_tokens
+from workbench.engines.batches import check_batch
 from workbench.engines.denormals import flushed_denormals
 from workbench.engines.kernel.evaluation import forward_pass
 from workbench.engines.kernel.memory import workspace
@@ -22,6 +23,7 @@ class KernelEngine(Engine):
     def __init__(
         self, config: ModelConfig, optimiser: Optimiser, state: State, data: Split
     ) -> None:
+        check_batch("kernel", config, optimiser.batch_size, data.tokens.shape)
         sizes = len(state.weights["embed.W_E"]), len(state.weights["pos_embed.W_pos"])
         self._optimiser, self._steps = optimiser, state.steps
         self._flat, self._parts = zip(

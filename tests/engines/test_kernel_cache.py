@@ -1,0 +1,79 @@
+import ast
+import errno
+from pathlib import Path
+
+import numba
+import numpy as np
+import pytest
+from numba.core.caching import IndexDataCacheFile
+
+from workbench.engines.kernel import cache, elementwise, network
+from workbench.engines.kernel.jit import entry
+
+KERNEL = Path(cache.__file__).parent
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "CACHE_FOLDER", str(tmp_path))
+    return tmp_path
+
+
+def run_afresh():
+    """Run a kernel function as a new process would. Returns whether its code was cached."""
+    clear, ones = entry(elementwise.clear), np.ones((2, 16), np.float32)
+    clear(ones)
+    assert not ones.any()
+    return bool(clear.stats.cache_hits)
+
+
+def test_compiled_code_is_cached_outside_the_install():
+    assert not cache.CACHE_FOLDER.startswith(str(KERNEL))
+    assert network.evaluate.stats.cache_path.startswith(cache.CACHE_FOLDER)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_kernel_compiles_with_nowhere_to_cache(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "file" / "cache"))
+    monkeypatch.setattr(cache, "CACHE_FOLDER", cache._cache_folder())
+    assert not run_afresh() and not run_afresh()
+
+
+@pytest.mark.parametrize("kept", [0, 0.6])
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_file_cut_short_is_compiled_and_cached_again(folder, suffix, kept):
+    assert not run_afresh()
+    (path,) = folder.rglob(f"*.{suffix}")
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    assert not run_afresh()
+    assert run_afresh()
+
+
+def test_a_full_disk_means_no_cache(folder, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    run_afresh()
+    next(folder.rglob("*.nbi")).write_bytes(b"")
+    monkeypatch.setattr(IndexDataCacheFile, "_open_for_write", full)
+    assert not run_afresh() and not run_afresh()
+
+
+def test_the_key_covers_every_constant_that_compiled_code_imports(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    trees = [ast.parse(text) for p in KERNEL.glob("*.py") if "\n@jit" in (text := p.read_text())]
+    imported = {
+        alias.name
+        for tree in trees
+        for node in tree.body
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("workbench")
+        for alias in node.names
+        if ".kernel" not in node.module
+    }
+    assert "BETA_1" in imported
+    folders = {cache._cache_folder()}
+    for name in imported:
+        monkeypatch.setattr(cache, name, 0.5)
+        folders.add(cache._cache_folder())
+    assert len(folders) == 1 + len(imported)

@@ -1,0 +1,54 @@
+"""How many strings go through a model at once."""
+
+import numpy as np
+import psutil
+from jaxtyping import Int
+
+from workbench.data.tokens import eos_positions
+from workbench.errors import WorkbenchError
+from workbench.models.config import ModelConfig
+
+_EVAL_STRINGS, _EVAL_POSITIONS = 128, 64
+# Floats kept per position and layer: for each unit of width, and for each head and key.
+_KEPT = {"kernel": (24, 1), "stacked": (28, 4), "hooked": (56, 4)}
+_LSTM_KEPT = 20
+
+
+def evaluation_batches(
+    tokens: Int[np.ndarray, "batch pos"], one_length: bool = False
+) -> list[Int[np.ndarray, "_"]]:
+    """Row numbers in batches of similar lengths, or of one. Long strings go in smaller batches."""
+    ends = eos_positions(tokens)
+    size = _EVAL_STRINGS * _EVAL_POSITIONS**2 // max(tokens.shape[1], _EVAL_POSITIONS) ** 2 or 1
+    groups = rows_by_length(tokens) if one_length else [np.argsort(ends, kind="stable")]
+    return [rows[start : start + size] for rows in groups for start in range(0, len(rows), size)]
+
+
+def rows_by_length(tokens: Int[np.ndarray, "batch pos"]) -> list[Int[np.ndarray, "_"]]:
+    ends = eos_positions(tokens)
+    return [np.flatnonzero(ends == end) for end in np.unique(ends)]
+
+
+def check_batch(
+    engine: str, model: ModelConfig, batch_size: int, shape: tuple[int, ...], at_once: int = 1
+) -> None:
+    """Refuse a batch that would take more than half of this machine's memory.
+
+    `shape` is that of the training tokens, and `at_once` how many runs train side by side.
+    """
+    strings, positions = shape
+    if model.hidden is not None:
+        floats = _LSTM_KEPT * model.hidden + 2 * model.d_model
+    else:
+        per_unit, per_key = _KEPT[engine]
+        floats = per_unit * model.d_model + per_key * model.heads * positions
+    each = 4 * floats * positions * model.n_layers * at_once
+    memory = psutil.virtual_memory().total
+    if (needed := min(batch_size, strings) * each) > memory / 2:
+        fits = memory // 2 // each
+        advice = f"a batch_size of {fits:,} or less" if fits else "a smaller model"
+        raise WorkbenchError(
+            f"A batch_size of {batch_size:,} needs about {needed / 1e9:,.0f} GB"
+            f"{f' for {at_once} runs at once' * (at_once > 1)}, and this machine has "
+            f"{memory / 1e9:,.0f} GB, of which training may take half. Use {advice}."
+        )
