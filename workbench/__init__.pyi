@@ -27,10 +27,12 @@ from .interpret.attention import eos_attention as eos_attention
 from .interpret.heads import head_scores as head_scores
 from .interpret.predictions import margins as margins
 from .interpret.predictions import predict as predict
+from .models.blending import interpolate as interpolate
 from .models.build import build_lstm as build_lstm
 from .models.build import build_model as build_model
 from .models.foreign import from_mingpt as from_mingpt
 from .models.lstm import LSTMClassifier as LSTMClassifier
+from .models.readout import at_eos as at_eos
 from .models.tokens import tokenize as tokenize
 from .papers.findings import findings as findings
 from .population.each_model import map_models as map_models

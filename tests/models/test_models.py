@@ -20,7 +20,7 @@ def test_parity_with_gpt2(n_layers, n_heads, strings):
     generator = torch.Generator().manual_seed(0)
     state = {
         name: tensor + 0.1 * torch.randn(tensor.shape, generator=generator)
-        for name, tensor in mingpt_init(config, 7).items()
+        for name, tensor in mingpt_init(config, 7, wb.tasks.brackets.alphabet).items()
     }
     sizes = {"vocab_size": 5, "n_positions": 42, "n_embd": 64, "bos_token_id": 0, "eos_token_id": 2}
     gpt2 = GPT2Model(GPT2Config(n_layer=n_layers, n_head=n_heads, **sizes)).eval()

@@ -24,6 +24,11 @@ class LSTMClassifier(nn.Module):
             self.unembed = nn.Linear(config.hidden, N_CLASSES)
         self.to_empty(device="cpu")
 
+    @property
+    def config(self) -> ModelConfig:
+        sizes = {"n_layers": self.lstm.num_layers, "hidden": self.lstm.hidden_size}
+        return ModelConfig(architecture="lstm", d_model=self.lstm.input_size, **sizes)
+
     def forward(self, tokens: Int[torch.Tensor, "batch pos"]) -> Float[torch.Tensor, "batch 2"]:
         states, _ = self.lstm(self.embed(tokens))
         logits: torch.Tensor = self.unembed(states[:, -1])

@@ -1,44 +1,43 @@
 """Where a model gives its answer."""
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 from torch import nn
-from transformer_lens import HookedTransformer
 
-from workbench.data.task import Task
 from workbench.data.tokens import EOS
 from workbench.errors import WorkbenchError
 from workbench.models.config import N_CLASSES
 from workbench.models.lstm import LSTMClassifier
-from workbench.tasks.finding import find_task
+from workbench.models.usable import device_of, require_transformer, task_of
+
+__all__ = ["at_eos", "class_logits", "device_of", "require_transformer", "task_of"]
 
 
-def task_of(model: object) -> Task:
-    """The task that a model carries as `model.task`. One that carries none has the default."""
-    return find_task(getattr(model, "task", None))
+def at_eos(
+    values: Shaped[torch.Tensor, "..."], tokens: Int[torch.Tensor, "..."]
+) -> Shaped[torch.Tensor, "..."]:
+    """Each row's logits or activations at its EOS, where the class is read.
 
+    In a padded batch `values[:, -1]` is at a PAD token, and means nothing.
 
-def require_transformer(model: object, purpose: str) -> HookedTransformer:
-    """The model, if it is a causal `HookedTransformer` that fits its task."""
-    if isinstance(model, LSTMClassifier):
-        raise WorkbenchError(f"{purpose} needs attention heads, and an LSTM has none.")
-    if not isinstance(model, HookedTransformer):
-        raise WorkbenchError(f"{purpose} needs a HookedTransformer, not {type(model).__name__}.")
-    cfg, task = model.cfg, task_of(model)
-    d_vocab, n_ctx = task.alphabet.d_vocab, task.alphabet.n_ctx
-    fits = cfg.d_vocab == d_vocab and cfg.d_vocab_out >= N_CLASSES and cfg.n_ctx >= n_ctx
-    if not fits or cfg.attention_dir != "causal":
+    Args:
+        values: `[batch, pos, ...]`. The result is `[batch, ...]`, and keeps its gradient.
+        tokens: `[batch, pos]`, padded on either side.
+    """
+    if not isinstance(values, torch.Tensor) or not isinstance(tokens, torch.Tensor):
+        kinds = f"{type(values).__name__} and {type(tokens).__name__}"
+        raise WorkbenchError(f"at_eos needs two tensors, values and tokens, not {kinds}.")
+    if tokens.ndim != 2 or values.shape[:2] != tokens.shape:
         raise WorkbenchError(
-            f"{purpose} on {task.name!r} needs a causal model with d_vocab {d_vocab}, n_ctx "
-            f"{n_ctx} and {N_CLASSES} logits; this one is {cfg.attention_dir} with d_vocab "
-            f"{cfg.d_vocab}, n_ctx {cfg.n_ctx} and d_vocab_out {cfg.d_vocab_out}. If it is for "
-            "another task, set model.task = task."
+            f"at_eos needs values [batch, pos, ...] and tokens [batch, pos], but got "
+            f"{list(values.shape)} and {list(tokens.shape)}. For an attention pattern, pass "
+            "pattern.transpose(1, 2)."
         )
-    return model
-
-
-def device_of(model: nn.Module) -> torch.device:
-    return next(model.parameters()).device
+    ends = tokens == EOS
+    if (odd := ends.sum(1) != 1).any():
+        row = int(odd.nonzero()[0])
+        raise WorkbenchError(f"Row {row} of the tokens has {int(ends[row].sum())} EOS, not one.")
+    return values[ends.to(values.device)]
 
 
 def class_logits(
@@ -48,4 +47,4 @@ def class_logits(
     logits: torch.Tensor = model(tokens)
     if isinstance(model, LSTMClassifier):
         return logits
-    return logits[tokens == EOS][:, :N_CLASSES]
+    return at_eos(logits, tokens)[:, :N_CLASSES]

@@ -1,0 +1,116 @@
+"""Any model that computes what one of ours could, as our config and weights."""
+
+from functools import reduce
+
+import numpy as np
+import torch
+from torch import nn
+from transformer_lens import HookedTransformer
+
+from workbench.data.tokens import Alphabet
+from workbench.errors import WorkbenchError
+from workbench.models.build import FROZEN, Weights, from_weights, initial_weights, weights_of
+from workbench.models.config import N_CLASSES, ModelConfig
+from workbench.models.lstm import LSTMClassifier
+from workbench.models.readout import class_logits
+from workbench.models.usable import (
+    MECHANISMS,
+    device_of,
+    finite,
+    require_unhooked,
+    require_usable,
+    task_of,
+)
+
+_TANH_GELU = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh")
+_TOLERANCE = 1e-3
+
+
+def describe(model: object) -> tuple[ModelConfig, Weights]:
+    """The config and weights with which `from_weights` gives this model's margins.
+
+    The model may be edited, folded, fine-tuned or built elsewhere. One that our format cannot
+    hold is refused, with the setting that is in the way.
+    """
+    usable = require_usable(model, "Storing a model")
+    require_unhooked(usable, "Storing a model")
+    if isinstance(usable, LSTMClassifier):
+        config, weights = usable.config, weights_of(usable)
+    else:
+        config, weights = _transformer(usable)
+    weights = {name: np.ascontiguousarray(w, np.float32) for name, w in weights.items()}
+    _check_margins(usable, from_weights(config, weights, task_of(model)))
+    return config, weights
+
+
+def _refusal(cause: str) -> WorkbenchError:
+    return WorkbenchError(f"Our format cannot hold this model: {cause}.")
+
+
+def _check_settings(model: HookedTransformer, ours: HookedTransformer) -> None:
+    cfg = model.cfg
+    allowed = {name: (getattr(ours.cfg, name),) for name in (*MECHANISMS, "d_head")}
+    allowed["normalization_type"] = ("LN", "LNPre")
+    if not cfg.attn_only:
+        allowed["act_fn"] = _TANH_GELU
+        if (cfg.d_mlp or 0) > (ours.cfg.d_mlp or 0):
+            raise _refusal(f"d_mlp is {cfg.d_mlp}, and the most is {ours.cfg.d_mlp}")
+    for name, values in allowed.items():
+        if getattr(cfg, name) not in values:
+            raise _refusal(f"{name} is {getattr(cfg, name)!r}, and ours is {values[0]!r}")
+
+
+def _transformer(model: HookedTransformer) -> tuple[ModelConfig, Weights]:
+    cfg, task = model.cfg, task_of(model)
+    config = ModelConfig(n_layers=cfg.n_layers, n_heads=cfg.n_heads, d_model=cfg.d_model)
+    template = initial_weights(config, 0, task)
+    ours = from_weights(config, template, task)
+    assert isinstance(ours, HookedTransformer)
+    _check_settings(model, ours)
+
+    weights = {}
+    for name, shaped in template.items():
+        # What is missing does nothing: a folded LayerNorm's weights, or an MLP's neurons.
+        weights[name] = np.full(shaped.shape, float(name.endswith(".w")))
+        found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), model)
+        if isinstance(found, torch.Tensor):
+            # What is cut off is never read: further positions, and further logits.
+            shared = tuple(slice(min(a, b)) for a, b in zip(shaped.shape, found.shape, strict=True))
+            weights[name][shared] = found.detach().cpu().numpy()[shared]
+    for layer, block in enumerate(model.blocks):
+        for name in ("W_Q", "b_Q"):
+            weights[f"blocks.{layer}.attn.{name}"] *= np.sqrt(cfg.d_head) / block.attn.attn_scale
+    _move_output_bias(weights)
+    return config, weights
+
+
+def _move_output_bias(weights: Weights) -> None:
+    """Our models have none, so it goes into the last LayerNorm's bias."""
+    unembed, bias = weights["unembed.W_U"], weights[FROZEN]
+    shift = bias @ np.linalg.pinv(unembed, rtol=1e-3)
+    # Where the two logits are near mirror images, only their difference can be kept.
+    if (direction := unembed[:, 1] - unembed[:, 0]).any():
+        shift += direction * (bias[1] - bias[0] - shift @ direction) / (direction @ direction)
+    weights["ln_final.b"] += shift
+    weights[FROZEN] = np.zeros(N_CLASSES)
+
+
+def _probes(alphabet: Alphabet) -> torch.Tensor:
+    rng = np.random.default_rng(0)
+    lengths = np.linspace(0, alphabet.max_length, 8).astype(int)
+    draws = (rng.integers(len(alphabet.symbols), size=length) for length in lengths)
+    strings = [alphabet.join(alphabet.symbols[n] for n in draw) for draw in draws]
+    return torch.from_numpy(alphabet.encode(strings)).long()
+
+
+@torch.no_grad()
+def _check_margins(model: nn.Module, rebuilt: nn.Module) -> None:
+    """Catches what no setting shows, such as a module that was replaced."""
+    tokens = _probes(task_of(model).alphabet)
+    theirs = finite(class_logits(model, tokens.to(device_of(model))), "outputs").diff().cpu()
+    gap = float((class_logits(rebuilt, tokens).diff() - theirs).abs().max())
+    if not gap <= _TOLERANCE * max(1, float(theirs.abs().max())):
+        raise _refusal(
+            f"its weights in our architecture give margins that differ by {gap:.3g}, so one of "
+            "its modules or settings is not ours"
+        )

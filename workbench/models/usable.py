@@ -1,0 +1,147 @@
+"""The checks on a model that come before any measurement, edit or export."""
+
+import torch
+from jaxtyping import Float
+from torch import nn
+from transformer_lens import HookedTransformer
+
+from workbench.data.task import Task
+from workbench.errors import WorkbenchError
+from workbench.models.config import N_CLASSES
+from workbench.models.lstm import LSTMClassifier
+from workbench.models.tokenizer import TaskTokenizer
+from workbench.tasks.finding import find_task
+
+
+def task_of(model: object) -> Task:
+    """The task that a model carries as `model.task`. One that carries none has the default."""
+    return find_task(getattr(model, "task", None))
+
+
+def device_of(model: nn.Module) -> torch.device:
+    return next(model.parameters()).device
+
+
+def require_usable(model: object, purpose: str) -> HookedTransformer | LSTMClassifier:
+    """The model, if it fits its task and has finite weights in full precision."""
+    if not isinstance(model, HookedTransformer | LSTMClassifier):
+        raise WorkbenchError(f"{purpose} needs a HookedTransformer, not {type(model).__name__}.")
+    _check_task(model, purpose)
+    for name, weight in model.named_parameters():
+        if weight.dtype not in (torch.float32, torch.float64):
+            raise WorkbenchError(
+                f"{purpose} needs full precision, but {name} is {weight.dtype}, whose rounding "
+                "makes ties of close attention weights. Call model.to(torch.float32)."
+            )
+        if not _is_finite(weight.detach()):
+            raise WorkbenchError(f"{purpose} needs finite weights: {name} holds NaN or infinity.")
+    if torch.is_autocast_enabled(device_of(model).type):
+        raise WorkbenchError(f"{purpose} needs full precision: call it outside torch.autocast.")
+    return model
+
+
+def require_transformer(model: object, purpose: str) -> HookedTransformer:
+    """The model, if it is usable and has attention heads."""
+    usable = require_usable(model, purpose)
+    if not isinstance(usable, HookedTransformer):
+        raise WorkbenchError(f"{purpose} needs attention heads, and an LSTM has none.")
+    return usable
+
+
+def _check_task(model: HookedTransformer | LSTMClassifier, purpose: str) -> None:
+    task = task_of(model)
+    d_vocab, n_ctx = task.alphabet.d_vocab, task.alphabet.n_ctx
+    if isinstance(model, LSTMClassifier):
+        fits = model.embed.num_embeddings == d_vocab
+        wanted, found = f"d_vocab {d_vocab}", f"has {model.embed.num_embeddings}"
+    elif isinstance(own := model.tokenizer, TaskTokenizer) and own.symbols != task.symbols:
+        fits, wanted, found = False, "a model of its symbols", "was built for others"
+    else:
+        cfg = model.cfg
+        fits = cfg.d_vocab == d_vocab and cfg.d_vocab_out >= N_CLASSES and cfg.n_ctx >= n_ctx
+        fits &= cfg.attention_dir == "causal"
+        wanted = f"a causal model with d_vocab {d_vocab}, n_ctx {n_ctx} and {N_CLASSES} logits"
+        found = (
+            f"is {cfg.attention_dir} with d_vocab {cfg.d_vocab}, n_ctx {cfg.n_ctx} and "
+            f"d_vocab_out {cfg.d_vocab_out}"
+        )
+    if not fits:
+        raise WorkbenchError(
+            f"{purpose} on {task.name!r} needs {wanted}; this one {found}. If it is for another "
+            "task, set model.task = task."
+        )
+
+
+def _is_finite(values: Float[torch.Tensor, "..."]) -> bool:
+    # The sum is the quick test, but it can overflow.
+    return bool(values.sum().isfinite() or values.isfinite().all())
+
+
+def finite(values: Float[torch.Tensor, "*shape"], what: str) -> Float[torch.Tensor, "*shape"]:
+    """Values from a pass, unless any is NaN or infinite."""
+    if not _is_finite(values):
+        raise WorkbenchError(
+            f"This model's {what} are not finite, though its weights are. Look for a hook that "
+            "gives NaN or infinity, or for weights so large that they overflow."
+        )
+    return values
+
+
+def hooked_parts(model: nn.Module) -> list[str]:
+    """The modules that have a forward hook, whether TransformerLens's or torch's."""
+    return [
+        name or "the model itself"
+        for name, module in model.named_modules()
+        if module._forward_hooks or module._forward_pre_hooks
+    ]
+
+
+def require_unhooked(model: nn.Module, purpose: str) -> None:
+    """For whatever keeps only the weights, and would quietly lose a hook's effect."""
+    if hooked := hooked_parts(model):
+        raise WorkbenchError(
+            f"{purpose} keeps only weights, but a hook is attached to {hooked[0]}. Leave the "
+            "intervention's block, or call model.reset_hooks(including_permanent=True)."
+        )
+
+
+def require_same_task(first: Task, second: Task, purpose: str) -> None:
+    if first.name != second.name or first.alphabet != second.alphabet:
+        sizes = " (of one name, but other symbols or lengths)" * (first.name == second.name)
+        raise WorkbenchError(
+            f"{purpose} needs one task, but got {first.name!r} and {second.name!r}{sizes}."
+        )
+
+
+def require_alike(first: nn.Module, second: nn.Module, purpose: str) -> None:
+    """Two usable models of one task and one shape. Either may be folded."""
+    require_same_task(task_of(first), task_of(second), purpose)
+    ours, theirs = _design(first), _design(second)
+    for name, value in ours.items():
+        if value != theirs[name]:
+            raise WorkbenchError(
+                f"{purpose} needs models of one shape, but {name} is {value} in one and "
+                f"{theirs[name]} in the other."
+            )
+
+
+SIZES = ("n_layers", "n_heads", "d_model", "d_head", "d_mlp", "n_ctx", "d_vocab_out")
+MECHANISMS = (
+    *("eps", "positional_embedding_type", "final_rms", "gated_mlp", "parallel_attn_mlp"),
+    *("num_experts", "n_key_value_heads", "use_local_attn", "use_qk_norm"),
+    *("use_normalization_before_and_after", "attn_scores_soft_cap", "output_logits_soft_cap"),
+)
+"""Settings of a `HookedTransformerConfig` that change what the same weights compute."""
+
+
+def _design(model: nn.Module) -> dict[str, object]:
+    if isinstance(model, LSTMClassifier):
+        return model.config.model_dump()
+    assert isinstance(model, HookedTransformer)
+    scaling = ("use_attn_scale", "attn_scale", "scale_attn_by_inverse_layer_idx")
+    names = (*SIZES, *MECHANISMS, *scaling, "act_fn", "attn_only")
+    return {
+        "architecture": "transformer",
+        "normalization_type": str(model.cfg.normalization_type).removesuffix("Pre"),
+        **{name: getattr(model.cfg, name) for name in names},
+    }
