@@ -121,7 +121,9 @@ def _could_be_data(rows: list[Row], start: int, look: Cells, column: int, separa
 
 def _likeliest_column(table: Table, rows: list[Row], look: Cells) -> int:
     for test in look.is_string, look.is_attempt, look.has_symbol:
-        passing = ((n, cell) for _, cells in rows for n, cell in enumerate(cells) if test(cell))
+        passing = (
+            (n, cell) for _, cells in rows for n, cell in enumerate(cells) if cell and test(cell)
+        )
         if counts := Counter(n for n, cell in passing for _ in cell[:50]):  # Labels are short.
             return next(iter(counts)) if look.distinct else counts.most_common(1)[0][0]
     where = f" in its first {SAMPLE_ROWS:,} rows" * (len(rows) == SAMPLE_ROWS)

@@ -52,8 +52,8 @@ def _spaces_separate(rows: list[Row], look: Cells) -> bool:
 
 def _votes(rows: list[Row], look: Cells) -> tuple[int, int]:
     """The rows that have a string, and those of them that are split."""
-    split = [len(cells) > 1 for _, cells in rows if any(map(look.is_attempt, cells))]
-    exact = sum(any(map(look.is_string, cells)) for _, cells in rows)
+    split = [len(cells) > 1 for _, cells in rows if any(map(look.is_attempt, set(cells)))]
+    exact = sum(any(map(look.is_string, set(cells))) for _, cells in rows)
     return (exact, sum(split)) if 2 * sum(split) > len(split) else (-1, 0)
 
 

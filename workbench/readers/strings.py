@@ -28,7 +28,7 @@ def _string_in(cells: list[str], layout: Layout, look: Cells, keep_empty: bool) 
     if not layout.chosen and len(cells) > 1:
         # Labels can pass for strings of digits, beside real strings that are all mistyped.
         rival = look.mostly_symbols if VALUE.fullmatch(cell) else look.is_string
-        if others := [n for n, c in enumerate(cells) if n != layout.column and rival(c)]:
+        if others := [n for n, c in enumerate(cells) if c and n != layout.column and rival(c)]:
             names = " and ".join(layout.name(n) for n in sorted([layout.column, *others])[:5])
             raise WorkbenchError(f"columns {names} hold {look.noun}. {_HOW_TO_CHOOSE}")
     if not cell and not keep_empty:

@@ -90,9 +90,12 @@ class Table:
         def is_record(line: str) -> bool:
             return is_data([cell.strip('" \t\n') for cell in line.split(separator)])
 
-        quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
         reader = csv.reader(
-            fed(), delimiter=separator, skipinitialspace=not spaces, strict=True, quoting=quoting
+            fed(),
+            delimiter=separator,
+            skipinitialspace=not spaces,
+            strict=True,
+            quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
         )
         number = 1
         try:
