@@ -9,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import workbench as wb
-from workbench.data.head_types import SCORES
 from workbench.interpret.attention import margins_and_attention
 from workbench.interpret.heads import HeadScorer
 from workbench.interpret.many_ablations import AblationBench
+
+SCORES = wb.tasks.brackets.type_names
 
 
 def plain_margins(model, strings, hooks=()):
@@ -34,7 +35,7 @@ def scores_of(rows):
     attention = np.zeros((len(rows), 1, 1, 42), np.float32)
     for n, (string, weights) in enumerate(rows):
         attention[n, 0, 0, : len(string) + 2] = [99, *weights, 99]  # BOS and EOS do not count.
-    table = HeadScorer([string for string, _ in rows]).score(attention)
+    table = HeadScorer([string for string, _ in rows], wb.tasks.brackets).score(attention)
     return table.iloc[0][list(SCORES)].to_dict()
 
 

@@ -3,23 +3,24 @@
 import operator
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import nn
 from transformer_lens import HookedTransformer
 
+from workbench.data.tokens import as_strings
 from workbench.errors import WorkbenchError
+from workbench.interpret.attaching import Hook
 from workbench.interpret.attention import mean_patterns
+from workbench.interpret.intervention import Intervention, intervene, suspended
 from workbench.interpret.modes import MODES
-from workbench.interpret.running import Hook, attached, pattern_hook_name
-from workbench.models.readout import require_transformer
+from workbench.interpret.running import pattern_hook_name
+from workbench.models.usable import require_transformer
 
 Head = tuple[int, int]
-
-_suspended = ContextVar("ablations_suspended", default=False)
 
 
 def all_heads(model: HookedTransformer) -> list[Head]:
@@ -27,16 +28,29 @@ def all_heads(model: HookedTransformer) -> list[Head]:
     return [(layer, head) for layer in range(cfg.n_layers) for head in range(cfg.n_heads)]
 
 
-def checked_heads(model: HookedTransformer, heads: Iterable[Any] | None) -> list[Head]:
-    """Sorted distinct `(layer, head)` pairs of this model; None means all of them."""
+def as_heads(heads: Any) -> tuple[Head, ...] | None:
     if heads is None:
-        return all_heads(model)
+        return None
     try:
-        pairs = {(operator.index(layer), operator.index(head)) for layer, head in heads}
+        return tuple((operator.index(layer), operator.index(head)) for layer, head in heads)
     except (TypeError, ValueError):
         raise WorkbenchError(
             f"heads must be a list of (layer, head) pairs, such as [(1, 0)], not {heads!r}."
         ) from None
+
+
+def by_layer(heads: Iterable[Head]) -> dict[int, list[int]]:
+    grouped: dict[int, list[int]] = {}
+    for layer, head in heads:
+        grouped.setdefault(layer, []).append(head)
+    return grouped
+
+
+def checked_heads(model: HookedTransformer, heads: Iterable[Any] | None) -> list[Head]:
+    """Sorted distinct `(layer, head)` pairs of this model; None means all of them."""
+    if (given := as_heads(heads)) is None:
+        return all_heads(model)
+    pairs = set(given)
     if unknown := pairs.difference(all_heads(model)):
         raise WorkbenchError(
             f"No head {min(unknown)}: this model has {model.cfg.n_layers} layers of "
@@ -57,30 +71,44 @@ def check_mode(mode: str, reference: object) -> None:
 def intact_mean_patterns(
     model: HookedTransformer, reference: Iterable[object]
 ) -> Float[torch.Tensor, "layer head query key"]:
-    """Mean patterns with any enclosing ablation switched off."""
-    token = _suspended.set(True)
-    try:
+    """Mean patterns with any enclosing intervention switched off."""
+    with suspended(Intervention):
         return mean_patterns(model, reference)
-    finally:
-        _suspended.reset(token)
 
 
-def _set_pattern(heads: list[int], replacement: Float[torch.Tensor, "head query key"]) -> Hook:
-    def replace(pattern: torch.Tensor, hook: object) -> torch.Tensor | None:
-        if _suspended.get():
-            return None
-        queries, keys = pattern.shape[-2:]
+def _replacement(
+    visible: Bool[torch.Tensor, "batch query key"],
+    means: Float[torch.Tensor, "head n_ctx n_ctx"] | None,
+) -> Float[torch.Tensor, "batch #head query key"]:
+    """A flat pattern, or the mean one, over the keys that each query may see."""
+    if means is None:
+        return (visible / visible.sum(-1, keepdim=True).clamp(min=1).double())[:, None]
+    # A masked token takes up no position, as in TransformerLens's position embedding.
+    keys = (visible.any(1).cumsum(-1) - 1).clamp(min=0)
+    queries = keys[:, -visible.shape[1] :]
+    chosen = means.to(visible.device)[:, queries[:, :, None], keys[:, None]]
+    return chosen.transpose(0, 1) * visible[:, None]
+
+
+def _pattern_hooks(
+    layer: int, heads: list[int], means: Float[torch.Tensor, "head query key"] | None
+) -> list[tuple[str, Hook]]:
+    seen: list[torch.Tensor] = []
+
+    def watch(scores: torch.Tensor, hook: object) -> None:
+        visible = scores[:, 0] != -torch.inf  # The causal mask, and any `attention_mask`.
+        seen[:] = [visible[:1] if (visible == visible[:1]).all() else visible]
+
+    def replace(pattern: torch.Tensor, hook: object) -> torch.Tensor:
         pattern = pattern.clone()
-        pattern[:, heads] = replacement[heads, keys - queries : keys, :keys].to(pattern)
+        pattern[:, heads] = _replacement(seen.pop(), means).to(pattern)
         return pattern
 
-    return replace
+    return [(f"blocks.{layer}.attn.hook_attn_scores", watch), (pattern_hook_name(layer), replace)]
 
 
 def _zero_output(heads: list[int]) -> Hook:
-    def zero(z: torch.Tensor, hook: object) -> torch.Tensor | None:
-        if _suspended.get():
-            return None
+    def zero(z: torch.Tensor, hook: object) -> torch.Tensor:
         z = z.clone()
         z[:, :, heads] = 0
         return z
@@ -95,20 +123,36 @@ def ablation_hooks(
     means: Float[torch.Tensor, "layer head query key"] | None = None,
 ) -> list[tuple[str, Hook]]:
     """The `(hook name, function)` pairs of an ablation. Mode `mean` uses `means`."""
-    by_layer: dict[int, list[int]] = {}
-    for layer, head in heads:
-        by_layer.setdefault(layer, []).append(head)
-    if mode == "zero":
-        return [(f"blocks.{n}.attn.hook_z", _zero_output(h)) for n, h in by_layer.items()]
-    if mode == "mean":
-        assert means is not None
-        patterns = means
-    else:
-        size = model.cfg.n_ctx
-        causal = torch.ones(size, size, dtype=torch.float64).tril()
-        flat = causal / causal.sum(-1, keepdim=True)
-        patterns = flat.expand(model.cfg.n_layers, model.cfg.n_heads, -1, -1)
-    return [(pattern_hook_name(n), _set_pattern(h, patterns[n])) for n, h in by_layer.items()]
+    hooks = []
+    for layer, chosen in by_layer(heads).items():
+        if mode == "zero":
+            hooks.append((f"blocks.{layer}.attn.hook_z", _zero_output(chosen)))
+        elif mode == "mean":
+            assert means is not None
+            hooks += _pattern_hooks(layer, chosen, means[layer, chosen])
+        else:
+            hooks += _pattern_hooks(layer, chosen, None)
+    return hooks
+
+
+@dataclass(frozen=True)
+class Ablation(Intervention):
+    """What `ablate` does, as a value. The arguments are those of `ablate`."""
+
+    heads: Any = None
+    mode: Any = "uniform"
+    reference: Any = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "heads", as_heads(self.heads))
+        check_mode(self.mode, self.reference)
+        if self.reference is not None:
+            object.__setattr__(self, "reference", tuple(as_strings(self.reference)))
+
+    def hooks(self, model: HookedTransformer) -> list[tuple[str, Hook]]:
+        heads = checked_heads(model, self.heads)
+        means = None if self.reference is None else intact_mean_patterns(model, self.reference)
+        return ablation_hooks(model, heads, self.mode, means)
 
 
 @contextmanager
@@ -120,7 +164,8 @@ def ablate(
 ) -> Iterator[HookedTransformer]:
     """Ablate heads for every pass inside the block, training included.
 
-    Blocks nest, other hooks stay attached, and the model is intact afterwards even on an error.
+    Blocks nest, your own hooks see the ablation, and the model is intact afterwards even on an
+    error. It is short for `intervene(model, Ablation(...))`.
 
     Args:
         model: A `HookedTransformer`.
@@ -132,8 +177,5 @@ def ablate(
         reference: The strings to average over, for `mean` only.
     """
     transformer = require_transformer(model, "Ablation")
-    chosen = checked_heads(transformer, heads)
-    check_mode(mode, reference)
-    means = None if reference is None else intact_mean_patterns(transformer, reference)
-    with attached(transformer, ablation_hooks(transformer, chosen, mode, means)):
+    with intervene(transformer, Ablation(heads, mode, reference)):
         yield transformer

@@ -3,17 +3,26 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import nn
-from transformer_lens import HookedTransformer
+from transformer_lens import HookedTransformer, TransformerLensKeyValueCache
 
+from workbench.data.tokens import PAD
 from workbench.errors import WorkbenchError
+from workbench.interpret.attaching import attached, muted
 from workbench.interpret.predictions import margin_of
-from workbench.interpret.running import BATCH, attached, by_length, eos_only, pattern_hook_name
-from workbench.models.readout import device_of, require_transformer, task_of
+from workbench.interpret.running import (
+    batch_size,
+    by_length,
+    eos_only,
+    pattern_hook_name,
+    score_checks,
+)
+from workbench.models.usable import device_of, finite, hooked_parts, require_transformer, task_of
 
 
 class _Finished(Exception):
@@ -26,17 +35,18 @@ def visit_patterns(
     tokens: torch.Tensor,
     visit: Callable[[int, torch.Tensor], object],
     to_the_end: bool = False,
+    **options: Any,
 ) -> torch.Tensor | None:
     """Call `visit(layer, pattern)` for each layer of one pass. Returns logits if `to_the_end`."""
 
     def watch(layer: int, pattern: torch.Tensor, hook: object) -> None:
-        visit(layer, pattern)
+        visit(layer, finite(pattern, "attention weights"))
         if layer == model.cfg.n_layers - 1 and not to_the_end:
             raise _Finished
 
     hooks = [(pattern_hook_name(n), partial(watch, n)) for n in range(model.cfg.n_layers)]
-    with attached(model, hooks), suppress(_Finished):
-        logits: torch.Tensor = model(tokens)
+    with attached(model, hooks + score_checks(model)), suppress(_Finished):
+        logits: torch.Tensor = model(tokens, **options)
         return logits
     return None
 
@@ -88,19 +98,31 @@ def attention_patterns(
 def mean_patterns(
     model: nn.Module, strings: Iterable[object]
 ) -> Float[torch.Tensor, "layer head query key"]:
-    """Patterns averaged by absolute position over whole padded rows, as the authors do."""
+    """Patterns averaged by absolute position over whole padded rows, as the authors do.
+
+    Hooks see each string from BOS to EOS, as in every other pass. The padding is then run without
+    them, and attends to the keys and values that they left.
+    """
     transformer = require_transformer(model, "mean_patterns")
-    tokens = torch.from_numpy(task_of(model).alphabet.encode(strings)).long()
+    tokens, device = task_of(model).alphabet.encode(strings), device_of(model)
     if not len(tokens):
         raise WorkbenchError("A mean pattern needs at least one reference string.")
-    cfg = transformer.cfg
-    total = torch.zeros(
-        cfg.n_layers, cfg.n_heads, tokens.shape[1], tokens.shape[1], dtype=torch.float64
-    )
-    for batch in tokens.split(BATCH):
-        visit_patterns(
-            transformer,
-            batch.to(device_of(model)),
-            lambda layer, pattern: total[layer].add_(pattern.sum(0).cpu()),
-        )
+    cfg, size = transformer.cfg, tokens.shape[1]
+    total = torch.zeros(cfg.n_layers, cfg.n_heads, size, size, dtype=torch.float64)
+
+    def add(layer: int, pattern: torch.Tensor) -> None:
+        queries, keys = pattern.shape[-2:]
+        total[layer, :, keys - queries : keys, :keys] += pattern.sum(0).cpu()
+
+    if not hooked_parts(model):
+        for batch in torch.from_numpy(tokens).long().split(batch_size(size)):
+            visit_patterns(transformer, batch.to(device), add)
+        return (total / len(tokens)).float()
+    for _, batch in by_length(tokens, device):
+        cache = TransformerLensKeyValueCache.init_cache(cfg, device, len(batch))
+        run = partial(visit_patterns, transformer, visit=add, past_kv_cache=cache)
+        run(batch, attention_mask=torch.ones_like(batch))
+        if (padding := batch.new_full((len(batch), size - batch.shape[1]), PAD)).numel():
+            with muted(model):
+                run(padding, attention_mask=torch.ones_like(padding))
     return (total / len(tokens)).float()

@@ -10,7 +10,7 @@ from torch import nn
 from workbench.data.head_types import HeadType, as_head_types
 from workbench.data.task import Task
 from workbench.interpret.attention import eos_attention
-from workbench.models.readout import require_transformer, task_of
+from workbench.models.usable import require_transformer, task_of
 
 Attention = Float[np.ndarray, "batch layer head pos"]
 

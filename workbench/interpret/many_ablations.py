@@ -10,8 +10,8 @@ from transformer_lens import HookedTransformer
 
 from workbench.interpret.ablation import Head, ablation_hooks, check_mode, intact_mean_patterns
 from workbench.interpret.predictions import margin_of
-from workbench.interpret.running import attached, by_length, eos_only
-from workbench.models.readout import device_of, task_of
+from workbench.interpret.running import attached, by_length, eos_only, score_checks
+from workbench.models.usable import device_of, require_transformer, task_of
 
 Margins = dict[str, Float[np.ndarray, "_"]]
 
@@ -30,6 +30,7 @@ class AblationBench:
         sets: Mapping[str, list[str]],
         reference: list[str] | None = None,
     ) -> None:
+        require_transformer(model, "Ablation")
         self._model, self._sets, self._reference = model, sets, reference
         self._results: dict[tuple[frozenset[Head], str], Margins] = {}
         self._batches = []
@@ -59,7 +60,8 @@ class AblationBench:
         start = heads[0][0] if heads else model.cfg.n_layers - 1
         hooks = ablation_hooks(model, heads, mode, self._means if mode == "mean" else None)
         result = {name: np.empty(len(strings), np.float32) for name, strings in self._sets.items()}
-        with attached(model, hooks + eos_only(model)):
+        checks = eos_only(model) + score_checks(model)
+        with attached(model, hooks, first=True), attached(model, checks):
             for name, rows, resids in self._batches:
                 logits = model(resids[start], start_at_layer=start)
                 result[name][rows] = margin_of(logits[:, -1]).numpy()

@@ -1,7 +1,6 @@
-"""What every pass shares: batches without padding, and hooks that clean up only themselves."""
+"""What every pass shares: batches without padding, and checks on what comes out."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -9,10 +8,18 @@ from jaxtyping import Int
 from transformer_lens import HookedTransformer
 
 from workbench.data.tokens import eos_positions
+from workbench.interpret.attaching import Hook, attached
+from workbench.models.usable import finite, hooked_parts
 
-Hook = Callable[..., torch.Tensor | None]
+__all__ = ["BATCH", "Hook", "attached", "by_length", "eos_only", "pattern_hook_name"]
+
 BATCH = 128
 """Strings per pass. Small enough for the activations to stay in the processor's cache."""
+
+
+def batch_size(positions: int) -> int:
+    """`BATCH`, or fewer where long strings would make the patterns large."""
+    return max(1, min(BATCH, 2**22 // positions**2))
 
 
 def by_length(
@@ -25,43 +32,32 @@ def by_length(
     ends = eos_positions(tokens)
     for end in np.unique(ends):
         rows = np.flatnonzero(ends == end)
-        for part in np.array_split(rows, -(-len(rows) // BATCH)):
+        for part in np.array_split(rows, -(-len(rows) // batch_size(int(end) + 1))):
             yield part, torch.from_numpy(tokens[part, : end + 1]).long().to(device)
-
-
-@contextmanager
-def attached(model: HookedTransformer, hooks: Iterable[tuple[str, Hook]]) -> Iterator[None]:
-    """Attach hooks after any that are there, and on the way out remove exactly these.
-
-    They are permanent in TransformerLens's sense, so that `model.reset_hooks()` inside a block
-    cannot quietly end an ablation.
-    """
-    handles = []
-    try:
-        for name, hook in hooks:
-            point = model.hook_dict[name]
-            point.add_hook(hook, is_permanent=True)
-            handles.append((point, point.fwd_hooks[-1]))
-        yield
-    finally:
-        for point, handle in handles:
-            handle.hook.remove()
-            point.fwd_hooks = [other for other in point.fwd_hooks if other is not handle]
 
 
 def pattern_hook_name(layer: int) -> str:
     return f"blocks.{layer}.attn.hook_pattern"
 
 
+def score_checks(model: HookedTransformer) -> list[tuple[str, Hook]]:
+    """Hooks that refuse a NaN attention score, which TransformerLens would turn into weight 0."""
+
+    def check(scores: torch.Tensor, hook: object) -> None:
+        finite(scores.amax().clamp(min=0), "attention scores")  # A masked score is minus infinity.
+
+    return [(f"blocks.{n}.attn.hook_attn_scores", check) for n in range(model.cfg.n_layers)]
+
+
 def eos_only(model: HookedTransformer) -> list[tuple[str, Hook]]:
     """A hook that drops all but the last position once attention is over, which saves the last
     MLP. It is left out if anyone else hooks a later point and so expects every position."""
-    name = f"blocks.{model.cfg.n_layers - 1}.hook_resid_mid"
-    if name not in model.hook_dict:
+    block = f"blocks.{model.cfg.n_layers - 1}"
+    if f"{block}.hook_resid_mid" not in model.hook_dict:
         return []
-    last = name.removesuffix("hook_resid_mid")
-    later = tuple(last + part for part in ("ln2", "mlp", "hook_mlp", "hook_resid_post"))
-    for other, point in model.hook_dict.items():
-        if point.fwd_hooks and other.startswith((*later, "ln_final", "unembed")):
-            return []
-    return [(name, lambda resid, hook: resid[:, -1:])]
+    earlier = [f"{block}.{part}" for part in ("ln1", "attn", "hook_attn", "hook_resid_pre")]
+    earlier += [f"blocks.{layer}." for layer in range(model.cfg.n_layers - 1)]
+    earlier += ["embed", "pos_embed", "hook_embed", "hook_pos_embed"]
+    if not all(name.startswith(tuple(earlier)) for name in hooked_parts(model)):
+        return []
+    return [(f"{block}.hook_resid_mid", lambda resid, hook: resid[:, -1:])]

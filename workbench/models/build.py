@@ -14,7 +14,7 @@ from workbench.errors import WorkbenchError
 from workbench.models.config import LAYER_NORM_EPS, N_CLASSES, ModelConfig
 from workbench.models.lstm import LSTMClassifier, lstm_init
 from workbench.models.mingpt import INIT_STD, mingpt_init, to_lens_names
-from workbench.models.tokenizer import TaskTokenizer
+from workbench.models.tokenizer import tokenizer_of
 from workbench.tasks.finding import TaskLike, find_task
 
 Weights = dict[str, np.ndarray]
@@ -95,7 +95,7 @@ def from_weights(
     model = module_of(config, weights, task.alphabet.d_vocab, task.alphabet.n_ctx)
     vars(model)["task"] = task
     if isinstance(model, HookedTransformer):
-        model.set_tokenizer(TaskTokenizer.of(task.alphabet))
+        model.set_tokenizer(tokenizer_of(task.alphabet))
     return model
 
 

@@ -41,14 +41,6 @@ class TaskTokenizer(PreTrainedTokenizerFast):
 
     alphabet: Alphabet
 
-    @classmethod
-    def of(cls, alphabet: Alphabet) -> "TaskTokenizer":
-        tokenizer = cls(**tokenizer_options(alphabet))
-        tokenizer.alphabet = alphabet
-        # So that `HookedTransformer(cfg, tokenizer)` does not look for another on the Hub.
-        tokenizer.init_kwargs.update(name_or_path="", add_bos_token=True)
-        return tokenizer
-
     @property
     def symbols(self) -> tuple[str, ...]:
         return self.alphabet.symbols
@@ -60,4 +52,12 @@ class TaskTokenizer(PreTrainedTokenizerFast):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.of, (self.alphabet,), {"padding_side": self.padding_side}
+        return tokenizer_of, (self.alphabet,), {"padding_side": self.padding_side}
+
+
+def tokenizer_of(alphabet: Alphabet) -> TaskTokenizer:
+    tokenizer = TaskTokenizer(**tokenizer_options(alphabet))
+    tokenizer.alphabet = alphabet
+    # So that `HookedTransformer(cfg, tokenizer)` does not look for another on the Hub.
+    tokenizer.init_kwargs.update(name_or_path="", add_bos_token=True)
+    return tokenizer

@@ -1,0 +1,50 @@
+import pytest
+import torch
+from conftest import sharpen
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
+
+import workbench as wb
+from workbench.models.folding import folded
+
+LETTERS = wb.Task("letters", list("BOS é"), 6, {"a": bool, "b": bool})
+
+
+@pytest.mark.parametrize(
+    ("task", "texts", "fold"),
+    [
+        ("brackets", ["", "(()", ")(" * 20], False),
+        ("agreement", ["the cat sleeps", wb.tasks.agreement.example], True),
+        (LETTERS, ["BOS", " é S "], False),
+    ],
+)
+def test_an_export_loads_with_the_auto_classes_and_gives_our_logits(task, texts, fold, tmp_path):
+    model = sharpen(wb.build_model(2, 4, d_model=16, task=task))
+    model = folded(model) if fold else model
+    folder = wb.export_model(model, tmp_path / "modèle" / "one")
+    assert [path.name for path in folder.parent.iterdir()] == ["one"]
+
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    batch, tokens = tokenizer(texts, padding=True, return_tensors="pt"), model.to_tokens(texts)
+    assert torch.equal(batch["input_ids"], tokens)
+    assert tokenizer.batch_decode(tokens, skip_special_tokens=True) == texts
+    with pytest.raises(Exception, match="WordLevel"):
+        tokenizer("x")
+
+    logits = model(tokens)
+    classifier = AutoModelForSequenceClassification.from_pretrained(folder)
+    torch.testing.assert_close(classifier(**batch).logits, wb.at_eos(logits, tokens))
+    torch.testing.assert_close(
+        AutoModelForCausalLM.from_pretrained(folder)(tokens)[0][..., :2], logits
+    )
+
+
+def test_a_refused_export_writes_and_replaces_nothing(model, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    for path, message in [(tmp_path, "not empty"), (tmp_path / "notes.txt", "Cannot export")]:
+        with pytest.raises(wb.WorkbenchError, match=message):
+            wb.export_model(model, path)
+    with pytest.raises(wb.WorkbenchError, match="an LSTM has none"):
+        wb.export_model(wb.build_lstm(1, 8), tmp_path / "new")
+    with wb.ablate(model), pytest.raises(wb.WorkbenchError, match="a hook is attached"):
+        wb.export_model(model, tmp_path / "new")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

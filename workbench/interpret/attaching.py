@@ -1,0 +1,150 @@
+"""Hooks that last for one block, and then leave the model and any deep copy made meanwhile."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+
+import torch
+from torch import nn
+from torch.utils.hooks import RemovableHandle
+from transformer_lens import HookedTransformer
+from transformer_lens.hook_points import HookPoint
+
+from workbench.errors import WorkbenchError
+
+Hook = Callable[..., torch.Tensor | None]
+TOKENS = "embed"
+"""In place of a hook point's name: the hook is shown the tokens of each pass."""
+
+
+@dataclass(frozen=True)
+class Last:
+    """A hook that reads what the model goes on with: it runs after all others, even later ones."""
+
+    read: Hook
+
+    def __call__(self, activation: torch.Tensor, hook: object) -> None:
+        self.read(activation, hook=hook)
+
+
+class _Change:
+    """Something done to a module. It is kept on the module, so it learns of each deep copy."""
+
+    def __init__(
+        self, log: list[Any], module: nn.Module, handle: RemovableHandle | None, first: bool = False
+    ) -> None:
+        self.log, self.module, self.handle, self.first = log, module, handle, first
+        log.append(self)
+
+    def keep(self) -> None:
+        vars(self.module)[f"_workbench_change_{id(self)}"] = self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Change":
+        module, handle = copy.deepcopy((self.module, self.handle), memo)
+        return type(self)(self.log, module, handle, self.first)
+
+    def undo(self) -> None:
+        for name, value in list(vars(self.module).items()):
+            if value is self:
+                del vars(self.module)[name]
+        if self.handle is not None:
+            self.handle.remove()
+        if isinstance(point := self.module, HookPoint):
+            point.fwd_hooks = [other for other in point.fwd_hooks if other.hook is not self.handle]
+
+
+class _HeadResults(_Change):
+    """`hook_result` is called only while the config asks for it."""
+
+    def undo(self) -> None:
+        super().undo()
+        self.module.cfg.use_attn_result = False  # type: ignore[union-attr]
+
+
+class _Unpicklable:
+    """A hook. Pickled, it would outlive its block."""
+
+    def __init__(self, hook: Hook) -> None:
+        self.hook = hook
+
+    def __call__(self, activation: torch.Tensor, hook: object) -> torch.Tensor | None:
+        return self.hook(activation, hook=hook)
+
+    def __deepcopy__(self, memo: object) -> "_Unpicklable":
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise WorkbenchError(
+            "A model cannot be pickled inside an intervention. Send the intact model and the "
+            "intervention, and start the block where they arrive."
+        )
+
+
+def _show_tokens(hook: Hook, module: nn.Module, inputs: tuple[Any, ...]) -> None:
+    hook(inputs[0], hook=module)
+
+
+def _move(key: int, last: bool, point: Any, inputs: object = None) -> None:
+    """Make a hook the first or the last of its point, unless someone has removed it."""
+    if key in point._forward_hooks:
+        point._forward_hooks.move_to_end(key, last)
+
+
+def _attach(log: list[Any], model: HookedTransformer, name: str, hook: Hook, first: bool) -> None:
+    guarded = _Unpicklable(hook)
+    if name == TOKENS:
+        handle = model.embed.register_forward_pre_hook(partial(_show_tokens, guarded))
+        return _Change(log, model.embed, handle).keep()
+    if name not in model.hook_dict:
+        raise WorkbenchError(f"This model has no hook point {name!r}: see model.hook_dict.")
+    point = model.hook_dict[name]
+    if name.endswith("hook_result") and not model.cfg.use_attn_result:
+        _HeadResults(log, model.mod_dict[name.removesuffix(".hook_result")], None).keep()
+        model.cfg.use_attn_result = True
+    model.check_hooks_to_add(point, name, hook)
+    point.add_hook(guarded, is_permanent=True, prepend=first)
+    handle = point.fwd_hooks[0 if first else -1].hook
+    _Change(log, point, handle, first).keep()
+    for change in reversed(vars(point).values()):
+        if isinstance(change, _Change) and change.first and change.handle:
+            _move(change.handle.id, False, point)
+    if isinstance(hook, Last):
+        mover = point.register_forward_pre_hook(partial(_move, handle.id, True))
+        _Change(log, point, mover).keep()
+
+
+@contextmanager
+def attached(
+    model: HookedTransformer, hooks: Iterable[tuple[str, Hook]], first: bool = False
+) -> Iterator[None]:
+    """Attach hooks, and on the way out remove exactly these.
+
+    They run after any that are there; or, if `first`, before all but those of an enclosing block
+    that came first too. They are permanent in TransformerLens's sense, so that
+    `model.reset_hooks()` inside a block cannot quietly end an ablation.
+    """
+    log: list[_Change] = []
+    try:
+        for name, hook in hooks:
+            _attach(log, model, name, hook, first)
+        yield
+    finally:
+        for change in reversed(log):
+            change.undo()
+
+
+@contextmanager
+def muted(model: nn.Module) -> Iterator[None]:
+    """Passes inside the block call no forward hook, whoever added it."""
+    kinds = ("_forward_hooks", "_forward_pre_hooks")
+    saved = [(vars(part), kind, vars(part)[kind]) for part in model.modules() for kind in kinds]
+    try:
+        for owner, kind, hooks in saved:
+            owner[kind] = type(hooks)()
+        yield
+    finally:
+        for owner, kind, hooks in saved:
+            owner[kind] = hooks

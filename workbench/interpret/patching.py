@@ -1,0 +1,149 @@
+"""Activation patching: run one string with some activations taken from another."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from transformer_lens import HookedTransformer
+
+from workbench.data.tokens import Alphabet
+from workbench.errors import WorkbenchError
+from workbench.interpret.attaching import Hook, attached
+from workbench.interpret.intervention import Intervention, suspended
+from workbench.interpret.predictions import margin_of, margins
+from workbench.interpret.running import batch_size, by_length, eos_only, score_checks
+from workbench.interpret.sites import STREAM, Row, as_positions, by_position, locate, with_rows
+from workbench.models.usable import device_of, require_transformer, task_of
+
+
+@dataclass(frozen=True, eq=False)
+class Patch(Intervention):
+    """Replace an activation by what it is on another string of the same length.
+
+    Args:
+        source: The string to take it from; or a dict from each string that will be run to its
+            source. Sources are run as the block starts, under any enclosing intervention that is
+            not itself a patch.
+        component: `resid_pre`, `attn_out`, `resid_mid`, `mlp_out` or `resid_post`; or, by head,
+            `q`, `k`, `v`, `pattern` or `z`.
+        layer: Counted from 0.
+        head: One head. By default all.
+        positions: One or several, with BOS at 0 and EOS at -1. By default all.
+    """
+
+    source: Any
+    component: Any
+    layer: Any
+    _: KW_ONLY
+    head: Any = None
+    positions: Any = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "positions", as_positions(self.positions))
+        if isinstance(self.source, Mapping):
+            object.__setattr__(self, "source", dict(self.source))
+        elif not isinstance(self.source, str):
+            raise WorkbenchError(
+                "A patch's source is one string, or a dict from each string to its source, not "
+                f"{type(self.source).__name__}."
+            )
+
+    def hooks(self, model: HookedTransformer) -> list[tuple[str, Hook]]:
+        name, heads = locate(model, self.component, self.layer, self.head)
+        alphabet, shared = task_of(model).alphabet, isinstance(self.source, str)
+        pairs = {self.source: self.source} if shared else self.source
+        for target, source in pairs.items():
+            _check_lengths(alphabet, source, target)
+        taken = _activations(model, list(pairs.values()), name)
+        stored = dict(zip(map(alphabet.tidy, pairs), taken, strict=True))
+
+        def edit(activation: torch.Tensor, rows: list[Row]) -> None:
+            for row in rows:
+                target = row.string(alphabet)
+                if shared and len(row.tokens) != len(taken[0]):
+                    _check_lengths(alphabet, self.source, target)
+                if not shared and target not in stored:
+                    raise WorkbenchError(f"The patch has no source for {target[:60]!r}.")
+                new, offsets = taken[0] if shared else stored[target], row.offsets(self.positions)
+                span = slice(row.start, row.start + len(row.tokens))
+                old = activation[row.index, span]
+                old = old[..., span] if self.component == "pattern" else old
+                old[offsets, heads] = new[offsets, heads].to(old)
+
+        return with_rows(name, edit)
+
+
+def _check_lengths(alphabet: Alphabet, source: object, target: object) -> None:
+    strings = alphabet.checked([source, target])
+    a, b = (len(alphabet.split(string)) for string in strings)
+    if a != b:
+        raise WorkbenchError(
+            f"A patch needs strings of one length, but the source {strings[0][:60]!r} has {a} "
+            f"{alphabet.unit}s and {strings[1][:60]!r} has {b}."
+        )
+
+
+@torch.no_grad()
+def _activations(model: HookedTransformer, strings: list[str], name: str) -> list[torch.Tensor]:
+    """Each string's `[pos, ...]` at a hook point."""
+    found: dict[int, torch.Tensor] = {}
+    seen: list[torch.Tensor] = []
+    reader = (name, lambda activation, hook: seen.append(by_position(name, activation).clone()))
+    with suspended(Patch), attached(model, [reader, *score_checks(model)]):
+        for rows, batch in by_length(task_of(model).alphabet.encode(strings), device_of(model)):
+            model(batch, stop_at_layer=int(name.split(".")[1]) + 1)
+            found.update(zip(rows.tolist(), seen.pop(), strict=True))
+    return [found[row] for row in range(len(strings))]
+
+
+@torch.no_grad()
+def patching_map(
+    model: object, source: object, target: object, component: object = "z"
+) -> pd.DataFrame:
+    """Run `target` with one place at a time patched from `source`: every layer, head and position.
+
+    A row per place, with `layer`, `head` (for a component that has heads), `position`, the two
+    strings' tokens there, the patched `margin`, its `change` from the target's, and `recovered`:
+    that change as a share of the way to the source's margin, or NaN if the two margins are equal.
+    """
+    transformer = require_transformer(model, "Patching")
+    alphabet, cfg = task_of(model).alphabet, transformer.cfg
+    _check_lengths(alphabet, source, target)
+    source, target = alphabet.checked([source, target])
+    names = [locate(transformer, component, layer)[0] for layer in range(cfg.n_layers)]
+    goal, start = margins(transformer, [source, target]).tolist()
+    ((_, tokens),) = by_length(alphabet.encode([target]), device_of(transformer))
+    size, n_heads = tokens.shape[1], 1 if component in STREAM else cfg.n_heads
+    places = torch.cartesian_prod(torch.arange(n_heads), torch.arange(size))
+
+    def patch(name: str, new: torch.Tensor, part: torch.Tensor, old: Any, hook: object) -> Any:
+        head, position = part.T
+        where = (position,) if component in STREAM else (position, head)
+        old = old.clone()
+        by_position(name, old)[torch.arange(len(part)), *where] = new[where]
+        return old
+
+    found = []
+    for name in names:
+        (new,) = _activations(transformer, [source], name)
+        for part in places.split(batch_size(size)):
+            with (
+                attached(transformer, [(name, partial(patch, name, new, part))], first=True),
+                attached(transformer, score_checks(transformer) + eos_only(transformer)),
+            ):
+                found.append(margin_of(transformer(tokens.repeat(len(part), 1))[:, -1]))
+
+    layer, head, position = np.indices((cfg.n_layers, n_heads, size)).reshape(3, -1)
+    table = pd.DataFrame({"layer": layer, "head": head, "position": position}).assign(
+        component=str(component),
+        source_token=np.array(alphabet.token_labels(source), object)[position],
+        target_token=np.array(alphabet.token_labels(target), object)[position],
+        margin=torch.cat(found).double().numpy(),
+    )
+    table["change"] = table["margin"] - start
+    table["recovered"] = table["change"] / ((goal - start) or np.nan)
+    return table.drop(columns="head") if component in STREAM else table

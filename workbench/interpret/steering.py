@@ -1,0 +1,69 @@
+"""Steering: add a direction to an activation."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
+from typing import Any
+
+import torch
+from transformer_lens import HookedTransformer
+
+from workbench.errors import WorkbenchError
+from workbench.interpret.attaching import Hook
+from workbench.interpret.intervention import Intervention
+from workbench.interpret.sites import STREAM, Row, as_positions, locate, with_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Steering(Intervention):
+    """Add `strength * direction` to an activation.
+
+    Args:
+        direction: A vector of `d_model` numbers, or `d_head` inside a head. It is not normalised.
+        component: As for `Patch`, but not `pattern`.
+        layer: Counted from 0.
+        strength: What to multiply the direction by.
+        head: One head. By default all.
+        positions: One or several, with BOS at 0 and EOS at -1. By default all.
+    """
+
+    direction: Any
+    component: Any
+    layer: Any
+    _: KW_ONLY
+    strength: Any = 1.0
+    head: Any = None
+    positions: Any = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "positions", as_positions(self.positions))
+        try:
+            direction = torch.as_tensor(self.direction, dtype=torch.float64).detach().cpu().clone()
+        except (TypeError, ValueError, RuntimeError):
+            raise WorkbenchError(
+                f"The direction must be numbers, not {self.direction!r}."
+            ) from None
+        if not direction.isfinite().all():
+            raise WorkbenchError("The direction holds NaN or infinity.")
+        if not isinstance(self.strength, Real) or not math.isfinite(self.strength):
+            raise WorkbenchError(f"The strength must be a finite number, not {self.strength!r}.")
+        if self.component == "pattern":
+            raise WorkbenchError("A pattern has no direction to steer along: use wb.Focus.")
+        object.__setattr__(self, "direction", direction)
+
+    def hooks(self, model: HookedTransformer) -> list[tuple[str, Hook]]:
+        name, heads = locate(model, self.component, self.layer, self.head)
+        width = model.cfg.d_model if self.component in STREAM else model.cfg.d_head
+        if self.direction.shape != (width,):
+            raise WorkbenchError(
+                f"A direction in {self.component} has shape [{width}], not "
+                f"{list(self.direction.shape)}."
+            )
+        step = float(self.strength) * self.direction
+
+        def edit(activation: torch.Tensor, rows: list[Row]) -> None:
+            places = [(r.index, r.start + n) for r in rows for n in r.offsets(self.positions)]
+            row, position = torch.tensor(places, dtype=torch.long).reshape(-1, 2).T
+            activation[row, position, heads] += step.to(activation)
+
+        return with_rows(name, edit)
