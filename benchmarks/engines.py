@@ -1,7 +1,7 @@
 """Milliseconds per training step and model, on one core: python benchmarks/engines.py
 
-Contenders take turns, so that a busy spell on the machine slows them all alike, and each figure is
-the median of the rounds. Run it on an otherwise idle machine.
+Times are CPU time. Contenders take turns, so that a busy spell on the machine slows them all alike,
+and each figure is the median of the rounds.
 """
 
 import time
@@ -14,14 +14,18 @@ from threadpoolctl import threadpool_limits
 from torch import nn
 
 import workbench as wb
-from workbench.data.dataset import Split
+from workbench.data.dataset import Dataset, Split
 from workbench.data.tokens import EOS, eos_positions
 from workbench.engines.base import Optimiser, State
 from workbench.engines.choice import start_engine
+from workbench.engines.kernel.parameters import round_up
 from workbench.models.build import initial_weights
 from workbench.models.config import ModelConfig
+from workbench.tasks import agreement, brackets
 
 ROUNDS, BATCH, DECAY, STACK = 5, 8, 0.001, 15
+ODD_WIDTHS = [(2, 8), (2, 40), (2, 66), (4, 36), (4, 100), (8, 64), (16, 64)]
+"""Heads, and d_model."""
 Contender = Callable[[], float]
 """Does some work, and returns how many model-steps that was."""
 
@@ -29,14 +33,17 @@ Contender = Callable[[], float]
 class PlainGPT(nn.Module):
     """The same architecture from torch's own layers."""
 
-    def __init__(self, n_layers: int, n_heads: int) -> None:
+    def __init__(self, n_layers: int, n_heads: int, d_vocab: int, n_ctx: int) -> None:
         super().__init__()
-        self.tokens, self.positions = nn.Embedding(5, 64), nn.Parameter(torch.zeros(42, 64))
+        self.tokens, self.positions = (
+            nn.Embedding(d_vocab, 64),
+            nn.Parameter(torch.zeros(n_ctx, 64)),
+        )
         options = {"dropout": 0, "activation": nn.GELU("tanh"), "batch_first": True}
         layer = nn.TransformerEncoderLayer(64, n_heads, 256, norm_first=True, **options)
         self.layers = nn.TransformerEncoder(layer, n_layers, nn.LayerNorm(64), False)
         self.out = nn.Linear(64, 2, bias=False)
-        self.mask = nn.Transformer.generate_square_subsequent_mask(42)
+        self.mask = nn.Transformer.generate_square_subsequent_mask(n_ctx)
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         return self.out(
@@ -59,9 +66,9 @@ def stock_loop(model: nn.Module, data: Split, steps: int = 30) -> Contender:
     return run
 
 
-def engine(name: str, config: ModelConfig, data: Split, steps: int, runs: int = 1) -> Contender:
-    states = [State(initial_weights(config, seed)) for seed in range(runs)]
-    trainer = start_engine(name, config, [Optimiser(decay=DECAY)] * runs, states, data)
+def engine(name: str, config: ModelConfig, data: Dataset, steps: int, runs: int = 1) -> Contender:
+    states = [State(initial_weights(config, seed, data.task)) for seed in range(runs)]
+    trainer = start_engine(name, config, [Optimiser(decay=DECAY)] * runs, states, data.train)
     orders = np.arange(runs * steps * BATCH).reshape(runs, -1)
     return lambda: trainer.train(orders).size
 
@@ -76,34 +83,58 @@ def blas_floor(n_layers: int, data: Split) -> Contender:
     return lambda: sum(len(square @ square) ** 3 for _ in range(5)) / per_step
 
 
+def race(contenders: dict[str, Contender]) -> pd.Series:
+    """Milliseconds per model-step for each."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(1 + ROUNDS):
+        for name, contender in contenders.items():
+            started = time.process_time()
+            steps = contender()
+            times[name].append(1000 * (time.process_time() - started) / steps)
+    return pd.DataFrame(times).iloc[1:].median()  # The first turn warms up, and compiles.
+
+
+def compare_engines(data: Dataset, n_layers: int, n_heads: int) -> pd.Series:
+    config, train = ModelConfig(n_layers=n_layers, n_heads=n_heads), data.train
+    model = wb.build_model(n_layers, n_heads, task=data.task)
+    plain = PlainGPT(n_layers, n_heads, model.cfg.d_vocab, model.cfg.n_ctx)
+    return race(
+        {
+            "stock HookedTransformer loop": stock_loop(model, train),
+            "plain PyTorch GPT": stock_loop(plain, train),
+            "hooked": engine("hooked", config, data, 30),
+            f"stacked, {STACK} runs": engine("stacked", config, data, 6, STACK),
+            "kernel": engine("kernel", config, data, 400),
+            "BLAS floor": blas_floor(n_layers, train),
+        }
+    )
+
+
+def compare_widths(data: Dataset, n_heads: int, d_model: int) -> pd.Series:
+    """Two layers in the kernel, against the next width whose heads are a multiple of 16 wide."""
+
+    def kernel(heads: int, width: int) -> Contender:
+        return engine("kernel", ModelConfig(n_layers=2, n_heads=heads, d_model=width), data, 100)
+
+    wider = n_heads * round_up(d_model // n_heads)
+    times = race({"odd": kernel(n_heads, d_model), "next": kernel(n_heads, wider)})
+    return pd.Series({"next d_model": wider, **times, "ratio": times["odd"] / times["next"]})
+
+
 def main() -> None:
     torch.set_num_threads(1)
     threadpool_limits(1)
-    data, rows = wb.make_dataset().train, []
-    for n_layers in 1, 2, 3:
-        for n_heads in 2, 4:
-            config = ModelConfig(n_layers=n_layers, n_heads=n_heads)
-            contenders = {
-                "stock HookedTransformer loop": stock_loop(wb.build_model(n_layers, n_heads), data),
-                "plain PyTorch GPT": stock_loop(PlainGPT(n_layers, n_heads), data),
-                "hooked": engine("hooked", config, data, 30),
-                f"stacked, {STACK} runs": engine("stacked", config, data, 6, STACK),
-                "kernel": engine("kernel", config, data, 400),
-                "BLAS floor": blas_floor(n_layers, data),
-            }
-            for turn in range(1 + ROUNDS):
-                for name, contender in contenders.items():
-                    started = time.perf_counter()
-                    steps = contender()
-                    if turn:  # The first turn warms up, and compiles.
-                        rows.append(
-                            (name, n_layers, n_heads, (time.perf_counter() - started) / steps)
-                        )
-    times = pd.DataFrame(rows, columns=["contender", "layers", "heads", "seconds"])
-    medians = times.groupby(["contender", "layers", "heads"], sort=False)["seconds"].median()
-    table = 1000 * medians.groupby(level=[0, 1], sort=False).mean().unstack(sort=False)
-    total = table.sum(axis=1)
-    print(table.assign(total=total, speedup=total.iloc[0] / total).round(2).to_string())
+    size = wb.DataConfig(n_train=10_000)
+    datasets = {task.name: wb.make_dataset(size, task) for task in (brackets, agreement)}
+    for task, data in datasets.items():
+        table = pd.DataFrame(
+            {n: (compare_engines(data, n, 2) + compare_engines(data, n, 4)) / 2 for n in (1, 2, 3)}
+        )
+        total = table.sum(axis=1)
+        table = table.assign(total=total, speedup=total.iloc[0] / total)
+        print(task, table.round(2).to_string(), sep="\n", end="\n\n", flush=True)
+    widths = pd.DataFrame({odd: compare_widths(datasets["brackets"], *odd) for odd in ODD_WIDTHS})
+    print(widths.T.rename_axis(["heads", "d_model"]).round(2).to_string())
 
 
 if __name__ == "__main__":

@@ -38,7 +38,8 @@ def _verdicts(task: Task, string: object, source: str) -> Verdicts:
 def _sampled(
     task: Task, config: DataConfig, rng: np.random.Generator
 ) -> Iterator[tuple[str, Verdicts | None]]:
-    """Every draw of `sample`. The verdicts are None for a repeat, or a length that is not wanted."""
+    """Every draw of `sample`. The verdicts are None for a repeat, or a length that is not
+    wanted."""
     assert task.sample and config.max_length
     alphabet, seen = task.alphabet, set[str]()
     while True:
@@ -124,7 +125,8 @@ def _by_drawing(
 
 
 def _resolved(task: Task, config: DataConfig) -> tuple[Task, DataConfig]:
-    """The task made long enough for these settings, and the settings with their length filled in."""
+    """The task made long enough for these settings, and the settings with their length filled
+    in."""
     if not (task.sample or task.draw):
         raise WorkbenchError(
             f"Task {task.name!r} has no `sample`, so it cannot give new strings. Pass a task that "

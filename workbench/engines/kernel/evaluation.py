@@ -11,7 +11,7 @@ from workbench.engines.kernel.parameters import Parameters
 from workbench.engines.kernel.pinning import pinned
 from workbench.models.config import N_CLASSES, ModelConfig
 
-_ROWS = 1024
+_ROWS = 768
 """Positions in a batch. More would share more prefixes, but leave the processor's cache."""
 
 

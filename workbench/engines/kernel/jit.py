@@ -5,13 +5,12 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
 from jaxtyping import Float32, Int64
 from numba import extending, types
 from numba.core import compiler
 from numba.core.codegen import JITCodeLibrary
-from numba.core.registry import cpu_target
+from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 
 from workbench.engines.kernel.cache import cache_for
@@ -55,7 +54,7 @@ def jit(function: Function, inline: bool = False) -> Function:
 
     @cache
     def compiled(arguments: tuple[types.Type, ...]) -> Any:
-        flags = compiler.Flags()
+        flags: Any = compiler.Flags()
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         flags.nrt, flags.error_model, flags.forceinline = False, "numpy", inline
         contexts = cpu_target.typing_context, cpu_target.target_context
@@ -87,6 +86,6 @@ def inlined(function: Function) -> Function:
 def entry(function: Function) -> Function:
     """Compile a function that Python calls, and cache it together with all that it calls."""
     options = {"_nrt": False, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    dispatcher = numba.njit(**options)(function)  # type: ignore[call-overload]
+    dispatcher: Any = CPUDispatcher(function, {}, {"nopython": True, **options})
     dispatcher._cache = cache_for(function)
     return cast(Function, dispatcher)

@@ -5,6 +5,7 @@ time over them. Here each array's address, shape and strides are written in a ta
 compiled code reads a field when it uses it.
 """
 
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
@@ -34,14 +35,18 @@ class _TableType(types.Type):
         return next((start, kind) for field, start, kind in self.fields if field == name)
 
 
+_table_type = cache(_TableType)  # Making Numba's types would be most of a small call's time.
+_view_type = cache(lambda dtype, ndim: View(numba.from_dtype(dtype), ndim))
+
+
 def _write(value: Any, words: list[int]) -> types.Type:
     if isinstance(value, tuple):
         first, pairs = len(words), value._asdict().items()  # type: ignore[attr-defined]
         fields = tuple((name, len(words) - first, _write(part, words)) for name, part in pairs)
-        return _TableType(type(value).__name__, fields)
+        return _table_type(type(value).__name__, fields)
     if isinstance(value, np.ndarray):
         words += value.ctypes.data, *value.shape, *value.strides
-        return View(numba.from_dtype(value.dtype), value.ndim)
+        return _view_type(value.dtype, value.ndim)
     words.append(np.array(value).view(np.int64).item())
     return types.float64 if isinstance(value, float) else types.int64
 
@@ -77,7 +82,7 @@ def _unbox(kind: Any, value: Any, c: Any) -> Any:
 class _Fields(AttributeTemplate):
     key = _TableType
 
-    def generic_resolve(self, table: _TableType, name: str) -> Any:
+    def generic_resolve(self, table: _TableType, name: str) -> Any:  # type: ignore[override]
         return table.field(name)[1]
 
 

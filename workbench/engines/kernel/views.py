@@ -20,7 +20,7 @@ class View(types.Array):
 extending.register_model(View)(extending.models.ArrayModel)
 
 
-def make_view(context: Any, builder: Any, kind: View, data: Any, shape: Any, strides: Any) -> Any:
+def make_view(context: Any, builder: Any, kind: Any, data: Any, shape: Any, strides: Any) -> Any:
     """Code that builds a view from a pointer and from a size and a stride for each axis."""
     view = context.make_array(kind)(context, builder)
     view.data = data
@@ -33,15 +33,10 @@ def make_view(context: Any, builder: Any, kind: View, data: Any, shape: Any, str
 @extending.lower_builtin(operator.getitem, View, types.SliceType)
 @extending.lower_builtin(operator.getitem, View, types.BaseTuple)
 def _index(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    view, result = (
-        context.make_array(signature.args[0])(context, builder, values[0]),
-        signature.return_type,
-    )
-    indices = [(signature.args[1], values[1])]
+    (source, kinds), result = signature.args, signature.return_type
+    view, indices = context.make_array(source)(context, builder, values[0]), [(kinds, values[1])]
     if isinstance(signature.args[1], types.BaseTuple):
-        indices = list(
-            zip(signature.args[1], cgutils.unpack_tuple(builder, values[1]), strict=True)
-        )
+        indices = list(zip(kinds, cgutils.unpack_tuple(builder, values[1]), strict=True))
     shape, strides = (cgutils.unpack_tuple(builder, part) for part in (view.shape, view.strides))
     pointer, kept = builder.bitcast(view.data, cgutils.voidptr_t), []
     for (kind, index), size, stride in zip(indices, shape, strides, strict=False):
