@@ -30,10 +30,12 @@ class Arguments:
     """The strings' column, by name or by number from 1, if several hold strings."""
     keep_empty: bool = False
     """Read an empty cell as the empty string."""
+    task: str | None = None
+    """The .py file of a task of your own, so that its rules can label new strings."""
     out: Path | None = None
     """Write here, not to standard output."""
     workers: int | None = None
-    """Worker processes. Default: one per core, or just this one for a few models."""
+    """Models to run at once. Default: one per core."""
 
 
 def main() -> None:
@@ -41,20 +43,18 @@ def main() -> None:
 
     from workbench.population.files import replacing
     from workbench.population.loading import load_population
-    from workbench.readers.string_column import find_layout
-    from workbench.readers.strings import read_as
+    from workbench.readers.strings import find_strings
+    from workbench.spreadsheets import to_csv
 
-    pop = load_population(arguments.population)
+    pop = load_population(arguments.population, arguments.task)
     pop = pop.select(arguments.run) if arguments.run else pop
-    pop = pop.query(arguments.query) if arguments.query else pop
+    pop = pop.query(arguments.query) if arguments.query is not None else pop
     if not len(pop):
         raise WorkbenchError(f"No run of {pop.path} is finished and matches the choice.")
     file, out = arguments.file.expanduser(), arguments.out and arguments.out.expanduser()
-    layout = find_layout(file, arguments.column)
-    strings = read_as(file, layout, arguments.column is None, arguments.keep_empty)
+    strings, where = find_strings(file, arguments.column, arguments.keep_empty, pop.task)
     if out and out.exists() and out.samefile(file):
         raise WorkbenchError(f"--out would overwrite the input, {file}.")
-    where = f"column {layout.name(layout.column)}, from line {layout.first_line}"
     print(f"Read {len(strings):,} strings: {where}.", file=sys.stderr)
 
     from workbench.population.evaluation import predict_all
@@ -62,9 +62,11 @@ def main() -> None:
     step = min(_CELLS // len(pop), 100_000)
     with ExitStack() as stack:
         sink = stack.enter_context(replacing(out)) if out else sys.stdout.buffer
+        columns = None
         for start in range(0, len(strings), step):
             table = predict_all(pop, strings[start : start + step], workers=arguments.workers)
-            table.to_csv(sink, index=False, header=not start, float_format="%.6g")
+            columns = table.columns if columns is None else columns  # Rules may know only some.
+            sink.write(to_csv(table.reindex(columns=columns), not start, "%.6g").encode())
 
 
 if __name__ == "__main__":

@@ -19,6 +19,8 @@ class Arguments:
     csv: Path | None = None
     """The table with id, n_layer, n_head, wd, rdm_seed and shuffle_seed. Default: the only CSV
     file in the source."""
+    task: str | None = None
+    """A built-in task, or a .py file, if the models are not for the default task."""
     workers: int | None = None
     """Worker processes. Default: one per core."""
 
@@ -29,7 +31,11 @@ def main() -> None:
     from workbench.population.importing import import_population
 
     pop = import_population(
-        arguments.source, arguments.out, csv=arguments.csv, workers=arguments.workers
+        arguments.source,
+        arguments.out,
+        csv=arguments.csv,
+        task=arguments.task,
+        workers=arguments.workers,
     )
     print(f"{len(pop)} runs. Open them with workbench.load_population({str(pop.path)!r}).")
 

@@ -19,6 +19,12 @@ Count = Annotated[int, BeforeValidator(_no_bool), Field(gt=0)]
 Seed = Annotated[int, BeforeValidator(_no_bool), Field(ge=0, lt=2**63)]
 Decay = Annotated[float, BeforeValidator(_no_bool), Field(ge=0, allow_inf_nan=False)]
 Rate = Annotated[float, BeforeValidator(_no_bool), Field(gt=0, allow_inf_nan=False)]
+Share = Annotated[Decay, Field(le=1)]
+
+
+def optional() -> Any:
+    """A setting that is None by default, and then is not stored: older formats do not know it."""
+    return Field(None, exclude_if=lambda value: value is None)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
@@ -41,7 +47,8 @@ class Settings(BaseModel):
 
     @classmethod
     def _explain(cls, problem: Mapping[str, Any]) -> str:
-        name = ".".join(part for part in problem["loc"] if isinstance(part, str))
+        # pydantic also names the member of a union that it tried, as in `tuple[...]`.
+        name = ".".join(p for p in problem["loc"] if isinstance(p, str) and p.isidentifier())
         if problem["type"] == "extra_forbidden":
             return f"Unknown setting {name!r}.{suggest(name, cls.model_fields)}"
         message = problem["msg"].removeprefix("Value error, ").rstrip(".")

@@ -24,6 +24,8 @@ _ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
 }
+_WORTH_WORKERS = 30
+"""Starting a worker takes several seconds, which fewer models than this do not repay."""
 
 
 class WorkerLost(WorkbenchError):
@@ -183,3 +185,23 @@ def run_all(
                 return
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 yield running.pop(future), future
+
+
+def outcomes(
+    function: Callable[[Any], Any], arguments: Iterable[Any], count: int, workers: int | None
+) -> Generator[tuple[int, Any], None, None]:
+    """Each of `count` arguments' index, with what the function gave or raised, as they finish.
+
+    With one worker, as by default for few arguments, the calls are made in this process.
+    """
+    size = 1 if workers is None and count < _WORTH_WORKERS else worker_count(workers)
+    if size > 1:
+        with closing(run_all(function, arguments, size)) as futures:
+            yield from ((index, f.exception() or f.result()) for index, f in futures)
+        return
+    for index, argument in enumerate(arguments):
+        try:
+            result = function(argument)
+        except Exception as error:
+            result = error
+        yield index, result

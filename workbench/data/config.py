@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from workbench.settings import Count, Seed, Settings
+from workbench.settings import Count, Seed, Settings, optional
 
 MAX_STRINGS = 2_000_000
 MAX_POOL = 20_000_000
@@ -23,9 +23,9 @@ class DataConfig(Settings):
     """For a task whose `draw` fills pools: the distinct strings per class."""
     lengths: Literal["even", "binomial"] = "even"
     """For a task whose `draw` has a choice of length distributions."""
-    max_length: Count | None = None
+    max_length: Count | None = optional()
     """The most symbols in a training or ID string. By default the task's."""
-    ood_lengths: tuple[Count, Count] | None = None
+    ood_lengths: tuple[Count, Count] | None = optional()
     """The fewest and the most symbols in an OOD string. By default as in training."""
 
     @model_validator(mode="after")

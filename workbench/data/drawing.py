@@ -38,8 +38,7 @@ def _verdicts(task: Task, string: object, source: str) -> Verdicts:
 def _sampled(
     task: Task, config: DataConfig, rng: np.random.Generator
 ) -> Iterator[tuple[str, Verdicts | None]]:
-    """Every draw of `sample`. The verdicts are None for a repeat, or a length that is not
-    wanted."""
+    """Every draw of `sample`. The verdicts are None for a repeat or an unwanted length."""
     assert task.sample and config.max_length
     alphabet, seen = task.alphabet, set[str]()
     while True:
@@ -125,16 +124,15 @@ def _by_drawing(
 
 
 def _resolved(task: Task, config: DataConfig) -> tuple[Task, DataConfig]:
-    """The task made long enough for these settings, and the settings with their length filled
-    in."""
+    """The task made long enough, and the settings with their length filled in."""
     if not (task.sample or task.draw):
         raise WorkbenchError(
             f"Task {task.name!r} has no `sample`, so it cannot give new strings. Pass a task that "
             "has one, or your own strings as dataset=."
         )
-    config = config.replace(max_length=config.max_length or task.max_length)
-    longest = max(task.max_length, config.max_length or 0, *(config.ood_lengths or ()))
-    return task.replace(max_length=longest) if longest > task.max_length else task, config
+    return task.long_enough_for(config), config.replace(
+        max_length=config.max_length or task.max_length
+    )
 
 
 def _require_deterministic(task: Task, strings: Sequence[str]) -> None:

@@ -82,7 +82,7 @@ def from_record(record: Mapping[str, Any], data: Dataset) -> Task:
 
     def rule(entry: Mapping[str, str]) -> StoredRule:
         answers: dict[str, bool] = {}
-        for split in SPLITS:
+        for split in filter(entry.__contains__, SPLITS):
             answers.update(zip(data[split], _unpacked(entry[split], len(data[split])), strict=True))
         return StoredRule(name, answers)
 

@@ -132,6 +132,11 @@ class Task:
         """A checked copy with some arguments changed."""
         return dataclasses.replace(self, **changes)
 
+    def long_enough_for(self, config: DataConfig) -> Self:
+        """This task, with `max_length` raised to the longest string that `config` asks for."""
+        longest = max(self.max_length, config.max_length or 0, *(config.ood_lengths or ()))
+        return self.replace(max_length=longest) if longest > self.max_length else self
+
     @cached_property
     def alphabet(self) -> Alphabet:
         words = any(len(s) > 1 for s in self.symbols) if self.words is None else self.words

@@ -21,13 +21,15 @@ def load(store: Store, kind: str, key: str) -> Any:
         content = read_sealed(store.derived / kind / f"{key}.json")
     except StoreError:
         return None
-    return content["value"] if content.get("key") == key else None
+    return content.get("value") if content.get("key") == key else None
 
 
 def save(store: Store, kind: str, key: str, value: object) -> None:
     """Keep a result if the folder allows it. See `warn_if_read_only`."""
     with suppress(StoreError):
-        write_atomically(store.derived / kind / f"{key}.json", seal({"key": key, "value": value}))
+        write_atomically(
+            store.derived / kind / f"{key}.json", seal({"format": 1, "key": key, "value": value})
+        )
 
 
 def warn_if_read_only(store: Store) -> None:

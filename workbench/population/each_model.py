@@ -1,18 +1,40 @@
 """Calling a function on every model of a population."""
 
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from itertools import starmap
 from typing import Any, TypeVar
 
 from workbench.console import Meter
 from workbench.population.population import Population
-from workbench.workers import WorkerLost, run_all, worker_count
+from workbench.workers import WorkerLost, outcomes
 
 Result = TypeVar("Result")
-_WORTH_WORKERS = 30
-"""Starting a worker takes several seconds, which fewer models than this do not repay."""
+
+
+def each_model(
+    pop: Population,
+    function: Callable[[str, Any], Result],
+    label: str,
+    workers: int | None,
+    progress: bool,
+) -> Iterator[tuple[str, Result | BaseException]]:
+    """Each run's id, with what `function(run_id, model)` gave or raised, as they finish."""
+    run_ids = pop.runs["run_id"].tolist()
+    tasks = {source: source.portable_task for source in pop.sources}
+
+    def call(item: tuple[str, Any, Any, Any]) -> Result:
+        from workbench.models.build import from_weights
+
+        run_id, *parts = item
+        return function(run_id, from_weights(*parts))
+
+    members = ((run_id, pop.member(run_id)) for run_id in run_ids)
+    items = ((run_id, m.run.spec.model, m.weights(), tasks[m.source]) for run_id, m in members)
+    results = outcomes(call, items, len(pop), workers)
+    with closing(results), Meter(label, len(pop), progress, stderr=True) as meter:
+        for index, result in results:
+            yield run_ids[index], result
+            meter.advance()
 
 
 def map_models(
@@ -29,26 +51,12 @@ def map_models(
     from a notebook. With `workers=1` it runs in this process, which a function that uses
     `multiprocessing` needs: workers are daemons, and daemons may not start processes.
     """
-    run_ids = pop.runs["run_id"].tolist()
-    count = 1 if workers is None and len(pop) < _WORTH_WORKERS else worker_count(workers)
-
-    def task(item: tuple[str, Any, Any]) -> Result:
-        from workbench.models.build import from_weights
-
-        run_id, config, weights = item
-        return function(run_id, from_weights(config, weights))
-
-    def result_of(index: int, future: Future[Result]) -> tuple[int, Result]:
-        try:
-            return index, future.result()
-        except WorkerLost as error:
-            raise WorkerLost(f"{run_ids[index]}: {error}. Try again with fewer workers.") from None
-
-    items = ((run_id, pop.stored(run_id).spec.model, pop.weights(run_id)) for run_id in run_ids)
-    futures, results = run_all(task, items, count), {}  # No worker starts until it is read.
-    with closing(futures), Meter(label, len(pop), progress, stderr=True) as meter:
-        done = enumerate(map(task, items)) if count == 1 else starmap(result_of, futures)
-        for index, result in done:
-            results[index] = result
-            meter.advance()
-    return {run_id: results[index] for index, run_id in enumerate(run_ids)}
+    results: dict[str, Result] = {}
+    for run_id, result in each_model(pop, function, label, workers, progress):
+        if isinstance(result, WorkerLost):
+            raise WorkerLost(f"{run_id}: {result}. Try again with fewer workers.")
+        if isinstance(result, BaseException):
+            result.add_note(f"In run {run_id}.")
+            raise result
+        results[run_id] = result
+    return {run_id: results[run_id] for run_id in pop.runs["run_id"]}

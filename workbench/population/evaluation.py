@@ -1,39 +1,85 @@
 """A population on a user's own strings."""
 
-from collections.abc import Iterable
-from typing import Any
+import warnings
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 
-from workbench.data.tokens import checked
-from workbench.errors import WorkbenchError
-from workbench.interpret.predictions import margins, predict
+from workbench.console import Meter
+from workbench.data.dataset import Split, as_labels
+from workbench.data.labelled import AS_LABELLED
+from workbench.data.task import Task, column_name
+from workbench.errors import RulesNeeded, WorkbenchError, WorkbenchWarning
 from workbench.population.each_model import map_models
 from workbench.population.population import Population
-from workbench.tasks.brackets.rules import RULES
+from workbench.workers import worker_count
 
 
-def _rule_labels(strings: list[str]) -> dict[str, np.ndarray]:
-    return {
-        name.replace("-", "_"): np.fromiter(map(rule, strings), bool, len(strings))
-        for name, rule in RULES.items()
-    }
+def _checked(pop: Population, strings: Iterable[str]) -> list[str]:
+    shortest = min((source.task.alphabet for source in pop.sources), key=lambda a: a.max_length)
+    return shortest.checked(strings)
+
+
+def _rule_labels(task: Task, strings: list[str]) -> dict[str, np.ndarray]:
+    """Each rule's labels, by column name. There are none if the rules do not know these strings."""
+    try:
+        return {column_name(rule): task.labels(rule, strings) for rule in task.listed_rules}
+    except RulesNeeded as error:
+        if task.first_rule != AS_LABELLED:  # A data set alone never had rules.
+            warnings.warn(
+                f"The rules' columns are left out. {error}", WorkbenchWarning, stacklevel=3
+            )
+        return {}
+
+
+def _margins(
+    pop: Population, strings: list[str], label: str, workers: int | None, progress: bool
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Each run's margins, in order. Transformers go through the kernel, a thread per worker."""
+    if pop.architecture != "transformer":
+        from workbench.interpret.predictions import margins
+
+        def of_model(run_id: str, model: object) -> np.ndarray:
+            return margins(model, strings).numpy()
+
+        yield from map_models(
+            pop, of_model, label=label, workers=workers, progress=progress
+        ).items()
+        return
+    from workbench.engines.inference import kernel_margins
+
+    tokens = {source: source.task.alphabet.encode(strings) for source in pop.sources}
+
+    def of_run(run_id: str) -> tuple[str, np.ndarray]:
+        member = pop.member(run_id)
+        return run_id, kernel_margins(
+            member.run.spec.model, member.weights(), tokens[member.source]
+        )
+
+    threads = ThreadPoolExecutor(worker_count(workers))
+    try:
+        with Meter(label, len(pop), progress, stderr=True) as meter:
+            for result in threads.map(of_run, pop.runs["run_id"]):
+                yield result
+                meter.advance()
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
 def predict_all(
     pop: Population, strings: Iterable[str], *, workers: int | None = None, progress: bool = True
 ) -> pd.DataFrame:
     """A row per string: each rule's label, then each run's P(True) under its run id."""
-    valid = checked(strings)
-    found = map_models(
-        pop,
-        lambda _, model: predict(model, valid).numpy(),
-        label="Classifying",
-        workers=workers,
-        progress=progress,
-    )
-    return pd.DataFrame({"string": valid, **_rule_labels(valid), **found})
+    valid = _checked(pop, strings)
+    leading = {"string": valid, **_rule_labels(pop.task, valid)}
+    if taken := set(leading).intersection(pop.runs["run_id"]):
+        raise WorkbenchError(
+            f"A run is called {min(taken)!r}, which a column of this table is too."
+        )
+    found = _margins(pop, valid, "Classifying", workers, progress)
+    return pd.DataFrame(leading | {run_id: np.exp(-np.logaddexp(0, -m)) for run_id, m in found})
 
 
 def evaluate(
@@ -46,22 +92,23 @@ def evaluate(
 ) -> pd.DataFrame:
     """`pop.runs`, with how each model does on these strings.
 
-    Adds `share_true`, `accuracy` against `labels` (by default NESTED's, as for the OOD set), and
-    the share of judgments that agree with each rule, as `agrees_nested` and so on.
+    Adds `share_true`, `accuracy` against `labels`, and the share of judgments that agree with each
+    rule, as `agrees_RULE`. By default the labels are those of a `Split`, or else the task's first
+    rule's, as for the OOD set.
     """
-    valid = checked(strings)
+    valid, task = _checked(pop, strings), pop.task
     if not valid:
         raise WorkbenchError("There are no strings to evaluate on.")
-    rules = _rule_labels(valid)
-    truth = rules["nested"] if labels is None else np.array(list(labels))
-    if truth.shape != (len(valid),) or not np.isin(truth, [0, 1]).all():
-        raise WorkbenchError(f"labels must be {len(valid)} values, each True or False.")
-    targets = {"share_true": True, "accuracy": truth}
-    targets.update({f"agrees_{name}": values for name, values in rules.items()})
-
-    def measure(run_id: str, model: Any) -> list[float]:
-        said = margins(model, valid).numpy() > 0
-        return [float(np.mean(said == target)) for target in targets.values()]
-
-    found = map_models(pop, measure, label="Evaluating", workers=workers, progress=progress)
-    return pop.runs.join(pd.DataFrame(found.values(), pop.runs.index, list(targets)))
+    if labels is None:
+        labels = (
+            strings.labels if isinstance(strings, Split) else task.labels(task.first_rule, valid)
+        )
+    targets = {"share_true": True, "accuracy": as_labels(labels, len(valid))}
+    targets |= {f"agrees_{name}": values for name, values in _rule_labels(task, valid).items()}
+    if taken := set(targets).intersection(pop.runs):
+        raise WorkbenchError(f"`runs` has a column {min(taken)!r} already: drop it first.")
+    rows = [
+        [float(np.mean((margins > 0) == target)) for target in targets.values()]
+        for _, margins in _margins(pop, valid, "Evaluating", workers, progress)
+    ]
+    return pop.runs.join(pd.DataFrame(rows, pop.runs.index, list(targets)))

@@ -4,6 +4,7 @@ import errno
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,7 +17,7 @@ import safetensors.numpy
 
 from workbench.errors import StoreError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _NOTE = "__note__"
 
 
@@ -51,6 +52,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             with path.open("wb") as file:
                 yield file
             return
+        path = path.resolve()  # A link stays, and its target is replaced.
         path.parent.mkdir(parents=True, exist_ok=True)
         temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
         try:
@@ -58,6 +60,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
+            with suppress(OSError):
+                shutil.copymode(path, temporary)
             temporary.replace(path)
         finally:
             with suppress(OSError):
@@ -87,7 +91,7 @@ def _digest(values: Mapping[str, Any]) -> str:
 
 
 def seal(values: Mapping[str, Any]) -> bytes:
-    """JSON that carries the format version and its own checksum."""
+    """JSON that carries its own checksum, and a format version: by default the newest."""
     values = {"format": FORMAT_VERSION, **values}
     return (json.dumps({**values, "checksum": _digest(values)}, indent=1) + "\n").encode()
 
@@ -96,7 +100,7 @@ def unseal(content: bytes, path: Path) -> dict[str, Any]:
     try:
         values: dict[str, Any] = json.loads(content)
         newer = values["format"] > FORMAT_VERSION
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise DamagedFile(f"{path} is truncated or altered: it cannot be parsed.") from None
     if newer:
         raise StoreError(
@@ -129,9 +133,9 @@ def read_sealed_tensors(path: Path) -> tuple[dict[str, np.ndarray], dict[str, An
     try:
         tensors = safetensors.numpy.load(read_bytes(path))
         note = unseal(tensors.pop(_NOTE).tobytes(), path)
-    except (safetensors.SafetensorError, KeyError):
+    except (safetensors.SafetensorError, KeyError, TypeError):
         raise DamagedFile(f"{path} is truncated or altered: it cannot be parsed.") from None
-    if note.pop("tensors") != sha256(tensors_to_bytes(tensors)):
+    if note.pop("tensors", None) != sha256(tensors_to_bytes(tensors)):
         raise DamagedFile(f"{path} has been altered: its checksum does not match.")
     return tensors, note
 

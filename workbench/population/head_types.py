@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from workbench.data.dataset import EVAL_SPLITS, Dataset, Split
-from workbench.data.head_types import HEAD_TYPES, SCORES, TYPE_THRESHOLD, HeadType
+from workbench.data.head_types import TYPE_THRESHOLD, HeadType, as_head_types
 from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.interpret.ablation import Head, all_heads
 from workbench.interpret.heads import HeadScorer
@@ -17,7 +17,7 @@ from workbench.interpret.modes import MODES
 from workbench.population.each_model import map_models
 from workbench.population.measure import AblationMeter, typed_and_control
 from workbench.population.population import Population
-from workbench.population.records import SCHEMAS, Row, stack
+from workbench.population.records import ABLATIONS, HEAD_KEYS, Row, stack
 
 
 def score_heads(
@@ -29,12 +29,14 @@ def score_heads(
     result goes to the analyses and figures, which take a type by name. The folder is unchanged.
     """
     pop.require_attention("score_heads")
-    if not types or not all(isinstance(head_type, HeadType) for head_type in types):
+    types = as_head_types(t for given in types for t in as_head_types(given))
+    if not (names := [head_type.name for head_type in types]):
         raise WorkbenchError("Give one or more HeadType objects: score_heads(pop, first, second).")
-    names = [head_type.name for head_type in types]
-    if taken := set(names).intersection(SCORES):
-        raise WorkbenchError(f"{min(taken)!r} is a built-in head type: choose another name.")
-    scorers = {split: HeadScorer(pop.data[split].strings, types) for split in EVAL_SPLITS}
+    if taken := set(names).intersection([*pop.task.type_names, *pop.runs, *pop.measured]):
+        raise WorkbenchError(
+            f"{min(taken)!r} is a built-in head type or a column of `runs`: choose another name."
+        )
+    scorers = {split: HeadScorer(pop.data[split], pop.task, types) for split in EVAL_SPLITS}
 
     def score(run_id: str, model: Any) -> pd.DataFrame:
         return pd.concat(s(model).assign(split=split) for split, s in scorers.items())
@@ -81,15 +83,16 @@ def ablate_typed(
         progress: Whether to show a progress bar.
     """
     pop.require_attention("ablate_typed")
+    modes = [modes] if isinstance(modes, str) else list(modes)
     if split not in (None, *EVAL_SPLITS) or not 0 < threshold <= 1 or not set(modes) <= set(MODES):
         raise WorkbenchError(
             f"Expected a split in {EVAL_SPLITS}, a threshold above 0 and at most 1, and modes "
             f"among {MODES}; got {split!r}, {threshold} and {modes!r}."
         )
     name = head_type.name if isinstance(head_type, HeadType) else head_type
-    if isinstance(head_type, HeadType) and head_type not in HEAD_TYPES:
+    if isinstance(head_type, HeadType) and head_type not in pop.task.head_types:
         pop = score_heads(pop, head_type, workers=workers, progress=progress)
-    if name not in pop.heads.columns[5:]:
+    if name not in pop.heads.columns.difference(HEAD_KEYS):
         raise WorkbenchError(f"No head type {name!r}: add it with score_heads first.")
     splits, heads = [split] if split else EVAL_SPLITS, pop.final_heads
     typed: dict[str, dict[str, list[Head]]] = {}
@@ -108,8 +111,8 @@ def ablate_typed(
     found = map_models(
         pop.select(typed), measure, label="Ablating", workers=workers, progress=progress
     )
-    pieces = [pa.Table.from_pylist(rows, SCHEMAS["ablations"]) for rows in found.values()]
+    pieces = [pa.Table.from_pylist(rows, ABLATIONS) for rows in found.values()]
     old = pop.ablations
     kept = old[~((old["head_type"] == name) & old["split"].isin(splits))]
-    new = stack("ablations", list(found), pieces)
+    new = stack(list(found), pieces or [ABLATIONS.empty_table()])
     return pop.with_tables(ablations=pd.concat([kept, new], ignore_index=True))

@@ -4,28 +4,31 @@ import re
 import warnings
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from workbench import __version__
 from workbench.console import Meter
-from workbench.data.dataset import DataConfig
+from workbench.data.config import DataConfig
 from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.models.config import ModelConfig
 from workbench.population import provenance
 from workbench.population.files import read_bytes, sha256
 from workbench.population.loading import RunsFailed, read_population
+from workbench.population.material import Material, Parcel
 from workbench.population.population import Population
 from workbench.population.records import Record
-from workbench.population.spec import Recipe, RunSpec
+from workbench.population.spec import Recipe, RunSpec, own_values
 from workbench.population.store import PathLike, Store, StoredRun
 from workbench.population.writer import open_writer
-from workbench.readers.text_files import read_lines, split_rows
+from workbench.readers.run_tables import read_run_table
+from workbench.tasks.finding import TaskLike, find_task
 from workbench.workers import run_all, worker_count
 
 EXAMPLES_PER_CHECKPOINT = 200_000
-_COLUMNS = ["id", "n_layer", "n_head", "wd", "rdm_seed", "shuffle_seed"]
+_OPTIONAL = {"lr": "learning_rate", "opt": "optimizer", "batch_size": "batch_size"}
+Table = dict[str, list[dict[str, Any]]]
+"""The different rows of each run id."""
 Checkpoints = dict[int, Path]
 """Files by examples seen, in order."""
 
@@ -46,40 +49,32 @@ def _find_checkpoints(source: Path) -> dict[str, Checkpoints]:
     return runs
 
 
-def _read_table(source: Path, table: PathLike | None) -> pd.DataFrame:
-    paths = sorted(source.glob("*.csv")) if table is None else [Path(table)]
+def _read_table(source: Path, table: PathLike | None) -> Table:
+    paths = sorted(source.glob("*.csv")) if table is None else [Path(table).expanduser()]
     if len(paths) != 1:
         raise WorkbenchError(f"{source} has {len(paths)} CSV files, not one. Name it with --csv.")
-    path = paths[0]
-    rows = split_rows(read_lines(path), ",", path)
-    _, header = next(rows, (1, []))
-    if absent := [name for name in _COLUMNS if name not in header]:
-        raise WorkbenchError(f"{path} lacks the columns {', '.join(absent)}.")
-    settings = []
-    for line, cells in rows:
-        if any(cells[len(header) :]):  # pandas would shift or cut such a row without a word.
-            raise WorkbenchError(
-                f"{path}, line {line}: {len(cells)} cells under {len(header)} names. Look for a "
-                "decimal comma, or a column without a name."
-            )
-        named = dict(zip(header, cells, strict=False))
-        settings.append([named.get(name) or None for name in _COLUMNS])
-    return (
-        pd.DataFrame(settings, columns=_COLUMNS, dtype=object).dropna(how="all").drop_duplicates()
-    )
+    by_id: Table = {}
+    for row in read_run_table(paths[0]):
+        settings = {name: value for name, value in row.items() if name not in ("line", "id")}
+        if row["id"] is not None:
+            rows = by_id.setdefault(str(row["id"]).removeprefix("run_"), [])
+            rows += [settings] * (settings not in rows)
+    return by_id
 
 
-def _spec(name: str, table: pd.DataFrame) -> RunSpec:
-    rows = table[table["id"].isin([name, f"run_{name}"])]
-    if len(rows) != 1:
+def _spec(name: str, table: Table, recipe: Recipe) -> RunSpec:
+    if len(rows := table.get(name, [])) != 1:
         raise WorkbenchError(f"The CSV file has {len(rows)} different rows with this id, not one.")
-    row = rows.iloc[0]
+    (row,) = rows
+    if empty := [column for column, value in row.items() if value is None]:
+        raise WorkbenchError(f"Its row in the CSV file has no {', '.join(empty)}.")
     return RunSpec(
         model=ModelConfig(n_layers=row["n_layer"], n_heads=row["n_head"]),
         weight_decay=row["wd"],
         init_seed=row["rdm_seed"],
         shuffle_seed=row["shuffle_seed"],
         name=name,
+        **own_values(recipe, {ours: row.get(theirs) for theirs, ours in _OPTIONAL.items()}),
     )
 
 
@@ -115,7 +110,7 @@ def _require_unchanged(run: StoredRun, spec: RunSpec, files: Checkpoints) -> Non
 
 
 def _measure(
-    task: tuple[RunSpec, Checkpoints, bytes],
+    task: tuple[RunSpec, Checkpoints, Parcel],
 ) -> tuple[dict[int, dict[str, np.ndarray]], Record]:
     from workbench.models.build import from_weights
     from workbench.models.foreign import read_mingpt
@@ -124,24 +119,18 @@ def _measure(
     spec, files, data = task
     weights, measurer, record = {}, measurer_of(data), Record()
     for seen, path in files.items():
-        config, weights[seen] = read_mingpt(path, spec.model.heads)
+        config, weights[seen] = read_mingpt(path, spec.model.heads, measurer.task)
         if config != spec.model:
             raise WorkbenchError(
                 f"{path} has {config.n_layers} layers of width {config.d_model}; expected "
                 f"{spec.model.n_layers}, as the CSV file says, of width {spec.model.d_model}."
             )
-        model = from_weights(config, weights[seen])
+        model = from_weights(config, weights[seen], measurer.task)
         if seen < max(files):
             measurer.checkpoint(record, seen, model)
         else:
             measurer.last_checkpoint(record, seen, model, spec.run_id)
-    record.provenance = {
-        "engine": "imported",
-        "version": __version__,
-        "commit": provenance.commit() or "unknown",
-        "libraries": provenance.libraries(),
-        "sources": _checksums(files),
-    }
+    record.provenance = {**provenance.of("imported"), "sources": _checksums(files)}
     return weights, record
 
 
@@ -151,6 +140,7 @@ def import_population(
     *,
     csv: PathLike | None = None,
     data: DataConfig | None = None,
+    task: TaskLike | None = None,
     workers: int | None = None,
     progress: bool = True,
 ) -> Population:
@@ -164,6 +154,7 @@ def import_population(
         out: The population's folder.
         csv: The table of settings, if it is not the only CSV file in `source`.
         data: The strings to measure on; by default those of the presets.
+        task: What the models were trained on, with our order of tokens.
         workers: Processes; by default one per core.
         progress: Whether to print progress.
 
@@ -172,22 +163,22 @@ def import_population(
     """
     source, count = Path(source).expanduser(), worker_count(workers)
     found, table = _find_checkpoints(source), _read_table(source, csv)
-    absent = sorted(set(table["id"].dropna().str.removeprefix("run_")).difference(found))
+    absent = sorted(set(table).difference(found))
     _warn_of_gaps(source, found, absent)
+    recipe, store = Recipe(precision="float32", data=data or DataConfig()), Store(out)
     planned, failures = [], {}
     for name in found:
         try:
-            planned.append(_spec(name, table))
+            planned.append(_spec(name, table, recipe))
         except WorkbenchError as error:
             failures[name] = str(error)
     for name in absent:  # Planned all the same, so that the population knows that it lacks them.
         with suppress(WorkbenchError):
-            planned.append(_spec(name, table))
+            planned.append(_spec(name, table, recipe))
 
-    recipe, store = Recipe(precision="float32", data=data or DataConfig()), Store(out)
     say = print if progress else lambda _: None
-    with open_writer(store, recipe, planned, "imported", say) as writer:
-        todo, strings = [], writer.data_bytes()
+    with open_writer(store, recipe, planned, "imported", say, Material(find_task(task))) as writer:
+        todo, strings = [], writer.parcel
         for spec in (spec for spec in planned if spec.run_id in found):
             try:
                 if not (files := found[spec.run_id]):
@@ -212,7 +203,7 @@ def import_population(
                 for seen in earlier:
                     writer.save_checkpoint(spec, seen, weights[seen])
                 writer.save_run(spec, weights[last], record)
-    population = read_population(store.root)
+    population = read_population(store.root, task)
     if failures:
         raise RunsFailed(failures, population)
     return population

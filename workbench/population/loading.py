@@ -1,26 +1,23 @@
 """Opening a population's folder."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Mapping
+from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 
-from workbench.errors import PopulationWarning, StoreError, WorkbenchError
+from workbench.errors import PopulationWarning, StoreError, WorkbenchError, WorkbenchWarning
 from workbench.population.files import DamagedFile
-from workbench.population.population import Population, Source
-from workbench.population.records import SCHEMAS, stack
-from workbench.population.store import PathLike, Store, StoredRun
+from workbench.population.member import Member
+from workbench.population.own_columns import with_saved_columns
+from workbench.population.population import Population
+from workbench.population.records import TABLES, schemas, stack
+from workbench.population.run_table import run_table
+from workbench.population.source import Source
+from workbench.population.store import PathLike, Store, StrayFolder
+from workbench.tasks.finding import TaskLike, find_task
 
 _UNFINISHED = "not finished, or its folder is missing."
-_RUN_COLUMNS = {
-    "run_id": str,
-    **dict.fromkeys(["n_layers", "n_heads"], "int64"),
-    "weight_decay": float,
-    **dict.fromkeys(["init_seed", "shuffle_seed"], "int64"),
-    **dict.fromkeys(["id_accuracy", "ood_accuracy"], float),
-    "rule": str,
-}
 
 
 class RunsFailed(WorkbenchError):
@@ -28,61 +25,69 @@ class RunsFailed(WorkbenchError):
 
     exit_status = 1
 
-    def __init__(self, failures: dict[str, str], population: Population) -> None:
+    def __init__(self, failures: Mapping[str, str], population: Population) -> None:
         lines = "".join(f"\n  {name}: {why}" for name, why in failures.items())
         super().__init__(f"{len(failures)} run{'s' * (len(failures) > 1)} failed:{lines}")
-        self.failures, self.population = failures, population
+        self.failures, self.population = dict(failures), population
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.failures, self.population)
 
 
-def load_population(path: PathLike) -> Population:
-    """Open a population's folder. Unfinished and damaged runs are left out, with a warning."""
-    population = read_population(path)
+def load_population(path: PathLike, task: TaskLike | None = None) -> Population:
+    """Open a population's folder. Unfinished and damaged runs are left out, with a warning.
+
+    Args:
+        path: The folder.
+        task: The code of a task of your own, which only new strings need. It is checked against
+            what the folder has stored.
+    """
+    population = read_population(path, task)
+    (source,) = population.sources
     if missing := population.missing:
         damaged = [why for why in missing.values() if why != _UNFINISHED]
         examples = " ".join(damaged[:3]) or f"{next(iter(missing))}: {_UNFINISHED}"
+        unwanted = source.manifest.origin == "trained" and len(damaged) < len(missing)
         warnings.warn(
             f"{len(missing)} of the {len(population) + len(missing)} runs in {population.path} "
-            f"are left out; `.missing` lists them. {examples} "
-            f"{population.remedy}",
+            f"are left out; `.missing` lists them. {examples} {population.remedy}"
+            + " (With --drop-unfinished, that command forgets them instead.)"
+            * unwanted,
             PopulationWarning,
             stacklevel=2,
         )
+    if source.strays:
+        message = f"Ignored: {' '.join(source.strays)} Delete it, or resume to move it aside."
+        warnings.warn(message, WorkbenchWarning, stacklevel=2)
     return population
 
 
-def read_population(path: PathLike) -> Population:
-    """`load_population` without the warning, for callers that report `missing` themselves."""
+def read_population(path: PathLike, task: TaskLike | None = None) -> Population:
+    """`load_population` without the warnings, for callers that report `missing` themselves."""
     store = Store(path)
     manifest = store.manifest()
-    source, present = Source(store, manifest, {}, {}), set(store.run_ids())
-    pieces: dict[str, list[pa.Table]] = {name: [] for name in SCHEMAS}
-    for run_id in dict.fromkeys([*(spec.run_id for spec in manifest.planned), *sorted(present)]):
+    source, present = Source(store, manifest, find_task(task) if task else None), store.run_ids()
+    planned = dict.fromkeys(spec.run_id for spec in manifest.planned)
+    members: dict[str, Member] = {}
+    pieces: dict[str, list[pa.Table]] = {name: [] for name in TABLES}
+    for run_id in {**planned, **present}:
         try:
             if run_id not in present:
                 raise DamagedFile(_UNFINISHED)
-            run = store.run(run_id, manifest)
+            run = store.run_in(present[run_id], manifest)
             run.verify()
         except StoreError as error:
-            source.left_out[run_id] = str(error)
+            if isinstance(error, StrayFolder) and run_id not in planned:
+                source.strays.append(str(error))
+            else:
+                source.left_out[run_id] = str(error)
             continue
-        source.stored[run_id] = run
-        for name in SCHEMAS:
+        members[run_id] = Member(source, run)
+        for name in TABLES:
             pieces[name].append(run.table(name))
-    tables = {name: stack(name, list(source.stored), pieces[name]) for name in SCHEMAS}
-    return Population(source, _runs_table(source.stored.values()), **tables)
-
-
-def _runs_table(runs: Iterable[StoredRun]) -> pd.DataFrame:
-    rows = [
-        {
-            **run.spec.columns(),
-            **run.info["behaviour"],
-            "examples_seen": run.info["checkpoints"][-1],
-            **{k: v for k, v in run.info["provenance"].items() if not isinstance(v, dict)},
-        }
-        for run in runs
-    ]
-    if not rows:
-        return pd.DataFrame(columns=list(_RUN_COLUMNS)).astype(_RUN_COLUMNS)
-    table = pd.DataFrame(rows)
-    return table.astype({"n_heads": "Int64"}) if "hidden" in table else table
+    if task or not members:  # Asking for the task checks it.
+        for name, schema in schemas(source.task).items():
+            pieces[name] = pieces[name] or [schema.empty_table()]
+    tables = {name: stack(list(members), pieces[name]) for name in TABLES}
+    runs, settings = run_table([source], members)
+    return with_saved_columns(Population([source], members, settings, runs=runs, **tables))

@@ -8,9 +8,9 @@ import numpy as np
 from torch import nn
 from transformer_lens import HookedTransformer
 
-from workbench.data.behaviour import accuracy, behaviour, summarise
+from workbench.data.behaviour import Judge, accuracy
 from workbench.data.dataset import EVAL_SPLITS, Dataset
-from workbench.data.head_types import SCORES, TYPE_THRESHOLD
+from workbench.data.head_types import TYPE_THRESHOLD
 from workbench.errors import WorkbenchError
 from workbench.interpret.ablation import Head, all_heads
 from workbench.interpret.attention import margins_and_attention
@@ -18,7 +18,9 @@ from workbench.interpret.heads import HeadScorer
 from workbench.interpret.many_ablations import AblationBench
 from workbench.interpret.modes import MODES
 from workbench.interpret.predictions import margins
-from workbench.population.records import Record, Row, dataset_from_bytes, output_key
+from workbench.population.material import Parcel
+from workbench.population.records import Record, Row, output_key
+from workbench.tasks.finding import find_task
 
 
 class Diverged(WorkbenchError):
@@ -68,16 +70,17 @@ class Measurer:
     """Adds measurements on one data set to runs' records."""
 
     def __init__(self, data: Dataset) -> None:
-        self.data = data
+        self.data, self.task = data, find_task(data.task)
+        self._judge = Judge(self.task, data)
 
     @cached_property
     def _scorers(self) -> dict[str, HeadScorer]:
-        return {split: HeadScorer(self.data[split].strings) for split in EVAL_SPLITS}
+        return {split: HeadScorer(self.data[split], self.task) for split in EVAL_SPLITS}
 
     def curve(self, record: Record, seen: int, split: str, outputs: np.ndarray) -> None:
         if not np.isfinite(outputs).all():
             raise Diverged(f"diverged: its outputs are not finite after {seen:,} examples")
-        point = summarise(outputs, self.data[split])
+        point = self._judge.point(outputs, split)
         record.tables["curves"].append({"examples_seen": seen, "split": split, **point})
 
     def heads(self, record: Record, seen: int, model: nn.Module) -> None:
@@ -104,22 +107,22 @@ class Measurer:
         """A checkpoint, then the rule and the ablations."""
         self.checkpoint(record, seen, model)
         final = {split: record.outputs[output_key(seen, split)] for split in EVAL_SPLITS}
-        record.behaviour = behaviour(final, self.data)
+        record.behaviour = self._judge.behaviour(final)
         if isinstance(model, HookedTransformer):
             scores = [row for row in record.tables["heads"] if row["examples_seen"] == seen]
             meter = AblationMeter(model, self.data)
-            plan = _ablation_plan(run_id, all_heads(model), scores)
+            plan = _ablation_plan(run_id, all_heads(model), scores, self.task.type_names)
             record.tables["ablations"] = [meter.row(*entry) for entry in plan]
 
 
 @lru_cache(maxsize=1)
-def measurer_of(data_file: bytes) -> Measurer:
+def measurer_of(parcel: Parcel) -> Measurer:
     """For workers, which are sent the same data with every task."""
-    return Measurer(dataset_from_bytes(data_file))
+    return Measurer(parcel.opened())
 
 
 def _ablation_plan(
-    run_id: str, heads: list[Head], scores: list[Row]
+    run_id: str, heads: list[Head], scores: list[Row], types: list[str]
 ) -> Iterator[tuple[str, Row, list[Head]]]:
     for mode in MODES:
         yield mode, {"scope": "all"}, heads
@@ -128,7 +131,7 @@ def _ablation_plan(
     for layer, head in heads:
         yield "uniform", {"scope": "head", "layer": layer, "head": head}, [(layer, head)]
     for split in EVAL_SPLITS:
-        for name in SCORES:
+        for name in types:
             rows = (row for row in scores if row["split"] == split)
             typed = [(row["layer"], row["head"]) for row in rows if row[name] >= TYPE_THRESHOLD]
             labels = {"split": split, "head_type": name}

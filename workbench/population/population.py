@@ -1,56 +1,54 @@
 """A population as tidy tables and models."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+import copy
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from workbench.data.dataset import EVAL_SPLITS, Dataset
-from workbench.errors import StoreError, WorkbenchError
+from workbench.data.dataset import EVAL_SPLITS, Dataset, Split
+from workbench.data.stored_task import has_code
+from workbench.data.task import Task
+from workbench.data.teaching import with_taught
+from workbench.errors import WorkbenchError
 from workbench.population.files import DamagedFile
-from workbench.population.records import SCHEMAS, output_key
-from workbench.population.spec import Recipe, RunSpec
-from workbench.population.store import OUTPUTS, WEIGHTS, Manifest, Store, StoredRun
+from workbench.population.member import Member
+from workbench.population.records import HEAD_KEYS, TABLES
+from workbench.population.source import Source
+from workbench.population.spec import Recipe
+from workbench.population.store import PathLike, Store, StoredRun
 from workbench.settings import suggest
 
-
-@dataclass
-class Source:
-    """What a population and its subsets share."""
-
-    store: Store
-    manifest: Manifest
-    stored: dict[str, StoredRun]
-    left_out: dict[str, str]
-
-    @cached_property
-    def data(self) -> Dataset:
-        try:
-            return self.store.dataset(self.manifest.data_fingerprint)
-        except DamagedFile as error:
-            raise self.with_remedy(error) from None
-
-    def with_remedy(self, error: DamagedFile) -> StoreError:
-        return StoreError(f"{error} {self.store.remedy(self.manifest)}")
+if TYPE_CHECKING:
+    from torch import nn
+    from transformer_lens import HookedTransformer
 
 
 class Population:
-    """Finished runs and their measurements. Made by `load_population`.
+    """Finished runs and their measurements. Made by `load_population`, `sweep` and `concat`.
 
     Attributes:
         runs: A row per run: its settings, final accuracies and rule.
         curves: A row per run, evaluation and split.
         heads: A row per run, checkpoint, split and head, with a column per head type.
         ablations: A row per run and ablation of the final model, with absolute accuracies.
+        settings: The columns of `runs` that make a *setting*: all of the grid but the seeds.
+        measured: The columns of `runs` and `heads` that `measure` added.
     """
 
-    def __init__(self, source: Source, runs: pd.DataFrame, **tables: pd.DataFrame) -> None:
-        self._source = source
-        self.runs = runs
+    def __init__(
+        self,
+        sources: Iterable[Source],
+        members: Mapping[str, Member],
+        settings: Iterable[str],
+        measured: Iterable[str] = (),
+        **tables: pd.DataFrame,
+    ) -> None:
+        self.sources, self._members = tuple(sources), members
+        self.settings, self.measured = list(settings), list(measured)
+        self.runs = tables["runs"]
         self.curves = tables["curves"]
         self.heads = tables["heads"]
         self.ablations = tables["ablations"]
@@ -59,39 +57,73 @@ class Population:
         return len(self.runs)
 
     def __repr__(self) -> str:
-        return f"Population({len(self)} {self.recipe.architecture} runs from {str(self.path)!r})"
+        folders = " and ".join(repr(str(source.store.root)) for source in self.sources)
+        return f"Population({len(self)} {self.architecture} runs from {folders})"
 
     @property
     def path(self) -> Path:
-        return self._source.store.root
+        """The folder; of a joined population, the first."""
+        return self.store.root
 
     @property
     def store(self) -> Store:
-        return self._source.store
+        return self.sources[0].store
+
+    @property
+    def architecture(self) -> str:
+        return self.sources[0].manifest.recipe.architecture
 
     @property
     def recipe(self) -> Recipe:
-        """The settings that all runs share."""
-        return self._source.manifest.recipe
+        """The settings that all runs share. One that differs between them is a tuple of values."""
+        recipes = [self._members[run_id].run.recipe for run_id in self.runs["run_id"]]
+        first, *rest = recipes or [self.sources[0].manifest.recipe]
+        values = {k: tuple(dict.fromkeys([v, *(getattr(r, k) for r in rest)])) for k, v in first}
+        return first.model_copy(update={k: v for k, v in values.items() if len(v) > 1})
+
+    @property
+    def task(self) -> Task:
+        """The rules and head types. Without their code, they answer only for stored strings."""
+        tasks = [source.task for source in self.sources]
+        return next(filter(has_code, tasks), tasks[0])
+
+    def _one_source(self) -> Source:
+        if len({source.manifest.data_fingerprint for source in self.sources}) > 1:
+            raise WorkbenchError(
+                "These runs were made on different strings, so they have no one data set. Choose "
+                """those of one folder first, as in pop.query("source == 'NAME'")."""
+            )
+        return self.sources[0]
 
     @property
     def data(self) -> Dataset:
         """The very strings that the runs were trained and measured on."""
-        return self._source.data
+        return self._one_source().data
 
     @property
     def data_fingerprint(self) -> str:
-        return self._source.manifest.data_fingerprint
+        return self._one_source().manifest.data_fingerprint
 
     @property
     def missing(self) -> dict[str, str]:
         """Runs that the folder should hold but that are unfinished or damaged, and why."""
-        return dict(self._source.left_out)
+        return {run: why for source in self.sources for run, why in source.left_out.items()}
 
     @property
     def remedy(self) -> str:
         """How to restore the `missing` runs."""
-        return self.store.remedy(self._source.manifest)
+        sources = [source for source in self.sources if source.left_out] or self.sources[:1]
+        return " ".join(source.store.remedy(source.manifest) for source in sources)
+
+    @property
+    def factors(self) -> list[str]:
+        """The settings that vary among these runs."""
+        return [name for name in self.settings if self.runs[name].nunique(dropna=False) > 1]
+
+    @property
+    def head_types(self) -> list[str]:
+        """The columns of `heads` that are scores of a head type, users' own included."""
+        return [name for name in self.heads if name not in (*HEAD_KEYS, *self.measured)]
 
     @property
     def final_heads(self) -> pd.DataFrame:
@@ -106,98 +138,94 @@ class Population:
             chosen = self.runs.eval(expression, **options)
             if not isinstance(chosen, pd.Series) or not pd.api.types.is_bool_dtype(chosen):
                 raise TypeError("it must be true or false for each run")
-        except (NameError, SyntaxError, KeyError, TypeError, ValueError) as error:
+        except Exception as error:  # pandas passes on whatever its parser or the expression raise.
             raise WorkbenchError(
                 f"Cannot run the query {expression!r}: {error}. The columns are "
                 f"{', '.join(self.runs.columns)}."
             ) from None
-        return self.select(self.runs["run_id"][chosen])
+        return self.select(self.runs["run_id"][chosen.fillna(False)])
 
     def select(self, run_ids: Iterable[str]) -> "Population":
         """The runs with these ids, in the population's order."""
         wanted = {run_ids} if isinstance(run_ids, str) else set(run_ids)
-        if unknown := wanted.difference(self.runs["run_id"]):
-            raise self._no_such_run(min(unknown))
-
-        def keep(table: pd.DataFrame) -> pd.DataFrame:
-            return table[table["run_id"].isin(wanted)].reset_index(drop=True)
-
-        tables = {name: keep(getattr(self, name)) for name in SCHEMAS}
-        return Population(self._source, keep(self.runs), **tables)
+        members = {run_id: self.member(run_id) for run_id in sorted(wanted, key=str)}
+        tables = {name: getattr(self, name) for name in ("runs", *TABLES)}
+        kept = {n: t[t["run_id"].isin(wanted)].reset_index(drop=True) for n, t in tables.items()}
+        used = {member.source for member in members.values()}
+        sources = [source for source in self.sources if source in used] or self.sources
+        return Population(sources, members, self.settings, self.measured, **kept)
 
     def with_tables(self, **changes: pd.DataFrame) -> "Population":
         """The same runs with some tables replaced. Nothing is written to the folder."""
-        tables = {name: getattr(self, name) for name in SCHEMAS}
-        return Population(self._source, self.runs, **{**tables, **changes})
+        for name, table in changes.items():
+            if name not in ("runs", *TABLES) or "run_id" not in getattr(table, "columns", ()):
+                raise WorkbenchError(
+                    f"with_tables takes runs, {', '.join(TABLES)}, each a DataFrame with a run_id "
+                    f"column; `{name}` is not one."
+                )
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        if "runs" not in changes:
+            return changed
+        if not changed.runs["run_id"].is_unique:
+            raise WorkbenchError("`runs` must have one row per run, and an id is repeated.")
+        return changed.select(changed.runs["run_id"])
 
     def require_attention(self, purpose: str) -> None:
-        if self.recipe.architecture != "transformer":
+        if self.architecture != "transformer":
             raise WorkbenchError(f"{purpose} needs attention heads, and an LSTM has none.")
 
-    def _no_such_run(self, run_id: object) -> WorkbenchError:
-        source = self._source
-        if isinstance(run_id, str) and run_id in source.left_out:
-            return source.with_remedy(DamagedFile(f"Run {run_id}: {source.left_out[run_id]}"))
-        hint = suggest(str(run_id), self.runs["run_id"])
-        return WorkbenchError(f"No run {run_id!r} in this population.{hint}")
-
-    @cached_property
-    def _members(self) -> frozenset[str]:
-        return frozenset(self.runs["run_id"])
+    def member(self, run_id: str) -> Member:
+        """A run and its folder."""
+        if isinstance(run_id, str) and run_id in self._members:
+            return self._members[run_id]
+        for source in self.sources:
+            if isinstance(run_id, str) and run_id in source.left_out:
+                with source.remedying():
+                    raise DamagedFile(f"Run {run_id}: {source.left_out[run_id]}")
+        hint = suggest(str(run_id), self._members)
+        raise WorkbenchError(f"No run {run_id!r} in this population.{hint}")
 
     def stored(self, run_id: str) -> StoredRun:
         """A run's files and the contents of its `run.json`."""
-        if not isinstance(run_id, str) or run_id not in self._members:
-            raise self._no_such_run(run_id)
-        return self._source.stored[run_id]
+        return self.member(run_id).run
 
-    def checkpoints(self, run_id: str) -> list[int]:
-        """Examples seen at each of a run's checkpoints."""
-        return list(self.stored(run_id).info["checkpoints"])
-
-    def _checkpoint(self, run_id: str, examples_seen: int | None) -> int:
-        known = self.checkpoints(run_id)
-        if examples_seen is not None and examples_seen not in known:
-            raise WorkbenchError(
-                f"Run {run_id} has no checkpoint at {examples_seen}, only {known}."
-            )
-        return known[-1] if examples_seen is None else int(examples_seen)
-
-    def _tensors(self, run_id: str, name: str) -> dict[str, np.ndarray]:
-        try:
-            return self.stored(run_id).tensors(name)
-        except DamagedFile as error:
-            raise self._source.with_remedy(error) from None
+    def checkpoints(self, run_id: str, *, available: bool = False) -> list[int]:
+        """Examples seen at each of a run's checkpoints; if `available`, at those whose weights
+        are on this machine."""
+        member = self.member(run_id)
+        return [seen for seen in member.checkpoints if not available or member.has_weights(seen)]
 
     def weights(self, run_id: str, examples_seen: int | None = None) -> dict[str, np.ndarray]:
         """A run's weights as stored, by TransformerLens's names; by default the final ones."""
-        seen = self._checkpoint(run_id, examples_seen)
-        if seen == self.checkpoints(run_id)[-1]:
-            return self._tensors(run_id, WEIGHTS)
-        try:
-            return self.store.checkpoint(run_id, seen)
-        except DamagedFile as error:
-            raise StoreError(f"{error} {self._how_to_remake(self.stored(run_id).spec)}") from None
+        return self.member(run_id).weights(examples_seen)
 
-    def model(self, run_id: str, examples_seen: int | None = None) -> Any:
-        """A fresh float32 `HookedTransformer` (or LSTM) on the CPU; by default the final one."""
-        weights = self.weights(run_id, examples_seen)
+    def model(
+        self, run_id: str, examples_seen: int | None = None, *, fold: bool = False
+    ) -> "HookedTransformer":
+        """A fresh float32 `HookedTransformer` (or LSTM) on the CPU; by default the final one.
+
+        With `fold`, LayerNorm is folded in and the weights are centred, as TransformerLens's own
+        tools assume. The model carries the population's task.
+        """
+        member, weights = self.member(run_id), self.weights(run_id, examples_seen)
 
         from workbench.models.build import from_weights
 
-        return from_weights(self.stored(run_id).spec.model, weights)
+        model = from_weights(member.run.spec.model, weights, member.source.task)
+        if fold:
+            from workbench.models.folding import folded
 
-    def _how_to_remake(self, spec: RunSpec) -> str:
-        why = "Intermediate weights stay on the machine that made them."
-        if self._source.manifest.origin == "imported":
-            return f"{why} Import the run again, into a new folder."
-        model = spec.model
-        width = f"--heads {model.n_heads}" if model.hidden is None else f"--hidden {model.hidden}"
-        return (
-            f"{why} To retrain this run: python -m workbench.train --resume {self.store.quoted} "
-            f"--out checkpoints/retrained --layers {model.n_layers} {width} --weight-decay "
-            f"{spec.weight_decay} --init-seeds {spec.init_seed} --shuffle-seeds {spec.shuffle_seed}"
-        )
+            return folded(model)
+        return model
+
+    def training_set(self, run_id: str) -> Split:
+        """What a run was trained on: `data.train`, with its share of disambiguating strings."""
+        source, share = self.member(run_id).source, self.stored(run_id).spec.disambiguate
+        if not share:
+            return source.data.train
+        with source.remedying():
+            return with_taught(source.data.train, source.store.taught(source.manifest), share)
 
     def margins(self, split: str = "ood", examples_seen: int | None = None) -> pd.DataFrame:
         """True logit minus False logit: a row per run and a column per string of the split."""
@@ -206,10 +234,76 @@ class Population:
         ids, strings = self.runs["run_id"], self.data[split].strings
         values = np.empty((len(ids), len(strings)), np.float32)
         for row, run_id in enumerate(ids):
-            key = output_key(self._checkpoint(run_id, examples_seen), split)
-            values[row] = self._tensors(run_id, OUTPUTS)[key]
+            values[row] = self.member(run_id).margins(split, examples_seen)
         return pd.DataFrame(values, index=pd.Index(ids), columns=pd.Index(strings, name="string"))
 
     def probabilities(self, split: str = "ood", examples_seen: int | None = None) -> pd.DataFrame:
         """P(True), laid out like `margins`."""
         return np.exp(-np.logaddexp(0, -self.margins(split, examples_seen).astype(float)))
+
+    def measure(
+        self,
+        function: Callable[[Any], object],
+        name: str | None = None,
+        *,
+        workers: int | None = None,
+        progress: bool = True,
+    ) -> "Population":
+        """A new population, with what `function(model)` gives for each final model as columns.
+
+        >>> pop = pop.measure(lambda model: {"q_norm": float(model.W_Q.norm())})
+
+        A number becomes a column of `runs`. An array of shape (layer, head) becomes a column of
+        `heads`, and `NAME_max` and `NAME_mean` in `runs`. A dict gives one of these per key. A
+        model on which the function raises is named in a warning, and gets NaN.
+
+        Args:
+            function: Gets a fresh model, which it may change. It may be a lambda.
+            name: The column's name, if the function gives no dict. By default the function's.
+            workers: Processes; see `map_models`.
+            progress: Whether to show a progress bar.
+        """
+        from workbench.population.own_columns import measure
+
+        return measure(self, function, name, workers, progress)
+
+    def save_columns(self, *names: str) -> None:
+        """Keep measured columns, by default all, in the folder: `load_population` restores them."""
+        from workbench.population.own_columns import save_columns
+
+        save_columns(self, names or self.measured)
+
+    def drop_columns(self, *names: str, saved: bool = False) -> "Population":
+        """The population without these measured columns. With `saved`, they leave the folder too."""
+        from workbench.population.own_columns import drop_columns
+
+        return drop_columns(self, names, saved)
+
+    @staticmethod
+    def from_models(
+        models: "Mapping[str, nn.Module]",
+        like: "Population",
+        out: PathLike,
+        *,
+        columns: "pd.DataFrame | Mapping[str, Any] | None" = None,
+        workers: int | None = None,
+        progress: bool = True,
+    ) -> "Population":
+        """Measure edited, fine-tuned or foreign models, and store them like trained ones.
+
+        Args:
+            models: By name. The names become run ids.
+            like: The population whose task and strings they are measured on.
+            out: The new population's folder. Calling again adds models to it.
+            columns: Your own columns: a DataFrame indexed by name, or a dict from a column's name
+                to its values, by model name or in the models' order. `weight_decay`, `init_seed`
+                and `shuffle_seed` are missing unless given here.
+            workers: Processes; by default one per core, or just this one for a few models.
+            progress: Whether to show a progress bar.
+
+        Raises:
+            RunsFailed: After the other models are stored, if any could not be measured.
+        """
+        from workbench.population.given_models import from_models
+
+        return from_models(models, like, out, columns, workers, progress)

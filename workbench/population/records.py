@@ -7,38 +7,46 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from workbench.data.behaviour import SUMMARY_COLUMNS
+from workbench.data.behaviour import agreement_column
 from workbench.data.dataset import SPLITS, Dataset, Split
-from workbench.data.head_types import SCORES
+from workbench.data.task import Task
 from workbench.population.files import table_from_bytes, table_to_bytes
 
 Row = dict[str, Any]
 
+TABLES = ("curves", "heads", "ablations")
+HEAD_KEYS = ["run_id", "examples_seen", "split", "layer", "head"]
 _WHEN = [("examples_seen", pa.int64()), ("split", pa.string())]
 _WHERE = [("layer", pa.int64()), ("head", pa.int64())]
-SCHEMAS = {
-    "curves": pa.schema(_WHEN + [(name, pa.float64()) for name in SUMMARY_COLUMNS]),
-    "heads": pa.schema(_WHEN + _WHERE + [(name, pa.float64()) for name in SCORES]),
-    "ablations": pa.schema(
-        [
-            ("mode", pa.string()),
-            ("scope", pa.string()),
-            *_WHERE,
-            ("id_accuracy", pa.float64()),
-            ("ood_accuracy", pa.float64()),
-            ("split", pa.string()),
-            ("head_type", pa.string()),
-            ("heads", pa.string()),
-        ]
-    ),
-}
+ABLATIONS = pa.schema(
+    [
+        ("mode", pa.string()),
+        ("scope", pa.string()),
+        *_WHERE,
+        ("id_accuracy", pa.float64()),
+        ("ood_accuracy", pa.float64()),
+        ("split", pa.string()),
+        ("head_type", pa.string()),
+        ("heads", pa.string()),
+    ]
+)
+
+
+def schemas(task: Task) -> dict[str, pa.Schema]:
+    """A curve has a column for each later rule, and `heads` one for each head type."""
+    point = ["accuracy", "loss", *map(agreement_column, task.later_rules)]
+    return {
+        "curves": pa.schema(_WHEN + [(name, pa.float64()) for name in point]),
+        "heads": pa.schema(_WHEN + _WHERE + [(name, pa.float64()) for name in task.type_names]),
+        "ablations": ABLATIONS,
+    }
 
 
 @dataclass
 class Record:
     """A run's measurements so far."""
 
-    tables: dict[str, list[Row]] = field(default_factory=lambda: {name: [] for name in SCHEMAS})
+    tables: dict[str, list[Row]] = field(default_factory=lambda: {name: [] for name in TABLES})
     outputs: dict[str, np.ndarray] = field(default_factory=dict)
     """Per-string margins, under `output_key`."""
     behaviour: Row = field(default_factory=dict)
@@ -51,12 +59,12 @@ def output_key(examples_seen: int, split: str) -> str:
     return f"{examples_seen}/{split}"
 
 
-def stack(name: str, run_ids: list[str], pieces: list[pa.Table]) -> pd.DataFrame:
-    """One table of a population, from each run's part of it."""
-    table = pa.concat_tables([SCHEMAS[name].empty_table(), *pieces]).combine_chunks()
+def stack(run_ids: list[str], pieces: list[pa.Table]) -> pd.DataFrame:
+    """One table of a population, from each run's part of it. With no runs, give one empty part."""
+    table = pa.concat_tables(pieces).combine_chunks()
     owners = np.repeat(np.arange(len(pieces)), np.array([len(piece) for piece in pieces], int))
     frame = table.add_column(0, "run_id", pa.array(run_ids, pa.string()).take(owners)).to_pandas()
-    return frame.astype({"layer": "Int64", "head": "Int64"}) if name == "ablations" else frame
+    return frame.astype({"layer": "Int64", "head": "Int64"}) if table.schema == ABLATIONS else frame
 
 
 def dataset_to_bytes(data: Dataset) -> bytes:

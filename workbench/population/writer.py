@@ -3,22 +3,23 @@
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import filelock
 import numpy as np
 import pyarrow as pa
 
-from workbench.data.dataset import Dataset, make_dataset
+from workbench.data.teaching import taught_count
 from workbench.errors import StoreError
 from workbench.population import provenance
 from workbench.population.files import (
+    FORMAT_VERSION,
     DamagedFile,
     read_bytes,
     read_sealed,
-    read_sealed_tensors,
     seal,
     sha256,
     table_to_bytes,
@@ -27,61 +28,95 @@ from workbench.population.files import (
     write_sealed_tensors,
     writing,
 )
-from workbench.population.records import SCHEMAS, Record, dataset_to_bytes
+from workbench.population.material import (
+    Material,
+    Parcel,
+    settle_strings,
+    settle_task,
+    settle_taught,
+)
+from workbench.population.records import Record, schemas
 from workbench.population.spec import Recipe, RunSpec
-from workbench.population.store import DATA, MANIFEST, OUTPUTS, RUN_INFO, WEIGHTS, Manifest, Store
+from workbench.population.store import (
+    DATA,
+    MANIFEST,
+    OUTPUTS,
+    RUN_INFO,
+    TASK,
+    TAUGHT,
+    WEIGHTS,
+    Manifest,
+    Origin,
+    Store,
+    expecting,
+)
+from workbench.tasks.finding import find_task
 
-Origin = Literal["trained", "imported"]
 Say = Callable[[str], object]
 Tensors = Mapping[str, np.ndarray]
-_OURS = {MANIFEST, DATA, "runs", "local", "derived", "README.md"}
+_OURS = {MANIFEST, DATA, TASK, TAUGHT, "runs", "local", "derived", "measured", "README.md"}
 
 
-def check_compatible(store: Store, recipe: Recipe, origin: Origin) -> Manifest | None:
-    """The folder's manifest, if it has a sound one. Refuses a folder that is something else's."""
+def known_manifest(store: Store, origin: Origin) -> Manifest | None:
+    """What the folder holds, if anything. Refuses a folder that is something else's.
+
+    Each run repeats what the manifest says of it, so a lost manifest can be rebuilt.
+    """
     if not store.root.exists():
         return None
     if not store.root.is_dir():
         raise StoreError(f"{store.root} is a file, not a folder. Choose another path.")
     names = {path.name for path in store.root.iterdir() if not path.name.startswith(".")}
-    try:
-        manifest = store.manifest() if MANIFEST in names else None
-    except DamagedFile:
-        manifest = None
-    if manifest is None and MANIFEST not in names and names - _OURS:
+    if MANIFEST in names:
+        with suppress(DamagedFile):
+            if (manifest := store.manifest()).origin != origin:
+                raise StoreError(
+                    f"{store.root} holds {manifest.origin} runs. Choose another folder."
+                )
+            return manifest
+    elif names - _OURS:
         raise StoreError(
             f"{store.root} is not a population, and is not empty: it holds "
             f"{min(names - _OURS)}. Choose a new or empty folder."
         )
-    if manifest and manifest.origin != origin:
-        raise StoreError(f"{store.root} holds {manifest.origin} runs. Choose another folder.")
-    recipes = (Recipe(**info["recipe"]) for info in _infos_of_runs(store))
-    for theirs in [manifest.recipe] if manifest else recipes:
-        if conflicts := theirs.differences(recipe):
-            raise StoreError(
-                f"These settings conflict with the population in {store.root}, where "
-                f"{'; '.join(conflicts)}. Use its settings, or choose another folder with --out."
+    for folder in store.run_ids().values():
+        with suppress(DamagedFile), expecting(folder, "a run"):
+            info = read_sealed(folder / RUN_INFO)
+            shared = {key: info[key] for key in ("format", "recipe", "data_fingerprint")}
+            libraries = provenance.libraries()
+            return Manifest(
+                **shared, task=info.get("task"), origin=origin, libraries=libraries, planned=()
             )
-    return manifest
+    return None
 
 
-def _infos_of_runs(store: Store) -> Iterator[dict[str, Any]]:
-    """Each run repeats the recipe and the fingerprint, so a lost manifest can be rebuilt."""
-    for run_id in store.run_ids():
-        try:
-            yield read_sealed(store.runs / run_id / RUN_INFO)
-        except DamagedFile:
-            continue
+def check_compatible(
+    store: Store, recipe: Recipe, specs: Sequence[RunSpec], origin: Origin, material: Material
+) -> Manifest | None:
+    """`known_manifest`, if these runs can join the folder."""
+    if not (known := known_manifest(store, origin)):
+        return None
+    conflicts = known.recipe.differences(recipe)
+    theirs = known.task.name if known.task else find_task(None).name
+    if material.task and recipe.data and material.task.name != theirs:
+        conflicts = [f"the task is {theirs!r}, not {material.task.name!r}"]
+    if known.format == 1:  # It has one value of each for the whole folder.
+        own = {name: value for spec in specs for name, value in spec.own.items()}
+        conflicts += [f"{k} is {getattr(known.recipe, k, 0)}, not {v}" for k, v in own.items()]
+    if conflicts:
+        longer = recipe.examples > known.recipe.examples
+        raise StoreError(
+            f"These settings conflict with the population in {store.root}, where "
+            f"{'; '.join(conflicts)}. Use its settings (--resume), or choose another folder with "
+            "--out." + " To train its runs further, give --resume and --examples alone." * longer
+        )
+    return known
 
 
 @contextmanager
-def open_writer(
-    store: Store, recipe: Recipe, specs: Sequence[RunSpec], origin: Origin, say: Say
-) -> Iterator["Writer"]:
-    """Lock the folder, create or repair it, and add `specs` to its plan."""
-    check_compatible(store, recipe, origin)
+def locked(store: Store) -> Iterator[None]:
     # The system releases this lock when its process dies, however it dies.
-    lock = filelock.FileLock(store.local / "lock", blocking=False)
+    lock = filelock.FileLock(path := store.local / "lock", blocking=False)
     with writing(store.root):
         store.local.mkdir(parents=True, exist_ok=True)
         try:
@@ -89,76 +124,114 @@ def open_writer(
         except filelock.Timeout:
             raise StoreError(
                 f"Another sweep is already running in {store.root}. Wait for it, stop it, or "
-                "choose another folder with --out."
+                f"choose another folder with --out. If none is, delete {path}: on a file system "
+                "without flock, it outlives a killed sweep."
             ) from None
     try:
         write_atomically(store.local / ".gitignore", b"*\n")
-        yield Writer(store, recipe, specs, origin, say)
+        yield
     finally:
         lock.release()
+
+
+@contextmanager
+def open_writer(
+    store: Store,
+    recipe: Recipe,
+    specs: Sequence[RunSpec],
+    origin: Origin,
+    say: Say,
+    material: Material | None = None,
+) -> Iterator["Writer"]:
+    """Lock the folder, create or repair it, and add `specs` to its plan."""
+    material = material or Material(find_task(None))
+    check_compatible(store, recipe, specs, origin, material)
+    with locked(store):
+        yield Writer(store, recipe, specs, origin, say, material)
+
+
+def _planning(manifest: Manifest, specs: Sequence[RunSpec]) -> Manifest:
+    planned = {spec.run_id: spec for spec in [*manifest.planned, *specs]}
+    return manifest.replace(planned=tuple(planned.values()))
+
+
+def write_manifest(store: Store, manifest: Manifest) -> None:
+    write_atomically(store.root / MANIFEST, seal(manifest.model_dump(mode="json")))
+
+
+def write_checkpoint(
+    store: Store, manifest: Manifest, spec: RunSpec, seen: int, weights: Tensors
+) -> None:
+    note = {"format": manifest.format, "identity": manifest.identity(spec), "seen": seen}
+    write_sealed_tensors(store.local_path(spec.run_id, seen), weights, note)
 
 
 class Writer:
     """Made by `open_writer`, and valid while it holds the lock."""
 
     def __init__(
-        self, store: Store, recipe: Recipe, specs: Sequence[RunSpec], origin: Origin, say: Say
+        self,
+        store: Store,
+        recipe: Recipe,
+        specs: Sequence[RunSpec],
+        origin: Origin,
+        say: Say,
+        material: Material,
     ) -> None:
         self.store, self._say = store, say
-        old = check_compatible(store, recipe, origin)
-        self.data = self._dataset(recipe, old)
-        self.manifest = Manifest(
+        known = check_compatible(store, recipe, specs, origin, material)
+        data = settle_strings(store, recipe, known, material, self._set_aside)
+        self.task, tag = settle_task(store, known, data, material.task, self._set_aside)
+        self.data = data.with_task(self.task)
+        manifest = Manifest(
+            format=known.format if known else FORMAT_VERSION,
             origin=origin,
             recipe=recipe,
-            data_fingerprint=self.data.fingerprint,
-            libraries=old.libraries if old else provenance.libraries(),
-            planned=tuple({s.run_id: s for s in [*(old.planned if old else ()), *specs]}.values()),
+            data_fingerprint=data.fingerprint,
+            task=tag,
+            libraries=known.libraries if known else provenance.libraries(),
+            planned=known.planned if known else (),
         )
-        if self.manifest != old:
-            if old is None and (store.root / MANIFEST).exists():
-                self._set_aside(store.root / MANIFEST, f"{store.root / MANIFEST} is damaged.")
-            write_atomically(store.root / MANIFEST, seal(self.manifest.model_dump(mode="json")))
+        self.manifest = _planning(manifest, specs)
+        most = max((taught_count(s.disambiguate, len(data.train)) for s in specs), default=0)
+        self._taught = settle_taught(store, self.manifest, self.data, most, material.taught)
+        try:
+            stored = store.manifest() if (store.root / MANIFEST).exists() else None
+        except DamagedFile:
+            stored = None
+            self._set_aside(store.root / MANIFEST, f"{store.root / MANIFEST} is damaged.")
+        if self.manifest != stored:
+            write_manifest(store, self.manifest)
+        self._clear_strays()
 
-    def _dataset(self, recipe: Recipe, old: Manifest | None) -> Dataset:
-        """The stored strings. They are drawn again only if those are absent or damaged."""
-        path, damage = self.store.root / DATA, None
-        of_runs = (info["data_fingerprint"] for info in _infos_of_runs(self.store))
-        if expected := old.data_fingerprint if old else next(of_runs, None):
-            try:
-                return self.store.dataset(expected)
-            except DamagedFile as error:
-                damage = str(error)
-        data = make_dataset(recipe.data)
-        if expected and data.fingerprint != expected:
-            raise StoreError(
-                f"{damage} This version of NumPy draws other strings from the same seed: restore "
-                f"the file, or install the NumPy that {RUN_INFO} names and run this again."
-            )
-        if path.exists() and damage:
-            self._set_aside(path, damage)
-        elif path.exists():  # From a sweep killed as it began, or someone else's file.
-            try:
-                return self.store.dataset(data.fingerprint)
-            except DamagedFile:
-                raise StoreError(
-                    f"{path} is in the way. Move it, or choose another folder."
-                ) from None
-        write_atomically(path, dataset_to_bytes(data))
-        return data
+    def plan(self, specs: Sequence[RunSpec]) -> None:
+        """Add runs to those that the folder should hold."""
+        self.manifest = _planning(self.manifest, specs)
+        write_manifest(self.store, self.manifest)
 
-    def data_bytes(self) -> bytes:
-        return read_bytes(self.store.root / DATA)
+    @cached_property
+    def parcel(self) -> Parcel:
+        return Parcel.of(read_bytes(self.store.root / DATA), self.data, self._taught)
 
     def _set_aside(self, path: Path, why: str) -> None:
         target = self.store.local / "damaged" / f"{path.name}.{time.time_ns()}"
         with writing(target):
             target.parent.mkdir(exist_ok=True)
             path.rename(target)
-        self._say(f"{why} Making it again; the old copy is in {target}")
+        self._say(f"{why} It is moved to {target}")
+
+    def _clear_strays(self) -> None:
+        """Move aside the folders under `runs/` that are neither planned nor sound runs."""
+        planned = {self.store.run_folder(spec.run_id) for spec in self.manifest.planned}
+        for folder in set(self.store.run_ids().values()) - planned:
+            try:
+                self.store.run_in(folder, self.manifest)
+            except DamagedFile as error:
+                self._set_aside(folder, str(error))
 
     def is_finished(self, spec: RunSpec) -> bool:
         """Whether the run is there and sound. A damaged one is moved out of the way."""
-        folder = self.store.runs / spec.run_id
+        folder = self.store.run_folder(spec.run_id)
         if not folder.exists():
             return False
         try:
@@ -168,55 +241,41 @@ class Writer:
             return False
         return True
 
-    def _identity(self, spec: RunSpec) -> dict[str, Any]:
-        return {
-            "spec": spec.model_dump(mode="json"),
-            "recipe": self.manifest.recipe.model_dump(mode="json"),
-            "data_fingerprint": self.manifest.data_fingerprint,
-        }
-
-    def _progress_path(self, spec: RunSpec) -> Path:
-        return self.store.local / spec.run_id / "progress.safetensors"
-
     def save_checkpoint(self, spec: RunSpec, examples_seen: int, weights: Tensors) -> None:
-        write_sealed_tensors(self.store.checkpoint_path(spec.run_id, examples_seen), weights, {})
+        write_checkpoint(self.store, self.manifest, spec, examples_seen, weights)
 
     def save_progress(self, spec: RunSpec, tensors: Tensors, note: Mapping[str, Any]) -> None:
-        note = {"identity": self._identity(spec), **note}
-        write_sealed_tensors(self._progress_path(spec), tensors, note)
+        note = {"format": self.manifest.format, "identity": self.manifest.identity(spec), **note}
+        write_sealed_tensors(self.store.local_path(spec.run_id, "progress"), tensors, note)
 
     def load_progress(self, spec: RunSpec) -> tuple[dict[str, np.ndarray], dict[str, Any]] | None:
-        path = self._progress_path(spec)
-        if not path.exists():
+        """An unfinished run's last state."""
+        if not (path := self.store.local_path(spec.run_id, "progress")).exists():
             return None
         try:
-            tensors, note = read_sealed_tensors(path)
-            theirs = note["identity"]
-            same = Recipe(**theirs["recipe"]) == self.manifest.recipe
-            same = same and theirs["data_fingerprint"] == self.manifest.data_fingerprint
-            if not same or RunSpec(**theirs["spec"]) != spec:
-                raise DamagedFile(f"{path} was made with other settings.")
+            tensors, note = self.store.local_tensors(spec, "progress", self.manifest)
         except DamagedFile as error:
             self._set_aside(path, str(error))
             return None
-        return tensors, note
+        return (tensors, note) if note["seen"] < self.manifest.recipe.examples else None
 
     def save_run(self, spec: RunSpec, weights: Tensors, record: Record) -> None:
         """Write the run's folder elsewhere, then rename it into place."""
         files = {WEIGHTS: tensors_to_bytes(weights), OUTPUTS: tensors_to_bytes(record.outputs)}
-        for name, schema in SCHEMAS.items():
+        for name, schema in schemas(self.task).items():
             table = pa.Table.from_pylist(record.tables[name], schema)
             files[f"{name}.parquet"] = table_to_bytes(table)
         files[RUN_INFO] = seal(
             {
-                **self._identity(spec),
+                "format": self.manifest.format,
+                **self.manifest.identity(spec),
                 "behaviour": record.behaviour,
                 "checkpoints": sorted({int(key.split("/")[0]) for key in record.outputs}),
                 "provenance": record.provenance,
                 "files": {name: sha256(content) for name, content in files.items()},
             }
         )
-        staging, folder = self.store.local / "staging", self.store.runs / spec.run_id
+        staging, folder = self.store.local / "staging", self.store.run_folder(spec.run_id)
         with writing(folder):
             shutil.rmtree(staging, ignore_errors=True)
             staging.mkdir()
@@ -224,4 +283,3 @@ class Writer:
                 write_atomically(staging / name, content)
             self.store.runs.mkdir(exist_ok=True)
             staging.rename(folder)
-            self._progress_path(spec).unlink(missing_ok=True)

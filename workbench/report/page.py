@@ -15,7 +15,8 @@ from workbench.population.files import write_atomically
 from workbench.population.population import Population
 from workbench.population.store import PathLike
 from workbench.report.sections import sections
-from workbench.report.tables import report_tables, to_csv
+from workbench.report.tables import report_tables
+from workbench.spreadsheets import to_csv
 
 
 def _number(value: float, form: str = "{:.2f}") -> str:

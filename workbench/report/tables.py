@@ -22,15 +22,3 @@ def report_tables(pop: Population, findings: pd.DataFrame) -> dict[str, pd.DataF
         "effect_correlations": analysis.effect_correlations(pop),
         "targeted_summary": analysis.targeted_summary(pop),
     }
-
-
-def _as_text(value: object) -> object:
-    starts_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if starts_formula else value
-
-
-def to_csv(table: pd.DataFrame) -> str:
-    """CSV in which no text can run as a spreadsheet formula. Numbers are untouched."""
-    text = table.select_dtypes(exclude=["number", "bool"])
-    safe = table.assign(**{name: text[name].map(_as_text) for name in text})
-    return str(safe.rename(columns=_as_text).to_csv(index=False, lineterminator="\n"))

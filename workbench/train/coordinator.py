@@ -16,16 +16,6 @@ from workbench.workers import Pool, WorkerLost
 _ATTEMPTS = 3
 
 
-def unfinished_runs(plan: Plan, writer: Writer) -> list[Run]:
-    """Each run that is still to do, at its last checkpoint if it has one."""
-    runs = []
-    for spec in plan.engines:
-        if not writer.is_finished(spec):
-            saved = writer.load_progress(spec)
-            runs.append(Run.unpack(spec, *saved) if saved else Run(spec))
-    return runs
-
-
 class Coordinator:
     def __init__(self, plan: Plan, writer: Writer, runs: list[Run], show: bool) -> None:
         self._plan, self._writer, self._data = plan, writer, writer.data_bytes()

@@ -1,4 +1,4 @@
-"""The unit of work: runs taken from one checkpoint to the next.
+"""The unit of work: runs taken from one stop to the next.
 
 A job carries all that it needs and touches no disk, so any process on any machine can do it, and
 doing it twice gives the same result.
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.engines.base import Optimiser, State
+from workbench.population.material import Parcel
 from workbench.population.records import Record
 from workbench.population.spec import Recipe, RunSpec
 from workbench.train.schedule import Schedule
@@ -51,23 +52,23 @@ class Run:
 
 @dataclass(frozen=True)
 class Job:
-    """Runs of one shape, all at the same point."""
+    """Runs that differ only in decay and seeds, all at the same point."""
 
     runs: tuple[Run, ...]
     recipe: Recipe
-    data: bytes = field(repr=False)
-    """The contents of the population's data file."""
+    """With these runs' own values."""
+    parcel: Parcel
     engine: str
     device: str
 
 
-def schedule_of(recipe: Recipe) -> Schedule:
-    return Schedule(recipe.examples, recipe.batch_size, recipe.data.n_train)
+def schedule_of(recipe: Recipe, n_train: int) -> Schedule:
+    return Schedule(recipe.examples, recipe.batch_size, n_train, recipe.checkpoints)
 
 
-def optimiser_of(recipe: Recipe, weight_decay: float) -> Optimiser:
+def optimiser_of(recipe: Recipe, weight_decay: float | None) -> Optimiser:
     decoupled = recipe.optimizer == "adamw"
-    return Optimiser(recipe.learning_rate, weight_decay, recipe.batch_size, decoupled)
+    return Optimiser(recipe.learning_rate, weight_decay or 0.0, recipe.batch_size, decoupled)
 
 
 def do_job(job: Job) -> list[Run]:

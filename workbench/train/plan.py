@@ -1,19 +1,24 @@
-"""From what a user asked for to a checked list of runs, before any work is done."""
+"""From a request to a checked list of runs, before any work is done."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 from workbench.console import duration
+from workbench.data.drawing import make_dataset
+from workbench.data.task import Task
+from workbench.data.teaching import taught_count
 from workbench.engines.choice import choose_engine, resolve_device, seconds_per_example
 from workbench.errors import WorkbenchError
 from workbench.population.files import DamagedFile
-from workbench.population.spec import Recipe, RunSpec
+from workbench.population.material import Material
+from workbench.population.source import Source
+from workbench.population.spec import RECIPE_AXES, Recipe, RunSpec
 from workbench.population.store import PathLike, Store
-from workbench.population.writer import check_compatible
-from workbench.train.config import GRID_AXES, SweepConfig, config_of, preset, read_config
+from workbench.population.writer import check_compatible, known_manifest
+from workbench.settings import suggest
+from workbench.tasks import BUILT_IN
+from workbench.train.request import Request
 from workbench.workers import worker_count
 
 _MEASURE_SECONDS_PER_LAYER = 8
@@ -31,6 +36,9 @@ class Plan:
     device: str
     workers: int
     scheduler: str | None
+    material: Material
+    continued: Source | None = None
+    """A folder that holds these runs at fewer examples."""
 
     def cost(self, spec: RunSpec) -> float:
         """Estimated seconds of one core for a whole run."""
@@ -62,43 +70,76 @@ class Plan:
         return f"Estimated time with {workers} worker{'s' * (workers > 1)}: {duration(wall)}."
 
 
-def _settings(
-    name: str | SweepConfig | None, config: PathLike | None, resume: PathLike | None
-) -> tuple[SweepConfig, list[RunSpec] | None, Path]:
-    """The settings before overrides, the runs if they are not the whole grid, and the folder."""
-    if resume is not None:
-        if name or config:
-            raise WorkbenchError(
-                "--resume takes its settings from the folder: give no preset or config."
-            )
-        manifest = Store(resume).manifest()
-        return config_of(manifest.recipe, manifest.planned), list(manifest.planned), Path(resume)
-    if isinstance(name, SweepConfig):
-        if config:
-            raise WorkbenchError("Give a SweepConfig or a config file, not both.")
-        return name, None, Path("checkpoints/custom")
-    if config is not None:
-        return read_config(config, name), None, Path("checkpoints", Path(config).stem)
-    return preset(name or "quick"), None, Path("checkpoints", name or "quick")
+def _material(request: Request, recipe: Recipe, elsewhere: bool) -> Material:
+    """A user's sampler is run now, so that its faults and any change to it show before training."""
+    task, source = request.task, request.resumed
+    if request.dataset or (source and not elsewhere):
+        return Material(task, request.dataset)
+    if source and source.manifest.recipe.data == recipe.data:
+        try:
+            same = source.manifest.recipe.teach == recipe.teach
+            taught = source.store.taught(source.manifest) if same else None
+        except DamagedFile:
+            taught = None
+        return Material(source.task, source.data, taught)
+    task = task or (source.task if source else None)
+    assert task
+    if task is BUILT_IN.get(task.name):
+        return Material(task)
+    return Material(task, make_dataset(recipe.data, task))
+
+
+def _check_teaching(recipe: Recipe, specs: Sequence[RunSpec], material: Material) -> None:
+    task: Task | None = material.task
+    if task and recipe.teach is not None and recipe.teach not in task.rules:
+        raise WorkbenchError(
+            f"teach = {recipe.teach!r}: the task's rules are {', '.join(task.rules)}."
+            + suggest(recipe.teach, task.rules)
+        )
+    if not (shares := {spec.disambiguate for spec in specs if spec.disambiguate}):
+        return
+    if (
+        n_train := len(material.data.train)
+        if material.data
+        else recipe.data and recipe.data.n_train
+    ):
+        taught_count(min(shares), n_train)
+    if task and not (task.sample or task.draw or material.taught):
+        raise WorkbenchError(
+            "`disambiguate` draws new strings on which the rules disagree, so it needs a task with "
+            "rules and a sampler. With only a data set, add such strings to its train split."
+        )
+
+
+def _chosen(specs: Sequence[RunSpec], run_ids: Sequence[str] | str | None) -> list[RunSpec]:
+    if run_ids is None:
+        return list(specs)
+    by_id = {spec.run_id: spec for spec in specs}
+    wanted = [run_ids] if isinstance(run_ids, str) else list(run_ids)
+    if unknown := [run_id for run_id in wanted if run_id not in by_id]:
+        raise WorkbenchError(f"No run {unknown[0]!r} in this grid.{suggest(unknown[0], by_id)}")
+    return [by_id[run_id] for run_id in wanted]
 
 
 def make_plan(
-    name: str | SweepConfig | None,
-    overrides: Mapping[str, Any],
+    request: Request,
     out: PathLike | None,
-    config: PathLike | None,
-    resume: PathLike | None,
+    runs: Sequence[str] | str | None,
     engine: str,
     device: str,
     workers: int | None,
     scheduler: str | None,
 ) -> Plan:
-    settings, specs, folder = _settings(name, config, resume)
-    settings = settings.override(overrides)
-    if specs is None or {"architecture", "d_model", *GRID_AXES}.intersection(overrides):
-        specs = settings.runs()
-    store = Store(folder if out is None else out)
-    manifest = check_compatible(store, settings.recipe, "trained")
+    store, source = Store(request.folder if out is None else out), request.resumed
+    recipe, known = request.settings.recipe, known_manifest(store, "trained")
+    # Runs' ids spell their departures from the folder's recipe, so that stays as the grid grows.
+    if base := source.manifest if source and request.runs is not None else known:
+        recipe = recipe.replace(**{name: getattr(base.recipe, name) for name in RECIPE_AXES})
+    specs = _chosen(request.settings.runs(recipe) if request.runs is None else request.runs, runs)
+    elsewhere = source is not None and source.store.root.resolve() != store.root.resolve()
+    check_compatible(store, recipe, specs, "trained", Material(request.task))
+    material = _material(request, recipe, elsewhere)
+    _check_teaching(recipe, specs, material)
 
     # A cluster's devices cannot be seen from here.
     device = device.replace("auto", "cpu") if scheduler else resolve_device(device)
@@ -107,11 +148,12 @@ def make_plan(
 
     def is_finished(spec: RunSpec) -> bool:
         try:
-            if manifest:
-                store.run(spec.run_id, manifest).verify()
+            if known:
+                store.run(spec.run_id, known).verify()
         except DamagedFile:
             return False
-        return manifest is not None
+        return known is not None
 
     finished = frozenset(filter(is_finished, specs))
-    return Plan(store, settings.recipe, engines, finished, device, workers, scheduler)
+    continued = source if source and recipe.examples > source.manifest.recipe.examples else None
+    return Plan(store, recipe, engines, finished, device, workers, scheduler, material, continued)

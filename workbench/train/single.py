@@ -6,8 +6,9 @@ from torch import nn
 from workbench.console import Meter
 from workbench.data.dataset import EVAL_SPLITS, Dataset
 from workbench.engines.hooked import HookedEngine
+from workbench.errors import WorkbenchError
 from workbench.models.lstm import LSTMClassifier
-from workbench.models.readout import require_transformer
+from workbench.models.readout import require_transformer, task_of
 from workbench.population.measure import Measurer
 from workbench.population.records import Record
 from workbench.population.spec import Recipe
@@ -48,6 +49,13 @@ def train_model(
     recipe = Recipe(
         examples=examples, batch_size=batch_size, learning_rate=learning_rate, optimizer=optimizer
     )
+    if not isinstance(data, Dataset):
+        raise WorkbenchError(
+            f"`data` must be a Dataset, such as pop.data, not {type(data).__name__}."
+        )
+    # Curves of your own strings need no rules, so they are judged by whichever task knows them.
+    task = task_of(model)
+    data = data.with_task(data.task if data.task and data.task.alphabet == task.alphabet else task)
     engine = HookedEngine(model, optimiser_of(recipe, run.weight_decay), data.train)
     schedule = Schedule(recipe.examples, recipe.batch_size, len(data.train))
     measurer, record, seen = Measurer(data), Record(), 0

@@ -1,21 +1,24 @@
-"""Inside a worker: train to the next checkpoint, measuring on the way."""
+"""Inside a worker: train to the next stop, measuring on the way."""
 
 import copy
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import torch
 
 from workbench import __version__
-from workbench.data.dataset import EVAL_SPLITS
+from workbench.data.dataset import EVAL_SPLITS, Split
+from workbench.data.teaching import with_taught
 from workbench.engines.base import Engine, State
 from workbench.engines.choice import start_engine
 from workbench.engines.denormals import flushed_denormals
 from workbench.models.build import from_weights, initial_weights
 from workbench.population import provenance
+from workbench.population.material import Parcel
 from workbench.population.measure import Diverged, Measurer, measurer_of
 from workbench.population.records import Record
 from workbench.population.spec import Recipe
@@ -33,13 +36,18 @@ def _one_thread() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+@lru_cache(maxsize=4)
+def _training_set(parcel: Parcel, share: float | None) -> Split:
+    return with_taught(measurer_of(parcel).data.train, Split(*parcel.taught), share)
+
+
 def advance(job: Job) -> list[Run]:
-    """The job's runs at their next checkpoint. A diverged run has `failure` set."""
-    measurer, schedule = measurer_of(job.data), schedule_of(job.recipe)
+    """The job's runs at their next stop. A diverged run has `failure` set."""
+    measurer = measurer_of(job.parcel)
+    schedule = schedule_of(job.recipe, len(measurer.data.train))
     runs = [replace(run, record=copy.deepcopy(run.record)) for run in job.runs]
     specs, seen = [run.spec for run in runs], runs[0].seen
-    stop = schedule.next_checkpoint(seen)
-    times = [t for t in schedule.evaluations if seen < t <= stop or t == seen == 0]
+    times = schedule.next_times(seen if runs[0].state else None)
     seconds = {"train_seconds": 0.0, "measure_seconds": 0.0}
     with _one_thread():
         engine = start_engine(
@@ -47,15 +55,16 @@ def advance(job: Job) -> list[Run]:
             specs[0].model,
             [optimiser_of(job.recipe, spec.weight_decay) for spec in specs],
             [
-                run.state or State(initial_weights(run.spec.model, run.spec.init_seed))
+                run.state
+                or State(initial_weights(run.spec.model, run.spec.init_seed or 0, measurer.task))
                 for run in runs
             ],
-            measurer.data.train,
+            _training_set(job.parcel, specs[0].disambiguate),
             job.device,
         )
         for now in times:
             started = time.process_time()
-            pieces = (schedule.orders(spec.shuffle_seed, seen, now) for spec in specs)
+            pieces = (schedule.orders(spec.shuffle_seed or 0, seen, now) for spec in specs)
             for orders in zip(*pieces, strict=True):
                 engine.train(np.stack(orders))
             trained, seen = time.process_time(), now
@@ -72,10 +81,10 @@ def advance(job: Job) -> list[Run]:
 def _measure(
     runs: list[Run], engine: Engine, now: int, recipe: Recipe, measurer: Measurer
 ) -> list[Run]:
-    schedule = schedule_of(recipe)
+    schedule = schedule_of(recipe, len(measurer.data.train))
     at_checkpoint = now in schedule.checkpoints
     score_heads = now in schedule.head_scores and recipe.architecture == "transformer"
-    states = engine.states() if at_checkpoint or score_heads else []
+    states = engine.states() if now in schedule.stops or score_heads else []
     splits = () if at_checkpoint else EVAL_SPLITS
     logits = {split: engine.logits(measurer.data[split].tokens) for split in splits}
 
@@ -86,17 +95,18 @@ def _measure(
             measurer.curve(run.record, now, split, outputs)
         if not states:
             return run
-        state = states[index]
-        if now == recipe.examples:
+        state, last = states[index], now == recipe.examples
+        weights = state.weights
+        if last:
             with np.errstate(over="ignore"):
-                state = State({k: w.astype(recipe.precision) for k, w in state.weights.items()})
-        if not all(np.isfinite(w).all() for w in state.weights.values()):
+                weights = {name: w.astype(recipe.precision) for name, w in weights.items()}
+        if not all(np.isfinite(w).all() for w in weights.values()):
             raise Diverged(f"diverged: its weights are not finite after {now:,} examples")
-        model = from_weights(run.spec.model, state.weights)
-        if now == recipe.examples:
+        model = from_weights(run.spec.model, weights, measurer.task)
+        if last:
             # From the weights as stored, and under the settings that a user recomputing has.
             measurer.last_checkpoint(run.record, now, model, run.spec.run_id)
-        else:
+        elif at_checkpoint or score_heads:
             with flushed_denormals():
                 (measurer.checkpoint if at_checkpoint else measurer.heads)(run.record, now, model)
         return replace(run, seen=now, state=state)

@@ -1,0 +1,30 @@
+"""A training set in which some strings tell the rules apart."""
+
+import numpy as np
+
+from workbench.data.dataset import Split
+from workbench.errors import WorkbenchError
+
+
+def taught_count(share: float | None, n_train: int) -> int:
+    """How many training strings are disambiguating at this share."""
+    count = round((share or 0) * n_train)
+    if share and not count:
+        raise WorkbenchError(
+            f"disambiguate = {share:g} is less than one of the {n_train:,} training strings. The "
+            f"smallest share is {1 / n_train:g}."
+        )
+    return count
+
+
+def with_taught(train: Split, taught: Split, share: float | None) -> Split:
+    """`train` with that share of its strings replaced by the first of `taught`.
+
+    The places are fixed, so a larger share replaces the same strings and more.
+    """
+    if not (count := taught_count(share, len(train))):
+        return train
+    places = np.argsort(np.random.PCG64(0).random_raw(len(train)), kind="stable")[:count]
+    strings, labels = np.array(train.strings, object), train.labels.copy()
+    strings[places], labels[places] = taught.strings[:count], taught.labels[:count]
+    return Split(strings, labels, train.alphabet)

@@ -1,0 +1,188 @@
+"""Users' own measurements as columns: taking them, and keeping them in the folder."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from workbench.data.head_types import RESERVED
+from workbench.errors import StoreError, WorkbenchError, WorkbenchWarning
+from workbench.population.each_model import each_model
+from workbench.population.files import read_sealed, seal, sha256, write_atomically, writing
+from workbench.population.population import Population
+from workbench.population.source import Source
+from workbench.population.store import WEIGHTS, expecting
+
+Value = float | bool | str | list[list[float]] | None
+Columns = dict[str, dict[str, Value]]
+"""By column, then by run."""
+_SUMMARIES = {"max": np.nanmax, "mean": np.nanmean}
+
+
+class _Unusable(WorkbenchError):
+    """A mistake in the function itself, which no other model would mend."""
+
+
+def _value(name: object, found: Any, shape: tuple[int, int]) -> Value:
+    if not isinstance(name, str) or not name:
+        raise _Unusable(f"{name!r} cannot name a column: the keys must be text.")
+    array = np.asarray(found.tolist() if hasattr(found, "tolist") else found, object)
+    fits = array.shape in ((), (1,), shape)
+    if not fits or not all(isinstance(v, int | float | np.number | np.bool_) for v in array.flat):
+        what = f"shape {array.shape}" if array.ndim else type(found).__name__
+        raise _Unusable(
+            f"For {name!r} the function gave {what}. It must give a number, an array of shape "
+            f"(layer, head), which here is {shape}, or a dict of those."
+        )
+    result: Value = array.astype(float).tolist() if array.ndim == 2 else float(array.item())
+    return result
+
+
+def require_free(pop: Population, names: Sequence[str]) -> None:
+    for name in names:
+        if name in RESERVED or name in pop.runs or name in pop.heads:
+            mine = f" To measure it again, first: pop = pop.drop_columns({name!r})."
+            raise WorkbenchError(
+                f"The column name {name!r} is taken. Choose another."
+                + mine * (name in pop.measured)
+            )
+
+
+def with_columns(pop: Population, columns: Columns) -> Population:
+    runs, heads, added = pop.runs.copy(), pop.heads.copy(), []
+    final = heads["examples_seen"] == heads.groupby("run_id")["examples_seen"].transform("max")
+    for name, values in columns.items():
+        grids = {run_id: v for run_id, v in values.items() if isinstance(v, list)}
+        if grids and len(grids) < len(values):
+            raise WorkbenchError(f"{name!r} is a number for some models, and per head for others.")
+        new = {f"{name}_{how}": f for how, f in _SUMMARIES.items()} if grids else {}
+        require_free(pop.with_tables(runs=runs, heads=heads), [name, *new])
+        if not grids:
+            runs[name] = runs["run_id"].map(values)
+        else:
+            places = heads.loc[final & heads["run_id"].isin(grids), ["run_id", "layer", "head"]]
+            cells = [grids[run_id][layer][head] for run_id, layer, head in places.to_numpy()]
+            heads[name] = pd.Series(cells, places.index, float)
+        for column, summary in new.items():
+            known = {r: summary(g) for r, g in grids.items() if not np.isnan(g).all()}
+            runs[column] = runs["run_id"].map(known).astype(float)
+        added += [name, *new]
+    changed = pop.with_tables(runs=runs, heads=heads)
+    changed.measured = [*pop.measured, *added]
+    return changed
+
+
+def measure(
+    pop: Population,
+    function: Callable[[Any], object],
+    name: str | None,
+    workers: int | None,
+    progress: bool,
+) -> Population:
+    if not callable(function):
+        raise WorkbenchError(f"measure takes a function of a model, not {type(function).__name__}.")
+    own_name = getattr(function, "__name__", "<lambda>").replace("<lambda>", "measure")
+
+    def values(run_id: str, model: Any) -> dict[str, Value]:
+        cfg = getattr(model, "cfg", None)
+        shape, found = (cfg.n_layers, cfg.n_heads) if cfg else (0, 0), function(model)
+        named = found if isinstance(found, Mapping) else {name or own_name: found}
+        return {key: _value(key, value, shape) for key, value in named.items()}
+
+    columns: Columns = {}
+    failures: dict[str, BaseException] = {}
+    for run_id, result in each_model(pop, values, "Measuring", workers, progress):
+        if isinstance(result, _Unusable):
+            raise WorkbenchError(f"{run_id}: {result}")
+        if isinstance(result, BaseException):
+            failures[run_id] = result
+            continue
+        require_free(pop, list(result))
+        for key, value in result.items():
+            columns.setdefault(key, {})[run_id] = value
+    if failures:
+        lines = "".join(f"\n  {run_id}: {error!r}" for run_id, error in list(failures.items())[:10])
+        if len(failures) == len(pop):
+            cause = next(iter(failures.values()))
+            raise WorkbenchError(f"The function failed on every model:{lines}") from cause
+        message = f"The function failed on {len(failures)} of {len(pop)} models, which get NaN:"
+        warnings.warn(message + lines, WorkbenchWarning, stacklevel=3)
+    return with_columns(pop, columns)
+
+
+def _path(source: Source, name: str) -> Path:
+    return source.store.root / "measured" / f"{sha256(name.encode())[:16]}.json"
+
+
+def _families(pop: Population, names: Sequence[str]) -> dict[str, list[str]]:
+    """The measurements that these columns belong to, each with all of its columns."""
+    if unknown := [name for name in names if name not in pop.measured]:
+        raise WorkbenchError(f"{unknown[0]!r} is not among the measured columns, {pop.measured}.")
+    per_head = {
+        n: [n, *(f"{n}_{how}" for how in _SUMMARIES)] for n in pop.measured if n in pop.heads
+    }
+    owner = {column: name for name, family in per_head.items() for column in family}
+    return {(key := owner.get(name, name)): per_head.get(key, [key]) for name in names}
+
+
+def _values(pop: Population, name: str) -> dict[str, Value]:
+    if name in pop.runs:
+        return dict(pop.runs.set_index("run_id")[name].dropna().astype(object).items())
+    groups = pop.final_heads.query("split == 'id'").groupby("run_id")
+    return {
+        run_id: rows.pivot(index="layer", columns="head", values=name).to_numpy().tolist()
+        for run_id, rows in groups
+    }
+
+
+def _read(path: Path) -> tuple[str, dict[str, list[Any]]]:
+    """A column's name; and by run, the checksum of the weights that were measured, and the value."""
+    with expecting(path, "a measured column"):
+        content = read_sealed(path)
+        return content["column"], dict(content["runs"])
+
+
+def save_columns(pop: Population, names: Sequence[str]) -> None:
+    for name in _families(pop, names):
+        values = _values(pop, name)
+        for source in pop.sources:
+            try:
+                saved = _read(path := _path(source, name))[1]
+            except StoreError:
+                saved = {}
+            for run_id in pop.runs["run_id"]:
+                if (member := pop.member(run_id)).source is source:
+                    entry = [member.run.info["files"][WEIGHTS], values.get(run_id)]
+                    saved[member.run.spec.run_id] = entry
+            write_atomically(path, seal({"column": name, "runs": saved}))
+
+
+def drop_columns(pop: Population, names: Sequence[str], saved: bool) -> Population:
+    families = _families(pop, names)
+    for path in (_path(source, name) for source in pop.sources for name in families if saved):
+        with writing(path):
+            path.unlink(missing_ok=True)
+    gone = [column for family in families.values() for column in family]
+    tables = {n: getattr(pop, n).drop(columns=gone, errors="ignore") for n in ("runs", "heads")}
+    changed = pop.with_tables(**tables)
+    changed.measured = [name for name in pop.measured if name not in gone]
+    return changed
+
+
+def with_saved_columns(pop: Population) -> Population:
+    """A value is restored only to the weights that it was measured on."""
+    weights = {run_id: pop.stored(run_id).info["files"][WEIGHTS] for run_id in pop.runs["run_id"]}
+    for path in sorted((pop.path / "measured").glob("*.json")):
+        try:
+            name, saved = _read(path)
+            values = {
+                r: v for r, (of, v) in saved.items() if weights.get(r) == of and v is not None
+            }
+            pop = with_columns(pop, {name: values})
+        except WorkbenchError as error:
+            message = f"A saved column is left out: {error} Measure and save it again."
+            warnings.warn(message, WorkbenchWarning, stacklevel=4)
+    return pop
