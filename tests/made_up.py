@@ -8,13 +8,13 @@ import numpy as np
 from conftest import SMALL_DATA
 
 import workbench as wb
-from workbench.data.head_types import SCORES
+from workbench.data.behaviour import rule_of
 from workbench.models.build import initial_weights
 from workbench.population.records import Record
 from workbench.population.store import Store
 from workbench.population.writer import open_writer
-from workbench.tasks.brackets.rules import rule_of
 
+SCORES = wb.tasks.brackets.type_names
 TIMES = [0, 2000, *range(40_000, 1_000_001, 40_000)]
 # A hierarchical head's types on ID strings, and on OOD strings.
 TWIN, VIOLATION, NONE = {"twin_matching"}, {"violation"}, set()
@@ -56,7 +56,9 @@ def record_of(spec, world, rng, data):
         for split, values in (("ood", said), ("id", data.id.labels))
     }
     record.behaviour = {"id_accuracy": 1.0, "ood_accuracy": accuracy}
-    record.behaviour["rule"] = rule_of(1.0, accuracy, agreement)
+    record.behaviour["rule"] = rule_of(
+        1.0, {"nested": accuracy, "equal-count": 1 - accuracy, "first-symbol": agreement}
+    )
 
     late = rng.random() < 0.5 if world == 0 else (accuracy > 0.5) == (world == 1)
     converges = 40_000 if world == 1 else 960_000 if rng.random() < 0.1 else 40_000

@@ -70,8 +70,10 @@ from .tasks.brackets.rules import nested as nested
 from .tasks.brackets.rules import violations as violations
 from .train.config import SweepConfig as SweepConfig
 from .train.plan import Plan as Plan
+from .train.remaking import Remade as Remade
 from .train.remaking import remake_checkpoints as remake_checkpoints
 from .train.single import train_model as train_model
+from .train.sweep import drop_unfinished as drop_unfinished
 from .train.sweep import plan_sweep as plan_sweep
 from .train.sweep import sweep as sweep
 from .viz.attention_explorer import AttentionExplorer as AttentionExplorer

@@ -18,6 +18,7 @@ MOVED: dict[str, dict[str, str]] = {
     "analysis": {"papers.first_symbol": "first_symbol_phases", "papers.conventions": "WORKSHOP"},
     "analysis.dynamics": {"papers.first_symbol": "first_symbol_phases"},
     "analysis.heads": {"papers.conventions": "WORKSHOP"},
+    "analysis.rules": {"analysis.factors": "factor_tests"},
     "analysis.findings": {"papers.findings": "findings"},
     "analysis.forecast": {},
     "analysis.forecast.features": {"forecast.features": "forecast_features"},

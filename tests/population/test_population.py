@@ -12,11 +12,11 @@ import pytest
 from conftest import TINY, command, python, weight_files
 
 import workbench as wb
-from workbench.data.head_types import SCORES
-from workbench.population import files, writer
+from workbench.population import files, material
 from workbench.population.measure import control_heads
 from workbench.train.config import PRESETS
 
+SCORES = wb.tasks.brackets.type_names
 RUN = "L2-H2-wd0.01-i365-s161"
 
 
@@ -155,7 +155,7 @@ def test_memory_levels_off_over_a_scan_of_270_models(tiny):
 
 def test_the_strings_do_not_depend_on_numpys_streams(copy_of_tiny, tiny, monkeypatch):
     other = wb.make_dataset(tiny.recipe.data.replace(seed=9))
-    monkeypatch.setattr(writer, "make_dataset", lambda config: other)
+    monkeypatch.setattr(material, "make_dataset", lambda config, task: other)
     assert wb.sweep(resume=copy_of_tiny, progress=False).data.ood.strings == tiny.data.ood.strings
     (copy_of_tiny / "data.parquet").unlink()
     with pytest.raises(wb.StoreError, match="NumPy draws other strings"):
@@ -244,13 +244,13 @@ def test_windows_line_ends_are_no_damage(copy_of_tiny):
 
 def test_a_newer_format_is_refused_untouched(copy_of_tiny):
     path = copy_of_tiny / "runs" / RUN / "run.json"
-    path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
-    with pytest.warns(wb.PopulationWarning, match="format version 2.*Upgrade"):
+    path.write_text(path.read_text().replace('"format": 2', '"format": 3'))
+    with pytest.warns(wb.PopulationWarning, match="format version 3.*Upgrade"):
         assert len(wb.load_population(copy_of_tiny)) == 3
     path = copy_of_tiny / "population.json"
-    path.write_text(newer := path.read_text().replace('"format": 1', '"format": 2'))
+    path.write_text(newer := path.read_text().replace('"format": 2', '"format": 3'))
     for attempt in wb.load_population, lambda out: wb.sweep(out=out, **TINY):
-        with pytest.raises(wb.StoreError, match="format version 2.*Upgrade"):
+        with pytest.raises(wb.StoreError, match="format version 3.*Upgrade"):
             attempt(copy_of_tiny)
     assert path.read_text() == newer
 

@@ -8,7 +8,7 @@ import pytest
 from conftest import PAPER, command
 
 import workbench as wb
-from workbench.report.tables import to_csv
+from workbench.spreadsheets import to_csv
 
 
 def test_the_shipped_report_draws_offline(tmp_path, paper, lstm, page):

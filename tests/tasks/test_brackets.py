@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import workbench as wb
+from workbench.data.behaviour import rule_of
 from workbench.tasks.brackets import sampling
-from workbench.tasks.brackets.rules import rule_of
 
 
 def every_string(length):
@@ -22,6 +22,11 @@ def cancels_to_nothing(string):
     while "()" in string:
         string = string.replace("()", "")
     return not string
+
+
+def sampled(kind, lengths, seed):
+    bits = sampling.SAMPLERS[kind](lengths, np.random.default_rng(seed))
+    return sampling.decode(sampling.encode(bits, lengths, lengths.max()))
 
 
 def kind_of(string):
@@ -43,16 +48,16 @@ def test_rules_match_brute_force_on_every_short_string():
 @pytest.mark.parametrize("kind", sampling.SAMPLERS)
 def test_each_sampler_is_uniform_on_its_class(kind, length):
     members = [s for s in every_string(length) if kind_of(s) == kind]
-    codes = sampling.SAMPLERS[kind](np.full(40_000, length), np.random.default_rng(0))
-    counts = Counter(sampling.decode(codes))
+    counts = Counter(sampled(kind, np.full(40_000, length), 0))
     assert set(counts) == set(members)
     assert len(members) == 1 or stats.chisquare(list(counts.values())).pvalue > 0.001
 
 
 @pytest.mark.parametrize("kind", sampling.SAMPLERS)
-def test_rejection_keeps_the_lengths(kind):
-    lengths = 2 * np.random.default_rng(0).integers(1, 21, 2000)
-    drawn = sampling.decode(sampling.SAMPLERS[kind](lengths, np.random.default_rng(1)))
+@pytest.mark.parametrize("longest", [40, 64, 200])
+def test_rejection_keeps_the_lengths(kind, longest):
+    lengths = 2 * np.random.default_rng(0).integers(1, longest // 2 + 1, 2000)
+    drawn = sampled(kind, lengths, 1)
     assert [len(s) for s in drawn] == lengths.tolist()
     assert {kind_of(s) for s in drawn} == {kind}
 
@@ -128,4 +133,6 @@ def test_bad_strings_are_named(bad, message):
     ],
 )
 def test_rule_boundaries(numbers, rule):
-    assert rule_of(*numbers) == rule
+    on_id, on_ood, first = numbers
+    shares = {"nested": on_ood, "equal-count": 1 - on_ood, "first-symbol": first}
+    assert rule_of(on_id, shares) == rule

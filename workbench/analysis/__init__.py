@@ -1,29 +1,35 @@
 """Statistics over a population. Each function takes a `Population` and returns a tidy table."""
 
+from typing import TYPE_CHECKING
+
 from workbench.analysis.ablation import (
     ablation_effects,
+    ablation_summary,
     effect_correlations,
     targeted_effects,
     targeted_summary,
 )
-from workbench.analysis.dynamics import (
-    convergence_times,
-    first_symbol_phases,
-    head_emergence,
-    trajectories,
-)
+from workbench.analysis.association import against_ood
+from workbench.analysis.dynamics import convergence_times, head_emergence, trajectories
+from workbench.analysis.factors import factor_effects, factor_tests, rule_counts
 from workbench.analysis.heads import (
     ID_TYPED,
     OOD_TYPED,
-    WORKSHOP,
     Convention,
     head_census,
     head_presence,
     role_changes,
     typed_heads,
 )
-from workbench.analysis.rules import factor_tests, rule_clusters, seed_ranges
+from workbench.analysis.rules import rule_clusters, seed_ranges
 from workbench.analysis.thresholds import threshold_sweep
+from workbench.released import forwarder
+
+if TYPE_CHECKING:
+    from workbench.papers.conventions import WORKSHOP
+    from workbench.papers.first_symbol import first_symbol_phases
+else:
+    __getattr__ = forwarder(__name__)
 
 __all__ = [
     "ID_TYPED",
@@ -31,8 +37,11 @@ __all__ = [
     "WORKSHOP",
     "Convention",
     "ablation_effects",
+    "ablation_summary",
+    "against_ood",
     "convergence_times",
     "effect_correlations",
+    "factor_effects",
     "factor_tests",
     "first_symbol_phases",
     "head_census",
@@ -40,6 +49,7 @@ __all__ = [
     "head_presence",
     "role_changes",
     "rule_clusters",
+    "rule_counts",
     "seed_ranges",
     "targeted_effects",
     "targeted_summary",

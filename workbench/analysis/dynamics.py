@@ -3,17 +3,18 @@
 import numpy as np
 import pandas as pd
 
-from workbench.analysis.heads import ID_TYPED, Convention, type_names
+from workbench.analysis.heads import ID_TYPED, Convention, chosen_type
 from workbench.analysis.runs import base
-from workbench.data.head_types import SCORES
+from workbench.data.behaviour import CONVERGED, FOLLOWS, agreement_column
+from workbench.data.head_types import HeadType
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
-from workbench.tasks.brackets import rules
+from workbench.released import forwarder
+
+__getattr__ = forwarder(__name__)
 
 LATEST_SETTLING = 0.975
 """OOD behaviour counts as settled only if that happens within this share of the run."""
-BAND = 0.01
-"""Half the width of the paper's band of accuracies that look like FIRST-SYMBOL."""
 FULL_LSTM_GRID = 180
 """The authors' number of LSTMs. A smaller population is shown as a sample."""
 DENSE = 20
@@ -22,10 +23,11 @@ DENSE = 20
 
 def trajectories(pop: Population) -> pd.DataFrame:
     """A row per run and evaluation: `id_accuracy`, `ood_accuracy`, and the share of OOD judgments
-    that agree with FIRST-SYMBOL."""
+    that agree with each rule after the second, as `RULE_agreement`."""
     keys, curves = ["run_id", "examples_seen"], pop.curves
+    later = map(agreement_column, pop.task.later_rules)
     on_id = curves.loc[curves["split"] == "id", [*keys, "accuracy"]]
-    on_ood = curves.loc[curves["split"] == "ood", [*keys, "accuracy", "first_symbol_agreement"]]
+    on_ood = curves.loc[curves["split"] == "ood", [*keys, "accuracy", *later]]
     on_id = on_id.rename(columns={"accuracy": "id_accuracy"})
     return on_id.merge(on_ood.rename(columns={"accuracy": "ood_accuracy"}), on=keys)
 
@@ -50,11 +52,12 @@ def convergence_times(pop: Population, forgiven: int = 1) -> pd.DataFrame:
     for run_id, run in trajectories(pop).groupby("run_id", sort=False):
         times, ood = run["examples_seen"].to_numpy(), run["ood_accuracy"].to_numpy()
         options = {
-            "equal-count": holds_from(times, ood <= rules.EQUAL_COUNT_AT_MOST, forgiven),
-            "nested": holds_from(times, ood >= rules.NESTED_AT_LEAST, forgiven),
+            pop.task.second_rule: holds_from(times, ood <= round(1 - FOLLOWS, 9), forgiven),
+            pop.task.first_rule: holds_from(times, ood >= FOLLOWS, forgiven),
         }
         in_time = [(t, rule) for rule, t in options.items() if t <= LATEST_SETTLING * times[-1]]
-        converged = holds_from(times, run["id_accuracy"].to_numpy() >= rules.CONVERGED, forgiven)
+        in_time *= len(times) > 1  # One point, as of a model that was given, is no history.
+        converged = holds_from(times, run["id_accuracy"].to_numpy() >= CONVERGED, forgiven)
         rows.append((run_id, converged, *max(in_time, default=(np.nan, "unsettled"))))
     times = pd.DataFrame(rows, columns=["run_id", "id_converged", "ood_settled", "settled_rule"])
     return base(pop).merge(times.astype({"run_id": str}), on="run_id")
@@ -63,56 +66,20 @@ def convergence_times(pop: Population, forgiven: int = 1) -> pd.DataFrame:
 def converged_lstms(pop: Population) -> pd.DataFrame:
     """The runs with ID accuracy above 0.99 on at least 85% of evaluations after 20,000 examples."""
     late = trajectories(pop).query("examples_seen > 20_000")
-    share = (late["id_accuracy"] > rules.CONVERGED).groupby(late["run_id"]).mean()
+    share = (late["id_accuracy"] > CONVERGED).groupby(late["run_id"]).mean()
     runs = base(pop)
     return runs[runs["run_id"].map(share) >= 0.85]
 
 
-def first_symbol_accuracy(pop: Population) -> float:
-    """The OOD accuracy of FIRST-SYMBOL itself on this population's strings."""
-    return float(np.mean([not rules.first_symbol(string) for string in pop.data.ood.strings]))
-
-
-def in_band(pop: Population, ood_accuracy: pd.Series) -> pd.Series:
-    return (ood_accuracy - first_symbol_accuracy(pop)).abs().round(9) <= BAND
-
-
-def first_symbol_phases(pop: Population) -> pd.DataFrame:
-    """How many evaluations of each run follow FIRST-SYMBOL on OOD strings.
-
-    `n_following` counts those with ID accuracy of 99% whose judgments agree with the rule, from
-    `first_seen` to `last_seen`. `n_in_band` counts by accuracy instead, as the paper had to, and
-    `n_following_early` drops the demand on ID accuracy.
-    """
-    steps = trajectories(pop)
-    converged = steps["id_accuracy"] >= rules.CONVERGED
-    agrees = steps["first_symbol_agreement"] >= rules.FIRST_SYMBOL_AGREEMENT
-    groups = steps.assign(
-        following=converged & agrees,
-        band=converged & in_band(pop, steps["ood_accuracy"]),
-        agrees=agrees,
-        when=steps["examples_seen"].where(converged & agrees),
-    ).groupby("run_id", as_index=False)
-    counts = groups.agg(
-        n_following=("following", "sum"),
-        first_seen=("when", "min"),
-        last_seen=("when", "max"),
-        n_in_band=("band", "sum"),
-        n_following_early=("agrees", "sum"),
-    )
-    return base(pop).merge(counts, on="run_id")
-
-
 def head_emergence(
-    pop: Population, head_type: str = "hierarchical", convention: Convention = ID_TYPED
+    pop: Population, head_type: str | HeadType | None = None, convention: Convention = ID_TYPED
 ) -> pd.DataFrame:
     """`convergence_times`, and the first scored checkpoint with a head of the type (`appears`).
 
     The head arose after `absent_at`, the scoring before. `kept` says if the final model has one,
     and `there_first` if the last scoring up to `ood_settled` found one.
     """
-    type_names(pop, head_type)
-    if head_type not in SCORES:
+    if (head_type := chosen_type(pop, head_type)) not in pop.task.type_names:
         raise WorkbenchError(f"Only final models are scored for {head_type!r}: it has no history.")
     heads = pop.heads[pop.heads["split"] == convention.split]
     if convention.last_layer:

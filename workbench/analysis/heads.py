@@ -1,18 +1,22 @@
 """Which models have heads of which type."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from workbench.analysis.factors import checked_columns
 from workbench.analysis.runs import base
-from workbench.data.head_types import TYPE_THRESHOLD
+from workbench.data.head_types import TYPE_THRESHOLD, HeadType
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
+from workbench.population.records import HEAD_KEYS
+from workbench.released import forwarder
 from workbench.settings import Settings
 
-_KEYS = ["run_id", "examples_seen", "split", "layer", "head"]
+__getattr__ = forwarder(__name__)
 
 
 class Convention(Settings):
@@ -29,31 +33,45 @@ class Convention(Settings):
 
 ID_TYPED = Convention(split="id")
 OOD_TYPED = Convention(split="ood")
-WORKSHOP = Convention(split="ood", threshold=0.5, last_layer=True)
 
 
 def type_names(pop: Population, *wanted: str) -> list[str]:
-    """The population's head types, users' own included. Refuses a wanted one that it lacks."""
-    names = [name for name in pop.heads if name not in _KEYS]
+    """The population's head types, and the values per head that users have measured.
+
+    Refuses a wanted one that it lacks.
+    """
+    names = [name for name in pop.heads if name not in HEAD_KEYS]
     if unknown := [name for name in wanted if name not in names]:
         raise WorkbenchError(
-            f"No head type {unknown[0]!r}: this population has {', '.join(names)}. Add your own "
+            f"No head type {unknown[0]!r}: this population has {', '.join(names) or 'none'}. Add your own "
             "with `pop = wb.score_heads(pop, head_type)`."
         )
     return names
 
 
+def chosen_type(pop: Population, head_type: str | HeadType | None) -> str:
+    """The name of one of the population's types. None is the one that stands for its task."""
+    if head_type is None and not (pop.task.featured_types or pop.head_types):
+        raise WorkbenchError(
+            f"Task {pop.task.name!r} has no head types. Add your own with "
+            "`pop = wb.score_heads(pop, head_type)`."
+        )
+    given = (pop.task.featured_types or pop.head_types)[0] if head_type is None else head_type
+    type_names(pop, name := given.name if isinstance(given, HeadType) else given)
+    return name
+
+
 def scored_types(pop: Population, split: str) -> list[str]:
     """The types that the split can score. If no string is eligible, nobody knows who has one."""
-    scores = pop.heads.loc[pop.heads["split"] == split, type_names(pop)]
+    scores = pop.heads.loc[pop.heads["split"] == split, pop.head_types]
     return [name for name in scores if scores.empty or scores[name].notna().any()]
 
 
-def subtype(table: pd.DataFrame) -> np.ndarray:
-    """`violation`, `twin_matching`, `both` or `neither`, from those two columns of flags."""
-    violation, twin = table["violation"], table["twin_matching"]
-    cases = [violation & twin, violation, twin]
-    return np.select(cases, ["both", "violation", "twin_matching"], "neither")
+def subtype(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
+    """Which of two head types a row is flagged with: one's name, `both` or `neither`."""
+    flags = [table[name].to_numpy(bool) for name in names]
+    both = np.sum(flags, axis=0) > 1 if flags else np.zeros(len(table), bool)
+    return np.select([both, *flags], ["both", *names], "neither")
 
 
 def typed_heads(pop: Population, convention: Convention = ID_TYPED) -> pd.DataFrame:
@@ -68,21 +86,28 @@ def typed_heads(pop: Population, convention: Convention = ID_TYPED) -> pd.DataFr
 
 
 def head_presence(pop: Population, convention: Convention = ID_TYPED) -> pd.DataFrame:
-    """A row per run, with a flag for each type that it has a head of, and its `subtype`."""
-    flags = typed_heads(pop, convention).groupby("run_id", as_index=False)[type_names(pop)].any()
-    table = base(pop).merge(flags, on="run_id")
-    return table.assign(subtype=subtype(table))
+    """A row per run, with a flag for each type that it has a head of, and its `subtype`:
+    which of the task's two contrasted types it has."""
+    heads, table = typed_heads(pop, convention), base(pop)
+    table = table.reset_index(drop=True)
+    for name in type_names(pop):
+        table[name] = table["run_id"].isin(heads["run_id"][heads[name]])
+    return table.assign(subtype=subtype(table, pop.task.contrasted_types))
 
 
 def head_census(
     pop: Population,
     convention: Convention = ID_TYPED,
-    by: tuple[str, ...] = ("n_layers", "weight_decay"),
+    by: str | Sequence[str] = ("n_layers", "weight_decay"),
 ) -> pd.DataFrame:
     """How many models in each group have a head of each type that the split can score."""
     names = scored_types(pop, convention.split)
-    long = head_presence(pop, convention).melt(list(by), names, "head_type", "has")
-    groups = long.astype({"has": bool}).groupby([*by, "head_type"])["has"]
+    by, table = checked_columns(pop, by), head_presence(pop, convention)
+    rows = [
+        pop.runs[by].assign(head_type=name, has=table[name].to_numpy()) for name in sorted(names)
+    ]
+    long = pd.concat(rows) if rows else pop.runs[by][:0].assign(head_type="", has=False)
+    groups = long.groupby([*by, "head_type"], dropna=False)["has"]
     return groups.agg(n_models="size", n_with="sum", share="mean").reset_index()
 
 

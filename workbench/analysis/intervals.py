@@ -3,6 +3,9 @@
 They come from a jackknife: the statistic is computed again without each init seed in turn, and
 without each shuffle seed. A bootstrap is too narrow with so few seeds, since it can never go beyond
 the most extreme one: on 5 by 3 seeds its 95% interval can cover as little as 75% of the time.
+
+Where each run has seeds of its own, leaving out an init seed leaves out one run, and the shuffle
+seeds add nothing: the same jackknife then resamples runs.
 """
 
 from collections.abc import Sequence
@@ -16,14 +19,34 @@ from workbench.analysis.stats import SEEDS, Columns, Statistic
 Limits = tuple[float, float]
 SHARE: Limits = (0.0, 1.0)
 SIGNED: Limits = (-1.0, 1.0)
+_MOST_PARTS = 200
+"""With more seeds than this, they are left out several at a time."""
+
+
+def shares_seeds(runs: pd.DataFrame) -> bool:
+    """Whether any two of these runs have an init or a data order in common."""
+    return any(runs[seed].dropna().duplicated().any() for seed in SEEDS)
+
+
+def _codes(table: pd.DataFrame, seed: str) -> np.ndarray:
+    """(row, run of that row): a number per seed. A run whose seed is unknown has one of its own."""
+    used = table[[name for name in (seed, f"other_{seed}") if name in table]]
+    codes, known = pd.factorize(used.to_numpy(object).ravel(), sort=True)
+    runs = pd.factorize(table["run_id"])[0] if "run_id" in table else np.arange(len(table))
+    codes = codes.reshape(used.shape)
+    return np.where(codes < 0, len(known) + runs[:, None], codes)
 
 
 def without_each(table: pd.DataFrame, seed: str) -> np.ndarray:
     """(value of that seed, row): which rows remain without it.
 
-    A row about two runs has the second's seeds in `other_` columns, and goes with either.
+    A row about two runs has the second's seeds in `other_` columns, and goes with either. No
+    shuffle seed is left out if each goes with one init seed, since it leaves with that.
     """
-    used = table[[name for name in (seed, f"other_{seed}") if name in table]].to_numpy()
+    used, inits = _codes(table, seed), _codes(table, SEEDS[0])
+    if seed != SEEDS[0] and len({*zip(used.flat, inits.flat, strict=True)}) == len(np.unique(used)):
+        return np.zeros((0, len(table)), bool)
+    used = used % _MOST_PARTS
     remain: np.ndarray = (used != np.unique(used)[:, None, None]).all(-1)
     return remain
 

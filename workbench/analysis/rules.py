@@ -1,4 +1,4 @@
-"""Which rules the models learned, and what that depends on."""
+"""How the models' OOD behaviour clusters, and how much of it is luck."""
 
 import itertools
 import math
@@ -7,8 +7,11 @@ import numpy as np
 import pandas as pd
 
 from workbench.analysis.runs import base, settings_of
-from workbench.analysis.stats import SEEDS, mann_whitney, mean, rank_biserial
+from workbench.analysis.stats import SEEDS
 from workbench.population.population import Population
+from workbench.released import forwarder
+
+__getattr__ = forwarder(__name__)
 
 PERPLEXITY = 12
 _MOST_SUBSETS = 20
@@ -32,26 +35,6 @@ def rule_clusters(pop: Population, perplexity: float = PERPLEXITY, seed: int = 0
     return base(pop).assign(x=points[:, 0], y=points[:, 1])
 
 
-def factor_tests(pop: Population) -> pd.DataFrame:
-    """At each depth, Mann-Whitney tests of OOD accuracy: any decay against none, and the most
-    heads against the fewest. A positive `rank_biserial` means higher with decay, or more heads."""
-    rows = []
-    for n_layers, runs in pop.runs.groupby("n_layers"):
-        widths = runs["n_heads"].dropna()
-        extremes = runs[runs["n_heads"].isin([widths.min(), widths.max()])]
-        for factor, table, group in (
-            ("weight_decay", runs, runs["weight_decay"] > 0),
-            ("n_heads", extremes, extremes["n_heads"] > widths.min()),
-        ):
-            values, high = table["ood_accuracy"].to_numpy(), group.to_numpy(bool)
-            if high.any() and not high.all():
-                counts = (~high).sum(), high.sum(), mean(values[~high]), mean(values[high])
-                tests = rank_biserial(values, high), mann_whitney(values, high)
-                rows.append((factor, n_layers, *counts, *tests))
-    names = ["n_low", "n_high", "mean_low", "mean_high", "rank_biserial", "p_value"]
-    return pd.DataFrame(rows, columns=["factor", "n_layers", *names])
-
-
 def seed_ranges(pop: Population, size: int = 3) -> pd.DataFrame:
     """The range of OOD accuracy when one kind of seed takes `size` values and all else is fixed.
 
@@ -61,7 +44,7 @@ def seed_ranges(pop: Population, size: int = 3) -> pd.DataFrame:
     rows, settings = [], settings_of(pop)
     for varied in SEEDS:
         fixed = [name for name in settings if name != varied]
-        for _, runs in pop.runs.groupby(fixed, dropna=False):
+        for _, runs in pop.runs.dropna(subset=SEEDS).groupby(fixed, dropna=False):
             members = list(zip(runs["run_id"], runs["ood_accuracy"], strict=True))
             setting = runs.iloc[0][settings[:-2]].tolist()
             for chosen in _subsets(members, size):

@@ -3,18 +3,27 @@
 import pandas as pd
 
 from workbench.population.population import Population
-
-SETTINGS = ["n_layers", "n_heads", "weight_decay", "init_seed", "shuffle_seed"]
+from workbench.population.spec import SEEDS
 
 
 def settings_of(pop: Population) -> list[str]:
-    """The columns that tell runs apart: the model's settings, then the two seeds."""
-    return [*SETTINGS[:2], *["hidden"] * ("hidden" in pop.runs), *SETTINGS[2:]]
+    """The columns that tell runs apart: the settings, then the two seeds."""
+    return [*pop.settings, *SEEDS]
 
 
 def base(pop: Population) -> pd.DataFrame:
-    """A row per run: its id, settings, final accuracies and rule."""
-    return pop.runs[["run_id", *settings_of(pop), "id_accuracy", "ood_accuracy", "rule"]].copy()
+    """A row per run: its id, settings, final accuracies and rule, and the user's own columns."""
+    own = [name for name in ("source", *pop.measured) if name in pop.runs]
+    return pop.runs[
+        ["run_id", *settings_of(pop), "id_accuracy", "ood_accuracy", "rule", *own]
+    ].copy()
+
+
+def setting_numbers(runs: pd.DataFrame, settings: list[str]) -> pd.Series:
+    """A number per row that is the same for rows that are equal in all of these columns."""
+    if not settings:
+        return pd.Series(0, runs.index)
+    return runs.groupby(settings, dropna=False).ngroup()
 
 
 def change(after: pd.Series, before: pd.Series) -> pd.Series:

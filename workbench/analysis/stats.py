@@ -7,7 +7,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 
-SEEDS = ["init_seed", "shuffle_seed"]
+from workbench.population import spec
+
+SEEDS = spec.SEEDS
+_EXACT_UP_TO = 25
+"""The most changes whose signed ranks get an exact test, even with ties."""
 
 
 class Columns:
@@ -37,16 +41,15 @@ def mean(values: ArrayLike) -> float:
 
 def auroc(scores: np.ndarray, positive: np.ndarray) -> float:
     """The chance that a positive outscores a negative, ties counting half. NaN with one class."""
-    ours, others = scores[positive], np.sort(scores[~positive])
-    if not len(ours) or not len(others):
-        return np.nan
-    below = np.searchsorted(others, ours, "left") + np.searchsorted(others, ours, "right")
-    return float(below.sum() / (2 * len(ours) * len(others)))
+    from sklearn.metrics import roc_auc_score
+
+    both = positive.any() and not positive.all()
+    return float(roc_auc_score(positive, scores)) if both else np.nan
 
 
 def rank_biserial(values: np.ndarray, group: np.ndarray) -> float:
     """From -1, the group's values all below the others', to 1, all above."""
-    return 2 * auroc(values, group) - 1
+    return round(2 * auroc(values, group) - 1, 12)
 
 
 def share_gap(outcome: np.ndarray, group: np.ndarray) -> float:
@@ -68,9 +71,17 @@ def mann_whitney(values: np.ndarray, group: np.ndarray) -> float:
 
 
 def wilcoxon(changes: np.ndarray) -> float:
-    if not len(changes):
-        return np.nan
-    return float(stats.wilcoxon(changes).pvalue) if np.any(changes) else 1.0
+    """The signed-rank test. Changes of 0 are left out, and few others get an exact p."""
+    if not len(moved := changes[changes != 0]):
+        return 1.0 if len(changes) else np.nan
+    if len(moved) > _EXACT_UP_TO:
+        return float(stats.wilcoxon(moved).pvalue)
+    # SciPy's exact test ignores ties, so count the ways to reach each sum of doubled ranks.
+    ranks, ways = (2 * stats.rankdata(np.abs(moved))).astype(int), np.ones(1)
+    for rank in ranks:
+        ways = np.r_[ways, np.zeros(rank)] + np.r_[np.zeros(rank), ways]
+    smaller = min(ranks[moved > 0].sum(), ranks[moved < 0].sum())
+    return min(float(2 * ways[: smaller + 1].sum() / ways.sum()), 1.0)
 
 
 def shifted(changes: np.ndarray) -> int:
@@ -99,6 +110,31 @@ def stratified(values: np.ndarray, group: np.ndarray, strata: np.ndarray) -> tup
         return np.nan, np.nan
     p = 2 * stats.norm.sf(abs(excess) / np.sqrt(variance)) if variance else 1.0
     return float(2 * excess / pairs), float(p)
+
+
+def spearman_within(x: np.ndarray, y: np.ndarray, strata: np.ndarray) -> tuple[float, float]:
+    """The correlation of ranks taken within each stratum, and its p under shuffles within them.
+
+    With one stratum it is Spearman's. The p uses the normal approximation. Both are NaN if no
+    stratum has variation in both.
+    """
+    product = x_square = y_square = variance = 0.0
+    for stratum in np.unique(strata):
+        if (size := np.count_nonzero(rows := strata == stratum)) > 1:
+            a, b = (stats.rankdata(values[rows]) / (size + 1) - 0.5 for values in (x, y))
+            product, variance = product + a @ b, variance + (a @ a) * (b @ b) / (size - 1)
+            x_square, y_square = x_square + a @ a, y_square + b @ b
+    if variance < 1e-20:
+        return np.nan, np.nan
+    p = 2 * stats.norm.sf(abs(product) / np.sqrt(variance))
+    return float(np.clip(product / np.sqrt(x_square * y_square), -1, 1)), float(p)
+
+
+def variance_explained(values: np.ndarray, groups: np.ndarray) -> float:
+    """The share of the variance that lies between the groups' means."""
+    if not len(values) or not np.isfinite(values).all() or not np.ptp(values):
+        return np.nan
+    return float(pd.Series(values).groupby(groups).transform("mean").var(ddof=0) / values.var())
 
 
 def fisher(outcome: np.ndarray, group: np.ndarray) -> float:

@@ -11,18 +11,24 @@ from workbench.population.population import Population
 
 THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
 _COLUMNS = ["n_models", "n_with", "rank_biserial", "p_value", "ood_change", "decay_gap"]
+_COLUMNS += ["id_change", "n_lost"]
 
 
 def threshold_sweep(
-    pop: Population, thresholds: Sequence[float] = THRESHOLDS, splits: Sequence[str] = ("id", "ood")
+    pop: Population,
+    thresholds: Sequence[float] = THRESHOLDS,
+    splits: Sequence[str] = ("id", "ood"),
+    *,
+    min_layers: int = 2,
 ) -> pd.DataFrame:
-    """A row per split, threshold and head type, over the models with two or more layers.
+    """A row per split, threshold and head type, over the models with at least `min_layers`.
 
     `n_with` have such a head. `rank_biserial` and `p_value` compare their OOD accuracy with the
-    others'. `ood_change` is their mean change under uniform ablation of all heads. `decay_gap` is
-    the share that has one with decay, minus the share without.
+    others'. `ood_change` is their mean change under uniform ablation of all heads, without the
+    `n_lost` that lose the task; `id_change` includes them. `decay_gap` is the share that has one
+    with decay, minus the share without.
     """
-    deep, rows = pop.query("n_layers > 1"), []
+    deep, rows = pop.query(f"n_layers >= {min_layers}"), []
     for split in splits:
         names = scored_types(pop, split)
         for threshold in thresholds:
@@ -34,6 +40,10 @@ def threshold_sweep(
             for name in names:
                 has = table[name].to_numpy(bool)
                 contrast = rank_biserial(accuracy, has), mann_whitney(accuracy, has)
-                effects = mean(table["ood_change"][has]), share_gap(has, decayed)
-                rows.append((split, threshold, name, len(has), has.sum(), *contrast, *effects))
+                lost = has & table["lost_task"].to_numpy()
+                effects = mean(table["ood_change"][has & ~lost]), share_gap(has, decayed)
+                cost = mean(table["id_change"][has]), lost.sum()
+                rows.append(
+                    (split, threshold, name, len(has), has.sum(), *contrast, *effects, *cost)
+                )
     return pd.DataFrame(rows, columns=["split", "threshold", "head_type", *_COLUMNS])

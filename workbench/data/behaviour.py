@@ -28,12 +28,18 @@ def agreement_column(rule: str) -> str:
     return f"{column_name(rule)}_agreement"
 
 
-def lost_task(id_before: np.ndarray, id_after: np.ndarray, on_id: Split) -> np.ndarray:
+def chance_of(split: Split) -> float:
+    """The accuracy of always giving the commoner label."""
+    return float(max(split.labels.mean(), 1 - split.labels.mean()))
+
+
+def lost_task(
+    id_before: np.ndarray, id_after: np.ndarray, chance: float | np.ndarray
+) -> np.ndarray:
     """Whether an edit broke the model: from ID accuracy 1 on balanced labels, to under 0.9.
 
     A model that answers False to everything can score well on OOD strings, and that is no gain.
     """
-    chance = max(on_id.labels.mean(), 1 - on_id.labels.mean())
     before, after = (np.round(accuracies - chance, 9) for accuracies in (id_before, id_after))
     lost: np.ndarray = (after <= 0) | (after < np.round(KEPT_LEAD * before, 9))
     return lost

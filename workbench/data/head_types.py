@@ -20,7 +20,7 @@ RESERVED = (
     *("weight_decay", "init_seed", "shuffle_seed", "id_accuracy", "ood_accuracy", "rule"),
     *("mode", "scope", "subtype", "id_ablated", "ood_ablated", "id_change", "ood_change"),
     *("hidden", "d_model", "batch_size", "learning_rate", "optimizer", "disambiguate"),
-    *("replicate", "source", "lost_task"),
+    *("replicate", "source", "lost_task", "teach", "examples", "setting", "value", "group"),
 )
 """Columns of the tables that a type's column is joined to."""
 

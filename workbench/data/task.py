@@ -73,7 +73,8 @@ class Task:
         profile: A number per symbol, for the attention views.
         styles: Labels and colours of rules and head types. Tables list rules in this order.
         featured: The names of the head types that figures show unless told otherwise. The first
-            stands for the task where only one is shown. By default the first three.
+            stands for the task where only one is shown, and ablation figures contrast the last two.
+            By default the first two.
         settings: Settings of `sweep` that suit this task better than the `quick` preset's.
     """
 
@@ -173,7 +174,11 @@ class Task:
 
     @property
     def featured_types(self) -> list[str]:
-        return list(self.featured) or self.type_names[:3]
+        return list(self.featured) or self.type_names[:2]
+
+    @property
+    def contrasted_types(self) -> list[str]:
+        return self.featured_types[-2:]
 
     def says(self, rule: str, string: str) -> bool:
         """One rule's label for one string."""

@@ -10,7 +10,7 @@ from sklearn.model_selection import StratifiedShuffleSplit
 from workbench.analysis.intervals import SHARE, jackknife_interval, without_each
 from workbench.analysis.runs import SETTINGS, base
 from workbench.analysis.stats import SEEDS
-from workbench.console import Meter
+from workbench.console import progress_bar
 from workbench.errors import WorkbenchError
 from workbench.forecast.estimators import CLASS_BOUNDARY, PREDICTORS
 from workbench.forecast.features import feature_keys, forecast_features
@@ -68,13 +68,13 @@ def folds(runs: pd.DataFrame) -> Folds:
 def cross_validate(runs: pd.DataFrame, inputs: pd.DataFrame, progress: bool) -> pd.DataFrame:
     """A row per fold, predictor and test run. `inputs` holds nothing measured on OOD strings."""
     accuracy, plan, parts = runs["ood_accuracy"].to_numpy(), list(folds(runs)), []
-    with Meter("Scoring forecasts", len(plan), progress, stderr=True) as meter:
+    with progress_bar("Scoring forecasts", len(plan), progress) as bar:
         for fold, (scheme, train, test) in enumerate(plan):
             for name, predictor in PREDICTORS.items():
                 guess = predictor(inputs.iloc[train], accuracy[train], inputs.iloc[test])
                 labels = {"scheme": scheme, "fold": fold, "predictor": name, "row": test}
                 parts.append(pd.DataFrame({**labels, **vars(guess)}))
-            meter.advance()
+            bar.update()
     return pd.concat(parts, ignore_index=True)
 
 

@@ -11,6 +11,7 @@ from workbench.errors import WorkbenchError
 from workbench.papers.claims import ablation, dynamics, heads, rules  # noqa: F401 (they register)
 from workbench.papers.claims.base import CLAIMS, Claim, NotTestable, Study, need_seeds
 from workbench.population.population import Population
+from workbench.tasks import brackets
 
 _COLUMNS = [
     *("claim", "published", "measured", "verdict", "n_models", "test", "p_value", "effect_size"),
@@ -18,20 +19,25 @@ _COLUMNS = [
 ]
 
 
+def is_brackets(pop: Population) -> bool:
+    """Whether the papers' claims are about this population's task, at any length."""
+    return all(source.built_in is brackets for source in pop.sources)
+
+
 def findings(pop: Population, lstm: Population | None = None) -> pd.DataFrame:
     """A row per claim, with the verdict `replicates`, `differs` or `not testable`.
 
     `criterion` states what decides the verdict, and `reason` why a claim is not testable. Tests
-    treat runs as independent, as the papers do. They are not, since they share seeds, so
-    `ci_low` and `ci_high` give a 95% interval for `effect_size` from leaving out each seed.
+    treat runs as independent, as the papers do. `ci_low` and `ci_high` give a 95% interval for
+    `effect_size`, from leaving out each seed in turn: each run, if no two share a seed.
 
     Args:
         pop: Transformers. Every run counts, converged or not.
         lstm: The baseline, for the one claim about it.
     """
-    if lstm is not None and lstm.recipe.architecture != "lstm":
+    if lstm is not None and lstm.architecture != "lstm":
         raise WorkbenchError(f"`lstm` must be a population of LSTMs, but {lstm.path} is not.")
-    if pop.recipe.architecture == "lstm":
+    if pop.architecture == "lstm":
         lstm = pop if lstm is None else lstm
     study = Study(pop, lstm)
     rows = [_row(CLAIMS[number], study) for number in sorted(CLAIMS)]
@@ -43,8 +49,10 @@ def _row(claim: Claim, study: Study) -> dict[str, Any]:
         name: getattr(claim, name) for name in ("claim", "published", "criterion", "figure", "key")
     }
     try:
+        if not is_brackets(study.pop):
+            raise NotTestable(f"is about brackets, and this task is {study.pop.task.name!r}")
         if claim is not rules.lstms_lean_nested:
-            if study.pop.recipe.architecture != "transformer":
+            if study.pop.architecture != "transformer":
                 raise NotTestable("needs transformers")
             need_seeds(study.pop)
         evidence = claim.judge(study)

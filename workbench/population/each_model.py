@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any, TypeVar
 
-from workbench.console import Meter
+from workbench.console import progress_bar
 from workbench.population.population import Population
 from workbench.workers import WorkerLost, outcomes
 
@@ -31,10 +31,10 @@ def each_model(
     members = ((run_id, pop.member(run_id)) for run_id in run_ids)
     items = ((run_id, m.run.spec.model, m.weights(), tasks[m.source]) for run_id, m in members)
     results = outcomes(call, items, len(pop), workers)
-    with closing(results), Meter(label, len(pop), progress, stderr=True) as meter:
+    with closing(results), progress_bar(label, len(pop), progress) as bar:
         for index, result in results:
             yield run_ids[index], result
-            meter.advance()
+            bar.update()
 
 
 def map_models(

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 
-from workbench.console import Meter
+from workbench.console import progress_bar
 from workbench.data.dataset import Split, as_labels
 from workbench.data.labelled import AS_LABELLED
 from workbench.data.task import Task, column_name
@@ -60,10 +60,10 @@ def _margins(
 
     threads = ThreadPoolExecutor(worker_count(workers))
     try:
-        with Meter(label, len(pop), progress, stderr=True) as meter:
+        with progress_bar(label, len(pop), progress) as bar:
             for result in threads.map(of_run, pop.runs["run_id"]):
                 yield result
-                meter.advance()
+                bar.update()
     finally:
         threads.shutdown(cancel_futures=True)
 

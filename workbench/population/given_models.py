@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.console import Meter
+from workbench.console import progress_bar
 from workbench.errors import WorkbenchError
 from workbench.population import provenance
 from workbench.population.files import sha256, tensors_to_bytes
@@ -119,13 +119,13 @@ def from_models(
                 )
         tasks = ((spec, weights[spec], writer.parcel) for spec in todo)
         results = outcomes(_measure, tasks, len(todo), workers)
-        with closing(results), Meter("Measuring", len(todo), progress, stderr=True) as meter:
+        with closing(results), progress_bar("Measuring", len(todo), progress) as bar:
             for index, result in results:
                 if isinstance(result, Record):
                     writer.save_run(todo[index], weights[todo[index]], result)
                 else:
                     failures[todo[index].run_id] = str(result)
-                meter.advance()
+                bar.update()
         writer.plan([spec for spec in weights if spec.run_id not in failures])
     stored = read_population(store.root).select(set(models).difference(failures))
     with_columns(stored.drop_columns(*stored.measured), own.to_dict()).save_columns()

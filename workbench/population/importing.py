@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.console import Meter
+from workbench.console import progress_bar
 from workbench.data.config import DataConfig
 from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.models.config import ModelConfig
@@ -191,10 +191,10 @@ def import_population(
                 failures[spec.run_id] = str(error)
         tasks = ((spec, found[spec.run_id], strings) for spec in todo)
         futures = run_all(_measure, tasks, count)
-        with closing(futures), Meter("Importing", len(todo), progress) as meter:
+        with closing(futures), progress_bar("Importing", len(todo), progress) as bar:
             for index, future in futures:
                 spec = todo[index]
-                meter.advance()
+                bar.update()
                 if isinstance(failure := future.exception(), WorkbenchError):
                     failures[spec.run_id] = str(failure)
                     continue

@@ -139,7 +139,7 @@ def _values(pop: Population, name: str) -> dict[str, Value]:
 
 
 def _read(path: Path) -> tuple[str, dict[str, list[Any]]]:
-    """A column's name; and by run, the checksum of the weights that were measured, and the value."""
+    """A column's name; and by run, the checksum of the measured weights, and the value."""
     with expecting(path, "a measured column"):
         content = read_sealed(path)
         return content["column"], dict(content["runs"])

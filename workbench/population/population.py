@@ -274,7 +274,7 @@ class Population:
         save_columns(self, names or self.measured)
 
     def drop_columns(self, *names: str, saved: bool = False) -> "Population":
-        """The population without these measured columns. With `saved`, they leave the folder too."""
+        """The population without these measured columns. With `saved`, the folder too."""
         from workbench.population.own_columns import drop_columns
 
         return drop_columns(self, names, saved)

@@ -33,7 +33,7 @@ Times = Annotated[
 
 
 class Recipe(Settings):
-    """The settings of a folder's runs, where a run has none of its own. Defaults are the paper's."""
+    """A folder's settings, for each run that has none of its own. Defaults are the paper's."""
 
     architecture: Literal["transformer", "lstm"] = "transformer"
     d_model: Count = 64

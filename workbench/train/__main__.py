@@ -5,24 +5,35 @@ from pathlib import Path
 from typing import Literal
 
 from workbench.console import parse, run_command
+from workbench.errors import WorkbenchError
 
 
 @dataclass(frozen=True)
 class Arguments:
-    """Train a population of bracket classifiers, measure each, and store them in one folder.
+    """Train a population of classifiers, measure each, and store them in one folder.
 
     Flags override the config file, which overrides the preset. The same command continues a
     sweep that was stopped.
     """
 
     preset: Literal["quick", "paper", "fresh", "lstm"] | None = None
-    """quick (the default) takes minutes; paper is the 270-run grid; lstm is its baseline."""
+    """quick (the default) takes minutes; paper is the 270-run grid; fresh is its 18 settings with
+    8 replicates; lstm is its baseline."""
+    task: str | None = None
+    """A built-in task's name, or a .py file that makes a wb.Task."""
+    dataset: Path | None = None
+    """Your own labelled strings: a table with the columns split, string and label."""
     config: Path | None = None
     """A TOML file of settings."""
     resume: Path | None = None
-    """Take the settings and the grid from this population, and finish or repair it."""
+    """Take the settings and the grid from this population, and finish or repair it. With more
+    --examples, train its runs further, into a new folder."""
+    drop_unfinished: bool = False
+    """With --resume: forget the runs that are not finished, in place of training them."""
+    run: tuple[str, ...] | None = None
+    """Train only these runs of the grid, by id."""
     out: Path | None = None
-    """The population's folder. Default: checkpoints/NAME, after the preset or the file."""
+    """The population's folder. Default: checkpoints/NAME, after the task, preset or file."""
     layers: tuple[int, ...] | None = None
     """Depths."""
     heads: tuple[int, ...] | None = None
@@ -39,14 +50,20 @@ class Arguments:
     """Runs per setting, each with seeds of its own. In place of the two lists of seeds."""
     examples: int | None = None
     """Examples seen by each run. It never changes the data set."""
-    d_model: int | None = None
+    d_model: tuple[int, ...] | None = None
     """Width of the residual stream (64 in the presets)."""
-    batch_size: int | None = None
+    batch_size: tuple[int, ...] | None = None
     """8 in the presets."""
-    learning_rate: float | None = None
+    learning_rate: tuple[float, ...] | None = None
     """0.0001 in the presets."""
-    optimizer: Literal["adam", "adamw"] | None = None
+    optimizer: tuple[Literal["adam", "adamw"], ...] | None = None
     """adam in the presets, where decay is an L2 term in the gradient."""
+    disambiguate: tuple[float, ...] | None = None
+    """Shares of the training strings on which the rules disagree."""
+    teach: str | None = None
+    """The rule that labels those strings. Default: the task's first."""
+    checkpoints: tuple[str, ...] | None = None
+    """When to keep weights: log, or numbers of examples seen. Default: at each fifth."""
     engine: Literal["auto", "hooked", "kernel", "stacked"] = "auto"
     """auto picks the fastest that supports each run."""
     device: str = "auto"
@@ -62,17 +79,27 @@ class Arguments:
 def main() -> None:
     arguments = parse(Arguments, "train")
     options = {name: value for name, value in asdict(arguments).items() if value is not None}
-    del options["dry_run"]
+    del options["dry_run"], options["drop_unfinished"]
+    options["runs"] = options.pop("run", None)
+    if arguments.checkpoints == ("log",):
+        options["checkpoints"] = "log"
 
-    from workbench.train.sweep import plan_sweep, run_plan
+    from workbench.train.sweep import drop_unfinished, plan_sweep, run_plan
 
+    if arguments.drop_unfinished:
+        if arguments.resume is None or arguments.dry_run:
+            raise WorkbenchError(
+                "--drop-unfinished goes with --resume DIR, and not with --dry-run."
+            )
+        print(f"Forgot {len(drop_unfinished(arguments.resume))} unfinished runs.")
+        return
     plan = plan_sweep(**options)
     if arguments.dry_run:
         print(plan)
         return
     run_plan(plan)
     print(f"\nOpen it with workbench.load_population({str(plan.store.root)!r}).")
-    if not (arguments.preset or arguments.config or arguments.resume):
+    if options.keys().isdisjoint(["preset", "config", "resume", "task", "dataset"]):
         print("That was the quick preset. For the paper's 270 runs, which take hours:")
         print("  python -m workbench.train --preset paper")
 

@@ -1,32 +1,43 @@
 """Handing jobs to workers and storing what comes back. Only this process writes to the folder."""
 
+import sys
 import time
 from collections import Counter, deque
 from collections.abc import Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
+from functools import partial
 
-from workbench.console import Meter
+from tqdm import tqdm
+
+from workbench.console import progress_bar
 from workbench.errors import WorkbenchError
 from workbench.population.writer import Writer
-from workbench.train.jobs import Job, Run, do_job
+from workbench.train.jobs import Job, Run, do_job, schedule_of
 from workbench.train.plan import Plan
 from workbench.workers import Pool, WorkerLost
 
 _ATTEMPTS = 3
 
 
+def _say(show: bool, line: str) -> None:
+    if show:
+        tqdm.write(line)
+        sys.stdout.flush()
+
+
 class Coordinator:
     def __init__(self, plan: Plan, writer: Writer, runs: list[Run], show: bool) -> None:
-        self._plan, self._writer, self._data = plan, writer, writer.data_bytes()
+        self._plan, self._writer, self._parcel = plan, writer, writer.parcel
         self._waiting = deque(self._jobs(runs))
         self._done = len(plan.engines) - len(runs)
-        self._losses: Counter[str] = Counter()
+        self._losses: Counter[tuple[str, int]] = Counter()
         self._failures: dict[str, str] = {}
-        self._meter = Meter(self._label(), sum(map(self._work_left, runs)), show)
+        self._say = partial(_say, show)
+        self._bar = progress_bar(self._label(), sum(map(self._work_left, runs)), show)
         for run in runs:
             if run.seen:
-                self._meter.say(f"{run.spec.run_id} continues from {run.seen:,} examples.")
+                self._say(f"{run.spec.run_id} continues from {run.seen:,} examples.")
 
     def _label(self) -> str:
         return f"{self._done}/{len(self._plan.engines)} runs"
@@ -36,20 +47,23 @@ class Coordinator:
         return share * self._plan.cost(run.spec)
 
     def _jobs(self, runs: Iterable[Run]) -> list[Job]:
-        """A job per run; for `stacked`, a job per shape and checkpoint."""
+        """A job per run; for `stacked`, one for all that differ only in decay and seeds."""
         plan, groups = self._plan, dict[object, list[Run]]()
         for run in runs:
+            alike = run.spec.model, *run.spec.own.items(), run.seen, run.state is None
             stacked = plan.engines[run.spec] == "stacked"
-            groups.setdefault((run.spec.model, run.seen) if stacked else run.spec, []).append(run)
-        return [
-            Job(tuple(group), plan.recipe, self._data, plan.engines[group[0].spec], plan.device)
-            for group in groups.values()
-        ]
+            groups.setdefault(alike if stacked else run.spec, []).append(run)
+        return [self._job(group) for group in groups.values()]
+
+    def _job(self, runs: list[Run]) -> Job:
+        plan, spec = self._plan, runs[0].spec
+        recipe = spec.recipe_under(plan.recipe)
+        return Job(tuple(runs), recipe, self._parcel, plan.engines[spec], plan.device)
 
     def run(self, pool: Pool) -> dict[str, str]:
         """Work until nothing is left. Returns why each failed run failed."""
         running: dict[Future[list[Run]], Job] = {}
-        with self._meter:
+        with self._bar:
             while self._waiting or running:
                 capacity = pool.capacity()
                 while self._waiting and len(running) < capacity:
@@ -64,9 +78,9 @@ class Coordinator:
     def _collect(self, job: Job, future: Future[list[Run]]) -> None:
         name, error = job.runs[0].spec.run_id, future.exception()
         if isinstance(error, WorkerLost):
-            self._losses[name] += 1
-            if self._losses[name] < _ATTEMPTS:
-                self._meter.say(f"{name}: {error}. Trying again from its last checkpoint.")
+            self._losses[name, job.runs[0].seen] += 1
+            if self._losses[name, job.runs[0].seen] < _ATTEMPTS:
+                self._say(f"{name}: {error}. Trying again from its last checkpoint.")
                 self._waiting.appendleft(job)
                 return
             error = WorkerLost(f"{error}, {_ATTEMPTS} times. Run again, with fewer --workers.")
@@ -79,24 +93,29 @@ class Coordinator:
         # Started runs go first, so that runs finish in the order of the grid.
         self._waiting.extendleft(self._jobs(going_on))
         work = sum(map(self._work_left, job.runs)) - sum(map(self._work_left, results))
-        self._meter.advance(work, self._label())
+        self._bar.set_description(self._label(), refresh=False)
+        self._bar.update(work)
 
     def _store(self, run: Run) -> bool:
         """Returns whether the run has further to go."""
         name = run.spec.run_id
         if run.failure:
             self._failures[name] = run.failure
-            self._meter.say(f"{name} FAILED: {run.failure}")
+            self._say(f"{name} FAILED: {run.failure}")
             return False
         assert run.state is not None
-        if run.seen < self._plan.recipe.examples:
-            self._writer.save_checkpoint(run.spec, run.seen, run.state.weights)
+        recipe, weights = run.spec.recipe_under(self._plan.recipe), run.state.weights
+        if run.seen < recipe.examples:
+            if run.seen in schedule_of(recipe, len(self._writer.data.train)).checkpoints:
+                self._writer.save_checkpoint(run.spec, run.seen, weights)
             self._writer.save_progress(run.spec, *run.pack())
             return True
-        self._writer.save_run(run.spec, run.state.weights, run.record)
+        final = {name: array.astype(recipe.precision) for name, array in weights.items()}
+        self._writer.save_run(run.spec, final, run.record)
+        self._writer.save_progress(run.spec, *run.pack())  # So that it can be trained further.
         self._done += 1
         result = run.record.behaviour
-        self._meter.say(
+        self._say(
             f"[{self._label()}] {name:<28} ID {result['id_accuracy']:.3f}  "
             f"OOD {result['ood_accuracy']:.3f}  {result['rule']}"
         )

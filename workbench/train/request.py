@@ -1,4 +1,4 @@
-"""What a user asked for: presets, a task's own settings, a file and overrides, laid over each other."""
+"""What a user asked for: a preset, under a task's settings, under a file's, under overrides."""
 
 import os
 import re
@@ -56,7 +56,7 @@ def _file_settings(path: PathLike) -> dict[str, Any]:
 
 
 def _suited(name: str, task: Task, explicit: Mapping[str, Any]) -> SweepConfig:
-    """The preset; with all of the task's own settings for `quick`, and otherwise with its data's."""
+    """The preset; with all of the task's settings for `quick`, and otherwise its data's."""
     suited = {k: v for k, v in task.settings.items() if name == "quick" or k == "data"}
     if not explicit.keys().isdisjoint(SEED_AXES):
         suited.pop("replicates", None)

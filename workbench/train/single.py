@@ -3,7 +3,7 @@
 import pandas as pd
 from torch import nn
 
-from workbench.console import Meter
+from workbench.console import progress_bar
 from workbench.data.dataset import EVAL_SPLITS, Dataset
 from workbench.engines.hooked import HookedEngine
 from workbench.errors import WorkbenchError
@@ -59,14 +59,14 @@ def train_model(
     engine = HookedEngine(model, optimiser_of(recipe, run.weight_decay), data.train)
     schedule = Schedule(recipe.examples, recipe.batch_size, len(data.train))
     measurer, record, seen = Measurer(data), Record(), 0
-    with Meter("Training", recipe.examples, progress) as meter:
+    with progress_bar("Training", recipe.examples, progress) as bar:
         for now in schedule.evaluations:
             for order in schedule.orders(run.shuffle_seed, seen, now):
                 engine.train(order[None])
             for split in EVAL_SPLITS:
                 (logits,) = engine.logits(data[split].tokens)
                 measurer.curve(record, now, split, logits[:, 1] - logits[:, 0])
-            meter.advance(now - seen)
+            bar.update(now - seen)
             seen = now
     model.zero_grad()
     return pd.DataFrame(record.tables["curves"])

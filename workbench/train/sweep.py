@@ -1,17 +1,26 @@
 """`sweep`: the Python form of `python -m workbench.train`."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
 import pandas as pd
 
+from workbench.data.behaviour import CONVERGED
+from workbench.data.dataset import Dataset
+from workbench.data.stored_task import has_code
+from workbench.data.task import UNCONVERGED
+from workbench.errors import WorkbenchError
 from workbench.population.loading import RunsFailed, read_population
 from workbench.population.population import Population
-from workbench.population.store import PathLike
-from workbench.population.writer import open_writer
+from workbench.population.store import PathLike, Store
+from workbench.population.writer import locked, open_writer, write_manifest
+from workbench.tasks.finding import TaskLike
 from workbench.train.config import SweepConfig
-from workbench.train.coordinator import Coordinator, unfinished_runs
+from workbench.train.continuing import unfinished_runs
+from workbench.train.coordinator import Coordinator
 from workbench.train.plan import Plan, make_plan
+from workbench.train.request import new_request, resumed_request
 from workbench.workers import LocalPool, Pool
 
 
@@ -21,6 +30,9 @@ def plan_sweep(
     *,
     config: PathLike | None = None,
     resume: PathLike | None = None,
+    task: TaskLike | None = None,
+    dataset: Dataset | PathLike | None = None,
+    runs: Sequence[str] | None = None,
     engine: str = "auto",
     device: str = "auto",
     workers: int | None = None,
@@ -28,7 +40,15 @@ def plan_sweep(
     **overrides: Any,
 ) -> Plan:
     """Check the arguments of `sweep` and estimate its time, without training or writing."""
-    return make_plan(preset, overrides, out, config, resume, engine, device, workers, scheduler)
+    if resume is None:
+        request = new_request(preset, config, task, dataset, overrides)
+    elif preset or config:
+        raise WorkbenchError(
+            "--resume takes its settings from the folder: give no preset or config."
+        )
+    else:
+        request = resumed_request(resume, task, dataset, overrides)
+    return make_plan(request, out, runs, engine, device, workers, scheduler)
 
 
 def sweep(
@@ -43,12 +63,15 @@ def sweep(
     >>> pop = sweep("quick", "checkpoints/mine", layers=[2], init_seeds=[1, 2, 3])
 
     Args:
-        preset: `quick` (the default), `paper`, `lstm`, or a `SweepConfig`.
+        preset: `quick` (the default), `paper`, `fresh`, `lstm`, or a `SweepConfig`.
         out: The population's folder; by default `checkpoints/` and the preset's or file's name.
         progress: Whether to print the plan, the progress and a closing table.
-        **options: `config`, a TOML file; `resume`, a population to take the settings from;
-            `engine`, `device`, `workers` and `scheduler`, as in the command; and any field of
-            `SweepConfig`, which overrides the preset and the file.
+        **options: `task`, a `Task`, a built-in one's name or a .py file; `dataset`, a `Dataset` or
+            a file of labelled strings; `config`, a TOML file; `resume`, a population to take the
+            settings from; `runs`, to train only those ids of the grid; `engine`, `device`,
+            `workers` and `scheduler`, as in the command; and any field of `SweepConfig`, which
+            overrides the preset and the file. `resume` with more `examples` trains finished runs
+            further, into a new folder.
 
     Raises:
         RunsFailed: After all other runs are done, if any diverged or crashed.
@@ -72,22 +95,46 @@ def run_plan(plan: Plan, progress: bool = True) -> Population:
     with ExitStack() as stack:
         pool = stack.enter_context(closing(_open_pool(plan)))
         say(plan)
-        opening = open_writer(plan.store, plan.recipe, list(plan.engines), "trained", say)
+        opening = open_writer(
+            plan.store, plan.recipe, list(plan.engines), "trained", say, plan.material
+        )
         writer = stack.enter_context(opening)
-        failures = Coordinator(plan, writer, unfinished_runs(plan, writer), progress).run(pool)
-    population = read_population(plan.store.root)
+        failures = Coordinator(plan, writer, unfinished_runs(plan, writer, say), progress).run(pool)
+    population = read_population(plan.store.root, writer.task if has_code(writer.task) else None)
     if len(population):
         say(f"\n{rules_table(population).to_string(float_format='{:.3f}'.format)}")
+    if stuck := (population.runs["rule"] == UNCONVERGED).sum():
+        say(
+            f"\n{stuck} of {len(population)} runs ended under {CONVERGED:.0%} ID accuracy, and so "
+            "have no rule. More examples, a higher learning rate, or adamw for adam may help."
+        )
     if failures:
         raise RunsFailed(failures, population)
     return population
 
 
 def rules_table(population: Population) -> pd.DataFrame:
-    """How many models learned each rule, and their mean accuracies, by depth and decay."""
-    runs = population.runs
-    keys = [runs["n_layers"].rename("layers"), runs["weight_decay"].rename("decay")]
+    """How many models learned each rule, and their mean accuracies, by setting. Head counts are
+    pooled, unless nothing else varies."""
+    runs, names = population.runs, {"n_layers": "layers", "weight_decay": "decay"}
+    factors = [name for name in population.factors if name != "n_heads"]
+    keys = [runs[name].rename(names.get(name, name)) for name in factors or population.factors]
+    keys = keys or [runs["n_layers"].rename("layers")]
     counts = pd.crosstab(keys, runs["rule"]).rename_axis(columns=None)
     means = runs.groupby(keys)[["id_accuracy", "ood_accuracy"]].mean()
-    table = counts.join(means.set_axis(["mean ID", "mean OOD"], axis=1))
-    return table.rename(index="{:g}".format, level="decay")
+    table = pd.concat([counts, means.set_axis(["mean ID", "mean OOD"], axis=1)], axis=1)
+    return table.rename(index=lambda value: f"{value:g}" if isinstance(value, float) else value)
+
+
+def drop_unfinished(path: PathLike) -> list[str]:
+    """Forget the planned runs that have no folder, as after a mistyped grid. Returns their ids.
+
+    Nothing is deleted: a run that had started goes on from there if it is asked for again.
+    """
+    store = Store(path)
+    store.manifest()  # Before the lock, which would make the folder.
+    with locked(store):
+        manifest, present = store.manifest(), store.run_ids()
+        kept = [spec for spec in manifest.planned if spec.run_id in present]
+        write_manifest(store, manifest.replace(planned=kept))
+    return [spec.run_id for spec in manifest.planned if spec.run_id not in present]

@@ -19,6 +19,7 @@ from workbench.analysis.stats import (
 from workbench.papers.claims.base import (
     ALPHA,
     ENOUGH,
+    SIGNED_RANK_LEAST,
     Evidence,
     NotTestable,
     Study,
@@ -29,27 +30,38 @@ from workbench.papers.claims.base import (
     p_text,
 )
 
-_BROKEN = -0.25
-"""A change in ID accuracy that goes halfway to chance. One such model can carry a mean or an r."""
-
 
 def _aside_from_broken(runs: pd.DataFrame, describe: Callable[[pd.DataFrame], str]) -> str:
     """A figure without the models that ablation breaks. It is shown, and never judged."""
-    rest = runs[runs["id_change"] >= _BROKEN]
+    rest = runs[~runs["lost_task"]]
     if not ENOUGH <= len(rest) < len(runs):
         return ""
-    broken = f"{len(runs) - len(rest)} whose ID accuracy falls by over {-100 * _BROKEN:.0f} points"
+    broken = f"{len(runs) - len(rest)} whose ID accuracy falls so far that they lose the task"
     return f" ({describe(rest)} without the {broken})"
 
 
+def _whole(runs: pd.DataFrame) -> pd.DataFrame:
+    """The models that keep the task. A broken one's OOD accuracy says nothing of a rule."""
+    return runs[~runs["lost_task"]]
+
+
+def _cost(runs: pd.DataFrame) -> str:
+    lost = runs["lost_task"].sum()
+    return (
+        f"ID change {mean(runs['id_change']):+.3f}"
+        + f", {lost} lost the task and left out" * bool(lost)
+    )
+
+
 def _direction(study: Study, subtype: str, sign: int) -> Evidence:
-    runs = study.ood_typed[study.ood_typed["subtype"] == subtype]
-    need(runs, f"models whose only OOD subtype is {subtype.replace('_', '-')}")
+    everyone = study.ood_typed[study.ood_typed["subtype"] == subtype]
+    what = f"models whose only OOD subtype is {subtype.replace('_', '-')}"
+    runs = need(_whole(everyone), what, SIGNED_RANK_LEAST)
     changes = runs["ood_change"].to_numpy()
     p = wilcoxon(changes)
     moving = by_depth(runs, sign * runs["ood_change"] > 0)
-    text = f"mean change {mean(changes):+.3f}; that way in {moving}"
-    if len(workshop := study.workshop.loc[study.workshop["subtype"] == subtype, "ood_change"]):
+    text = f"mean change {mean(changes):+.3f} ({_cost(everyone)}); that way in {moving}"
+    if len(workshop := _whole(study.workshop).query("subtype == @subtype")["ood_change"]):
         text += f"; workshop convention: {mean(workshop):+.3f}, {count(sign * workshop > 0)}"
     return Evidence(
         shifted(changes) == sign and p < ALPHA,
@@ -83,7 +95,8 @@ def single_head_agrees(study: Study) -> Evidence:
     """Ablating a model's strongest head lowers mean OOD accuracy where it is an OOD violation
     head and raises it where it is twin-matching, the two differ (p < 0.05), and in those models
     the mean absolute change is smaller than with all heads."""
-    runs = ablation_effects(study.pop, "strongest").query("violation or twin_matching")
+    everyone = ablation_effects(study.pop, "strongest").query("violation or twin_matching")
+    runs = _whole(everyone[everyone["run_id"].isin(_whole(study.ood_typed)["run_id"])])
     need(runs[runs["violation"]], "models whose strongest head is a violation head")
     need(runs[runs["twin_matching"]], "models whose strongest head is twin-matching")
     t = Columns.of(runs)
@@ -96,7 +109,7 @@ def single_head_agrees(study: Study) -> Evidence:
         down < 0 < up and p < ALPHA and single < whole,
         f"violation {down:+.3f} ({t.violation.sum()}), twin {up:+.3f} ({t.twin_matching.sum()}); "
         f"with all heads, {all_down:+.3f} and {all_up:+.3f}; "
-        f"mean size {single:.3f} against {whole:.3f}",
+        f"mean size {single:.3f} against {whole:.3f}; {_cost(everyone)}",
         runs,
         "mean change in OOD accuracy, twin-matching minus violation",
         lambda t: share_gap(t.ood_change, t.twin_matching),
@@ -197,16 +210,19 @@ def counting_needs_no_bracket_heads(study: Study) -> Evidence:
 def ablation_hurts_id_typed(study: Study) -> Evidence:
     """Uniform ablation of all heads lowers mean OOD accuracy in models with an ID violation head,
     and in models with an ID twin-matching head (each p < 0.05)."""
-    runs = study.id_typed.query("violation or twin_matching")
+    everyone = study.id_typed.query("violation or twin_matching")
+    runs = _whole(everyone)
     lower, p_values, parts = [], [], []
     for name in "violation", "twin_matching":
-        group = need(runs[runs[name]], f"models with an ID {name.replace('_', '-')} head")
+        group = need(
+            runs[runs[name]], f"models with an ID {name.replace('_', '-')} head", SIGNED_RANK_LEAST
+        )
         changes = group["ood_change"].to_numpy()
         lower.append(shifted(changes) < 0)
         p_values.append(wilcoxon(changes))
         parts.append(
             f"{name.split('_')[0]}: mean {mean(changes):+.3f}, median {np.median(changes):+.3f}, "
-            f"{count(changes < 0)} fall, {p_text(p_values[-1])}"
+            f"{count(changes < 0)} fall, {p_text(p_values[-1])}, {_cost(everyone[everyone[name]])}"
         )
     parts.append(f"the {(runs['subtype'] == 'both').sum()} with both count in each")
     return Evidence(

@@ -9,9 +9,10 @@ import pandas as pd
 
 from workbench.analysis.ablation import ablation_effects
 from workbench.analysis.dynamics import convergence_times
-from workbench.analysis.heads import ID_TYPED, OOD_TYPED, WORKSHOP
+from workbench.analysis.heads import ID_TYPED, OOD_TYPED
 from workbench.analysis.intervals import SIGNED, Limits
 from workbench.analysis.stats import SEEDS, Statistic, mann_whitney
+from workbench.papers.conventions import WORKSHOP
 from workbench.population.population import Population
 
 ALPHA = 0.05
@@ -19,6 +20,8 @@ FEW = 5
 """The fewest models in a group that is compared or averaged."""
 ENOUGH = 10
 """The fewest models behind an "always", a "never" or a "no difference"."""
+SIGNED_RANK_LEAST = 6
+"""With fewer models, Wilcoxon's test cannot reach 0.05."""
 
 
 class NotTestable(Exception):

@@ -2,13 +2,7 @@
 
 import pandas as pd
 
-from workbench.analysis.dynamics import (
-    DENSE,
-    first_symbol_accuracy,
-    first_symbol_phases,
-    in_band,
-    trajectories,
-)
+from workbench.analysis.dynamics import DENSE, trajectories
 from workbench.analysis.intervals import SHARE
 from workbench.analysis.stats import (
     SEEDS,
@@ -19,6 +13,7 @@ from workbench.analysis.stats import (
     shifted,
     wilcoxon,
 )
+from workbench.data.behaviour import FOLLOWS_LATER_RULE
 from workbench.papers.claims.base import (
     ALPHA,
     ENOUGH,
@@ -32,7 +27,7 @@ from workbench.papers.claims.base import (
     medians_text,
     need,
 )
-from workbench.tasks.brackets.rules import FIRST_SYMBOL_AGREEMENT
+from workbench.papers.first_symbol import first_symbol_accuracy, first_symbol_phases, in_band
 
 _DEADLINE = 900_000
 _OUTSET = 10_000
@@ -154,8 +149,8 @@ def deep_lookalikes(study: Study) -> Evidence:
     steps = need(steps[in_band(pop, steps["ood_accuracy"])], "deeper checkpoints in the band")
     agreement, phases = steps["first_symbol_agreement"], deep(first_symbol_phases(pop))
     return Evidence(
-        agreement.max() < FIRST_SYMBOL_AGREEMENT,
-        f"{count(agreement >= FIRST_SYMBOL_AGREEMENT)} checkpoints near "
+        agreement.max() < FOLLOWS_LATER_RULE,
+        f"{count(agreement >= FOLLOWS_LATER_RULE)} checkpoints near "
         f"{first_symbol_accuracy(pop):.3f} follow it; highest agreement {agreement.max():.2f}; "
         f"over all evaluations, {count(phases['n_following'])} deeper runs follow it at some time",
         steps,

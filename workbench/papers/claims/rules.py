@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 
 from workbench.analysis.dynamics import FULL_LSTM_GRID, converged_lstms
-from workbench.analysis.intervals import SHARE
-from workbench.analysis.rules import factor_tests, seed_pairs
+from workbench.analysis.factors import factor_tests
+from workbench.analysis.intervals import SHARE, shares_seeds
+from workbench.analysis.rules import seed_pairs
 from workbench.analysis.runs import base
 from workbench.analysis.stats import Columns, fisher, mean, rank_biserial, share_gap
 from workbench.papers.claims.base import (
@@ -21,7 +22,6 @@ from workbench.papers.claims.base import (
     need_both_depths,
     p_text,
 )
-from workbench.tasks.brackets.rules import RULES
 
 
 @claim(2, "OOD judgments cluster by rule", "three clusters; t-SNE, perplexity 12", "2a, 9")
@@ -33,8 +33,9 @@ def clusters(study: Study) -> Evidence:
 
     runs = need_both_depths(base(study.pop))
     need(runs.query("n_layers == 1 and weight_decay == 0"), "one-layer models without decay")
-    ruled = runs["rule"].isin(RULES)
-    sizes = runs["rule"].value_counts().reindex(list(RULES), fill_value=0)
+    rules = study.pop.task.listed_rules
+    ruled = runs["rule"].isin(rules)
+    sizes = runs["rule"].value_counts().reindex(rules, fill_value=0)
     runs["silhouette"] = 0.0
     if 1 < np.count_nonzero(sizes) < ruled.sum():
         outputs = study.pop.probabilities("ood").to_numpy()[ruled]
@@ -207,7 +208,8 @@ def head_count_does_not(study: Study) -> Evidence:
 def seeds_matter_equally(study: Study) -> Evidence:
     """The mean range of OOD accuracy over three init seeds is between 2/3 and 3/2 of the mean
     range over three shuffle seeds."""
-    runs = study.pop.runs
+    if not shares_seeds(runs := study.pop.runs):
+        raise NotTestable("needs init seeds crossed with shuffle seeds, and each run has its own")
     if min(seeds := (runs["init_seed"].nunique(), runs["shuffle_seed"].nunique())) < 3:
         raise NotTestable(
             "needs 3 init seeds and 3 shuffle seeds; there are {} and {}".format(*seeds)

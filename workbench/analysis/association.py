@@ -1,0 +1,84 @@
+"""Whether a number goes with OOD accuracy, or only with the settings that decide both."""
+
+import numpy as np
+import pandas as pd
+
+from workbench.analysis.intervals import seed_interval
+from workbench.analysis.runs import base, setting_numbers
+from workbench.analysis.stats import spearman_within, variance_explained
+from workbench.errors import WorkbenchError
+from workbench.population.population import Population
+from workbench.population.spec import SEEDS
+from workbench.settings import suggest
+
+ALL, WITHIN = "all runs", "within settings"
+
+
+def values_by_run(pop: Population, column: str) -> pd.DataFrame:
+    """A row per run that has a number in `column`, as `value`, with its `setting` as a number.
+
+    For a column of `heads` the value is the final model's highest, on ID strings.
+    """
+    runs = base(pop)
+    if column in pop.runs:
+        values = pop.runs[column]
+    elif column in pop.heads.columns.difference(["examples_seen", "split", "layer", "head"]):
+        best = pop.final_heads.query("split == 'id'").groupby("run_id")[column].max()
+        values = runs["run_id"].map(best)
+    else:
+        known = [*pop.runs.select_dtypes("number"), *pop.head_types]
+        raise WorkbenchError(
+            f"No column {column!r} in `runs` or `heads`: add it with pop.measure."
+            + suggest(str(column), known)
+        )
+    if not pd.api.types.is_numeric_dtype(values):
+        raise WorkbenchError(f"Column {column!r} does not hold numbers.")
+    table = runs.assign(value=values.astype(float), setting=setting_numbers(runs, pop.settings))
+    return table[table["value"].notna()]
+
+
+def _row(table: pd.DataFrame) -> dict[str, object]:
+    table = table[["value", "ood_accuracy", "setting", *SEEDS]]
+    arrays = (table[name].to_numpy() for name in ("value", "ood_accuracy", "setting"))
+    rho, p = spearman_within(*arrays)
+    low, high = seed_interval(
+        table, lambda t: spearman_within(t.value, t.ood_accuracy, t.setting)[0]
+    )
+    groups = table.groupby("setting")
+    note = ""
+    if groups.size().max() < 2:
+        note = "no two runs share a setting"
+    elif np.isnan(rho):
+        flat = groups["value"].nunique().max() < 2
+        note = f"{'the column' if flat else 'OOD accuracy'} does not vary here"
+    return {"spearman": rho, "ci_low": low, "ci_high": high, "p_value": p} | {
+        "n_models": len(table),
+        "n_settings": groups.ngroups,
+        "note": note,
+    }
+
+
+def against_ood(pop: Population, column: str, *, each: bool = False) -> pd.DataFrame:
+    """Spearman's correlation of a column with OOD accuracy: over all runs, then within settings.
+
+    The second row ranks each run only among those that differ from it in nothing but seeds. A
+    number that only tracks depth or decay has a correlation in the first row, and none in the
+    second. `set_by_settings` is the share of the column's variance that lies between settings.
+    `ci_low` and `ci_high` are a 95% interval that resamples seeds, and `p_value` treats runs as
+    independent. `note` says why a correlation is NaN.
+
+    Args:
+        pop: Every run counts, converged or not. Runs where the column is NaN are left out.
+        column: Numbers in `pop.runs`; or in `pop.heads`, where a model's highest on ID counts.
+        each: Add a row for each setting by itself.
+    """
+    table = values_by_run(pop, column)
+    rows = [
+        {"scope": ALL, **_row(table.assign(setting=0)), "n_settings": table["setting"].nunique()},
+        {"scope": WITHIN, **_row(table)},
+    ]
+    for _, runs in table.groupby("setting") if each else ():
+        name = ", ".join(f"{factor} = {runs[factor].iloc[0]}" for factor in pop.factors)
+        rows.append({"scope": name or "the one setting", **_row(runs)})
+    share = variance_explained(table["value"].to_numpy(), table["setting"].to_numpy())
+    return pd.DataFrame(rows).assign(set_by_settings=share)
