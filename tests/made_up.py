@@ -96,7 +96,7 @@ def record_of(spec, world, rng, data):
     effect = world * effect if world else 0.1 * (-1) ** (model.n_heads // 2)
     if world == -1:  # Keep the reversed effects inside [0, 1].
         effect = max(effect, -accuracy)
-    drop = 0.004 * (effect < 0) + rng.integers(2) * 0.01 if world == 1 else rng.uniform(0.1, 0.2)
+    drop = 0.004 * (effect < 0) + rng.integers(2) * 0.01 if world == 1 else rng.uniform(0.03, 0.08)
 
     def ablation(share, mode="uniform", **labels):
         after = float(np.clip(accuracy + share * effect, 0, 1))

@@ -92,6 +92,7 @@ def test_seed_ranges_keep_lstm_sizes_apart(planted):
     pop = planted.query("n_layers == 1")
     sizes = pop.runs.n_heads * 64
     pop.runs = pop.runs.assign(hidden=sizes, n_heads=None, ood_accuracy=sizes / 1000)
+    pop.settings.append("hidden")
     assert set(wb.analysis.seed_ranges(pop)["range"]) == {0}
 
 

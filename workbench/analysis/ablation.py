@@ -48,8 +48,8 @@ def ablation_effects(
     Args:
         pop: A population of transformers.
         scope: `all` heads, the `last_layer`, or the `strongest` single head: the one whose
-            ablation moves OOD accuracy furthest (the earliest, in a tie), whatever it costs. For `strongest` the
-            flags describe that head; otherwise the model.
+            ablation moves OOD accuracy furthest (the earliest, in a tie), whatever it costs. For
+            `strongest` the flags describe that head; otherwise the model.
         mode: `uniform`; for scope `all` also `mean` or `zero`.
         convention: What gives a head a type.
     """
@@ -77,7 +77,7 @@ def ablation_effects(
 def ablation_summary(
     pop: Population, scope: str = "all", mode: str = "uniform", convention: Convention = OOD_TYPED
 ) -> pd.DataFrame:
-    """`ablation_effects`, averaged over all models (`head_type` "any") and over those with each type.
+    """`ablation_effects`, averaged over all models ("any") and over those with each head type.
 
     `n_lost` of the `n_models` lose the task. `ood_change` and its 95% interval leave those out,
     and `id_change` includes them.
@@ -108,9 +108,10 @@ def targeted_summary(pop: Population) -> pd.DataFrame:
     """Typed heads against their controls, over the models that have both.
 
     A row per split, head type and mode. `n_lost` of the `n_models` lose the task under either
-    ablation, and a broken model is not a better one. The rest give the mean changes in OOD accuracy,
-    the Wilcoxon p of their paired difference, and a 95% interval over seeds for that difference
-    (NaN if they share one init seed). The mean changes in ID accuracy are over all the models.
+    ablation, and a broken model is not a better one. The rest give the mean changes in OOD
+    accuracy, the Wilcoxon p of their paired difference, and a 95% interval over seeds for that
+    difference (NaN if they share one init seed). The mean changes in ID accuracy are over all the
+    models.
     """
     keys, table = ["split", "head_type", "mode"], targeted_effects(pop)
     names = {"ood_change": "other", "id_change": "other_id", "lost_task": "other_lost"}

@@ -43,8 +43,8 @@ def type_names(pop: Population, *wanted: str) -> list[str]:
     names = [name for name in pop.heads if name not in HEAD_KEYS]
     if unknown := [name for name in wanted if name not in names]:
         raise WorkbenchError(
-            f"No head type {unknown[0]!r}: this population has {', '.join(names) or 'none'}. Add your own "
-            "with `pop = wb.score_heads(pop, head_type)`."
+            f"No head type {unknown[0]!r}: this population has {', '.join(names) or 'none'}. "
+            "Add your own with `pop = wb.score_heads(pop, head_type)`."
         )
     return names
 
