@@ -215,6 +215,8 @@ def test_focus_sets_only_the_eos_row_of_its_head(model):
         expected[1, 1, -1] = torch.tensor([0, 0.75, 0.25, 0, 0])
         assert torch.equal(wb.attention_patterns(model, "(()"), expected)
         unmarked = wb.margins(model, [")))"])
+    own = wb.Focus([(1, 1)], {s: wb.attention_patterns(model, s)[1, 1, -1] for s in TEXTS}.get)
+    close(under(model, own), wb.margins(model, TEXTS))
     assert torch.equal(unmarked, wb.margins(model, [")))"]))
 
 

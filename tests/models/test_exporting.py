@@ -27,11 +27,11 @@ def test_an_export_loads_with_the_auto_classes_and_gives_our_logits(task, texts,
     batch, tokens = tokenizer(texts, padding=True, return_tensors="pt"), model.to_tokens(texts)
     assert torch.equal(batch["input_ids"], tokens)
     assert tokenizer.batch_decode(tokens, skip_special_tokens=True) == texts
-    with pytest.raises(Exception, match="WordLevel"):
-        tokenizer("x")
 
     logits = model(tokens)
     classifier = AutoModelForSequenceClassification.from_pretrained(folder)
+    with pytest.raises(IndexError):
+        classifier(**tokenizer("x", return_tensors="pt"))
     torch.testing.assert_close(classifier(**batch).logits, wb.at_eos(logits, tokens))
     torch.testing.assert_close(
         AutoModelForCausalLM.from_pretrained(folder)(tokens)[0][..., :2], logits

@@ -27,8 +27,8 @@ class Focus(Intervention):
     Args:
         heads: `(layer, head)` pairs. None means every head.
         weights: Given a string, a bool or a weight for each symbol, as a `HeadType`'s `favoured`
-            does. They are scaled to add up to 1, and BOS and EOS get none. Where all are zero the
-            head is left alone.
+            does. BOS and EOS get none, unless there are two more weights, at the ends. Weights are
+            scaled to add up to 1, and where all are zero the head is left alone.
     """
 
     heads: Any
@@ -42,13 +42,14 @@ class Focus(Intervention):
     def _weights(self, string: str, alphabet: Alphabet) -> np.ndarray:
         with blaming("The function of a Focus", string):
             weights = np.array(list(self.weights(string)), float)
+        length = len(alphabet.split(string))
         usable = np.isfinite(weights).all() and (weights >= 0).all()
-        if weights.shape != (len(alphabet.split(string)),) or not usable:
+        if weights.shape not in ((length,), (length + 2,)) or not usable:
             raise WorkbenchError(
                 f"A Focus needs a bool or a weight of at least 0 per {alphabet.unit}, but for "
                 f"{string!r} it got {weights.tolist()}."
             )
-        return weights
+        return np.pad(weights, int(len(weights) == length))
 
     def hooks(self, model: HookedTransformer) -> list[tuple[str, Hook]]:
         alphabet = task_of(model).alphabet
@@ -58,7 +59,7 @@ class Focus(Intervention):
             for row in rows:
                 eos = row.start + len(row.tokens) - 1
                 if (weights := self._weights(row.string(alphabet), alphabet)).any():
-                    new[row.index, row.start + 1 : eos] = weights / weights.sum()
+                    new[row.index, row.start : eos + 1] = weights / weights.sum()
                     places.append((row.index, eos))
             index, query = torch.tensor(places, dtype=torch.long).reshape(-1, 2).T
             for head in heads:

@@ -92,7 +92,9 @@ def export_model(model: object, path: object) -> Path:
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export-") as scratch:
             draft = Path(scratch, "model")
             _gpt2_config(config, alphabet).save_pretrained(draft)
-            PreTrainedTokenizerFast(**tokenizer_options(alphabet)).save_pretrained(draft)
+            # TransformerLens 4 tries a tokenizer on the letter "a", so this one must not raise.
+            options = tokenizer_options(alphabet, unknown=True)
+            PreTrainedTokenizerFast(**options).save_pretrained(draft)
             tensors = save(_gpt2_weights(config, weights), {"format": "pt"})
             (draft / "model.safetensors").write_bytes(tensors)
             if folder.exists():

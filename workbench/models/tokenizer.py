@@ -8,15 +8,18 @@ from transformers import PreTrainedTokenizerFast
 from workbench.data.tokens import BOS, EOS, SPECIAL_TOKENS, Alphabet
 
 
-def tokenizer_options(alphabet: Alphabet) -> dict[str, Any]:
-    """Arguments for a tokenizer that gives `Alphabet.encode`'s tokens. It has no token for an
-    unknown symbol, so it raises on one."""
-    special = list(SPECIAL_TOKENS)
-    while not set(special).isdisjoint(alphabet.symbols):
-        special = [f"<{name}>" for name in special]
-    bos, pad, eos = special
-    vocabulary = {symbol: token for token, symbol in enumerate([*special, *alphabet.symbols])}
-    backend = Tokenizer(models.WordLevel(vocabulary, unk_token="no unknown token"))
+def tokenizer_options(alphabet: Alphabet, unknown: bool = False) -> dict[str, Any]:
+    """Arguments for a tokenizer that gives `Alphabet.encode`'s tokens.
+
+    It raises on a foreign symbol; or, with `unknown`, gives it a token beyond the model's
+    vocabulary, so that the model raises instead.
+    """
+    names = [*SPECIAL_TOKENS, "UNK"]
+    while not set(names).isdisjoint(alphabet.symbols):
+        names = [f"<{name}>" for name in names]
+    bos, pad, eos, unk = names
+    listed = [bos, pad, eos, *alphabet.symbols, *[unk] * unknown]
+    backend = Tokenizer(models.WordLevel({name: n for n, name in enumerate(listed)}, unk))
     if alphabet.words:
         backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     else:
