@@ -9,7 +9,6 @@ from sklearn.metrics import roc_auc_score
 from transformer_lens import HookedTransformer
 
 import workbench as wb
-from workbench.data.tokens import encode
 from workbench.forecast import estimators, scoring
 from workbench.papers.features import model_features
 from workbench.papers.features.blind import blind_features, head_statistics
@@ -111,7 +110,11 @@ def test_the_cache_follows_content_and_survives_damage(copy_of_tiny, monkeypatch
 
 
 def test_descriptions_match_the_rules(strings):
-    for string, row in zip(strings[1:], describe(encode(strings[1:])).itertuples(), strict=True):
+    for string, row in zip(
+        strings[1:],
+        describe(wb.tasks.brackets.alphabet.encode(strings[1:])).itertuples(),
+        strict=True,
+    ):
         depths = wb.depths(string)
         assert (row.gap, row.least) == (depths[-1], min(0, *depths))
         assert row.mean_depth == pytest.approx(np.mean(depths))

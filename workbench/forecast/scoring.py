@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.model_selection import StratifiedShuffleSplit
 
 from workbench.analysis.intervals import SHARE, jackknife_interval, without_each
-from workbench.analysis.runs import SETTINGS, base
+from workbench.analysis.runs import base
 from workbench.analysis.stats import SEEDS
 from workbench.console import progress_bar
 from workbench.errors import WorkbenchError
@@ -127,7 +127,7 @@ def summarise(runs: pd.DataFrame, guesses: pd.DataFrame) -> pd.DataFrame:
 
 def _inputs_from_tables(pop: Population) -> pd.DataFrame:
     heads = pop.final_heads.query("split == 'id'").groupby("run_id")["hierarchical"].max()
-    return pop.runs.set_index("run_id")[SETTINGS[:3]].join(heads.fillna(0))
+    return pop.runs.set_index("run_id")[pop.settings].join(heads.fillna(0))
 
 
 def _key(pop: Population) -> str:

@@ -7,10 +7,10 @@ import torch
 from jaxtyping import Float, Int
 from transformer_lens import HookedTransformer
 
-from workbench.data.tokens import CLOSE, OPEN, encode
 from workbench.interpret.attention import visit_patterns
 from workbench.interpret.running import by_length
-from workbench.models.readout import device_of
+from workbench.models.readout import device_of, task_of
+from workbench.papers.features.probes import CLOSE, OPEN
 
 _BINS = 10
 
@@ -50,7 +50,7 @@ def blind_features(model: HookedTransformer, strings: list[str]) -> dict[str, fl
         for name, statistic in head_statistics(pattern, tokens).items():
             values.setdefault(name, np.zeros(shape))[rows, layer] = statistic.cpu().numpy()
 
-    for rows, tokens in by_length(encode(strings), device_of(model)):
+    for rows, tokens in by_length(task_of(model).alphabet.encode(strings), device_of(model)):
         visit_patterns(model, tokens, partial(keep, rows, tokens))
     per_head = {name: array.mean(0) for name, array in values.items()}
     per_head["eos_entropy_spread"] = values["eos_entropy"].std(0)

@@ -10,7 +10,6 @@ import torch
 from jaxtyping import Float
 from transformer_lens import HookedTransformer
 
-from workbench.data.tokens import N_CTX
 from workbench.errors import WorkbenchError
 from workbench.interpret.ablation import ablate
 from workbench.interpret.attention import visit_patterns
@@ -47,7 +46,7 @@ def observe(model: HookedTransformer, probes: Probes) -> Observation:
     widths = {"neurons": model.W_in.shape[-1]}
     seen = Observation(
         np.zeros(size),
-        np.zeros((size, cfg.n_layers, cfg.n_heads, N_CTX), np.float32),
+        np.zeros((size, cfg.n_layers, cfg.n_heads, probes.alphabet.n_ctx), np.float32),
         {site: np.zeros((size, widths.get(site, cfg.d_model))) for site, _ in points},
     )
     rows = np.arange(0)

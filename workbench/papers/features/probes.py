@@ -13,9 +13,11 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from workbench.data.dataset import Dataset
-from workbench.data.tokens import CLOSE, OPEN, encode
+from workbench.data.tokens import Alphabet
 from workbench.errors import WorkbenchError
+from workbench.tasks import brackets
 
+OPEN, CLOSE = brackets.alphabet.encode(["()"])[0, 1:3].tolist()
 GROUPS = {
     "positive": ("gap == 0", 300),
     "low_positive": ("gap == 0 and mean_depth < 1.3", 100),
@@ -31,20 +33,20 @@ GROUPS = {
 
 def _depths(tokens: Int[np.ndarray, "batch pos"]) -> Int[np.ndarray, "batch pos"]:
     steps = (tokens == OPEN).astype(np.int8) - (tokens == CLOSE)
-    return steps.cumsum(1, dtype=np.int8)
+    return steps.cumsum(1, dtype=np.int16)
 
 
 def describe(tokens: Int[np.ndarray, "batch pos"]) -> pd.DataFrame:
     """A row per string: its count gap, least and mean depth, share of violations, and its ends."""
-    brackets, depth = tokens >= OPEN, _depths(tokens)
-    length = brackets.sum(1)
+    symbols, depth = tokens >= OPEN, _depths(tokens)
+    length = symbols.sum(1)
     return pd.DataFrame(
         {
             "length": length,
             "gap": depth[:, -1].astype(int),
             "least": depth.min(1).astype(int),
-            "mean_depth": (depth * brackets).sum(1) / np.maximum(length, 1),
-            "violating": ((depth < 0) & brackets).sum(1) / np.maximum(length, 1),
+            "mean_depth": (depth * symbols).sum(1) / np.maximum(length, 1),
+            "violating": ((depth < 0) & symbols).sum(1) / np.maximum(length, 1),
             "starts_closed": tokens[:, 1] == CLOSE,
             "ends_open": tokens[np.arange(len(tokens)), length] == OPEN,
         }
@@ -59,9 +61,10 @@ class Probes:
     groups: np.ndarray
     validation: list[str]
     """The ID validation set, which the authors' predictors use."""
+    alphabet: Alphabet = brackets.alphabet
 
     def __post_init__(self) -> None:
-        facts = describe(encode(self.strings + self.validation))
+        facts = describe(self.alphabet.encode(self.strings + self.validation))
         if ((facts["gap"] == 0) & (facts["least"] < 0)).any():
             raise WorkbenchError("A forecast may read only ID strings, but one of these is OOD.")
 
@@ -71,7 +74,7 @@ class Probes:
 
     @cached_property
     def tokens(self) -> Int[np.ndarray, "_ pos"]:
-        return encode(self.strings)
+        return self.alphabet.encode(self.strings)
 
     @cached_property
     def facts(self) -> pd.DataFrame:
@@ -80,8 +83,8 @@ class Probes:
     @cached_property
     def violations(self) -> tuple[Bool[np.ndarray, "_ pos"], Bool[np.ndarray, "_ pos"]]:
         """The token positions that are violations, and the other brackets."""
-        brackets, below = self.tokens >= OPEN, _depths(self.tokens) < 0
-        return brackets & below, brackets & ~below
+        symbols, below = self.tokens >= OPEN, _depths(self.tokens) < 0
+        return symbols & below, symbols & ~below
 
     @cached_property
     def near_misses(self) -> Bool[np.ndarray, "_"]:
@@ -92,11 +95,11 @@ class Probes:
     @cached_property
     def paths(self) -> Float[np.ndarray, "_ _"]:
         """How each string's depth runs. Depth over position is what even attention would see."""
-        depth, brackets = _depths(self.tokens), self.tokens >= OPEN
+        depth, symbols = _depths(self.tokens), self.tokens >= OPEN
         length, share = self.facts["length"].to_numpy(), self.facts["violating"].to_numpy()
         places = np.maximum(np.arange(depth.shape[1]), 1)
         means = (
-            (values * brackets).sum(1) / length
+            (values * symbols).sum(1) / length
             for values in (depth == 0, depth.clip(min=0) / places, depth.clip(max=0) / places)
         )
         early = (self.violations[0] / places).sum(1) / np.log(length + 1)
@@ -121,4 +124,4 @@ def choose_probes(data: Dataset) -> Probes:
             )
         strings += [data.train.strings[row] for row in rows]
         groups += [name] * len(rows)
-    return Probes(strings, np.array(groups), data.id.strings)
+    return Probes(strings, np.array(groups), data.id.strings, (data.task or brackets).alphabet)
