@@ -20,6 +20,7 @@ MOVED: dict[str, dict[str, str]] = {
     "analysis.heads": {"papers.conventions": "WORKSHOP"},
     "analysis.rules": {"analysis.factors": "factor_tests"},
     "analysis.findings": {"papers.findings": "findings"},
+    "viz.theme": {"viz.saving": "save"},
     "analysis.forecast": {},
     "analysis.forecast.features": {"forecast.features": "forecast_features"},
     "analysis.forecast.forecaster": {"forecast.forecaster": "Forecast Forecaster fit_forecaster"},

@@ -64,7 +64,7 @@ def test_export(tiny, tmp_path, chromium, monkeypatch, kind, mark):
 
 
 def test_each_example_head_shows_its_type_on_the_string(paper):
-    string = wb.viz.attention.EXAMPLE
+    string = paper.task.example
     (strips,) = (t for t in wb.viz.head_examples(paper).data if t.type == "heatmap")
     marks, opens = np.array(wb.violations(string)), np.array(list(string)) == "("
     for row, favoured in zip(np.array(strips.z), (marks, ~marks, opens, ~opens), strict=True):

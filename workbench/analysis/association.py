@@ -82,3 +82,24 @@ def against_ood(pop: Population, column: str, *, each: bool = False) -> pd.DataF
         rows.append({"scope": name or "the one setting", **_row(runs)})
     share = variance_explained(table["value"].to_numpy(), table["setting"].to_numpy())
     return pd.DataFrame(rows).assign(set_by_settings=share)
+
+
+def centred_values(pop: Population, column: str) -> pd.DataFrame:
+    """`values_by_run`, with the value and OOD accuracy minus their means over the run's setting."""
+    table = values_by_run(pop, column)
+    groups, names = table.groupby("setting"), {"value": "value", "ood": "ood_accuracy"}
+    for short, name in names.items():
+        varies = groups[name].transform("nunique") > 1  # Otherwise rounding would seem to.
+        table[f"{short}_centred"] = (table[name] - groups[name].transform("mean")).where(varies, 0)
+    return table
+
+
+def leading_factor(pop: Population, column: str) -> str | None:
+    """The setting that explains most of a column's variance; None if no setting varies."""
+    table = values_by_run(pop, column)
+
+    def explained(factor: str) -> float:
+        levels = setting_numbers(table, [factor]).to_numpy()
+        return float(np.nan_to_num(variance_explained(table["value"].to_numpy(), levels)))
+
+    return max(pop.factors, key=explained, default=None)

@@ -89,28 +89,22 @@ def factor_effects(pop: Population) -> pd.DataFrame:
     )
 
 
+def accuracy_summary(runs: pd.DataFrame) -> dict[str, float]:
+    """Mean ID accuracy, and OOD accuracy's mean with a 95% interval, its lowest and its highest."""
+    accuracy = runs["ood_accuracy"]
+    low, high = seed_interval(runs[["ood_accuracy", *SEEDS]], lambda t: mean(t.ood_accuracy), SHARE)
+    means = {"id_accuracy": runs["id_accuracy"].mean(), "ood_accuracy": accuracy.mean()}
+    spread = {"ci_low": low, "ci_high": high, "lowest": accuracy.min(), "highest": accuracy.max()}
+    return {"n_models": len(runs), **means, **spread}
+
+
 def rule_counts(pop: Population, by: str | Sequence[str] | None = None) -> pd.DataFrame:
     """A row per group of runs, by default per setting: how many learned each rule, as `n_RULE`,
     mean ID accuracy, and OOD accuracy's mean with a 95% interval, its lowest and its highest."""
     names, rows = checked_columns(pop, by), []
     for _, runs in pop.runs.groupby(setting_numbers(pop.runs, names)):
-        accuracy = runs["ood_accuracy"]
-        seeded = runs[["ood_accuracy", *SEEDS]]
-        low, high = seed_interval(seeded, lambda t: mean(t.ood_accuracy), SHARE)
-        rows.append(
-            {
-                **{f"n_{rule}": np.sum(runs["rule"] == rule) for rule in pop.task.outcomes},
-                "n_models": len(runs),
-                "id_accuracy": runs["id_accuracy"].mean(),
-                "ood_accuracy": accuracy.mean(),
-                **{
-                    "ci_low": low,
-                    "ci_high": high,
-                    "lowest": accuracy.min(),
-                    "highest": accuracy.max(),
-                },
-            }
-        )
+        counts = {f"n_{rule}": np.sum(runs["rule"] == rule) for rule in pop.task.outcomes}
+        rows.append(counts | accuracy_summary(runs))
     keys = pop.runs.groupby(setting_numbers(pop.runs, names))[names].first() if names else None
     table = pd.DataFrame(rows)
     return table if keys is None else pd.concat([keys.reset_index(drop=True), table], axis=1)

@@ -74,6 +74,16 @@ def subtype(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
     return np.select([both, *flags], ["both", *names], "neither")
 
 
+def type_groups(table: pd.DataFrame, names: Sequence[str]) -> dict[str, pd.DataFrame]:
+    """Flagged rows, each under one name: that of its only type among these, or none, or several."""
+    if not names:
+        return {"all models": table}
+    none, several = ("neither", "both") if len(names) == 2 else ("none", "several")
+    count = table[list(names)].sum(axis=1)
+    groups = {none: table[count == 0]} | {name: table[table[name] & (count == 1)] for name in names}
+    return groups | {several: table[count > 1]} if (count > 1).any() else groups
+
+
 def typed_heads(pop: Population, convention: Convention = ID_TYPED) -> pd.DataFrame:
     """A row per head of each final model, with a flag per type."""
     pop.require_attention("Typing heads")

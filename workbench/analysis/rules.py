@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from workbench.analysis.runs import base, settings_of
+from workbench.analysis.runs import base, settings_of, shares_strings
 from workbench.analysis.stats import SEEDS
 from workbench.population.population import Population
 from workbench.released import forwarder
@@ -33,6 +33,14 @@ def rule_clusters(pop: Population, perplexity: float = PERPLEXITY, seed: int = 0
         with threadpool_limits(1):  # Threads would change the map from one machine to the next.
             points = tsne.fit_transform(outputs)
     return base(pop).assign(x=points[:, 0], y=points[:, 1])
+
+
+def rule_accuracies(pop: Population) -> dict[str, float]:
+    """The OOD accuracy that following each rule gives. Later rules need one data set."""
+    if not shares_strings(pop):
+        return {pop.task.first_rule: 1.0, pop.task.second_rule: 0.0}
+    task, ood = pop.task, pop.data.ood
+    return {rule: float(np.mean(task.labels(rule, ood) == ood.labels)) for rule in task.rules}
 
 
 def seed_ranges(pop: Population, size: int = 3) -> pd.DataFrame:

@@ -29,3 +29,8 @@ def setting_numbers(runs: pd.DataFrame, settings: list[str]) -> pd.Series:
 def change(after: pd.Series, before: pd.Series) -> pd.Series:
     """A difference of accuracies, rounded so that equal counts of strings tie in rank tests."""
     return (after - before).round(12)
+
+
+def shares_strings(pop: Population) -> bool:
+    """Whether the runs have one data set. Those of joined folders may not."""
+    return len({source.manifest.data_fingerprint for source in pop.sources}) == 1

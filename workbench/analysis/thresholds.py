@@ -5,13 +5,21 @@ from collections.abc import Sequence
 import pandas as pd
 
 from workbench.analysis.ablation import ablation_effects
-from workbench.analysis.heads import Convention, scored_types
+from workbench.analysis.heads import Convention, head_presence, scored_types
 from workbench.analysis.stats import mann_whitney, mean, rank_biserial, share_gap
 from workbench.population.population import Population
 
 THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
 _COLUMNS = ["n_models", "n_with", "rank_biserial", "p_value", "ood_change", "decay_gap"]
 _COLUMNS += ["id_change", "n_lost"]
+
+
+def depths_with_types(pop: Population) -> int:
+    """The fewest layers worth comparing by head type: 2 if deeper models exist and no one-layer
+    model has a head of the task's first type, since depth alone would then seem to be an effect."""
+    table, first = head_presence(pop), (pop.task.featured_types or pop.head_types)[:1]
+    shallow = table["n_layers"] == 1
+    return 1 if shallow.all() or table.loc[shallow, first].any(axis=None) else 2
 
 
 def threshold_sweep(

@@ -12,35 +12,42 @@ from workbench.viz.ablation import (
 )
 from workbench.viz.attention import attention_strips, head_examples, pattern_heatmaps
 from workbench.viz.dynamics import convergence, head_emergence, training_curve, training_heatmap
+from workbench.viz.factors import accuracy_against, against_ood, factor_effects
 from workbench.viz.forecast import forecast_scatter, forecast_scores
 from workbench.viz.heads import accuracy_by_head_type, head_census, threshold_curves
 from workbench.viz.rules import (
     accuracy_by_architecture,
     accuracy_by_factor,
     accuracy_histograms,
+    rule_counts,
     rule_map,
     seed_ranges,
 )
-from workbench.viz.theme import TEMPLATE, save
+from workbench.viz.saving import save
+from workbench.viz.theme import TEMPLATE
 
 __all__ = [
     "TEMPLATE",
     "ablation_changes",
     "ablation_modes",
     "ablation_scatter",
+    "accuracy_against",
     "accuracy_by_architecture",
     "accuracy_by_factor",
     "accuracy_by_head_type",
     "accuracy_histograms",
+    "against_ood",
     "attention_strips",
     "convergence",
     "effect_scatter",
+    "factor_effects",
     "forecast_scatter",
     "forecast_scores",
     "head_census",
     "head_emergence",
     "head_examples",
     "pattern_heatmaps",
+    "rule_counts",
     "rule_map",
     "save",
     "seed_ranges",

@@ -1,38 +1,67 @@
-"""What ablation does."""
+"""What ablation does. Each OOD effect has its ID cost beside it, and broken models are crosses."""
 
-from collections.abc import Sequence
-
-import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
 from workbench import analysis
 from workbench.analysis import OOD_TYPED, Convention
 from workbench.analysis.ablation import SCOPES
+from workbench.analysis.heads import type_groups
 from workbench.interpret.modes import MODES
 from workbench.population.population import Population
-from workbench.viz.heads import SUBTYPES, checked_types
+from workbench.viz.heads import NO_TYPES, Types, checked_types, type_colours
+from workbench.viz.levels import Level
 from workbench.viz.parts import (
+    NO_RUNS,
     add_guide,
-    add_points,
+    add_levels,
+    add_note,
+    add_runs,
     add_swarm,
     canvas,
     check_column,
     mark_zero,
     note_if_empty,
+    points,
 )
-from workbench.viz.theme import GREY, SHARE_RANGE, colour, label
+from workbench.viz.theme import GREY, INK, LEVELS, QUIET, SHARE_RANGE, label
 
-_NO_RUNS = "No runs to show."
+LOST = "lost the task"
+CONTRASTED = slice(-2, None)
+_CROSS = {"symbol": "x-thin", "size": 7, "line": {"width": 1.3, "color": INK}}
 
 
-def _grouped(table: pd.DataFrame, names: list[str]) -> tuple[pd.DataFrame, list[str]]:
-    """The table with a `group` column that puts each row under one name, and the names."""
-    none = "neither" if len(names) == 2 else "none"
-    several = "both" if len(names) == 2 else "several"
-    cases = [table[names].sum(axis=1) > 1, *(table[name] for name in names)]
-    group = np.select([case.to_numpy(bool) for case in cases], [several, *names], none)
-    return table.assign(group=group), [none, *names, *[several] * (several in group)]
+def _by_type(pop: Population, table: pd.DataFrame, names: list[str]) -> list[Level]:
+    """Each row under one name: its only type, or none, or several."""
+    groups, paints = type_groups(table, names), type_colours(pop)
+    return [Level(label(n, pop.task), paints.get(n, LEVELS[2]), r) for n, r in groups.items()]
+
+
+def _kept(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[~rows["lost_task"]]
+
+
+def _cost(rows: pd.DataFrame) -> str:
+    return f"ID {round(rows['id_change'].mean(), 3) + 0:+.3f}"
+
+
+def _add_lost(figure: go.Figure, table: pd.DataFrame, x: str, y: str) -> None:
+    if len(lost := table[table["lost_task"]]):
+        figure.add_trace(points(lost, x, y, f"{LOST} ({len(lost)}), {_cost(lost)}", **_CROSS))
+
+
+def _add_changes(figure: go.Figure, level: Level, y: str, col: int, cost: bool = True) -> None:
+    """A swarm of the models that keep the task, and beside it a cross for each that loses it."""
+    rows, lost = level.rows, level.rows[level.rows["lost_task"]]
+    below = [f"({len(rows) - len(lost)})", *[_cost(rows)] * (cost and len(rows) > 0)]
+    below += [f"{len(lost)} lost"] * (len(lost) > 0)
+    place = add_swarm(figure, level._replace(rows=_kept(rows)), y, col, "<br>".join(below))
+    if len(lost):
+        first = all(trace.name != LOST for trace in figure.data)
+        crosses = points(lost.assign(_place=place), "_place", y, LOST, **_CROSS)
+        hover = "%{text}<br>%{y:.3f}<extra></extra>"
+        figure.add_trace(crosses.update(showlegend=first, hovertemplate=hover), 1, col)
+        figure.update_layout(showlegend=True, legend_orientation="h")
 
 
 def ablation_scatter(
@@ -40,105 +69,122 @@ def ablation_scatter(
     scope: str = "all",
     split: str = "ood",
     convention: Convention = OOD_TYPED,
-    types: str | Sequence[str] = SUBTYPES,
+    types: Types = None,
     mode: str = "uniform",
 ) -> go.Figure:
     """Accuracy before and after ablation, a point per model, coloured by its head types.
 
-    Scope `all` is Figure 5, `strongest` is 17, and `last_layer` with `WORKSHOP` is W3.
+    The legend gives each group's mean change in ID accuracy. `types` is by default the two that the
+    task contrasts. See `analysis.ablation_effects` for `scope` and `mode`.
     """
     check_column(split, ["id", "ood"])
-    names, which = checked_types(pop, types, convention.split), split.upper()
-    table, order = _grouped(analysis.ablation_effects(pop, scope, mode, convention), names)
-    figure = canvas(
-        f"{mode.capitalize()} ablation of {SCOPES[scope]}",
-        f"{which} accuracy, intact",
-        f"{which} accuracy, ablated",
-    )
-    columns = [f"{split}_accuracy", f"{split}_ablated"]
-    add_points(figure, table, columns[0], columns[1], "group", order)
+    names, which = checked_types(pop, types, convention.split, CONTRASTED), split.upper()
+    table = analysis.ablation_effects(pop, scope, mode, convention)
+    title = f"{mode.capitalize()} ablation of {SCOPES[scope]}"
+    figure = canvas(title, f"{which} accuracy, intact", f"{which} accuracy, ablated")
+    x, y, groups = f"{split}_accuracy", f"{split}_ablated", _by_type(pop, _kept(table), names)
+    add_levels(figure, groups, x, y)
+    for trace, rows in zip(figure.data, (g.rows for g in groups if len(g.rows)), strict=True):
+        trace.name += f", {_cost(rows)}"
+    _add_lost(figure, table, x, y)
     if len(table):
-        low = 0 if split == "ood" else min(table[columns].min().min(), 0.99)
+        low = 0 if split == "ood" else min(table[[x, y]].min().min(), 0.99)
         span = [low + (1 - low) * edge for edge in SHARE_RANGE]
         add_guide(figure, span, span)
         figure.update_xaxes(range=span).update_yaxes(range=span)
-        for text, x, y in ("ablation helps", 0.03, 0.97), ("ablation hurts", 0.97, 0.03):
-            place = {"x": x, "y": y, "xref": "paper", "yref": "paper"}
-            figure.add_annotation(text=text, showarrow=False, font_color="#777777", **place)
+        for text, across, up in (
+            ("ablation raises it", 0.03, 0.97),
+            ("ablation lowers it", 0.97, 0.03),
+        ):
+            place = {"x": across, "y": up, "xref": "paper", "yref": "paper"}
+            figure.add_annotation(text=text, showarrow=False, font_color=QUIET, **place)
     owner = "That head's type" if scope == "strongest" else "Head types"
-    legend = f'{owner}<br><span style="font-size: 11px">{convention}</span>'
-    return note_if_empty(figure.update_layout(legend_title=legend, height=480), _NO_RUNS)
+    legend = f"{owner} ({convention}),<br>" * bool(names) + "mean change in ID accuracy"
+    return note_if_empty(figure.update_layout(legend_title=legend, height=480), NO_RUNS)
+
+
+def _by_type_title(lead: str, names: list[str], convention: Convention) -> tuple[str, str]:
+    return (f"{lead}, by head type ({convention})", "Head types (models)") if names else (lead, "")
 
 
 def ablation_changes(
-    pop: Population, convention: Convention = OOD_TYPED, types: str | Sequence[str] = SUBTYPES
+    pop: Population, convention: Convention = OOD_TYPED, types: Types = None
 ) -> go.Figure:
-    """Change in ID and OOD accuracy under uniform ablation of all heads (Figures 18 and 19)."""
-    names = checked_types(pop, types, convention.split)
-    table, order = _grouped(analysis.ablation_effects(pop, convention=convention), names)
-    title = f"Change under uniform ablation of all heads, by head type ({convention})"
-    figure = canvas(
-        title, "Head types (models)", "Ablated minus intact", ["ID accuracy", "OOD accuracy"]
-    )
+    """Change in ID and OOD accuracy under uniform ablation of all heads."""
+    names = checked_types(pop, types, convention.split, CONTRASTED)
+    groups = _by_type(pop, analysis.ablation_effects(pop, convention=convention), names)
+    titles = _by_type_title("Change under uniform ablation of all heads", names, convention)
+    figure = canvas(*titles, "Ablated minus intact", ["ID accuracy", "OOD accuracy"])
     for col, column in enumerate(["id_change", "ood_change"], 1):
-        for name in order:
-            add_swarm(figure, label(name), table[table["group"] == name], column, colour(name), col)
-    return note_if_empty(mark_zero(figure), _NO_RUNS)
+        for level in groups:
+            _add_changes(figure, level, column, col, cost=False)
+    return note_if_empty(mark_zero(figure), NO_RUNS)
 
 
-def effect_scatter(pop: Population, scope: str = "all") -> go.Figure:
-    """The effect of uniform ablation on ID accuracy against its effect on OOD accuracy."""
+def effect_scatter(pop: Population, scope: str = "all", colour: str = "n_layers") -> go.Figure:
+    """The effect of uniform ablation on ID accuracy against its effect on OOD accuracy, coloured by
+    a column of `pop.runs`."""
     table = analysis.ablation_effects(pop, scope)
     title = f"ID against OOD effect of ablating {SCOPES[scope]}"
     figure = canvas(title, "Change in ID accuracy", "Change in OOD accuracy")
-    add_points(figure, table, "id_change", "ood_change", "n_layers")
-    return note_if_empty(mark_zero(figure).update_layout(legend_title="Layers"), _NO_RUNS)
+    add_runs(figure, pop, _kept(table), "id_change", "ood_change", colour)
+    _add_lost(figure, table, "id_change", "ood_change")
+    return note_if_empty(mark_zero(figure), NO_RUNS)
 
 
 def ablation_modes(
-    pop: Population,
-    split: str = "ood",
-    convention: Convention = OOD_TYPED,
-    types: str | Sequence[str] = SUBTYPES,
+    pop: Population, split: str = "ood", convention: Convention = OOD_TYPED, types: Types = None
 ) -> go.Figure:
     """Uniform, mean and zero ablation of all heads, side by side."""
     check_column(split, ["id", "ood"])
-    title = f"Three ablations of all heads, by head type ({convention})"
-    y = f"Change in {split.upper()} accuracy"
-    figure, names = (
-        canvas(title, "Head types (models)", y, MODES),
-        checked_types(pop, types, convention.split),
-    )
+    names = checked_types(pop, types, convention.split, CONTRASTED)
+    titles = _by_type_title("Three ablations of all heads", names, convention)
+    figure = canvas(*titles, f"Change in {split.upper()} accuracy", MODES)
     for col, mode in enumerate(MODES, 1):
-        table, order = _grouped(analysis.ablation_effects(pop, "all", mode, convention), names)
-        for name in order:
-            rows = table[table["group"] == name]
-            text = label(name).removesuffix("-matching")
-            add_swarm(figure, text, rows, f"{split}_change", colour(name), col)
-    return note_if_empty(mark_zero(figure), _NO_RUNS)
+        for level in _by_type(pop, analysis.ablation_effects(pop, "all", mode, convention), names):
+            _add_changes(figure, level, f"{split}_change", col)
+    add_note(figure, "Under each group: its mean change in ID accuracy, crosses included.")
+    return note_if_empty(mark_zero(figure), NO_RUNS)
+
+
+def _why_no_pair(pop: Population, name: str, split: str, rows: pd.DataFrame) -> str:
+    text = f"{label(name, pop.task)} head"
+    if len(rows):
+        return f"No model with a {text} has as many other heads."
+    if analysis.head_presence(pop, Convention(split=split))[name].any():
+        return f"No {text} has been ablated in this way: call wb.ablate_typed."
+    return f"No model has a {text} on {split.upper()} strings."
 
 
 def targeted_ablation(
-    pop: Population,
-    types: str | Sequence[str] = ("hierarchical", *SUBTYPES),
-    split: str = "ood",
-    mode: str = "uniform",
+    pop: Population, types: Types = None, split: str = "ood", mode: str = "uniform"
 ) -> go.Figure:
     """Ablating just the heads of a type against as many other heads of the same models.
 
-    `split` is the one that heads are typed on. Models without enough other heads are left out.
+    `split` is the one that heads are typed on. A model that loses the task under either ablation is
+    a cross under both, as `analysis.targeted_summary` leaves it out of both means.
     """
     check_column(split, ["id", "ood"])
     check_column(mode, MODES)
-    names, table = checked_types(pop, types, split), analysis.targeted_effects(pop)
-    table = table[table["paired"] & (table["split"] == split) & (table["mode"] == mode)]
-    names = [name for name in names if (table["head_type"] == name).any()]
+    table, paints = analysis.targeted_effects(pop), type_colours(pop)
+    table = table[(table["split"] == split) & (table["mode"] == mode)]
+    every = {n: table[table["head_type"] == n] for n in checked_types(pop, types, split)}
+    pairs = {name: rows[rows["paired"]] for name, rows in every.items() if rows["paired"].any()}
     title = f"{mode.capitalize()} ablation of {split.upper()}-typed heads, and of as many others"
-    y = "Change in OOD accuracy"
-    figure = canvas(title, "Heads ablated (models)", y, [label(name) for name in names])
-    for col, name in enumerate(names, 1):
-        for scope, paint in ("typed", colour(name)), ("control", GREY):
-            rows = table[(table["head_type"] == name) & (table["scope"] == scope)]
-            add_swarm(figure, scope, rows, "ood_change", paint, col)
-    why = "No model has such heads and as many others. For your own type, call ablate_typed first."
-    return note_if_empty(mark_zero(figure), why)
+    panels = [label(name, pop.task) for name in pairs]
+    figure = canvas(title, "Heads ablated (models)", "Change in OOD accuracy", panels)
+    for col, (name, rows) in enumerate(pairs.items(), 1):
+        rows = rows.assign(lost_task=rows.groupby("run_id")["lost_task"].transform("any"))
+        for scope, paint in ("typed", paints[name]), ("control", GREY):
+            _add_changes(
+                figure, Level(scope, paint, rows[rows["scope"] == scope]), "ood_change", col
+            )
+    why = " ".join(_why_no_pair(pop, n, split, rows) for n, rows in every.items() if n not in pairs)
+    if pairs:
+        add_note(
+            figure, f"Under each group: its mean change in ID accuracy, crosses included. {why}"
+        )
+        alone = {n: (~every[n]["paired"]).sum() for n in pairs if not every[n]["paired"].all()}
+        if counts := ", ".join(f"{label(name, pop.task)} {n}" for name, n in alone.items()):
+            add_note(figure, f"Not drawn, for lack of other heads: {counts}.")
+    return note_if_empty(mark_zero(figure), why or NO_TYPES)

@@ -1,167 +1,213 @@
 """One model's attention on one string: the static forms of the attention explorer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 import workbench as wb
-from workbench.data.tokens import checked, token_labels
+from workbench.data.head_types import HeadType
+from workbench.data.task import Profile, Task
+from workbench.errors import RulesNeeded, WorkbenchError
 from workbench.population.population import Population
-from workbench.tasks.brackets.rules import RULES, depths, violations
-from workbench.viz.heads import checked_types
-from workbench.viz.parts import canvas, note_if_empty
-from workbench.viz.theme import ATTENTION_SCALE, GREY, TEMPLATE, colour, label
+from workbench.viz.heads import NO_TYPES, Types, checked_types
+from workbench.viz.parts import add_note, canvas, note_if_empty
+from workbench.viz.theme import ATTENTION_SCALE, GREY, TEMPLATE, colour, escape, label
 
-EXAMPLE = "(()))(()())(()"
-_CANDIDATES = 12
+_CANDIDATES, _LEAST_SCORE = 12, 0.5
 _FLAT = 0.001
 """A head with less spread than this is called flat, and drawn faintly."""
 
 
-def _token_axis(string: str) -> dict[str, Any]:
-    tokens = token_labels(string)
-    return {"tickvals": list(range(len(tokens))), "ticktext": tokens, "showgrid": False}
+def _task_of(model: Any) -> Task:
+    from workbench.models.usable import task_of
+
+    return task_of(model)
+
+
+def _token_axis(labels: list[str], first: int = 0) -> dict[str, Any]:
+    places = list(range(first, first + len(labels)))
+    return {"tickvals": places, "ticktext": list(map(escape, labels)), "showgrid": False}
+
+
+def _add_profile(figure: go.Figure, task: Task, profile: Profile, string: str) -> None:
+    values, name = list(profile.values(string)), escape(profile.name)
+    for text, wanted, paint in (
+        (label(profile.negative, task), True, colour(profile.negative, task)),
+        (f"no {label(profile.negative, task)}", False, GREY),
+    ):
+        chosen = [j for j, value in enumerate(values) if (value < 0) == wanted]
+        trace = go.Scatter(
+            x=[j + 1 for j in chosen],
+            y=[values[j] for j in chosen],
+            mode="markers",
+            marker={"color": paint, "size": 9},
+            name=text,
+            zorder=1,
+            hovertemplate="%{y}<extra></extra>",
+        )
+        figure.add_trace(trace, 1, 1)
+    line = {"mode": "lines", "line": {"color": GREY, "width": 1}, "hoverinfo": "skip"}
+    figure.add_scatter(x=list(range(1, len(values) + 1)), y=values, showlegend=False, **line)
+    ticks = sorted({min([0, *values]), 0, max([0, *values])})
+    zero = {"zeroline": True, "zerolinecolor": GREY, "tickvals": ticks, "tickformat": ".3~r"}
+    figure.update_yaxes(title=name[:1].upper() + name[1:], **zero, row=1)
+    figure.update_xaxes(visible=False, row=1)
 
 
 def _strips(
-    title: str, string: str, names: list[str], rows: np.ndarray, stretch: bool
+    title: str, task: Task, string: str, names: list[str], rows: np.ndarray, stretch: bool
 ) -> go.Figure:
-    """The depth profile above a strip per row of weights on the brackets."""
-    height = (42 if "<br>" in names[0] else 30) * len(names)
-    figure = make_subplots(2, 1, True, row_heights=[90, height], vertical_spacing=8 / (98 + height))
-    places, marks = list(range(1, len(string) + 1)), violations(string)
-    for name, wanted, paint in (
-        ("violation", True, colour("violation")),
-        ("no violation", False, GREY),
-    ):
-        chosen = [j for j, mark in enumerate(marks) if mark == wanted]
-        trace = go.Scatter(
-            x=[places[j] for j in chosen],
-            y=[depths(string)[j] for j in chosen],
-            mode="markers",
-            marker={"color": paint, "size": 9},
-            name=name,
-            zorder=1,
-            hovertemplate="depth %{y}<extra></extra>",
-        )
-        figure.add_trace(trace, 1, 1)
-    line = {"color": GREY, "width": 1}
-    figure.add_scatter(
-        x=places, y=depths(string), mode="lines", line=line, showlegend=False, hoverinfo="skip"
-    )
+    """A strip per row of weights on the symbols, under the task's profile if it has one."""
+    heights = [90] * bool(task.profile) + [(30 + 14 * names[0].count("<br>")) * len(names)]
+    last, symbols = len(heights), task.alphabet.split(string)
+    figure = make_subplots(last, 1, True, row_heights=heights, vertical_spacing=8 / sum(heights))
+    if task.profile:
+        _add_profile(figure, task, task.profile, string)
     high, low = rows.max(1, keepdims=True, initial=1e-30), rows.min(1, keepdims=True, initial=1)
     spreads = (1 - low / high).ravel()
     names = [
         f"{name}, {'flat' if spread < _FLAT else f'spread {spread:.1%}'}"
         for name, spread in zip(names, spreads, strict=True)
     ]
-    shades = rows / high
-    if stretch:
-        shades = (
-            (rows - low)
-            / np.maximum(high - low, 1e-30)
-            * np.where(spreads < _FLAT, 0.15, 1)[:, None]
-        )
+    faint = np.where(spreads < _FLAT, 0.15, 1)[:, None]
     cells = go.Heatmap(
-        z=shades,
+        z=(rows - low) / np.maximum(high - low, 1e-30) * faint if stretch else rows / high,
         customdata=rows,
-        x=places,
+        x=list(range(1, len(symbols) + 1)),
         y=names,
-        colorscale=ATTENTION_SCALE,
-        zmin=0,
-        zmax=1,
+        coloraxis="coloraxis",
         xgap=1,
         ygap=3,
-        colorbar={
-            "title": {"text": "Weight<br>&nbsp;", "font": {"size": 12}},
-            "thickness": 12,
-            "len": 0.65,
-        }
-        | {"y": 0, "yanchor": "bottom", "tickvals": [0, 1]}
-        | {"ticktext": ["row's lowest" if stretch else "0", "row's highest"]},
         hovertemplate="%{y}<br>weight %{customdata:.4f}<extra></extra>",
     )
-    figure.add_trace(cells, 2, 1)
-    figure.update_xaxes(**_token_axis(string), range=[0.5, len(string) + 0.5], tickangle=0)
-    figure.update_xaxes(title="Key: the bracket that EOS attends to", tickfont_size=17, row=2)
-    figure.update_xaxes(visible=False, row=1)
-    figure.update_yaxes(title="Depth", zeroline=True, zerolinecolor=GREY, tickformat="d", row=1)
-    figure.update_yaxes(
-        tickvals=sorted({min([0, *depths(string)]), 0, max([0, *depths(string)])}), row=1
-    )
-    figure.update_yaxes(autorange="reversed", showgrid=False, type="category", row=2)
-    return figure.update_layout(template=TEMPLATE, title=title, height=230 + height)
+    figure.add_trace(cells, last, 1)
+    bar = {"title": {"text": "Weight", "side": "right"}, "thickness": 12, "tickvals": [0, 1]}
+    bar["ticktext"] = ["row's lowest" if stretch else "0", "row's highest"]
+    key = {"title": f"Key: the {escape(task.alphabet.unit)} that EOS attends to"}
+    size = 13 if task.alphabet.words or len(symbols) > 24 else 17
+    figure.update_xaxes(range=[0.5, len(symbols) + 0.5])
+    figure.update_xaxes(**_token_axis(symbols, 1), **key, tickfont_size=size, row=last)
+    order = {"type": "category", "categoryarray": names, "autorange": "reversed"}
+    figure.update_yaxes(**order, showgrid=False, row=last)
+    axis = {"colorscale": ATTENTION_SCALE, "cmin": 0, "cmax": 1, "colorbar": bar}
+    height = 136 + max(sum(heights), 80)
+    return figure.update_layout(template=TEMPLATE, title=title, height=height, coloraxis=axis)
+
+
+def _answers(task: Task, string: str) -> str:
+    try:
+        said = [f"{label(rule, task)} {task.says(rule, string)}" for rule in task.listed_rules]
+    except RulesNeeded:
+        return "The rules' code is not loaded, so their answers for this string are unknown."
+    return ", ".join(said)
 
 
 def attention_strips(model: Any, string: str, stretch: bool = True) -> go.Figure:
-    """Every head's EOS attention on one string, under its depth profile (Figures 4a and W1).
+    """Every head's EOS attention on one string, under the task's profile if it has one.
 
     Inside `with ablate(...)` it shows the ablated model. Head types depend only on the order of
     the weights, so by default each row is shaded from its lowest to its highest, and labelled with
     its *spread*: highest minus lowest, over the highest. `stretch=False` shades from zero.
     """
-    attention = wb.eos_attention(model, [string])[0].numpy()
+    attention, task = wb.eos_attention(model, [string])[0].numpy(), _task_of(model)
+    (string,) = task.alphabet.checked([string])
     names = [f"head {layer}.{head}" for layer, head in np.ndindex(attention.shape[:2])]
-    answers = ", ".join(f"{label(name)} {rule(string)}" for name, rule in RULES.items())
-    title = f"P(True) = {wb.predict(model, [string]).item():.3f}<br><sub>{answers}</sub>"
-    return _strips(
-        title, string, names, attention.reshape(len(names), -1)[:, 1 : len(string) + 1], stretch
-    )
+    rows = attention.reshape(len(names), -1)[:, 1 : len(task.alphabet.split(string)) + 1]
+    title = f"P(True) = {wb.predict(model, [string]).item():.3f}"
+    figure = _strips(title, task, string, names, rows, stretch)
+    return note_if_empty(add_note(figure, _answers(task, string)), "")
 
 
-def head_examples(
-    pop: Population,
-    string: str = EXAMPLE,
-    types: Sequence[str] = ("violation", "non_violation", "open", "close"),
-) -> go.Figure:
-    """An example of each type (Figures 4a and W1): of the last-layer heads with the highest OOD
-    scores, the one that shows the type on this string and whose attention is least even."""
+def example_string(pop: Population) -> str:
+    """The task's example, if its rules can answer for that; or else the first OOD string."""
+    with suppress(RulesNeeded):
+        if example := pop.task.example:
+            pop.task.says(pop.task.first_rule, example)
+            return example
+    return str(pop.sources[0].data.ood.strings[0])
+
+
+def _marking(task: Task, string: str) -> dict[str, HeadType]:
+    """The head types that can be checked on this string."""
+    with suppress(RulesNeeded):
+        return {t.name: t for t in task.head_types if t.marks(string, task.alphabet) is not None}
+    return {}
+
+
+def _distinct_types(pop: Population, string: str) -> list[str]:
+    """Of the types that mark the same symbols of this string, the first."""
+    first: dict[bytes, str] = {}
+    for name, head_type in _marking(pop.task, string).items():
+        marks = np.asarray(head_type.marks(string, pop.task.alphabet))
+        first.setdefault(marks.tobytes(), name)
+    return list(first.values()) or pop.head_types
+
+
+def _showing(
+    pop: Population, heads: pd.DataFrame, name: str, string: str
+) -> Iterator[tuple[np.ndarray, str]]:
+    """The best heads of a type that show it on this string: their weights, and who they are."""
+    head_type, length = _marking(pop.task, string).get(name), len(pop.task.alphabet.split(string))
+    best = heads[heads[name] >= max(heads[name].max() - 0.05, _LEAST_SCORE)]
+    for head in best.nlargest(_CANDIDATES, name).to_dict("records"):
+        model, place = pop.model(head["run_id"]), (head["layer"], head["head"])
+        if head_type:  # A high score does not make it pass on this string.
+            scores = wb.head_scores(model, [string], head_type).set_index(["layer", "head"])
+            if scores.loc[place, name] == 0:
+                continue
+        weights = wb.eos_attention(model, [string]).numpy()[0][place][1 : length + 1]
+        who = f"<b>{label(name, pop.task)}</b>, score {head[name]:.2f}<br>{escape(head['run_id'])}"
+        yield weights, f"{who}<br>head {head['layer']}.{head['head']}"
+
+
+def head_examples(pop: Population, string: str | None = None, types: Types = None) -> go.Figure:
+    """An example of each type: of the last-layer heads with the highest OOD scores, the one that
+    shows the type on this string and whose attention is least even.
+
+    By default the string is the task's example, and the types are those that differ on it.
+    """
     pop.require_attention("head_examples")
-    checked([string])
+    (string,) = pop.task.alphabet.checked([example_string(pop) if string is None else string])
+    wanted = _distinct_types(pop, string) if types is None else checked_types(pop, types, "ood")
     heads = pop.final_heads.merge(pop.runs[["run_id", "n_layers"]])
     heads = heads[(heads["split"] == "ood") & (heads["layer"] == heads["n_layers"] - 1)]
-    names, rows = [], []
-    for name in checked_types(pop, types, "ood"):
-        best = heads[heads[name] >= max(heads[name].max() - 0.05, wb.analysis.WORKSHOP.threshold)]
-        options = []
-        for head in best.nlargest(_CANDIDATES, name).to_dict("records"):
-            model, place = pop.model(head["run_id"]), (head["layer"], head["head"])
-            weights = wb.eos_attention(model, [string]).numpy()[0][place][1 : len(string) + 1]
-            if (
-                wb.head_scores(model, [string]).set_index(["layer", "head"]).loc[place].get(name)
-                == 0
-            ):
-                continue  # A high score does not make it pass on this string.
-            where = f"{head['run_id']}, head {head['layer']}.{head['head']}"
-            options.append((weights, f"<b>{label(name)}</b>, score {head[name]:.2f}<br>{where}"))
-        if options and string:
-            weights, text = max(options, key=lambda o: np.ptp(o[0]) / max(o[0].max(), 1e-30))
-            rows.append(weights)
-            names.append(text)
-    title = "A clear example of each type of head"
-    if not rows:
-        return note_if_empty(
-            canvas(title, "", ""),
-            "No last-layer head scores 0.5 and shows its type on this string.",
-        )
-    return _strips(title, string, names, np.stack(rows), stretch=True)
+    found = {name: list(_showing(pop, heads, name, string)) for name in wanted if string}
+    clearest = [
+        max(options, key=lambda o: np.ptp(o[0]) / max(o[0].max(), 1e-30))
+        for options in found.values()
+        if options
+    ]
+    title, why = "A clear example of each type of head", "No last-layer head scores 0.5 and shows"
+    if not clearest:
+        why = f"{why} its type on this string." if wanted else NO_TYPES
+        return note_if_empty(canvas(title, "", ""), why)
+    rows, names = zip(*clearest, strict=True)
+    figure = _strips(title, pop.task, string, list(names), np.stack(rows), stretch=True)
+    if absent := ", ".join(label(name, pop.task) for name in found if not found[name]):
+        add_note(figure, f"{why} these types on this string: {absent}.")
+    return note_if_empty(figure, "")
 
 
 def pattern_heatmaps(model: Any, string: str, layer: int = -1) -> go.Figure:
     """The whole pattern of each head of one layer, by default the last."""
     patterns = wb.attention_patterns(model, string).numpy()
     if not -len(patterns) <= layer < len(patterns):
-        raise wb.WorkbenchError(f"No layer {layer}: this model has {len(patterns)}, from 0.")
+        raise WorkbenchError(f"No layer {layer}: this model has {len(patterns)}, from 0.")
     layer %= len(patterns)
     panels = [f"head {layer}.{head}" for head in range(patterns.shape[1])]
     figure = canvas("Attention patterns", "Key (attended to)", "Query (attending)", panels)
     for col, pattern in enumerate(patterns[layer], 1):
         hover = "query %{y}, key %{x}: %{z:.4f}<extra></extra>"
         figure.add_trace(go.Heatmap(z=pattern, coloraxis="coloraxis", hovertemplate=hover), 1, col)
-    axis = {"colorscale": ATTENTION_SCALE, "cmin": 0, "cmax": 1}
-    figure.update_layout(coloraxis={**axis, "colorbar": {"title": "Weight", "thickness": 14}})
-    figure.update_xaxes(**_token_axis(string), tickangle=0, tickfont_size=10)
-    return figure.update_yaxes(**_token_axis(string), autorange="reversed", tickfont_size=10)
+    bar = {"title": {"text": "Weight", "side": "right"}, "thickness": 14}
+    figure.update_layout(
+        coloraxis={"colorscale": ATTENTION_SCALE, "cmin": 0, "cmax": 1, "colorbar": bar}
+    )
+    axis = _token_axis(_task_of(model).alphabet.token_labels(string)) | {"tickfont_size": 12}
+    figure.update_xaxes(**axis).update_yaxes(**axis, autorange="reversed")
+    return note_if_empty(figure, "")

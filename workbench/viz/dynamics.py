@@ -1,120 +1,166 @@
 """The course of training."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
 from workbench import analysis
-from workbench.analysis.dynamics import first_symbol_accuracy
+from workbench.analysis.heads import chosen_type
+from workbench.analysis.rules import rule_accuracies
+from workbench.data.behaviour import CONVERGED, agreement_column
+from workbench.data.head_types import HeadType
 from workbench.population.population import Population
-from workbench.tasks.brackets.rules import CONVERGED
-from workbench.viz.parts import add_guide, add_points, canvas, note_if_empty, split_panels
-from workbench.viz.theme import ACCURACY_SCALE, INK, SHARE_RANGE, colour, label
+from workbench.viz.heads import NO_TYPES
+from workbench.viz.levels import named_levels, split_panels
+from workbench.viz.parts import (
+    NO_RUNS,
+    add_guide,
+    add_levels,
+    add_note,
+    canvas,
+    note_if_empty,
+    run_names,
+)
+from workbench.viz.theme import ACCURACY_SCALE, INK, SHARE_RANGE, colour, escape, label
 
-_SETTLED = ("equal-count", "nested")
+_LABEL_ROOM = 0.2
+"""How far apart on the colour bar two rules must be for both to be named."""
 
 
 def training_curve(pop: Population, run_id: str) -> go.Figure:
-    """One run's ID and OOD accuracy, and its agreement with FIRST-SYMBOL on OOD strings."""
-    steps = analysis.trajectories(pop.select([run_id]))
-    figure = canvas(f"Training of {run_id}", "Examples seen", "Share of strings")
-    for column, name, line in (
-        ("id_accuracy", "ID accuracy", {"color": INK}),
-        ("ood_accuracy", "OOD accuracy", {"color": colour("nested")}),
-        (
-            "first_symbol_agreement",
-            "agreement with FIRST-SYMBOL",
-            {"color": colour("first-symbol"), "dash": "dot", "width": 1.5},
-        ),
-    ):
+    """One run's ID and OOD accuracy, and its agreement on OOD strings with each later rule."""
+    steps, task = analysis.trajectories(pop.select([run_id])), pop.task
+    figure = canvas(f"Training of {escape(run_id)}", "Examples seen", "Share of strings")
+    lines = {
+        "id_accuracy": ("ID accuracy", {"color": INK}),
+        "ood_accuracy": ("OOD accuracy", {"color": colour(task.first_rule, task)}),
+    }
+    for rule in task.later_rules:
+        dotted = {"color": colour(rule, task), "dash": "dot"}
+        lines[agreement_column(rule)] = f"agreement with {label(rule, task)}", dotted
+    for column, (name, line) in lines.items():
         figure.add_scatter(
             x=steps["examples_seen"].tolist(),
             y=steps[column].tolist(),
             name=name,
-            mode="lines",
+            mode="lines" if len(steps) > 1 else "markers",
             line=line,
-            hovertemplate=f"{run_id}<br>%{{x:,}}: %{{y:.3f}}",
+            hovertemplate="%{x:,}: %{y:.3f}",
         )
-    return figure.update_yaxes(range=SHARE_RANGE).update_layout(height=300, margin_t=48)
+    if len(steps) == 1:
+        add_note(figure, "It was measured once, and has no history.")
+        figure.update_xaxes(tickvals=steps["examples_seen"].tolist())
+    return note_if_empty(figure.update_yaxes(range=SHARE_RANGE).update_layout(height=320), NO_RUNS)
 
 
-def training_heatmap(pop: Population) -> go.Figure:
+def _rule_scale(pop: Population) -> dict[str, object]:
+    """OOD accuracy, in the colours of the two rules, with each rule named at its own accuracy."""
+    task, ticks = pop.task, dict[float, str]()
+    for rule, level in rule_accuracies(pop).items():
+        if all(abs(level - other) >= _LABEL_ROOM for other in ticks):
+            ticks[level] = f"{level:.2g} {label(rule, task)}"
+    bar = {"title": {"text": "OOD accuracy", "side": "right"}, "thickness": 14}
+    bar |= {"tickvals": list(ticks), "ticktext": list(ticks.values())}
+    ends = [0, colour(task.second_rule, task)], [1, colour(task.first_rule, task)]
+    scale = [ends[0], ACCURACY_SCALE[1], ends[1]]
+    return {"colorscale": scale, "cmin": 0, "cmax": 1, "colorbar": bar}
+
+
+def training_heatmap(pop: Population, by: str | Sequence[str] = "n_layers") -> go.Figure:
     """OOD accuracy through training, a row per run, white where ID accuracy is under 99%.
 
-    Figure 12; or Figure 3 for `pop.query("n_layers == 1 and weight_decay == 0")`.
+    `by` names columns of `pop.runs` to make panels of.
     """
     steps = analysis.trajectories(pop)
     steps["shown"] = steps["ood_accuracy"].where(steps["id_accuracy"] >= CONVERGED)
     grid = steps.pivot(index="run_id", columns="examples_seen", values="shown")
-    gaps = ", or not measured" * (grid.size > len(steps))
-    panels = split_panels(pop.runs.sort_values("ood_accuracy", kind="stable"), ["n_layers"])
-    figure = canvas(
-        f"OOD accuracy through training (white: ID accuracy under 99%{gaps})",
-        "Examples seen",
-        "Runs, by final OOD accuracy",
-        list(panels),
-        shared_yaxes=False,
-    )
+    panels = split_panels(pop, by, pop.runs.sort_values("ood_accuracy", kind="stable"))
+    titles = "OOD accuracy through training", "Examples seen", "Runs, by final OOD accuracy"
+    figure = canvas(*titles, list(panels), shared_yaxes=False)
     for col, runs in enumerate(panels.values(), 1):
         cells = go.Heatmap(
-            z=grid.loc[runs["run_id"]].to_numpy(np.float32),
+            z=grid.reindex(runs["run_id"]).to_numpy(np.float32),
             x=grid.columns.tolist(),
-            y=runs["run_id"].tolist(),
+            y=run_names(runs),
             coloraxis="coloraxis",
             hoverongaps=False,
             hovertemplate="%{y}<br>%{x:,} examples: %{z:.3f}<extra></extra>",
         )
         figure.add_trace(cells, 1, col)
-    level = first_symbol_accuracy(pop)
-    bar = {
-        "title": {"text": "OOD accuracy<br>&nbsp;", "font": {"size": 13}},
-        "thickness": 14,
-        "tickvals": [0, level, 1],
-        "ticktext": ["0 EQUAL-COUNT", f"{level:.2f} FIRST-SYMBOL", "1 NESTED"],
-    }
-    axis = {"colorscale": ACCURACY_SCALE, "cmin": 0, "cmax": 1, "colorbar": bar}
-    figure.update_layout(coloraxis=axis, height=460).update_xaxes(showgrid=False, tickangle=0)
+    if panels:
+        gaps = ", or not measured" * (grid.size > len(steps))
+        add_note(figure, f"White: ID accuracy under 99%{gaps}.")
+        if once := (steps.groupby("run_id").size() == 1).sum():
+            add_note(figure, f"{once} of {len(pop)} runs were measured once, and have no history.")
+        figure.update_layout(coloraxis=_rule_scale(pop), height=460)
+    if grid.shape[1] == 1:
+        figure.update_xaxes(tickvals=grid.columns.tolist())
+    figure.update_xaxes(showgrid=False, tickangle=0, nticks=4)
     figure.update_yaxes(showticklabels=False, showgrid=False, ticks="", type="category")
-    return note_if_empty(figure, "No runs to show.")
+    return note_if_empty(figure, NO_RUNS)
 
 
-def _time_against_time(table: pd.DataFrame, x: str, title: str, x_title: str) -> go.Figure:
-    figure = canvas(title, x_title, "Examples until OOD behaviour settles")
-    table = table.dropna(subset=[x, "ood_settled"])
-    if len(table):
-        # A run that is settled from the very start has no place on a log axis: put it at the edge.
-        times = table[[x, "ood_settled"]].to_numpy(float)
-        low, high = times[times > 0].min(initial=times.max() or 1) / 2, max(times.max(), 1) * 1.3
-        edge = {name: table[name].clip(lower=low) for name in (x, "ood_settled")}
-        add_points(figure, table.assign(**edge), x, "ood_settled", "settled_rule", _SETTLED)
-        add_guide(figure, [low, high], [low, high])
-        axis = {"type": "log", "range": np.log10([low / 1.2, high]).tolist(), "dtick": "D2"}
-        axis |= {"tickformat": "~s", "minorloglabels": "complete"}
-        figure.update_layout(xaxis=axis, yaxis=axis, legend_title="Settles on", height=460)
-    return figure
+def _time_against_time(
+    pop: Population, table: pd.DataFrame, x: str, title: str, x_title: str, lacking: str
+) -> go.Figure:
+    figure, y, task = (
+        canvas(title, x_title, "Examples until OOD behaviour settles"),
+        "ood_settled",
+        pop.task,
+    )
+    if not len(table := table.dropna(subset=[x, y])):
+        return figure
+    times = table[[x, y]].to_numpy(float)
+    low, high = times[times > 0].min(initial=times.max() or 1) / 1.3, max(times.max(), 1) * 1.3
+    multiples = (1, 2, 5) if high / low < 100 else (1,)
+    rounds = (m * 10**power for power in range(math.ceil(math.log10(high))) for m in multiples)
+    ticks = {
+        t: f"{t / 1e6:g}M" if t >= 1e6 else f"{t / 1e3:g}k" for t in rounds if low <= t <= high
+    }
+    zero = low / 2  # A log axis has no 0, so it gets a place and a label of its own.
+    if (times == 0).any():
+        ticks, low = {zero: "0", **ticks}, zero / 1.3
+    placed = table.assign(_x=table[x].replace(0, zero), _y=table[y].replace(0, zero))
+    groups = named_levels(placed, "settled_rule", [task.second_rule, task.first_rule], task)
+    add_levels(figure, groups, "_x", "_y")
+    for trace, rows in zip(figure.data, (g.rows for g in groups if len(g.rows)), strict=True):
+        told = zip(run_names(rows), rows[x], rows[y], strict=True)
+        texts = [f"{name}<br>{across:,.0f}, {up:,.0f}" for name, across, up in told]
+        trace.update(text=texts, hovertemplate="%{text}<extra></extra>")
+    add_guide(figure, [low, high], [low, high])
+    axis = {"type": "log", "range": np.log10([low, high]).tolist()}
+    axis |= {"tickvals": list(ticks), "ticktext": list(ticks.values())}
+    if left := len(pop) - len(table):
+        add_note(figure, f"Not drawn: {left} of {len(pop)} runs, which never settle or {lacking}.")
+    return figure.update_layout(xaxis=axis, yaxis=axis, legend_title="Settles on", height=460)
 
 
 def convergence(pop: Population) -> go.Figure:
-    """When ID accuracy converges against when OOD behaviour settles (Figure 11)."""
-    figure = _time_against_time(
-        analysis.convergence_times(pop),
-        "id_converged",
-        "Convergence, for the runs that settle OOD",
+    """When ID accuracy converges against when OOD behaviour settles."""
+    titles = (
+        "When runs learn the task, and when they settle on a rule",
         "Examples until ID accuracy stays at 99%",
     )
-    return note_if_empty(figure, "No run settles on a rule.")
+    table = analysis.convergence_times(pop)
+    figure = _time_against_time(pop, table, "id_converged", *titles, "never converge")
+    return note_if_empty(figure, "No run both converges and settles on a rule.")
 
 
 def head_emergence(
     pop: Population,
-    head_type: str = "hierarchical",
+    head_type: str | HeadType | None = None,
     convention: analysis.Convention = analysis.ID_TYPED,
 ) -> go.Figure:
-    """When a head of the type is first found against when OOD behaviour settles."""
-    figure = _time_against_time(
-        analysis.head_emergence(pop, head_type, convention),
-        "appears",
-        f"First {label(head_type)} head ({convention}); above the line, it is seen first",
-        "Examples at the first checkpoint with such a head",
-    )
+    """When a head of the type is first found against when OOD behaviour settles. Above the line,
+    the head is seen first. The type is by default the task's first featured one."""
+    if head_type is None and not pop.task.head_types:
+        return note_if_empty(canvas("When heads appear", "", ""), NO_TYPES)
+    name = chosen_type(pop, head_type)
+    title = f"When the first {label(name, pop.task)} head appears ({convention})"
+    x = "Examples at the first checkpoint with such a head"
+    table = analysis.head_emergence(pop, name, convention)
+    figure = _time_against_time(pop, table, "appears", title, x, "never have such a head")
     return note_if_empty(figure, "No run has both such a head and a settled rule.")

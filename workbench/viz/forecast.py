@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 import plotly.graph_objects as go
 
-from workbench.tasks.brackets.rules import RULE_NAMES
 from workbench.viz.parts import add_guide, add_points, canvas, check_column, note_if_empty
 from workbench.viz.theme import GREY, LEVELS, SHARE_RANGE
 
@@ -53,7 +52,14 @@ def forecast_scatter(scores: "ForecastScores") -> go.Figure:
     """Each model's forecast, made with its init seed held out, against its OOD accuracy."""
     title = "Forecast from ID data, with the model's init seed held out"
     figure = canvas(title, "Forecast OOD accuracy", "Measured OOD accuracy")
-    add_points(figure, scores.forecasts, "forecast", "ood_accuracy", "rule", RULE_NAMES)
+    add_points(
+        figure,
+        scores.forecasts,
+        "forecast",
+        "ood_accuracy",
+        "rule",
+        sorted(set(scores.forecasts["rule"])),
+    )
     if figure.data:
         add_guide(figure, SHARE_RANGE, SHARE_RANGE)
     axis = {"range": SHARE_RANGE}

@@ -8,18 +8,37 @@ import plotly.graph_objects as go
 from workbench import analysis
 from workbench.analysis import ID_TYPED, OOD_TYPED, Convention
 from workbench.analysis.heads import scored_types, type_names
+from workbench.analysis.thresholds import depths_with_types
+from workbench.data.head_types import HeadType
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
-from workbench.viz.parts import add_swarm, canvas, mark_zero, note_if_empty, split_panels
-from workbench.viz.theme import SHARE_RANGE, colour, label
+from workbench.viz.levels import Level, main_factor, run_levels, split_panels
+from workbench.viz.parts import NO_RUNS, add_note, add_swarm, canvas, mark_zero, note_if_empty
+from workbench.viz.theme import SHARE_RANGE, colours, column_title, label
 
-SUBTYPES = ("violation", "twin_matching")
+Types = str | HeadType | Sequence[str | HeadType] | None
+"""One head type or several. None is those that the task features."""
+NO_TYPES = "No head type is scored here. Add your own with wb.score_heads."
 
 
-def checked_types(pop: Population, types: str | Sequence[str], split: str) -> list[str]:
-    names = [types] if isinstance(types, str) else list(types)
-    type_names(pop, *names)
+def usual_types(pop: Population, split: str) -> list[str]:
+    """The task's featured types that the split can score; failing those, the first two that it
+    can."""
     scored = scored_types(pop, split)
+    return [name for name in pop.task.featured_types if name in scored] or scored[:2]
+
+
+def checked_types(
+    pop: Population, types: Types, split: str, usual: slice = slice(None)
+) -> list[str]:
+    """The names of these types; by default a slice of the `usual_types`."""
+    pop.require_attention("A figure of heads")
+    if types is None:
+        return usual_types(pop, split)[usual]
+    given = [types] if isinstance(types, str | HeadType) else types
+    names = list(dict.fromkeys(t.name if isinstance(t, HeadType) else t for t in given))
+    type_names(pop, *names)
+    scored = [*scored_types(pop, split), *pop.measured]
     if unknown := [name for name in names if name not in scored]:
         raise WorkbenchError(
             f"No {split.upper()} string is eligible for the head type {unknown[0]!r}, so it has no "
@@ -28,108 +47,107 @@ def checked_types(pop: Population, types: str | Sequence[str], split: str) -> li
     return names
 
 
+def type_colours(pop: Population) -> dict[str, str]:
+    """A colour for each of the population's head types, the same in all its figures."""
+    return colours([*type_names(pop), "none", "neither", "both", "several"], pop.task)
+
+
 def accuracy_by_head_type(
     pop: Population,
-    types: str | Sequence[str] = "hierarchical",
+    types: Types = None,
     convention: Convention = ID_TYPED,
-    by: Sequence[str] = (),
+    by: str | Sequence[str] = (),
 ) -> go.Figure:
-    """OOD accuracy of models with a head of each type, and with none (Figures 4b, 14 to 16, W2).
+    """OOD accuracy of models with a head of each type, and with none.
 
-    A model with several of the types is drawn under each. `by` names settings to make panels of.
-    The papers draw `pop.query("n_layers > 1")`.
+    A model with several of the types is drawn under each. `types` is by default the task's first
+    featured one, and `by` names columns of `pop.runs` to make panels of.
     """
-    names, table = (
-        checked_types(pop, types, convention.split),
-        analysis.head_presence(pop, convention),
-    )
-    panels = split_panels(table, [by] if isinstance(by, str) else by)
+    names, paints = checked_types(pop, types, convention.split, slice(1)), type_colours(pop)
+    panels = split_panels(pop, by, analysis.head_presence(pop, convention)) if names else {}
     title = f"OOD accuracy by type of head ({convention})"
-    crowded = len(panels) > 3
-    x = "" if crowded else "Type of head (models)"
-    figure = canvas(title, x, "OOD accuracy", [p.replace(", ", "<br>") for p in panels])
+    figure = canvas(title, "Type of head (models)", "OOD accuracy", list(panels))
     for col, runs in enumerate(panels.values(), 1):
-        add_swarm(
-            figure, "none", runs[~runs[names].any(axis=1)], "ood_accuracy", colour("none"), col
-        )
-        for name in names:
-            text = "has one" if crowded and len(names) == 1 else label(name)
-            add_swarm(figure, text, runs[runs[name]], "ood_accuracy", colour(name), col)
-    if crowded:
-        figure.update_layout(margin_t=92, margin_b=72, title_y=0.96)
-        place = {"x": 0.5, "y": 0, "xref": "paper", "yref": "paper", "yshift": -66}
-        what = " or ".join(map(label, names))
-        figure.add_annotation(text=f"Head of type {what} (models)", showarrow=False, **place)
-    return note_if_empty(figure.update_yaxes(range=SHARE_RANGE), "No runs to show.")
+        without = Level("none", paints["none"], runs[~runs[names].any(axis=1)])
+        for level in without, *(Level(label(n, pop.task), paints[n], runs[runs[n]]) for n in names):
+            add_swarm(figure, level, "ood_accuracy", col)
+    return note_if_empty(figure.update_yaxes(range=SHARE_RANGE), NO_RUNS if names else NO_TYPES)
 
 
 def head_census(
     pop: Population,
-    types: str | Sequence[str] = ("hierarchical", *SUBTYPES),
+    types: Types = None,
     convention: Convention = OOD_TYPED,
+    factor: str | None = None,
 ) -> go.Figure:
-    """The share of models with a head of each type, by decay (Figures 13 and W4)."""
-    table = analysis.head_census(pop, convention, by=("weight_decay",))
+    """The share of models with a head of each type, by a column, as in `accuracy_by_factor`."""
+    names, paints = checked_types(pop, types, convention.split), type_colours(pop)
+    factor, table = factor or main_factor(pop), analysis.head_presence(pop, convention)
+    groups = {name: rows for name, _, rows in run_levels(pop, factor, table) if len(rows)}
     title = f"Models with each type of head ({convention})"
-    figure = canvas(title, "Weight decay", "Share of models")
-    for name in checked_types(pop, types, convention.split):
-        if len(rows := table[table["head_type"] == name]):
-            figure.add_bar(
-                x=rows["weight_decay"].map(label).tolist(),
-                y=rows["share"].tolist(),
-                text=[f"{row.n_with}/{row.n_models}" for row in rows.itertuples()],
-                textposition="outside",
-                cliponaxis=False,
-                name=label(name),
-                marker_color=colour(name),
-                hovertemplate="%{text} models",
-            )
-    figure.update_layout(legend_title="Type", showlegend=True, xaxis_type="category")
-    figure.update_yaxes(tickformat=".0%", rangemode="tozero")
-    return note_if_empty(figure, "No runs to show.")
+    figure = canvas(title, f"{column_title(factor)} (models)", "Share of models")
+    places = [f"{place}<br>({len(rows)})" for place, rows in groups.items()]
+    for name in names if groups else ():
+        figure.add_bar(
+            x=places,
+            y=[rows[name].mean() for rows in groups.values()],
+            text=[str(rows[name].sum()) for rows in groups.values()],
+            textposition="outside",
+            cliponaxis=False,
+            name=label(name, pop.task),
+            marker_color=paints[name],
+            hovertemplate="%{text} models, %{y:.0%}",
+        )
+    figure.update_layout(legend_title="Type", showlegend=True)
+    figure.update_xaxes(type="category", categoryarray=places)
+    figure.update_yaxes(tickformat=".0%", range=[0, 1.08])
+    return note_if_empty(figure, NO_RUNS if names else NO_TYPES)
 
 
 def threshold_curves(
-    pop: Population,
-    types: str | Sequence[str] = ("hierarchical", *SUBTYPES),
-    split: str = "id",
-    sweep: pd.DataFrame | None = None,
+    pop: Population, types: Types = None, split: str = "id", sweep: pd.DataFrame | None = None
 ) -> go.Figure:
-    """How the head-type results for deeper models move with the threshold.
+    """How the head-type results move with the score that a type needs.
 
-    `sweep`, from `analysis.threshold_sweep`, saves computing it again or gives other thresholds.
+    One-layer models count only if one of them has a head of the task's first type. `sweep`, from
+    `analysis.threshold_sweep`, saves computing it again or gives other thresholds.
     """
-    table = analysis.threshold_sweep(pop, splits=[split]) if sweep is None else sweep
-    table = table[(table["n_models"] > 0) & (table["split"] == split)]
+    names, paints = checked_types(pop, types, split), type_colours(pop)
+    if sweep is None:
+        sweep = analysis.threshold_sweep(pop, splits=[split], min_layers=depths_with_types(pop))
+    table = sweep[(sweep["n_models"] > 0) & (sweep["split"] == split)]
+    table = table[table["head_type"].isin(names)]
     measures = {
         "n_with": ("Frequency", "Models with such a head"),
         "rank_biserial": ("Prediction", "Rank-biserial of OOD accuracy"),
-        "ood_change": ("Ablation", "Mean change in OOD accuracy"),
         "decay_gap": ("Decay", "Share with decay minus without"),
+        "ood_change": ("Ablation", "Mean change in OOD accuracy"),
+        "id_change": ("Its cost", "Mean change in ID accuracy"),
+        "n_lost": ("Lost the task", "Models, left out of the OOD change"),
     }
-    figure = canvas(
-        f"Results by threshold, for heads typed on {split.upper()} strings",
-        "Threshold",
-        "",
-        [name for name, _ in measures.values()],
-        shared_yaxes=False,
-        horizontal_spacing=0.1,
-    )
+    if table["decay_gap"].isna().all():
+        del measures["decay_gap"]
+    title = f"Results by threshold, for heads typed on {split.upper()} strings"
+    figure = canvas(title, "Threshold", "", [n for n, _ in measures.values()], shared_yaxes=False)
     for col, (column, (_, title)) in enumerate(measures.items(), 1):
         figure.update_yaxes(title=title, rangemode="tozero", col=col)
-        for name in checked_types(pop, types, split):
+        if column.startswith("n_") and not table[column].max() > 5:
+            figure.update_yaxes(dtick=1, range=[-0.2, 5.2], col=col)
+        for name in names:
             if len(rows := table[table["head_type"] == name]):
                 line = go.Scatter(
                     x=rows["threshold"].tolist(),
                     y=rows[column].tolist(),
                     text=rows["n_with"].tolist(),
-                    name=label(name),
+                    name=label(name, pop.task),
                     legendgroup=name,
                     showlegend=col == 1,
                     mode="lines+markers",
-                    marker={"color": colour(name), "size": 5},
+                    marker={"color": paints[name], "size": 5},
                     hovertemplate="%{x}: %{y:.3~f} (%{text} models)",
                 )
                 figure.add_trace(line, 1, col)
-    figure.update_layout(legend={"orientation": "h", "y": -0.22}).update_xaxes(tickangle=0)
-    return note_if_empty(mark_zero(figure), "Needs models of two or more layers.")
+    if len(table) and (counted := table["n_models"].max()) < len(pop):
+        add_note(figure, f"For the {counted} of {len(pop)} models that have two or more layers.")
+    figure.update_layout(legend_orientation="h", showlegend=True).update_xaxes(tickangle=0)
+    return note_if_empty(mark_zero(figure), NO_RUNS if names else NO_TYPES)

@@ -1,16 +1,31 @@
 """What figures are assembled from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
+from workbench.analysis.factors import checked_columns
+from workbench.data.task import Task
 from workbench.errors import WorkbenchError
-from workbench.viz.theme import COLUMN_TITLES, GREY, LEVELS, TEMPLATE, colour, label
+from workbench.population.population import Population
+from workbench.viz.fitting import PANEL, fit
+from workbench.viz.levels import Level, is_continuous, levels, named_levels, run_levels
+from workbench.viz.theme import (
+    ACCURACY_SCALE,
+    GREY,
+    QUIET,
+    TEMPLATE,
+    UNKNOWN,
+    column_title,
+    escape,
+)
 
-_SYMBOLS = ("circle", "diamond", "square", "triangle-up", "x", "star")
+NO_RUNS = "No runs to show."
+_SYMBOLS = ("circle", "diamond", "square", "triangle-up", "pentagon", "star", "triangle-down")
+_HOVER = "%{text}<br>%{x:,.4~r}, %{y:,.4~r}<extra></extra>"
 
 
 def canvas(title: str, x: str, y: str, panels: Sequence[str] = (), **options: Any) -> go.Figure:
@@ -18,18 +33,26 @@ def canvas(title: str, x: str, y: str, panels: Sequence[str] = (), **options: An
     options = {"shared_yaxes": True, "horizontal_spacing": 0.1 / max(len(panels), 2), **options}
     figure = make_subplots(1, max(len(panels), 1), subplot_titles=list(panels), **options)
     figure.update_layout(template=TEMPLATE, title=title, height=420)
-    figure.update_annotations(font_size=13)
+    figure.update_layout(meta={"panels": max(len(panels), 1)})
+    figure.update_annotations(font_size=13, name=PANEL)
     figure.update_xaxes(title=x)
     return figure.update_yaxes(title=y, col=1)
 
 
+def add_note(figure: go.Figure, text: str) -> go.Figure:
+    """A sentence under the title, such as which runs are not drawn."""
+    notes = filter(None, [figure.layout.title.subtitle.text, text])
+    return figure.update_layout(title_subtitle_text=" ".join(notes))
+
+
 def note_if_empty(figure: go.Figure, why: str) -> go.Figure:
+    """The finished figure: it says why if it has no data, and otherwise its text has room."""
     if not figure.data:
         figure.add_annotation(
-            text=why, x=0.5, y=0.5, xref="paper", yref="paper", showarrow=False, font_color=GREY
+            text=why, x=0.5, y=0.5, xref="paper", yref="paper", showarrow=False, font_color=QUIET
         )
         figure.update_xaxes(visible=False).update_yaxes(visible=False).update_layout(height=180)
-    return figure
+    return fit(figure)
 
 
 def check_column(column: str, allowed: Sequence[str]) -> None:
@@ -37,26 +60,33 @@ def check_column(column: str, allowed: Sequence[str]) -> None:
         raise WorkbenchError(f"Cannot draw by {column!r}: choose from {', '.join(allowed)}.")
 
 
-def heading(columns: Sequence[str], values: Sequence[object]) -> str:
-    """Such as `2 layers, decay 0.01`."""
-    forms = {"n_layers": "{} layers", "n_heads": "{} heads", "weight_decay": "decay {}"}
-    words = (
-        forms.get(column, f"{COLUMN_TITLES.get(column, column)} {{}}").format(label(value))
-        for column, value in zip(columns, values, strict=True)
+def run_names(rows: pd.DataFrame) -> list[str]:
+    return [escape(run_id) for run_id in rows["run_id"]]
+
+
+def points(rows: pd.DataFrame, x: str, y: str, name: str, **marker: Any) -> go.Scatter:
+    """A point per row. `customdata` holds the run ids."""
+    return go.Scatter(
+        x=rows[x].tolist(),
+        y=rows[y].tolist(),
+        customdata=rows["run_id"].tolist(),
+        text=run_names(rows),
+        mode="markers",
+        name=name,
+        legendgroup=name,
+        marker={"size": 9, "opacity": 0.85, "line": {"width": 0.6, "color": "white"}} | marker,
+        hovertemplate=_HOVER,
     )
-    return ", ".join("1 layer" if word == "1 layers" else word for word in words)
 
 
-def split_panels(table: pd.DataFrame, by: Sequence[str]) -> dict[str, pd.DataFrame]:
-    for column in by:
-        check_column(column, list(COLUMN_TITLES))
-    if not by:
-        return {"": table}
-    return {heading(by, values): rows for values, rows in table.groupby(list(by))}
-
-
-def level_colours(values: pd.Series) -> dict[Any, str]:
-    return {value: LEVELS[n % len(LEVELS)] for n, value in enumerate(sorted(values.unique()))}
+def add_levels(figure: go.Figure, groups: Iterable[Level], x: str, y: str, col: int = 1) -> None:
+    """Points with a colour and a shape per level. The legend counts them."""
+    for n, (name, paint, rows) in enumerate(groups):
+        if len(rows):
+            look = {"color": paint, "symbol": _SYMBOLS[n % len(_SYMBOLS)]}
+            trace = points(rows, x, y, f"{name} ({len(rows)})", **look)
+            figure.add_trace(trace.update(showlegend=col == 1), 1, col)
+    figure.update_layout(showlegend=True)
 
 
 def add_points(
@@ -67,38 +97,40 @@ def add_points(
     by: str,
     order: Sequence[str] | None = None,
     col: int = 1,
+    task: Task | None = None,
 ) -> None:
-    """A point per row, with a colour and a shape per value of `by`: the named ones in `order`, or
-    else the levels of a setting. `customdata` holds the run ids."""
-    colours = level_colours(table[by]) if order is None else {n: colour(n) for n in order}
-    for n, (value, paint) in enumerate(colours.items()):
-        if not len(rows := table[table[by] == value]):
-            continue
-        marker = {"color": paint, "symbol": _SYMBOLS[n % len(_SYMBOLS)], "size": 9}
-        trace = go.Scatter(
-            x=rows[x].tolist(),
-            y=rows[y].tolist(),
-            customdata=rows["run_id"].tolist(),
-            mode="markers",
-            name=f"{label(value)} ({len(rows)})",
-            marker={**marker, "opacity": 0.85, "line": {"width": 0.6, "color": "white"}},
-            hovertemplate="%{customdata}<br>%{x:,.4~r}, %{y:,.4~r}<extra></extra>",
-        )
-        figure.add_trace(trace, 1, col)
-    figure.update_layout(showlegend=True)
+    """Points by the value of `by`: the task's names in `order`, or else a setting's levels."""
+    groups = levels(table, by) if order is None else named_levels(table, by, order, task)
+    add_levels(figure, groups, x, y, col)
+
+
+def add_runs(
+    figure: go.Figure, pop: Population, table: pd.DataFrame, x: str, y: str, by: str, col: int = 1
+) -> None:
+    """Points coloured by a column of `pop.runs`: on a scale, if it has many numbers."""
+    checked_columns(pop, by)
+    if by != "ood_accuracy" and not is_continuous(pop.runs[by]):
+        add_levels(figure, run_levels(pop, by, table), x, y, col)
+        figure.update_layout(legend_title=column_title(by))
+        return
+    values = table["run_id"].map(dict(zip(pop.runs["run_id"], pop.runs[by], strict=True)))
+    if (known := values.notna()).any():
+        shades = {"color": values[known].tolist(), "coloraxis": "coloraxis"}
+        trace = points(table[known], x, y, f"models ({known.sum()})", **shades)
+        figure.add_trace(trace.update(showlegend=False), 1, col)
+    add_levels(figure, [Level(UNKNOWN, GREY, table[~known])], x, y, col)
+    shares = {"colorscale": ACCURACY_SCALE, "cmin": 0, "cmax": 1}
+    scale = shares if by == "ood_accuracy" else {"colorscale": "Viridis"}
+    bar = {"title": {"text": column_title(by), "side": "right"}, "thickness": 14}
+    figure.update_layout(coloraxis=scale | {"colorbar": bar})
 
 
 def add_swarm(
-    figure: go.Figure,
-    name: str,
-    rows: pd.DataFrame,
-    y: str,
-    paint: str,
-    col: int = 1,
-    hover: str = "run_id",
-) -> None:
-    """A box with its points, above `name` and the number of rows."""
-    place, axis = f"{name}<br>({len(rows)})", next(figure.select_xaxes(col=col))
+    figure: go.Figure, level: Level, y: str, col: int = 1, below: str = "", hover: str = "run_id"
+) -> str:
+    """A box with its points, above the level's name and its count, or `below`. Gives its place."""
+    name, paint, rows = level
+    place, axis = f"{name}<br>{below or f'({len(rows)})'}", next(figure.select_xaxes(col=col))
     places = [*(axis.categoryarray or ()), place]  # An empty group keeps its place.
     axis.update(type="category", categoryarray=places, range=[-0.5, len(places) - 0.5])
     axis.update(tickangle=0, showgrid=False)
@@ -107,7 +139,7 @@ def add_swarm(
             x=[place] * len(rows),
             width=0.55,
             y=rows[y].tolist(),
-            text=rows[hover].tolist(),
+            text=[escape(text) for text in rows[hover]],
             name=name,
             boxpoints="all",
             pointpos=0,
@@ -120,6 +152,13 @@ def add_swarm(
             showlegend=False,
         )
         figure.add_trace(trace, 1, col)
+    return place
+
+
+def error_bars(table: pd.DataFrame, column: str) -> dict[str, Any]:
+    """From `ci_low` to `ci_high`. A row without an interval gets no bar."""
+    above, below = table["ci_high"] - table[column], table[column] - table["ci_low"]
+    return {"array": above.tolist(), "arrayminus": below.tolist(), "thickness": 1.5, "width": 4}
 
 
 def add_guide(figure: go.Figure, x: Sequence[float], y: Sequence[float]) -> None:

@@ -1,74 +1,96 @@
 """Which rules were learned, and by which models."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
 from workbench import analysis
 from workbench.analysis.dynamics import FULL_LSTM_GRID, converged_lstms
+from workbench.analysis.factors import checked_columns
+from workbench.analysis.runs import shares_strings
+from workbench.data.behaviour import CONVERGED
 from workbench.population.population import Population
-from workbench.tasks.brackets.rules import CONVERGED, RULE_NAMES
+from workbench.viz.levels import Level, main_factor, run_levels, split_panels
 from workbench.viz.parts import (
-    add_points,
+    NO_RUNS,
+    add_note,
+    add_runs,
     add_swarm,
     canvas,
-    check_column,
-    level_colours,
     note_if_empty,
-    split_panels,
+    run_names,
 )
-from workbench.viz.theme import ACCURACY_SCALE, COLUMN_TITLES, LEVELS, SHARE_RANGE, label
+from workbench.viz.theme import LEVELS, SHARE_RANGE, column_title
 
-_NO_RUNS = "No runs to show."
 _BINS = 10
 
 
 def rule_map(
     pop: Population, colour: str = "rule", clusters: pd.DataFrame | None = None
 ) -> go.Figure:
-    """t-SNE of the models' OOD outputs (Figures 2a and 9), coloured by a column of `pop.runs`.
+    """t-SNE of the models' OOD outputs, coloured by a column of `pop.runs`.
 
     `clusters`, from `analysis.rule_clusters`, saves computing the map again.
     """
-    check_column(colour, list(COLUMN_TITLES))
-    table = (analysis.rule_clusters(pop) if clusters is None else clusters).dropna(subset="x")
+    checked_columns(pop, colour)
     figure = canvas("Models placed by their OOD outputs", "t-SNE 1", "t-SNE 2")
-    if colour == "ood_accuracy" and len(table):
-        add_points(figure, table.assign(all="models"), "x", "y", "all")
-        scale = {"colorscale": ACCURACY_SCALE, "cmin": 0, "cmax": 1}
-        bar = {"title": "OOD accuracy", "thickness": 14}
-        marker = {"color": table[colour].tolist(), "colorbar": bar, **scale}
-        figure.update_traces(marker=marker, showlegend=False)
-    else:
-        add_points(figure, table, "x", "y", colour, RULE_NAMES if colour == "rule" else None)
+    if not shares_strings(pop):
+        return note_if_empty(
+            figure, "These runs were tested on different strings: no map fits all."
+        )
+    table = (analysis.rule_clusters(pop) if clusters is None else clusters).dropna(subset="x")
+    add_runs(figure, pop, table[table["run_id"].isin(pop.runs["run_id"])], "x", "y", colour)
     bare = {"showticklabels": False, "showgrid": False, "ticks": ""}
-    figure.update_layout(legend_title=COLUMN_TITLES[colour], xaxis=bare, yaxis=bare, height=460)
+    figure.update_layout(xaxis=bare, yaxis=bare, height=460)
     return note_if_empty(figure, "A map needs at least four runs.")
 
 
-def accuracy_by_factor(pop: Population, factor: str = "weight_decay") -> go.Figure:
-    """OOD accuracy at each depth by `weight_decay` (Figure 2b), `n_heads` (7) or a seed."""
-    check_column(factor, ["weight_decay", "n_heads", "init_seed", "shuffle_seed"])
-    panels, name = split_panels(pop.runs, ["n_layers"]), COLUMN_TITLES[factor]
-    title = f"OOD accuracy by depth and {name.lower()}"
+def rule_counts(pop: Population, by: str | Sequence[str] | None = None) -> go.Figure:
+    """How many runs learned each rule: a bar per setting, or per value of the columns `by`."""
+    panels = split_panels(pop, checked_columns(pop, by))
+    figure, places = canvas("The rule that each model learned", "Models", ""), list(panels)
+    for name, paint, rows in run_levels(pop, "rule"):
+        if len(rows):
+            counts = [int(runs["run_id"].isin(rows["run_id"]).sum()) for runs in panels.values()]
+            bars = {"name": f"{name} ({len(rows)})", "marker_color": paint, "orientation": "h"}
+            figure.add_bar(x=counts, y=[place or "all runs" for place in places], **bars)
+    order = {"categoryarray": [place or "all runs" for place in places], "autorange": "reversed"}
+    figure.update_yaxes(type="category", showgrid=False, dtick=1, **order)
+    if max(map(len, panels.values()), default=0) <= 10:  # Plotly would mark half models.
+        figure.update_xaxes(dtick=1)
+    legend = {"title": "Rule", "traceorder": "normal"}
+    height = 128 + max(22 * len(places), 130)
+    figure.update_layout(barmode="stack", legend=legend, showlegend=True, height=height)
+    return note_if_empty(figure, NO_RUNS)
+
+
+def accuracy_by_factor(pop: Population, factor: str | None = None) -> go.Figure:
+    """OOD accuracy at each depth, by any column of `pop.runs`: by default weight decay, or else
+    the first setting that varies. A column with many numbers is cut into five ranges."""
+    factor = main_factor(pop) if factor is None else factor
+    checked_columns(pop, factor)
+    panels, name = split_panels(pop, ["n_layers"] * (factor != "n_layers")), column_title(factor)
+    title = f"OOD accuracy by {'depth and ' * (len(panels) > 1)}{column_title(factor, lower=True)}"
     figure = canvas(title, f"{name} (models)", "OOD accuracy", list(panels))
-    colours = level_colours(pop.runs[factor].dropna())
     for col, runs in enumerate(panels.values(), 1):
-        for value, rows in runs.groupby(factor):
-            add_swarm(figure, label(value), rows, "ood_accuracy", colours[value], col)
-    return note_if_empty(figure.update_yaxes(range=SHARE_RANGE), _NO_RUNS)
+        for level in run_levels(pop, factor, runs):
+            if len(level.rows):
+                add_swarm(figure, level, "ood_accuracy", col)
+    return note_if_empty(figure.update_yaxes(range=SHARE_RANGE), NO_RUNS)
 
 
-def _bars(runs: pd.DataFrame, name: str, paint: str) -> go.Bar:
+def _bars(name: str, paint: str, runs: pd.DataFrame) -> go.Bar:
     """A histogram of OOD accuracy whose bars name their runs."""
     bins = np.minimum((runs["ood_accuracy"] * _BINS).round(9).astype(int), _BINS - 1)
-    groups = runs.groupby(bins)["run_id"].agg(list)
+    groups = {place: run_names(rows) for place, rows in runs.groupby(bins)}
     more = "<br>and {} more".format
     return go.Bar(
-        x=((groups.index + 0.5) / _BINS).tolist(),
-        y=[len(ids) for ids in groups],
+        x=[(place + 0.5) / _BINS for place in groups],
+        y=[len(ids) for ids in groups.values()],
         hovertext=[
-            "<br>".join(ids[:8]) + (more(len(ids) - 8) if ids[8:] else "") for ids in groups
+            "<br>".join(ids[:8]) + more(len(ids) - 8) * (len(ids) > 8) for ids in groups.values()
         ],
         hoverinfo="text",
         width=0.92 / _BINS,
@@ -78,45 +100,51 @@ def _bars(runs: pd.DataFrame, name: str, paint: str) -> go.Bar:
     )
 
 
-def accuracy_histograms(pop: Population) -> go.Figure:
-    """Final OOD accuracy at each depth, stacked by decay (Figure 8)."""
-    panels = split_panels(pop.runs, ["n_layers"])
-    figure = canvas("Final OOD accuracy", "OOD accuracy", "Models", list(panels))
-    for decay, paint in level_colours(pop.runs["weight_decay"]).items():
+def accuracy_histograms(pop: Population, factor: str | None = None) -> go.Figure:
+    """Final OOD accuracy at each depth, stacked by a column, as in `accuracy_by_factor`."""
+    factor, panels = main_factor(pop) if factor is None else factor, split_panels(pop, "n_layers")
+    figure, listed = canvas("Final OOD accuracy", "OOD accuracy", "Models", list(panels)), set()
+    for name, paint, rows in run_levels(pop, factor):
         for col, runs in enumerate(panels.values(), 1):
-            bars = _bars(runs[runs["weight_decay"] == decay], label(decay), paint)
-            figure.add_trace(bars.update(showlegend=col == 1), 1, col)
-    figure.update_layout(barmode="stack", legend_title="Weight decay")
-    return note_if_empty(figure.update_xaxes(range=SHARE_RANGE), _NO_RUNS)
+            if len(some := rows[rows["run_id"].isin(runs["run_id"])]):
+                bars = _bars(name, paint, some).update(showlegend=name not in listed)
+                figure.add_trace(bars, 1, col)
+                listed.add(name)
+    if len(pop) <= 10:
+        figure.update_yaxes(dtick=1)
+    figure.update_layout(barmode="stack", legend_title=column_title(factor), showlegend=True)
+    return note_if_empty(figure.update_xaxes(range=SHARE_RANGE), NO_RUNS)
 
 
 def accuracy_by_architecture(pop: Population, lstm: Population | None = None) -> go.Figure:
-    """Final OOD accuracy of the converged transformers, and LSTMs if given (Figure 6)."""
-    groups = {"Transformers": pop.runs[pop.runs["id_accuracy"] >= CONVERGED]}
+    """Final OOD accuracy of the converged transformers, and LSTMs if given."""
+    kind = "Transformers" if pop.architecture == "transformer" else "LSTMs"
+    groups = [(kind, pop.runs[pop.runs["id_accuracy"] >= CONVERGED], len(pop))]
     if lstm is not None:
-        groups["LSTMs" if len(lstm) >= FULL_LSTM_GRID else "LSTMs, a sample"] = converged_lstms(
-            lstm
-        )
-    panels = [f"{name} ({len(runs)})" for name, runs in groups.items()]
+        kind = "LSTMs" if len(lstm) >= FULL_LSTM_GRID else "LSTMs, a sample"
+        groups.append((kind, converged_lstms(lstm), len(lstm)))
+    panels = [f"{name} ({len(runs)} of {total})" for name, runs, total in groups]
     title = "Final OOD accuracy of converged models"
     figure = canvas(title, "OOD accuracy", "Models", panels, shared_yaxes=False)
-    for col, (name, runs) in enumerate(groups.items(), 1):
-        figure.add_trace(_bars(runs, name, LEVELS[3 - col]), 1, col)
-        if len(runs) <= 10:  # Plotly would mark half models.
+    for col, (name, runs, _) in enumerate(groups, 1):
+        figure.add_trace(_bars(name, LEVELS[3 - col], runs), 1, col)
+        if len(runs) <= 10:
             figure.update_yaxes(dtick=1, col=col)
-    return figure.update_layout(showlegend=False).update_xaxes(range=SHARE_RANGE)
+    figure.update_layout(showlegend=False).update_xaxes(range=SHARE_RANGE)
+    return note_if_empty(figure, NO_RUNS)
 
 
 def seed_ranges(pop: Population) -> go.Figure:
-    """How far OOD accuracy ranges over three data orders, and three inits (Figure 10)."""
+    """How far OOD accuracy ranges over three data orders, and over three inits."""
     table = analysis.seed_ranges(pop)
-    table = table.assign(runs=table["run_ids"].astype(str).str.replace(" ", "<br>"))
-    panels = split_panels(table, ["n_layers"])
+    table = table.assign(run_id=[ids.split()[0] for ids in table["run_ids"]])
+    panels = split_panels(pop, "n_layers", table)
     title = "Range of OOD accuracy over three seeds, with all else fixed"
     figure = canvas(title, "What varies (triples)", "Highest minus lowest", list(panels))
     for col, rows in enumerate(panels.values(), 1):
         for n, (varied, name) in enumerate([("shuffle_seed", "data order"), ("init_seed", "init")]):
-            add_swarm(
-                figure, name, rows[rows["varied"] == varied], "range", LEVELS[n + 1], col, "runs"
-            )
-    return note_if_empty(figure, "Needs three seeds of one kind.")
+            level = Level(name, LEVELS[n + 1], rows[rows["varied"] == varied])
+            add_swarm(figure, level, "range", col, hover="run_ids")
+    if len(table) and (left := len(pop) - len(set(" ".join(table["run_ids"]).split()))):
+        add_note(figure, f"{left} of {len(pop)} runs are in no such triple.")
+    return note_if_empty(figure, "Needs three runs that differ in one kind of seed alone.")
