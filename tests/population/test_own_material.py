@@ -16,7 +16,7 @@ from workbench.models.mingpt import mingpt_init
 
 
 def mingpt(n_layers=2, seed=365):
-    state = mingpt_init(ModelConfig(n_layers=n_layers, n_heads=2), seed)
+    state = mingpt_init(ModelConfig(n_layers=n_layers, n_heads=2), seed, wb.tasks.brackets.alphabet)
     masks = {
         f"transformer.h.{n}.attn.bias": torch.ones(1, 1, 42, 42).tril() for n in range(n_layers)
     }
@@ -108,6 +108,24 @@ def test_importing_a_folder(tmp_path):
         wb.import_population(source, out)
     refused = command("import_mingpt", tmp_path, "--out", out)
     assert refused.returncode == 2 and "no files named run_ID" in refused.stderr
+
+
+def test_an_imported_runs_own_recipe_is_stored_as_given(tmp_path):
+    for name in "78":
+        (tmp_path / f"run_{name}").mkdir()
+        torch.save(mingpt(1), tmp_path / f"run_{name}" / f"run_{name}_checkpoint_5.pt")
+    (tmp_path / "t.csv").write_text(
+        "run_id;n_layer;n_head;wd;rdm_seed;shuffle_seed;lr;opt;batch_size\n"
+        "7;1;2;0,01;365;161;0,001;AdamW;32\n8;1;2;0;365;161;0,0001;adam;8\n"
+    )
+    pop = wb.import_population(
+        tmp_path, tmp_path / "out", data=wb.DataConfig(**SMALL_DATA), workers=1
+    )
+    columns = ["weight_decay", "learning_rate", "optimizer", "batch_size"]
+    assert pop.runs[columns].to_numpy().tolist() == [
+        [0.01, 1e-3, "adamw", 32],
+        [0, 1e-4, "adam", 8],
+    ]
 
 
 def test_classify(tiny, tmp_path):
