@@ -157,8 +157,8 @@ def test_bad_labelled_strings_are_refused(splits, message):
 
 
 def test_a_later_rule_that_resembles_the_first_does_not_take_its_models():
-    assert rule_of(1, {"subject": 1.0, "nearest": 0.0, "first-noun": 0.96}) == "subject"
-    assert rule_of(1, {"subject": 0.95, "nearest": 0.05, "first-noun": 1.0}) == "first-noun"
+    assert rule_of(1.0, {"subject": 1.0, "nearest": 0.0, "first-noun": 0.96}) == "subject"
+    assert rule_of(1.0, {"subject": 0.95, "nearest": 0.05, "first-noun": 1.0}) == "first-noun"
 
 
 def test_losing_the_task_is_measured_from_chance():

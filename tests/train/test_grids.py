@@ -101,7 +101,7 @@ def test_a_run_is_trained_with_its_own_settings_and_strings(mine):
     taught = set(train) - set(data.train)
     assert len(train) == 400 and len(taught) == 40 and taught.isdisjoint(data.ood)
     assert train.labels.tolist() == mine.task.labels("mostly_vowels", train).tolist()
-    model = wb.build_model(1, 2, seed=run.init_seed, d_model=16, task=mine.task)
+    model = wb.build_model(1, 2, seed=int(run.init_seed), d_model=16, task=mine.task)
     assert (
         wb.margins(model, data.id).tolist()
         == wb.margins(mine.model(run.run_id, 0), data.id).tolist()
