@@ -10,8 +10,9 @@ IS_PLURAL = {word: bool(n) for pair in NOUNS + VERBS for n, word in enumerate(pa
 WORDS = ["the", *ADJECTIVES, *PREPOSITIONS, *IS_PLURAL]
 MAX_LENGTH = 20
 
-OPENING_SHARE = 0.1
-"""Sentences that open with a phrase. Without them, "the first noun" would fit as a third rule."""
+OPENING_SHARE = 0.05
+"""Draws that open with a phrase. Without them, "the first noun" would fit as a third rule. Short
+sentences repeat and are dropped, so among 100,000 distinct ones the share is about 9%."""
 ADJECTIVE_SHARE = 0.3
 
 
