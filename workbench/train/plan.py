@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
 
 from workbench.console import duration
 from workbench.data.drawing import make_dataset
@@ -18,10 +20,12 @@ from workbench.population.store import PathLike, Store
 from workbench.population.writer import check_compatible, known_manifest
 from workbench.settings import suggest
 from workbench.tasks import BUILT_IN
+from workbench.tasks.finding import find_task
 from workbench.train.request import Request
 from workbench.workers import worker_count
 
-_MEASURE_SECONDS_PER_LAYER = 8
+_MEASURE_SECONDS = 0.3
+"""Per layer, and per token of a string."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +46,18 @@ class Plan:
 
     def cost(self, spec: RunSpec) -> float:
         """Estimated seconds of one core for a whole run."""
-        training = self.recipe.examples * seconds_per_example(self.engines[spec], spec.model)
-        return training + _MEASURE_SECONDS_PER_LAYER * spec.model.n_layers
+        tokens, d_vocab = self._sizes
+        batch_size = spec.recipe_under(self.recipe).batch_size
+        each = seconds_per_example(self.engines[spec], spec.model, tokens, batch_size, d_vocab)
+        return self.recipe.examples * each + _MEASURE_SECONDS * tokens * spec.model.n_layers
+
+    @cached_property
+    def _sizes(self) -> tuple[float, int]:
+        """Tokens per string, taken as 60% of the most if the strings are not drawn yet."""
+        data = self.material.data
+        alphabet = find_task(data.task if data else self.material.task).alphabet
+        lengths = [len(alphabet.split(string)) + 2 for string in data.id] if data else []
+        return fmean(lengths or [0.6 * alphabet.n_ctx]), alphabet.d_vocab
 
     @property
     def to_train(self) -> list[RunSpec]:
