@@ -21,6 +21,7 @@ from workbench.analysis.heads import (
     role_changes,
     typed_heads,
 )
+from workbench.analysis.intervals import seed_interval
 from workbench.analysis.rules import rule_clusters, seed_ranges
 from workbench.analysis.thresholds import threshold_sweep
 from workbench.released import forwarder
@@ -50,6 +51,7 @@ __all__ = [
     "role_changes",
     "rule_clusters",
     "rule_counts",
+    "seed_interval",
     "seed_ranges",
     "targeted_effects",
     "targeted_summary",

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from workbench.data.behaviour import chance_of, lost_task
 from workbench.data.dataset import EVAL_SPLITS, Dataset
 from workbench.errors import WorkbenchError
 from workbench.interpret.intervention import intervene
@@ -40,7 +41,8 @@ def effects(model: object, interventions: object, data: object) -> pd.DataFrame:
 
     Returns:
         A row for each: `intervention`, `id_accuracy`, `ood_accuracy`, and their changes from the
-        model without it, `id_change` and `ood_change`.
+        model without it, `id_change` and `ood_change`. `lost_task` marks one that breaks the model,
+        whose OOD accuracy then says nothing of a rule.
     """
     transformer = require_transformer(model, "An intervention")
     data = _checked(model, data)
@@ -53,7 +55,9 @@ def effects(model: object, interventions: object, data: object) -> pd.DataFrame:
     table = pd.DataFrame(rows)
     for split in EVAL_SPLITS:
         table[f"{split}_change"] = table[f"{split}_accuracy"] - intact[f"{split}_accuracy"]
-    return table
+    after = table["id_accuracy"].to_numpy()
+    before = np.full_like(after, intact["id_accuracy"])
+    return table.assign(lost_task=lost_task(before, after, chance_of(data.id)))
 
 
 def interpolation_path(a: object, b: object, data: object, shares: object = None) -> pd.DataFrame:

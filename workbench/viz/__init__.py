@@ -15,6 +15,12 @@ from workbench.viz.dynamics import convergence, head_emergence, training_curve, 
 from workbench.viz.factors import accuracy_against, against_ood, factor_effects
 from workbench.viz.forecast import forecast_scatter, forecast_scores
 from workbench.viz.heads import accuracy_by_head_type, head_census, threshold_curves
+from workbench.viz.interventions import (
+    attribution,
+    interpolation_path,
+    intervention_effects,
+    patching_map,
+)
 from workbench.viz.rules import (
     accuracy_by_architecture,
     accuracy_by_factor,
@@ -38,6 +44,7 @@ __all__ = [
     "accuracy_histograms",
     "against_ood",
     "attention_strips",
+    "attribution",
     "convergence",
     "effect_scatter",
     "factor_effects",
@@ -46,6 +53,9 @@ __all__ = [
     "head_census",
     "head_emergence",
     "head_examples",
+    "interpolation_path",
+    "intervention_effects",
+    "patching_map",
     "pattern_heatmaps",
     "rule_counts",
     "rule_map",
