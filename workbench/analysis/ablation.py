@@ -1,5 +1,7 @@
 """What ablations do to accuracy."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 from scipy import stats
@@ -82,9 +84,15 @@ def ablation_summary(
     `n_lost` of the `n_models` lose the task. `ood_change` and its 95% interval leave those out,
     and `id_change` includes them.
     """
-    table, rows = ablation_effects(pop, scope, mode, convention), []
-    groups = [(name, table[table[name]]) for name in scored_types(pop, convention.split)]
-    for name, group in [("any", table), *groups]:
+    table = ablation_effects(pop, scope, mode, convention)
+    groups = {name: table[table[name]] for name in scored_types(pop, convention.split)}
+    return summarise_effects([("any", table), *groups.items()])
+
+
+def summarise_effects(groups: Iterable[tuple[str, pd.DataFrame]]) -> pd.DataFrame:
+    """A row of `ablation_summary` for each named group of rows of `ablation_effects`."""
+    rows = []
+    for name, group in groups:
         kept = group[~group["lost_task"]]
         effect = mean(kept["ood_change"]), *seed_interval(kept, lambda t: mean(t.ood_change))
         rows.append((name, len(group), len(group) - len(kept), *effect, mean(group["id_change"])))

@@ -9,13 +9,13 @@ from workbench.analysis.intervals import seed_interval
 from workbench.analysis.stats import Columns
 from workbench.errors import WorkbenchError
 from workbench.papers.claims import ablation, dynamics, heads, rules  # noqa: F401 (they register)
-from workbench.papers.claims.base import CLAIMS, Claim, NotTestable, Study, need_seeds
+from workbench.papers.claims.base import CLAIMS, Claim, NotTestable, Study, need_seeds, sentence
 from workbench.population.population import Population
 from workbench.tasks import brackets
 
 _COLUMNS = [
     *("claim", "published", "measured", "verdict", "n_models", "test", "p_value", "effect_size"),
-    *("ci_low", "ci_high", "effect", "criterion", "reason", "figure", "key"),
+    *("ci_low", "ci_high", "effect", "criterion", "reason", "figure", "key", "because"),
 ]
 
 
@@ -27,9 +27,10 @@ def is_brackets(pop: Population) -> bool:
 def findings(pop: Population, lstm: Population | None = None) -> pd.DataFrame:
     """A row per claim, with the verdict `replicates`, `differs` or `not testable`.
 
-    `criterion` states what decides the verdict, and `reason` why a claim is not testable. Tests
-    treat runs as independent, as the papers do. `ci_low` and `ci_high` give a 95% interval for
-    `effect_size`, from leaving out each seed in turn: each run, if no two share a seed.
+    `criterion` states what decides the verdict, `because` gives the numbers that did in a sentence,
+    and `reason` says why a claim is not testable. Tests treat runs as independent, as the papers
+    do. `ci_low` and `ci_high` give a 95% interval for `effect_size`, from leaving out each seed in
+    turn: each run, if no two share a seed.
 
     Args:
         pop: Transformers. Every run counts, converged or not.
@@ -60,12 +61,15 @@ def _row(claim: Claim, study: Study) -> dict[str, Any]:
             raise NotTestable(f"the effect ({evidence.effect}) is undefined on these models")
     except NotTestable as reason:
         untested = {"measured": f"not testable: {reason}", "reason": str(reason), "n_models": 0}
+        subject = "it " if str(reason).startswith(("needs ", "is ")) else ""
+        untested["because"] = sentence(f"{subject}{reason}")
         return {**row, **untested, "verdict": "not testable", "test": "", "effect": ""}
     low, high = seed_interval(evidence.table, evidence.statistic, evidence.limits)
     return {
         **row,
         "measured": evidence.measured,
         "verdict": "replicates" if evidence.holds else "differs",
+        "because": evidence.because,
         "n_models": evidence.n_models or evidence.table["run_id"].nunique(),
         "test": evidence.test,
         "p_value": evidence.p_value,

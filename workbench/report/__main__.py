@@ -10,7 +10,7 @@ from workbench.console import parse, run_command
 
 @dataclass(frozen=True)
 class Arguments:
-    """Test the papers' claims on a population, and draw their figures, in one offline page."""
+    """Write one offline page about a population: the rules it learned, and what decides them."""
 
     population: Positional[Path]
     """A population's folder."""
@@ -19,7 +19,11 @@ class Arguments:
     lstm: Path | None = None
     """A population of LSTMs, for the baseline."""
     csv: Path | None = None
-    """A folder to write every table to, as CSV."""
+    """A folder to write every table to, as CSV. An earlier report's tables there are deleted."""
+    fresh: Path | None = None
+    """More runs of the same task with other seeds, to test the results again."""
+    task: str | None = None
+    """The .py file of a task of your own. Without it, the folder's record of the task is used."""
 
 
 def main() -> None:
@@ -27,14 +31,21 @@ def main() -> None:
 
     from workbench.population.loading import load_population
 
-    pop = load_population(arguments.population)
-    lstm = load_population(arguments.lstm) if arguments.lstm else None
+    pop = load_population(arguments.population, arguments.task)
+    others = arguments.lstm, arguments.fresh
+    lstm, fresh = (load_population(path, arguments.task) if path else None for path in others)
 
     from workbench.report.page import write_report
 
-    counts = write_report(pop, arguments.out, lstm, arguments.csv)["verdict"].value_counts()
+    claims = write_report(pop, arguments.out, lstm, arguments.csv, fresh=fresh)
+    counts = claims["verdict"].value_counts()
     verdicts = ", ".join(f"{verdict} {count}" for verdict, count in counts.items())
-    print(f"Wrote {arguments.out}. Claims tested on {len(pop)} runs: {verdicts}.")
+    told = (
+        f"Claims tested on {len(pop)} runs: {verdicts}"
+        if verdicts
+        else f"It covers {len(pop)} runs"
+    )
+    print(f"Wrote {arguments.out}. {told}.")
 
 
 if __name__ == "__main__":

@@ -30,6 +30,7 @@ from workbench.viz.rules import (
     seed_ranges,
 )
 from workbench.viz.saving import save
+from workbench.viz.tables import to_latex
 from workbench.viz.theme import TEMPLATE
 
 __all__ = [
@@ -63,6 +64,7 @@ __all__ = [
     "seed_ranges",
     "targeted_ablation",
     "threshold_curves",
+    "to_latex",
     "training_curve",
     "training_heatmap",
 ]

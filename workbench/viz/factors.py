@@ -72,7 +72,7 @@ def accuracy_against(
         figure.update_xaxes(**ticks, range=[-0.4, len(levels) - 0.6], showgrid=False)
     lines = split_panels(pop, by, pop.runs[places.notna()])
     for n, ((name, runs), paint) in enumerate(
-        zip(lines.items(), endless(LEVELS[2::-1]), strict=False)
+        zip(lines.items(), endless(LEVELS[2 * (len(lines) == 1) :]), strict=False)
     ):
         runs = runs.assign(_place=places + step * (n - (len(lines) - 1) / 2))
         means = pd.DataFrame(

@@ -13,7 +13,7 @@ from workbench.viz.lettering import LINE, SIZE, lines_in, widest, width_of, wrap
 
 PANEL = "panel"
 """The name of an annotation that heads a panel."""
-USUAL_WIDTH, _NARROW, _LEAST_PANEL = 900, 640, 130
+USUAL_WIDTH, _NARROW, _LEAST_PANEL = 900, 640, 100
 _TOP, _BOTTOM, _SLANT = 72, 56, 40
 Part = dict[str, Any]
 
@@ -73,7 +73,7 @@ def _fit_keys(layout: Part, names: list[str], width: float) -> tuple[float, floa
         below = 48 + LINE * bool(_title(bar))
         bar |= {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"}
         bar |= {"xref": "container", "x": 0.5, "xanchor": "center", "len": 0.75, "tickangle": 0}
-        bar.setdefault("title", {})["side"] = "top"
+        bar.setdefault("title", {})["side"] = "bottom"
         if ticks := bar.get("ticktext"):
             bar["ticktext"] = [wrap(text, 0.7 * width / len(ticks)) for text in ticks]
             below += LINE * (lines_in(*bar["ticktext"]) - 1)

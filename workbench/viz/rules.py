@@ -24,7 +24,7 @@ from workbench.viz.parts import (
 )
 from workbench.viz.theme import LEVELS, SHARE_RANGE, column_title
 
-_BINS = 10
+BINS = 10
 
 
 def rule_map(
@@ -81,19 +81,23 @@ def accuracy_by_factor(pop: Population, factor: str | None = None) -> go.Figure:
     return note_if_empty(figure.update_yaxes(range=SHARE_RANGE), NO_RUNS)
 
 
+def accuracy_bins(runs: pd.DataFrame) -> pd.Series:
+    """The bar that each run falls in, from 0."""
+    return np.minimum((runs["ood_accuracy"] * BINS).round(9).astype(int), BINS - 1)
+
+
 def _bars(name: str, paint: str, runs: pd.DataFrame) -> go.Bar:
     """A histogram of OOD accuracy whose bars name their runs."""
-    bins = np.minimum((runs["ood_accuracy"] * _BINS).round(9).astype(int), _BINS - 1)
-    groups = {place: run_names(rows) for place, rows in runs.groupby(bins)}
+    groups = {place: run_names(rows) for place, rows in runs.groupby(accuracy_bins(runs))}
     more = "<br>and {} more".format
     return go.Bar(
-        x=[(place + 0.5) / _BINS for place in groups],
+        x=[(place + 0.5) / BINS for place in groups],
         y=[len(ids) for ids in groups.values()],
         hovertext=[
             "<br>".join(ids[:8]) + more(len(ids) - 8) * (len(ids) > 8) for ids in groups.values()
         ],
         hoverinfo="text",
-        width=0.92 / _BINS,
+        width=0.92 / BINS,
         name=name,
         legendgroup=name,
         marker_color=paint,

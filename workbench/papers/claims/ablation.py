@@ -20,6 +20,7 @@ from workbench.papers.claims.base import (
     ALPHA,
     ENOUGH,
     SIGNED_RANK_LEAST,
+    Check,
     Evidence,
     NotTestable,
     Study,
@@ -28,6 +29,7 @@ from workbench.papers.claims.base import (
     count,
     need,
     p_text,
+    significant,
 )
 
 
@@ -53,6 +55,17 @@ def _cost(runs: pd.DataFrame) -> str:
     )
 
 
+def _moves(everyone: pd.DataFrame, which: str, sign: int) -> Check:
+    """Whether ablation moves OOD accuracy this way, in the models that keep the task."""
+    changes = _whole(everyone)["ood_change"].to_numpy()
+    found = (
+        f"in {len(changes)} {which} ({_cost(everyone)}), OOD accuracy changes by "
+        f"{mean(changes):+.3f} on average, and {'rises' if sign > 0 else 'falls'} in "
+        f"{np.sum(sign * changes > 0)}"
+    )
+    return significant(found, shifted(changes) == sign, wilcoxon(changes))
+
+
 def _direction(study: Study, subtype: str, sign: int) -> Evidence:
     everyone = study.ood_typed[study.ood_typed["subtype"] == subtype]
     what = f"models whose only OOD subtype is {subtype.replace('_', '-')}"
@@ -64,7 +77,7 @@ def _direction(study: Study, subtype: str, sign: int) -> Evidence:
     if len(workshop := _whole(study.workshop).query("subtype == @subtype")["ood_change"]):
         text += f"; workshop convention: {mean(workshop):+.3f}, {count(sign * workshop > 0)}"
     return Evidence(
-        shifted(changes) == sign and p < ALPHA,
+        [_moves(everyone, "such models", sign)],
         text,
         runs,
         "mean change in OOD accuracy",
@@ -105,8 +118,13 @@ def single_head_agrees(study: Study) -> Evidence:
     down, up = mean(t.ood_change[t.violation]), mean(t.ood_change[t.twin_matching])
     single, whole = mean(np.abs(t.ood_change)), mean(everything.abs())
     p = mann_whitney(t.ood_change, t.violation)
+    found = (
+        f"the strongest head changes OOD accuracy by {down:+.3f} if it is a violation head, and by "
+        f"{up:+.3f} if twin-matching, with {_cost(everyone)}"
+    )
+    sizes = f"its mean effect has size {single:.3f}, against {whole:.3f} for all heads"
     return Evidence(
-        down < 0 < up and p < ALPHA and single < whole,
+        [significant(found, down < 0 < up, p), Check(single < whole, sizes, "a smaller one")],
         f"violation {down:+.3f} ({t.violation.sum()}), twin {up:+.3f} ({t.twin_matching.sum()}); "
         f"with all heads, {all_down:+.3f} and {all_up:+.3f}; "
         f"mean size {single:.3f} against {whole:.3f}; {_cost(everyone)}",
@@ -133,8 +151,10 @@ def id_barely_moves(study: Study) -> Evidence:
     text += _aside_from_broken(runs, lambda rest: f"{mean(rest['id_change']):+.2%}")
     if len(typed):
         text += f"; with hierarchical heads, median {typed.median():+.1%}, worst {typed.min():+.1%}"
+    found = f"mean ID accuracy changes by {100 * mean(runs['id_change']):+.2f} points"
+    found += f", and {count(runs['lost_task'])} models lose the task"
     return Evidence(
-        abs(mean(runs["id_change"])) <= 0.01,
+        [Check(abs(mean(runs["id_change"])) <= 0.01, found, "a change of at most 1 point")],
         text,
         runs,
         "mean change in ID accuracy",
@@ -164,7 +184,10 @@ def effects_correlate_weakly(study: Study) -> Evidence:
 
     cells = effect_correlations(study.pop)["p_value"].dropna()
     return Evidence(
-        0 < r < 0.5 and p < ALPHA,
+        [
+            Check(0 < r < 0.5, f"Pearson's r is {r:.2f}", "one between 0 and 0.5"),
+            Check(p < ALPHA, f"the correlation has {p_text(p)}", "p < 0.05"),
+        ],
         f"r = {r:.2f}, {p_text(p)}{_aside_from_broken(runs, describe)}; "
         f"Spearman {stats.spearmanr(x, y).statistic:.2f}; "
         f"last layer only: {count(cells < ALPHA)} testable groups significant",
@@ -193,8 +216,19 @@ def counting_needs_no_bracket_heads(study: Study) -> Evidence:
     t, counters = Columns.of(runs), everyone[everyone["counts"]]
     changes = ["id_change", "ood_change"]
     moves, own = counters[changes].abs().mean(), runs.loc[runs["counts"], changes].abs().mean()
+    rarer = (
+        f"{count(t.bracket[t.counts])} EQUAL-COUNT models have a bracket head, against "
+        f"{count(t.bracket[~t.counts])} others"
+    )
+    moved = (
+        f"ablation moves such models by {moves['id_change']:.3f} ID and "
+        f"{moves['ood_change']:.3f} OOD"
+    )
     return Evidence(
-        share_gap(t.bracket, t.counts) < 0 and moves.max() <= 0.02,
+        [
+            Check(share_gap(t.bracket, t.counts) < 0, rarer, "a smaller share"),
+            Check(moves.max() <= 0.02, moved, "at most 0.02"),
+        ],
         f"{count(t.bracket[t.counts])} have one, against {count(t.bracket[~t.counts])} others; "
         f"ablation moves all {len(counters)} models under 0.1 by {moves['id_change']:.3f} ID "
         f"and {moves['ood_change']:.3f} OOD, and those with one layer and no decay by "
@@ -212,13 +246,14 @@ def ablation_hurts_id_typed(study: Study) -> Evidence:
     and in models with an ID twin-matching head (each p < 0.05)."""
     everyone = study.id_typed.query("violation or twin_matching")
     runs = _whole(everyone)
-    lower, p_values, parts = [], [], []
+    checks, p_values, parts = [], [], []
     for name in "violation", "twin_matching":
         group = need(
             runs[runs[name]], f"models with an ID {name.replace('_', '-')} head", SIGNED_RANK_LEAST
         )
         changes = group["ood_change"].to_numpy()
-        lower.append(shifted(changes) < 0)
+        which = f"models with a {name.replace('_', '-')} head"
+        checks.append(_moves(everyone[everyone[name]], which, -1))
         p_values.append(wilcoxon(changes))
         parts.append(
             f"{name.split('_')[0]}: mean {mean(changes):+.3f}, median {np.median(changes):+.3f}, "
@@ -226,7 +261,7 @@ def ablation_hurts_id_typed(study: Study) -> Evidence:
         )
     parts.append(f"the {(runs['subtype'] == 'both').sum()} with both count in each")
     return Evidence(
-        all(lower) and max(p_values) < ALPHA,
+        checks,
         "; ".join(parts),
         runs,
         "mean change in OOD accuracy, over both subtypes",

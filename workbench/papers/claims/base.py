@@ -1,6 +1,6 @@
 """What a claim is, and the pieces that its test is made of."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from workbench.analysis.ablation import ablation_effects
 from workbench.analysis.dynamics import convergence_times
 from workbench.analysis.heads import ID_TYPED, OOD_TYPED
 from workbench.analysis.intervals import SIGNED, Limits
+from workbench.analysis.runs import shares_strings
 from workbench.analysis.stats import SEEDS, Statistic, mann_whitney
 from workbench.papers.conventions import WORKSHOP
 from workbench.population.population import Population
@@ -29,10 +30,25 @@ class NotTestable(Exception):
 
 
 @dataclass(frozen=True)
+class Check:
+    """One condition of a criterion: whether it holds, what was found, and what it needs."""
+
+    holds: bool | np.bool_
+    found: str
+    needs: str
+
+
+def significant(found: str, right_way: bool | np.bool_, p: float, alpha: float = ALPHA) -> Check:
+    """An effect that must have the published direction, and a p under `alpha`."""
+    needs = f"p < {alpha:g}" if right_way else "an effect in the published direction"
+    return Check(right_way and p < alpha, f"{found} ({p_text(p)})", needs)
+
+
+@dataclass(frozen=True)
 class Evidence:
     """`statistic` gives the effect size from `table`, whose rows carry their runs' seeds."""
 
-    holds: bool | np.bool_
+    checks: Sequence[Check]
     measured: str
     table: pd.DataFrame
     effect: str
@@ -43,6 +59,22 @@ class Evidence:
     """By default, the distinct runs in `table`."""
     limits: Limits = SIGNED
     """The values that the effect can take."""
+
+    @property
+    def holds(self) -> bool:
+        return all(check.holds for check in self.checks)
+
+    @property
+    def because(self) -> str:
+        """The checks that fail, and what each needs; or all of them, if none does."""
+        failed = [
+            f"{c.found}, but the criterion needs {c.needs}" for c in self.checks if not c.holds
+        ]
+        return sentence("; ".join(failed or (check.found for check in self.checks)))
+
+
+def sentence(text: str) -> str:
+    return f"{text[0].upper()}{text[1:]}."
 
 
 @dataclass
@@ -120,6 +152,11 @@ def need_seeds(pop: Population) -> None:
     inits, pairs = pop.runs["init_seed"].nunique(), len(pop.runs[SEEDS].drop_duplicates())
     if inits < 2 or pairs < 3:
         raise NotTestable(f"needs 2 init seeds and 3 pairs of seeds, and has {inits} and {pairs}")
+
+
+def need_one_data_set(pop: Population) -> None:
+    if not shares_strings(pop):
+        raise NotTestable("needs runs that were tested on the same strings")
 
 
 def need_both_depths(table: pd.DataFrame, least: int = ENOUGH) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """Claims about the course of training."""
 
+import numpy as np
 import pandas as pd
 
 from workbench.analysis.dynamics import DENSE, trajectories
@@ -15,8 +16,8 @@ from workbench.analysis.stats import (
 )
 from workbench.data.behaviour import FOLLOWS_LATER_RULE
 from workbench.papers.claims.base import (
-    ALPHA,
     ENOUGH,
+    Check,
     Evidence,
     NotTestable,
     Study,
@@ -26,11 +27,13 @@ from workbench.papers.claims.base import (
     has_both_kinds,
     medians_text,
     need,
+    need_one_data_set,
+    significant,
 )
 from workbench.papers.first_symbol import first_symbol_accuracy, first_symbol_phases, in_band
 
 _DEADLINE = 900_000
-_OUTSET = 10_000
+OUTSET = 10_000
 
 
 def _steps(study: Study) -> pd.DataFrame:
@@ -55,7 +58,7 @@ def all_converge(study: Study) -> Evidence:
     times = runs["id_converged"].dropna()
     spread = f"; median {times.median():,.0f}, latest {times.max():,.0f}" if len(times) else ""
     return Evidence(
-        runs["in_time"].all(),
+        [Check(runs["in_time"].all(), f"{count(runs['in_time'])} runs converge by 900K", "all")],
         f"{count(runs['in_time'])} by 900K ({strictly} if no later dip is forgiven){spread}",
         runs,
         "share converged by 900K",
@@ -68,10 +71,12 @@ def all_converge(study: Study) -> Evidence:
 def pass_through_first_symbol(study: Study) -> Evidence:
     """Over half of the one-layer runs have an evaluation with ID accuracy of at least 0.99 at
     which 95% of their OOD judgments agree with FIRST-SYMBOL."""
+    need_one_data_set(study.pop)
     runs = need(first_symbol_phases(study.pop).query("n_layers == 1"), "one-layer models", ENOUGH)
     _need_curves(study)
+    found = f"{count(runs['n_following'])} one-layer runs follow FIRST-SYMBOL at some point"
     return Evidence(
-        (runs["n_following"] > 0).mean() > 0.5,
+        [Check((runs["n_following"] > 0).mean() > 0.5, found, "over half")],
         f"{count(runs['n_following'])} by their judgments; {count(runs['n_in_band'])} by the "
         f"accuracy band; {count(runs['n_following_early'])} counting evaluations under 99% ID",
         runs,
@@ -106,8 +111,10 @@ def nested_settles_later(study: Study) -> Evidence:
             if has_both_kinds(level["nested"])
         ),
     ]
+    late, early = (np.median(t.ood_settled[side]) for side in (t.nested, ~t.nested))
+    found = f"NESTED settles after a median of {late:,.0f} examples, and EQUAL-COUNT {early:,.0f}"
     return Evidence(
-        rank_biserial(t.ood_settled, t.nested) > 0 and p < ALPHA,
+        [significant(found, rank_biserial(t.ood_settled, t.nested) > 0, p)],
         "; ".join(parts),
         runs,
         "rank-biserial of settling time, NESTED against EQUAL-COUNT",
@@ -121,13 +128,14 @@ def nested_settles_later(study: Study) -> Evidence:
 def false_at_the_outset(study: Study) -> Evidence:
     """At the first evaluation after training starts, the mean share of OOD strings called False
     is above one half (p < 0.05)."""
-    steps = _steps(study).query("0 < examples_seen <= @_OUTSET").drop_duplicates("run_id")
-    need(steps, f"runs evaluated in their first {_OUTSET:,} examples", ENOUGH)
+    steps = _steps(study).query("0 < examples_seen <= @OUTSET").drop_duplicates("run_id")
+    need(steps, f"runs evaluated in their first {OUTSET:,} examples", ENOUGH)
     shares = steps["ood_accuracy"].to_numpy()
     excess = (shares - 0.5).round(12)
     p = wilcoxon(excess)
+    found = f"at the first evaluation, runs call {mean(shares):.0%} of OOD strings False"
     return Evidence(
-        shifted(excess) > 0 and p < ALPHA,
+        [significant(found, shifted(excess) > 0, p)],
         f"{mean(shares):.0%} called False after {steps['examples_seen'].max():,} examples; "
         f"{count(shares > 0.5)} runs above half",
         steps,
@@ -143,13 +151,16 @@ def false_at_the_outset(study: Study) -> Evidence:
 def deep_lookalikes(study: Study) -> Evidence:
     """Of the deeper models' checkpoints with OOD accuracy within 0.01 of FIRST-SYMBOL's on these
     strings, none agrees with that rule on 95% of its judgments."""
-    pop = study.pop
+    need_one_data_set(pop := study.pop)
     saved = [(run_id, seen) for run_id in pop.runs["run_id"] for seen in pop.checkpoints(run_id)]
     steps = deep(_steps(study)).merge(pd.DataFrame(saved, columns=["run_id", "examples_seen"]))
     steps = need(steps[in_band(pop, steps["ood_accuracy"])], "deeper checkpoints in the band")
     agreement, phases = steps["first_symbol_agreement"], deep(first_symbol_phases(pop))
+    found = (
+        f"{len(steps)} such checkpoints agree with it on at most {agreement.max():.1%} of strings"
+    )
     return Evidence(
-        agreement.max() < FOLLOWS_LATER_RULE,
+        [Check(agreement.max() < FOLLOWS_LATER_RULE, found, "under 95%")],
         f"{count(agreement >= FOLLOWS_LATER_RULE)} checkpoints near "
         f"{first_symbol_accuracy(pop):.3f} follow it; highest agreement {agreement.max():.2f}; "
         f"over all evaluations, {count(phases['n_following'])} deeper runs follow it at some time",

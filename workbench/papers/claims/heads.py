@@ -17,9 +17,9 @@ from workbench.analysis.stats import (
     stratified,
 )
 from workbench.papers.claims.base import (
-    ALPHA,
     ENOUGH,
     FEW,
+    Check,
     Evidence,
     NotTestable,
     Study,
@@ -31,15 +31,28 @@ from workbench.papers.claims.base import (
     medians_text,
     need,
     p_text,
+    significant,
 )
 
+PUBLISHED_SUBTYPES = {"twin_matching": 0.81, "violation": 0.09, "both": 0.08, "neither": 0.02}
+PUBLISHED_ROLES = (0.23, 0.25)
+"""The shares of heads that stop being hierarchical OOD, and of twins that turn to violations."""
+_SUBTYPES = {"twin_matching": "only twin-matching heads", "violation": "only violation heads"}
+_SUBTYPES |= {"both": "both subtypes", "neither": "neither subtype"}
 
-def _contrast(runs: pd.DataFrame, flag: str) -> tuple[bool, float, str]:
+
+def _contrast(runs: pd.DataFrame, flag: str, lead: str = "") -> tuple[Check, float, str]:
     """Whether models with the flag have higher OOD accuracy, the p-value, and the figures."""
     values, has = runs["ood_accuracy"].to_numpy(), runs[flag].to_numpy(bool)
     p = mann_whitney(values, has)
-    higher = rank_biserial(values, has) > 0 and p < ALPHA
+    found = f"{lead} {np.median(values[has]):.2f} against {np.median(values[~has]):.2f}"
+    higher = significant(found, rank_biserial(values, has) > 0, p)
     return higher, p, medians_text(values, has, ".2f")
+
+
+def _near(share: float, published: float, what: str) -> Check:
+    needs = f"{published:.0%}, give or take 15 points"
+    return Check(abs(share - published) <= 0.15, f"{share:.0%} {what}", needs)
 
 
 def _higher_by_setting(runs: pd.DataFrame) -> Iterator[str]:
@@ -48,7 +61,7 @@ def _higher_by_setting(runs: pd.DataFrame) -> Iterator[str]:
     if has_both_kinds(decayed["hierarchical"]):
         yield f"with decay: {_contrast(decayed, 'hierarchical')[2]}"
     higher = {
-        f"depth {depth} at decay {decay:g}": _contrast(setting, "hierarchical")[0]
+        f"depth {depth} at decay {decay:g}": _contrast(setting, "hierarchical")[0].holds
         for (depth, decay), setting in runs.groupby(["n_layers", "weight_decay"])
         if has_both_kinds(setting["hierarchical"])
     }
@@ -71,12 +84,14 @@ def id_heads_predict(study: Study) -> Evidence:
     runs = deep(study.id_typed)
     need(runs[runs["hierarchical"]], "deeper models with an ID hierarchical head")
     need(runs[~runs["hierarchical"]], "deeper models without an ID hierarchical head")
-    holds, p, text = _contrast(runs, "hierarchical")
+    lead = "median OOD accuracy with and without such a head is"
+    overall, p, text = _contrast(runs, "hierarchical", lead)
+    checks = [overall]
     parts = [f"median with against without: {text}"]
     for depth, level in runs.groupby("n_layers"):
         if has_both_kinds(level["hierarchical"]):
-            higher, _, text = _contrast(level, "hierarchical")
-            holds &= higher
+            higher, _, text = _contrast(level, "hierarchical", f"at depth {depth} medians are")
+            checks.append(higher)
             parts.append(f"depth {depth}: {text}")
     settings = runs.groupby(["n_layers", "weight_decay"])["hierarchical"]
     runs = runs.assign(setting=settings.ngroup())
@@ -96,8 +111,9 @@ def id_heads_predict(study: Study) -> Evidence:
         f"pooled within settings, rank-biserial {within:.2f}{ends} over {pairs} pairs, "
         f"{p_text(p_within)}",
     ]
+    found = f"among models of equal depth and decay, such a head's rank-biserial is {within:.2f}"
     return Evidence(
-        holds and within > 0 and p_within < ALPHA,
+        [*checks, significant(found, within > 0, p_within)],
         "; ".join(parts),
         runs,
         "rank-biserial of OOD accuracy, with against without",
@@ -112,8 +128,9 @@ def none_in_first_layer(study: Study) -> Evidence:
     """No first-layer head is hierarchical on ID strings."""
     need(study.id_typed.query("hierarchical"), "models with an ID hierarchical head")
     first = role_changes(study.pop).query("layer == 0")
+    found = f"{count(first['id_hierarchical'])} first-layer heads are hierarchical"
     return Evidence(
-        not first["id_hierarchical"].any(),
+        [Check(not first["id_hierarchical"].any(), found, "none")],
         f"{count(first['id_hierarchical'])} first-layer heads on ID strings; "
         f"{first['ood_hierarchical'].sum()} on OOD strings",
         first,
@@ -131,11 +148,13 @@ def none_in_first_layer(study: Study) -> Evidence:
 )
 def subtype_shares(study: Study) -> Evidence:
     """Each of the four shares is within 15 points of the published one."""
-    published = {"twin_matching": 0.81, "violation": 0.09, "both": 0.08, "neither": 0.02}
     runs = need(study.id_typed.query("hierarchical"), "models with an ID hierarchical head", ENOUGH)
-    shares = {name: mean(runs["subtype"] == name) for name in published}
+    shares = {name: mean(runs["subtype"] == name) for name in PUBLISHED_SUBTYPES}
     return Evidence(
-        all(abs(shares[name] - share) <= 0.15 for name, share in published.items()),
+        [
+            _near(shares[name], share, f"have {_SUBTYPES[name]}")
+            for name, share in PUBLISHED_SUBTYPES.items()
+        ],
         ", ".join(f"{name.split('_')[0]} {share:.0%}" for name, share in shares.items()),
         runs,
         "share with twin-matching heads only",
@@ -159,7 +178,15 @@ def roles_change(study: Study) -> Evidence:
     stop, switch = ~t.ood_hierarchical, t.ood_violation[t.id_twin_matching]
     back = t.ood_non_violation[t.id_violation]
     return Evidence(
-        abs(mean(stop) - 0.23) <= 0.15 and abs(mean(switch) - 0.25) <= 0.15 and not back.any(),
+        [
+            _near(
+                mean(stop), PUBLISHED_ROLES[0], "of hierarchical heads stop being so on OOD strings"
+            ),
+            _near(
+                mean(switch), PUBLISHED_ROLES[1], "of twin-matching heads become violation heads"
+            ),
+            Check(not back.any(), f"{count(back)} violation heads turn to non-violations", "none"),
+        ],
         f"{mean(stop):.0%} stop ({count(stop)}); {mean(switch):.0%} of twin heads become "
         f"violation heads ({count(switch)}); {count(back)} the other way",
         heads,
@@ -178,9 +205,10 @@ def ood_heads_predict(study: Study) -> Evidence:
     results = {}
     for name in "violation", "twin_matching":
         need(runs[runs[name]], f"deeper models with an OOD {name.replace('_', '-')} head")
-        results[name] = _contrast(runs[runs[name] | ~runs["hierarchical"]], name)
+        lead = f"with a {name.replace('_', '-')} head, median OOD accuracy is"
+        results[name] = _contrast(runs[runs[name] | ~runs["hierarchical"]], name, lead)
     return Evidence(
-        all(higher for higher, _, _ in results.values()),
+        [higher for higher, _, _ in results.values()],
         "median against models with no OOD hierarchical head, "
         + "; ".join(f"{name.split('_')[0]}: {r[2]}" for name, r in results.items()),
         runs,
@@ -201,8 +229,12 @@ def decay_promotes_twins(study: Study) -> Evidence:
     t, w = Columns.of(runs), Columns.of(deep(study.workshop))
     decayed = t.weight_decay > 0
     p = fisher(t.twin_matching, decayed)
+    found = (
+        f"{count(t.twin_matching[decayed])} deeper models with decay have one, against "
+        f"{count(t.twin_matching[~decayed])} without"
+    )
     return Evidence(
-        share_gap(t.twin_matching, decayed) > 0 and p < ALPHA,
+        [significant(found, share_gap(t.twin_matching, decayed) > 0, p)],
         f"with decay, {by_depth(runs[decayed], runs['twin_matching'][decayed])}; "
         f"without, {by_depth(runs[~decayed], runs['twin_matching'][~decayed])}; "
         f"workshop convention: {count(w.non_violation[w.weight_decay > 0])} against "
@@ -226,10 +258,13 @@ def bracket_heads_and_first_symbol(study: Study) -> Evidence:
     need(runs[~runs["follows"]], "other models with one layer and no decay")
     t = Columns.of(runs)
     p = fisher(t.bracket, t.follows)
-    return Evidence(
-        share_gap(t.bracket, t.follows) > 0 and p < ALPHA,
+    found = (
         f"{count(t.bracket[t.follows])} FIRST-SYMBOL models have one, and "
-        f"{count(t.bracket[~t.follows])} others",
+        f"{count(t.bracket[~t.follows])} others"
+    )
+    return Evidence(
+        [significant(found, share_gap(t.bracket, t.follows) > 0, p)],
+        found,
         runs,
         "share with a bracket head, FIRST-SYMBOL minus the others",
         lambda t: share_gap(t.bracket, t.follows),

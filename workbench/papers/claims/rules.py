@@ -12,6 +12,7 @@ from workbench.analysis.stats import Columns, fisher, mean, rank_biserial, share
 from workbench.papers.claims.base import (
     ALPHA,
     ENOUGH,
+    Check,
     Evidence,
     NotTestable,
     Study,
@@ -20,7 +21,9 @@ from workbench.papers.claims.base import (
     count,
     need,
     need_both_depths,
+    need_one_data_set,
     p_text,
+    significant,
 )
 
 
@@ -31,6 +34,7 @@ def clusters(study: Study) -> Evidence:
     groups are large and distinct, not that there are gaps between them and the other models."""
     from sklearn.metrics import silhouette_samples
 
+    need_one_data_set(study.pop)
     runs = need_both_depths(base(study.pop))
     need(runs.query("n_layers == 1 and weight_decay == 0"), "one-layer models without decay")
     rules = study.pop.task.listed_rules
@@ -43,7 +47,11 @@ def clusters(study: Study) -> Evidence:
     score = mean(runs["silhouette"][ruled]) if ruled.any() else 0.0
     listed = ", ".join(f"{size} {rule.upper()}" for rule, size in sizes.items())
     return Evidence(
-        sizes.min() >= 3 and ruled.mean() >= 0.5 and score > 0.5,
+        [
+            Check(sizes.min() >= 3, f"the rarest rule has {sizes.min()} models", "3"),
+            Check(ruled.mean() >= 0.5, f"{count(ruled)} models follow one of the rules", "half"),
+            Check(score > 0.5, f"their silhouette by rule is {score:.2f}", "more than 0.5"),
+        ],
         f"{listed}; silhouette {score:.2f}, leaving out the {(~ruled).sum()} that follow no rule",
         runs.assign(ruled=ruled),
         "share of models that follow one of the three rules",
@@ -60,8 +68,14 @@ def perfect_count_is_shallow(study: Study) -> Evidence:
     runs = need_both_depths(base(study.pop))
     t = Columns.of(runs := runs.assign(perfect=runs["ood_accuracy"] == 0))
     shallow, p = t.n_layers == 1, fisher(t.perfect, t.n_layers == 1)
+    most = f"{count(shallow[t.perfect])} models at OOD accuracy 0 have one layer"
+    rates = f"{mean(t.perfect[shallow]):.0%} of one-layer models end at 0, against "
+    rates += f"{mean(t.perfect[~shallow]):.0%}"
     return Evidence(
-        mean(shallow[t.perfect]) > 0.5 and share_gap(t.perfect, shallow) > 0 and p < ALPHA,
+        [
+            Check(mean(shallow[t.perfect]) > 0.5, most, "over half"),
+            significant(f"{rates} of deeper ones", share_gap(t.perfect, shallow) > 0, p),
+        ],
         f"{count(t.perfect)}: {by_depth(runs, runs['perfect'])}",
         runs,
         "share at OOD accuracy 0, one layer minus deeper",
@@ -89,8 +103,12 @@ def nested_needs_depth(study: Study) -> Evidence:
         for depth, limit in ((2, 0.2), (3, 0.1))
         if depth in t.n_layers
     ]
+    shallow, deeper = t.high[t.n_layers == 1], t.high[t.n_layers > 1]
     return Evidence(
-        not t.high[t.n_layers == 1].any() and p < ALPHA,
+        [
+            Check(not shallow.any(), f"{count(shallow)} one-layer models reach 0.9 OOD", "none"),
+            significant(f"{count(deeper)} deeper models reach it", True, p),
+        ],
         "; ".join([f"OOD >= 0.9: {by_depth(runs, runs['high'])}", *lows]),
         runs,
         "share at OOD accuracy 0.9 or more, deeper minus one layer",
@@ -107,7 +125,7 @@ def shallow_decay_counts(study: Study) -> Evidence:
     need(runs, "one-layer models with decay", ENOUGH)
     runs = runs.assign(counts=runs["rule"] == "equal-count")
     return Evidence(
-        runs["counts"].all(),
+        [Check(runs["counts"].all(), f"{count(runs['counts'])} such models learn it", "all")],
         f"{count(runs['counts'])}; highest OOD accuracy {runs['ood_accuracy'].max():.3f}",
         runs,
         "share that learns EQUAL-COUNT",
@@ -127,8 +145,12 @@ def first_symbol_needs_no_decay(study: Study) -> Evidence:
     need(runs.query("n_layers == 1 and weight_decay > 0"), "one-layer models with decay")
     t = Columns.of(runs)
     level = f"; mean OOD {mean(t.ood_accuracy[t.follows]):.2f}" if t.follows.any() else ""
+    others = f"{count(t.follows[~t.home])} with more layers or with decay follow it"
     return Evidence(
-        t.follows.any() and t.home[t.follows].all(),
+        [
+            Check(t.follows.any(), f"{t.follows.sum()} models end on FIRST-SYMBOL", "at least one"),
+            Check(t.home[t.follows].all(), others, "none"),
+        ],
         f"{count(t.follows[t.home])} such models, {count(t.follows[~t.home])} others{level}",
         runs,
         "share that follows FIRST-SYMBOL, one layer without decay minus the rest",
@@ -167,7 +189,16 @@ def decay_shifts_accuracy(study: Study) -> Evidence:
         return np.min([s * rank_biserial(u.ood_accuracy, u.weight_decay > 0) for s, u in levels])
 
     return Evidence(
-        weakest(Columns.of(runs)) > 0 and tests["p_value"].max() < 0.01,
+        [
+            significant(
+                f"at depth {r.n_layers} decay takes the mean from {r.mean_low:.2f} to "
+                f"{r.mean_high:.2f}",
+                directions[r.n_layers] * r.rank_biserial > 0,
+                r.p_value,
+                0.01,
+            )
+            for r in tests.itertuples()
+        ],
         f"mean without to with decay, {_tests_text(tests)}",
         runs,
         "rank-biserial in the published direction, at the weakest depth",
@@ -193,8 +224,13 @@ def head_count_does_not(study: Study) -> Evidence:
         levels = (t[t.n_layers == depth] for depth in np.unique(t.n_layers))
         return mean([rank_biserial(u.ood_accuracy, u.wide) for u in levels])
 
+    top = next(tests.nsmallest(1, "p_value").itertuples())
+    found = (
+        f"the clearest shift is at depth {top.n_layers}, where more heads take the mean from "
+        f"{top.mean_low:.2f} to {top.mean_high:.2f} ({p_text(top.p_value)})"
+    )
     return Evidence(
-        tests["p_value"].min() > ALPHA,
+        [Check(top.p_value > ALPHA, found, "p > 0.05")],
         f"mean with fewest to most heads, {_tests_text(tests)}",
         runs,
         "rank-biserial for more heads, averaged over depths",
@@ -221,8 +257,9 @@ def seeds_matter_equally(study: Study) -> Evidence:
     # The range of three numbers is 1.5 times the mean gap between two. Unlike ranges, gaps remain
     # when the interval leaves out one of three seeds.
     init, order = (1.5 * mean(pairs["gap"][which]) for which in (pairs["init"], ~pairs["init"]))
+    found = f"OOD accuracy ranges by {init:.3f} over inits and by {order:.3f} over data orders"
     return Evidence(
-        order * 2 / 3 <= init <= order * 3 / 2,
+        [Check(order * 2 / 3 <= init <= order * 3 / 2, found, "a ratio from 2/3 to 3/2")],
         f"mean range {init:.3f} over init seeds, {order:.3f} over shuffle seeds",
         pairs,
         "mean range, init minus data order",
@@ -240,8 +277,10 @@ def lstms_lean_nested(study: Study) -> Evidence:
         raise NotTestable("needs a population of LSTMs, given as lstm= or --lstm")
     runs = need(converged_lstms(study.lstm), "converged LSTMs", 3)
     sample = "a sample: " if len(study.lstm) < FULL_LSTM_GRID else ""
+    lowest = runs["ood_accuracy"].min()
+    found = f"the lowest OOD accuracy of {len(runs)} converged LSTMs is {lowest:.3f}"
     return Evidence(
-        (runs["ood_accuracy"] > 0.6).all(),
+        [Check(lowest > 0.6, found, "more than 0.6")],
         f"{sample}{count(runs['ood_accuracy'] > 0.6)} converged LSTMs above 0.6, lowest "
         f"{runs['ood_accuracy'].min():.3f}; {len(study.lstm) - len(runs)} did not converge",
         runs,

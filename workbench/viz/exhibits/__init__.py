@@ -1,0 +1,1 @@
+"""Figures with what a reader needs beside them: what to see, and the numbers."""
