@@ -54,6 +54,7 @@ def test_seeds_stay_when_the_grid_grows():
         ({"preset": "fresh", "shuffle_seeds": [161, 231, 220]}, "leave out init_seeds"),
         ({"learning_rate": [1e-4, 0]}, "learning_rate = 0"),
         ({"batch_size": 10**9}, "batch_size = 1000000000"),
+        ({"batch_size": 60_000, "d_model": 4096}, "needs about .* GB"),
         ({"data": {"pool_size": 10**12}}, "pool_size"),
         ({"replicates": 90_000}, "the limit is 100,000"),
         ({"checkpoints": [10**7]}, "beyond the run's"),
@@ -107,7 +108,8 @@ def test_a_run_is_trained_with_its_own_settings_and_strings(mine):
         == wb.margins(mine.model(run.run_id, 0), data.id).tolist()
     )
     options = {"shuffle_seed": run.shuffle_seed, "learning_rate": 3e-3, "progress": False}
-    wb.train_model(model, wb.Dataset(train, data.id, data.ood), 400, **options)
+    curves = wb.train_model(model, wb.Dataset(train, data.id, data.ood), 400, **options)
+    assert curves.examples_seen.unique().tolist() == [0, 80, 160, 240, 320, 400]
     np.testing.assert_allclose(wb.margins(model, data.ood), mine.margins().iloc[-1], atol=0.02)
 
 

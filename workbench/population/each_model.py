@@ -1,12 +1,14 @@
 """Calling a function on every model of a population."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any, TypeVar
 
 from workbench.console import progress_bar
+from workbench.population.member import Member
 from workbench.population.population import Population
-from workbench.workers import WorkerLost, outcomes
+from workbench.workers import WorkerLost, outcomes, worker_count
 
 Result = TypeVar("Result")
 
@@ -35,6 +37,26 @@ def each_model(
         for index, result in results:
             yield run_ids[index], result
             bar.update()
+
+
+def each_in_threads(
+    pop: Population,
+    function: Callable[[Member], Result],
+    label: str,
+    workers: int | None,
+    progress: bool,
+) -> Iterator[tuple[str, Result]]:
+    """Each run's id and result, in order. For work in the kernel, which lets threads run at
+    once."""
+    run_ids, threads = pop.runs["run_id"].tolist(), ThreadPoolExecutor(worker_count(workers))
+    try:
+        with progress_bar(label, len(pop), progress) as bar:
+            results = threads.map(function, map(pop.member, run_ids))
+            for run_id, result in zip(run_ids, results, strict=True):
+                yield run_id, result
+                bar.update()
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
 def map_models(

@@ -2,19 +2,18 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from workbench.console import progress_bar
 from workbench.data.dataset import Split, as_labels
 from workbench.data.labelled import AS_LABELLED
 from workbench.data.task import Task, column_name
 from workbench.errors import RulesNeeded, WorkbenchError, WorkbenchWarning
-from workbench.population.each_model import map_models
+from workbench.population.each_model import each_in_threads, map_models
+from workbench.population.member import Member
 from workbench.population.population import Population
-from workbench.workers import worker_count
 
 
 def _checked(pop: Population, strings: Iterable[str]) -> list[str]:
@@ -41,7 +40,7 @@ def _margins(
     if pop.architecture != "transformer":
         from workbench.interpret.predictions import margins
 
-        def of_model(run_id: str, model: object) -> np.ndarray:
+        def of_model(run_id: str, model: Any) -> np.ndarray:
             return margins(model, strings).numpy()
 
         yield from map_models(
@@ -52,20 +51,10 @@ def _margins(
 
     tokens = {source: source.task.alphabet.encode(strings) for source in pop.sources}
 
-    def of_run(run_id: str) -> tuple[str, np.ndarray]:
-        member = pop.member(run_id)
-        return run_id, kernel_margins(
-            member.run.spec.model, member.weights(), tokens[member.source]
-        )
+    def of_run(member: Member) -> np.ndarray:
+        return kernel_margins(member.run.spec.model, member.weights(), tokens[member.source])
 
-    threads = ThreadPoolExecutor(worker_count(workers))
-    try:
-        with progress_bar(label, len(pop), progress) as bar:
-            for result in threads.map(of_run, pop.runs["run_id"]):
-                yield result
-                bar.update()
-    finally:
-        threads.shutdown(cancel_futures=True)
+    yield from each_in_threads(pop, of_run, label, workers, progress)
 
 
 def predict_all(

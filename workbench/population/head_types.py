@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -14,8 +15,9 @@ from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.interpret.ablation import Head, all_heads
 from workbench.interpret.heads import HeadScorer
 from workbench.interpret.modes import MODES
-from workbench.population.each_model import map_models
+from workbench.population.each_model import each_in_threads, map_models
 from workbench.population.measure import AblationMeter, typed_and_control
+from workbench.population.member import Member
 from workbench.population.population import Population
 from workbench.population.records import ABLATIONS, HEAD_KEYS, Row, stack
 
@@ -38,10 +40,15 @@ def score_heads(
         )
     scorers = {split: HeadScorer(pop.data[split], pop.task, types) for split in EVAL_SPLITS}
 
-    def score(run_id: str, model: Any) -> pd.DataFrame:
-        return pd.concat(s(model).assign(split=split) for split, s in scorers.items())
+    from workbench.engines.inference import kernel_eos_attention
 
-    found = map_models(pop, score, label="Scoring heads", workers=workers, progress=progress)
+    tokens = {split: pop.data[split].tokens for split in EVAL_SPLITS}
+
+    def score(member: Member) -> pd.DataFrame:
+        attention = partial(kernel_eos_attention, member.run.spec.model, member.weights())
+        return pd.concat(s.score(attention(tokens[n])).assign(split=n) for n, s in scorers.items())
+
+    found = dict(each_in_threads(pop, score, "Scoring heads", workers, progress))
     tables = [t.assign(run_id=r, examples_seen=pop.checkpoints(r)[-1]) for r, t in found.items()]
     for split, name in product(EVAL_SPLITS, names):
         if tables and tables[0].loc[tables[0]["split"] == split, name].isna().all():

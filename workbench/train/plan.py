@@ -1,7 +1,7 @@
 """From a request to a checked list of runs, before any work is done."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
@@ -10,6 +10,7 @@ from workbench.console import duration
 from workbench.data.drawing import make_dataset
 from workbench.data.task import Task
 from workbench.data.teaching import taught_count
+from workbench.engines.batches import check_batch
 from workbench.engines.choice import choose_engine, resolve_device, seconds_per_example
 from workbench.errors import WorkbenchError
 from workbench.population.files import DamagedFile
@@ -125,6 +126,20 @@ def _check_teaching(recipe: Recipe, specs: Sequence[RunSpec], material: Material
         )
 
 
+def _check_batches(
+    recipe: Recipe, engines: Mapping[RunSpec, str], material: Material, workers: int
+) -> None:
+    if material.data:
+        shape = len(material.data.train), find_task(material.data.task).alphabet.n_ctx
+    elif material.task and recipe.data:
+        shape = recipe.data.n_train, material.task.long_enough_for(recipe.data).alphabet.n_ctx
+    else:  # A resumed folder's own task. Each engine checks too.
+        return
+    kinds = {(e, spec.model, spec.recipe_under(recipe).batch_size) for spec, e in engines.items()}
+    for kind in kinds:
+        check_batch(*kind, shape, min(workers, len(engines)))
+
+
 def _chosen(specs: Sequence[RunSpec], run_ids: Sequence[str] | str | None) -> list[RunSpec]:
     if run_ids is None:
         return list(specs)
@@ -159,6 +174,8 @@ def make_plan(
     device = device.replace("auto", "cpu") if scheduler else resolve_device(device)
     workers = worker_count(1 if workers is None and device != "cpu" else workers)
     engines = {spec: choose_engine(engine, spec.model, device) for spec in specs}
+    if device == "cpu" and not scheduler:
+        _check_batches(recipe, engines, material, workers)
 
     def is_finished(spec: RunSpec) -> bool:
         try:
