@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install sweep lab report docs test lint
+.PHONY: install sweep lab report sample docs test lint
 
 install: $(READY)
 
@@ -19,6 +19,9 @@ lab: $(READY)
 
 report: $(READY)
 	$(BIN)/python -m workbench.report checkpoints/paper --lstm checkpoints/lstm --out report.html
+
+sample: $(READY)
+	$(BIN)/python -c "from workbench.papers.sample import write_sample; write_sample('checkpoints/paper')"
 
 docs: $(READY)
 	$(BIN)/python docs/refresh.py

@@ -47,6 +47,7 @@ from .models.lstm import LSTMClassifier as LSTMClassifier
 from .models.readout import at_eos as at_eos
 from .models.tokens import tokenize as tokenize
 from .papers.findings import findings as findings
+from .papers.sample import sample_population as sample_population
 from .population.each_model import map_models as map_models
 from .population.evaluation import evaluate as evaluate
 from .population.evaluation import predict_all as predict_all
@@ -76,7 +77,8 @@ from .train.single import train_model as train_model
 from .train.sweep import drop_unfinished as drop_unfinished
 from .train.sweep import plan_sweep as plan_sweep
 from .train.sweep import sweep as sweep
-from .viz.attention_explorer import AttentionExplorer as AttentionExplorer
-from .viz.population_explorer import PopulationExplorer as PopulationExplorer
+from .viz.explorers.attention import AttentionExplorer as AttentionExplorer
+from .viz.explorers.page import export_explorer as export_explorer
+from .viz.explorers.population import PopulationExplorer as PopulationExplorer
 
 __version__: str

@@ -20,6 +20,8 @@ MOVED: dict[str, dict[str, str]] = {
     "analysis.heads": {"papers.conventions": "WORKSHOP"},
     "analysis.rules": {"analysis.factors": "factor_tests"},
     "analysis.findings": {"papers.findings": "findings"},
+    "viz.attention_explorer": {"viz.explorers.attention": "AttentionExplorer"},
+    "viz.population_explorer": {"viz.explorers.population": "PopulationExplorer"},
     "viz.theme": {"viz.saving": "save"},
     "analysis.forecast": {},
     "analysis.forecast.features": {"forecast.features": "forecast_features"},

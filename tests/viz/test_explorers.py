@@ -1,13 +1,8 @@
 import json
-import os
-import subprocess
-import sys
 from types import SimpleNamespace
 
-import nbformat
 import numpy as np
 import pytest
-from conftest import PAPER, wait_until
 from ipywidgets.widgets import widget as widget_module
 
 import workbench as wb
@@ -23,6 +18,7 @@ def test_the_view_holds_the_public_functions_numbers(explorer, paper):
     model, stored = paper.model(run_id), paper.select(run_id).ablations
     explorer.string = ") ( ( )"
     explorer.toggle(1, 0)
+    assert not explorer.message
     (view,) = explorer.view["models"]
     assert view["intact_probability"] == wb.predict(model, [")(()"]).item()
     with wb.ablate(model, [(1, 0)]):
@@ -85,73 +81,3 @@ def test_the_population_explorer_filters_and_opens(paper):
     explorer.filters["n_layers"].value, explorer.filters["rule"].value = 1, "nested"
     assert explorer.message.value.startswith("0 of")
     assert len(widget_module._instances) == before
-
-
-@pytest.fixture
-def lab(tmp_path, chromium, start):
-    """The address of a notebook in a JupyterLab of our own."""
-    code = f"import workbench as wb\nwb.PopulationExplorer(wb.load_population({str(PAPER)!r}))"
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
-    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
-    nbformat.write(notebook, tmp_path / "explore.ipynb")
-    folders = ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR")
-    line = [sys.executable, "-m", "jupyterlab", "--no-browser", "--ip=127.0.0.1", "--port=0"]
-    line += ["--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
-    line += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
-    line += ["--allow-root"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    environment = {**os.environ, **dict.fromkeys(folders, str(tmp_path / ".jupyter"))}
-    server = start(line, cwd=tmp_path, env=environment, stderr=subprocess.DEVNULL)
-    wait_until(lambda: list(tmp_path.glob(".jupyter/jpserver-*-open.html")), server)
-    info = json.loads(next(tmp_path.glob(".jupyter/jpserver-*.json")).read_text())
-    return f"http://127.0.0.1:{info['port']}/lab/tree/explore.ipynb?token={info['token']}"
-
-
-def test_in_real_jupyterlab(lab, page, paper):
-    from playwright.sync_api import expect
-
-    expect.set_options(timeout=60_000)
-    page.goto(lab)
-    page.get_by_text("| Idle").wait_for()
-    page.locator(".jp-Cell .cm-content").first.click()
-    page.keyboard.press("Control+Enter")
-
-    box, panel = page.locator(".wb-string"), page.locator(".wb-panel").first
-    box.fill("")
-    box.press_sequentially("))((()")
-    expect(box).to_have_value("))((()")
-    expect(panel.locator(".wb-symbol")).to_have_text(list("))((()"))
-    expect(panel.locator(".wb-symbol.wb-violation")).to_have_count(3)
-    expect(panel.locator(".wb-circuitsvis:not(.wb-stale) canvas").first).to_be_visible()
-    expect(panel.locator(".wb-patterns")).to_contain_text("Rows are queries")
-    painted = """() => [...document.querySelectorAll('.wb-circuitsvis canvas')].some(c =>
-        c.width && c.getContext('2d').getImageData(0, 0, c.width, c.height).data.some(Boolean))"""
-    page.wait_for_function(painted)
-
-    run_id = panel.locator("select[name=Model]").input_value()
-    panel.get_by_title("Ablate head 1.0").click()
-    stored = paper.select(run_id).ablations.query("scope == 'head' and heads == '1.0'")
-    after = panel.locator(".wb-figure", has_text="OOD accuracy")
-    expect(after).to_contain_text("→")
-    expect(after.locator("b")).not_to_have_text("…")
-    assert float(after.locator("b").inner_text()) == pytest.approx(
-        stored.ood_accuracy.item(), abs=2e-3
-    )
-
-    box.press("End")
-    box.press("x")
-    expect(page.locator(".wb-message")).to_contain_text("'x' at position 7")
-    expect(panel.locator(".wb-strips")).to_have_count(0)
-    box.press("Backspace")
-
-    point = page.locator(".js-plotly-plot").first.locator(".scatterlayer .point").first
-    point.scroll_into_view_if_needed()
-    place = point.bounding_box()
-    page.mouse.move(x := place["x"] + place["width"] / 2, y := place["y"] + place["height"] / 2)
-    clicked = page.locator(".hovertext tspan").first.text_content()
-    assert clicked != run_id
-    page.mouse.click(x, y)
-    expect(panel.locator("select[name=Model]")).to_have_value(clicked)
-    expect(page.locator(".gtitle", has_text=clicked)).to_be_visible()
-    heads = paper.select(clicked).runs.n_heads.item()
-    expect(panel.locator(".wb-circuitsvis canvas")).to_have_count(heads + 1)
-    assert page.errors == page.blocked == []

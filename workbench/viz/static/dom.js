@@ -1,4 +1,4 @@
-// These files are joined into one module, after the circuitsvis bundle.
+// `explorers/scripts.py` joins these files into one script, so they share their top-level names.
 
 /** An element. Text is always added as text, never parsed as HTML. */
 function wbElement(selector, properties = {}, ...children) {
@@ -7,8 +7,13 @@ function wbElement(selector, properties = {}, ...children) {
   const node = Object.assign(document.createElement(tag || "div"), rest);
   node.classList.add(...classes.filter(Boolean));
   for (const [name, value] of Object.entries(style ?? {})) node.style.setProperty(name, value);
-  node.append(...children.flat().filter((child) => child !== null && child !== false));
+  wbFill(node, ...children);
   return node;
+}
+
+/** Replace an element's children. Lists are flattened, and null, undefined and false left out. */
+function wbFill(node, ...children) {
+  node.replaceChildren(...children.flat().filter((child) => (child ?? false) !== false));
 }
 
 /** A labelled drop-down. `options` are [value, text] pairs. */
@@ -24,4 +29,22 @@ function wbSetOptions(select, options) {
 
 function wbChip(text, colour, title = "") {
   return wbElement("span.wb-chip", { title, style: { "--wb-colour": colour } }, text);
+}
+
+function wbQuiet(text) {
+  return wbElement("span.wb-quiet", {}, text);
+}
+
+function wbRange(length) {
+  return Array.from({ length }, (_, index) => index);
+}
+
+function wbBytes(base64) {
+  const text = atob(base64), bytes = new Uint8Array(text.length);
+  for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
+  return bytes;
+}
+
+function wbFloats(base64) {
+  return new Float32Array(wbBytes(base64).buffer);
 }

@@ -1,128 +1,98 @@
-/* global wbChip, wbElement, wbPatterns, wbSelect, wbSetOptions, wbStrips */
+/* global wbChip, wbElement, wbFill, wbPanel, wbQuiet, wbSelect */
 
-const WB_FILTERS = { Layers: "n_layers", Heads: "n_heads", Decay: "weight_decay", Rule: "rule", "Head type": "types" };
+const WB_STEPS = { ArrowUp: -1, ArrowDown: 1, ArrowLeft: -1, ArrowRight: 1 };
 
-/** Filters, and the list of the runs that pass them. */
-function wbPicker(catalogue, choose) {
-  let current = null;
-  const valuesOf = (run, key) => [run[key]].flat().map(String);
-  const filters = Object.entries(WB_FILTERS).map(([name, key]) => {
-    const values = [...new Set(catalogue.flatMap((run) => valuesOf(run, key)))];
-    values.sort((a, b) => a - b || a.localeCompare(b));
-    return { key, ...wbSelect(name, [["", "any"], ...values.map((value) => [value, value])], narrow) };
+/** The box to type in, and the controls that step through examples. */
+function wbStringRow(model, set, act) {
+  const { unit, words, examples } = model.get("setup");
+  const input = wbElement(words ? "input.wb-string.wb-words" : "input.wb-string", {
+    spellcheck: false, placeholder: `Type ${unit}s`, ariaLabel: "String", oninput: () => set("string", input.value),
   });
-  const runs = wbSelect("Model", [], choose), count = wbElement("span.wb-quiet");
-  const passes = (run) => filters.every(({ key, select }) => !select.value || valuesOf(run, key).includes(select.value));
-
-  function list() {
-    const found = catalogue.filter(passes);
-    const describe = (run) => [run.run_id, `${run.run_id}  (OOD ${run.ood_accuracy.toFixed(2)})`];
-    wbSetOptions(runs.select, (found.length ? found : [current]).map(describe));
-    runs.select.value = current.run_id;
-    count.textContent = found.length ? `${found.length} to choose from` : "no model passes these filters";
-    return found;
-  }
-
-  function narrow() {
-    const found = list();
-    if (found.length && !found.includes(current)) choose(found[0].run_id);
-  }
-
-  function update(run) {
-    if (run === current) return;
-    current = run;
-    if (!passes(run)) filters.forEach(({ select }) => (select.value = ""));
-    list();
-  }
-
-  const rows = [filters.map(({ label }) => label), [runs.label, count]];
-  return { node: wbElement("", {}, rows.map((row) => wbElement(".wb-row", {}, row))), update };
-}
-
-/** A number, and where ablation has moved it. */
-function wbFigure(name, intact, now, ablated) {
-  const value = now === undefined ? "…" : now.toFixed(3);
-  const before = ablated && wbElement("span.wb-quiet", {}, `${intact.toFixed(3)} → `);
-  return wbElement(".wb-figure", {}, wbElement(".wb-quiet", {}, name), before, wbElement("b", {}, value));
-}
-
-function wbPanel(model, index, act) {
-  const catalogue = model.get("catalogue");
-  const picker = wbPicker(catalogue, (runId) => act("show", runId, index));
-  const figures = wbElement(".wb-row.wb-figures"), strips = wbElement(""), patterns = wbPatterns();
-  const node = wbElement(".wb-panel", {}, picker.node, figures, strips, patterns.node);
-
-  function update(withStrips) {
-    const panel = model.get("panels")[index], view = model.get("view");
-    const shown = panel && view.models?.[index];
-    node.hidden = !panel;
-    if (panel) {
-      const run = catalogue.find(({ run_id }) => run_id === panel.run_id);
-      const now = model.get("accuracies")[index], ablated = panel.ablated.length > 0;
-      picker.update(run);
-      figures.replaceChildren(
-        shown ? wbFigure("P(True)", shown.intact_probability, shown.probability, ablated) : "",
-        wbFigure("ID accuracy", run.id_accuracy, now?.id, ablated),
-        wbFigure("OOD accuracy", run.ood_accuracy, now?.ood, ablated),
-        wbElement(".wb-figure", {}, wbElement(".wb-quiet", {}, "Rule, intact"), wbChip(run.rule, run.colour)),
-      );
-    }
-    if (!withStrips) return;
-    const toggle = (layer, head) => act("toggle", layer, head, index);
-    strips.replaceChildren(shown ? wbStrips(view, shown, panel.ablated, model.get("stretch"), toggle) : "");
-    patterns.update(shown ? { ...shown, tokens: ["BOS", ...view.string, "EOS"] } : null);
-  }
-
-  return { node, update, close: patterns.close };
-}
-
-function wbRender({ model, el }) {
-  const act = (action, ...values) => model.send({ action, arguments: values });
-  const set = (name, value) => (model.set(name, value), model.save_changes());
-  const input = wbElement("input.wb-string", { spellcheck: false, placeholder: "Type brackets", ariaLabel: "String", oninput: () => set("string", input.value) });
   const kind = wbSelect("Examples", [["ood", "OOD"], ["id", "ID"], ["misjudged", "misjudged"]], (value) => act("step", value, 1));
-  const step = (text, title, by) => wbElement("button", { title, onclick: () => act("step", kind.select.value, by) }, text);
-  const mode = wbSelect("Ablation", ["uniform", "mean", "zero"].map((name) => [name, name]), (value) => set("mode", value));
-  const shading = wbSelect("Shading", [["true", "lowest to highest"], ["false", "from zero"]], (value) => set("stretch", value === "true"));
-  const compare = wbElement("button", { onclick: () => act("show", model.get("panels")[1] ? null : model.get("panels")[0].run_id, 1) });
-  const example = wbElement("span.wb-quiet"), rules = wbElement(".wb-row.wb-rules"), message = wbElement(".wb-message", { role: "alert" });
-  const panels = [0, 1].map((index) => wbPanel(model, index, act));
-  const help = "Strips show attention from EOS. Click a head to ablate it.";
+  const step = (by) => act("step", kind.select.value, by), place = wbElement("span.wb-quiet.wb-example");
+  const button = (text, title, by) => wbElement("button", { title, ariaLabel: title, onclick: () => step(by) }, text);
+  const controls = examples && [kind.label, button("◀", "Previous example", -1), button("▶", "Next example", 1), place];
 
-  function update(withStrips) {
-    const answers = model.get("view").rules ?? [];
-    const answer = (rule) => wbChip(`${rule.name.toUpperCase()} says ${rule.says ? "True" : "False"}`, rule.colour);
-    rules.replaceChildren(...answers.map(answer));
-    message.textContent = model.get("message");
-    message.hidden = !message.textContent;
-    example.textContent = model.get("example");
-    mode.select.value = model.get("mode");
-    shading.select.value = model.get("stretch");
-    compare.textContent = model.get("panels")[1] ? "Close second model" : "Compare two models";
-    panels.forEach((panel) => panel.update(withStrips));
+  /** Arrows step, except where they already mean something: left and right in the box do. */
+  function onkeydown(event) {
+    const taken = event.target === input ? /Left|Right/.test(event.key) : event.target.matches("input, select");
+    if (!examples || taken || !WB_STEPS[event.key] || event.altKey || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    step(WB_STEPS[event.key]);
   }
 
   function showString() {
     if (input.value !== model.get("string")) input.value = model.get("string");
   }
 
-  el.append(
-    wbElement(
-      ".wb-explorer",
-      {},
-      wbElement(".wb-row", {}, input, kind.label, step("◀", "Previous example", -1), step("▶", "Next example", 1), example),
-      wbElement(".wb-row", {}, mode.label, shading.label, compare, wbElement("span.wb-quiet", {}, help)),
-      rules,
-      message,
-      wbElement(".wb-panels", {}, panels.map(({ node }) => node)),
-    ),
-  );
   model.on("change:string", showString);
-  for (const name of ["view", "panels", "stretch"]) model.on(`change:${name}`, () => update(true));
-  for (const name of ["accuracies", "message", "example", "mode"]) model.on(`change:${name}`, () => update(false));
   showString();
-  update(true);
-  return () => panels.forEach((panel) => panel.close());
+  const update = () => (place.textContent = model.get("example"));
+  return { node: wbElement(".wb-row", {}, input, controls), onkeydown, update };
 }
 
-export default { render: wbRender };
+function wbHelp({ unit, symbols, more, examples, types }) {
+  const lines = [
+    `A strip is one head's attention from EOS, where the answer is read, to each ${unit}. Spread is its highest weight minus its lowest, over the highest.`,
+    "Press a head's switch to ablate it. Uniform makes it attend evenly, mean gives it its average pattern over the OOD strings, and zero removes its output.",
+    examples && "ID strings are like the training data. On OOD strings the rules disagree. The arrow keys step through them: up and down in the box, or any arrow on a button.",
+    types && `A coloured tag is a type that the head has on most ID or OOD strings. “Here” lists the types whose ${unit}s it puts first in this string.`,
+    `The ${unit}s: ${symbols.join(" ")}${more ? ` and ${more.toLocaleString("en")} more` : ""}`,
+  ];
+  const paragraphs = lines.filter(Boolean).map((line) => wbElement("p", {}, line));
+  return wbElement("details.wb-help", {}, wbElement("summary", {}, `How to read this, and which ${unit}s to type`), paragraphs);
+}
+
+/** The attention explorer. `model` is a widget's, or the exported page's stand-in for one. */
+function wbExplorer(model) {
+  const setup = model.get("setup");
+  const act = (action, ...values) => model.send({ action, arguments: values });
+  const set = (name, value) => (model.set(name, value), model.save_changes());
+  const string = wbStringRow(model, set, act), panels = [0, 1].map((index) => wbPanel(model, index, act));
+  const mode = wbSelect("Ablation", setup.modes.map((name) => [name, name]), (value) => set("mode", value));
+  const shading = wbSelect("Shading", [["true", "lowest to highest"], ["false", "from zero"]], (value) => set("stretch", value === "true"));
+  const compare = wbElement("button", { onclick: () => act("show", model.get("facts")[1] ? null : second(), 1) });
+  const rules = wbElement(".wb-row.wb-rules"), message = wbElement(".wb-message", { role: "alert" });
+  let pending = null;
+
+  /** The model whose OOD accuracy is furthest from the first one's. */
+  function second() {
+    const gap = (run) => Math.abs(run.ood_accuracy - model.get("facts")[0].ood_accuracy) || 0;
+    const sound = model.get("catalogue").filter((run) => run.rule !== "unconverged");
+    return (sound.length ? sound : model.get("catalogue")).reduce((a, b) => (gap(b) > gap(a) ? b : a)).run_id;
+  }
+
+  function update(withStrips) {
+    const { rules: answers = [], note } = model.get("view");
+    const chips = answers.filter(({ says }) => says !== null).map((rule) => wbChip(`${rule.label} says ${rule.says ? "True" : "False"}`, rule.colour));
+    wbFill(rules, chips, note ? wbQuiet(note) : null);
+    message.textContent = model.get("message");
+    message.hidden = !message.textContent;
+    rules.hidden = !message.hidden;
+    mode.select.value = model.get("mode");
+    shading.select.value = model.get("stretch");
+    compare.textContent = model.get("facts")[1] ? "Close second model" : "Compare two models";
+    string.update();
+    panels.forEach((panel) => panel.update(withStrips));
+  }
+
+  /** One message changes several values, and they are drawn once. */
+  function changed(withStrips) {
+    if (pending === null) queueMicrotask(() => { const strips = pending; pending = null; update(strips); });
+    pending ||= withStrips;
+  }
+
+  const node = wbElement(
+    ".wb-explorer",
+    { onkeydown: string.onkeydown },
+    string.node,
+    wbElement(".wb-answers", {}, rules, message),
+    wbElement(".wb-row", {}, mode.label, shading.label, compare),
+    wbHelp(setup),
+    wbElement(".wb-panels", {}, panels.map((panel) => panel.node)),
+  );
+  for (const name of ["view", "facts", "stretch"]) model.on(`change:${name}`, () => changed(true));
+  for (const name of ["accuracies", "message", "example", "mode"]) model.on(`change:${name}`, () => changed(false));
+  update(true);
+  return { node, close: () => panels.forEach((panel) => panel.close()) };
+}

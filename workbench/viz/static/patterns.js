@@ -1,68 +1,108 @@
-/* global CircuitsVis, wbElement, wbSelect, wbSetOptions */
+/* global CircuitsVis, wbElement, wbFill, wbFloats, wbRange, wbSelect, wbSetOptions, wbSpread */
 
 const WB_QUIET_MS = 450;
+const WB_MOST_LABELLED = 80; // Tokens. Beyond, circuitsvis takes seconds and its labels overprint.
+
+/** A pattern as pixels, shaded by each weight's ratio to even attention, so that late rows show too. */
+function wbPaint(canvas, values, size) {
+  const image = new ImageData(size, size);
+  for (let query = 0; query < size; query++) {
+    for (let key = 0, at = query * size; key <= query; key++, at++) {
+      const ratio = values[at] * (query + 1);
+      image.data.set([51, 34, 136, 10 + 245 * Math.min(1, ratio / 3)], 4 * at);
+    }
+  }
+  canvas.width = canvas.height = size;
+  canvas.getContext("2d").putImageData(image, 0, 0);
+}
 
 /**
- * One layer's whole patterns, in circuitsvis.
+ * circuitsvis's view of one pattern.
  *
  * Drawing takes long enough to stall typing, so it waits for a pause. circuitsvis's `render` makes
  * a React root that is never freed, so it is called once, on a component that we update ourselves.
  */
-function wbPatterns() {
-  const target = wbElement(".wb-circuitsvis", { id: `wb-${Math.random().toString(36).slice(2)}` });
-  const layer = wbSelect("Layer", [], () => schedule(0));
-  const caption = "Full pattern. Rows are queries (destination), columns are keys (source).";
-  const node = wbElement(".wb-patterns", {}, wbElement(".wb-row", {}, layer.label, caption), target);
-  let data = null, timer = null, holder = null, mounted = false;
+function wbLabelledPattern(container) {
+  const node = wbElement(".wb-pattern", { id: `wb-${Math.random().toString(36).slice(2)}` });
+  let next = null, drawn = null, timer = null, holder = null, mounted = false;
 
   function Holder() { holder = this; }
   Holder.prototype.isReactComponent = {};
-  Holder.prototype.render = () => {
-    if (!data) return null;
-    const [, heads, size] = data.shape, shown = Number(layer.select.value);
-    const bytes = Uint8Array.from(atob(data.patterns), (character) => character.charCodeAt(0));
-    const values = new Float32Array(bytes.buffer);
-    const row = (index) => Array.from(values.subarray(index * size, (index + 1) * size));
-    const range = (length) => Array.from({ length }, (_, index) => index);
-    const props = {
-      tokens: data.tokens,
-      attention: range(heads).map((h) => range(size).map((q) => row((shown * heads + h) * size + q))),
-      attentionHeadNames: range(heads).map((head) => `${shown}.${head}`),
-    };
-    // The bundle does not export React, so borrow an element's shape from its smallest component.
-    // The key drops the selected head when the number of heads changes.
-    const element = CircuitsVis.Hello({ name: "" });
-    return { ...element, type: CircuitsVis.AttentionHeads, key: String(heads), props };
-  };
+  // The bundle does not export React, so borrow an element's shape from its smallest component.
+  Holder.prototype.render = () => drawn && { ...CircuitsVis.Hello({ name: "" }), type: CircuitsVis.AttentionPattern, props: drawn };
 
   function draw() {
+    if (!node.offsetWidth && next) return; // A chart drawn out of sight would take no size.
+    const size = next?.tokens.length;
+    drawn = next && {
+      tokens: next.tokens,
+      attention: wbRange(size).map((query) => Array.from(next.values.subarray(query * size, (query + 1) * size))),
+      positiveColor: "#332288",
+      upperTriColor: "#f2f2f2",
+    };
     if (holder) holder.updater.enqueueForceUpdate(holder);
-    else if (!mounted && data && target.isConnected) {
+    else if (!mounted && drawn) {
       mounted = true;
-      CircuitsVis.render(target.id, Holder, {});
+      CircuitsVis.render(node.id, Holder, {});
     }
-    target.classList.remove("wb-stale");
+    container.classList.remove("wb-stale");
   }
 
-  function schedule(delay) {
+  function update(pattern, delay) {
+    next = pattern;
+    container.classList.add("wb-stale");
     clearTimeout(timer);
     timer = setTimeout(draw, delay);
   }
 
   // JupyterLab attaches an output only when it scrolls into view.
-  const watcher = new IntersectionObserver(() => mounted || schedule(WB_QUIET_MS));
-  watcher.observe(target);
+  const watcher = new ResizeObserver(() => container.classList.contains("wb-stale") && update(next, WB_QUIET_MS));
+  watcher.observe(node);
+  return { node, update, close: () => (update(null, 0), watcher.disconnect()) };
+}
 
-  function update(next) {
-    data = next;
-    node.hidden = !data;
-    if (data && layer.select.length !== data.shape[0]) {
-      wbSetOptions(layer.select, Array.from({ length: data.shape[0] }, (_, n) => [n, n]));
-      layer.select.value = data.shape[0] - 1;
-    }
-    target.classList.add("wb-stale");
-    schedule(data ? WB_QUIET_MS : 0);
+/** One layer's whole patterns: a thumbnail per head, and the chosen head at full size. */
+function wbPatterns() {
+  const container = wbElement(".wb-circuitsvis"), thumbnails = wbElement(".wb-thumbnails");
+  const large = wbLabelledPattern(container), layer = wbSelect("Layer", [], () => draw(0));
+  const caption = wbElement("span.wb-quiet");
+  const node = wbElement(".wb-patterns", {}, wbElement(".wb-row", {}, layer.label, caption), container);
+  let data = null, chosen = 0, owner = null;
+  container.append(thumbnails, large.node);
+
+  function thumbnail(head) {
+    const onclick = () => ((chosen = head), draw(0));
+    return wbElement("button.wb-thumbnail", { onclick, title: "Darkest is three times even attention, or more" }, wbElement("canvas"), wbElement("span"));
   }
 
-  return { node, update, close: () => (update(null), watcher.disconnect()) };
+  function draw(delay) {
+    const [, heads, size] = data.shape, shown = Number(layer.select.value);
+    const pattern = (head) => data.values.subarray((shown * heads + head) * size * size, (shown * heads + head + 1) * size * size);
+    if (thumbnails.childElementCount !== heads) wbFill(thumbnails, wbRange(heads).map(thumbnail));
+    [...thumbnails.children].forEach((button, head) => {
+      button.ariaPressed = String(head === chosen);
+      button.lastChild.textContent = `head ${shown}.${head}`;
+      wbPaint(button.firstChild, pattern(head), size);
+    });
+    caption.textContent = `Full pattern of head ${shown}.${chosen}. Rows are queries (destination), columns are keys (source).`;
+    large.update(size > WB_MOST_LABELLED ? null : { tokens: data.tokens, values: pattern(chosen) }, delay);
+  }
+
+  function update(shown, symbols, runId) {
+    // Not `hidden`: the view keeps its room and its size.
+    node.style.visibility = shown?.patterns ? "" : "hidden";
+    if (!shown?.patterns) return;
+    const { shape, patterns } = shown;
+    data = { shape, tokens: ["BOS", ...symbols, "EOS"], values: typeof patterns === "string" ? wbFloats(patterns) : patterns };
+    if (owner !== runId) {
+      // Open on the least even head of the last layer.
+      const spreads = shown.heads.slice(-shape[1]).map(({ weights }) => wbSpread(weights));
+      [owner, chosen] = [runId, spreads.indexOf(Math.max(...spreads))];
+      wbSetOptions(layer.select, wbRange(shape[0]).map((n) => [n, n]));
+      layer.select.value = shape[0] - 1;
+    }
+    draw(WB_QUIET_MS);
+  }
+
+  return { node, update, close: large.close };
 }

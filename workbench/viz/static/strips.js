@@ -1,81 +1,104 @@
-/* global wbChip, wbElement */
+/* global wbChip, wbElement, wbFill, wbQuiet */
 
 const WB_FLAT = 0.001;
 
-function wbCells(count, cells) {
-  return wbElement(".wb-cells", { style: { "--wb-count": count || 1 } }, cells);
+/** Column widths that fit each symbol, whether a character or a word. */
+function wbColumns(symbols, words) {
+  const width = (symbol) => (words ? `minmax(${symbol.length * 7.3 + 3}px, ${Math.max(36, symbol.length * 7.3 + 22)}px)` : "minmax(7px, 26px)");
+  return symbols.map(width).join(" ") || "0";
 }
 
-function wbDepthProfile(depths) {
-  const top = Math.max(1, ...depths), bottom = Math.min(0, ...depths), span = top - bottom;
-  const bars = depths.map((depth) => {
-    const place = { top: `${(100 * (top - Math.max(depth, 0))) / span}%`, height: `${(100 * Math.abs(depth)) / span}%` };
-    const bar = wbElement(depth < 0 ? ".wb-violation" : "", { style: place });
-    return wbElement(".wb-depth", { title: `depth ${depth}` }, bar);
+function wbProfileBars({ name, values }) {
+  const top = Math.max(0, ...values), span = top - Math.min(0, ...values) || 1;
+  return values.map((value) => {
+    const place = { top: `${(100 * (top - Math.max(value, 0))) / span}%`, height: `${(100 * Math.abs(value)) / span}%` };
+    return wbElement(".wb-bar", { title: `${name} ${value}` }, wbElement(value < 0 ? ".wb-negative" : "", { style: place }));
   });
-  return wbCells(depths.length, bars);
 }
 
-/** How uneven a head is on the brackets: highest minus lowest weight, as a share of the highest. */
-function wbSpread(brackets) {
-  return brackets.length ? 1 - Math.min(...brackets) / (Math.max(...brackets) || 1) : 0;
+/** How uneven a head is on the symbols: highest minus lowest weight, as a share of the highest. */
+function wbSpread(weights) {
+  return weights.length ? 1 - Math.min(...weights) / (Math.max(...weights) || 1) : 0;
 }
 
 /** Types depend on the order of the weights alone, which `stretch` makes visible in a flat head. */
-function wbStrip(brackets, stretch) {
-  const high = Math.max(...brackets), low = stretch ? Math.min(...brackets) : 0;
-  const cell = (weight, index) =>
-    wbElement(".wb-cell", {
-      title: `bracket ${index + 1}: ${weight.toPrecision(4)}`,
-      style: { "--wb-weight": `${high > low ? (100 * (weight - low)) / (high - low) : 30}%` },
-    });
-  const strip = wbCells(brackets.length, brackets.map(cell));
-  strip.classList.toggle("wb-faint", stretch && wbSpread(brackets) < WB_FLAT);
-  return strip;
+function wbShade(strip, weights, symbols, stretch) {
+  const high = Math.max(...weights), low = stretch ? Math.min(...weights) : 0;
+  while (strip.childElementCount > weights.length) strip.lastChild.remove();
+  weights.forEach((weight, index) => {
+    const cell = strip.children[index] ?? strip.appendChild(wbElement(".wb-cell"));
+    cell.title = `${symbols[index]} at ${index + 1}: ${weight.toPrecision(4)}`;
+    cell.style.opacity = 0.07 + 0.93 * (high > low ? (weight - low) / (high - low) : 0.3);
+  });
 }
 
-/** A head's types, merged over the two splits, and what it does on this string. */
-function wbHeadNotes(head, mixed) {
-  const names = [...new Set(head.types.map((type) => type.name))];
-  const chips = names.map((name) => {
-    const found = head.types.filter((type) => type.name === name);
+/** A head's types, merged over the two splits. */
+function wbTypeChips(types) {
+  return [...new Set(types.map((type) => type.name))].map((name) => {
+    const found = types.filter((type) => type.name === name);
     const splits = found.map((type) => type.split.toUpperCase());
     const scores = found.map((type, n) => `${splits[n]} score ${type.score.toFixed(2)}`).join(", ");
-    return wbChip(`${name.replaceAll("_", "-")} ${splits.join("+")}`, found[0].colour, scores);
+    return wbChip(`${found[0].label} ${splits.join("+")}`, found[0].colour, scores);
   });
-  const here = head.tracks
-    ? wbElement("b", {}, `✓ favours ${head.tracks.replace("_", "-")}s here`)
-    : mixed && wbElement("span.wb-quiet", {}, "no tracking here");
-  const spread = wbSpread(head.weights.slice(1, -1));
-  const text = spread < WB_FLAT ? "flat" : `spread ${(100 * spread).toFixed(spread < 0.1 ? 1 : 0)}%`;
-  const title = `Highest minus lowest weight, over the highest: ${spread.toPrecision(2)}`;
-  return wbElement(".wb-notes", {}, wbElement("span.wb-spread", { title }, text), here, chips);
 }
 
-/** The brackets, their depths, and each head's EOS attention in the same columns. */
-function wbStrips(view, model, ablated, stretch, toggle) {
-  const { string, depths } = view, count = string.length;
-  const mixed = depths.some((depth) => depth < 0) && depths.some((depth) => depth >= 0);
-  const symbols = [...string].map((symbol, j) => wbElement(depths[j] < 0 ? ".wb-symbol.wb-violation" : ".wb-symbol", {}, symbol));
-  const quiet = (text) => wbElement(".wb-quiet", {}, text);
-  const rows = model.heads.flatMap((head) => {
-    const off = ablated.some(([layer, index]) => layer === head.layer && index === head.head);
-    const name = `${head.layer}.${head.head}`;
-    const button = wbElement(
-      "button.wb-head",
-      { title: `${off ? "Restore" : "Ablate"} head ${name}`, ariaPressed: String(off), onclick: () => toggle(head.layer, head.head) },
-      `${name} ${off ? "off" : "on"}`,
+/** One head's switch, strip and notes. They outlive a redraw, so the switch keeps the focus. */
+function wbHeadRow(name, toggle) {
+  const button = wbElement("button.wb-head", { onclick: toggle }), strip = wbElement(".wb-cells");
+  const spread = wbElement("span.wb-spread"), here = wbElement("b"), chips = wbElement(".wb-types");
+  const notes = wbElement(".wb-notes", {}, wbElement(".wb-here", {}, spread, here), chips);
+
+  function update(head, symbols, off, stretch) {
+    const weights = head.weights.slice(1, -1), uneven = wbSpread(weights);
+    Object.assign(button, { title: `${off ? "Restore" : "Ablate"} head ${name}`, ariaPressed: String(off) });
+    button.textContent = `${name} ${off ? "off" : "on"}`;
+    wbShade(strip, weights, symbols, stretch);
+    strip.classList.toggle("wb-faint", off || (stretch && uneven < WB_FLAT));
+    spread.textContent = uneven < WB_FLAT ? "flat" : `spread ${(100 * uneven).toFixed(uneven < 0.1 ? 1 : 0)}%`;
+    const ends = `BOS gets ${head.weights[0].toPrecision(2)} and EOS ${head.weights.at(-1).toPrecision(2)}`;
+    spread.title = `Highest minus lowest weight, over the highest: ${uneven.toPrecision(2)}. ${ends}.`;
+    here.title = here.textContent = head.favours.length && !off ? `here: ${head.favours.join(", ")}` : "";
+    wbFill(chips, wbTypeChips(head.types));
+  }
+
+  return { nodes: [button, strip, notes], update };
+}
+
+/** The symbols, the task's profile of them, and each head's EOS attention in the same columns. */
+function wbStrips(setup, toggle) {
+  const node = wbElement(".wb-strips-holder"), grid = wbElement(setup.words ? ".wb-strips.wb-words" : ".wb-strips");
+  const bars = wbElement(".wb-cells.wb-profile"), keys = wbElement(".wb-cells.wb-keys");
+  const legend = setup.profile && wbChip(`${setup.profile.negative}: ${setup.profile.name} below 0`, "var(--wb-alert)");
+  let rows = [], layout = "";
+
+  function lay(heads) {
+    const names = heads.map(({ layer, head }) => `${layer}.${head}`);
+    if (layout === names.join()) return;
+    layout = names.join();
+    rows = heads.map(({ layer, head }, n) => wbHeadRow(names[n], () => toggle(layer, head)));
+    wbFill(
+      grid,
+      setup.profile && [wbQuiet(setup.profile.name), bars, wbElement(".wb-wide")],
+      [wbQuiet("key"), keys, wbElement(".wb-notes.wb-wide", {}, legend)],
+      rows.flatMap((row) => row.nodes),
     );
-    const strip = wbStrip(head.weights.slice(1, -1), stretch);
-    if (off) strip.classList.add("wb-faint");
-    return [button, strip, wbHeadNotes(head, mixed)];
-  });
-  const legend = wbElement(".wb-notes.wb-wide", {}, wbChip("violation: depth below 0", "var(--wb-violation)"));
-  return wbElement(
-    ".wb-strips",
-    { style: { "--wb-count": count || 1 } },
-    [quiet("depth"), wbDepthProfile(depths), wbElement(".wb-wide")],
-    [quiet("key"), wbCells(count, symbols), legend],
-    rows,
-  );
+  }
+
+  function update(view, shown, ablated, stretch) {
+    // Bad input clears the drawing but keeps its room, so that nothing below it moves.
+    node.style.minHeight = shown ? "" : `${node.offsetHeight}px`;
+    if (!shown) return grid.remove();
+    if (!grid.parentNode) node.append(grid);
+    const { symbols, profile } = view;
+    lay(shown.heads);
+    grid.style.setProperty("--wb-columns", wbColumns(symbols, setup.words));
+    wbFill(bars, profile && wbProfileBars({ ...setup.profile, values: profile }));
+    wbFill(keys, symbols.map((symbol, j) => wbElement(profile?.[j] < 0 ? ".wb-symbol.wb-negative" : ".wb-symbol", {}, symbol)));
+    shown.heads.forEach((head, n) => {
+      const off = ablated.some(([layer, index]) => layer === head.layer && index === head.head);
+      rows[n].update(head, symbols, off, stretch);
+    });
+  }
+
+  return { node, update };
 }

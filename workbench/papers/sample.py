@@ -1,0 +1,46 @@
+"""A few of the shipped runs, inside the package. `make sample` copies them here again."""
+
+import shutil
+from pathlib import Path
+
+from workbench.population.loading import load_population
+from workbench.population.population import Population
+from workbench.population.store import DATA, PathLike, Store
+
+FOLDER = Path(__file__).with_name("sample_runs")
+KINDS = (
+    "n_layers == 2 and rule == 'nested' and subtype == 'violation'",
+    "n_layers == 2 and rule == 'nested' and subtype == 'twin_matching'",
+    "n_layers == 3 and rule == 'nested' and subtype == 'violation'",
+    "n_layers == 2 and rule == 'intermediate' and subtype == 'twin_matching'",
+    "n_layers == 2 and rule == 'intermediate' and subtype == 'neither'",
+    "n_layers == 2 and rule == 'equal-count' and subtype == 'neither'",
+    "n_layers == 1 and rule == 'equal-count'",
+    "n_layers == 1 and rule == 'first-symbol'",
+)
+"""The sample has the first run of each kind. A subtype is of heads typed on OOD strings."""
+
+
+def sample_population() -> Population:
+    """Eight trained bracket models that come with the package, so that it works without a clone.
+
+    They were picked to differ in rule and head type. They are examples, and no basis for
+    statistics: use `checkpoints/paper` for those.
+    """
+    return load_population(FOLDER)
+
+
+def write_sample(source: PathLike, out: PathLike = FOLDER) -> None:
+    """Copy a run of each kind, byte for byte, with the strings that they were measured on."""
+    from workbench.analysis.heads import OOD_TYPED, head_presence
+    from workbench.population.writer import write_manifest
+
+    pop, store = load_population(source), Store(out)
+    table = head_presence(pop, OOD_TYPED)
+    chosen = [table.query(kind)["run_id"].iloc[0] for kind in KINDS]
+    shutil.rmtree(store.runs, ignore_errors=True)
+    for run_id in chosen:
+        shutil.copytree(pop.store.run_folder(run_id), store.run_folder(run_id))
+    shutil.copyfile(pop.path / DATA, store.root / DATA)
+    planned = tuple(pop.stored(run_id).spec for run_id in chosen)
+    write_manifest(store, pop.store.manifest().replace(planned=planned))
