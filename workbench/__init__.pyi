@@ -15,12 +15,14 @@ from .errors import RulesNeeded as RulesNeeded
 from .errors import StoreError as StoreError
 from .errors import WorkbenchError as WorkbenchError
 from .errors import WorkbenchWarning as WorkbenchWarning
+from .forecast.features import Features as Features
 from .forecast.features import forecast_features as forecast_features
 from .forecast.forecaster import Forecast as Forecast
 from .forecast.forecaster import Forecaster as Forecaster
 from .forecast.forecaster import fit_forecaster as fit_forecaster
 from .forecast.scoring import ForecastScores as ForecastScores
 from .forecast.scoring import score_forecasts as score_forecasts
+from .forecast.skill import Skill as Skill
 from .interpret.ablation import Ablation as Ablation
 from .interpret.ablation import ablate as ablate
 from .interpret.attention import attention_patterns as attention_patterns

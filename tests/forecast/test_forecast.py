@@ -5,11 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.metrics import roc_auc_score
 from transformer_lens import HookedTransformer
 
 import workbench as wb
-from workbench.forecast import estimators, scoring
+from workbench.forecast.forest import Forest
 from workbench.papers.features import model_features
 from workbench.papers.features.blind import blind_features, head_statistics
 from workbench.papers.features.probes import Probes, choose_probes, describe
@@ -162,74 +161,19 @@ def test_the_authors_statistics_on_paper(model):
 def test_forest_weights_give_scikit_learns_prediction():
     rng = np.random.default_rng(0)
     x, y, new = rng.random((40, 5)), rng.random(40), rng.random((7, 5))
-    forest = estimators.Forest(x, y)
-    np.testing.assert_allclose(forest.forecast(new)[0], forest.trees.predict(new))
+    forest = Forest(x, y)
+    np.testing.assert_allclose(forest.guess(new).accuracy, forest.trees.predict(new))
 
 
-@pytest.fixture(scope="module")
-def grid():
-    runs = pd.DataFrame(spec.columns() for spec in wb.SweepConfig().runs())
-    return runs.assign(ood_accuracy=np.random.default_rng(0).random(270))
+def test_every_feature_has_a_sentence_of_its_own(forecaster, paper, stranger):
+    evidence = forecaster.explain(paper.model(stranger.run_id)).evidence
+    words = evidence.meaning.str.rsplit(":", n=1).str[0]
+    assert words.is_unique and not words.str.contains(r"[._{]").any()
 
 
-def test_folds_hold_out_what_they_say(grid):
-    schemes = []
-    for scheme, train, test in scoring.folds(grid):
-        schemes.append(scheme)
-        known, new = grid.iloc[train], grid.iloc[test]
-        assert not set(train) & set(test)
-        if scheme == "random splits":
-            assert (len(train), len(test)) == (150, 120)
-        if "unseen setting" in scheme:
-            keys = ["n_layers", "weight_decay"]
-            assert len(new[keys].drop_duplicates()) == 1
-            assert known[keys].merge(new[keys]).empty
-        if "seed" in scheme:
-            assert not set(known.init_seed) & set(new.init_seed)
-        if "held-out" in scheme:
-            assert set(new.init_seed) == {92, 105}
-    assert pd.Series(schemes).value_counts(sort=False).tolist() == [50, 9, 5, 1, 9]
-
-
-def test_the_shipped_scores_are_those_of_the_public_forecaster(paper):
-    """Another processor may round a feature across a few of the trees' splits."""
-    scores = scoring.cached_scores(paper)
-    assert set(scores.forecasts.run_id) == set(paper.runs.run_id)
-    forecaster = wb.fit_forecaster(paper.query("init_seed != 105"), progress=False)
-    for run in scores.forecasts.query("init_seed == 105").iloc[3::20].itertuples():
-        assert forecaster.predict(paper.model(run.run_id)) == pytest.approx(run.forecast, abs=0.02)
-    row = scores.table.set_index(["scheme", "predictor", "models"]).loc[
-        "unseen init seed", "ours: both", "all"
-    ]
-    folds = [fold for _, fold in scores.forecasts.groupby("init_seed")]
-    assert row.auroc == pytest.approx(
-        np.mean([roc_auc_score(f.ood_accuracy >= 0.5, f.forecast) for f in folds])
-    )
-
-
-def test_scores_match_scikit_learn(grid, monkeypatch):
-    rng = np.random.default_rng(1)
-    inputs = grid[["n_layers", "n_heads", "weight_decay"]].copy()
-    inputs["hierarchical"] = (grid.ood_accuracy + rng.normal(0, 0.3, 270)).round(1)
-    cheap = {name: estimators.PREDICTORS[name] for name in list(estimators.PREDICTORS)[:2]}
-    monkeypatch.setattr(scoring, "PREDICTORS", cheap)
-    guesses = scoring.cross_validate(grid, inputs, progress=False)
-    table = scoring.summarise(grid, guesses).set_index(["scheme", "predictor", "models"])
-    assert table.n_models[:, "hyperparameters", "all"].tolist() == [270, 270, 270, 108, 108]
-    assert table.held_out[:, "hyperparameters", "all"].tolist() == [False] * 3 + [True] * 2
-    guesses["truth"] = grid.ood_accuracy.to_numpy()[guesses.row]
-    for key, part in guesses[grid.n_layers.to_numpy()[guesses.row] == 3].groupby(
-        ["scheme", "predictor"]
-    ):
-        folds = [fold for _, fold in part.groupby("fold")]
-        row = table.loc[(*key, "3-layer")]
-        assert row.auroc == pytest.approx(
-            np.mean([roc_auc_score(f.truth >= 0.5, f.score) for f in folds])
-        )
-        assert row.mae == pytest.approx(
-            np.mean([(f.truth - f.accuracy).abs().mean() for f in folds])
-        )
-        assert row.mae_low < row.mae < row.mae_high
-    assert (
-        table.auroc["random splits", "hyperparameters", "all"] < 0.6
-    )  # The labels are noise to it.
+def test_a_blend_that_fools_the_features_is_warned_of(forecaster, paper):
+    a, b = (paper.model(f"L3-H2-wd{decay}-i105-s161") for decay in (0.001, 0))
+    blend = wb.interpolate(a, b, 0.25)
+    assert "edited" not in repr(forecaster.explain(a))
+    with pytest.warns(wb.WorkbenchWarning, match="edited"):
+        assert forecaster.predict(blend) < 0.6  # It scores 0.85.

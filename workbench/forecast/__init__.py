@@ -1,1 +1,1 @@
-"""Forecasting OOD accuracy from ID data: features, the forecaster, and how it is scored."""
+"""Forecasting OOD behaviour from ID data: evidence, estimators, the forecaster, and its scores."""

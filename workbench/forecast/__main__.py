@@ -6,34 +6,51 @@ from pathlib import Path
 from tyro.conf import Positional
 
 from workbench.console import parse, run_command
+from workbench.errors import WorkbenchError
 
 
 @dataclass(frozen=True)
 class Arguments:
-    """Compute a population's forecast features and scores, keep them in its derived/ folder, and
-    print the scores."""
+    """Score forecasts of OOD accuracy beside the baselines, and print the scores. They are kept in
+    the scored population's derived/ folder, with what was read from each model."""
 
     population: Positional[Path]
     """A population's folder."""
+    where: str | None = None
+    """Use only its runs that match this query, such as "replicate < 6"."""
+    test: Path | None = None
+    """Fit on the population, and score the models in this folder."""
+    test_where: str | None = None
+    """Score only the runs of --test that match this query."""
+    evidence: str | None = None
+    """One more forecaster to score: blind, or a saved column's name."""
     workers: int | None = None
     """Worker processes. Default: one per core."""
 
 
 def main() -> None:
     arguments = parse(Arguments, "forecast")
+    if arguments.test_where and not arguments.test:
+        raise WorkbenchError("--test-where goes with --test DIR.")
 
-    from workbench.forecast.features import forecast_features
+    from workbench.forecast.features import forecast_features, hand_built
     from workbench.forecast.scoring import score_forecasts
     from workbench.population.loading import load_population
+    from workbench.population.population import Population
 
-    pop = load_population(arguments.population)
-    forecast_features(pop, workers=arguments.workers)
-    table = score_forecasts(pop, workers=arguments.workers).table
-    table = table.set_index(["scheme", "models", "predictor"]).sort_index(
-        level=[0, 1], sort_remaining=False
-    )
+    def load(path: Path, query: str | None) -> Population:
+        pop = load_population(path)
+        return pop.query(query) if query else pop
+
+    pop = load(arguments.population, arguments.where)
+    test = load(arguments.test, arguments.test_where) if arguments.test else None
+    if test is None and hand_built(pop):
+        forecast_features(pop, workers=arguments.workers)
+    scores = score_forecasts(pop, test=test, evidence=arguments.evidence, workers=arguments.workers)
+    table = scores.table.set_index(["scheme", "models", "predictor"])
+    table = table.sort_index(level=[0, 1], sort_remaining=False)
     print(table.to_string(float_format="{:.3f}".format, na_rep="n/a"))
 
 
 if __name__ == "__main__":
-    run_command(main, "Stopped. The same command continues with the remaining features.")
+    run_command(main, "Stopped. The same command continues with the remaining models.")

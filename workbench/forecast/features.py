@@ -1,48 +1,145 @@
-"""Every model's features, kept in the population's `derived/` folder."""
+"""Features: named numbers about a model. A user's own and the hand-built ones are one kind."""
 
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from workbench.papers.features.probes import Probes, choose_probes
-from workbench.population import derived
-from workbench.population.each_model import map_models
+from workbench.errors import WorkbenchError
+from workbench.forecast.caching import JSON, content_keys, per_model
 from workbench.population.population import Population
-from workbench.population.store import WEIGHTS
+from workbench.settings import suggest
 
-FEATURES_VERSION = 2
-"""Raise this with any change to what `interpret.features` computes: it is part of the cache key."""
+OWN = "features"
+ID_CHECK = "check.accuracy"
+"""A feature of this name is the model's ID accuracy. If it is low, the forecast has a caution."""
+_HAND_BUILT = "workbench.papers.features"
+"""Its `BY_TASK` makes `Features` for built-in tasks. That layer is later, so it is found by
+name."""
 
 
-def feature_keys(pop: Population, probes: Probes) -> dict[str, str]:
-    """By run: a hash of the weights, the head count, the strings and the features' version."""
-    stored = (pop.stored(run_id) for run_id in pop.runs["run_id"])
-    return {
-        run.spec.run_id: derived.key_of(
-            FEATURES_VERSION, probes.fingerprint, run.info["files"][WEIGHTS], run.spec.model.n_heads
+@dataclass(frozen=True, eq=False)
+class Features:
+    """A function from a model to named numbers, and what else is known about them.
+
+    `fit_forecaster(pop, features=function)` is short for `features=Features(function)`.
+
+    Args:
+        read: Gives a dict of numbers for a model. It should run no OOD string: nothing checks.
+        key: Values that change whenever `read` does, such as `("my features", 3)`. With a key,
+            each run's features are cached in its folder.
+        meaning: What a feature measures, in words, given its name.
+        families: The choices of `evidence`, each with the prefixes of its features' names. The
+            last is the default.
+        baselines: Predictors to compare with, each with the prefix of its features' names.
+        read_all: Like `read`, with the baselines' features too.
+        design_seeds: The init seeds that the features were chosen on, and those kept to test them.
+        calibrate: Whether to widen the forest's intervals, if cross-validation finds them narrow.
+    """
+
+    read: Callable[[Any], object]
+    _: KW_ONLY
+    key: Sequence[object] | None = None
+    meaning: Callable[[str], str] = str
+    families: Mapping[str, tuple[str, ...]] = field(default_factory=lambda: {OWN: ("",)})
+    baselines: Mapping[str, str] = field(default_factory=dict)
+    read_all: Callable[[Any], object] | None = None
+    design_seeds: tuple[Sequence[int], Sequence[int]] | None = None
+    calibrate: bool = True
+
+    def of_model(self, model: object) -> dict[str, float]:
+        return numbers(self.read(model))
+
+    def keys(self, pop: Population) -> dict[str, str] | None:
+        return None if self.key is None else content_keys(pop, *self.key)
+
+    def of_runs(self, pop: Population, **options: Any) -> list[dict[str, float]]:
+        read = self.read_all or self.read
+        return per_model(pop, lambda m: numbers(read(m)), JSON, self.keys(pop), **options)
+
+
+def numbers(values: Any) -> dict[str, float]:
+    """What a function gave, if it is finite numbers by name."""
+    if not isinstance(values, Mapping | pd.Series) or not len(values):
+        raise WorkbenchError(f"Features must be a dict of numbers by name, not {values!r:.80}.")
+    found = {}
+    for name, value in values.items():
+        try:
+            found[str(name)] = float(value.item() if hasattr(value, "item") else value)
+        except (TypeError, ValueError, RuntimeError):
+            found[str(name)] = np.nan
+        if not abs(found[str(name)]) <= np.finfo(np.float32).max:
+            raise WorkbenchError(f"Feature {name!r} must be one finite number, not {value!r:.80}.")
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Columns(Features):
+    """Columns of `runs`. A new model's values come as a dict, or from the function `read`."""
+
+    names: Sequence[str] = ()
+
+    def of_model(self, model: object) -> dict[str, float]:
+        given = model if isinstance(model, Mapping | pd.Series) else self.read(model)
+        if isinstance(given, Mapping | pd.Series) and all(name in given for name in self.names):
+            return numbers({name: given[name] for name in self.names})
+        raise WorkbenchError(
+            f"This forecaster reads the columns {', '.join(self.names)}. Give it a dict of them, a "
+            "row of `runs` or a measured population; or fit it with features=the function too."
         )
-        for run in stored
-    }
+
+    def of_runs(self, pop: Population, **options: Any) -> list[dict[str, float]]:
+        allowed = [*pop.measured, *pop.settings, "id_accuracy"]
+        for name in self.names:
+            if name not in allowed or name not in pop.runs:
+                raise WorkbenchError(
+                    f"{name!r} is not a measured column of `runs`: add it with pop.measure."
+                    + suggest(str(name), allowed)
+                )
+            if len(lacking := pop.runs["run_id"][pop.runs[name].isna()]):
+                raise WorkbenchError(
+                    f"Column {name!r} has no value for {len(lacking)} runs, such as "
+                    f"{lacking.iloc[0]}. Leave them out with pop.query."
+                )
+        return [numbers(row) for row in pop.runs[list(self.names)].to_dict("records")]
+
+
+def hand_built(pop: Population) -> Features | None:
+    """The features that were designed for this population's task, if there are any."""
+    task = pop.sources[0].built_in
+    make = importlib.import_module(_HAND_BUILT).BY_TASK.get(task.name) if task else None
+    return make(pop.data) if make else None
+
+
+def as_features(features: object) -> Features:
+    if not isinstance(features, Features) and not callable(features):
+        raise WorkbenchError(
+            f"`features` must be a function from a model to a dict of numbers, not "
+            f"{features!r:.80}. Measured columns go in `evidence`."
+        )
+    return features if isinstance(features, Features) else Features(features)
 
 
 def forecast_features(
-    pop: Population, *, workers: int | None = None, progress: bool = True
+    pop: Population,
+    *,
+    features: Features | Callable[[Any], object] | None = None,
+    workers: int | None = None,
+    progress: bool = True,
 ) -> pd.DataFrame:
-    """A row per run and a column per feature. What is not cached yet is computed and cached."""
-    pop.require_attention("A forecast")
-    probes, store = choose_probes(pop.data), pop.store
-    keys = feature_keys(pop, probes)
-    rows = {run_id: derived.load(store, "features", key) for run_id, key in keys.items()}
+    """A row per run and a column per feature: by default, the task's hand-built ones.
 
-    def compute(run_id: str, model: Any) -> dict[str, float]:
-        from workbench.papers.features import model_features
-
-        features = model_features(model, probes, blind=True)
-        derived.save(store, "features", keys[run_id], features)
-        return features
-
-    if absent := [run_id for run_id, row in rows.items() if row is None]:
-        derived.warn_if_read_only(store)
-        options: dict[str, Any] = {"workers": workers, "progress": progress}
-        rows |= map_models(pop.select(absent), compute, label="Forecast features", **options)
-    return pd.DataFrame(list(rows.values()), index=pd.Index(rows, name="run_id"))
+    What is not cached yet is computed and cached.
+    """
+    if features is None:
+        pop.require_attention("A forecast")
+    if (chosen := hand_built(pop) if features is None else as_features(features)) is None:
+        raise WorkbenchError(
+            f"Task {pop.task.name!r} has no hand-built features. Give features=function, or call "
+            "fit_forecaster(pop), which needs none."
+        )
+    rows = chosen.of_runs(pop, workers=workers, progress=progress)
+    return pd.DataFrame(rows, index=pd.Index(pop.runs["run_id"], name="run_id"))

@@ -1,20 +1,26 @@
 """The forecaster that users hold."""
 
+import copy
 import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
-from workbench.analysis.runs import base
 from workbench.errors import WorkbenchError, WorkbenchWarning
-from workbench.forecast.estimators import COVERAGE, Forest, columns_of
-from workbench.forecast.features import forecast_features
-from workbench.papers.features.probes import choose_probes
+from workbench.forecast.activations import Reader
+from workbench.forecast.evidence import Evidence, Reading, choose_evidence
+from workbench.forecast.features import Features
+from workbench.forecast.known import COVERAGE, Known
+from workbench.forecast.schemes import FEWEST_RUNS
+from workbench.forecast.skill import Skill, skill_of
 from workbench.population.population import Population
 
-_FEWEST_RUNS = 5
+_FITTED_ON = "The forecaster was fitted on this very model, so this is no test."
+_RANKED = ["name", "ood_accuracy", "low", "high", "rule", "caveats"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,14 +29,18 @@ class Forecast:
 
     ood_accuracy: float
     interval: tuple[float, float]
-    """The central 80% of the accuracies of similar known models."""
+    """Where 80% of such models' OOD accuracies lie."""
     rule: str
     rule_probabilities: pd.Series
     evidence: pd.DataFrame
-    """A row per feature, strongest first: its `value`, its `percentile` among the known models,
-    and its `contribution`. Contributions add up to the forecast minus the known models' mean."""
+    """Strongest first, each row with its `contribution` and a sentence, its `meaning`.
+
+    With features, a row per `feature`, with its `value` and its `percentile` among the known
+    models; contributions add up to the forecast minus the known models' mean. For a blind
+    forecast, a row per ID `string`; its contribution is what the extrapolated accuracy would lose,
+    to first order, if the model placed it like the mean string of its label."""
     similar_runs: pd.DataFrame
-    """The known models that the forecast is a mean of, by `weight`."""
+    """The known models that are most like it, by `weight`."""
     caveats: tuple[str, ...]
 
     def __repr__(self) -> str:
@@ -39,91 +49,138 @@ class Forecast:
             f"Expected OOD accuracy {self.ood_accuracy:.2f} "
             f"({COVERAGE:.0%} interval {low:.2f} to {high:.2f})",
             f"Likely rule: {self.rule} ({self.rule_probabilities[self.rule]:.0%})",
-            "Strongest evidence:",
+            "Most similar known models, with their OOD accuracy:",
             *(
-                f"  {row.contribution:+.3f}  {row.feature} = {row.value:.3g}"
-                for row in self.evidence.head(5).itertuples()
+                f"  {r.ood_accuracy:.2f}  {r.run_id}"
+                for r in self.similar_runs.head(3).itertuples()
             ),
+            "Strongest evidence:",
+            *(f"  {r.contribution:+.3f}  {r.meaning}" for r in self.evidence.head(5).itertuples()),
             *(f"Caution: {caveat}" for caveat in self.caveats),
         ]
         return "\n".join(lines)
 
 
 class Forecaster:
-    """Made by `fit_forecaster`. It keeps ID strings only, and never runs any other."""
+    """Made by `fit_forecaster`. It runs a new model on ID strings only.
 
-    def __init__(self, pop: Population, features: pd.DataFrame) -> None:
-        self._runs, self._features, self._probes = base(pop), features, choose_probes(pop.data)
-        self._forest = Forest(features.to_numpy(), self._runs["ood_accuracy"].to_numpy())
+    Attributes:
+        skill: How well it forecasts the known models, beside their settings alone.
+    """
+
+    def __init__(self, pop: Population, evidence: Evidence, **options: Any) -> None:
+        self._known, self._task = Known.of(pop), pop.task
+        reader = evidence.reader
+        self._estimator = evidence.fit(reader.of_runs(pop, **options), self._known)
+        self._reader = reader.only_id() if isinstance(reader, Reader) else reader
+        self._options = options
+        self.skill: Skill = skill_of(self._known, self._estimator.held_out())
 
     def __repr__(self) -> str:
-        return "Forecaster(fitted on {} runs, {} features)".format(*self._features.shape)
+        return f"Forecaster(fitted on {len(self._known)} runs, {self._estimator})\n{self.skill}"
 
-    def _read(self, model: Any) -> tuple[np.ndarray, float]:
-        from workbench.papers.features import model_features
+    def _require_same_task(self, holder: object) -> None:
+        task = getattr(holder, "task", None)
+        if getattr(task, "symbols", self._task.symbols) != self._task.symbols:
+            raise WorkbenchError(f"This forecaster is for {self._task!r}, not {task!r}.")
 
-        features = model_features(model, self._probes)
-        return np.array([features[name] for name in self._features]), features["check.accuracy"]
+    def _read(self, model: Any, warn: bool = False) -> Reading:
+        self._require_same_task(model)
+        if hasattr(model, "hook_dict") and getattr(model, "task", None) is None:
+            vars(model := copy.copy(model))["task"] = self._task  # It was built elsewhere.
+        reading = self._reader.of_model(model)
+        for doubt in self._estimator.doubts(reading) if warn else ():
+            warnings.warn(doubt, WorkbenchWarning, stacklevel=3)
+        return reading
 
     def predict(self, model: Any) -> float:
         """The expected OOD accuracy of a `HookedTransformer` trained on this task."""
-        x, accuracy = self._read(model)
-        if caveat := _unconverged(accuracy):
-            warnings.warn(caveat, WorkbenchWarning, stacklevel=2)
-        return float(self._forest.forecast(x[None])[0][0])
+        return float(self._estimator.guess([self._read(model, warn=True)]).accuracy[0])
+
+    def predict_strings(self, model: Any) -> Float[np.ndarray, "string"]:
+        """The chance that the model says True, for each of `pop.data.ood.strings`. It runs none."""
+        strings = self._estimator.guess([self._read(model, warn=True)]).strings
+        assert strings is not None
+        return np.array(strings[0], float)
 
     def explain(self, model: Any) -> Forecast:
         """The forecast with its interval, the likely rule, and the evidence."""
-        (x, accuracy), known = self._read(model), self._features.to_numpy()
-        expected, low, high = (float(value[0]) for value in self._forest.forecast(x[None]))
-        similar = self._runs.assign(weight=self._forest.weights(x[None])[0])
+        return self._explain(self._read(model))
+
+    def _explain(self, reading: Reading) -> Forecast:
+        estimator, guess = self._estimator, self._estimator.guess([reading])
+        assert guess.low is not None and guess.high is not None
+        similar = self._known.runs.assign(weight=estimator.weights(reading))
         rules = similar.groupby("rule")["weight"].sum().sort_values(ascending=False)
-        evidence = pd.DataFrame(
-            {
-                "feature": self._features.columns,
-                "value": x,
-                "percentile": 100 * (known < x).mean(0),
-                "contribution": self._forest.contributions(x),
-            }
-        )
-        caveats = [_unconverged(accuracy)]
-        if np.isclose(known, x, rtol=1e-2, atol=1e-3).mean(1).max() > 0.9:
-            caveats.append("The forecaster was fitted on this very model, so this is no test.")
-        if np.mean((x < known.min(0)) | (x > known.max(0))) > 0.25:
-            caveats.append("Over a quarter of its features lie outside the known models' range.")
+        evidence = estimator.evidence(reading)
+        caveats = estimator.doubts(reading) + [_FITTED_ON] * estimator.is_known(reading)
         return Forecast(
-            expected,
-            (low, high),
+            float(guess.accuracy[0]),
+            (float(guess.low[0]), float(guess.high[0])),
             rules.index[0],
             rules.rename("probability"),
             evidence.sort_values("contribution", key=abs, ascending=False, ignore_index=True),
             similar.query("weight > 0").sort_values("weight", ascending=False, ignore_index=True),
-            tuple(filter(None, caveats)),
+            tuple(caveats if self.skill.worth_having else [*caveats, repr(self.skill)]),
         )
 
-
-def _unconverged(accuracy: float) -> str:
-    """The probes are harder than the validation set, so the bar is lower than for a rule."""
-    if accuracy >= 0.9:
-        return ""
-    return f"This model gets only {accuracy:.0%} of the ID probes right: the forecast means little."
+    def rank(self, models: Mapping[str, Any] | Population) -> pd.DataFrame:
+        """A row per model, best first: its `name`, expected `ood_accuracy` from `low` to `high`,
+        likely `rule` and `caveats`. `models` is a dict by name, or a population."""
+        if isinstance(models, Population):
+            self._require_same_task(models)
+            found = self._reader.of_runs(models, **self._options)
+            readings = dict(zip(models.runs["run_id"], found, strict=True))
+        elif isinstance(models, Mapping):
+            readings = {}
+            for name, model in models.items():
+                try:
+                    readings[name] = self._read(model)
+                except WorkbenchError as error:
+                    raise WorkbenchError(f"Model {name!r}: {error}") from None
+        else:
+            raise WorkbenchError("rank takes a dict of models by name, or a population.")
+        forecasts = {name: self._explain(reading) for name, reading in readings.items()}
+        rows = [
+            (name, f.ood_accuracy, *f.interval, f.rule, " ".join(f.caveats))
+            for name, f in forecasts.items()
+        ]
+        table = pd.DataFrame(rows, columns=_RANKED)
+        return table.sort_values("ood_accuracy", ascending=False, kind="stable", ignore_index=True)
 
 
 def fit_forecaster(
-    pop: Population, evidence: str = "both", *, workers: int | None = None, progress: bool = True
+    pop: Population,
+    evidence: str | Sequence[str] | None = None,
+    *,
+    features: Features | Callable[[Any], object] | None = None,
+    cache: bool = True,
+    workers: int | None = None,
+    progress: bool = True,
 ) -> Forecaster:
-    """Learn, from a population's measured OOD accuracies, to forecast those of other models.
+    """Learn, from a population's measured OOD behaviour, to forecast that of other models.
+
+    It warns if cross-validation finds the forecast no better than the settings alone.
 
     Args:
-        pop: Transformers. Their features are cached in the folder's `derived/`.
-        evidence: `internals`, `outputs` or `both`.
-        workers: Processes for features that are not cached yet.
+        pop: The known models. They may differ in depth and width, and may include edited ones.
+        evidence: `blind` needs nothing about the task, and is the default. Where a task has
+            hand-built features, the default is `both` of their families, `internals` and `outputs`.
+            Or one or more columns that `pop.measure` added.
+        features: Your own: a function from a model to a dict of numbers.
+        cache: Whether to keep what is read from each known model in its folder's `derived/`.
+        workers: Processes for the models that have not been read yet.
         progress: Whether to show a progress bar for them.
     """
-    columns_of(pd.DataFrame(), evidence)
-    if len(pop) < _FEWEST_RUNS:
+    if not isinstance(pop, Population):
+        raise WorkbenchError(f"fit_forecaster takes a population, not {type(pop).__name__}.")
+    if len(pop) < FEWEST_RUNS:
         raise WorkbenchError(
-            f"A forecaster needs {_FEWEST_RUNS} runs or more; there are {len(pop)}."
+            f"A forecaster needs {FEWEST_RUNS} runs or more; there are {len(pop)}. Train more "
+            "replicates first."
         )
-    features = forecast_features(pop, workers=workers, progress=progress)
-    return Forecaster(pop, features[columns_of(features, evidence)])
+    chosen = choose_evidence(pop, evidence, features)
+    forecaster = Forecaster(pop, chosen, cache=cache, workers=workers, progress=progress)
+    if not forecaster.skill.worth_having:
+        warnings.warn(repr(forecaster.skill), WorkbenchWarning, stacklevel=2)
+    return forecaster

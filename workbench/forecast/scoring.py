@@ -1,172 +1,214 @@
 """Scoring the predictors on models that they were not fitted on."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import StratifiedShuffleSplit
 
-from workbench.analysis.intervals import SHARE, jackknife_interval, without_each
 from workbench.analysis.runs import base
-from workbench.analysis.stats import SEEDS
-from workbench.console import progress_bar
+from workbench.data.task import Task
 from workbench.errors import WorkbenchError
-from workbench.forecast.estimators import CLASS_BOUNDARY, PREDICTORS
-from workbench.forecast.features import feature_keys, forecast_features
-from workbench.papers.features.probes import choose_probes
+from workbench.forecast import schemes
+from workbench.forecast.baselines import largest_score
+from workbench.forecast.caching import content_keys
+from workbench.forecast.evidence import BLIND, Evidence, blind, choose_evidence, families
+from workbench.forecast.features import hand_built
+from workbench.forecast.known import Known
+from workbench.forecast.metrics import MEASURES, summarise
+from workbench.forecast.predictors import cross_validate, predictors, title
+from workbench.forecast.schemes import HELD_OUT, HELD_OUT_WITHIN
 from workbench.population import derived
+from workbench.population.joining import concat
 from workbench.population.population import Population
 
+__all__ = ["HELD_OUT", "HELD_OUT_WITHIN", "ForecastScores", "cached_scores"]
+__all__ += ["cached_test_scores", "score_forecasts"]
+
 SCORES_VERSION = 3
-"""Raise this with any change to the estimators or the schemes: it is part of the cache key."""
-DEVELOPMENT_SEEDS = (365, 495, 109)
-"""The only init seeds that features and estimators may be chosen on. That choice is frozen."""
-HELD_OUT_SEEDS = (92, 105)
-HELD_OUT, HELD_OUT_WITHIN = "held-out seeds", "held-out seeds, unseen setting"
-"""The schemes that fit on the development seeds and score only the others."""
-_SPLITS, _TEST_SHARE, _FEWEST_RUNS = 50, 120 / 270, 10
-Folds = Iterator[tuple[str, np.ndarray, np.ndarray]]
+"""Raise this with any change to the forest, the baselines or the schemes: it is in the cache
+key."""
+_FEWEST_RUNS = 10
 
 
 @dataclass(frozen=True, eq=False)
 class ForecastScores:
     table: pd.DataFrame
-    """A row per scheme, predictor and group of models: the mean over folds of `auroc` and of the
-    mean absolute error `mae`, each with a 95% interval over seeds, and the `coverage` of
-    our 80% intervals. AUROC is NaN where no fold has both classes. `held_out` marks the schemes
-    that score only init seeds which the forecaster's design never saw."""
+    """A row per scheme, predictor and group of models. Each of these has a 95% interval over seeds:
+    `auroc`, NaN where no fold has both classes; the mean absolute error `mae`; `spearman` within
+    settings; and `strings_right`, the share of the models' answers to OOD strings that were
+    foreseen. `coverage` is that of our 80% intervals. `held_out` marks the schemes that score only
+    another population, or only init seeds which the design of the features never saw."""
     forecasts: pd.DataFrame
-    """A row per run: our forecast for it, made with its init seed held out."""
+    """A row per scored run: the `forecast` of `predictor`, and its interval. It was made without
+    the run's init seed; with `test`, without its whole population."""
+    predictor: str = ""
+    task: Task | None = None
 
 
-def folds(runs: pd.DataFrame) -> Folds:
-    """Each fold's scheme, training rows and test rows."""
-    above = runs["ood_accuracy"].to_numpy() >= CLASS_BOUNDARY
-    if min(above.sum(), (~above).sum()) >= 2:
-        splitter = StratifiedShuffleSplit(
-            _SPLITS, test_size=round(_TEST_SHARE * len(runs)), random_state=0
+class _Contest:
+    """Who is scored on which models, and where the result is kept."""
+
+    def __init__(
+        self, pop: Population, test: Population | None, evidence: object, features: object
+    ) -> None:
+        pop.require_attention("A forecast")
+        self.pop, self.test, self.pops = pop, test, [pop] if test is None else [pop, test]
+        self.featured = choose_evidence(pop, evidence, features)
+        self.built = hand_built(pop) if self._is_usual or _can_build(pop) else None
+        ours = families(self.built) if self.built else {}
+        if test is not None or not ours:
+            ours[BLIND] = blind(pop)
+        self.ours: list[Evidence] = list((ours | {self.featured.name: self.featured}).values())
+        # The authors' comparison stands alone, unless something is added to it.
+        self.plain = self.built is not None and len(self.ours) == len(self.built.families)
+
+    @property
+    def _is_usual(self) -> bool:
+        return getattr(self.featured.reader, "design_seeds", None) is not None
+
+    @cached_property
+    def key(self) -> str | None:
+        parts: list[object] = []
+        readers = {id(e.reader): e.reader for e in self.ours}.values()
+        for pop in self.pops:
+            if None in (keys := [reader.keys(pop) for reader in readers]):
+                return None
+            runs, inputs = base(pop.drop_columns(*pop.measured)), pop.runs[pop.settings]
+            scores = {name: largest_score(pop, name) for name in pop.task.featured_types[:1]}
+            parts += [list(keys[0].values()), _plain(runs), _plain(inputs.assign(**scores))]  # type: ignore[union-attr]
+            if not self.plain:
+                parts += [keys, pop.data_fingerprint, [e.name for e in self.ours]]
+        usual = self.plain and self.featured.name == self.ours[-1].name
+        return derived.key_of(SCORES_VERSION, *parts, *([] if usual else [self.featured.name]))
+
+    def result(self, table: pd.DataFrame, forecasts: pd.DataFrame) -> ForecastScores:
+        ends = [name + end for name in MEASURES for end in ("", "_low", "_high")]
+        table = table.assign(**{name: np.nan for name in ends if name not in table})
+        return ForecastScores(table, forecasts, title(self.featured), self.pop.task)
+
+    def load(self) -> ForecastScores | None:
+        stored = self.key and derived.load(self.pops[-1].store, "scores", self.key)
+        return self.result(*map(pd.DataFrame, stored)) if stored else None
+
+    def models(self) -> Known:
+        known = Known.of(self.pop)
+        if self.test is None:
+            return known
+        both = concat({"known": self.pop, "new": self.test})
+        ids = [*self.pop.runs["run_id"], *self.test.runs["run_id"]]
+        answers = np.zeros((len(self.test), known.answers.shape[1]), bool)
+        if self.same_strings:
+            answers = Known.of(self.test).answers
+        runs = base(both).drop(columns="source").assign(run_id=ids)
+        return Known(runs, both.settings, np.vstack([known.answers, answers]))
+
+    @property
+    def same_strings(self) -> bool:
+        return all(pop.data.ood.strings == self.pop.data.ood.strings for pop in self.pops)
+
+    def plan(self, models: Known) -> list[schemes.Fold]:
+        if self.test is not None:
+            return schemes.folds_across(models, len(self.pop))
+        plan = schemes.folds(models, self.built.design_seeds if self.built else None)
+        return schemes.random_folds(models) + plan if self.built or not plan else plan
+
+
+def _can_build(pop: Population) -> bool:
+    try:
+        return hand_built(pop) is not None
+    except WorkbenchError:  # The training set is too small for them.
+        return False
+
+
+def _plain(table: pd.DataFrame) -> dict[str, Sequence[object]]:
+    """JSON values. A seed that is missing is None."""
+    return {
+        name: [None if v is pd.NA else v for v in column.tolist()] for name, column in table.items()
+    }
+
+
+def _check(pop: Population, test: Population | None) -> None:
+    if len(pop) < _FEWEST_RUNS:
+        raise WorkbenchError(
+            f"Scoring forecasts needs {_FEWEST_RUNS} runs; there are {len(pop)}. Train more "
+            "replicates first."
         )
-        for train, test in splitter.split(above, above):
-            yield "random splits", train, test
-    settings = runs.groupby(["n_layers", "weight_decay"]).indices.values()
-    inits = runs.groupby("init_seed").indices.values()
-    for scheme, groups in ("unseen setting", settings), ("unseen init seed", inits):
-        for test in groups:
-            if len(test) < len(runs):
-                yield scheme, np.setdiff1d(np.arange(len(runs)), test), test
-    seeds = runs["init_seed"]
-    if set(seeds) >= {*DEVELOPMENT_SEEDS, *HELD_OUT_SEEDS}:
-        known, new = (np.flatnonzero(seeds.isin(s)) for s in (DEVELOPMENT_SEEDS, HELD_OUT_SEEDS))
-        yield HELD_OUT, known, new
-        for setting in settings:
-            train, test = np.setdiff1d(known, setting), np.intersect1d(new, setting)
-            if len(train) >= _FEWEST_RUNS and len(test):
-                yield HELD_OUT_WITHIN, train, test
-
-
-def cross_validate(runs: pd.DataFrame, inputs: pd.DataFrame, progress: bool) -> pd.DataFrame:
-    """A row per fold, predictor and test run. `inputs` holds nothing measured on OOD strings."""
-    accuracy, plan, parts = runs["ood_accuracy"].to_numpy(), list(folds(runs)), []
-    with progress_bar("Scoring forecasts", len(plan), progress) as bar:
-        for fold, (scheme, train, test) in enumerate(plan):
-            for name, predictor in PREDICTORS.items():
-                guess = predictor(inputs.iloc[train], accuracy[train], inputs.iloc[test])
-                labels = {"scheme": scheme, "fold": fold, "predictor": name, "row": test}
-                parts.append(pd.DataFrame({**labels, **vars(guess)}))
-            bar.update()
-    return pd.concat(parts, ignore_index=True)
-
-
-def _fold_scores(guesses: pd.DataFrame, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """AUROC, error and coverage of one fold under each weighting of the runs: (3, weighting)."""
-    rows, score = guesses["row"].to_numpy(), guesses["score"].to_numpy()
-    actual, w = truth[rows], weights[:, rows].astype(float)
-    above = actual >= CLASS_BOUNDARY
-    wins = (np.sign(score[above, None] - score[~above]) + 1) / 2
-    low, high = guesses["low"].to_numpy(), guesses["high"].to_numpy()
-    inside = np.where(np.isnan(low), np.nan, (low - 1e-9 <= actual) & (actual <= high + 1e-9))
-    with np.errstate(invalid="ignore"):
-        auroc = ((w[:, above] @ wins) * w[:, ~above]).sum(1) / (
-            w[:, above].sum(1) * w[:, ~above].sum(1)
+    if test is None:
+        return
+    if not isinstance(test, Population) or not len(test):
+        raise WorkbenchError(f"`test` must be a population with runs, not {test!r:.80}.")
+    test.require_attention("A forecast")
+    if test.task.alphabet != pop.task.alphabet or list(test.task.rules) != list(pop.task.rules):
+        raise WorkbenchError(
+            f"`test` needs the same symbols, length and rules: {test.task!r} is not {pop.task!r}."
         )
-        error = w @ np.abs(guesses["accuracy"].to_numpy() - actual) / w.sum(1)
-        return np.array([auroc, error, w @ inside / w.sum(1)])
-
-
-def _group_scores(runs: pd.DataFrame, guesses: pd.DataFrame) -> dict[str, float]:
-    """The intervals leave out the scored runs' seeds in turn, with the fitted predictors fixed."""
-    scored = np.unique(guesses["row"])
-    remain = [without_each(runs.iloc[scored], seed) for seed in SEEDS]
-    weights = np.ones((1 + sum(map(len, remain)), len(runs)))
-    weights[1:, scored] = np.vstack(remain)
-    truth = runs["ood_accuracy"].to_numpy()
-    scores = np.array([_fold_scores(fold, truth, weights) for _, fold in guesses.groupby("fold")])
-    with np.errstate(invalid="ignore"):
-        auroc, error, coverage = np.nansum(scores, 0) / np.isfinite(scores).sum(0)
-    row: dict[str, float] = {}
-    for name, (whole, *values) in ("auroc", auroc), ("mae", error):
-        by_init, by_shuffle = values[: len(remain[0])], values[len(remain[0]) :]
-        low, high = jackknife_interval(whole, by_init, by_shuffle, SHARE)
-        row |= {name: whole, f"{name}_low": low, f"{name}_high": high}
-    counts = {"auroc_folds": np.isfinite(scores[:, 0, 0]).sum(), "n_models": len(scored)}
-    return {**row, "coverage": coverage[0], **counts}
-
-
-def summarise(runs: pd.DataFrame, guesses: pd.DataFrame) -> pd.DataFrame:
-    depth = runs["n_layers"].to_numpy()
-    groups = {"all": depth > 0, **{f"{n}-layer": depth == n for n in np.unique(depth[depth > 1])}}
-    table = pd.DataFrame(
-        {"scheme": scheme, "predictor": predictor, "models": models, **_group_scores(runs, some)}
-        for (scheme, predictor), part in guesses.groupby(["scheme", "predictor"], sort=False)
-        for models, chosen in groups.items()
-        if len(some := part[chosen[part["row"]]])
-    )
-    return table.assign(held_out=table["scheme"].isin([HELD_OUT, HELD_OUT_WITHIN]))
-
-
-def _inputs_from_tables(pop: Population) -> pd.DataFrame:
-    heads = pop.final_heads.query("split == 'id'").groupby("run_id")["hierarchical"].max()
-    return pop.runs.set_index("run_id")[pop.settings].join(heads.fillna(0))
-
-
-def _key(pop: Population) -> str:
-    features = list(feature_keys(pop, choose_probes(pop.data)).values())
-    tables = (table.to_dict("list") for table in (base(pop), _inputs_from_tables(pop)))
-    return derived.key_of(SCORES_VERSION, features, *tables)
+    fitted = set(content_keys(pop).values())
+    if both := [run_id for run_id, key in content_keys(test).items() if key in fitted]:
+        raise WorkbenchError(
+            f"{len(both)} of the models to score are among those to fit on, such as {both[0]}. "
+            "That would be no test: leave them out of one side, with query."
+        )
 
 
 def cached_scores(pop: Population) -> ForecastScores | None:
-    """The scores, if `derived/` has them for exactly these runs."""
-    stored = derived.load(pop.store, "scores", _key(pop))
-    return None if stored is None else ForecastScores(*map(pd.DataFrame, stored))
+    """What `score_forecasts(pop)` gives, if `derived/` has it for exactly these runs."""
+    return _Contest(pop, None, None, None).load()
+
+
+def cached_test_scores(known: Population, new: Population) -> ForecastScores | None:
+    """What `score_forecasts(known, test=new)` gives, if the `derived/` of `new` has it."""
+    return _Contest(known, new, None, None).load()
 
 
 def score_forecasts(
-    pop: Population, *, workers: int | None = None, progress: bool = True
+    pop: Population,
+    *,
+    test: Population | None = None,
+    evidence: str | Sequence[str] | None = None,
+    features: Any = None,
+    cache: bool = True,
+    workers: int | None = None,
+    progress: bool = True,
 ) -> ForecastScores:
-    """Our forecaster beside the authors' baselines, under each way of holding models out.
+    """Our forecasters beside the baselines, on models that none of them was fitted on.
 
-    It takes minutes, once: the result is cached in the folder's `derived/`.
+    It takes minutes, once: the result is cached in the scored population's `derived/`.
+
+    Args:
+        pop: The models to fit on. Without `test`, parts of it are held out in turn.
+        test: Other models of the same task, to score. The blind forecaster then always takes part.
+        evidence: One more forecaster to score, as for `fit_forecaster`. `forecasts` are then its.
+        features: Likewise.
+        cache: Whether to write to `derived/`.
+        workers: Processes for the models that have not been read yet.
+        progress: Whether to show progress bars.
     """
-    pop.require_attention("A forecast")
-    runs = base(pop)
-    if len(runs) < _FEWEST_RUNS:
-        raise WorkbenchError(f"Scoring forecasts needs {_FEWEST_RUNS} runs; there are {len(runs)}.")
-    if next(folds(runs), None) is None:
+    _check(pop, test)
+    contest = _Contest(pop, test, evidence, features)
+    if cached := contest.load():
+        return cached
+    models = contest.models()
+    if not (plan := contest.plan(models)):
         raise WorkbenchError(
             "Scoring forecasts needs two settings, two init seeds or both classes."
         )
-    if cached := cached_scores(pop):
-        return cached
-    inputs = _inputs_from_tables(pop).join(
-        forecast_features(pop, workers=workers, progress=progress)
-    )
-    guesses = cross_validate(runs, inputs, progress)
-    ours = guesses.query("scheme == 'unseen init seed' and predictor == 'ours: both'")
-    ours = ours.set_index("row")[["accuracy", "low", "high"]].rename(
+    options: dict[str, Any] = {"cache": cache, "workers": workers, "progress": progress}
+    chosen = predictors(contest.pops, models, contest.ours, not contest.plain, **options)
+    guesses = cross_validate(models, chosen, plan, progress)
+    if not contest.same_strings:
+        guesses["strings"] = np.nan
+    new = guesses["scheme"] == schemes.NEW
+    within = guesses[new].assign(scheme=schemes.NEW_WITHIN, fold=lambda t: models.setting[t["row"]])
+    table = summarise(models, pd.concat([guesses[new], within, guesses[~new]]))
+    ours = guesses[new | (guesses["scheme"] == schemes.UNSEEN_SEED)].set_index("row")
+    ours = ours[ours["predictor"] == title(contest.featured)].rename(
         columns={"accuracy": "forecast"}
     )
-    scores = ForecastScores(summarise(runs, guesses), runs.join(ours, how="inner"))
-    derived.save(pop.store, "scores", _key(pop), [t.to_dict("list") for t in vars(scores).values()])
-    return scores
+    runs = models.runs.drop(columns=[*pop.measured, *contest.pops[-1].measured], errors="ignore")
+    stored = [_plain(table), _plain(runs.join(ours[["forecast", "low", "high"]], how="inner"))]
+    if cache and contest.key:
+        derived.save(contest.pops[-1].store, "scores", contest.key, stored)
+    return contest.result(*map(pd.DataFrame, stored))

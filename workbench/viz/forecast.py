@@ -5,60 +5,78 @@ from typing import TYPE_CHECKING
 import plotly.graph_objects as go
 
 from workbench.viz.parts import add_guide, add_points, canvas, check_column, note_if_empty
-from workbench.viz.theme import GREY, LEVELS, SHARE_RANGE
+from workbench.viz.theme import GREY, LEVELS, SHARE_RANGE, escape
 
 if TYPE_CHECKING:
     from workbench.forecast.scoring import ForecastScores
 
+_MEASURES = {
+    "auroc": "AUROC",
+    "mae": "Mean absolute error",
+    "spearman": "Spearman within settings",
+    "strings_right": "Share of answers foreseen",
+}
+
 
 def forecast_scores(
-    scores: "ForecastScores", measure: str = "auroc", models: str = "all", held_out: bool = False
+    scores: "ForecastScores",
+    measure: str = "auroc",
+    models: str = "all",
+    held_out: bool | None = None,
 ) -> go.Figure:
-    """Each predictor's `auroc` or `mae` under each scheme, on `all` models or, say, `3-layer`.
+    """Each predictor's `auroc`, `mae`, `spearman` or `strings_right` under each scheme, on `all`
+    models or, say, `3-layer`.
 
-    With `held_out`, the schemes are those that score only init seeds 92 and 105: the clean test.
+    With `held_out`, the schemes are the clean test's: those that score only init seeds which the
+    features' design never saw, or another population. It is the default where there are no others.
     """
-    check_column(measure, ["auroc", "mae"])
+    check_column(measure, list(_MEASURES))
+    held_out = scores.table["held_out"].all() if held_out is None else held_out
     table = scores.table[scores.table["held_out"] == held_out]
-    reason = "No fold has such models on both sides of 0.5."
+    reason = "These scores have no such number for these models."
+    if measure == "auroc":
+        reason = "No fold has such models on both sides of 0.5."
     if held_out and table.empty:
-        reason = "Needs the paper's five init seeds."
+        reason = "No clean test here. Score another population, with test=."
     table = table[table["models"] == models].dropna(subset=measure)
     panels = dict(list(table.groupby("scheme", sort=False)))
-    x = {"auroc": "AUROC", "mae": "Mean absolute error"}[measure]
     lead = "The clean test: forecasts" if held_out else "Forecasts"
-    title = f"{lead} for {models} models, with 95% intervals over seeds"
-    figure = canvas(title, x, "Predictor", list(panels))
+    title = f"{lead} for {escape(models)} models, with 95% intervals over seeds"
+    figure = canvas(title, _MEASURES[measure], "Predictor", list(panels))
     for col, rows in enumerate(panels.values(), 1):
         value = rows[measure]
         above, below = rows[f"{measure}_high"] - value, value - rows[f"{measure}_low"]
         paints = [LEVELS[2] if name.startswith("ours") else GREY for name in rows["predictor"]]
         points = go.Scatter(
             x=value.tolist(),
-            y=rows["predictor"].tolist(),
+            y=[escape(name) for name in rows["predictor"]],
             mode="markers",
             marker={"color": paints, "size": 10},
             error_x={"array": above.tolist(), "arrayminus": below.tolist(), "color": GREY},
             hovertemplate="%{y}: %{x:.3f}<extra></extra>",
         )
         figure.add_trace(points, 1, col)
-    figure.update_layout(showlegend=False, height=340).update_yaxes(autorange="reversed")
+    names = [escape(name) for name in scores.table["predictor"].unique()]
+    names = [name for name in names if any(name in trace.y for trace in figure.data)]
+    figure.update_layout(showlegend=False, height=340)
+    figure.update_yaxes(autorange="reversed", categoryarray=names)
     if panels:
         figure.update_xaxes(matches="x", tickangle=0)
     return note_if_empty(figure, reason)
 
 
 def forecast_scatter(scores: "ForecastScores") -> go.Figure:
-    """Each model's forecast, made with its init seed held out, against its OOD accuracy."""
-    title = "Forecast from ID data, with the model's init seed held out"
+    """Each model's forecast, made without its init seed or its population, against its OOD
+    accuracy."""
+    apart = "with the model's init seed held out"
+    if scores.table["held_out"].all():
+        apart = "for models that it was not fitted on"
+    kind = "Blind forecast" if scores.predictor.endswith("blind") else "Forecast"
+    title = f"{kind} from ID data, {apart}"
     figure = canvas(title, "Forecast OOD accuracy", "Measured OOD accuracy")
+    order = scores.task.outcomes if scores.task else []
     add_points(
-        figure,
-        scores.forecasts,
-        "forecast",
-        "ood_accuracy",
-        "rule",
-        sorted(set(scores.forecasts["rule"])),
+        figure, scores.forecasts, "forecast", "ood_accuracy", "rule", order, task=scores.task
     )
     if figure.data:
         add_guide(figure, SHARE_RANGE, SHARE_RANGE)

@@ -1,33 +1,42 @@
-"""What a forecast knows about a model: its weights, and its activations on ID strings.
+"""The hand-built forecast features for brackets. `forecast/` takes them like a user's own."""
 
-A feature's name starts with its family: `outputs` uses only the intact model's logits,
-`internals` looks inside, and `blind` is the authors' attention statistics, for their baseline.
-`check.accuracy`, on the probe strings, only serves to warn about an untrained model.
-"""
+from functools import partial
 
-import numpy as np
-from torch import nn
+from workbench.data.dataset import Dataset
+from workbench.forecast.features import Features
+from workbench.papers.features.meanings import meaning
+from workbench.papers.features.probes import Probes, choose_probes
 
-from workbench.models.readout import require_transformer
-from workbench.papers.features.blind import blind_features
-from workbench.papers.features.internals import internal_features, observe
-from workbench.papers.features.outputs import output_features
-from workbench.papers.features.probes import Probes
+FEATURES_VERSION = 2
+"""Raise this with any change to the features' values: it is part of the cache key."""
+DEVELOPMENT_SEEDS = (365, 495, 109)
+"""The only init seeds that features and estimator were chosen on. That choice is frozen."""
+HELD_OUT_SEEDS = (92, 105)
 
 
-def model_features(model: nn.Module, probes: Probes, blind: bool = False) -> dict[str, float]:
-    """Features by name, rounded to six figures. One that is undefined for this model is 0."""
-    transformer = require_transformer(model, "A forecast")
-    with np.errstate(all="ignore"):
-        seen = observe(transformer, probes)
-        families = {
-            "check": {"accuracy": float(np.mean((seen.margins > 0) == (probes.facts["gap"] == 0)))},
-            "outputs": output_features(seen.margins, probes),
-            "internals": internal_features(transformer, seen, probes),
-            "blind": blind_features(transformer, probes.validation) if blind else {},
-        }
-    return {
-        f"{family}.{name}": float(f"{value:.6g}") if np.isfinite(value) else 0.0
-        for family, features in families.items()
-        for name, value in features.items()
-    }
+def model_features(model: object, probes: Probes, blind: bool = False) -> dict[str, float]:
+    """Features by name. `blind` adds the authors' attention statistics."""
+    from workbench.papers.features.reading import read_features
+
+    return read_features(model, probes, blind)
+
+
+def bracket_features(data: Dataset) -> Features:
+    probes = choose_probes(data)
+    return Features(
+        partial(model_features, probes=probes),
+        key=(FEATURES_VERSION, probes.fingerprint),
+        meaning=meaning,
+        families={
+            "outputs": ("outputs.",),
+            "internals": ("internals.",),
+            "both": ("internals.", "outputs."),
+        },
+        baselines={"attention statistics": "blind."},
+        read_all=partial(model_features, probes=probes, blind=True),
+        design_seeds=(DEVELOPMENT_SEEDS, HELD_OUT_SEEDS),
+        calibrate=False,
+    )
+
+
+BY_TASK = {"brackets": bracket_features}

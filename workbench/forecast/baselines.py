@@ -1,0 +1,74 @@
+"""The predictors that a forecaster must beat. Each gets the known models' inputs and outcomes, and
+the new models' inputs."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+
+from workbench.forecast.known import CLASS_BOUNDARY, Guess, Known
+from workbench.population.population import Population
+
+
+def _classify_and_regress(
+    classifier: Any, regressor: Any, x: np.ndarray, known: Known, new: np.ndarray
+) -> Guess:
+    """The authors only classify. The regression counterpart gives their predictor an error too."""
+    above, score = known.accuracy >= CLASS_BOUNDARY, np.zeros(len(new))
+    if above.any() and not above.all():
+        score = classifier.fit(x, above).predict_proba(new)[:, 1]
+    return Guess(score, regressor.fit(x, known.accuracy).predict(new).clip(0, 1))
+
+
+def hyperparameters(x: np.ndarray, known: Known, new: np.ndarray) -> Guess:
+    """Each setting's values, one-hot, with effects that add."""
+    classifier, regressor = (
+        make_pipeline(OneHotEncoder(handle_unknown="ignore", sparse_output=False), kind())
+        for kind in (LogisticRegression, LinearRegression)
+    )
+    return _classify_and_regress(classifier, regressor, x, known, new)
+
+
+def setting_mean(x: np.ndarray, known: Known, new: np.ndarray) -> Guess:
+    """The mean of the known runs with the same setting; if there is none, of all."""
+    same = new[:, None] == x
+    same[~same.any(1)] = True
+    weights = same / same.sum(1, keepdims=True)
+    mean = (weights @ known.accuracy).round(12)
+    return Guess(mean, mean, strings=(weights @ known.answers).round(12))
+
+
+def one_number(x: np.ndarray, known: Known, new: np.ndarray) -> Guess:
+    """A number that should rise with OOD accuracy ranks the models, and a line scales it."""
+    line = LinearRegression().fit(x[:, None], known.accuracy)
+    return Guess(new, line.predict(new[:, None]).clip(0, 1))
+
+
+def random_forest(x: np.ndarray, known: Known, new: np.ndarray) -> Guess:
+    options = {"min_samples_leaf": 2, "max_features": "sqrt", "random_state": 0}
+    forests = RandomForestClassifier(300, **options), RandomForestRegressor(300, **options)
+    return _classify_and_regress(*forests, x, known, new)
+
+
+def largest_score(pop: Population, head_type: str) -> pd.Series:
+    """Each run's highest ID score of any head."""
+    best = pop.final_heads.query("split == 'id'").groupby("run_id")[head_type].max()
+    return pop.runs["run_id"].map(best).fillna(0)
+
+
+def weight_statistics(pop: Population) -> np.ndarray:
+    """After Unterthiner et al. (2020): the mean, variance and quartiles of each tensor. Depths
+    differ, so of the blocks only the first and the last count."""
+    rows = []
+    for run_id, depth in zip(pop.runs["run_id"], pop.runs["n_layers"], strict=True):
+        weights = pop.weights(run_id)
+        first = sorted(name for name in weights if name.startswith("blocks.0."))
+        names = sorted(name for name in weights if not name.startswith("blocks."))
+        names += first + [name.replace("0", str(depth - 1), 1) for name in first]
+        tensors = (weights[name].astype(np.float32) for name in names)
+        rows.append([[t.mean(), t.var(), *np.quantile(t, np.linspace(0, 1, 5))] for t in tensors])
+    return np.reshape(rows, (len(pop), -1))
