@@ -13,6 +13,7 @@ from workbench.analysis.dynamics import holds_from
 from workbench.analysis.intervals import SHARE, seed_interval
 from workbench.papers.claims.base import Study
 from workbench.papers.claims.dynamics import nested_settles_later
+from workbench.papers.claims.heads import id_heads_predict
 from workbench.population.records import Record
 from workbench.population.store import Store
 from workbench.population.writer import open_writer
@@ -30,6 +31,9 @@ def verdicts(pop, **options):
     assert np.isfinite(table.effect_size[tested]).all()
     assert not table.measured.str.contains(r"\bnan\b").any()
     assert (table.reason[~tested] != "").all() and (table.reason[tested] == "").all()
+    assert (table.because.str.contains("criterion needs") == (table.verdict == "differs")).all()
+    assert table.because[tested].str.contains(r"\d").all()
+    assert not table.because.str.contains(r"\bnan\b").any()
     return table.set_index("key").verdict
 
 
@@ -51,6 +55,13 @@ def test_absent_and_reversed_effects_differ(tmp_path, world):
     unchanged |= {"clusters"} if world else set()  # Reversed, the rules only change places.
     assert keys_with(results, "replicates") <= unchanged
     assert len(keys_with(results, "differs")) >= 19
+
+
+def test_a_claim_that_differs_gives_only_the_number_that_decided_it(paper):
+    evidence = id_heads_predict.judge(Study(paper))
+    assert [bool(check.holds) for check in evidence.checks] == [True, True, True, False]
+    assert evidence.because.endswith("0.22 (p = 0.055), but the criterion needs p < 0.05.")
+    assert "e-11" in evidence.measured and "e-11" not in evidence.because
 
 
 def test_claims_of_no_difference_can_fail(planted):

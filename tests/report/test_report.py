@@ -3,35 +3,84 @@ import io
 import re
 import shutil
 
+import odd_populations as odd
 import pandas as pd
 import pytest
 from conftest import PAPER, command
+from overprint import FIND
 
 import workbench as wb
+from workbench.report.csv_folder import write_tables
 from workbench.spreadsheets import to_csv
 
+GENERAL = ["Rules learned", "What decides them", "Dynamics", "Heads", "Ablation", "Forecast"]
 
-def test_the_shipped_report_draws_offline(tmp_path, paper, lstm, page):
-    out = tmp_path / "report.html"
-    done = command("report", PAPER, "--out", out, "--csv", tmp_path / "tables", "--lstm", lstm.path)
-    assert done.returncode == 0, done.stderr
-    page.goto(out.as_uri())
-    assert page.locator("h2").first.inner_text() == "Verdicts"
-    verdicts = pd.read_csv(tmp_path / "tables/findings.csv").verdict.tolist()
-    assert page.locator("td .verdict").all_inner_texts() == verdicts
+
+def opened(page, path):
+    """The page's words, once every figure is drawn and found to be legible."""
+    page.goto(path.as_uri())
     figures = page.locator("figure").count()
     page.wait_for_function(
         f"document.querySelectorAll('figure .svg-container').length == {figures}"
     )
+    assert (
+        page.evaluate(f"[...document.querySelectorAll('.plotly-graph-div')].flatMap({FIND})") == []
+    )
+    broken = "links => links.map(a => a.hash).filter(h => !document.getElementById(h.slice(1)))"
+    assert page.eval_on_selector_all("a[href^='#']", broken) == []
+    assert page.locator("figure table").count() == figures > 0
+    text = page.inner_text("body")
+    assert not re.search(r"\bnan\b|<NA>", text, re.IGNORECASE)
+    assert page.errors == page.blocked == []
+    return text
+
+
+def test_the_shipped_report_draws_offline(tmp_path, paper, lstm, page):
+    out, tables, fresh = tmp_path / "report.html", tmp_path / "tables", PAPER.with_name("fresh")
+    others = "--lstm", lstm.path, "--fresh", fresh, "--task", "brackets"
+    done = command("report", PAPER, "--out", out, "--csv", tables, *others)
+    assert done.returncode == 0, done.stderr
+    text = opened(page, out)
+    opening = ["The question", "The answer", "The papers' claims"]
+    assert page.locator("h2").all_inner_texts() == [*opening, *GENERAL, "Tables"]
+    assert page.locator("#answer + ol li").count() == 5
+    for column, name in (3, "findings"), (4, "findings_fresh"):
+        claims, cells = pd.read_csv(tables / f"{name}.csv"), f".claims td:nth-child({column})"
+        assert page.locator(f"{cells} .verdict").all_inner_texts() == claims.verdict.tolist()
+        assert page.locator(f"{cells} .because").all_inner_texts() == claims.because.tolist()
+    assert page.locator(".claims td:first-child a").count() == 28
+    assert "0.055" in page.inner_text("#claim-id_heads_predict td:nth-child(3) .because")
     captions = " ".join(page.locator("figcaption").all_inner_texts())
     for source in ["2a", "2b", "3", "4a", "4b", *map(str, range(5, 20)), "W1", "W2", "W3", "W4"]:
-        assert re.search(rf"After Figure (\w+, )?{source}[.,]", captions), source
+        assert re.search(rf"After Figure (\w+, )?{source}[ ,]", captions), source
     assert "This is the clean test" in captions
-    assert "LSTMs, a sample" in page.inner_text("body")
-    assert not re.search(r"\bnan\b", page.inner_text("body"), re.IGNORECASE)
+    assert "LSTMs, a sample" in text
+    assert "They share 5 init seeds" in text and "No two share a seed" in text
     link = page.locator("a[download='runs.csv']").get_attribute("href")
     assert len(pd.read_csv(io.BytesIO(base64.b64decode(link.split(",")[1])))) == len(paper)
-    assert page.errors == page.blocked == []
+
+
+@pytest.mark.parametrize("make", [odd.hostile, odd.sentences], ids=lambda f: f.__name__)
+def test_another_task_gets_the_general_sections_in_its_own_words(
+    make, tmp_path_factory, tmp_path, page
+):
+    pop = make(tmp_path_factory)
+    assert wb.write_report(pop, tmp_path / "r.html", csv=tmp_path).empty
+    text = opened(page, tmp_path / "r.html")
+    assert page.locator("h2").all_inner_texts()[2:-1] == GENERAL
+    assert all(name in text for name in [pop.task.name, *pop.task.rules, *pop.head_types])
+    assert page.locator("u, s, h1 *").count() == 0
+    assert not re.search("bracket|nested|violation|hierarchical|claim|papers", text, re.IGNORECASE)
+    assert not (tmp_path / "findings.csv").exists()
+
+
+@pytest.mark.parametrize("make", [odd.blends, odd.joined], ids=lambda f: f.__name__)
+def test_given_models_open_and_their_columns_are_shown(make, tmp_path_factory, tmp_path, page):
+    pop = make(tmp_path_factory)
+    wb.write_report(pop, tmp_path / "r.html", csv=tmp_path)
+    assert "<s>share against OOD accuracy" in opened(page, tmp_path / "r.html")
+    expected = wb.analysis.against_ood(pop, "<s>share").spearman
+    pd.testing.assert_series_equal(pd.read_csv(tmp_path / "figure-column-1.csv").spearman, expected)
 
 
 @pytest.mark.parametrize("query", ["n_layers == 1", "index == 3"])
@@ -40,8 +89,27 @@ def test_a_tiny_population_gets_a_report_and_its_name_stays_text(tiny, tmp_path,
     findings = wb.write_report(wb.load_population(folder).query(query), tmp_path / "r.html")
     text = (tmp_path / "r.html").read_text()
     assert set(findings.verdict) == {"not testable"}
-    assert "<h1>&lt;i&gt;R&amp;D</h1>" in text and "<i>R&D" not in text
-    assert "python -m workbench.forecast" in text
+    assert "<code>&lt;i&gt;R&amp;D</code>" in text and "<i>R&D" not in text
+
+
+def test_fresh_runs_that_are_few_stale_or_foreign_are_named(tiny, copy_of_tiny, tmp_path_factory):
+    shutil.rmtree(copy_of_tiny / "runs" / tiny.runs.run_id[0])
+    with pytest.warns(wb.PopulationWarning):
+        fresh, out = wb.load_population(copy_of_tiny), copy_of_tiny / "r.html"
+    wb.write_report(tiny, out, fresh=fresh)
+    assert "Fresh seeds (3 of 4 runs)" in out.read_text() and "not all fresh" in out.read_text()
+    with pytest.raises(wb.WorkbenchError, match="symbols or rules are not those"):
+        wb.write_report(tiny, out, fresh=odd.hostile(tmp_path_factory))
+
+
+def test_only_tables_that_a_report_wrote_are_deleted(tmp_path):
+    write_tables(tmp_path, {"a.csv": b"1", "stale.csv": b"2", "edited.csv": b"3"})
+    for name in "edited.csv", "mine.csv", "forecasts.csv":
+        (tmp_path / name).write_text("my notes")
+    with pytest.warns(wb.WorkbenchWarning, match=r"yours: edited.csv, forecasts.csv\.$"):
+        write_tables(tmp_path, {"a.csv": b"4"})
+    left = {path.stem: path.read_text() for path in tmp_path.glob("*.csv")}
+    assert left == {"a": "4"} | dict.fromkeys(["edited", "mine", "forecasts"], "my notes")
 
 
 def test_csv_text_cannot_run_as_a_formula():

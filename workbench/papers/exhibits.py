@@ -53,9 +53,10 @@ _FIGURES = {
 EXHIBIT_OF = {claim: key for key, (_, claims) in _FIGURES.items() for claim in claims.split()}
 _TYPES = (
     " A violation is a position where closes outnumber opens so far. A hierarchical head attends "
-    "most to violations, or most to non-violations. A twin-matching head attends most to the "
-    "positions that are like the last one in this. Figures marked W follow the workshop paper, "
-    "which types only the last layer, on OOD strings, with a threshold of 0.5."
+    "most to violations, or most to non-violations. A twin-matching head attends most to "
+    "violations if the last bracket is one, and otherwise to the rest. Open and close heads are "
+    "together called bracket heads. The workshop paper (W) types only the last layer, on OOD "
+    "strings, with a threshold of 0.5."
 )
 
 
@@ -85,7 +86,7 @@ def _architectures(pop: Population, lstm: Population | None) -> Exhibit:
     how = "Bars count the models that learned the task, by their final OOD accuracy."
     figure, shows = (
         viz.accuracy_by_architecture(pop, lstm),
-        listed("It runs for ", parts, ", and for "),
+        listed("OOD accuracy runs for ", parts, ", and for "),
     )
     return Exhibit("architectures", figure, how, shows, bin_counts(groups))
 
@@ -110,6 +111,7 @@ def extend(
     deep, shallow = pop.query("n_layers > 1"), pop.query("n_layers == 1 and weight_decay == 0")
     deeper, sides = "These are the models with two or more layers.", ["violation", "non_violation"]
     typed, few = ["hierarchical"], "These are the one-layer models without decay."
+    few += " EQUAL-COUNT models lie near 0, and FIRST-SYMBOL ones near 0.5."
     added = {
         "rules": [_depth_map(pop, clusters), _architectures(pop, lstm)],
         "training": [_shallow_training(shallow), figures.outset(pop), figures.lookalikes(pop)],

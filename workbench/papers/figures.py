@@ -58,7 +58,7 @@ def lookalikes(pop: Population) -> Exhibit:
         for level in run_levels(pop, "n_layers", steps)
     )
     shows = listed(f"{follows.sum()} agree with it on 95% of strings: ", parts, ", ")
-    note_if_empty(figure.update_yaxes(range=(0.3, 1.03)), NO_RUNS)
+    note_if_empty(figure.update_yaxes(range=SHARE_RANGE), NO_RUNS)
     return Exhibit("lookalikes", figure, how, shows, per_run(pop, steps, "examples_seen", x, y))
 
 

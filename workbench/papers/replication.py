@@ -14,7 +14,8 @@ _UNTESTED = "not testable"
 
 @dataclass(frozen=True)
 class Replication:
-    """Tables from `findings`, with the `exhibit` that bears on each claim."""
+    """Tables from `findings`, with the `exhibit` that bears on each claim, and where it is
+    `cited`."""
 
     claims: pd.DataFrame
     fresh: pd.DataFrame | None
@@ -40,6 +41,11 @@ class Replication:
         return {words: self.claims[chosen] for words, chosen in kinds.items() if chosen.any()}
 
 
+def _cited(figure: str) -> str:
+    """Where the papers make a claim, so that it is not taken for a figure of the report."""
+    return f"figure {figure}" if figure[0].isdigit() else figure.replace("text", "section")
+
+
 def replicate(
     pop: Population, lstm: Population | None, fresh: Population | None
 ) -> Replication | None:
@@ -50,4 +56,5 @@ def replicate(
     if again is not None:
         baseline = again["key"] == lstms_lean_nested.key
         again.loc[baseline, "because"] = "It needs LSTMs, and these runs are transformers."
-    return Replication(claims.assign(exhibit=claims["key"].map(EXHIBIT_OF)), again)
+    links = {"exhibit": claims["key"].map(EXHIBIT_OF), "cited": claims["figure"].map(_cited)}
+    return Replication(claims.assign(**links), again)

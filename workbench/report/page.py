@@ -81,7 +81,9 @@ def write_report(
     _check(pop, lstm, fresh)
     tables, replication = general_tables(pop), replicate(pop, lstm, fresh)
     sections = general_sections(pop, fresh, tables)
-    claims = replication.claims.drop(columns="exhibit") if replication else findings(pop)[:0]
+    claims = (
+        replication.claims.drop(columns=["exhibit", "cited"]) if replication else findings(pop)[:0]
+    )
     if replication:
         tables = {"findings": claims, **tables, **papers.tables(pop)}
         if replication.fresh is not None:

@@ -42,7 +42,7 @@ def _kept(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _cost(rows: pd.DataFrame) -> str:
-    return f"ID {round(rows['id_change'].mean(), 3) + 0:+.3f}"
+    return f"ID {rows['id_change'].mean():+z.3f}"
 
 
 def _add_lost(figure: go.Figure, table: pd.DataFrame, x: str, y: str) -> None:
@@ -82,10 +82,12 @@ def ablation_scatter(
     table = analysis.ablation_effects(pop, scope, mode, convention)
     title = f"{mode.capitalize()} ablation of {SCOPES[scope]}"
     figure = canvas(title, f"{which} accuracy, intact", f"{which} accuracy, ablated")
-    x, y, groups = f"{split}_accuracy", f"{split}_ablated", _by_type(pop, _kept(table), names)
-    add_levels(figure, groups, x, y)
-    for trace, rows in zip(figure.data, (g.rows for g in groups if len(g.rows)), strict=True):
-        trace.name += f", {_cost(rows)}"
+    x, y, groups = f"{split}_accuracy", f"{split}_ablated", _by_type(pop, table, names)
+    add_levels(figure, (group._replace(rows=_kept(group.rows)) for group in groups), x, y)
+    drawn = (group.rows for group in groups if len(_kept(group.rows)))
+    for trace, rows in zip(figure.data, drawn, strict=True):
+        lost = rows["lost_task"].sum()
+        trace.name += f", {_cost(rows)}" + f" with {lost} lost" * bool(lost)
     _add_lost(figure, table, x, y)
     if len(table):
         low = 0 if split == "ood" else min(table[[x, y]].min().min(), 0.99)

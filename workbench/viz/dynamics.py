@@ -111,7 +111,7 @@ def _time_against_time(
         "ood_settled",
         pop.task,
     )
-    if not len(table := table.dropna(subset=[x, y])):
+    if not len(table := table.dropna(subset=[x, y, "id_converged"])):
         return figure
     times = table[[x, y]].to_numpy(float)
     low, high = times[times > 0].min(initial=times.max() or 1) / 1.3, max(times.max(), 1) * 1.3
@@ -134,7 +134,7 @@ def _time_against_time(
     axis = {"type": "log", "range": np.log10([low, high]).tolist()}
     axis |= {"tickvals": list(ticks), "ticktext": list(ticks.values())}
     if left := len(pop) - len(table):
-        add_note(figure, f"Not drawn: {left} of {len(pop)} runs, which never settle or {lacking}.")
+        add_note(figure, f"Not drawn: {left} of {len(pop)} runs, which never converge{lacking}.")
     return figure.update_layout(xaxis=axis, yaxis=axis, legend_title="Settles on", height=460)
 
 
@@ -145,7 +145,7 @@ def convergence(pop: Population) -> go.Figure:
         "Examples until ID accuracy stays at 99%",
     )
     table = analysis.convergence_times(pop)
-    figure = _time_against_time(pop, table, "id_converged", *titles, "never converge")
+    figure = _time_against_time(pop, table, "id_converged", *titles, " or never settle")
     return note_if_empty(figure, "No run both converges and settles on a rule.")
 
 
@@ -162,5 +162,5 @@ def head_emergence(
     title = f"When the first {label(name, pop.task)} head appears ({convention})"
     x = "Examples at the first checkpoint with such a head"
     table = analysis.head_emergence(pop, name, convention)
-    figure = _time_against_time(pop, table, "appears", title, x, "never have such a head")
+    figure = _time_against_time(pop, table, "appears", title, x, ", settle or have such a head")
     return note_if_empty(figure, "No run has both such a head and a settled rule.")

@@ -116,7 +116,9 @@ def threshold_curves(
     if sweep is None:
         sweep = analysis.threshold_sweep(pop, splits=[split], min_layers=depths_with_types(pop))
     table = sweep[(sweep["n_models"] > 0) & (sweep["split"] == split)]
-    table = table[table["head_type"].isin(names)]
+    table, why = table[table["head_type"].isin(names)], NO_RUNS if names else NO_TYPES
+    if len(table) and not table["n_with"].any():
+        table, why = table[:0], "No head reaches even the lowest threshold."
     measures = {
         "n_with": ("Frequency", "Models with such a head"),
         "rank_biserial": ("Prediction", "Rank-biserial of OOD accuracy"),
@@ -150,4 +152,4 @@ def threshold_curves(
     if len(table) and (counted := table["n_models"].max()) < len(pop):
         add_note(figure, f"For the {counted} of {len(pop)} models that have two or more layers.")
     figure.update_layout(legend_orientation="h", showlegend=True).update_xaxes(tickangle=0)
-    return note_if_empty(mark_zero(figure), NO_RUNS if names else NO_TYPES)
+    return note_if_empty(mark_zero(figure), why)

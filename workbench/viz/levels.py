@@ -48,7 +48,9 @@ def _members(known: pd.Series) -> list[tuple[str, pd.Index]]:
 def levels(table: pd.DataFrame, column: str) -> list[Level]:
     """A level per value; or five ranges, of many numbers. Missing values get one of their own."""
     values = table[column]
-    members = zip(_members(values.dropna()), endless(LEVELS), strict=False)
+    skipped = int(values.min()) - 1 if column == "n_layers" and len(values) else 0
+    paints = itertools.islice(endless(LEVELS), skipped, None)  # Deeper models keep their colours.
+    members = zip(_members(values.dropna()), paints, strict=False)
     found = [Level(name, paint, table.loc[rows]) for (name, rows), paint in members]
     return found + [Level(UNKNOWN, GREY, table[values.isna()])] * bool(values.hasnans)
 

@@ -25,6 +25,7 @@ from workbench.viz.parts import (
 from workbench.viz.theme import LEVELS, SHARE_RANGE, column_title
 
 BINS = 10
+_SHARE_AXIS = {"range": SHARE_RANGE, "tickvals": [0, 0.5, 1]}
 
 
 def rule_map(
@@ -117,7 +118,7 @@ def accuracy_histograms(pop: Population, factor: str | None = None) -> go.Figure
     if len(pop) <= 10:
         figure.update_yaxes(dtick=1)
     figure.update_layout(barmode="stack", legend_title=column_title(factor), showlegend=True)
-    return note_if_empty(figure.update_xaxes(range=SHARE_RANGE), NO_RUNS)
+    return note_if_empty(figure.update_xaxes(**_SHARE_AXIS), NO_RUNS)
 
 
 def accuracy_by_architecture(pop: Population, lstm: Population | None = None) -> go.Figure:
@@ -134,7 +135,7 @@ def accuracy_by_architecture(pop: Population, lstm: Population | None = None) ->
         figure.add_trace(_bars(name, LEVELS[3 - col], runs), 1, col)
         if len(runs) <= 10:
             figure.update_yaxes(dtick=1, col=col)
-    figure.update_layout(showlegend=False).update_xaxes(range=SHARE_RANGE)
+    figure.update_layout(showlegend=False).update_xaxes(**_SHARE_AXIS)
     return note_if_empty(figure, NO_RUNS)
 
 

@@ -26,14 +26,24 @@ def _summary(
 
 
 def _effect(row: pd.Series) -> str:
+    cost = f"ID accuracy by {row['id_change']:+z.3f}"
     if row["n_lost"] == row["n_models"]:
-        return f"all {row['n_lost']} lose the task (ID {row['id_change']:+z.3f})"
-    lost = f", with the {row['n_lost']} that lose the task" * bool(row["n_lost"])
-    return f"OOD {with_interval(row, 'ood_change', '+z.3f')} (ID {row['id_change']:+z.3f}{lost})"
+        return f"changes {cost}, and all lose the task"
+    lost = f", counting {row['n_lost']} that lost the task" * bool(row["n_lost"])
+    return f"changes OOD accuracy by {with_interval(row, 'ood_change', '+z.3f')} and {cost}{lost}"
 
 
-def _told(table: pd.DataFrame, name: str = "group") -> str:
-    return listed("Mean changes: ", (f"{row[name]}, {_effect(row)}" for _, row in table.iterrows()))
+def _typed(table: pd.DataFrame) -> pd.DataFrame:
+    """The groups that have one type of head."""
+    return table[~table["group"].isin(["none", "neither", "both", "several", "all models"])]
+
+
+def _told(table: pd.DataFrame) -> str:
+    """Of the typed groups, or else of the one group that there is."""
+    shown = _typed(table) if len(_typed(table)) else table
+    return " ".join(
+        f"For {row['group']} ({row['n_models']}), it {_effect(row)}." for _, row in shown.iterrows()
+    )
 
 
 def scatter(
@@ -45,7 +55,7 @@ def scatter(
 ) -> Exhibit:
     how = f"Each point is a model, before and after ablating {SCOPES[scope]}"
     how += ", the one whose ablation moves OOD accuracy most" * (scope == "strongest")
-    how += ". On the dashed line nothing changes."
+    how += ". On the dashed line ablation changes nothing."
     table = _summary(pop, scope, "uniform", convention, types)
     figure = viz.ablation_scatter(pop, scope, convention=convention, types=types)
     return Exhibit(key, figure, how, _told(table), table)
@@ -57,7 +67,13 @@ def changes(pop: Population, key: str, convention: Convention = OOD_TYPED) -> Ex
         "on the left, with how far it moves OOD accuracy, on the right."
     )
     table = _summary(pop, "all", "uniform", convention, None)
-    return Exhibit(key, viz.ablation_changes(pop, convention), how, _told(table), table)
+    how += f" Heads are typed on {convention.split.upper()} strings." * bool(pop.head_types)
+    parts = (
+        f"{row.group} {row.id_change:+z.3f} and {row.ood_change:+z.3f}"
+        for row in table.dropna(subset="ood_change").itertuples()
+    )
+    shows = listed("The mean changes, ID and OOD: ", parts)
+    return Exhibit(key, viz.ablation_changes(pop, convention), how, shows, table)
 
 
 def _id_against_ood(pop: Population, effects: pd.DataFrame) -> Exhibit:
@@ -106,22 +122,24 @@ def _modes(pop: Population, overall: pd.DataFrame) -> Exhibit:
     )
     tables = {mode: _summary(pop, "all", mode, OOD_TYPED, None) for mode in MODES}
     table = pd.concat(tables, names=["mode"]).reset_index("mode").reset_index(drop=True)
-    return Exhibit(
-        "ablation-modes", viz.ablation_modes(pop), how, _told(overall, "head_type"), table
-    )
+    told = (f"{row['head_type']} ablation {_effect(row)}" for _, row in overall.iterrows())
+    shows = listed("Over all models, ", told)
+    return Exhibit("ablation-modes", viz.ablation_modes(pop), how, shows, table)
 
 
 def _answer(overall: pd.Series, by_type: pd.DataFrame) -> str:
     if overall["n_lost"] == overall["n_models"]:
         return "Flattening every head's attention makes all the models lose the task."
-    typed = by_type[~by_type["group"].isin(["none", "neither", "both", "all models"])]
     parts = [
-        f"by {row['ood_change']:+z.2f} in models with {row['group']} heads (ID "
-        f"{row['id_change']:+z.2f})"
-        for _, row in typed.dropna(subset="ood_change").iterrows()
-    ] or [f"by {overall['ood_change']:+z.2f} (ID {overall['id_change']:+z.2f})"]
-    lost = f", leaving out {overall['n_lost']} of {overall['n_models']} models that lose the task"
-    lead = "Flattening every head's attention changes mean OOD accuracy"
+        f"by {row['ood_change']:+z.2f} in {row['n_models'] - row['n_lost']} with {row['group']} "
+        f"heads (ID accuracy {row['id_change']:+z.2f})"
+        for _, row in _typed(by_type).dropna(subset="ood_change").iterrows()
+    ] or [
+        f"by {with_interval(overall, 'ood_change', '+z.2f')} (ID accuracy "
+        f"{overall['id_change']:+z.2f})"
+    ]
+    lost = f", leaving out {overall['n_lost']} that lost the task"
+    lead = "Flattening every head's attention changes the models' mean OOD accuracy"
     return f"{lead} {' and '.join(parts)}{lost * bool(overall['n_lost'])}."
 
 

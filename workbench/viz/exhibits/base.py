@@ -55,9 +55,16 @@ def column_name(column: str) -> str:
 
 
 def listed(lead: str, parts: Iterable[str], joint: str = "; ") -> str:
-    """A sentence, or nothing if there are no parts."""
-    text = joint.join(parts)
+    """A sentence, or nothing if there are no parts. The last of several commas becomes "and"."""
+    *some, last = list(parts) or [""]
+    text = joint.join(some) + (" and " if joint == ", " else joint) * bool(some) + last
     return f"{lead}{text}." if text else ""
+
+
+def counted(number: int, verb: str) -> str:
+    """Such as `1 follows` and `3 follow`."""
+    singular = {"are": "is", "have": "has"}.get(verb, f"{verb}s")
+    return f"{number} {singular if number == 1 else verb}"
 
 
 def with_interval(row: pd.Series, column: str, form: str = ".2f") -> str:

@@ -27,9 +27,10 @@ def _effects(pop: Population, table: pd.DataFrame) -> Exhibit:
         "accuracy, minus the share in which it gives lower. Opposite effects at two depths cancel "
         "here."
     )
-    clear = table[(table["ci_low"] > 0) | (table["ci_high"] < 0)]
-    shows = listed("The interval leaves out 0 for ", map(column_name, clear["factor"]), ", ")
-    shows = shows or "No interval leaves out 0." * table["ci_low"].notna().any().item()
+    sure = ((table["ci_low"] > 0) | (table["ci_high"] < 0)) & (table["p_value"] < 0.05)
+    lead = "The interval leaves out 0, with p < 0.05, for "
+    shows = listed(lead, map(column_name, table["factor"][sure]), ", ")
+    shows = shows or "No effect has both an interval that leaves out 0, and p < 0.05."
     figure = viz.factor_effects(pop, table)
     return Exhibit("factor-effects", figure, how, shows, in_words(pop, table))
 
@@ -40,7 +41,8 @@ def _by_factor(pop: Population, factor: str, key: str, swarm: bool) -> Exhibit:
     else:
         figure, by = viz.accuracy_against(pop, factor), lines_for(pop, factor)
         how = (
-            "Faint dots are single models. Where a dotted line drops, models lack the task itself."
+            "Faint dots are single models. Where a dotted line drops, they have lost or never "
+            "learned the task, and their OOD accuracy says little about a rule."
         )
     table = analysis.rule_counts(pop, [*by, factor])[[*by, factor, *_SUMMARY]]
     known = table.dropna(subset=factor)
@@ -54,7 +56,7 @@ def _by_factor(pop: Population, factor: str, key: str, swarm: bool) -> Exhibit:
         return f"from {' to '.join(ends)}" + f" ({where})" * bool(by)
 
     lines = [rows for _, rows in known.groupby(by, dropna=False)] if by else [known]
-    lead = f"With {column_name(factor)}, mean OOD accuracy goes "
+    lead = f"By {column_name(factor)}, mean OOD accuracy goes "
     return Exhibit(key, figure, how, listed(lead, (change(r) for r in lines if len(r) > 1)), table)
 
 
@@ -74,7 +76,9 @@ def correlations(table: pd.DataFrame) -> str:
     overall, within = (with_interval(table.iloc[n], "spearman") for n in (0, 1))
     if table["n_settings"].iloc[0] == 1:
         return f"{overall}, all in one setting"
-    return f"{overall} over all runs, and {within} within settings"
+    if note := table["note"].iloc[1]:
+        return f"{overall} over all runs; within settings there is none, as {note}"
+    return f"{overall} over all runs, and {within} among runs with equal settings"
 
 
 def against_ood(pop: Population, column: str, key: str) -> Exhibit:
@@ -101,11 +105,11 @@ def _own_columns(pop: Population) -> list[Exhibit]:
 def _answer(pop: Population, effects: pd.DataFrame) -> str:
     spans = pop.runs.groupby(pop.settings, dropna=False)["ood_accuracy"].agg(["min", "max"])
     low, high = spans.iloc[(spans["max"] - spans["min"]).argmax()]
-    span = f"OOD accuracy runs from {low:.2f} to {high:.2f}"
+    span = f"runs from {low:.2f} to {high:.2f}"
     if not len(effects := effects.dropna(subset="variance_explained")):
-        return f"{span}{', though no setting varies' * (not pop.factors)}."
+        return f"{'No setting varies, and ' * (not pop.factors)}OOD accuracy {span}."
     top = effects.loc[effects["variance_explained"].idxmax()]
-    luck = f", and within one setting {span.replace('OOD accuracy', 'it')}" * bool(high > low)
+    luck = f"; with the settings held equal, that accuracy still {span}" * bool(high > low)
     return (
         f"Of the settings that vary, {column_name(top['factor'])} explains the most variance in "
         f"OOD accuracy ({top['variance_explained']:.0%}){luck}."

@@ -26,6 +26,8 @@ def _examples(pop: Population) -> Exhibit:
         "clearest heads of their types, not typical ones. Spread is how far the lowest weight in a "
         "row lies under the highest."
     )
+    if pop.task.profile:
+        how += f" The line on top is the string's own {pop.task.profile.name} at each {unit}."
     table = pd.DataFrame()
     if figure.data:
         strips, symbols = figure.data[-1], next(figure.select_xaxes(lambda x: x.ticktext)).ticktext
@@ -33,6 +35,10 @@ def _examples(pop: Population) -> Exhibit:
         table = pd.DataFrame(strips.customdata.T, columns=names)
         table.insert(0, unit.capitalize(), list(map(html.unescape, symbols)), allow_duplicates=True)
     return Exhibit("head-examples", figure, how, "", table)
+
+
+def _having(pop: Population, name: str) -> str:
+    return "with no such head" if name == "none" else f"with type {written(name, pop.task)}"
 
 
 def by_type(
@@ -53,7 +59,7 @@ def by_type(
             where | {"group": n, "median": m} | accuracy_summary(groups[n])
             for n, m in medians.items()
         ]
-        told = ", ".join(f"{m:.2f} with {written(n, pop.task)}" for n, m in medians.items())
+        told = ", ".join(f"{m:.2f} {_having(pop, name)}" for name, m in medians.items())
         parts.append(told + f" ({html.unescape(panel)})" * bool(by))
     shows = listed("Median OOD accuracy is ", parts)
     if len(parts) > 3 and len(names) == 1:
@@ -82,7 +88,7 @@ def census(
     )
     totals = table.groupby("head_type")["n_with"].sum()
     parts = (f"{written(name, pop.task)} {totals[name]}" for name in names if name in totals)
-    shows = listed(f"Of {len(pop)} models, those with each type number: ", parts, ", ")
+    shows = listed("Models in all: ", parts, ", ")
     return Exhibit(key, viz.head_census(pop, names, convention), how, shows, in_words(pop, table))
 
 
@@ -91,7 +97,8 @@ def _thresholds(pop: Population, sweep: pd.DataFrame, split: str) -> Exhibit:
     table = sweep[(sweep["split"] == split) & sweep["head_type"].isin(names)].drop(columns="split")
     how = (
         f"A head needs a score of {TYPE_THRESHOLD:g} to have a type. Each panel repeats one result "
-        "for other thresholds: a level line is a result that does not hang on that choice."
+        "for other thresholds: a level line is a result that does not hang on that choice. "
+        "Prediction is positive if models with such a head have higher OOD accuracy than the rest."
     )
     effects = table.dropna(subset="rank_biserial").groupby("head_type", sort=False)["rank_biserial"]
     parts = (f"{e.min():.2f} to {e.max():.2f} for {written(name, pop.task)}" for name, e in effects)
@@ -122,8 +129,7 @@ def section(pop: Population, sweep: pd.DataFrame) -> Section:
         )
         if score.table["spearman"].isna().all():
             answer = (
-                f"The {name} head score or OOD accuracy does not vary, so neither predicts the "
-                "other."
+                f"The {name} head score predicts nothing here: it, or OOD accuracy, does not vary."
             )
     added = [name for name in scored_types(pop, "ood") if name not in pop.task.type_names]
     counted = list(dict.fromkeys([*usual_types(pop, "ood"), *added]))

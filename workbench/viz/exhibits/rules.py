@@ -7,22 +7,23 @@ from workbench.analysis.runs import shares_strings
 from workbench.data.behaviour import CONVERGED, FOLLOWS, FOLLOWS_LATER_RULE
 from workbench.data.task import INTERMEDIATE, UNCONVERGED
 from workbench.population.population import Population
-from workbench.viz.exhibits.base import Exhibit, Section, listed, per_run
+from workbench.viz.exhibits.base import Exhibit, Section, counted, listed, per_run
 from workbench.viz.rules import BINS, accuracy_bins
 from workbench.viz.theme import written
 
-_VERBS = {INTERMEDIATE: "are intermediate", UNCONVERGED: "have not learned the task"}
+_VERBS = {INTERMEDIATE: ("are", "intermediate"), UNCONVERGED: ("have", "not learned the task")}
 
 
 def outcomes(pop: Population) -> str:
     order = [*pop.task.listed_rules, INTERMEDIATE, UNCONVERGED]
     counts = pop.runs["rule"].value_counts().reindex(order, fill_value=0)
+    words = {name: ("follow", written(name, pop.task)) for name in order} | _VERBS
     parts = (
-        f"{counts[name]} {_VERBS.get(name) or 'follow ' + written(name, pop.task)}"
-        for name in order
+        f"{counted(counts[name], verb)} {rest}"
+        for name, (verb, rest) in words.items()
         if counts[name] or name in (pop.task.first_rule, pop.task.second_rule)
     )
-    return listed(f"Of {len(pop)} models, ", parts, ", ")
+    return listed(f"Of the {len(pop)} models, ", parts, ", ")
 
 
 def _counts_table(pop: Population) -> pd.DataFrame:
@@ -35,7 +36,7 @@ def _counts_table(pop: Population) -> pd.DataFrame:
 def rule_counts(pop: Population, key: str = "rule-counts", which: str = "") -> Exhibit:
     kinds = pop.runs.groupby(pop.settings, dropna=False)["rule"].nunique()
     shows = outcomes(pop)
-    if len(kinds) > 1:
+    if 1 < len(kinds) < len(pop):
         shows += (
             f" In {(kinds > 1).sum()} of {len(kinds)} settings, the runs did not all end alike."
         )
@@ -75,7 +76,7 @@ def histograms(pop: Population) -> Exhibit:
     how = f"Bars count models by their final OOD accuracy: {second} gives 0, and {first} gives 1."
     table = bin_counts({f"Depth {depth}": runs for depth, runs in depths.items()})
     parts = (f"{c.iloc[0]} and {c.iloc[-1]} at {n.lower()}" for n, c in list(table.items())[1:])
-    shows = listed("The lowest and the highest bars hold ", parts)
+    shows = listed("Models under 0.1 and from 0.9 up: ", parts)
     return Exhibit("histograms", viz.accuracy_histograms(pop), how, shows, table)
 
 

@@ -6,10 +6,12 @@ from workbench import analysis, viz
 from workbench.analysis.heads import chosen_type
 from workbench.data.behaviour import FOLLOWS
 from workbench.population.population import Population
-from workbench.viz.exhibits.base import Exhibit, Section, listed, per_run
+from workbench.viz.exhibits.base import Exhibit, Section, counted, listed, per_run
 from workbench.viz.theme import written
 
 _TIMES = ("id_converged", "ood_settled", "settled_rule")
+_DRAWN = ["id_converged", "ood_settled"]
+"""A run that has not learned the task may keep its OOD accuracy, but has no rule."""
 HEATMAP = (
     "Each row is one run from start to end, coloured by its OOD accuracy. A change of colour along "
     "a row is a change of rule, in a model that already has the task right."
@@ -18,27 +20,27 @@ HEATMAP = (
 
 def _heatmap(pop: Population, times: pd.DataFrame) -> Exhibit:
     parts = (
-        f"{runs['ood_settled'].notna().sum()} of {len(runs)} at depth {depth}"
+        f"{len(runs.dropna(subset=_DRAWN))} of {len(runs)} at depth {depth}"
         for depth, runs in times.groupby("n_layers")
     )
-    shows = listed("The runs that settle on one of the two rules are ", parts)
+    shows = listed("Runs that converge and settle on one of the two rules: ", parts)
     table = per_run(pop, times, "ood_accuracy", *_TIMES)
     return Exhibit("training", viz.training_heatmap(pop), HEATMAP, shows, table)
 
 
 def _settling(pop: Population, times: pd.DataFrame) -> list[str]:
     return [
-        f"{len(runs)} settle on {written(rule, pop.task)} after a median of "
+        f"{counted(len(runs), 'settle')} on {written(rule, pop.task)} after a median of "
         f"{runs['ood_settled'].median():,.0f}"
-        for rule, runs in times.dropna(subset="ood_settled").groupby("settled_rule")
+        for rule, runs in times.dropna(subset=_DRAWN).groupby("settled_rule")
     ]
 
 
 def _convergence(pop: Population, times: pd.DataFrame) -> Exhibit:
-    drawn = times.dropna(subset=["id_converged", "ood_settled"])
+    drawn = times.dropna(subset=_DRAWN)
     how = (
         "Each point is a run. Above the dashed line, it settles on its rule only after it has "
-        "learned the task. A run at 0 was on that side of the OOD strings before any training."
+        "learned the task. A run at 0 judged OOD strings that way even before training."
     )
     later = (drawn["ood_settled"] > drawn["id_converged"]).sum()
     shows = f"{later} of {len(drawn)} are above the line. "
@@ -47,12 +49,12 @@ def _convergence(pop: Population, times: pd.DataFrame) -> Exhibit:
 
 
 def _emergence(pop: Population) -> Exhibit:
-    drawn = analysis.head_emergence(pop).dropna(subset=["appears", "ood_settled"])
+    drawn = analysis.head_emergence(pop).dropna(subset=["appears", *_DRAWN])
     name = written(chosen_type(pop, None), pop.task)
     how = (
-        f"Each point is a run that settles on a rule and has a {name} head at some checkpoint. On "
-        "or above the dashed line, the head is seen by then. Heads are scored only at checkpoints, "
-        "so the points form columns."
+        f"Each point is a run that settles on a rule, and that has a head of type {name} at some "
+        "checkpoint. Heads are scored only at checkpoints, so the points form columns. On or above "
+        "the dashed line, the head is seen by the time that the run settles."
     )
     parts = (
         f"{(runs['appears'] <= runs['ood_settled']).sum()} of the {len(runs)} that settle on "
@@ -80,7 +82,8 @@ def section(pop: Population) -> Section:
     answer = "No run converges."
     if len(learned := times["id_converged"].dropna()):
         lead = (
-            f"{len(learned)} runs learn the task after a median of {learned.median():,.0f} examples"
+            f"Of the runs, {counted(len(learned), 'learn')} the task, after a median of "
+            f"{learned.median():,.0f} examples"
         )
         answer = listed(lead, ["", *_settling(pop, times)], "; ") or f"{lead}."
     return Section("training", "Dynamics", introduction, answer, exhibits)
