@@ -1,6 +1,6 @@
 """Small populations that are unlike the shipped ones, each made once per session."""
 
-from functools import cache
+from functools import wraps
 
 from own_tasks import GRID, SMALL, sweep, vowels
 
@@ -10,7 +10,20 @@ RULES = ["<b>most</b> $x$", "</script><i>first"]
 TYPES = ["<u>vowel", "a & b"]
 
 
-@cache
+def once(make):
+    """`functools.cache`, for an argument that has no hash: pytest's `tmp_path_factory`."""
+    made = []
+
+    @wraps(make)
+    def get(folders):
+        if not made:
+            made.append(make(folders))
+        return made[0]
+
+    return get
+
+
+@once
 def hostile(folders):
     """A user's task, opened without its code. Every name looks like markup."""
     plain = vowels()
@@ -26,7 +39,7 @@ def hostile(folders):
     return wb.load_population(sweep(folders.mktemp("hostile"), task=task, data=SMALL, **grid).path)
 
 
-@cache
+@once
 def sentences(folders):
     """From labelled sentences alone: no rules, and no head types."""
     data = wb.make_dataset(wb.DataConfig(**SMALL), task=wb.tasks.agreement)
@@ -34,7 +47,7 @@ def sentences(folders):
     return sweep(folders.mktemp("sentences"), dataset=data, heads=[2], replicates=2, **GRID)
 
 
-@cache
+@once
 def blends(folders):
     """No decay, no seeds and no history."""
     pop, shares = hostile(folders), [0, 0.25, 0.5, 1]

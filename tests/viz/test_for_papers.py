@@ -47,8 +47,8 @@ def test_no_text_is_overprinted_or_cut_off_at_any_width(paper, model, page):
 
 def test_laying_out_leaves_the_figure_alone_and_can_be_undone(tiny):
     figure = viz.accuracy_by_factor(tiny)
-    before, narrow = figure.to_json(), laid_out(figure, 250)
-    assert figure.to_json() == before and narrow.layout.height > figure.layout.height
+    before, narrow = figure.to_dict(), laid_out(figure, 250)
+    assert figure.to_dict() == before and narrow.layout.height > figure.layout.height
     again = laid_out(narrow.update_layout(width=None))
     assert again.update_layout(width=None).to_dict() == figure.to_dict()
 
