@@ -53,7 +53,7 @@ def blends(folders):
     pop, shares = hostile(folders), [0, 0.25, 0.5, 1]
     a, b = map(pop.model, pop.runs.run_id[:2])
     models = {f"blend-{share}": wb.interpolate(a, b, share) for share in shares}
-    columns, out = {"<s>share": shares, "kind": list("xxyy")}, folders.mktemp("blends")
+    columns, out = {"<s>share": shares, "lowest": list("xxyy")}, folders.mktemp("blends")
     return wb.Population.from_models(models, pop, out, columns=columns, workers=1, progress=False)
 
 

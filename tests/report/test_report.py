@@ -11,6 +11,7 @@ from overprint import FIND
 
 import workbench as wb
 from workbench.report.csv_folder import write_tables
+from workbench.report.forecasts import find_scores
 from workbench.spreadsheets import to_csv
 
 GENERAL = ["Rules learned", "What decides them", "Dynamics", "Heads", "Ablation", "Forecast"]
@@ -53,7 +54,7 @@ def test_the_shipped_report_draws_offline(tmp_path, paper, lstm, page):
     captions = " ".join(page.locator("figcaption").all_inner_texts())
     for source in ["2a", "2b", "3", "4a", "4b", *map(str, range(5, 20)), "W1", "W2", "W3", "W4"]:
         assert re.search(rf"After Figure (\w+, )?{source}[ ,]", captions), source
-    assert "This is the clean test" in captions
+    assert "clean test" in captions
     assert "LSTMs, a sample" in text
     assert "They share 5 init seeds" in text and "No two share a seed" in text
     link = page.locator("a[download='runs.csv']").get_attribute("href")
@@ -80,7 +81,10 @@ def test_given_models_open_and_their_columns_are_shown(make, tmp_path_factory, t
     wb.write_report(pop, tmp_path / "r.html", csv=tmp_path)
     assert "<s>share against OOD accuracy" in opened(page, tmp_path / "r.html")
     expected = wb.analysis.against_ood(pop, "<s>share").spearman
-    pd.testing.assert_series_equal(pd.read_csv(tmp_path / "figure-column-1.csv").spearman, expected)
+    census = wb.analysis.head_census(pop.with_tables(runs=pop.runs.assign(share=1)), by="share")
+    assert set(census.by_share) == {1} and census.share.max() < 1
+    (table,) = tmp_path.glob("figure-column-*.csv")
+    pd.testing.assert_series_equal(pd.read_csv(table).spearman, expected)
 
 
 @pytest.mark.parametrize("query", ["n_layers == 1", "index == 3"])
@@ -90,6 +94,13 @@ def test_a_tiny_population_gets_a_report_and_its_name_stays_text(tiny, tmp_path,
     text = (tmp_path / "r.html").read_text()
     assert set(findings.verdict) == {"not testable"}
     assert "<code>&lt;i&gt;R&amp;D</code>" in text and "<i>R&D" not in text
+    assert "Scoring forecasts needs 10 runs" in text
+
+
+def test_slow_forecasts_are_not_made_and_the_advice_fits(paper):
+    assert find_scores(paper)[0].predictor == "ours: both"
+    scores, advice = find_scores(paper.query("n_layers == 1"))
+    assert scores is None and "wb.score_forecasts(pop)" in advice
 
 
 def test_fresh_runs_that_are_few_stale_or_foreign_are_named(tiny, copy_of_tiny, tmp_path_factory):

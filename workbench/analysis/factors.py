@@ -27,6 +27,13 @@ def checked_columns(pop: Population, by: str | Sequence[str] | None) -> list[str
     return names
 
 
+def with_keys(keys: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
+    """Results, after the columns that they were grouped by. A user's column that has the name of a
+    result becomes `by_NAME`."""
+    keys = keys.rename(columns={name: f"by_{name}" for name in keys if name in table})
+    return pd.concat([keys.reset_index(drop=True), table.reset_index(drop=True)], axis=1)
+
+
 def _contrast(runs: pd.DataFrame, factor: str) -> tuple[pd.DataFrame, str, str]:
     """The runs that a factor's test compares, flagged `high`, and the names of the two sides.
 
@@ -107,4 +114,4 @@ def rule_counts(pop: Population, by: str | Sequence[str] | None = None) -> pd.Da
         rows.append(counts | accuracy_summary(runs))
     keys = pop.runs.groupby(setting_numbers(pop.runs, names))[names].first() if names else None
     table = pd.DataFrame(rows)
-    return table if keys is None else pd.concat([keys.reset_index(drop=True), table], axis=1)
+    return table if keys is None else with_keys(keys, table)

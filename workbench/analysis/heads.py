@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from workbench.analysis.factors import checked_columns
+from workbench.analysis.factors import checked_columns, with_keys
 from workbench.analysis.runs import base
 from workbench.data.head_types import TYPE_THRESHOLD, HeadType
 from workbench.errors import WorkbenchError
@@ -118,7 +118,8 @@ def head_census(
     ]
     long = pd.concat(rows) if rows else pop.runs[by][:0].assign(head_type="", has=False)
     groups = long.groupby([*by, "head_type"], dropna=False)["has"]
-    return groups.agg(n_models="size", n_with="sum", share="mean").reset_index()
+    counts = groups.agg(n_models="size", n_with="sum", share="mean")
+    return with_keys(counts.index.to_frame(), counts)
 
 
 def role_changes(pop: Population, threshold: float = TYPE_THRESHOLD) -> pd.DataFrame:

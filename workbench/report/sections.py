@@ -5,7 +5,8 @@ import pandas as pd
 from workbench import analysis
 from workbench.analysis.thresholds import depths_with_types
 from workbench.population.population import Population
-from workbench.viz.exhibits import ablation, factors, heads, rules, training
+from workbench.report.forecasts import find_scores
+from workbench.viz.exhibits import ablation, factors, forecast, heads, rules, training
 from workbench.viz.exhibits.base import Section
 
 
@@ -29,6 +30,12 @@ def general_tables(pop: Population) -> dict[str, pd.DataFrame]:
 def general_sections(
     pop: Population, fresh: Population | None, tables: dict[str, pd.DataFrame]
 ) -> list[Section]:
+    """The forecast's tables are added to `tables`."""
+    scores, lacking = find_scores(pop)
+    clean, lacking_clean = (None, "") if fresh is None else find_scores(pop, fresh)
+    for found, end in (scores, ""), (clean, "_fresh"):
+        if found:
+            tables |= {f"forecast_scores{end}": found.table, f"forecasts{end}": found.forecasts}
     learned = rules.section(pop, tables["rule_clusters"])
     if fresh is not None:
         again = rules.rule_counts(fresh, "fresh-rule-counts", " with fresh seeds")
@@ -39,4 +46,5 @@ def general_sections(
         training.section(pop),
         heads.section(pop, tables["threshold_sweep"]),
         ablation.section(pop, tables["targeted_summary"]),
+        forecast.section(pop, scores, clean, f"{lacking} {lacking_clean}"),
     ]

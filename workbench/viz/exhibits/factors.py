@@ -44,12 +44,14 @@ def _by_factor(pop: Population, factor: str, key: str, swarm: bool) -> Exhibit:
             "Faint dots are single models. Where a dotted line drops, they have lost or never "
             "learned the task, and their OOD accuracy says little about a rule."
         )
-    table = analysis.rule_counts(pop, [*by, factor])[[*by, factor, *_SUMMARY]]
-    known = table.dropna(subset=factor)
+    table = analysis.rule_counts(pop, [*by, factor])
+    column = factor if f"by_{factor}" not in table else f"by_{factor}"
+    table = table[[*by, column, *_SUMMARY]]
+    known = table.dropna(subset=column)
 
     def change(rows: pd.DataFrame) -> str:
         ends = (
-            f"{r['ood_accuracy']:.2f} at {written(r[factor])}"
+            f"{r['ood_accuracy']:.2f} at {written(r[column])}"
             for _, r in rows.iloc[[0, -1]].iterrows()
         )
         where = ", ".join(f"{column_name(name)} {written(rows[name].iloc[0])}" for name in by)

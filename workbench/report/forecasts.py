@@ -1,0 +1,43 @@
+"""Finding the forecast scores for a report, without making it slow."""
+
+from workbench.errors import WorkbenchError
+from workbench.forecast.features import hand_built
+from workbench.forecast.scoring import (
+    ForecastScores,
+    cached_scores,
+    cached_test_scores,
+    score_forecasts,
+)
+from workbench.population.population import Population
+
+FEWEST_RUNS, QUICK_RUNS = 10, 24
+"""Between these numbers of runs, forecasts are scored on the spot, unless their task has slower
+features of its own."""
+
+
+def _how_to_score(pop: Population, fresh: Population | None) -> str:
+    """A command for whole folders, and a call for parts of one or for several."""
+    if any(p.sources[1:] or len(p) < len(p.store.run_ids()) for p in (pop, fresh or pop)):
+        return f"call wb.score_forecasts(pop{', test=fresh' * bool(fresh)})"
+    test = f" --test {fresh.store.quoted}" if fresh else ""
+    return f"run python -m workbench.forecast {pop.store.quoted}{test}"
+
+
+def find_scores(
+    pop: Population, fresh: Population | None = None
+) -> tuple[ForecastScores | None, str]:
+    """Scores within `pop`, or of `fresh` for predictors fitted on it; or else why there are
+    none."""
+    lead = "There are no scores on the fresh runs" if fresh else "There are no scores on these runs"
+    try:
+        if found := cached_test_scores(pop, fresh) if fresh else cached_scores(pop):
+            return found, ""
+        too_few = len(pop) < FEWEST_RUNS  # Scoring refuses at once, and says why.
+        if too_few or (len(pop) + len(fresh or ()) <= QUICK_RUNS and not hand_built(pop)):
+            return score_forecasts(pop, test=fresh), ""
+    except WorkbenchError as error:
+        return None, f"{lead}. {error}"
+    return (
+        None,
+        f"{lead} yet. To make them, {_how_to_score(pop, fresh)} and write this report again.",
+    )
