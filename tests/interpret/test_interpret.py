@@ -201,3 +201,17 @@ def test_the_bench_gives_exactly_what_ablate_gives(strings, mode):
         with wb.ablate(model, heads, mode, reference) if heads else nullcontext():
             expected = wb.margins(model, strings).numpy()
         np.testing.assert_array_equal(bench.margins(heads, mode)["set"], expected)
+
+
+def test_head_types_may_come_from_a_generator(model):
+    table = wb.head_scores(model, ["())("], (each for each in model.task.head_types))
+    assert list(table) == ["layer", "head", *SCORES]
+
+
+def test_a_stored_mean_ablation_is_reproduced(paper):
+    rows = paper.query("n_layers == 2").ablations.query("mode == 'mean' and scope == 'all'")
+    stored = rows.loc[rows["id_accuracy"].idxmin()]
+    mean = {"mean": wb.Ablation(None, "mean", paper.data.ood)}
+    again = wb.effects(paper.model(stored["run_id"]), mean, paper.data).iloc[0]
+    for column in "id_accuracy", "ood_accuracy":
+        assert again[column] == stored[column]

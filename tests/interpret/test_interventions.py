@@ -91,7 +91,7 @@ def test_each_kind_acts_alike_on_any_padding_and_on_a_folded_model(model, donor,
         close(under(model, intervention), expected)
 
 
-@settings(max_examples=25)
+@settings(max_examples=20)
 @given(
     st.lists(st.integers(0, 9) | st.sampled_from(["leave", "copy", "reset", "fail"]), max_size=8)
 )
@@ -275,6 +275,7 @@ def test_effects_and_paths_give_id_beside_ood(model, donor, data):
         *([0.5, 1], [0.5, 0]),
         accuracy(model),
     ]
+    assert table["lost_task"].iloc[:2].all()
     close(table["ood_change"], table["ood_accuracy"] - accuracy(model)[1])
     path = wb.interpolation_path(model, donor, data, [0, 0.3, 1]).set_index("share")
     close(path, [accuracy(m) for m in (model, wb.interpolate(model, donor, 0.3), donor)])

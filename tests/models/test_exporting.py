@@ -21,7 +21,7 @@ def test_an_export_loads_with_the_auto_classes_and_gives_our_logits(task, texts,
     model = sharpen(wb.build_model(2, 4, d_model=16, task=task))
     model = folded(model) if fold else model
     folder = wb.export_model(model, tmp_path / "modèle" / "one")
-    assert [path.name for path in folder.parent.iterdir()] == ["one"]
+    assert {path.suffix for path in folder.iterdir()} == {".json", ".safetensors"}
 
     tokenizer = AutoTokenizer.from_pretrained(folder)
     batch, tokens = tokenizer(texts, padding=True, return_tensors="pt"), model.to_tokens(texts)

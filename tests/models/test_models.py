@@ -109,3 +109,7 @@ def test_tables_and_help_do_not_import_torch(tiny):
         f"pop = wb.load_population({str(tiny.path)!r}); pop.data.id.strings; pop.margins()\n"
         "assert not {'torch', 'transformer_lens', 'numba'} & set(sys.modules)"
     )
+
+
+def test_seeds_that_agree_in_32_bits_give_different_weights():
+    assert not torch.equal(wb.build_model(seed=1).W_E, wb.build_model(seed=2**32 + 1).W_E)

@@ -94,7 +94,7 @@ def _move(key: int, last: bool, point: Any, inputs: object = None) -> None:
 
 
 def _attach(log: list[Any], model: HookedTransformer, name: str, hook: Hook, first: bool) -> None:
-    guarded = _Unpicklable(hook)
+    guarded: Hook = _Unpicklable(hook)
     if name == TOKENS:
         handle = model.embed.register_forward_pre_hook(partial(_show_tokens, guarded))
         return _Change(log, model.embed, handle).keep()

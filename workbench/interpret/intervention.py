@@ -27,7 +27,7 @@ class Intervention(ABC):
 
 
 @contextmanager
-def suspended(kind: type[Intervention]) -> Iterator[None]:
+def suspended(kind: type) -> Iterator[None]:
     """Switch off enclosing interventions of a kind, to read from the model without them."""
     token = _suspended.set((*_suspended.get(), kind))
     try:

@@ -1,7 +1,5 @@
 """Any model that computes what one of ours could, as our config and weights."""
 
-from functools import reduce
-
 import numpy as np
 import torch
 from torch import nn
@@ -49,6 +47,7 @@ def _refusal(cause: str) -> WorkbenchError:
 
 def _check_settings(model: HookedTransformer, ours: HookedTransformer) -> None:
     cfg = model.cfg
+    allowed: dict[str, tuple[object, ...]]
     allowed = {name: (getattr(ours.cfg, name),) for name in (*MECHANISMS, "d_head")}
     allowed["normalization_type"] = ("LN", "LNPre")
     if not cfg.attn_only:
@@ -72,7 +71,9 @@ def _transformer(model: HookedTransformer) -> tuple[ModelConfig, Weights]:
     for name, shaped in template.items():
         # What is missing does nothing: a folded LayerNorm's weights, or an MLP's neurons.
         weights[name] = np.full(shaped.shape, float(name.endswith(".w")))
-        found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), model)
+        found: object = model
+        for part in name.split("."):
+            found = getattr(found, part, None)
         if isinstance(found, torch.Tensor):
             # What is cut off is never read: further positions, and further logits.
             shared = tuple(slice(min(a, b)) for a, b in zip(shaped.shape, found.shape, strict=True))
@@ -97,8 +98,8 @@ def _move_output_bias(weights: Weights) -> None:
 
 def _probes(alphabet: Alphabet) -> torch.Tensor:
     rng = np.random.default_rng(0)
-    lengths = np.linspace(0, alphabet.max_length, 8).astype(int)
-    draws = (rng.integers(len(alphabet.symbols), size=length) for length in lengths)
+    lengths = np.linspace(0, alphabet.max_length, 8).astype(int).tolist()
+    draws = (rng.integers(len(alphabet.symbols), size=(length,)) for length in lengths)
     strings = [alphabet.join(alphabet.symbols[n] for n in draw) for draw in draws]
     return torch.from_numpy(alphabet.encode(strings)).long()
 

@@ -1,7 +1,6 @@
 """A model as a Hugging Face folder. Our architecture is GPT-2's."""
 
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -78,7 +77,7 @@ def export_model(model: object, path: object) -> Path:
 
     Args:
         model: Any transformer that `Population.from_models` accepts.
-        path: A new or empty folder. It appears whole or not at all.
+        path: A new or empty folder. If writing fails, it is left empty.
     """
     alphabet = task_of(require_transformer(model, "An export")).alphabet
     if not isinstance(path, str | os.PathLike):
@@ -88,19 +87,17 @@ def export_model(model: object, path: object) -> Path:
     try:
         if folder.exists() and any(folder.iterdir()):
             raise WorkbenchError(f"{folder} is not empty: export to a new folder, or delete it.")
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export-") as scratch:
-            draft = Path(scratch, "model")
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".export-") as scratch:
+            draft = Path(scratch)
             _gpt2_config(config, alphabet).save_pretrained(draft)
             # TransformerLens 4 tries a tokenizer on the letter "a", so this one must not raise.
             options = tokenizer_options(alphabet, unknown=True)
             PreTrainedTokenizerFast(**options).save_pretrained(draft)
             tensors = save(_gpt2_weights(config, weights), {"format": "pt"})
             (draft / "model.safetensors").write_bytes(tensors)
-            if folder.exists():
-                shutil.copymode(folder, draft)
-                folder.rmdir()
-            draft.rename(folder)
+            for file in list(draft.iterdir()):
+                file.rename(folder / file.name)
     except OSError as error:
         raise WorkbenchError(f"Cannot export to {folder}: {error.strerror or error}.") from None
     return folder
