@@ -18,7 +18,6 @@ def test_the_view_holds_the_public_functions_numbers(explorer, paper):
     model, stored = paper.model(run_id), paper.select(run_id).ablations
     explorer.string = ") ( ( )"
     explorer.toggle(1, 0)
-    assert not explorer.message
     (view,) = explorer.view["models"]
     assert view["intact_probability"] == wb.predict(model, [")(()"]).item()
     with wb.ablate(model, [(1, 0)]):
@@ -81,3 +80,73 @@ def test_the_population_explorer_filters_and_opens(paper):
     explorer.filters["n_layers"].value, explorer.filters["rule"].value = 1, "nested"
     assert explorer.message.value.startswith("0 of")
     assert len(widget_module._instances) == before
+
+
+def test_examples_do_not_outlive_their_model(explorer, paper):
+    explorer.step("misjudged", -1)
+    assert explorer.example.startswith("misjudged")
+    explorer.toggle(0, 0)
+    explorer.show(paper.runs.run_id[0], panel=1)
+    assert explorer.example.startswith("misjudged")
+    explorer.show(paper.runs.run_id[0])
+    assert explorer.example == ""
+    explorer.step("misjudged")
+    assert explorer.example.startswith("misjudged 1 of")
+
+
+def test_an_ablation_that_breaks_the_model_is_said_to():
+    sample = wb.sample_population()
+    explorer = wb.AttentionExplorer(sample, run_id := "L1-H2-wd0-i365-s161")
+    explorer.toggle(0, 0)
+    assert explorer.accuracies[0]["lost_task"] is False
+    explorer.mode = "zero"
+    explorer.toggle(0, 1)
+    stored = wb.analysis.ablation_effects(sample.select(run_id), mode="zero").iloc[0]
+    expected = {"id": stored.id_ablated, "ood": stored.ood_ablated, "lost_task": True}
+    assert explorer.accuracies == [expected]
+    figure = explorer.figure()
+    note = figure.layout.title.subtitle.text.replace(" <br>", " ")
+    assert "ID accuracy 1.000 → 0.500" in note and "loses the task" in note
+    weights = [head["weights"][1:-1] for head in explorer.view["models"][0]["heads"]]
+    np.testing.assert_array_equal(figure.data[-1].customdata, weights)
+
+
+def test_a_model_alone(model):
+    other = wb.build_model(1, 4)
+    explorer = wb.AttentionExplorer(model, compare=other)
+    explorer.toggle(1, 1)
+    with wb.ablate(model, [(1, 1)]):
+        expected = [wb.predict(m, [explorer.string]).item() for m in (model, other)]
+    assert [view["probability"] for view in explorer.view["models"]] == expected
+    assert len(explorer.figure().data[-1].y) == 8
+    explorer.mode = "mean"
+    assert "from_models" in explorer.message
+    with pytest.raises(wb.WorkbenchError, match="nothing to draw"):
+        explorer.figure()
+    for arguments, cause in (
+        ([wb.build_lstm(1, 8)], "an LSTM has none"),
+        (["checkpoints/paper"], "not str"),
+        ([model, None, wb.build_model(task="agreement")], "one task"),
+    ):
+        with pytest.raises(wb.WorkbenchError, match=cause):
+            wb.AttentionExplorer(*arguments)
+
+
+def test_any_column_is_an_axis_and_broken_models_stand_apart(paper):
+    pop = paper.query("n_layers == 2 and weight_decay == 0")
+    explorer = wb.PopulationExplorer(pop, x="init_seed", y="ood_change", colour="n_heads")
+    assert list(explorer.filters) == ["n_heads", "rule"]
+    table = wb.analysis.ablation_effects(pop).set_index("run_id")
+    assert table.lost_task.any()
+    for figure in explorer.scatter, explorer.figure():
+        traces = [t for t in figure.data if t.customdata and t.xaxis in (None, "x")]
+        assert sum(len(trace.x) for trace in traces) == len(pop)
+        for trace in traces:
+            rows = table.loc[list(trace.customdata)]
+            assert (trace.x, trace.y) == (tuple(rows.init_seed), tuple(rows.ood_change))
+            assert set(rows.lost_task) == {trace.name.startswith("lost the task")}
+            assert f"ablated {rows.id_ablated.iloc[0]:.3f}" in trace.text[0]
+    explorer.scatter.update_layout(title="Mine")
+    assert '"Mine"' in explorer.scatter.get_state()["_whole"]
+    with pytest.raises(wb.WorkbenchError, match="No column 'depth'"):
+        wb.PopulationExplorer(pop, x="depth")

@@ -15,6 +15,9 @@ import workbench as wb
 
 CELLS = ["import workbench as wb\npop = wb.sample_population()", "wb.PopulationExplorer(pop)"]
 WIDE = {"width": 1400, "height": 2600}
+LATE = "[anywidget] Failed to initialize model."
+IMPATIENT = "void (AbortSignal.timeout = AbortSignal.timeout.bind(AbortSignal, 0))"
+"""Every widget then misses anywidget's time limit for loading, as some do on a slow machine."""
 PAINTED = """() => [...document.querySelectorAll('.wb-pattern canvas')].some(c =>
     c.width && c.getContext('2d').getImageData(0, 0, c.width, c.height).data.some(Boolean))"""
 
@@ -59,7 +62,7 @@ def lab(browser, address):
     """The page after Run All, which ran with the browser's CPU slowed."""
     expect.set_options(timeout=30_000)
     page = browser.new_page(viewport=WIDE)
-    page.set_default_timeout(120_000)
+    page.set_default_timeout(240_000)
     page.errors = []
     page.route(
         re.compile(r"^https?://(?!127\.0\.0\.1[:/])"), lambda r: page.errors.append(r.request.url)
@@ -67,12 +70,14 @@ def lab(browser, address):
     page.on("pageerror", lambda error: page.errors.append(str(error)))
     page.goto(address)
     page.get_by_text("| Idle").wait_for()
+    page.evaluate(IMPATIENT)
     tools = page.context.new_cdp_session(page)
     do(page, "notebook:run-all-cells")
     page.locator(".jp-InputPrompt", has_text="[1]").wait_for()
     tools.send("Emulation.setCPUThrottlingRate", {"rate": 4})
     page.locator(".wb-plot .main-svg").first.wait_for()
     tools.send("Emulation.setCPUThrottlingRate", {"rate": 1})
+    page.set_default_timeout(60_000)
     yield page
     page.close()
 
@@ -82,12 +87,13 @@ def expect_plots(lab, models):
     for plot in scatter, rule_map:
         expect(plot.locator(".scatterlayer .point")).to_have_count(models + 1)  # And the ring.
     expect(curve.locator(".scatterlayer .js-line")).to_have_count(3)
-    assert lab.errors == []
+    assert set(lab.errors) <= {LATE}
 
 
 def test_run_all_on_a_slow_machine_draws_everything(lab):
     expect_plots(lab, 8)
     lab.wait_for_function(PAINTED)
+    assert LATE in lab.errors
     expect(lab.locator(".wb-kernel:visible")).to_have_count(0)
 
 

@@ -49,9 +49,7 @@ class AttentionExplorer(anywidget.AnyWidget):
         string: The string shown first; by default the task's example.
     """
 
-    _esm = scripts.circuitsvis() + scripts.static(
-        "dom.js", "kernel.js", *scripts.ATTENTION, "attention_widget.js"
-    )
+    _esm = scripts.widget(*scripts.ATTENTION, "attention_widget.js", library=scripts.circuitsvis())
     _css = scripts.static("explorer.css")
 
     string = traitlets.Unicode().tag(sync=True)

@@ -105,7 +105,7 @@ def _page(pop: Population, models: list[Plain], scatters: Plain, string: str) ->
 
 
 def _html(pop: Population, page: Plain, title: str) -> bytes:
-    ours = scripts.static("dom.js", "plot.js", *scripts.ATTENTION, *_RUNNING)
+    ours = scripts.static("dom.js", "libraries.js", "plot.js", *scripts.ATTENTION, *_RUNNING)
     content = {"script": scripts.plotly() + scripts.circuitsvis() + ours, "page": page}
     packed = gzip.compress(to_json_plotly(content, engine="json").encode(), 6, mtime=0)
     sizes = (len(source.data[split]) for source in pop.sources for split in EVAL_SPLITS)

@@ -26,9 +26,9 @@ def layouts(figure: go.Figure) -> dict[str, Any]:
 
 class Plot(go.FigureWidget):
     """Plotly's own widget sends each change as a message, and a view that opens later has missed
-    them. This one keeps the whole figure as its state. It draws once a `Frame` exists."""
+    them. This one keeps the whole figure as its state. It draws once a `Frame` is shown."""
 
-    _esm = scripts.static("dom.js", "plot.js", "plot_widget.js")
+    _esm = scripts.widget("plot.js", "plot_widget.js")
     _whole = traitlets.Unicode("null").tag(sync=True)
     _held = True
 
@@ -67,7 +67,7 @@ class Plot(go.FigureWidget):
 class Frame(anywidget.AnyWidget):
     """Brings plotly.js, once for all the plots, and says when the kernel is gone."""
 
-    _esm = scripts.plotly() + scripts.static("dom.js", "kernel.js", "plot.js", "frame_widget.js")
+    _esm = scripts.widget("frame_widget.js", library=scripts.plotly())
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,5 +1,6 @@
 """The JavaScript of the explorers. It comes from installed packages, and needs no network."""
 
+import json
 from importlib.metadata import distribution
 from importlib.resources import files
 
@@ -25,3 +26,9 @@ def plotly() -> str:
     """It defines `Plotly`."""
     module = f"(module) => {{\n{get_plotlyjs()}\nreturn module.exports; }}"
     return f"const Plotly = ({module})({{ exports: {{}} }});\n"
+
+
+def widget(*names: str, library: str = "") -> str:
+    """A widget's module. Its library is only text until a view needs it, so that it loads fast."""
+    ours = static("dom.js", "libraries.js", "kernel.js", *names)
+    return f"const WB_SOURCE = {json.dumps(library)};\n{ours}"

@@ -1,9 +1,9 @@
-/* global Plotly, wbKernelNotice, wbPlotly */
-
-wbPlotly().provide(Plotly);
+/* global WB_SOURCE, wbKeepListening, wbKernelNotice, wbLoad */
 
 export default {
+  initialize: wbKeepListening,
   render({ model, el }) {
+    wbLoad("Plotly", WB_SOURCE);
     // A view is drawn before it is put in its box.
     const watcher = new ResizeObserver(() => {
       const root = el.closest(".wb-population");

@@ -5,6 +5,30 @@ const WB_GONE = "The kernel has restarted or stopped, so this explorer no longer
 const WB_SILENT = "No answer from the kernel yet. If it has restarted or stopped, run this cell again.";
 
 /**
+ * anywidget gives a script two seconds to load, and if it takes longer drops every message from the
+ * kernel for good. When that has happened, listen as a plain widget does, and ask for what was lost.
+ */
+function wbKeepListening({ model }) {
+  // `model` is a facade, and only its events name the widget behind it.
+  model.on("change:_probe", async (widget) => {
+    try {
+      await widget?._handle_comm_msg?.({ content: { data: {} } });
+    } catch {
+      const plain = Object.getPrototypeOf(Object.getPrototypeOf(widget));
+      widget.comm.on_msg((message) => plain._handle_comm_msg.call(widget, message));
+      widget.comm.send({ method: "request_state" });
+    }
+  });
+  model.set("_probe", true);
+}
+
+/** Or JupyterLab takes plain keys: an arrow would move to another cell, and "d d" delete this one. */
+function wbKeepKeys(root) {
+  const mark = ({ target, ctrlKey, metaKey, shiftKey }) => target.toggleAttribute("data-lm-suppress-shortcuts", !(ctrlKey || metaKey || shiftKey));
+  for (const event of ["focusin", "keydown", "keyup"]) root.addEventListener(event, mark);
+}
+
+/**
  * A notice for when the controls in `root` can do nothing. JupyterLab announces a restart. Other
  * hosts do not, so each use of a control also asks the kernel for a sign of life.
  */
@@ -30,8 +54,7 @@ function wbKernelNotice(model, el, root) {
     model.send({ action: "ping" });
   }
 
-  // Or JupyterLab takes the keys: an arrow would move to another cell, and "d d" delete this one.
-  root.dataset.lmSuppressShortcuts = "true";
+  wbKeepKeys(root);
   for (const event of ["input", "click", "keyup"]) root.addEventListener(event, ask, true);
   model.on("msg:custom", check);
   model.on("comm_live_update", () => setTimeout(check));

@@ -1,4 +1,4 @@
-/* global Plotly, wbElement, wbExplorer, wbLocalModel, wbPlot, wbPlotly, wbQuiet, wbSelect */
+/* global CircuitsVis, Plotly, wbElement, wbExplorer, wbLibrary, wbLocalModel, wbPlot, wbQuiet, wbSelect */
 
 const WB_REACH = 11; // Pixels.
 
@@ -39,7 +39,8 @@ function wbPage(page) {
     curve.update(carried(shown[0]).curve);
   }
 
-  wbPlotly().provide(Plotly);
+  wbLibrary("Plotly").provide(Plotly);
+  wbLibrary("CircuitsVis").provide(CircuitsVis);
   const plots = wbElement(".wb-plots", {}, scatter.node, curve.node);
   document.querySelector("#population").replaceChildren(wbElement(".wb-row", {}, choice.label, status), plots);
   document.querySelector("#models").replaceChildren(wbExplorer(model).node);

@@ -1,4 +1,4 @@
-/* global CircuitsVis, wbElement, wbFill, wbFloats, wbRange, wbSelect, wbSetOptions, wbSpread */
+/* global wbElement, wbFill, wbFloats, wbLibrary, wbRange, wbSelect, wbSetOptions, wbSpread */
 
 const WB_QUIET_MS = 450;
 const WB_MOST_LABELLED = 80; // Tokens. Beyond, circuitsvis takes seconds and its labels overprint.
@@ -24,14 +24,15 @@ function wbPaint(canvas, values, size) {
  */
 function wbLabelledPattern(container) {
   const node = wbElement(".wb-pattern", { id: `wb-${Math.random().toString(36).slice(2)}` });
-  let next = null, drawn = null, timer = null, holder = null, mounted = false;
+  let CircuitsVis = null, next = null, drawn = null, timer = null, holder = null, mounted = false;
 
   function Holder() { holder = this; }
   Holder.prototype.isReactComponent = {};
   // The bundle does not export React, so borrow an element's shape from its smallest component.
   Holder.prototype.render = () => drawn && { ...CircuitsVis.Hello({ name: "" }), type: CircuitsVis.AttentionPattern, props: drawn };
 
-  function draw() {
+  async function draw() {
+    CircuitsVis = await wbLibrary("CircuitsVis").loaded;
     if (!node.offsetWidth && next) return; // A chart drawn out of sight would take no size.
     const size = next?.tokens.length;
     drawn = next && {

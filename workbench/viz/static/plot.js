@@ -1,17 +1,8 @@
-/* global wbElement */
+/* global wbElement, wbLibrary */
 
 // What Python draws for a white page, and what takes its place on a dark one.
 const WB_ON_DARK = { "#222222": "#eeeeee", "#000000": "#ffffff", "#666666": "#bbbbbb", "#E8E8E8": "#3a3a3a", "#004488": "#6fa8dc", "#332288": "#9c8cff" };
 const WB_TOOLBAR = 24; // Pixels that no title may use.
-
-/** plotly.js is large, so one script on the page brings it, and every plot waits for that one. */
-function wbPlotly() {
-  if (!globalThis.wbSharedPlotly) {
-    const shared = (globalThis.wbSharedPlotly = {});
-    shared.loaded = new Promise((resolve) => (shared.provide = resolve));
-  }
-  return globalThis.wbSharedPlotly;
-}
 
 /** A copy of a figure in the page's colours, with the widest of its layouts that fits. */
 function wbFitted({ data, template, layouts }, width) {
@@ -30,7 +21,7 @@ function wbPlot(onPoint) {
   let figure = null, width = 0, listening = false, queue = Promise.resolve();
 
   async function draw() {
-    const Plotly = await wbPlotly().loaded;
+    const Plotly = await wbLibrary("Plotly").loaded;
     width = node.clientWidth;
     if (!figure || !width) return; // Not on the page yet: the observer calls again.
     await Plotly.react(target, { ...wbFitted(figure, width), config });
@@ -53,7 +44,7 @@ function wbPlot(onPoint) {
     figure = null;
     size.disconnect();
     theme.disconnect();
-    wbPlotly().loaded.then((Plotly) => Plotly.purge(target));
+    wbLibrary("Plotly").loaded.then((Plotly) => Plotly.purge(target));
   }
 
   return { node, update, close };
