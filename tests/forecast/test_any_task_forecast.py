@@ -71,7 +71,8 @@ def test_it_forecasts_new_models_better_than_the_known_mean(forecaster, known, n
     models = {run_id: new.model(run_id) for run_id in new.runs.run_id}
     ranked = forecaster.rank(models)
     assert ranked.ood_accuracy.is_monotonic_decreasing
-    assert ranked.equals(forecaster.rank(new))
+    quick = forecaster.rank(new).set_index("name").ood_accuracy[ranked.name]
+    np.testing.assert_allclose(quick, ranked.ood_accuracy, atol=1e-3)
     truth = new.runs.set_index("run_id").ood_accuracy[ranked.name].to_numpy()
     plain = np.abs(known.runs.ood_accuracy.mean() - truth).mean()
     assert np.abs(ranked.ood_accuracy - truth).mean() < plain / 2
@@ -144,6 +145,14 @@ def test_activations_match_a_plain_cache(parts, stranger):
     np.testing.assert_allclose(margins, wb.margins(stranger, parts[0].strings), atol=1e-5)
     heads = wb.eos_attention(stranger, parts[0].strings)
     np.testing.assert_allclose(attention, heads.mean((1, 2)), atol=1e-6)
+
+
+def test_the_streamlined_pass_reads_what_transformer_lens_does(parts, known):
+    reader, quick, _ = parts
+    for row in 0, -1:
+        for name, plain in reader.of_model(known.model(known.runs.run_id.iloc[row])).items():
+            if name not in ("whitener", "readout"):  # Signs are free, and weights ill-conditioned.
+                np.testing.assert_allclose(quick[row][name], plain, rtol=2e-3, atol=2e-3)
 
 
 def test_held_out_corrections_equal_fitting_again(parts):
@@ -228,7 +237,7 @@ def test_given_models_can_be_known_models(known, new, stranger, tmp_path):
     blends = {f"blend {n}": wb.interpolate(a, b, n / 20) for n in range(1, 4)}
     joined = wb.concat([known, wb.Population.from_models(blends, known, tmp_path, **QUIET)])
     forecaster = wb.fit_forecaster(joined, **QUIET)
-    assert len(list(tmp_path.glob("derived/activations/*"))) == 3
+    assert len(list(tmp_path.glob("derived/activations/*.safetensors"))) == 3
     assert np.isfinite([forecaster.skill.error, *forecaster.skill.gain]).all()
     assert forecaster.explain(blends["blend 2"]).similar_runs.run_id[0] == "blend 2"
 

@@ -90,8 +90,10 @@ def test_forecasts_that_mean_little_say_so(forecaster, paper):
 def test_cached_features_are_what_the_code_computes(paper, stranger):
     """If this fails after a change to the features, raise FEATURES_VERSION."""
     cached = wb.forecast_features(paper.select(stranger.run_id), progress=False).iloc[0]
-    fresh = model_features(paper.model(stranger.run_id), choose_probes(paper.data), blind=True)
-    assert cached.to_dict() == pytest.approx(fresh, rel=0.02, abs=0.01)
+    model, probes = paper.model(stranger.run_id), choose_probes(paper.data)
+    quick, plain = (model_features(model, probes, of_run) for of_run in (True, False))
+    assert cached.to_dict() == pytest.approx(quick, rel=0.02, abs=0.01)
+    assert cached[list(plain)].to_dict() == pytest.approx(plain, rel=0.02, abs=0.01)
 
 
 def test_the_cache_follows_content_and_survives_damage(copy_of_tiny, monkeypatch):

@@ -70,6 +70,12 @@ class Reader:
 
         return observe(model, self.tokens, self.labels, self.ood_tokens)
 
+    def _of_run(self, model: Any) -> Arrays:
+        from workbench.forecast.streamlining import streamlined
+
+        with streamlined(model):
+            return self.of_model(model)
+
     def of_runs(self, pop: Population, **options: Any) -> list[Arrays]:
         pop.require_attention("A forecast")
-        return per_model(pop, self.of_model, ARRAYS, self.keys(pop), **options)
+        return per_model(pop, self._of_run, ARRAYS, self.keys(pop), **options)

@@ -10,7 +10,7 @@ import numpy as np
 from workbench.errors import StoreError
 from workbench.population import derived
 from workbench.population.each_model import map_models
-from workbench.population.files import read_sealed_tensors, write_sealed_tensors
+from workbench.population.files import read_sealed_tensors, write_atomically, write_sealed_tensors
 from workbench.population.population import Population
 from workbench.population.store import WEIGHTS, Store
 
@@ -33,6 +33,8 @@ def _load_arrays(store: Store, kind: str, key: str) -> dict[str, np.ndarray] | N
 
 def _save_arrays(store: Store, kind: str, key: str, arrays: Mapping[str, np.ndarray]) -> None:
     with suppress(StoreError):
+        if not (ignore := store.derived / kind / ".gitignore").exists():
+            write_atomically(ignore, b"*\n")  # They are larger than the weights.
         write_sealed_tensors(store.derived / kind / f"{key}.safetensors", arrays, {"key": key})
 
 

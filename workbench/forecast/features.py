@@ -35,7 +35,7 @@ class Features:
         families: The choices of `evidence`, each with the prefixes of its features' names. The
             last is the default.
         baselines: Predictors to compare with, each with the prefix of its features' names.
-        read_all: Like `read`, with the baselines' features too.
+        read_run: In place of `read`, for a population's models. It gives the baselines' too.
         design_seeds: The init seeds that the features were chosen on, and those kept to test them.
         calibrate: Whether to widen the forest's intervals, if cross-validation finds them narrow.
     """
@@ -46,7 +46,7 @@ class Features:
     meaning: Callable[[str], str] = str
     families: Mapping[str, tuple[str, ...]] = field(default_factory=lambda: {OWN: ("",)})
     baselines: Mapping[str, str] = field(default_factory=dict)
-    read_all: Callable[[Any], object] | None = None
+    read_run: Callable[[Any], object] | None = None
     design_seeds: tuple[Sequence[int], Sequence[int]] | None = None
     calibrate: bool = True
 
@@ -57,7 +57,7 @@ class Features:
         return None if self.key is None else content_keys(pop, *self.key)
 
     def of_runs(self, pop: Population, **options: Any) -> list[dict[str, float]]:
-        read = self.read_all or self.read
+        read = self.read_run or self.read
         return per_model(pop, lambda m: numbers(read(m)), JSON, self.keys(pop), **options)
 
 

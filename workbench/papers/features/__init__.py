@@ -1,6 +1,7 @@
 """The hand-built forecast features for brackets. `forecast/` takes them like a user's own."""
 
 from functools import partial
+from typing import Any
 
 from workbench.data.dataset import Dataset
 from workbench.forecast.features import Features
@@ -14,11 +15,11 @@ DEVELOPMENT_SEEDS = (365, 495, 109)
 HELD_OUT_SEEDS = (92, 105)
 
 
-def model_features(model: object, probes: Probes, blind: bool = False) -> dict[str, float]:
-    """Features by name. `blind` adds the authors' attention statistics."""
-    from workbench.papers.features.reading import read_features
+def model_features(model: Any, probes: Probes, of_run: bool = False) -> dict[str, float]:
+    """Features by name. A run's model is read more quickly, and for the authors' statistics too."""
+    from workbench.papers.features.reading import read_features, read_run
 
-    return read_features(model, probes, blind)
+    return (read_run if of_run else read_features)(model, probes)
 
 
 def bracket_features(data: Dataset) -> Features:
@@ -33,7 +34,7 @@ def bracket_features(data: Dataset) -> Features:
             "both": ("internals.", "outputs."),
         },
         baselines={"attention statistics": "blind."},
-        read_all=partial(model_features, probes=probes, blind=True),
+        read_run=partial(model_features, probes=probes, of_run=True),
         design_seeds=(DEVELOPMENT_SEEDS, HELD_OUT_SEEDS),
         calibrate=False,
     )

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-import pandas as pd
 from jaxtyping import Float
 
 from workbench.papers.features.outputs import slopes
@@ -91,22 +90,14 @@ def _probes(x: Activations, probes: Probes) -> dict[str, float]:
 
 def _variance_shares(x: Activations, probes: Probes) -> dict[str, float]:
     """How much of the representation the counts explain, and how much more violations do."""
-    facts = probes.facts
-
-    def unexplained(*tables: pd.DataFrame) -> float:
-        design = pd.concat([facts["length"], *tables], axis=1)
-        fitted = slopes(x, design)
-        return float(np.square(x - design.to_numpy(float) @ fitted[:-1] - fitted[-1]).sum())
-
-    gaps = pd.get_dummies(facts["gap"]).drop(columns=0)
-    counts = pd.concat([gaps, gaps.mul(facts["length"], axis=0)], axis=1)
-    nesting = facts[["violating", "least"]].assign(violated=facts["least"] < 0)
-    total, beyond_counts = np.float64(unexplained()), unexplained(counts)
+    centred = x - x.mean(0)
+    total, beyond_counts, beyond_nesting, beyond_first = (
+        np.square(centred).sum() - np.square(basis.T @ centred).sum() for basis in probes.bases
+    )
     return {
         "share_of_counts": 1 - beyond_counts / total,
-        "share_of_violations": (beyond_counts - unexplained(counts, nesting)) / total,
-        "share_of_first_symbol": (beyond_counts - unexplained(counts, facts[["starts_closed"]]))
-        / total,
+        "share_of_violations": (beyond_counts - beyond_nesting) / total,
+        "share_of_first_symbol": (beyond_counts - beyond_first) / total,
     }
 
 

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
+from scipy.linalg import orth
 
 from workbench.data.dataset import Dataset
 from workbench.data.tokens import Alphabet
@@ -105,6 +106,16 @@ class Probes:
         early = (self.violations[0] / places).sum(1) / np.log(length + 1)
         starts_closed = self.facts["starts_closed"]
         return np.column_stack([share, share**2, share**0.5, *means, early, starts_closed])
+
+    @cached_property
+    def bases(self) -> list[Float[np.ndarray, "_ _"]]:
+        """Orthonormal designs: length; with the counts; then with nesting, or the first bracket."""
+        facts, gaps = self.facts, pd.get_dummies(self.facts["gap"]).drop(columns=0)
+        length = [np.ones(len(facts)), facts["length"]]
+        counts = [*length, gaps, gaps.mul(facts["length"], axis=0)]
+        nesting = [facts["violating"], facts["least"], facts["least"] < 0]
+        designs = length, counts, [*counts, *nesting], [*counts, facts["starts_closed"]]
+        return [orth(np.column_stack(design).astype(float)) for design in designs]
 
     @cached_property
     def fingerprint(self) -> str:

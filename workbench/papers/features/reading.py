@@ -6,7 +6,9 @@ A feature's name starts with its family: `outputs` uses only the intact model's 
 """
 
 import numpy as np
+from transformer_lens import HookedTransformer
 
+from workbench.forecast.streamlining import streamlined
 from workbench.models.readout import require_transformer
 from workbench.papers.features.blind import blind_features
 from workbench.papers.features.internals import internal_features, observe
@@ -14,17 +16,29 @@ from workbench.papers.features.outputs import output_features
 from workbench.papers.features.probes import Probes
 
 
-def read_features(model: object, probes: Probes, blind: bool) -> dict[str, float]:
-    """Features by name, rounded to six figures. One that is undefined for this model is 0."""
+def read_features(model: object, probes: Probes) -> dict[str, float]:
+    """The features of any model."""
     transformer = require_transformer(model, "A forecast")
     with np.errstate(all="ignore"):
         seen = observe(transformer, probes)
-        families = {
-            "check": {"accuracy": float(np.mean((seen.margins > 0) == (probes.facts["gap"] == 0)))},
-            "outputs": output_features(seen.margins, probes),
-            "internals": internal_features(transformer, seen, probes),
-            "blind": blind_features(transformer, probes.validation) if blind else {},
-        }
+        accuracy = float(np.mean((seen.margins > 0) == (probes.facts["gap"] == 0)))
+        return _named(
+            check={"accuracy": accuracy},
+            outputs=output_features(seen.margins, probes),
+            internals=internal_features(transformer, seen, probes),
+        )
+
+
+def read_run(model: HookedTransformer, probes: Probes) -> dict[str, float]:
+    """Those of a population's model, with the authors' statistics."""
+    with streamlined(model):
+        features = read_features(model, probes)
+    with streamlined(model, whole_patterns=True):
+        return features | _named(blind=blind_features(model, probes.validation))
+
+
+def _named(**families: dict[str, float]) -> dict[str, float]:
+    """Rounded to six figures. A feature that is undefined for this model is 0."""
     return {
         f"{family}.{name}": float(f"{value:.6g}") if np.isfinite(value) else 0.0
         for family, features in families.items()
