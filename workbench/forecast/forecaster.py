@@ -20,6 +20,7 @@ from workbench.forecast.skill import Skill, skill_of
 from workbench.population.population import Population
 
 _FITTED_ON = "The forecaster was fitted on this very model, so this is no test."
+_NO_SKILL = "The known models give no forecast worth having: see the forecaster's `skill`."
 _RANKED = ["name", "ood_accuracy", "low", "high", "rule", "caveats"]
 
 
@@ -121,7 +122,7 @@ class Forecaster:
             rules.rename("probability"),
             evidence.sort_values("contribution", key=abs, ascending=False, ignore_index=True),
             similar.query("weight > 0").sort_values("weight", ascending=False, ignore_index=True),
-            tuple(caveats if self.skill.worth_having else [*caveats, repr(self.skill)]),
+            tuple(caveats if self.skill.worth_having else [*caveats, _NO_SKILL]),
         )
 
     def rank(self, models: Mapping[str, Any] | Population) -> pd.DataFrame:

@@ -3,15 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
+from scipy import stats
 
-from workbench.analysis.intervals import seed_interval
 from workbench.analysis.stats import spearman_within
 from workbench.forecast.baselines import setting_mean
 from workbench.forecast.known import Guess, Known
-from workbench.population.spec import SEEDS
 
-_FEWEST_SEEDS = 4
 _FLAT = 0.02
 """A spread of OOD accuracy that is no more than the noise of a test on a thousand strings."""
 
@@ -25,7 +22,7 @@ class Skill:
     settings_error: float
     """That of the mean of the other runs with the same settings."""
     gain: tuple[float, float]
-    """A 95% interval for `settings_error` minus `error`."""
+    """A 95% interval over runs, for `settings_error` minus `error`."""
     spearman: float
     """Between forecast and measured OOD accuracy, within settings."""
     spread: float
@@ -56,13 +53,12 @@ def skill_of(known: Known, guess: Guess) -> Skill:
     means = [setting_mean(setting[fit], known[fit], setting[test]) for fit, test in folds]
     plain = Guess.joined(means, [test for _, test in folds])
     ours, theirs = (np.abs(g.accuracy - accuracy) for g in (guess, plain))
-    gains = known.runs[SEEDS].assign(gain=theirs - ours)
-    if gains["init_seed"].nunique() < _FEWEST_SEEDS:
-        gains[SEEDS] = pd.NA  # Too few seeds for an interval over them, so it is over runs.
+    gains = theirs - ours
+    half = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
     return Skill(
         float(ours.mean()),
         float(theirs.mean()),
-        seed_interval(gains, lambda table: table.gain.mean()),
+        (float(gains.mean() - half), float(gains.mean() + half)),
         spearman_within(guess.accuracy, accuracy, setting)[0],
         float(accuracy.std()),
     )
