@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from conftest import PAPER, command
 from overprint import FIND
+from own_tasks import GRID, SMALL, sweep, vowels
 
 import workbench as wb
 from workbench.report.csv_folder import write_tables
@@ -101,6 +102,17 @@ def test_slow_forecasts_are_not_made_and_the_advice_fits(paper):
     assert find_scores(paper)[0].predictor == "ours: both"
     scores, advice = find_scores(paper.query("n_layers == 1"))
     assert scores is None and "wb.score_forecasts(pop)" in advice
+
+
+def test_a_small_population_is_forecast_on_the_spot_and_on_fresh_runs(tmp_path, page):
+    grid = GRID | {"task": vowels(), "data": SMALL, "heads": [2], "learning_rate": 0.01}
+    everyone = sweep(tmp_path / "runs", replicates=7, disambiguate=[0, 0.2], **grid)
+    pop, fresh = everyone.query("replicate < 5"), everyone.query("replicate >= 5")
+    wb.write_report(pop, tmp_path / "r.html", csv=tmp_path, fresh=fresh)
+    assert "for 4 runs with fresh seeds" in opened(page, tmp_path / "r.html")
+    assert "This is the clean test" in page.inner_text("#forecast-fresh")
+    for name, scored in ("forecasts", pop), ("forecasts_fresh", fresh):
+        assert set(pd.read_csv(tmp_path / f"{name}.csv").run_id) == set(scored.runs.run_id)
 
 
 def test_fresh_runs_that_are_few_stale_or_foreign_are_named(tiny, copy_of_tiny, tmp_path_factory):

@@ -15,11 +15,11 @@ _COLUMNS += ["id_change", "n_lost"]
 
 
 def depths_with_types(pop: Population) -> int:
-    """The fewest layers worth comparing by head type: 2 if deeper models exist and no one-layer
-    model has a head of the task's first type, since depth alone would then seem to be an effect."""
+    """The fewest layers worth comparing by head type: 2 if only deeper models have a head of the
+    task's first type, since the effect of depth would otherwise pass for the head's."""
     table, first = head_presence(pop), (pop.task.featured_types or pop.head_types)[:1]
-    shallow = table["n_layers"] == 1
-    return 1 if shallow.all() or table.loc[shallow, first].any(axis=None) else 2
+    depths = table.loc[table[first].any(axis=1), "n_layers"]
+    return 2 if len(depths) and depths.min() > 1 else 1
 
 
 def threshold_sweep(

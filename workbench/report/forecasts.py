@@ -32,6 +32,8 @@ def find_scores(
     try:
         if found := cached_test_scores(pop, fresh) if fresh else cached_scores(pop):
             return found, ""
+        if pop.runs["init_seed"].isna().any():
+            return None, f"{lead}: seeds are unknown, and related models give each other away."
         too_few = len(pop) < FEWEST_RUNS  # Scoring refuses at once, and says why.
         if too_few or (len(pop) + len(fresh or ()) <= QUICK_RUNS and not hand_built(pop)):
             return score_forecasts(pop, test=fresh), ""

@@ -115,7 +115,9 @@ def _time_against_time(
         return figure
     times = table[[x, y]].to_numpy(float)
     low, high = times[times > 0].min(initial=times.max() or 1) / 1.3, max(times.max(), 1) * 1.3
-    multiples = (1, 2, 5) if high / low < 100 else (1,)
+    multiples = (
+        (1, 1.5, 2, 3, 4, 6, 8) if high / low < 6 else (1, 2, 5) if high / low < 100 else (1,)
+    )
     rounds = (m * 10**power for power in range(math.ceil(math.log10(high))) for m in multiples)
     ticks = {
         t: f"{t / 1e6:g}M" if t >= 1e6 else f"{t / 1e3:g}k" for t in rounds if low <= t <= high

@@ -28,6 +28,7 @@ from workbench.viz.theme import (
     column_title,
     endless,
     escape,
+    label,
 )
 
 _MOST_LINES = 4
@@ -143,6 +144,8 @@ def against_ood(pop: Population, column: str, colour: str | None = None) -> go.F
     """
     table, runs = analysis.against_ood(pop, column), centred_values(pop, column)
     name, panels = column_title(column), ["All runs", "Within settings", "Correlation"]
+    if column not in pop.runs:
+        name = f"Highest {label(column, pop.task)}" + " score" * (column in pop.head_types)
     figure = canvas(f"{name} against OOD accuracy", "", "OOD accuracy", panels, shared_yaxes=False)
     if not len(runs):
         return note_if_empty(figure, "No run has a value.")

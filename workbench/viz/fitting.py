@@ -70,9 +70,9 @@ def _fit_keys(layout: Part, names: list[str], width: float) -> tuple[float, floa
     if bar is not None and width >= _NARROW:
         right = 70 + (widest(bar.get("ticktext", ())) or 30)
     elif bar is not None:
-        below = 48 + LINE * bool(_title(bar))
+        below = 58 + LINE * bool(_title(bar))
         bar |= {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"}
-        bar |= {"xref": "container", "x": 0.5, "xanchor": "center", "len": 0.75, "tickangle": 0}
+        bar |= {"xanchor": "center", "lenmode": "pixels", "len": 0.62 * width, "tickangle": 0}
         bar.setdefault("title", {})["side"] = "bottom"
         if ticks := bar.get("ticktext"):
             bar["ticktext"] = [wrap(text, 0.7 * width / len(ticks)) for text in ticks]
@@ -138,6 +138,8 @@ def fit(figure: go.Figure, width: float = USUAL_WIDTH) -> go.Figure:
     y_axes = [axis for name, axis in layout.items() if name.startswith("yaxis")]
     left = max(map(_left_room, y_axes[:1] if "panels" in meta else y_axes), default=50)
     room = max(width - max(left, 50) - max(right, 20) - 12, 60)
+    if (bar := layout.get("coloraxis", {}).get("colorbar", {})).get("orientation") == "h":
+        bar["x"] = (width / 2 - left) / room  # The middle of the figure, not of the plot.
     if "panels" in meta:
         headings, plots, axes = _fit_panels(layout, meta["panels"], room, plot)
     else:

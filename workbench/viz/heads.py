@@ -109,8 +109,8 @@ def threshold_curves(
 ) -> go.Figure:
     """How the head-type results move with the score that a type needs.
 
-    One-layer models count only if one of them has a head of the task's first type. `sweep`, from
-    `analysis.threshold_sweep`, saves computing it again or gives other thresholds.
+    One-layer models are left out if only deeper ones have the task's first type of head. `sweep`,
+    from `analysis.threshold_sweep`, saves computing it again or gives other thresholds.
     """
     names, paints = checked_types(pop, types, split), type_colours(pop)
     if sweep is None:

@@ -29,8 +29,8 @@ def _effect(row: pd.Series) -> str:
     cost = f"ID accuracy by {row['id_change']:+z.3f}"
     if row["n_lost"] == row["n_models"]:
         return f"changes {cost}, and all lose the task"
-    lost = f", counting {row['n_lost']} that lost the task" * bool(row["n_lost"])
-    return f"changes OOD accuracy by {with_interval(row, 'ood_change', '+z.3f')} and {cost}{lost}"
+    kept = f" in the {row['n_models'] - row['n_lost']} that keep the task" * bool(row["n_lost"])
+    return f"changes {cost}, and OOD accuracy by {with_interval(row, 'ood_change', '+z.3f')}{kept}"
 
 
 def _typed(table: pd.DataFrame) -> pd.DataFrame:
@@ -42,7 +42,8 @@ def _told(table: pd.DataFrame) -> str:
     """Of the typed groups, or else of the one group that there is."""
     shown = _typed(table) if len(_typed(table)) else table
     return " ".join(
-        f"For {row['group']} ({row['n_models']}), it {_effect(row)}." for _, row in shown.iterrows()
+        f'For the {row["n_models"]} under "{row["group"]}", it {_effect(row)}.'
+        for _, row in shown.iterrows()
     )
 
 
@@ -158,7 +159,7 @@ def section(pop: Population, targeted: pd.DataFrame) -> Section:
         "Uniform ablation flattens a head's attention, so that it attends to every position alike. "
         f"A model loses the task if it then keeps under {KEPT_LEAD:.0%} of its ID lead over "
         "chance. Such a model can score well on OOD strings by giving one answer to everything, so "
-        "it is drawn as a cross, and left out of mean OOD changes."
+        "it is drawn as a cross, and left out of mean OOD changes. Mean ID changes include it."
     )
     answer = _answer(overall.iloc[MODES.index("uniform")], exhibits[0].table)
     return Section("ablation", "Ablation", introduction, answer, exhibits)

@@ -68,11 +68,11 @@ def counted(number: int, verb: str) -> str:
 
 
 def with_interval(row: pd.Series, column: str, form: str = ".2f") -> str:
-    """Such as `0.22 [-0.09, 0.54]`."""
+    """Such as `0.22 [-0.09, 0.54]`. An interval without width says nothing, and is left out."""
     if pd.isna(row[column]):
         return "undefined"
-    ends = "" if pd.isna(row["ci_low"]) else f" [{row['ci_low']:{form}}, {row['ci_high']:{form}}]"
-    return f"{row[column]:{form}}{ends}"
+    ends = f" [{row['ci_low']:{form}}, {row['ci_high']:{form}}]"
+    return f"{row[column]:{form}}" + ends * bool(row["ci_low"] < row["ci_high"])
 
 
 def in_words(pop: Population, table: pd.DataFrame) -> pd.DataFrame:

@@ -20,6 +20,11 @@ _SUMMARY = ["n_models", "id_accuracy", "ood_accuracy", "ci_low", "ci_high", "low
 SWARM = "Each dot is a model, and each box spans the middle half of its group."
 
 
+def _clear(effects: pd.DataFrame) -> pd.DataFrame:
+    """With a few pairs that all agree, the interval has no width: so p must be small too."""
+    return effects[(effects["ci_low"] * effects["ci_high"] > 0) & (effects["p_value"] < 0.05)]
+
+
 def _effects(pop: Population, table: pd.DataFrame) -> Exhibit:
     how = (
         "Each row compares two values of a setting, in pairs of runs whose other settings are "
@@ -27,9 +32,8 @@ def _effects(pop: Population, table: pd.DataFrame) -> Exhibit:
         "accuracy, minus the share in which it gives lower. Opposite effects at two depths cancel "
         "here."
     )
-    sure = ((table["ci_low"] > 0) | (table["ci_high"] < 0)) & (table["p_value"] < 0.05)
     lead = "The interval leaves out 0, with p < 0.05, for "
-    shows = listed(lead, map(column_name, table["factor"][sure]), ", ")
+    shows = listed(lead, map(column_name, _clear(table)["factor"]), ", ")
     shows = shows or "No effect has both an interval that leaves out 0, and p < 0.05."
     figure = viz.factor_effects(pop, table)
     return Exhibit("factor-effects", figure, how, shows, in_words(pop, table))
@@ -112,6 +116,7 @@ def _answer(pop: Population, effects: pd.DataFrame) -> str:
         return f"{'No setting varies, and ' * (not pop.factors)}OOD accuracy {span}."
     top = effects.loc[effects["variance_explained"].idxmax()]
     luck = f"; with the settings held equal, that accuracy still {span}" * bool(high > low)
+    luck = ", though no setting's effect is clear of chance" * _clear(effects).empty + luck
     return (
         f"Of the settings that vary, {column_name(top['factor'])} explains the most variance in "
         f"OOD accuracy ({top['variance_explained']:.0%}){luck}."

@@ -10,13 +10,13 @@ from workbench.viz.exhibits.base import Exhibit, Section, listed, per_run, with_
 
 _SCHEMES = {
     schemes.RANDOM: "random parts of the population",
-    schemes.UNSEEN_SETTING: "a setting that the predictor has not met",
-    schemes.UNSEEN_SEED: "init seeds that it has not met",
-    schemes.HELD_OUT: "init seeds that had no part in its design",
-    schemes.HELD_OUT_WITHIN: "those seeds, in a setting that it has not met",
+    schemes.UNSEEN_SETTING: "a setting left out of the fit",
+    schemes.UNSEEN_SEED: "init seeds left out of the fit",
+    schemes.HELD_OUT: "init seeds that had no part in the design",
+    schemes.HELD_OUT_WITHIN: "those seeds, in a setting left out of the fit",
     schemes.NEW: "all the runs with fresh seeds",
     schemes.NEW_WITHIN: "those runs, compared only within a setting",
-    schemes.NEW_UNSEEN: "the same, with that setting left out of the fit",
+    schemes.NEW_UNSEEN: "those runs, within a setting left out of the fit",
 }
 _MEASURES = {
     "auroc": (
@@ -52,9 +52,11 @@ def _scores(scores: ForecastScores, key: str, held_out: bool, aside: str = "") -
     measure, table = _rows(scores, held_out)
     (name, meaning), panels = _MEASURES[measure], dict(list(table.groupby("scheme", sort=False)))
     how = f"{aside} Blue points are our forecasters, and grey ones the baselines. {meaning} "
-    how += listed("The panels score on ", (_SCHEMES.get(scheme, scheme) for scheme in panels))
-    parts = (f"{_contest(scores, measure, rows)} ({scheme})" for scheme, rows in panels.items())
-    shows = listed(f'The {name} of "{scores.predictor}", against the best baseline, is ', parts)
+    how += f'Each panel is a test. The {name} of "{scores.predictor}" and of the best baseline:'
+    shows = " ".join(
+        f"On {_SCHEMES.get(scheme, scheme)}: {_contest(scores, measure, rows)}."
+        for scheme, rows in panels.items()
+    )
     return Exhibit(key, viz.forecast_scores(scores, measure, held_out=held_out), how, shows, table)
 
 
@@ -76,9 +78,10 @@ def _answer(scores: ForecastScores, scheme: str, where: str) -> str:
         return ""
     within = table[table["scheme"] == schemes.NEW_WITHIN]
     more = f", and within settings {_contest(scores, measure, within)}" if len(within) else ""
+    scale = " (0.5 is guessing)" * (measure == "auroc")
     return (
         f"From ID data alone, our forecast of OOD accuracy for {where} has "
-        f"{_MEASURES[measure][0]} {_contest(scores, measure, rows)}{more}."
+        f"{_MEASURES[measure][0]} {_contest(scores, measure, rows)}{more}{scale}."
     )
 
 
@@ -95,13 +98,16 @@ def section(
     if scores:
         designed = bool(scores.table["held_out"].any())
         aside = "These scores include the init seeds that our features were designed on." * designed
+        if related := pop.runs["init_seed"].isna().any():
+            aside += " Some seeds are unknown. If these models are related, the scores flatter."
         exhibits += [_scores(scores, "forecast", False, aside)]
         if designed:
             aside = "This is the clean test" if clean is None else "This is a smaller clean test"
             exhibits += [_scores(scores, "forecast-held-out", True, f"{aside}, within these runs.")]
         exhibits += [_scatter(pop, scores, "forecast-models")]
         scheme = schemes.HELD_OUT if designed else schemes.UNSEEN_SEED
-        answer = answer or _answer(scores, scheme, "models whose init seeds it has not met")
+        if not (answer or related):
+            answer = _answer(scores, scheme, "models whose init seeds it has not met")
     introduction = (
         "A forecaster learns from models whose OOD accuracy is known. It then looks at another "
         "model, without running it on any OOD string, and guesses that model's OOD accuracy. The "

@@ -119,9 +119,7 @@ def section(pop: Population, sweep: pd.DataFrame) -> Section:
     leading = [name for name in usual if name not in pop.task.contrasted_types] or usual
     if leading:
         name, score = written(leading[0], pop.task), against_ood(compared, leading[0], "head-score")
-        score.how = (
-            f"The number is a model's highest {name} score on ID strings. {score.how} {whose}"
-        )
+        score.how = f"{score.how} Scores are taken on ID strings. {whose}"
         exhibits += [by_type(compared, "head-types", leading, whose=whose), score]
         answer = (
             f"A {'deeper ' * bool(whose)}model's highest {name} head score, taken on ID strings "
@@ -131,8 +129,11 @@ def section(pop: Population, sweep: pd.DataFrame) -> Section:
             answer = (
                 f"The {name} head score predicts nothing here: it, or OOD accuracy, does not vary."
             )
-    added = [name for name in scored_types(pop, "ood") if name not in pop.task.type_names]
-    counted = list(dict.fromkeys([*usual_types(pop, "ood"), *added]))
+    scored = scored_types(pop, "ood")
+    added = [name for name in scored if name not in pop.task.type_names]
+    counted = list(
+        dict.fromkeys([*usual_types(pop, "ood"), *(added if pop.task.featured else scored)])
+    )
     exhibits.append(census(compared, "head-census", counted, whose=whose))
     exhibits += [_thresholds(pop, sweep, split) for split in ("id", "ood")]
     unit = pop.task.alphabet.unit

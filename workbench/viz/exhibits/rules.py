@@ -75,8 +75,11 @@ def histograms(pop: Population) -> Exhibit:
     depths = dict(list(pop.runs.groupby("n_layers")))
     how = f"Bars count models by their final OOD accuracy: {second} gives 0, and {first} gives 1."
     table = bin_counts({f"Depth {depth}": runs for depth, runs in depths.items()})
-    parts = (f"{c.iloc[0]} and {c.iloc[-1]} at {n.lower()}" for n, c in list(table.items())[1:])
-    shows = listed("Models under 0.1 and from 0.9 up: ", parts)
+    parts = (
+        f"{table.iloc[counts.argmax(), 0]} at {name.lower()} ({counts.max()} of {counts.sum()})"
+        for name, counts in list(table.items())[1:]
+    )
+    shows = listed("The tallest bar is ", parts)
     return Exhibit("histograms", viz.accuracy_histograms(pop), how, shows, table)
 
 
