@@ -30,7 +30,7 @@ def _wrap_title(part: Part, width: float, size: float = SIZE) -> int:
 
 def _ticks(axis: Part) -> list[object]:
     shown = axis.get("visible", True) and axis.get("showticklabels", True)
-    return list(axis.get("ticktext", axis.get("categoryarray", ()))) if shown else []
+    return list(axis.get("ticktext") or axis.get("categoryarray") or ()) if shown else []
 
 
 def _tick_size(axis: Part) -> float:

@@ -85,7 +85,7 @@ def readable(table: pd.DataFrame, digits: int = 3) -> pd.DataFrame:
         ends = zip(table["ci_low"], table["ci_high"], strict=True)
         spans = [None if pd.isna(a) else f"[{a:z.{digits}f}, {b:z.{digits}f}]" for a, b in ends]
         table = table.assign(ci_low=pd.Series(spans, table.index, object)).drop(columns="ci_high")
-    text = pd.DataFrame({n: _cells(*column, digits) for n, column in enumerate(table.items())})
+    text = pd.DataFrame({n: _cells(k, v, digits) for n, (k, v) in enumerate(table.items())})
     return text.set_axis([_HEADERS.get(name, str(name)) for name in table.columns], axis=1)
 
 
