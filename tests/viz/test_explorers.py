@@ -147,6 +147,8 @@ def test_any_column_is_an_axis_and_broken_models_stand_apart(paper):
             assert (trace.x, trace.y) == (tuple(rows.init_seed), tuple(rows.ood_change))
             assert set(rows.lost_task) == {trace.name.startswith("lost the task")}
             assert f"ablated {rows.id_ablated.iloc[0]:.3f}" in trace.text[0]
+    explorer.colour.value = "ood_change"
+    assert set(explorer.map.data[-2].customdata) == set(lost)
     explorer.scatter.update_layout(title="Mine")
     assert '"Mine"' in explorer.scatter.get_state()["_whole"]
     with pytest.raises(wb.WorkbenchError, match="No column 'depth'"):

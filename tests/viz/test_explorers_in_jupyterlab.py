@@ -60,7 +60,7 @@ def do(lab, command, **arguments):
 @pytest.fixture(scope="module")
 def lab(browser, address):
     """The page after Run All, which ran with the browser's CPU slowed."""
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=240_000)
     page = browser.new_page(viewport=WIDE)
     page.set_default_timeout(240_000)
     page.errors = []
@@ -77,7 +77,6 @@ def lab(browser, address):
     tools.send("Emulation.setCPUThrottlingRate", {"rate": 4})
     page.locator(".wb-plot .main-svg").first.wait_for()
     tools.send("Emulation.setCPUThrottlingRate", {"rate": 1})
-    page.set_default_timeout(60_000)
     yield page
     page.close()
 

@@ -25,6 +25,12 @@ TASK = wb.Task(
 QUICK = {"heads": [2], "weight_decay": [0], "replicates": 1, "d_model": 18, "engine": "hooked"}
 QUICK |= {"workers": 1, "progress": False}
 NEW = "$x$ <b>é"
+DRAW = """async ([script, state]) => {
+    const url = URL.createObjectURL(new Blob([script], { type: "text/javascript" }));
+    const sent = (window.sent = []), model = { get: (name) => state[name], on() {} };
+    model.send = (message) => sent.push(message);
+    (await import(url)).default.render({ model, el: document.body });
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +86,18 @@ def test_the_slider_shows_a_checkpoint_with_its_own_numbers(own):
         explorer.seek(81)
     explorer.seek(400)
     assert explorer.panels == [{"run_id": run_id, "ablated": [(0, 1)]}]
+
+
+def test_the_slider_in_a_browser(own, page):
+    explorer = wb.AttentionExplorer(own)
+    page.set_content(f"<style>{explorer._css}</style>")
+    page.evaluate(DRAW, [explorer._esm, explorer.get_state()])
+    page.get_by_role("slider").press("ArrowLeft")
+    expect(page.locator(".wb-checkpoints").first).to_contain_text("240 examples seen")
+    sent = page.wait_for_function("sent.find(({ action }) => action === 'seek')").json_value()
+    explorer._handle_custom_msg(sent, [])
+    assert explorer.facts[0]["examples_seen"] == 240
+    expect(page.locator(".wb-kernel")).to_contain_text("No answer", timeout=120_000)
 
 
 def test_a_data_set_alone_and_its_model(plain):

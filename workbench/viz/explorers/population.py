@@ -16,8 +16,13 @@ from workbench.viz.explorers.attention import AttentionExplorer
 from workbench.viz.explorers.listing import filter_options, matching
 from workbench.viz.explorers.pictures import side_by_side
 from workbench.viz.explorers.plot import Frame, Plot
-from workbench.viz.explorers.scatter import columns_of, places, scatter, with_effects, with_ring
-from workbench.viz.rules import rule_map
+from workbench.viz.explorers.scatter import (
+    columns_of,
+    output_map,
+    places,
+    scatter,
+    with_ring,
+)
 from workbench.viz.theme import COLUMN_TITLES, UNKNOWN, escape
 
 
@@ -120,7 +125,7 @@ class PopulationExplorer(ipywidgets.VBox):
             self._count = f"{len(pop)} of {len(self._pop)} models"
             figures = {
                 "scatter": scatter(pop, scope, self.split.value, x, y, colour),
-                "map": rule_map(with_effects(pop, scope), colour or "rule", self._clusters),
+                "map": output_map(pop, scope, colour or "rule", self._clusters),
             }
             for name, figure in figures.items():
                 with_ring(figure).data[-1].update(places(figure, [self.run_id]))

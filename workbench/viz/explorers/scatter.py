@@ -7,10 +7,12 @@ import plotly.graph_objects as go
 
 from workbench import analysis
 from workbench.analysis.ablation import SCOPES
+from workbench.analysis.runs import shares_strings
 from workbench.population.population import Population
 from workbench.viz.ablation import LOST, _add_lost, ablation_scatter
 from workbench.viz.levels import value_text
 from workbench.viz.parts import NO_RUNS, add_guide, add_note, add_runs, canvas, note_if_empty
+from workbench.viz.rules import rule_map
 from workbench.viz.theme import COLUMN_TITLES, INK, escape, label
 
 EFFECTS = {
@@ -49,6 +51,13 @@ def _plottable(values: pd.Series, pop: Population) -> pd.Series:
     return values.map(write, na_action="ignore")
 
 
+def _name_colours(figure: go.Figure, title: str) -> None:
+    if figure.layout.coloraxis.colorscale:
+        figure.update_layout(coloraxis_colorbar_title_text=title)
+    else:
+        figure.update_layout(legend_title=title)
+
+
 def _any_columns(pop: Population, scope: str, x: str, y: str, colour: str) -> go.Figure:
     titles = {name: escape(title) for name, title in columns_of(pop).items()}
     ablated = bool({x, y, colour} & set(EFFECTS))
@@ -59,10 +68,7 @@ def _any_columns(pop: Population, scope: str, x: str, y: str, colour: str) -> go
     table = table.dropna(subset=["x", "y"])
     add_runs(figure, pop, table[~table["lost_task"]], "x", "y", colour)
     _add_lost(figure, table, "x", "y")
-    if figure.layout.coloraxis.colorscale:
-        figure.update_layout(coloraxis_colorbar_title_text=titles[colour])
-    else:
-        figure.update_layout(legend_title=titles[colour])
+    _name_colours(figure, titles[colour])
     for axis, column in (figure.layout.xaxis, x), (figure.layout.yaxis, y):
         if not pd.api.types.is_numeric_dtype(runs[column]):
             axis.update(type="category", categoryorder="category ascending")
@@ -106,6 +112,22 @@ def scatter(
         trace.update(
             text=[texts[n] for n in trace.customdata], hovertemplate=f"{hover}<extra></extra>"
         )
+    return figure
+
+
+def output_map(
+    pop: Population, scope: str, colour: str, clusters: pd.DataFrame | None = None
+) -> go.Figure:
+    """`rule_map`, which an ablation's effect can colour too."""
+    if colour not in EFFECTS or not len(pop) or not shares_strings(pop):
+        return rule_map(pop, "rule" if colour in EFFECTS else colour, clusters)
+    wide = with_effects(pop, scope)
+    clusters = analysis.rule_clusters(pop) if clusters is None else clusters
+    table = wide.runs[["run_id", "id_change", "lost_task"]].merge(clusters[["run_id", "x", "y"]])
+    figure = rule_map(wide.query("not lost_task"), colour, clusters)
+    if figure.data:
+        _add_lost(figure, table, "x", "y")
+        _name_colours(figure, EFFECTS[colour])
     return figure
 
 

@@ -1,7 +1,7 @@
 /* global WB_SOURCE, wbKeepListening, wbKernelNotice, wbLoad */
 
 export default {
-  initialize: wbKeepListening,
+  initialize: (context) => wbKeepListening(context, false),
   render({ model, el }) {
     wbLoad("Plotly", WB_SOURCE);
     // A view is drawn before it is put in its box.

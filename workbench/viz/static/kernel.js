@@ -8,7 +8,7 @@ const WB_SILENT = "No answer from the kernel yet. If it has restarted or stopped
  * anywidget gives a script two seconds to load, and if it takes longer drops every message from the
  * kernel for good. When that has happened, listen as a plain widget does, and ask for what was lost.
  */
-function wbKeepListening({ model }) {
+function wbKeepListening({ model }, hasState = true) {
   // `model` is a facade, and only its events name the widget behind it.
   model.on("change:_probe", async (widget) => {
     try {
@@ -16,7 +16,7 @@ function wbKeepListening({ model }) {
     } catch {
       const plain = Object.getPrototypeOf(Object.getPrototypeOf(widget));
       widget.comm.on_msg((message) => plain._handle_comm_msg.call(widget, message));
-      widget.comm.send({ method: "request_state" });
+      if (hasState) widget.comm.send({ method: "request_state" });
     }
   });
   model.set("_probe", true);
