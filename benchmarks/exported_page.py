@@ -5,6 +5,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from playwright.sync_api import sync_playwright
 
 import workbench as wb
@@ -45,8 +46,8 @@ def keystrokes(path: Path, strings: list[str]) -> list[float]:
 def main() -> None:
     pop = wb.load_population(PAPER)
     largest = pop.query("n_layers == 3 and n_heads == 4").runs["run_id"][:2]
-    longest = [string for string in pop.data.ood.strings if len(string) >= 38][:40]
-    cases = {"typing": [longest[0][:n] for n in range(1, 39)], "a whole new string": longest}
+    longest = list(map("".join, np.random.default_rng(0).choice(pop.task.symbols, (40, 40))))
+    cases = {"typing": [longest[0][:n] for n in range(1, 41)], "a whole new string": longest}
     with tempfile.TemporaryDirectory() as folder:
         usual = wb.export_explorer(pop, Path(folder, "usual.html"))
         print(f"The usual page: {usual.stat().st_size / 1e6:.1f} MB")

@@ -89,7 +89,7 @@ function wbPanel(model, index, act) {
     wbFill(figures, probability, rule && [accuracy("id"), accuracy("ood"), rule]);
     const lost = ablated && now?.lost_task, counting = ablated && now?.progress !== undefined;
     verdict.classList.toggle("wb-lost", Boolean(lost));
-    verdict.textContent = lost ? "This ablation loses the task: a change in OOD accuracy is no change of rule."
+    verdict.textContent = lost ? "This ablation loses the task: it breaks the model."
       : counting ? `Running the test strings: ${Math.round(100 * now.progress)}%` : "";
   }
 

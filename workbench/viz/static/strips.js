@@ -1,11 +1,16 @@
 /* global wbChip, wbElement, wbFill, wbQuiet */
 
 const WB_FLAT = 0.001;
+const WB_LETTER = 7.3, WB_SWITCHES = 66, WB_NOTES = 408, WB_WIDE = 920; // Pixels, as in explorer.css.
 
-/** Column widths that fit each symbol, whether a character or a word. */
-function wbColumns(symbols, words) {
-  const width = (symbol) => (words ? `minmax(${symbol.length * 7.3 + 3}px, ${Math.max(36, symbol.length * 7.3 + 22)}px)` : "minmax(7px, 26px)");
-  return symbols.map(width).join(" ") || "0";
+/** Give each symbol a column. Words that do not fit side by side stand upright. */
+function wbSetColumns(grid, symbols, words, width) {
+  const sizes = symbols.map((symbol) => symbol.length * WB_LETTER + 3);
+  const room = width - WB_SWITCHES - (width > WB_WIDE ? WB_NOTES : 0);
+  const upright = words && sizes.reduce((sum, size) => sum + size + 1, 0) > room;
+  const column = (size) => (upright ? "minmax(12px, 36px)" : words ? `minmax(${size}px, ${size + 19}px)` : "minmax(5px, 26px)");
+  grid.classList.toggle("wb-upright", upright);
+  grid.style.setProperty("--wb-columns", sizes.map(column).join(" ") || "0");
 }
 
 function wbProfileBars({ name, values }) {
@@ -69,7 +74,9 @@ function wbStrips(setup, toggle) {
   const node = wbElement(".wb-strips-holder"), grid = wbElement(setup.words ? ".wb-strips.wb-words" : ".wb-strips");
   const bars = wbElement(".wb-cells.wb-profile"), keys = wbElement(".wb-cells.wb-keys");
   const legend = setup.profile && wbChip(`${setup.profile.negative}: ${setup.profile.name} below 0`, "var(--wb-alert)");
-  let rows = [], layout = "";
+  let rows = [], layout = "", columns = [], width = Infinity;
+  const fit = () => wbSetColumns(grid, columns, setup.words, width);
+  new ResizeObserver(([{ contentRect }]) => requestAnimationFrame(() => ((width = contentRect.width), fit()))).observe(node);
 
   function lay(heads) {
     const names = heads.map(({ layer, head }) => `${layer}.${head}`);
@@ -91,7 +98,8 @@ function wbStrips(setup, toggle) {
     if (!grid.parentNode) node.append(grid);
     const { symbols, profile } = view;
     lay(shown.heads);
-    grid.style.setProperty("--wb-columns", wbColumns(symbols, setup.words));
+    columns = symbols;
+    fit();
     wbFill(bars, profile && wbProfileBars({ ...setup.profile, values: profile }));
     wbFill(keys, symbols.map((symbol, j) => wbElement(profile?.[j] < 0 ? ".wb-symbol.wb-negative" : ".wb-symbol", {}, symbol)));
     shown.heads.forEach((head, n) => {
