@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from workbench.data.task import Task
 from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.forecast.activations import Reader
 from workbench.forecast.evidence import Evidence, Reading, choose_evidence
@@ -80,9 +81,9 @@ class Forecaster:
     def __repr__(self) -> str:
         return f"Forecaster(fitted on {len(self._known)} runs, {self._estimator})\n{self.skill}"
 
-    def _require_same_task(self, holder: object) -> None:
-        task = getattr(holder, "task", None)
-        if getattr(task, "symbols", self._task.symbols) != self._task.symbols:
+    def _require_same_task(self, holder: Any) -> None:
+        task = holder.task if isinstance(getattr(holder, "task", None), Task) else None
+        if task and (task.symbols != self._task.symbols or task.max_length < self._task.max_length):
             raise WorkbenchError(f"This forecaster is for {self._task!r}, not {task!r}.")
 
     def _read(self, model: Any, warn: bool = False) -> Reading:
