@@ -1,6 +1,7 @@
 """The forecaster that users hold."""
 
 import copy
+import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,10 @@ from workbench.population.population import Population
 _FITTED_ON = "The forecaster was fitted on this very model, so this is no test."
 _NO_SKILL = "The known models give no forecast worth having: see the forecaster's `skill`."
 _RANKED = ["name", "ood_accuracy", "low", "high", "rule", "caveats"]
+
+
+def _wrapped(line: str) -> str:
+    return textwrap.fill(line, 96, subsequent_indent=" " * 10, break_long_words=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +65,7 @@ class Forecast:
             *(f"  {r.contribution:+.3f}  {r.meaning}" for r in self.evidence.head(5).itertuples()),
             *(f"Caution: {caveat}" for caveat in self.caveats),
         ]
-        return "\n".join(lines)
+        return "\n".join(line if line.startswith("Caution") else _wrapped(line) for line in lines)
 
 
 class Forecaster:

@@ -12,8 +12,8 @@ FALSE_ALARMS = 0.1
 """The share of new models, trained like the known ones, that are called unlike them."""
 _NEIGHBOURS = 3
 UNLIKE = (
-    f"It is less like the known models than {1 - FALSE_ALARMS:.0%} of them are like each other, as "
-    "edited and fine-tuned models tend to be. The forecast and its interval may not hold."
+    f"This model is more unusual than {1 - FALSE_ALARMS:.0%} of the known ones, as edited and "
+    "fine-tuned models tend to be. The forecast and its interval may not hold."
 )
 
 
