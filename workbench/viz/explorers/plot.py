@@ -40,7 +40,8 @@ class Plot(go.FigureWidget):
     def replace(self, figure: go.Figure) -> None:
         """Redraw in place: a new widget for each update would never be freed."""
         self._held = True
-        self.data, self.layout = [], figure.layout
+        self.data: Any = []
+        self.layout = figure.layout
         self.add_traces(list(figure.data))
         self._held = False
         self._publish()

@@ -3,6 +3,7 @@
 import json
 from importlib.metadata import distribution
 from importlib.resources import files
+from pathlib import Path
 
 from plotly.offline import get_plotlyjs
 
@@ -19,7 +20,7 @@ def static(*names: str) -> str:
 def circuitsvis() -> str:
     """It defines `CircuitsVis`."""
     bundle = distribution("circuitsvis").locate_file("circuitsvis/dist/cdn/iife.js")
-    return bundle.read_text(encoding="utf-8").split("//# sourceMappingURL")[0] + "\n"
+    return Path(str(bundle)).read_text(encoding="utf-8").split("//# sourceMappingURL")[0] + "\n"
 
 
 def plotly() -> str:

@@ -1,4 +1,4 @@
-/* global wbChip, wbElement, wbFill, wbPanel, wbQuiet, wbSelect */
+/* global wbChip, wbElement, wbFill, wbPanel, wbQuiet, wbSelect, wbShadeStyles */
 
 const WB_STEPS = { ArrowUp: -1, ArrowDown: 1, ArrowLeft: -1, ArrowRight: 1 };
 
@@ -85,6 +85,7 @@ function wbExplorer(model) {
   const node = wbElement(
     ".wb-explorer",
     { onkeydown: string.onkeydown },
+    wbShadeStyles(),
     string.node,
     wbElement(".wb-answers", {}, rules, message),
     wbElement(".wb-row", {}, mode.label, shading.label, compare),

@@ -5,14 +5,14 @@ const WB_MOST_LABELLED = 80; // Tokens. Beyond, circuitsvis takes seconds and it
 
 /** A pattern as pixels, shaded by each weight's ratio to even attention, so that late rows show too. */
 function wbPaint(canvas, values, size) {
-  const image = new ImageData(size, size);
+  const image = new ImageData(size, size), pixels = new Uint32Array(image.data.buffer);
   for (let query = 0; query < size; query++) {
     for (let key = 0, at = query * size; key <= query; key++, at++) {
       const ratio = values[at] * (query + 1);
-      image.data.set([51, 34, 136, 10 + 245 * Math.min(1, ratio / 3)], 4 * at);
+      pixels[at] = ((10 + 245 * Math.min(1, ratio / 3)) << 24) | 0x882233; // Alpha, then #332288 backwards.
     }
   }
-  canvas.width = canvas.height = size;
+  if (canvas.width !== size || canvas.height !== size) canvas.width = canvas.height = size;
   canvas.getContext("2d").putImageData(image, 0, 0);
 }
 

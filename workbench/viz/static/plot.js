@@ -22,7 +22,7 @@ function wbPlot(onPoint) {
 
   async function draw() {
     const Plotly = await wbLibrary("Plotly").loaded;
-    width = node.clientWidth;
+    width = node.clientWidth || width; // JupyterLab hides everything while the theme changes.
     if (!figure || !width) return; // Not on the page yet: the observer calls again.
     await Plotly.react(target, { ...wbFitted(figure, width), config });
     if (listening) return;
@@ -31,7 +31,7 @@ function wbPlot(onPoint) {
   }
 
   const redraw = () => (queue = queue.then(draw).catch(console.error));
-  const size = new ResizeObserver(() => node.clientWidth !== width && redraw()), theme = new MutationObserver(redraw);
+  const size = new ResizeObserver(() => [0, width].includes(node.clientWidth) || redraw()), theme = new MutationObserver(redraw);
   size.observe(node);
   theme.observe(document.body, { attributeFilter: ["data-jp-theme-light"] });
 

@@ -1,6 +1,6 @@
-/* global wbChip, wbElement, wbFill, wbQuiet */
+/* global wbChip, wbElement, wbFill, wbQuiet, wbRange */
 
-const WB_FLAT = 0.001;
+const WB_FLAT = 0.001, WB_SHADES = 64;
 const WB_LETTER = 7.3, WB_SWITCHES = 66, WB_NOTES = 408, WB_WIDE = 920; // Pixels, as in explorer.css.
 
 /** Give each symbol a column. Words that do not fit side by side stand upright. */
@@ -10,7 +10,8 @@ function wbSetColumns(grid, symbols, words, width) {
   const upright = words && sizes.reduce((sum, size) => sum + size + 1, 0) > room;
   const column = (size) => (upright ? "minmax(12px, 36px)" : words ? `minmax(${size}px, ${size + 19}px)` : "minmax(5px, 26px)");
   grid.classList.toggle("wb-upright", upright);
-  grid.style.setProperty("--wb-columns", sizes.map(column).join(" ") || "0");
+  const columns = words ? sizes.map(column).join(" ") : `repeat(${sizes.length}, ${column()})`;
+  for (const row of grid.querySelectorAll(":scope > .wb-cells")) row.style.gridTemplateColumns = sizes.length ? columns : "0";
 }
 
 function wbProfileBars({ name, values }) {
@@ -26,15 +27,25 @@ function wbSpread(weights) {
   return weights.length ? 1 - Math.min(...weights) / (Math.max(...weights) || 1) : 0;
 }
 
+/** A class for each shade. A thousand cells with styles of their own would slow typing. */
+function wbShadeStyles() {
+  const rule = (n) => `.wb-shade-${n} { background-color: rgb(var(--wb-attention) / ${0.07 + (0.93 * n) / (WB_SHADES - 1)}); }`;
+  return wbElement("style", {}, wbRange(WB_SHADES).map(rule).join("\n"));
+}
+
 /** Types depend on the order of the weights alone, which `stretch` makes visible in a flat head. */
 function wbShade(strip, weights, symbols, stretch) {
   const high = Math.max(...weights), low = stretch ? Math.min(...weights) : 0;
   while (strip.childElementCount > weights.length) strip.lastChild.remove();
+  while (strip.childElementCount < weights.length) strip.append(document.createElement("div"));
+  const cells = [...strip.children];
   weights.forEach((weight, index) => {
-    const cell = strip.children[index] ?? strip.appendChild(wbElement(".wb-cell"));
-    cell.title = `${symbols[index]} at ${index + 1}: ${weight.toPrecision(4)}`;
-    cell.style.opacity = 0.07 + 0.93 * (high > low ? (weight - low) / (high - low) : 0.3);
+    cells[index].className = `wb-shade-${Math.round((WB_SHADES - 1) * (high > low ? (weight - low) / (high - low) : 0.3))}`;
   });
+  strip.onmouseover = ({ target }) => {
+    const index = cells.indexOf(target);
+    if (index >= 0) target.title = `${symbols[index]} at ${index + 1}: ${weights[index].toPrecision(4)}`;
+  };
 }
 
 /** A head's types, merged over the two splits. */
@@ -52,18 +63,21 @@ function wbHeadRow(name, toggle) {
   const button = wbElement("button.wb-head", { onclick: toggle }), strip = wbElement(".wb-cells");
   const spread = wbElement("span.wb-spread"), here = wbElement("b"), chips = wbElement(".wb-types");
   const notes = wbElement(".wb-notes", {}, wbElement(".wb-here", {}, spread, here), chips);
+  let types = "";
 
   function update(head, symbols, off, stretch) {
     const weights = head.weights.slice(1, -1), uneven = wbSpread(weights);
-    Object.assign(button, { title: `${off ? "Restore" : "Ablate"} head ${name}`, ariaPressed: String(off) });
-    button.textContent = `${name} ${off ? "off" : "on"}`;
+    if (button.ariaPressed !== String(off)) {
+      Object.assign(button, { title: `${off ? "Restore" : "Ablate"} head ${name}`, ariaPressed: String(off) });
+      button.textContent = `${name} ${off ? "off" : "on"}`;
+    }
     wbShade(strip, weights, symbols, stretch);
     strip.classList.toggle("wb-faint", off || (stretch && uneven < WB_FLAT));
     spread.textContent = uneven < WB_FLAT ? "flat" : `spread ${(100 * uneven).toFixed(uneven < 0.1 ? 1 : 0)}%`;
     const ends = `BOS gets ${head.weights[0].toPrecision(2)} and EOS ${head.weights.at(-1).toPrecision(2)}`;
     spread.title = `Highest minus lowest weight, over the highest: ${uneven.toPrecision(2)}. ${ends}.`;
     here.title = here.textContent = head.favours.length && !off ? `here: ${head.favours.join(", ")}` : "";
-    wbFill(chips, wbTypeChips(head.types));
+    if (types !== (types = JSON.stringify(head.types))) wbFill(chips, wbTypeChips(head.types));
   }
 
   return { nodes: [button, strip, notes], update };
@@ -100,7 +114,7 @@ function wbStrips(setup, toggle) {
     lay(shown.heads);
     columns = symbols;
     fit();
-    wbFill(bars, profile && wbProfileBars({ ...setup.profile, values: profile }));
+    wbFill(bars, profile ? wbProfileBars({ ...setup.profile, values: profile }) : wbQuiet("not known for this string"));
     wbFill(keys, symbols.map((symbol, j) => wbElement(profile?.[j] < 0 ? ".wb-symbol.wb-negative" : ".wb-symbol", {}, symbol)));
     shown.heads.forEach((head, n) => {
       const off = ablated.some(([layer, index]) => layer === head.layer && index === head.head);

@@ -4,7 +4,7 @@ const WB_BOS = 0, WB_EOS = 2;
 
 /** `matrix` has a row per output. Four rows at a time read the input a quarter as often. */
 function wbLinear({ matrix, bias }, input) {
-  const size = input.length, output = Float64Array.from(bias);
+  const size = input.length, output = new Float64Array(bias);
   let row = 0;
   for (; row + 4 <= output.length; row += 4) {
     let a = 0, b = 0, c = 0, d = 0;
@@ -86,7 +86,7 @@ function wbTransformer(network, ablated = [], mode = "uniform") {
 
   function read(token) {
     const query = past.length, here = { token, qkv: [], rows: [] };
-    const stream = Float64Array.from(network.embed.subarray(token * width, (token + 1) * width));
+    const stream = new Float64Array(network.embed.subarray(token * width, (token + 1) * width));
     wbAdd(stream, network.places.subarray(query * width));
     past.push(here);
     blocks.forEach((block, layer) => {
