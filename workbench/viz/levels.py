@@ -89,14 +89,16 @@ def split_panels(
 ) -> dict[str, pd.DataFrame]:
     """The rows of `table`, by default `pop.runs`, under a heading per combination of levels."""
     table, columns = pop.runs if table is None else table, checked_columns(pop, by)
-    panels = {}
-    for chosen in itertools.product(*(run_levels(pop, column, table) for column in columns)):
-        rows = table
-        for level in chosen:
-            rows = rows[rows.index.isin(level.rows.index)]
-        if len(rows):
-            panels[heading(columns, [level.name for level in chosen])] = rows
-    return panels
+    panels: dict[tuple[str, ...], pd.DataFrame] = {(): table} if len(table) else {}
+    for column in columns:
+        found = run_levels(pop, column, table)
+        panels = {
+            (*names, level.name): rows[inside]
+            for names, rows in panels.items()
+            for level in found
+            if (inside := rows.index.isin(level.rows.index)).any()
+        }
+    return {heading(columns, names): rows for names, rows in panels.items()}
 
 
 def main_factor(pop: Population) -> str:

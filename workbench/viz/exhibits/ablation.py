@@ -132,15 +132,15 @@ def _answer(overall: pd.Series, by_type: pd.DataFrame) -> str:
     if overall["n_lost"] == overall["n_models"]:
         return "Flattening every head's attention makes all the models lose the task."
     parts = [
-        f"by {row['ood_change']:+z.2f} in {row['n_models'] - row['n_lost']} with {row['group']} "
-        f"heads (ID accuracy {row['id_change']:+z.2f})"
-        for _, row in _typed(by_type).dropna(subset="ood_change").iterrows()
+        f"by {row['ood_change']:+z.2f} in {row['n_models'] - row['n_lost']} models with "
+        f"{row['group']} heads (ID accuracy {row['id_change']:+z.2f})"
+        for _, row in _typed(by_type).query("n_models - n_lost >= 3").iterrows()
     ] or [
         f"by {with_interval(overall, 'ood_change', '+z.2f')} (ID accuracy "
         f"{overall['id_change']:+z.2f})"
     ]
     lost = f", leaving out {overall['n_lost']} that lost the task"
-    lead = "Flattening every head's attention changes the models' mean OOD accuracy"
+    lead = "Flattening every head's attention changes mean OOD accuracy"
     return f"{lead} {' and '.join(parts)}{lost * bool(overall['n_lost'])}."
 
 

@@ -7,6 +7,7 @@ from workbench.forecast import schemes
 from workbench.forecast.scoring import ForecastScores
 from workbench.population.population import Population
 from workbench.viz.exhibits.base import Exhibit, Section, listed, per_run, with_interval
+from workbench.viz.theme import SHARE_RANGE
 
 _SCHEMES = {
     schemes.RANDOM: "random parts of the population",
@@ -29,12 +30,18 @@ _MEASURES = {
 }
 
 
-def _rows(scores: ForecastScores, held_out: bool) -> tuple[str, pd.DataFrame]:
+def _rows(
+    scores: ForecastScores, held_out: bool, by_depth: bool = False
+) -> tuple[str, pd.DataFrame]:
     """AUROC where there is one, or else the error; with its interval as `ci_low` and `ci_high`."""
-    table = scores.table[(scores.table["held_out"] == held_out) & (scores.table["models"] == "all")]
-    measure = "auroc" if table["auroc"].notna().any() else "mae"
+    table = scores.table[scores.table["held_out"] == held_out]
+    overall = table[table["models"] == "all"]
+    measure = "auroc" if overall["auroc"].notna().any() else "mae"
+    table = table.sort_values("models", key=lambda m: m.replace("all", ""), kind="stable")
+    table = (table if by_depth else overall).rename(columns={"models": "group"})
     table = table.rename(columns={f"{measure}_low": "ci_low", f"{measure}_high": "ci_high"})
-    columns = ["scheme", "predictor", "n_models", measure, "ci_low", "ci_high", "mae", "coverage"]
+    columns = ["group", "scheme", "predictor", "n_models", measure, "ci_low", "ci_high"]
+    columns += ["mae", "coverage"]
     return measure, table[list(dict.fromkeys(columns))].dropna(subset=measure)
 
 
@@ -50,14 +57,17 @@ def _contest(scores: ForecastScores, measure: str, rows: pd.DataFrame) -> str:
 
 def _scores(scores: ForecastScores, key: str, held_out: bool, aside: str = "") -> Exhibit:
     measure, table = _rows(scores, held_out)
-    (name, meaning), panels = _MEASURES[measure], dict(list(table.groupby("scheme", sort=False)))
+    meaning, panels = _MEASURES[measure][1], dict(list(table.groupby("scheme", sort=False)))
     how = f"{aside} Blue points are our forecasters, and grey ones the baselines. {meaning} "
-    how += f'Each panel is a test. The {name} of "{scores.predictor}" and of the best baseline:'
+    how += f'Each panel is a test. Next, "{scores.predictor}" stands against the best baseline.'
     shows = " ".join(
         f"On {_SCHEMES.get(scheme, scheme)}: {_contest(scores, measure, rows)}."
         for scheme, rows in panels.items()
     )
-    return Exhibit(key, viz.forecast_scores(scores, measure, held_out=held_out), how, shows, table)
+    figure = viz.forecast_scores(scores, measure, held_out=held_out)
+    if measure == "auroc":
+        figure.update_xaxes(range=SHARE_RANGE)
+    return Exhibit(key, figure, how, shows, _rows(scores, held_out, by_depth=True)[1])
 
 
 def _scatter(pop: Population, scores: ForecastScores, key: str) -> Exhibit:
@@ -76,8 +86,10 @@ def _answer(scores: ForecastScores, scheme: str, where: str) -> str:
     measure, table = _rows(scores, scheme in schemes.CLEAN)
     if not len(rows := table[table["scheme"] == scheme]):
         return ""
-    within = table[table["scheme"] == schemes.NEW_WITHIN]
-    more = f", and within settings {_contest(scores, measure, within)}" if len(within) else ""
+    harder = schemes.NEW_WITHIN if scheme == schemes.NEW else schemes.HELD_OUT_WITHIN
+    within = table[table["scheme"] == harder]
+    which = "a setting" if scheme == schemes.NEW else "an unseen setting"
+    more = f", and within {which} {_contest(scores, measure, within)}" if len(within) else ""
     scale = " (0.5 is guessing)" * (measure == "auroc")
     return (
         f"From ID data alone, our forecast of OOD accuracy for {where} has "
