@@ -194,9 +194,9 @@ def test_a_narrow_dark_window_cuts_off_and_covers_nothing(lab):
     lab.wait_for_function(
         """() => {
         const edge = document.querySelector('.wb-population').getBoundingClientRect().right;
-        const parts = '.wb-plot .main-svg, .wb-plot text, .wb-panel, .wb-string, .wb-pattern
-        canvas'; const boxes = [...document.querySelectorAll(parts)].map(e =>
-        e.getBoundingClientRect()); return edge < 700 && boxes.every(box => box.right <= edge + 1);
+        const parts = '.wb-plot :is(.main-svg, text), .wb-panel, .wb-string, .wb-pattern canvas';
+        const boxes = [...document.querySelectorAll(parts)].map(e => e.getBoundingClientRect());
+        return edge < 700 && boxes.every(box => box.right <= edge + 1);
         }"""
     )
     for plot in lab.locator(".wb-plot").all():
