@@ -18,7 +18,7 @@ lab: $(READY)
 	$(BIN)/jupyter lab notebooks/1-tour.ipynb --ServerApp.root_dir=. $(ARGS)
 
 report: $(READY)
-	$(BIN)/python -m workbench.report checkpoints/paper --lstm checkpoints/lstm --out report.html
+	$(BIN)/python -m workbench.report checkpoints/paper --fresh checkpoints/fresh --lstm checkpoints/lstm --out report.html
 
 sample: $(READY)
 	$(BIN)/python -c "from workbench.papers.sample import write_sample; write_sample('checkpoints/paper')"

@@ -1,9 +1,10 @@
 """Seconds and peak memory of what users wait for: python benchmarks/workflows.py [POPULATION]
 
-Each line is a new process, imports included, on a copy of the population. Its runs are repeated
-to make 270 if it has fewer, and 2,700 for the last lines.
+Each line is a new process, imports included, with its CPU time, on a copy of the population. Its
+runs are repeated to make 270 if it has fewer, and 2,700 for the last lines.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,18 @@ LOAD = "import time, workbench as wb; pop = wb.load_population(folder); pop.runs
 REPORT = "wb.write_report(pop, folder + '.html')"
 TIMED = "t = time.perf_counter(); {}; print(f'(the call: {{time.perf_counter() - t:.3f}} s)')"
 DEEPEST = "run_id = pop.runs.sort_values(['n_layers', 'n_heads']).run_id.iloc[-1]\n"
+PREDICTING = """
+import torch
+torch.set_num_threads(1)
+strings, some = pop.data.ood.strings, pop.select(pop.runs.run_id[:18])
+wb.predict_all(some, strings[:1], workers=1), pop.model(pop.runs.run_id[0])  # Compiles, and
+imports. start = time.process_time() wb.predict_all(pop, strings, workers=1) ours, start =
+(time.process_time() - start) / len(pop), time.process_time() for run_id in some.runs.run_id:
+    model = pop.model(run_id).requires_grad_(False)
+    [model(batch) for batch in wb.tokenize(strings).split(128)]
+plain = (time.process_time() - start) / len(some)
+print(f"({1e3 * ours:.0f} ms a model; {plain / ours:.0f} times a plain loop)")
+"""
 TASKS = {
     "tables": "",
     "report": REPORT,
@@ -29,14 +42,22 @@ TASKS = {
     + TIMED.format("f.explain(m)"),
     "one keystroke": f"{DEEPEST}e = wb.AttentionExplorer(pop, run_id)\n"
     + TIMED.format("e.string = ')(' * 20"),
+    "predict_all, one core": PREDICTING,
+    "first sweep, one run": "import os, tempfile; os.environ['NUMBA_CACHE_DIR'] = tempfile.mkdtemp()\n"
+    "wb.sweep(out=folder + '-new', layers=1, weight_decay=0, replicates=1, examples=8, progress=False)",
     "score a new head type": "wb.score_heads(pop, wb.HeadType('mine', wb.violations))",
     "forecast features, uncached": "import shutil; shutil.rmtree(pop.store.derived, True)\n"
     "wb.forecast_features(pop)",
 }
 
 
+def cpu_seconds() -> float:
+    """Of the processes that have ended, their workers included."""
+    return os.times().children_user + os.times().children_system
+
+
 def measure(name: str, code: str, folder: Path) -> None:
-    started, peak = time.perf_counter(), 0
+    started, peak, before = time.perf_counter(), 0, cpu_seconds()
     line = [sys.executable, "-W", "ignore", "-c", f"folder = {str(folder)!r}\n{LOAD}{code}"]
     process = psutil.Popen(line, stdout=subprocess.PIPE, text=True)
     while process.poll() is None:
@@ -45,7 +66,10 @@ def measure(name: str, code: str, folder: Path) -> None:
         time.sleep(0.05)
     seconds, note = time.perf_counter() - started, process.communicate()[0].strip()
     note = "FAILED" if process.returncode else note
-    print(f"{name:<30}{seconds:7.1f} s {peak / 1e6:6.0f} MB {note}", flush=True)
+    print(
+        f"{name:<30}{seconds:7.1f} s {cpu_seconds() - before:7.1f} s CPU {peak / 1e6:6.0f} MB {note}",
+        flush=True,
+    )
 
 
 def grow(folder: Path, size: int) -> None:
@@ -72,6 +96,7 @@ def main() -> None:
             measure(name, code, folder)
         grow(folder, 2700)
         measure("tables, 2,700 runs", "", folder)
+        measure("evaluate, 2,700 runs", "wb.evaluate(pop, pop.data.ood.strings[:100])", folder)
         measure("report, 2,700 runs", REPORT, folder)
 
 

@@ -1,0 +1,112 @@
+"""The tables of results.md, methods.md and the READMEs, from the shipped bracket populations."""
+
+from pathlib import Path
+
+import pandas as pd
+from generate.markdown import interval, table
+
+import workbench as wb
+from workbench.analysis.dynamics import converged_lstms
+from workbench.population.loading import read_population
+
+CHECKPOINTS = Path(__file__).parents[2] / "checkpoints"
+_WORDS = {"replicates": "replicate", "differs": "differ", "not testable": "cannot be tested"}
+
+
+def _tally(findings: pd.DataFrame) -> str:
+    counts = findings["verdict"].value_counts()
+    return ", ".join(f"{counts[key]} {word}" for key, word in _WORDS.items() if key in counts)
+
+
+def _verdicts(findings: pd.DataFrame) -> list[str]:
+    marked = findings["verdict"].replace({"differs": "**differs**"})
+    effects = map(interval, findings["effect_size"], findings["ci_low"], findings["ci_high"])
+    return [f"{verdict} {effect}".strip() for verdict, effect in zip(marked, effects, strict=True)]
+
+
+def _claims(ours: pd.DataFrame, fresh: pd.DataFrame) -> str:
+    names = ours["claim"] + "<br><sub>" + ours["effect"] + "</sub>"
+    columns = {"Claim, and its effect": names, "The paper": ours["published"]}
+    return table(pd.DataFrame(columns | {"Ours": _verdicts(ours), "Fresh seeds": _verdicts(fresh)}))
+
+
+def _rules(pops: dict[str, wb.Population]) -> str:
+    columns = {}
+    for name, pop in pops.items():
+        counts = wb.analysis.rule_counts(pop, keys := ["n_layers", "weight_decay"]).set_index(keys)
+        means = map(interval, counts["ood_accuracy"], counts["ci_low"], counts["ci_high"])
+        columns[f"{name}: OOD accuracy"] = pd.Series(means, counts.index)
+        columns[f"{name}: NESTED"] = (
+            counts["n_nested"].astype(str) + " of " + counts["n_models"].astype(str)
+        )
+    frame = pd.DataFrame(columns).rename_axis(["Layers", "Decay"]).reset_index()
+    return table(frame.assign(Decay=frame["Decay"].map("{:g}".format)))
+
+
+def _targeted(pop: wb.Population) -> str:
+    rows = wb.analysis.targeted_summary(pop).query(
+        "split == 'ood' and head_type in ('violation', 'twin_matching')"
+    )
+    kept, signed = rows["n_models"] - rows["n_lost"], "{:+.3f}".format
+    gap = map(
+        interval, rows["typed_change"] - rows["control_change"], rows["ci_low"], rows["ci_high"]
+    )
+    columns = {
+        "Heads": rows["head_type"].str.replace("_", "-"),
+        "Ablation": rows["mode"],
+        "Lose the task": rows["n_lost"].astype(str) + " of " + rows["n_models"].astype(str),
+        "ID change": rows["typed_id_change"].map(signed),
+        "OOD change": rows["typed_change"].map(signed).where(kept >= 5, "too few left"),
+        "Minus the control's": pd.Series(gap, rows.index).where(kept >= 5, ""),
+    }
+    return table(pd.DataFrame(columns))
+
+
+def _lstms(lstm: wb.Population) -> str:
+    runs = lstm.runs.sort_values(["weight_decay", "init_seed"])
+    converged = runs["run_id"].isin(converged_lstms(lstm)["run_id"])
+    columns = {
+        "Decay": runs["weight_decay"].map("{:g}".format),
+        "Init seed": runs["init_seed"],
+        "ID accuracy": runs["id_accuracy"].map("{:.3f}".format),
+        "OOD accuracy": runs["ood_accuracy"].map("{:.3f}".format),
+        "Converged": converged.map({True: "yes", False: "no"}),
+    }
+    return table(pd.DataFrame(columns))
+
+
+def _size(pop: wb.Population) -> str:
+    planned = len(pop) + len(pop.missing)
+    return f"{len(pop)} of its {planned} runs" if pop.missing else f"its {len(pop)} runs"
+
+
+def _cost(pop: wb.Population) -> str:
+    train, measure = (pop.runs[f"{part}_seconds"].sum() / 3600 for part in ("train", "measure"))
+    return (
+        f"Here are {_size(pop)}. They took {train + measure:.1f} core-hours, of which measuring was "
+        f"{measure / (train + measure):.0%}. Code: commit "
+        f"{', '.join(pop.runs['commit'].str[:7].unique())}."
+    )
+
+
+def blocks() -> dict[str, str]:
+    pops = {n: read_population(CHECKPOINTS / n) for n in ("paper", "fresh", "lstm", "agreement")}
+    paper, fresh, lstm, _ = pops.values()
+    ours, again = wb.findings(paper, lstm), wb.findings(fresh)
+    state = f"`fresh` has {_size(fresh)}" + ", so its verdicts are provisional" * bool(
+        fresh.missing
+    )
+    differing = ours[ours["verdict"] == "differs"]
+    return {
+        "verdicts": (
+            f"- Of the papers' {len(ours)} claims, on the authors' seeds: {_tally(ours)}.\n"
+            f"- On seeds that no two runs share: {_tally(again)}. {state}."
+        ),
+        "differences": "\n".join(f"- **{r.claim}.** {r.because}" for r in differing.itertuples()),
+        "claims": _claims(ours, again),
+        "rules": _rules({"Ours": paper, "Fresh": fresh}),
+        "targeted": _targeted(paper),
+        "criteria": table(ours[["claim", "criterion"]].rename(columns=str.capitalize)),
+        "lstm": _lstms(lstm),
+        **{f"{name} cost": _cost(pop) for name, pop in pops.items()},
+    }
