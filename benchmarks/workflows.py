@@ -34,6 +34,11 @@ imports. start = time.process_time() wb.predict_all(pop, strings, workers=1) our
 plain = (time.process_time() - start) / len(some)
 print(f"({1e3 * ours:.0f} ms a model; {plain / ours:.0f} times a plain loop)")
 """
+FIRST_SWEEP = """
+import os
+os.environ["NUMBA_CACHE_DIR"] = folder + "-cache"
+wb.sweep(out=folder + "-new", layers=1, weight_decay=0, replicates=1, examples=8, progress=False)
+"""
 TASKS = {
     "tables": "",
     "report": REPORT,
@@ -43,8 +48,7 @@ TASKS = {
     "one keystroke": f"{DEEPEST}e = wb.AttentionExplorer(pop, run_id)\n"
     + TIMED.format("e.string = ')(' * 20"),
     "predict_all, one core": PREDICTING,
-    "first sweep, one run": "import os, tempfile; os.environ['NUMBA_CACHE_DIR'] = tempfile.mkdtemp()\n"
-    "wb.sweep(out=folder + '-new', layers=1, weight_decay=0, replicates=1, examples=8, progress=False)",
+    "first sweep, one run": FIRST_SWEEP,
     "score a new head type": "wb.score_heads(pop, wb.HeadType('mine', wb.violations))",
     "forecast features, uncached": "import shutil; shutil.rmtree(pop.store.derived, True)\n"
     "wb.forecast_features(pop)",
@@ -65,9 +69,10 @@ def measure(name: str, code: str, folder: Path) -> None:
             peak = max(peak, *(p.memory_info().rss for p in [process, *process.children()]))
         time.sleep(0.05)
     seconds, note = time.perf_counter() - started, process.communicate()[0].strip()
+    cpu = cpu_seconds() - before
     note = "FAILED" if process.returncode else note
     print(
-        f"{name:<30}{seconds:7.1f} s {cpu_seconds() - before:7.1f} s CPU {peak / 1e6:6.0f} MB {note}",
+        f"{name:<30}{seconds:7.1f} s {cpu:7.1f} s CPU {peak / 1e6:6.0f} MB {note}",
         flush=True,
     )
 

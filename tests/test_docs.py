@@ -39,7 +39,8 @@ def test_the_python_blocks_run(page, tmp_path, monkeypatch):
 def test_links_lead_to_files_and_headings(page):
     text = BLOCK.sub("", page.read_text(encoding="utf-8"))
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)(?:#([^)]+))?\)", text):
-        assert (target := page.parent / name if name else page).exists(), name
+        target = page.parent / name if name else page
+        assert target.exists(), name
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

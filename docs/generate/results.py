@@ -83,8 +83,8 @@ def _size(pop: wb.Population) -> str:
 def _cost(pop: wb.Population) -> str:
     train, measure = (pop.runs[f"{part}_seconds"].sum() / 3600 for part in ("train", "measure"))
     return (
-        f"Here are {_size(pop)}. They took {train + measure:.1f} core-hours, of which measuring was "
-        f"{measure / (train + measure):.0%}. Code: commit "
+        f"Here are {_size(pop)}. They took {train + measure:.1f} core-hours, "
+        f"of which measuring was {measure / (train + measure):.0%}. Code: commit "
         f"{', '.join(pop.runs['commit'].str[:7].unique())}."
     )
 
