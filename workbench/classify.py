@@ -25,7 +25,7 @@ class Arguments:
     run: UseAppendAction[tuple[str, ...]] = ()
     """A run id. Repeat it for more. Default: every run."""
     query: str | None = None
-    """Choose runs by a pandas query, such as "rule == 'nested'"."""
+    """Choose runs by a pandas query, such as "ood_accuracy > 0.8"."""
     column: str | None = None
     """The strings' column, by name or by number from 1, if several hold strings."""
     keep_empty: bool = False
