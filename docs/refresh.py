@@ -28,6 +28,7 @@ def main() -> None:
             path.write_text(new, encoding="utf-8")
     if not check:
         pictures.draw()
+        forecasts.draw()
 
 
 if __name__ == "__main__":

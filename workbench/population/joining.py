@@ -6,17 +6,17 @@ from collections.abc import Iterable, Mapping
 import pandas as pd
 
 from workbench.errors import WorkbenchError
+from workbench.population.member import Member
 from workbench.population.population import Population
 from workbench.population.records import TABLES
 from workbench.population.run_table import run_table
 
 
 def _named(populations: Iterable[Population] | Mapping[str, Population]) -> dict[str, Population]:
-    by_name = isinstance(populations, Mapping)
-    parts = list(populations.values() if by_name else populations)  # type: ignore[union-attr]
+    parts = list(populations.values() if isinstance(populations, Mapping) else populations)
     if not parts or not all(isinstance(part, Population) for part in parts):
         raise WorkbenchError("concat takes a list of populations, or a dict of them by name.")
-    if by_name:
+    if isinstance(populations, Mapping):
         return dict(zip(map(str, populations), parts, strict=True))
     names = [part.path.resolve().name for part in parts]
     return {
@@ -55,7 +55,7 @@ def concat(populations: Iterable[Population] | Mapping[str, Population]) -> Popu
     _require_joinable(parts)
     counts = Counter(run_id for part in parts.values() for run_id in part.runs["run_id"])
     pieces: dict[str, list[pd.DataFrame]] = {name: [] for name in ("runs", *TABLES)}
-    members = {}
+    members: dict[str, Member] = {}
     for name, part in parts.items():
         ids = {old: f"{name}/{old}" if counts[old] > 1 else old for old in part.runs["run_id"]}
         members |= {new: part.member(old) for old, new in ids.items()}

@@ -19,7 +19,7 @@ from workbench.population.store import WEIGHTS, expecting
 Value = float | bool | str | list[list[float]] | None
 Columns = dict[str, dict[str, Value]]
 """By column, then by run."""
-_SUMMARIES = {"max": np.nanmax, "mean": np.nanmean}
+_SUMMARIES: dict[str, Callable[..., Any]] = {"max": np.nanmax, "mean": np.nanmean}
 
 
 class _Unusable(WorkbenchError):

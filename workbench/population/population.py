@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -217,7 +217,7 @@ class Population:
             from workbench.models.folding import folded
 
             return folded(model)
-        return model
+        return cast("HookedTransformer", model)
 
     def training_set(self, run_id: str) -> Split:
         """What a run was trained on: `data.train`, with its share of disambiguating strings."""
