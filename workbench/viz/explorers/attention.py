@@ -78,6 +78,7 @@ class AttentionExplorer(anywidget.AnyWidget):
         string: str | None = None,
     ) -> None:
         self._load: Callable[[Any, int | None], ModelPanel]
+        names: list[Any]
         if isinstance(pop, Population):
             pop.require_attention("The attention explorer")
             if not len(pop):

@@ -74,7 +74,8 @@ def _stored_ablations(pop: Population, run_id: str) -> Plain:
 
 def carried(pop: Population, run_id: str, with_means: bool) -> Plain:
     panel = RunPanel(pop, run_id)
-    data, facts, misjudged = panel.data, panel.facts | {"checkpoints": []}, []
+    facts: Plain = panel.facts | {"checkpoints": []}
+    data, misjudged = panel.data, []
     sampled = any(len(data[split]) > MOST_STRINGS for split in EVAL_SPLITS)
     for split in EVAL_SPLITS:
         rows = _rows(data[split])
