@@ -20,5 +20,6 @@ def draw() -> None:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1100, "height": 900}, device_scale_factor=1.5)
         page.goto(path.as_uri())
+        page.add_style_tag(content=".wb-patterns { display: none }")
         page.get_by_text("Compare two models").click()
         page.locator(".wb-explorer").last.screenshot(path=IMAGES / "explorer.png")

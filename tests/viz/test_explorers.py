@@ -136,7 +136,7 @@ def test_any_column_is_an_axis_and_broken_models_stand_apart(paper):
     lost = wb.analysis.ablation_effects(paper).query("lost_task").run_id
     pop = paper.select([*lost, *paper.query("n_layers == 3").runs.run_id[::10]])
     explorer = wb.PopulationExplorer(pop, x="init_seed", y="ood_change", colour="n_heads")
-    assert list(explorer.filters) == [*pop.factors, "rule"]
+    assert list(explorer.filters) == ["n_layers", "n_heads", "weight_decay", "rule"]
     table = wb.analysis.ablation_effects(pop).set_index("run_id")
     assert table.lost_task.any()
     for figure in explorer.scatter, explorer.figure():

@@ -102,7 +102,8 @@ def test_the_slider_in_a_browser(own, page):
 
 def test_a_data_set_alone_and_its_model(plain):
     explorer = wb.PopulationExplorer(plain)
-    assert explorer.message.value.startswith("1 of 1") and list(explorer.filters) == ["rule"]
+    assert explorer.message.value.startswith("1 of 1")
+    assert explorer.children[2].children == (explorer.filters["rule"],)
     assert explorer.attention.view["models"][0]["heads"][0]["types"] == []
     assert len(explorer.figure().layout.annotations) == 2  # No map.
     assert wb.AttentionExplorer(plain.model(explorer.run_id)).string in plain.data.ood.strings

@@ -138,7 +138,7 @@ class Store:
         if not self.root.is_dir():
             raise StoreError(
                 f"There is no folder {self.root.absolute()}. The shipped populations are under "
-                "checkpoints/ in a clone of the project, and not in the installed package."
+                "checkpoints/ in a clone of the project. Without one, try wb.sample_population()."
             )
         if not (path := self.root / MANIFEST).exists() and not self.runs.exists():
             raise StoreError(f"{self.root} is not a population: it has no {MANIFEST}.")

@@ -45,7 +45,7 @@ def _cost(rows: pd.DataFrame) -> str:
     return f"ID {rows['id_change'].mean():+z.3f}"
 
 
-def _add_lost(figure: go.Figure, table: pd.DataFrame, x: str, y: str) -> None:
+def add_lost(figure: go.Figure, table: pd.DataFrame, x: str, y: str) -> None:
     if len(lost := table[table["lost_task"]]):
         figure.add_trace(points(lost, x, y, f"{LOST} ({len(lost)}), {_cost(lost)}", **_CROSS))
 
@@ -88,7 +88,7 @@ def ablation_scatter(
     for trace, rows in zip(figure.data, drawn, strict=True):
         lost = rows["lost_task"].sum()
         trace.name += f", {_cost(rows)}" + f" with {lost} lost" * bool(lost)
-    _add_lost(figure, table, x, y)
+    add_lost(figure, table, x, y)
     if len(table):
         low = 0 if split == "ood" else min(table[[x, y]].min().min(), 0.99)
         span = [low + (1 - low) * edge for edge in SHARE_RANGE]
@@ -130,7 +130,7 @@ def effect_scatter(pop: Population, scope: str = "all", colour: str = "n_layers"
     title = f"ID against OOD effect of ablating {SCOPES[scope]}"
     figure = canvas(title, "Change in ID accuracy", "Change in OOD accuracy")
     add_runs(figure, pop, _kept(table), "id_change", "ood_change", colour)
-    _add_lost(figure, table, "id_change", "ood_change")
+    add_lost(figure, table, "id_change", "ood_change")
     return note_if_empty(mark_zero(figure), NO_RUNS)
 
 

@@ -59,7 +59,7 @@ def _add_profile(figure: go.Figure, task: Task, profile: Profile, string: str) -
     figure.update_xaxes(visible=False, row=1)
 
 
-def _strips(
+def strips_figure(
     title: str, task: Task, string: str, names: list[str], rows: np.ndarray, stretch: bool
 ) -> go.Figure:
     """A strip per row of weights on the symbols, under the task's profile if it has one."""
@@ -119,7 +119,7 @@ def attention_strips(model: Any, string: str, stretch: bool = True) -> go.Figure
     names = [f"head {layer}.{head}" for layer, head in np.ndindex(attention.shape[:2])]
     rows = attention.reshape(len(names), -1)[:, 1 : len(task.alphabet.split(string)) + 1]
     title = f"P(True) = {wb.predict(model, [string]).item():.3f}"
-    figure = _strips(title, task, string, names, rows, stretch)
+    figure = strips_figure(title, task, string, names, rows, stretch)
     return note_if_empty(add_note(figure, _answers(task, string)), "")
 
 
@@ -187,7 +187,7 @@ def head_examples(pop: Population, string: str | None = None, types: Types = Non
         why = f"{why} its type on this string." if wanted else NO_TYPES
         return note_if_empty(canvas(title, "", ""), why)
     rows, names = zip(*clearest, strict=True)
-    figure = _strips(title, pop.task, string, list(names), np.stack(rows), stretch=True)
+    figure = strips_figure(title, pop.task, string, list(names), np.stack(rows), stretch=True)
     if absent := ", ".join(label(name, pop.task) for name in found if not found[name]):
         add_note(figure, f"{why} these types on this string: {absent}.")
     return note_if_empty(figure, "")

@@ -79,10 +79,17 @@ def some_string(task: Task) -> str:
     return task.alphabet.join(task.symbols[: min(task.max_length, 8)])
 
 
-def filter_options(pop: Population) -> dict[str, list[tuple[str, Any]]]:
-    """For each column to filter by, its values and how they are written. None is a missing one."""
+def filter_options(pop: Population, constant: bool = False) -> dict[str, list[tuple[str, Any]]]:
+    """For each column to filter by, its values and how they are written. None is a missing one.
+
+    With `constant`, the settings that do not vary are there too.
+    """
     found = {}
-    for column in [*pop.factors, *["source"] * ("source" in pop.runs), "rule"]:
+    for column in [
+        *(pop.settings if constant else pop.factors),
+        *["source"] * ("source" in pop.runs),
+        "rule",
+    ]:
         known = sorted(pop.runs[column].dropna().unique().tolist())
         values = known + [None] * pop.runs[column].hasnans
         plain = column != "rule"

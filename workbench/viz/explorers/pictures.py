@@ -5,7 +5,7 @@ import plotly.graph_objects as go
 
 from workbench.data.dataset import EVAL_SPLITS
 from workbench.data.task import Task
-from workbench.viz.attention import _strips
+from workbench.viz.attention import strips_figure
 from workbench.viz.explorers.listing import Plain
 from workbench.viz.parts import add_note, canvas, note_if_empty
 from workbench.viz.theme import escape, label
@@ -43,7 +43,9 @@ def attention_picture(
             names.append(f"{lead}head {head['layer']}.{head['head']}" + " off" * off)
             rows.append(head["weights"][1:-1])
     task = task if view["profile"] is not None else task.replace(profile=None)
-    figure = _strips("Attention from EOS", task, view["string"], names, np.array(rows), stretch)
+    figure = strips_figure(
+        "Attention from EOS", task, view["string"], names, np.array(rows), stretch
+    )
     said = [f"{label(r['name'], task)} {r['says']}" for r in view["rules"] if r["says"] is not None]
     return note_if_empty(add_note(figure, "<br>".join([", ".join(said)] * bool(said) + lines)), "")
 

@@ -46,7 +46,8 @@ class PopulationExplorer(ipywidgets.VBox):
 
     Attributes:
         scope, split, x, y, colour: The drop-downs that choose the scatter.
-        filters: The drop-downs that choose the runs, by column: each factor, and the rule.
+        filters: The drop-downs that choose the runs, by column: each setting, and the rule. Only
+            the settings that vary are shown.
         scatter, map, curve: The three plotly widgets.
         attention: The `AttentionExplorer`. Its first model is the chosen one.
     """
@@ -81,7 +82,7 @@ class PopulationExplorer(ipywidgets.VBox):
                 COLUMN_TITLES.get(column, column),
                 [("any", ...), *((text, UNKNOWN if v is None else v) for text, v in options)],
             )
-            for column, options in filter_options(pop).items()
+            for column, options in filter_options(pop, constant=True).items()
         }
         self.message, frame = ipywidgets.HTML(), Frame()
         self.scatter, self.map, self.curve = Plot(), Plot(), Plot()
@@ -91,7 +92,8 @@ class PopulationExplorer(ipywidgets.VBox):
             control.observe(self._redraw, "value")
         self.attention.observe(self._follow, "panels")
         self._redraw()
-        controls = [_row(axes, "wb-controls"), _row(list(self.filters.values()), "wb-controls")]
+        shown = [self.filters[column] for column in filter_options(pop)]
+        controls = [_row(axes, "wb-controls"), _row(shown, "wb-controls")]
         plots = [_row([self.scatter, self.map], "wb-plots"), _row([self.curve], "wb-plots")]
         super().__init__([frame, *controls, self.message, *plots, self.attention])
         self.add_class("wb-population")
@@ -111,7 +113,7 @@ class PopulationExplorer(ipywidgets.VBox):
         return side_by_side(title, [self.scatter, self.map, self.curve])
 
     def _filtered(self) -> Population:
-        runs, options = self._pop.runs, filter_options(self._pop)
+        runs, options = self._pop.runs, filter_options(self._pop, constant=True)
         for column, control in self.filters.items():
             if control.index:
                 runs = runs[matching(runs[column], options[column][control.index - 1][1])]

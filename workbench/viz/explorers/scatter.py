@@ -9,7 +9,7 @@ from workbench import analysis
 from workbench.analysis.ablation import SCOPES
 from workbench.analysis.runs import shares_strings
 from workbench.population.population import Population
-from workbench.viz.ablation import LOST, _add_lost, ablation_scatter
+from workbench.viz.ablation import LOST, ablation_scatter, add_lost
 from workbench.viz.levels import value_text
 from workbench.viz.parts import NO_RUNS, add_guide, add_note, add_runs, canvas, note_if_empty
 from workbench.viz.rules import rule_map
@@ -67,7 +67,7 @@ def _any_columns(pop: Population, scope: str, x: str, y: str, colour: str) -> go
     table = table.assign(x=_plottable(runs[x], pop), y=_plottable(runs[y], pop))
     table = table.dropna(subset=["x", "y"])
     add_runs(figure, pop, table[~table["lost_task"]], "x", "y", colour)
-    _add_lost(figure, table, "x", "y")
+    add_lost(figure, table, "x", "y")
     _name_colours(figure, titles[colour])
     for axis, column in (figure.layout.xaxis, x), (figure.layout.yaxis, y):
         if not pd.api.types.is_numeric_dtype(runs[column]):
@@ -126,7 +126,7 @@ def output_map(
     table = wide.runs[["run_id", "id_change", "lost_task"]].merge(clusters[["run_id", "x", "y"]])
     figure = rule_map(wide.query("not lost_task"), colour, clusters)
     if figure.data:
-        _add_lost(figure, table, "x", "y")
+        add_lost(figure, table, "x", "y")
         _name_colours(figure, EFFECTS[colour])
     return figure
 
