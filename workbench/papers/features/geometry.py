@@ -49,12 +49,12 @@ def _placement(x: Activations, probes: Probes) -> dict[str, float]:
     for side, rows in ("open", gap > 0), ("close", gap < 0):
         names = ["mean_depth", "starts_closed", "ends_open", "gap"]
         for name, slope in zip(
-            names, slopes(along[rows], facts.loc[rows, [*names, "length"]]), strict=False
+            names, slopes(along[rows], probes.columns([*names, "length"])[rows]), strict=False
         ):
             features[f"{side}.pull_of_{name}"] = slope
     rows = gap == 0
     features["positive.pull_of_mean_depth"] = slopes(
-        along[rows], facts.loc[rows, ["mean_depth", "length"]]
+        along[rows], probes.columns(["mean_depth", "length"])[rows]
     )[0]
     return features
 

@@ -3,6 +3,7 @@
 The model is only ever run on whole ID strings. Activations are read, never edited or mixed.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +24,7 @@ from workbench.papers.features.probes import Probes
 from workbench.papers.features.trend import trend
 
 _ABLATION_STRIDE = 3
+FlatMargins = Callable[[HookedTransformer, list[str]], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -90,22 +92,27 @@ def _head_features(seen: Observation, probes: Probes) -> dict[str, float]:
     return features
 
 
+def flat_margins(model: HookedTransformer, strings: list[str]) -> Float[np.ndarray, "_"]:
+    """The margins under uniform attention."""
+    with ablate(model):
+        return margins(model, strings).numpy()
+
+
 def _ablation_features(
-    model: HookedTransformer, seen: Observation, probes: Probes
+    model: HookedTransformer, seen: Observation, probes: Probes, flat: FlatMargins
 ) -> dict[str, float]:
     """What uniform attention does to the ID margins."""
     some = slice(None, None, _ABLATION_STRIDE)
-    with ablate(model):
-        ablated = margins(model, probes.strings[some]).numpy()
+    ablated = flat(model, probes.strings[some])
     change = (ablated - seen.margins[some]) / class_distance(seen.margins, probes)
     groups = ("positive", "open_clean", "open_violating", "close_late", "close_early")
     return {f"ablation.{group}": change[probes[group][some]].mean() for group in groups}
 
 
 def internal_features(
-    model: HookedTransformer, seen: Observation, probes: Probes
+    model: HookedTransformer, seen: Observation, probes: Probes, flat: FlatMargins
 ) -> dict[str, float]:
-    features = {**_head_features(seen, probes), **_ablation_features(model, seen, probes)}
+    features = {**_head_features(seen, probes), **_ablation_features(model, seen, probes, flat)}
     sites = seen.sites
     for site in "attention", "neurons", "all_attention":
         features |= {f"{site}.{name}": v for name, v in geometry(sites[site], probes).items()}

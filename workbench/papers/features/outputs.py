@@ -19,9 +19,9 @@ def class_distance(margins: Margins, probes: Probes) -> float:
     return max(abs(float(np.median(margins[~negative]) - np.median(margins[negative]))), 1e-6)
 
 
-def slopes(values: np.ndarray, facts: pd.DataFrame) -> np.ndarray:
+def slopes(values: np.ndarray, facts: pd.DataFrame | np.ndarray) -> np.ndarray:
     """Least-squares coefficients, the intercept last. Values may have several columns."""
-    design = np.column_stack([facts.to_numpy(float), np.ones(len(facts))])
+    design = np.column_stack([np.asarray(facts, float), np.ones(len(facts))])
     coefficients: np.ndarray = np.linalg.lstsq(design, values, rcond=None)[0]
     return coefficients
 
@@ -47,7 +47,7 @@ def output_features(margins: Margins, probes: Probes) -> dict[str, float]:
         features[f"{side}.log_spread"] = np.log(spread + 1e-6)
         features[f"{side}.worst"] = np.quantile(scaled[rows], 0.01 if side == "positive" else 0.99)
         names = ["mean_depth"] if side == "positive" else ["least", "starts_closed", "ends_open"]
-        fitted = slopes(scaled[rows], facts.loc[rows, [*names, "length"]])
+        fitted = slopes(scaled[rows], probes.columns([*names, "length"])[rows])
         for name, slope in zip(names, fitted, strict=False):
             features[f"{side}.slope_{name}"] = slope
             features[f"{side}.relative_slope_{name}"] = slope / spread
@@ -57,5 +57,5 @@ def output_features(margins: Margins, probes: Probes) -> dict[str, float]:
     for side, rows in ("open", gap > 0), ("close", gap < 0):
         # Where the trend over gaps of 2 and 4 would put a string with a violation at gap 0.
         rows = rows & (facts["least"].to_numpy() < 0)
-        features[f"{side}.at_gap_zero"] = slopes(scaled[rows], facts.loc[rows, ["gap"]])[-1]
+        features[f"{side}.at_gap_zero"] = slopes(scaled[rows], probes.columns(["gap"])[rows])[-1]
     return {name: float(value) for name, value in features.items()}

@@ -81,6 +81,14 @@ class Probes:
     def facts(self) -> pd.DataFrame:
         return describe(self.tokens)
 
+    def columns(self, names: list[str]) -> Float[np.ndarray, "_ _"]:
+        """Some of `facts`, without the cost of indexing a table for every model."""
+        return np.column_stack([self._arrays[name] for name in names])
+
+    @cached_property
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return {name: self.facts[name].to_numpy(float) for name in self.facts}
+
     @cached_property
     def violations(self) -> tuple[Bool[np.ndarray, "_ pos"], Bool[np.ndarray, "_ pos"]]:
         """The token positions that are violations, and the other brackets."""
