@@ -17,7 +17,7 @@ def blocks_of(page):
     return [code for skip, code in BLOCK.findall(page.read_text(encoding="utf-8")) if not skip]
 
 
-@pytest.mark.parametrize("page", filter(blocks_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda page: page.name)
 def test_the_python_blocks_run(page, tmp_path, monkeypatch):
     """On copies of the shipped folders' listings, so that nothing is written into them."""
     for folder in ROOT.glob("checkpoints/*/"):

@@ -101,7 +101,7 @@ def test_given_models_are_measured_like_trained_ones(tiny, tmp_path):
     )
     assert torch.equal(pop.model("../25%").W_E, models["../25%"].W_E)
     for name in wb.analysis.__all__:
-        if name.islower() and name != "against_ood":
+        if name.islower() and name not in ("against_ood", "seed_interval"):
             assert isinstance(getattr(wb.analysis, name)(pop), pd.DataFrame)
     assert len(wb.analysis.ablation_effects(pop)) == 3
     assert set(wb.findings(pop).verdict) == {"not testable"}

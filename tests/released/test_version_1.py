@@ -26,7 +26,7 @@ def test_a_name_keeps_its_module_arguments_and_members(name):
     if name not in ("Dataset", "Split"):
         assert found is reduce(getattr, name.split("."), wb)
     assert all(hasattr(found, member) for member in entry.get("members", []))
-    if hasattr(found, "model_fields"):
+    if inspect.isclass(found) and hasattr(found, "model_fields"):
         assert {key for key, _, _ in entry["parameters"]} <= set(found.model_fields)
     elif entry.get("parameters") and name != "Population":  # Only the loader makes one.
         now = inspect.signature(found).parameters

@@ -88,7 +88,9 @@ def measure(
 
     def values(run_id: str, model: Any) -> dict[str, Value]:
         cfg = getattr(model, "cfg", None)
-        shape, found = (cfg.n_layers, cfg.n_heads) if cfg else (0, 0), function(model)
+        with warnings.catch_warnings():  # Such as `float(model.W_Q.norm())`, which is as meant.
+            warnings.filterwarnings("ignore", "Converting a tensor with requires_grad")
+            shape, found = (cfg.n_layers, cfg.n_heads) if cfg else (0, 0), function(model)
         named = found if isinstance(found, Mapping) else {name or own_name: found}
         return {key: _value(key, value, shape) for key, value in named.items()}
 
