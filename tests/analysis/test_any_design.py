@@ -56,6 +56,7 @@ def test_a_number_that_tracks_only_the_settings_is_seen_to(paper):
     flat = wb.analysis.against_ood(pop, "n_layers").iloc[1]
     assert np.isnan(flat.spearman) and "does not vary" in flat.note
     assert len(wb.analysis.against_ood(pop, "hierarchical", each=True)) == 20
+    assert "fewer than two" in wb.analysis.against_ood(pop.select([]), "hierarchical").note[0]
     with pytest.raises(wb.WorkbenchError, match="Did you mean 'proxy'"):
         wb.analysis.against_ood(pop, "proxi")
 

@@ -31,7 +31,7 @@ def values_by_run(pop: Population, column: str) -> pd.DataFrame:
             f"No column {column!r} in `runs` or `heads`: add it with pop.measure."
             + suggest(str(column), known)
         )
-    if not pd.api.types.is_numeric_dtype(values):
+    if len(values) and not pd.api.types.is_numeric_dtype(values):
         raise WorkbenchError(f"Column {column!r} does not hold numbers.")
     table = runs.assign(value=values.astype(float), setting=setting_numbers(runs, pop.settings))
     return table[table["value"].notna()]
@@ -46,7 +46,9 @@ def _row(table: pd.DataFrame) -> dict[str, object]:
     )
     groups = table.groupby("setting")
     note = ""
-    if groups.size().max() < 2:
+    if len(table) < 2:
+        note = "fewer than two runs have a value"
+    elif groups.size().max() < 2:
         note = "no two runs share a setting"
     elif np.isnan(rho):
         flat = groups["value"].nunique().max() < 2
