@@ -26,9 +26,11 @@ PREDICTING = """
 import torch
 torch.set_num_threads(1)
 strings, some = pop.data.ood.strings, pop.select(pop.runs.run_id[:18])
-wb.predict_all(some, strings[:1], workers=1), pop.model(pop.runs.run_id[0])  # Compiles, and
-imports. start = time.process_time() wb.predict_all(pop, strings, workers=1) ours, start =
-(time.process_time() - start) / len(pop), time.process_time() for run_id in some.runs.run_id:
+wb.predict_all(some, strings[:1], workers=1), pop.model(pop.runs.run_id[0])  # Warms up.
+start = time.process_time()
+wb.predict_all(pop, strings, workers=1)
+ours, start = (time.process_time() - start) / len(pop), time.process_time()
+for run_id in some.runs.run_id:
     model = pop.model(run_id).requires_grad_(False)
     [model(batch) for batch in wb.tokenize(strings).split(128)]
 plain = (time.process_time() - start) / len(some)
