@@ -57,9 +57,12 @@ def test_each_weight_family_has_its_intended_scale(n_layers, d_model):
 
 
 def test_building_leaves_random_state_alone(tiny):
-    """In a new process, since importing TransformerLens is part of the first build."""
+    """In a new process, since importing TransformerLens is part of the first build.
+
+    Importing rich draws once from `random`, and some releases of transformers import it.
+    """
     python(
-        "import random, numpy as np, torch, workbench as wb\n"
+        "import random, rich.style, numpy as np, torch, workbench as wb\n"
         "def states():\n"
         "    return random.getstate(), str(np.random.get_state()), torch.get_rng_state().tolist()\n"
         f"before, pop = states(), wb.load_population({str(tiny.path)!r})\n"

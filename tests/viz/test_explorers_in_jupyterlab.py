@@ -5,10 +5,12 @@ import os
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 
 import nbformat
 import pytest
 from conftest import wait_until
+from packaging.version import Version
 from playwright.sync_api import expect
 
 import workbench as wb
@@ -92,7 +94,8 @@ def expect_plots(lab, models):
 def test_run_all_on_a_slow_machine_draws_everything(lab):
     expect_plots(lab, 8)
     lab.wait_for_function(PAINTED)
-    assert LATE in lab.errors
+    if Version(version("anywidget")) >= Version("0.11"):  # The floor has no such time limit.
+        assert LATE in lab.errors
     expect(lab.locator(".wb-kernel:visible")).to_have_count(0)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from jaxtyping import Float32, Int
 
-from workbench.engines.kernel.evaluation import forward_pass
+from workbench.engines.kernel.evaluation import AtEos, eos_activations, forward_pass
 from workbench.engines.kernel.parameters import Parameters, flat_parameters, named_views
 from workbench.errors import WorkbenchError
 from workbench.models.config import N_CLASSES, ModelConfig
@@ -37,6 +37,12 @@ def _load(
     return parameters, bias
 
 
+def _finite(values: np.ndarray, what: str) -> np.ndarray:
+    if not np.isfinite(values).all():
+        raise WorkbenchError(f"This model's {what} are not finite: its weights are too large.")
+    return values
+
+
 def kernel_margins(
     config: ModelConfig, weights: Mapping[str, np.ndarray], tokens: Int[np.ndarray, "batch pos"]
 ) -> Float32[np.ndarray, "batch"]:
@@ -45,7 +51,7 @@ def kernel_margins(
     `weights` has TransformerLens's names and any float type; the arithmetic is float32.
     """
     parameters, bias = _load(config, weights)
-    logits = forward_pass(config, parameters, tokens)[0] + bias
+    logits = _finite(forward_pass(config, parameters, tokens)[0] + bias, "outputs")
     return logits[:, 1] - logits[:, 0]
 
 
@@ -56,4 +62,14 @@ def kernel_eos_attention(
 
     Weights that are equal to within rounding may be in another order than TransformerLens's.
     """
-    return forward_pass(config, _load(config, weights)[0], tokens, keep_attention=True)[1]
+    attention = forward_pass(config, _load(config, weights)[0], tokens, keep_attention=True)[1]
+    return _finite(attention, "attention weights")
+
+
+def kernel_at_eos(
+    config: ModelConfig, weights: Mapping[str, np.ndarray], tokens: Int[np.ndarray, "batch pos"]
+) -> AtEos:
+    """The logits, attention and activations at each row's EOS."""
+    parameters, bias = _load(config, weights)
+    found = eos_activations(config, parameters, tokens)
+    return found._replace(logits=_finite(found.logits + bias, "outputs"))

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import torch
 from jaxtyping import Float, Int
+from torch.nn import functional
 from transformer_lens import HookedTransformer
 
 from workbench.interpret.attention import visit_patterns
@@ -23,6 +24,7 @@ def head_statistics(
     places = torch.arange(size, device=pattern.device)
     entropy = torch.special.entr(pattern[:, :, 1:]).sum(-1) / (places[1:] + 1).log()
     bins = places[: size - 2] * _BINS // max(size - 2, 1)
+    binned = eos[..., 1:-1] @ functional.one_hot(bins, _BINS).to(eos.dtype)
     return {
         "eos_entropy": entropy[..., -1],
         "eos_largest": eos.amax(-1),
@@ -33,7 +35,7 @@ def head_statistics(
         "eos_on_close": (eos * (tokens == CLOSE)[:, None]).sum(-1),
         "eos_on_first": eos[..., 1],
         "eos_on_last": eos[..., -2],
-        **{f"eos_bin_{n}": (eos[..., 1:-1] * (bins == n)).sum(-1) for n in range(_BINS)},
+        **{f"eos_bin_{n}": binned[..., n] for n in range(_BINS)},
         "entropy": entropy.mean(-1),
         "on_self": pattern.diagonal(0, -2, -1)[..., 1:].mean(-1),
         "on_previous": pattern.diagonal(-1, -2, -1).mean(-1),

@@ -3,7 +3,6 @@
 The model is only ever run on whole ID strings. Activations are read, never edited or mixed.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,8 +22,8 @@ from workbench.papers.features.outputs import class_distance
 from workbench.papers.features.probes import Probes
 from workbench.papers.features.trend import trend
 
-_ABLATION_STRIDE = 3
-FlatMargins = Callable[[HookedTransformer, list[str]], np.ndarray]
+ABLATED = slice(None, None, 3)
+"""The probe strings that are also run under uniform attention."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +33,12 @@ class Observation:
     sites: dict[str, Float[np.ndarray, "batch _"]]
     """At EOS: the last attention's output, every attention's summed, and the last MLP's neurons.
     Then that MLP's output, and the residual stream after it."""
+    flat_margins: Float[np.ndarray, "_"]
+    """Of the `ABLATED` strings."""
 
 
 def observe(model: HookedTransformer, probes: Probes) -> Observation:
-    """One pass over the probe strings."""
+    """One pass over the probe strings, and one under uniform attention."""
     cfg, size = model.cfg, len(probes.strings)
     if cfg.attn_only:
         raise WorkbenchError("A forecast reads the last MLP, and this model has none.")
@@ -50,6 +51,7 @@ def observe(model: HookedTransformer, probes: Probes) -> Observation:
         np.zeros(size),
         np.zeros((size, cfg.n_layers, cfg.n_heads, probes.alphabet.n_ctx), np.float32),
         {site: np.zeros((size, widths.get(site, cfg.d_model))) for site, _ in points},
+        np.zeros(size)[ABLATED],
     )
     rows = np.arange(0)
 
@@ -69,6 +71,8 @@ def observe(model: HookedTransformer, probes: Probes) -> Observation:
             seen.margins[rows] = margin_of(logits[:, -1]).numpy()
     if not np.isfinite(seen.margins).all():
         raise WorkbenchError("This model's outputs are not finite, so it has no forecast.")
+    with ablate(model):
+        seen.flat_margins[:] = margins(model, probes.strings[ABLATED]).numpy()
     return seen
 
 
@@ -92,27 +96,17 @@ def _head_features(seen: Observation, probes: Probes) -> dict[str, float]:
     return features
 
 
-def flat_margins(model: HookedTransformer, strings: list[str]) -> Float[np.ndarray, "_"]:
-    """The margins under uniform attention."""
-    with ablate(model):
-        return margins(model, strings).numpy()
-
-
-def _ablation_features(
-    model: HookedTransformer, seen: Observation, probes: Probes, flat: FlatMargins
-) -> dict[str, float]:
+def _ablation_features(seen: Observation, probes: Probes) -> dict[str, float]:
     """What uniform attention does to the ID margins."""
-    some = slice(None, None, _ABLATION_STRIDE)
-    ablated = flat(model, probes.strings[some])
-    change = (ablated - seen.margins[some]) / class_distance(seen.margins, probes)
+    change = (seen.flat_margins - seen.margins[ABLATED]) / class_distance(seen.margins, probes)
     groups = ("positive", "open_clean", "open_violating", "close_late", "close_early")
-    return {f"ablation.{group}": change[probes[group][some]].mean() for group in groups}
+    return {f"ablation.{group}": change[probes[group][ABLATED]].mean() for group in groups}
 
 
 def internal_features(
-    model: HookedTransformer, seen: Observation, probes: Probes, flat: FlatMargins
+    model: HookedTransformer, seen: Observation, probes: Probes
 ) -> dict[str, float]:
-    features = {**_head_features(seen, probes), **_ablation_features(model, seen, probes, flat)}
+    features = {**_head_features(seen, probes), **_ablation_features(seen, probes)}
     sites = seen.sites
     for site in "attention", "neurons", "all_attention":
         features |= {f"{site}.{name}": v for name, v in geometry(sites[site], probes).items()}

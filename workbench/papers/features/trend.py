@@ -57,12 +57,13 @@ def trend(x: Activations, margins: Float[np.ndarray, "batch"], probes: Probes) -
         "widest_positive": widest,
         "probe_accuracy": np.mean((probe(known) > 0.5) == positive),
     }
+    kinds = known[positive], known[~positive]
     # The two sides disagree where the sum is a poor description, which is itself evidence.
     for side, rows in ("both", np.ones(len(x), bool)), ("open", gap >= 0), ("close", gap <= 0):
         guessed = _unit(at_gap_zero(x, probes, rows))
-        turn, said, alike = angles(guessed), probe(guessed), guessed @ known.T
+        turn, said = angles(guessed), probe(guessed)
         to_positive, to_negative = (
-            np.sqrt(2 + 1e-9 - 2 * alike[:, kind].max(1)) for kind in (positive, ~positive)
+            np.sqrt(2 + 1e-9 - 2 * (kind @ guessed.T).max(0)) for kind in kinds
         )
         found = {
             "angle": turn,
