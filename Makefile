@@ -26,8 +26,9 @@ sample: $(READY)
 docs: $(READY)
 	$(BIN)/python docs/refresh.py
 
+# One thread a process: the two test workers and what they start already fill two cores.
 test: $(READY)
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

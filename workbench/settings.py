@@ -15,8 +15,15 @@ def _no_bool(value: Any) -> Any:
     return value
 
 
-Count = Annotated[int, BeforeValidator(_no_bool), Field(gt=0)]
-Seed = Annotated[int, BeforeValidator(_no_bool), Field(ge=0, lt=2**63)]
+def _whole(value: Any) -> Any:
+    """pydantic would read the text `200.000` as 200."""
+    if isinstance(value, str) and "." in value:
+        raise ValueError("expected a whole number, with no point: write thousands as 200_000")
+    return _no_bool(value)
+
+
+Count = Annotated[int, BeforeValidator(_whole), Field(gt=0)]
+Seed = Annotated[int, BeforeValidator(_whole), Field(ge=0, lt=2**63)]
 Decay = Annotated[float, BeforeValidator(_no_bool), Field(ge=0, allow_inf_nan=False)]
 Rate = Annotated[float, BeforeValidator(_no_bool), Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[Decay, Field(le=1)]

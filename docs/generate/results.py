@@ -54,7 +54,9 @@ def _targeted(pop: wb.Population) -> str:
     columns = {
         "Heads": rows["head_type"].str.replace("_", "-"),
         "Ablation": rows["mode"],
-        "Lose the task": rows["n_lost"].astype(str) + " of " + rows["n_models"].astype(str),
+        "Lose the task, here or in the control": rows["n_lost"].astype(str)
+        + " of "
+        + rows["n_models"].astype(str),
         "ID change": rows["typed_id_change"].map(signed),
         "OOD change": rows["typed_change"].map(signed).where(kept >= 5, "too few left"),
         "Minus the control's": pd.Series(gap, rows.index).where(kept >= 5, ""),

@@ -32,6 +32,12 @@ def test_claims_fit_a_design_without_shared_seeds(tmp_path):
     five = pop.select({*pop.runs.run_id} - {*twins[5:]})
     reason = wb.findings(five).set_index("key").reason["ablation_helps_twins"]
     assert "needs 6 or more" in reason and "has 5" in reason
+    six = pop.select({*pop.runs.run_id} - {*twins[6:]})
+    before = six.ablations.run_id.map(six.runs.set_index("run_id").ood_accuracy)
+    for still, verdict in (0, "replicates"), (1, "not testable"), (4, "differs"):
+        after = before + 0.005 * ~six.ablations.run_id.isin(twins[:still])
+        found = wb.findings(six.with_tables(ablations=six.ablations.assign(ood_accuracy=after)))
+        assert found.set_index("key").verdict["ablation_helps_twins"] == verdict
 
 
 @given(st.lists(st.integers(-3, 3), min_size=2, max_size=8))

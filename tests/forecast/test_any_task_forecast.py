@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from own_tasks import vowels
 from transformer_lens import HookedTransformer
 
 import workbench as wb
@@ -18,16 +19,8 @@ from workbench.interpret.attaching import muted
 
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.WorkbenchWarning")
 QUIET = {"workers": 1, "progress": False}
-VOWELS = wb.Task(
-    name="vowels",
-    symbols=list("aeiobcd"),
-    max_length=9,
-    rules={
-        "mostly": lambda s: sum(c in "aeio" for c in s) > len(s) / 2,
-        "starts": lambda s: s[0] in "aeio",
-    },
-    sample=lambda rng: "".join(rng.choice(list("aeiobcd"), rng.integers(6, 10))),
-    head_types=[wb.HeadType("vowel", lambda s: [c in "aeio" for c in s])],
+VOWELS = vowels(
+    max_length=9, sample=lambda rng: "".join(rng.choice(list("aeiobcd"), rng.integers(6, 10)))
 )
 
 

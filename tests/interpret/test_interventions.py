@@ -327,9 +327,11 @@ def test_bad_interventions_are_refused_and_leave_the_model_intact(model, donor, 
 
 def test_positions_are_not_guessed_in_a_pass_without_tokens(model):
     with wb.intervene(model, wb.Steering(DIRECTION, "resid_post", 1, positions=-1)):
-        model("()")
-        with pytest.raises(wb.WorkbenchError, match="without start_at_layer"):
-            model(torch.zeros(1, 4, 16), start_at_layer=1)
+        stream = model("()", stop_at_layer=1)
+        for options in {}, {"stop_at_layer": 1}:
+            model(")(", **options)
+            with pytest.raises(wb.WorkbenchError, match="without start_at_layer"):
+                model(stream, start_at_layer=1)
 
 
 MEASUREMENTS = [

@@ -56,7 +56,7 @@ def test_each_weight_family_has_its_intended_scale(n_layers, d_model):
             assert (array == (family == "w")).all(), name
 
 
-def test_building_leaves_random_state_alone(tiny):
+def test_building_needs_a_seed_and_leaves_random_state_alone(tiny):
     """In a new process, since importing TransformerLens is part of the first build.
 
     Importing rich draws once from `random`, and some releases of transformers import it.
@@ -67,6 +67,9 @@ def test_building_leaves_random_state_alone(tiny):
         "    return random.getstate(), str(np.random.get_state()), torch.get_rng_state().tolist()\n"
         f"before, pop = states(), wb.load_population({str(tiny.path)!r})\n"
         "pop.model(pop.runs.run_id[0]), wb.build_model(), wb.build_lstm()\n"
+        "import pytest\n"  # Here, since the tests' own type checks would refuse it first.
+        "for build in wb.build_model, wb.build_lstm:\n"
+        "    pytest.raises(wb.WorkbenchError, build, seed=None).match('seed')\n"
         "assert states() == before and torch.is_grad_enabled()"
     )
 

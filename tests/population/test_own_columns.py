@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from conftest import PAPER, command
+from own_tasks import GRID, SMALL, sweep, vowels
 
 import workbench as wb
 from workbench.population.files import write_atomically
@@ -75,6 +76,45 @@ def test_concat_keeps_ids_unique_and_finds_what_differs(tiny, paper):
         wb.concat([tiny, wb.load_population(PAPER.with_name("lstm"))])
 
 
+def test_runs_on_other_strings_or_from_elsewhere_never_share_a_setting(tmp_path):
+    grid, parts = GRID | {"heads": [2], "replicates": 1, "examples": 8}, {}
+    for seed, name in enumerate("ab"):
+        data = wb.make_dataset(wb.DataConfig(**SMALL, seed=seed), task=vowels())
+        splits = (wb.Split(data[s].strings, data[s].labels) for s in ("train", "id", "ood"))
+        parts[name] = sweep(tmp_path / name, dataset=wb.Dataset(*splits), **grid)
+    assert wb.concat(parts).factors == ["data_set"]
+    first = parts["a"]
+    models, columns = {"copy": first.model(first.runs.run_id[0])}, {"weight_decay": [0]}
+    given = wb.Population.from_models(models, first, tmp_path / "c", columns=columns, **QUIET)
+    joined = wb.concat([first, given])
+    assert joined.runs.run_origin.tolist() == ["trained", "given"]
+    assert "run_origin" in joined.factors and "data_set" not in joined.runs
+
+
+def test_a_run_without_scores_does_not_count_as_having_no_such_head(tiny):
+    shallow, deep = (tiny.query(f"n_layers == {n}") for n in (1, 2))
+    with pytest.raises(wb.WorkbenchError, match="differ in their head types"):
+        wb.concat([wb.score_heads(shallow, wb.HeadType("mine", wb.violations), **QUIET), deep])
+    partly = wb.concat([shallow.measure(norms, **QUIET), deep])
+    with pytest.raises(wb.WorkbenchError, match="2 of the 4 runs have no value of 'by_head'"):
+        wb.viz.accuracy_by_head_type(partly, "by_head")
+
+
+def test_a_saved_column_never_mixes_two_measurements(copy_of_tiny):
+    pop = wb.load_population(copy_of_tiny)
+
+    def save(query, value):
+        pop.query(query).measure(lambda model: value, "x", **QUIET).save_columns()
+        return wb.load_population(copy_of_tiny).runs.x.fillna(0).tolist()
+
+    assert save("n_layers == 1", 1) == [1, 1, 0, 0]
+    assert save("n_layers == 2 or weight_decay == 0", 1) == [1, 1, 1, 1]
+    with pytest.raises(wb.WorkbenchError, match="2 more runs would keep theirs"):
+        save("n_layers == 2", 5)
+    assert wb.load_population(copy_of_tiny).runs.x.tolist() == [1, 1, 1, 1]
+    assert save("n_layers > 0", 5) == [5, 5, 5, 5]
+
+
 def test_given_models_are_measured_like_trained_ones(tiny, tmp_path):
     a, b = (tiny.model(run_id) for run_id in tiny.runs.run_id[2:])
     models = {
@@ -104,6 +144,14 @@ def test_given_models_are_measured_like_trained_ones(tiny, tmp_path):
         if name.islower() and name not in ("against_ood", "seed_interval"):
             assert isinstance(getattr(wb.analysis, name)(pop), pd.DataFrame)
     assert len(wb.analysis.ablation_effects(pop)) == 3
+    history = wb.analysis.head_emergence(pop, "open", wb.analysis.ID_TYPED.replace(threshold=1e-9))
+    assert history.kept.any() and history[["id_converged", "appears"]].isna().all(axis=None)
+    assert wb.analysis.effect_correlations(pop).decay.isna().all()
+    gaps = [
+        wb.analysis.threshold_sweep(runs, [0.01], min_layers=1).set_index(["split", "head_type"])
+        for runs in (tiny, wb.concat([tiny, pop]))
+    ]
+    pd.testing.assert_series_equal(gaps[0].decay_gap, gaps[1].decay_gap)
     assert set(wb.findings(pop).verdict) == {"not testable"}
 
     assert len(wb.Population.from_models({"as it was": a, "b": b}, tiny, pop.path, **QUIET)) == 4

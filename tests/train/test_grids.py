@@ -1,6 +1,9 @@
 """Replicates, axes, checkpoints, and users' tasks and data sets."""
 
+import os
 import shutil
+import subprocess
+import sys
 from contextlib import suppress
 
 import numpy as np
@@ -192,11 +195,27 @@ def test_a_checkpoint_in_anothers_place_is_refused(mine, folder):
             wb.load_population(folder).weights(run.name, seen)
 
 
+def test_a_point_in_a_flags_whole_number_is_refused():
+    with pytest.raises(wb.WorkbenchError, match="no point"):
+        wb.SweepConfig(checkpoints=("200.000",))
+    assert list(wb.SweepConfig(checkpoints=("200_000",)).checkpoints) == [200_000]
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_output_to_a_full_disk_is_an_error_of_one_line(folder):
+    line = [sys.executable, "-m", "workbench.train", "--resume", folder, "--drop-unfinished"]
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(line, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (2, "error: [Errno 28] No space left on device\n")
+
+
 def test_a_mistyped_grid_can_be_forgotten(folder):
     with suppress(KeyboardInterrupt):
         sweep(resume=folder, layers=[11], jobs=0)
     with pytest.warns(wb.PopulationWarning, match="--drop-unfinished"):
         wb.load_population(folder)
+    refused = command("train", "--resume", folder, "--drop-unfinished", "--run", "L11")
+    assert refused.returncode == 2 and "no other flag" in refused.stderr
     assert "Forgot 4" in command("train", "--resume", folder, "--drop-unfinished").stdout
     assert not wb.load_population(folder).missing
 

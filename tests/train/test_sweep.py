@@ -134,6 +134,7 @@ def test_a_second_sweep_on_one_folder_is_refused(copy_of_tiny, tiny):
         done = command("train", "--resume", copy_of_tiny, "--device", "cpu")
     assert done.returncode == 2
     assert "Another sweep is already running" in done.stderr
+    assert f"delete {copy_of_tiny / 'local' / 'lock'}" in done.stderr
 
 
 @pytest.mark.parametrize("engine", ["kernel", "stacked"])

@@ -142,10 +142,11 @@ def effect_correlations(pop: Population, scope: str = "last_layer") -> pd.DataFr
 
     It is NaN where either effect does not vary. `n_affected` counts the models that changed at all.
     There is no p-value unless each effect is seen in 5 models. The `n_lost` models that lose the
-    task are included, and one of them can carry an r.
+    task are included, and one of them can carry an r. `decay` is NaN where it is unknown.
     """
     table, rows = ablation_effects(pop, scope), []
-    for (n_layers, decay), group in table.groupby(["n_layers", table["weight_decay"] > 0]):
+    decayed = (table["weight_decay"] > 0).where(table["weight_decay"].notna())
+    for (n_layers, decay), group in table.groupby(["n_layers", decayed], dropna=False):
         x, y = group["id_change"].to_numpy(), group["ood_change"].to_numpy()
         r, affected = pearson(x, y), int(np.sum((x != 0) | (y != 0)))
         few = min(np.count_nonzero(x), np.count_nonzero(y)) < FEWEST_AFFECTED

@@ -56,8 +56,9 @@ def convergence_times(pop: Population, forgiven: int = 1) -> pd.DataFrame:
             pop.task.first_rule: holds_from(times, ood >= FOLLOWS, forgiven),
         }
         in_time = [(t, rule) for rule, t in options.items() if t <= LATEST_SETTLING * times[-1]]
-        in_time *= len(times) > 1  # One point, as of a model that was given, is no history.
         converged = holds_from(times, run["id_accuracy"].to_numpy() >= CONVERGED, forgiven)
+        if len(times) == 1:  # One point, as of a model that was given, is no history.
+            in_time, converged = [], np.nan
         rows.append((run_id, converged, *max(in_time, default=(np.nan, "unsettled"))))
     times = pd.DataFrame(rows, columns=["run_id", "id_converged", "ood_settled", "settled_rule"])
     return base(pop).merge(times.astype({"run_id": str}), on="run_id")
@@ -87,7 +88,9 @@ def head_emergence(
     best = heads.groupby(["run_id", "examples_seen"])[head_type].max().dropna()
     steps = (best >= convention.threshold).rename("has").reset_index()
     steps["absent_at"] = steps.groupby("run_id")["examples_seen"].shift(fill_value=0)
-    first = steps[steps["has"]].drop_duplicates("run_id").drop(columns="has")
+    # A model that was given has one scoring, at 0 examples, which dates nothing.
+    dated = steps.groupby("run_id")["examples_seen"].transform("max") > 0
+    first = steps[steps["has"] & dated].drop_duplicates("run_id").drop(columns="has")
     kept = steps.drop_duplicates("run_id", keep="last").query("has")["run_id"]
     table = convergence_times(pop).merge(first, on="run_id", how="left")
     early = steps.merge(table[["run_id", "ood_settled"]]).query("examples_seen <= ood_settled")

@@ -61,10 +61,17 @@ def chosen_type(pop: Population, head_type: str | HeadType | None) -> str:
     return name
 
 
+def unscored_runs(pop: Population, split: str, name: str) -> list[str]:
+    """The runs that have no value of this column of `heads`, and so may have such a head or not."""
+    heads = pop.heads[pop.heads["split"] == split]
+    counts = heads.groupby("run_id", sort=False)[name].count()
+    return list(counts.index[counts == 0])
+
+
 def scored_types(pop: Population, split: str) -> list[str]:
-    """The types that the split can score. If no string is eligible, nobody knows who has one."""
-    scores = pop.heads.loc[pop.heads["split"] == split, pop.head_types]
-    return [name for name in scores if scores.empty or scores[name].notna().any()]
+    """The types that the split scores in every run. If no string is eligible, nobody knows who has
+    one."""
+    return [name for name in pop.head_types if not unscored_runs(pop, split, name)]
 
 
 def subtype(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:

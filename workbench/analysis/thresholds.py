@@ -6,7 +6,7 @@ import pandas as pd
 
 from workbench.analysis.ablation import ablation_effects
 from workbench.analysis.heads import Convention, head_presence, scored_types
-from workbench.analysis.stats import mann_whitney, mean, rank_biserial, share_gap
+from workbench.analysis.stats import mann_whitney, mean, rank_biserial
 from workbench.population.population import Population
 
 THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
@@ -41,15 +41,13 @@ def threshold_sweep(
         names = scored_types(pop, split)
         for threshold in thresholds:
             table = ablation_effects(deep, convention=Convention(split=split, threshold=threshold))
-            accuracy, decayed = (
-                table["ood_accuracy"].to_numpy(),
-                table["weight_decay"].to_numpy() > 0,
-            )
+            accuracy, decay = (table[name].to_numpy() for name in ("ood_accuracy", "weight_decay"))
             for name in names:
                 has = table[name].to_numpy(bool)
                 contrast = rank_biserial(accuracy, has), mann_whitney(accuracy, has)
                 lost = has & table["lost_task"].to_numpy()
-                effects = mean(table["ood_change"][has & ~lost]), share_gap(has, decayed)
+                gap = mean(has[decay > 0]) - mean(has[decay == 0])
+                effects = mean(table["ood_change"][has & ~lost]), gap
                 cost = mean(table["id_change"][has]), lost.sum()
                 rows.append(
                     (split, threshold, name, len(has), has.sum(), *contrast, *effects, *cost)

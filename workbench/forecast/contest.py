@@ -16,6 +16,7 @@ from workbench.forecast.known import Known
 from workbench.population import derived
 from workbench.population.joining import concat
 from workbench.population.population import Population
+from workbench.population.run_table import OF_THE_FOLDER
 
 SCORES_VERSION = 3
 """Raise this with any change to the forest, the baselines or the schemes: it is in the key."""
@@ -32,6 +33,12 @@ def _hand_built(pop: Population, featured: Evidence, own: bool) -> Features | No
     with suppress(WorkbenchError):  # The training set is too small for them.
         return hand_built(pop)
     return None
+
+
+def _plain(pop: Population) -> Population:
+    """Without the head types that a user scored, which the other side may lack."""
+    own = [name for name in pop.head_types if name not in pop.task.type_names]
+    return pop.with_tables(heads=pop.heads.drop(columns=own))
 
 
 class Contest:
@@ -86,13 +93,15 @@ class Contest:
         known = Known.of(self._pop)
         if self._test is None:
             return known
-        both = concat({"known": self._pop, "new": self._test})
+        both = concat({"known": _plain(self._pop), "new": _plain(self._test)})
         ids = [*self._pop.runs["run_id"], *self._test.runs["run_id"]]
         answers = np.zeros((len(self._test), known.answers.shape[1]), bool)
         if self.same_strings:
             answers = Known.of(self._test).answers
         runs = base(both).drop(columns="source").assign(run_id=ids)
-        return Known(runs, both.settings, np.vstack([known.answers, answers]))
+        # A model from elsewhere is compared with the known ones of its depth and decay.
+        settings = [name for name in both.settings if name not in OF_THE_FOLDER]
+        return Known(runs, settings, np.vstack([known.answers, answers]))
 
     def plan(self, models: Known) -> list[schemes.Fold]:
         if self._test is not None:

@@ -17,7 +17,8 @@ from workbench.errors import WorkbenchError
 
 Hook = Callable[..., torch.Tensor | None]
 TOKENS = "embed"
-"""In place of a hook point's name: the hook is shown the tokens of each pass."""
+"""In place of a hook point's name: the hook is shown the tokens of each pass. It is first
+shown an empty tensor, which is all that it sees of a pass that starts at a later layer."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,10 @@ def _show_tokens(hook: Hook, module: nn.Module, inputs: tuple[Any, ...]) -> None
     hook(inputs[0], hook=module)
 
 
+def _show_no_tokens(hook: Hook, module: nn.Module, inputs: object) -> None:
+    hook(torch.empty(0), hook=module)
+
+
 def _move(key: int, last: bool, point: Any, inputs: object = None) -> None:
     """Make a hook the first or the last of its point, unless someone has removed it."""
     if key in point._forward_hooks:
@@ -96,6 +101,9 @@ def _move(key: int, last: bool, point: Any, inputs: object = None) -> None:
 def _attach(log: list[Any], model: HookedTransformer, name: str, hook: Hook, first: bool) -> None:
     guarded: Hook = _Unpicklable(hook)
     if name == TOKENS:
+        _Change(
+            log, model, model.register_forward_pre_hook(partial(_show_no_tokens, guarded))
+        ).keep()
         handle = model.embed.register_forward_pre_hook(partial(_show_tokens, guarded))
         return _Change(log, model.embed, handle).keep()
     if name not in model.hook_dict:

@@ -9,7 +9,7 @@ from transformer_lens import HookedTransformer
 
 from workbench.data.tokens import eos_positions
 from workbench.interpret.attaching import Hook, attached
-from workbench.models.usable import finite, hooked_parts
+from workbench.models.usable import WHOLE_MODEL, finite, hooked_parts
 
 __all__ = ["BATCH", "Hook", "attached", "by_length", "eos_only", "pattern_hook_name"]
 
@@ -58,6 +58,7 @@ def eos_only(model: HookedTransformer) -> list[tuple[str, Hook]]:
     earlier = [f"{block}.{part}" for part in ("ln1", "attn", "hook_attn", "hook_resid_pre")]
     earlier += [f"blocks.{layer}." for layer in range(model.cfg.n_layers - 1)]
     earlier += ["embed", "pos_embed", "hook_embed", "hook_pos_embed"]
+    earlier += [WHOLE_MODEL] * (not model._forward_hooks)  # Its other hooks see only the input.
     if not all(name.startswith(tuple(earlier)) for name in hooked_parts(model)):
         return []
     return [(f"{block}.hook_resid_mid", lambda resid, hook: resid[:, -1:])]

@@ -12,6 +12,8 @@ from workbench.models.lstm import LSTMClassifier
 from workbench.models.tokenizer import TaskTokenizer
 from workbench.tasks.finding import find_task
 
+WHOLE_MODEL = "the model itself"
+
 
 def task_of(model: object) -> Task:
     """The task that a model carries as `model.task`. One that carries none has the default."""
@@ -90,7 +92,7 @@ def finite(values: Float[torch.Tensor, "*shape"], what: str) -> Float[torch.Tens
 def hooked_parts(model: nn.Module) -> list[str]:
     """The modules that have a forward hook, whether TransformerLens's or torch's."""
     return [
-        name or "the model itself"
+        name or WHOLE_MODEL
         for name, module in model.named_modules()
         if module._forward_hooks or module._forward_pre_hooks
     ]

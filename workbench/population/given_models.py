@@ -17,6 +17,7 @@ from workbench.population.material import Material, Parcel
 from workbench.population.own_columns import require_free, with_columns
 from workbench.population.population import Population
 from workbench.population.records import Record
+from workbench.population.saved_columns import save_columns
 from workbench.population.spec import SEEDS, Recipe, RunSpec, own_values
 from workbench.population.store import WEIGHTS, PathLike, Store
 from workbench.population.writer import open_writer
@@ -128,7 +129,7 @@ def from_models(
                 bar.update()
         writer.plan([spec for spec in weights if spec.run_id not in failures])
     stored = read_population(store.root).select(set(models).difference(failures))
-    with_columns(stored.drop_columns(*stored.measured), own.to_dict()).save_columns()
+    save_columns(with_columns(stored.drop_columns(*stored.measured), own.to_dict()), list(own))
     population = read_population(store.root, like.task)
     if failures:
         raise RunsFailed(failures, population)

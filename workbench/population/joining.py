@@ -29,7 +29,7 @@ def _require_joinable(parts: Mapping[str, Population]) -> None:
     def kind(part: Population) -> dict[str, object]:
         task = part.task
         found = {"architecture": part.architecture, "symbols": list(task.symbols)}
-        return found | {"rules": list(task.rules), "head types": task.type_names}
+        return found | {"rules": list(task.rules), "head types": sorted(part.head_types)}
 
     (first, expected), *others = ((name, kind(part)) for name, part in parts.items())
     for name, found in others:
@@ -49,7 +49,8 @@ def concat(populations: Iterable[Population] | Mapping[str, Population]) -> Popu
 
     `runs.source` says where each run is from: its folder's name, or its key in a dict. An id that
     occurs in more than one becomes `SOURCE/ID`. Each setting in which the folders differ becomes a
-    column and a factor.
+    column and a factor. So do `run_origin` (trained, imported or given) and `data_set`, the start
+    of the strings' fingerprint.
     """
     parts = _named([populations] if isinstance(populations, Population) else populations)
     _require_joinable(parts)

@@ -1,25 +1,21 @@
-"""Users' own measurements as columns: taking them, and keeping them in the folder."""
+"""Users' own measurements as columns of a population's tables."""
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from workbench.data.head_types import RESERVED
-from workbench.errors import StoreError, WorkbenchError, WorkbenchWarning
+from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.population.each_model import each_model
-from workbench.population.files import read_sealed, seal, sha256, write_atomically, writing
 from workbench.population.population import Population
-from workbench.population.source import Source
-from workbench.population.store import WEIGHTS, expecting
 
 Value = float | bool | str | list[list[float]] | None
 Columns = dict[str, dict[str, Value]]
 """By column, then by run."""
-_SUMMARIES: dict[str, Callable[..., Any]] = {"max": np.nanmax, "mean": np.nanmean}
+SUMMARIES: dict[str, Callable[..., Any]] = {"max": np.nanmax, "mean": np.nanmean}
 
 
 class _Unusable(WorkbenchError):
@@ -58,7 +54,7 @@ def with_columns(pop: Population, columns: Columns) -> Population:
         grids = {run_id: v for run_id, v in values.items() if isinstance(v, list)}
         if grids and len(grids) < len(values):
             raise WorkbenchError(f"{name!r} is a number for some models, and per head for others.")
-        new = {f"{name}_{how}": f for how, f in _SUMMARIES.items()} if grids else {}
+        new = {f"{name}_{how}": f for how, f in SUMMARIES.items()} if grids else {}
         require_free(pop.with_tables(runs=runs, heads=heads), [name, *new])
         if not grids:
             runs[name] = runs["run_id"].map(values)
@@ -113,78 +109,3 @@ def measure(
         message = f"The function failed on {len(failures)} of {len(pop)} models, which get NaN:"
         warnings.warn(message + lines, WorkbenchWarning, stacklevel=3)
     return with_columns(pop, columns)
-
-
-def _path(source: Source, name: str) -> Path:
-    return source.store.root / "measured" / f"{sha256(name.encode())[:16]}.json"
-
-
-def _families(pop: Population, names: Sequence[str]) -> dict[str, list[str]]:
-    """The measurements that these columns belong to, each with all of its columns."""
-    if unknown := [name for name in names if name not in pop.measured]:
-        raise WorkbenchError(f"{unknown[0]!r} is not among the measured columns, {pop.measured}.")
-    per_head = {
-        n: [n, *(f"{n}_{how}" for how in _SUMMARIES)] for n in pop.measured if n in pop.heads
-    }
-    owner = {column: name for name, family in per_head.items() for column in family}
-    return {(key := owner.get(name, name)): per_head.get(key, [key]) for name in names}
-
-
-def _values(pop: Population, name: str) -> dict[str, Value]:
-    if name in pop.runs:
-        return dict(pop.runs.set_index("run_id")[name].dropna().astype(object).items())
-    groups = pop.final_heads.query("split == 'id'").groupby("run_id")
-    return {
-        run_id: rows.pivot(index="layer", columns="head", values=name).to_numpy().tolist()
-        for run_id, rows in groups
-    }
-
-
-def _read(path: Path) -> tuple[str, dict[str, list[Any]]]:
-    """A column's name; and by run, the checksum of the measured weights, and the value."""
-    with expecting(path, "a measured column"):
-        content = read_sealed(path)
-        return content["column"], dict(content["runs"])
-
-
-def save_columns(pop: Population, names: Sequence[str]) -> None:
-    for name in _families(pop, names):
-        values = _values(pop, name)
-        for source in pop.sources:
-            try:
-                saved = _read(path := _path(source, name))[1]
-            except StoreError:
-                saved = {}
-            for run_id in pop.runs["run_id"]:
-                if (member := pop.member(run_id)).source is source:
-                    entry = [member.run.info["files"][WEIGHTS], values.get(run_id)]
-                    saved[member.run.spec.run_id] = entry
-            write_atomically(path, seal({"column": name, "runs": saved}))
-
-
-def drop_columns(pop: Population, names: Sequence[str], saved: bool) -> Population:
-    families = _families(pop, names)
-    for path in (_path(source, name) for source in pop.sources for name in families if saved):
-        with writing(path):
-            path.unlink(missing_ok=True)
-    gone = [column for family in families.values() for column in family]
-    tables = {n: getattr(pop, n).drop(columns=gone, errors="ignore") for n in ("runs", "heads")}
-    changed = pop.with_tables(**tables)
-    changed.measured = [name for name in pop.measured if name not in gone]
-    return changed
-
-
-def with_saved_columns(pop: Population) -> Population:
-    """A value is restored only to the weights that it was measured on."""
-    weights = {run_id: pop.stored(run_id).info["files"][WEIGHTS] for run_id in pop.runs["run_id"]}
-    for path in sorted((pop.path / "measured").glob("*.json")):
-        try:
-            name, saved = _read(path)
-            values = {
-                r: v for r, (of, v) in saved.items() if weights.get(r) == of and v is not None
-            }
-            pop = with_columns(pop, {name: values})
-        except WorkbenchError as error:
-            message = f"A saved column is left out: {error} Measure and save it again."
-            warnings.warn(message, WorkbenchWarning, stacklevel=4)
-    return pop

@@ -75,7 +75,10 @@ class Population:
 
     @property
     def recipe(self) -> Recipe:
-        """The settings that all runs share. One that differs between them is a tuple of values."""
+        """The settings that all runs share. One that differs between them is a tuple of values.
+
+        For `from_models`, only the architecture, width, data and precision are the models' own.
+        """
         recipes = [self._members[run_id].run.recipe for run_id in self.runs["run_id"]]
         first, *rest = recipes or [self.sources[0].manifest.recipe]
         values = {k: tuple(dict.fromkeys([v, *(getattr(r, k) for r in rest)])) for k, v in first}
@@ -269,13 +272,14 @@ class Population:
 
     def save_columns(self, *names: str) -> None:
         """Keep measured columns, by default all, in the folder: `load_population` restores them."""
-        from workbench.population.own_columns import save_columns
+        from workbench.population.saved_columns import require_one_meaning, save_columns
 
+        require_one_meaning(self, names or self.measured)
         save_columns(self, names or self.measured)
 
     def drop_columns(self, *names: str, saved: bool = False) -> "Population":
         """The population without these measured columns. With `saved`, the folder too."""
-        from workbench.population.own_columns import drop_columns
+        from workbench.population.saved_columns import drop_columns
 
         return drop_columns(self, names, saved)
 

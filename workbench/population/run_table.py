@@ -12,13 +12,16 @@ from workbench.population.spec import SEEDS, RunSpec
 _ALWAYS = ("n_layers", "n_heads", "weight_decay")
 _WHOLE = ("n_layers", "n_heads", "hidden", *SEEDS, "replicate")
 _NONE_IS_A_VALUE = ("teach", "data_max_length", "data_ood_lengths")
+OF_THE_FOLDER = ["run_origin", "data_set"]
+"""Settings that only joined folders differ in: how the runs came about, and their strings."""
 _RESULTS = {"id_accuracy": float, "ood_accuracy": float, "rule": str}
 
 
 def _setting(source: Source, spec: RunSpec) -> dict[str, Any]:
     """Everything but the seeds that can differ between runs, also those of different folders."""
     recipe = source.manifest.recipe
-    setting = spec.setting(recipe)
+    folder = source.manifest.origin, source.manifest.data_fingerprint[:8]
+    setting = spec.setting(recipe) | dict(zip(OF_THE_FOLDER, folder, strict=True))
     if source.manifest.origin == "given":  # Nobody knows how they were trained.
         return setting | dict.fromkeys(["batch_size", "learning_rate", "optimizer", "disambiguate"])
     rest = {
@@ -42,6 +45,10 @@ def run_table(
         values = {setting.get(name) for setting in every}
         if name in ("hidden", "disambiguate"):
             return any(values)
+        if name == "data_set" and len(values) > 1:  # Unless other columns tell them apart.
+            drawn = [{k: v for k, v in s.items() if k.startswith("data_")} for s in every]
+            table = pd.DataFrame(drawn).drop_duplicates()
+            return bool(table.drop(columns=name).assign(same=0).duplicated().any())
         return name in _ALWAYS or len(values if name in _NONE_IS_A_VALUE else values - {None}) > 1
 
     names = [name for name in {k: 0 for row in every for k in row} or _ALWAYS if is_column(name)]

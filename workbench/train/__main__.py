@@ -87,10 +87,9 @@ def main() -> None:
     from workbench.train.sweep import drop_unfinished, plan_sweep, run_plan
 
     if arguments.drop_unfinished:
-        if arguments.resume is None or arguments.dry_run:
-            raise WorkbenchError(
-                "--drop-unfinished goes with --resume DIR, and not with --dry-run."
-            )
+        alone = Arguments(resume=arguments.resume, drop_unfinished=True)
+        if arguments.resume is None or arguments != alone:
+            raise WorkbenchError("--drop-unfinished goes with --resume DIR, and no other flag.")
         print(f"Forgot {len(drop_unfinished(arguments.resume))} unfinished runs.")
         return
     plan = plan_sweep(**options)

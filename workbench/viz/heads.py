@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 
 from workbench import analysis
 from workbench.analysis import ID_TYPED, OOD_TYPED, Convention
-from workbench.analysis.heads import scored_types, type_names
+from workbench.analysis.heads import scored_types, type_names, unscored_runs
 from workbench.analysis.thresholds import depths_with_types
 from workbench.data.head_types import HeadType
 from workbench.errors import WorkbenchError
@@ -38,12 +38,18 @@ def checked_types(
     given = [types] if isinstance(types, str | HeadType) else types
     names = list(dict.fromkeys(t.name if isinstance(t, HeadType) else t for t in given))
     type_names(pop, *names)
-    scored = [*scored_types(pop, split), *pop.measured]
-    if unknown := [name for name in names if name not in scored]:
-        raise WorkbenchError(
-            f"No {split.upper()} string is eligible for the head type {unknown[0]!r}, so it has no "
-            "scores there. Type heads on the other split, or widen `eligible`."
-        )
+    for name in names:
+        lacking = unscored_runs(pop, split, name)
+        if lacking and len(lacking) == len(pop) and name in pop.head_types:
+            raise WorkbenchError(
+                f"No {split.upper()} string is eligible for the head type {name!r}, so it has no "
+                "scores there. Type heads on the other split, or widen `eligible`."
+            )
+        if lacking:
+            raise WorkbenchError(
+                f"{len(lacking)} of the {len(pop)} runs have no value of {name!r}, such as "
+                f"{lacking[0]}. Leave them out, with query or select."
+            )
     return names
 
 

@@ -58,6 +58,11 @@ def _cost(runs: pd.DataFrame) -> str:
 def _moves(everyone: pd.DataFrame, which: str, sign: int) -> Check:
     """Whether ablation moves OOD accuracy this way, in the models that keep the task."""
     changes = _whole(everyone)["ood_change"].to_numpy()
+    moved = np.count_nonzero(changes)
+    if len(changes) / 2 < np.sum(sign * changes > 0) == moved < SIGNED_RANK_LEAST:
+        raise NotTestable(
+            f"only {moved} of the {len(changes)} {which} change at all, too few to reach p < 0.05"
+        )
     found = (
         f"in {len(changes)} {which} ({_cost(everyone)}), OOD accuracy changes by "
         f"{mean(changes):+.3f} on average, and {'rises' if sign > 0 else 'falls'} in "
