@@ -6,6 +6,7 @@ import pandas as pd
 from generate.markdown import interval, table
 
 import workbench as wb
+from workbench.analysis.ablation import SCOPES
 from workbench.analysis.dynamics import converged_lstms
 from workbench.population.loading import read_population
 
@@ -64,6 +65,27 @@ def _targeted(pop: wb.Population) -> str:
     return table(pd.DataFrame(columns))
 
 
+def _scores_against_ood(pop: wb.Population) -> str:
+    counts, rows = wb.analysis.head_presence(pop)[pop.head_types].sum(), []
+    for name in pop.head_types:
+        found = wb.analysis.against_ood(pop, name)
+        cells = map(interval, found["spearman"], found["ci_low"], found["ci_high"])
+        rows.append([f"`{name}`", counts[name], *cells])
+    names = ["Head type", "Models with one", "Spearman, all runs", "Within settings"]
+    return table(pd.DataFrame(rows, columns=names))
+
+
+def _ablations(pop: wb.Population) -> str:
+    rows = []
+    for scope in "all", "last_layer":
+        row = wb.analysis.ablation_summary(pop, scope).iloc[0]
+        effect = interval(row.ood_change, row.ci_low, row.ci_high, "+.3f") or "none left"
+        lost = f"{row.n_lost} of {row.n_models}"
+        rows.append([SCOPES[scope], lost, f"{row.id_change:+.3f}", effect])
+    names = ["Uniform attention in", "Lose the task", "ID change", "OOD change in the rest"]
+    return table(pd.DataFrame(rows, columns=names))
+
+
 def _lstms(lstm: wb.Population) -> str:
     runs = lstm.runs.sort_values(["weight_decay", "init_seed"])
     converged = runs["run_id"].isin(converged_lstms(lstm)["run_id"])
@@ -93,7 +115,7 @@ def _cost(pop: wb.Population) -> str:
 
 def blocks() -> dict[str, str]:
     pops = {n: read_population(CHECKPOINTS / n) for n in ("paper", "fresh", "lstm", "agreement")}
-    paper, fresh, lstm, _ = pops.values()
+    paper, fresh, lstm, agreement = pops.values()
     ours, again = wb.findings(paper, lstm), wb.findings(fresh)
     state = f"`fresh` has {_size(fresh)}" + ", so its verdicts are provisional" * bool(
         fresh.missing
@@ -109,6 +131,8 @@ def blocks() -> dict[str, str]:
         "rules": _rules({"Ours": paper, "Fresh": fresh}),
         "targeted": _targeted(paper),
         "criteria": table(ours[["claim", "criterion"]].rename(columns=str.capitalize)),
+        "agreement heads": _scores_against_ood(agreement),
+        "agreement ablations": _ablations(agreement),
         "lstm": _lstms(lstm),
         **{f"{name} cost": _cost(pop) for name, pop in pops.items()},
     }

@@ -46,5 +46,5 @@ def general_sections(
         training.section(pop),
         heads.section(pop, tables["threshold_sweep"]),
         ablation.section(pop, tables["targeted_summary"]),
-        forecast.section(pop, scores, clean, f"{lacking} {lacking_clean}"),
+        forecast.section(pop, scores, clean, "" if clean else f"{lacking} {lacking_clean}"),
     ]

@@ -135,6 +135,8 @@ def threshold_curves(
     }
     if table["decay_gap"].isna().all():
         del measures["decay_gap"]
+    if all_lost := bool(len(table)) and table["ood_change"].isna().all():
+        del measures["ood_change"]
     title = f"Results by threshold, for heads typed on {split.upper()} strings"
     figure = canvas(title, "Threshold", "", [n for n, _ in measures.values()], shared_yaxes=False)
     for col, (column, (_, title)) in enumerate(measures.items(), 1):
@@ -155,6 +157,8 @@ def threshold_curves(
                     hovertemplate="%{x}: %{y:.3~f} (%{text} models)",
                 )
                 figure.add_trace(line, 1, col)
+    if all_lost:
+        add_note(figure, "Ablation breaks every model with such a head: no OOD change is drawn.")
     if len(table) and (counted := table["n_models"].max()) < len(pop):
         add_note(figure, f"For the {counted} of {len(pop)} models that have two or more layers.")
     figure.update_layout(legend_orientation="h", showlegend=True).update_xaxes(tickangle=0)

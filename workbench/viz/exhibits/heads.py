@@ -101,8 +101,9 @@ def _thresholds(pop: Population, sweep: pd.DataFrame, split: str) -> Exhibit:
         "Prediction is positive if models with such a head have higher OOD accuracy than the rest."
     )
     effects = table.dropna(subset="rank_biserial").groupby("head_type", sort=False)["rank_biserial"]
-    parts = (f"{e.min():.2f} to {e.max():.2f} for {written(name, pop.task)}" for name, e in effects)
-    shows = listed("Under Prediction, the lines span ", parts)
+    spans = {name: dict.fromkeys(f"{v:.2f}" for v in (e.min(), e.max())) for name, e in effects}
+    parts = (f"{' to '.join(ends)} for {written(name, pop.task)}" for name, ends in spans.items())
+    shows = listed("Under Prediction, the values are ", parts)
     figure = viz.threshold_curves(pop, split=split, sweep=sweep)
     return Exhibit(f"thresholds-{split}", figure, how, shows, in_words(pop, table))
 
