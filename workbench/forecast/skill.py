@@ -39,7 +39,7 @@ class Skill:
             "mean of runs with the same settings."
         )
         if np.isfinite(self.spearman):
-            text += f" Spearman within settings {self.spearman:.2f}."
+            text += f"\nSpearman within settings {self.spearman:.2f}."
         if self.worth_having:
             return text
         why = "it is not clearly better than the settings alone. More replicates may help"
