@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 
 import pandas as pd
+from generate.markdown import interval
+from generate.markdown import table as markdown
 
 import workbench as wb
 from workbench.forecast import schemes
@@ -11,74 +13,73 @@ from workbench.forecast.scoring import cached_scores, cached_test_scores
 
 HERE = Path(__file__).parent
 CHECKPOINTS = HERE.parents[1] / "checkpoints"
-RUNS = 144
-"""In each of `fresh` and `agreement`. A part of one is no clean test."""
 NAMES = {"ours: blind": "**blind**", "ours: both": "**hand-built**"}
 NAMES |= {f"ours: {family}": f"hand-built, {family} only" for family in ("internals", "outputs")}
 COLUMNS = {
     "AUROC": (schemes.NEW, "auroc"),
+    "Within settings": (schemes.NEW_WITHIN, "auroc"),
+    "Within unseen settings": (schemes.NEW_UNSEEN, "auroc"),
     "Error": (schemes.NEW, "mae"),
-    "Spearman within settings": (schemes.NEW, "spearman"),
-    "AUROC within unseen settings": (schemes.NEW_UNSEEN, "auroc"),
+    "Spearman": (schemes.NEW, "spearman"),
     "Strings right": (schemes.NEW, "strings_right"),
 }
+HEADLINE = ["setting's mean", "attention statistics", "ours: blind", "ours: both"]
 
 
-def markdown(table: pd.DataFrame) -> str:
-    rows = [table.columns, ["---"] * table.shape[1], *table.to_numpy()]
-    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
+def cell(row: pd.Series, measure: str) -> str:
+    form = {"mae": ".3f", "strings_right": ".1%"}.get(measure, ".2f")
+    value, low, high = (row[measure + end] for end in ("", "_low", "_high"))
+    return interval(value, low if low < high else None, high, form)
 
 
-def cell(row: pd.Series, measure: str, interval: bool) -> str:
-    form = {"mae": "{:.3f}", "strings_right": "{:.1%}"}.get(measure, "{:.2f}").format
-    value, *ends = (row[measure + end] for end in ("", "_low", "_high"))
-    if pd.isna(value):
-        return ""
-    shown = interval and pd.notna(ends[0])
-    return form(value) + (f" [{form(ends[0])}, {form(ends[1])}]" if shown else "")
+def overall(scores: wb.ForecastScores) -> pd.DataFrame:
+    return scores.table[scores.table["models"] == "all"].set_index(["scheme", "predictor"])
 
 
-def side_by_side(table: pd.DataFrame, only: tuple[str, ...] = ()) -> str:
-    """Every predictor with intervals; or `only` a few, without."""
-    rows = table[table["models"] == "all"].set_index(["scheme", "predictor"])
-    names = only or rows.index.unique("predictor")
+def side_by_side(scores: wb.ForecastScores) -> pd.DataFrame:
+    rows = overall(scores)
+    names = rows.index.unique("predictor")
     cells = {
-        title: [cell(rows.loc[scheme, name], measure, not only) for name in names]
+        title: [cell(rows.loc[scheme, name], measure) for name in names]
         for title, (scheme, measure) in COLUMNS.items()
     }
-    text = markdown(pd.DataFrame({"Predictor": [NAMES.get(n, n) for n in names], **cells}))
-    covered = rows["coverage"]
+    return pd.DataFrame({"Predictor": [NAMES.get(n, n) for n in names], **cells}, names)
+
+
+def in_full(scores: wb.ForecastScores) -> str:
+    table, covered = side_by_side(scores), overall(scores)["coverage"]
     shares = [
         f"the {NAMES[name].strip('*')} one held {covered[schemes.NEW, name]:.0%} of the models, "
         f"and {covered[schemes.NEW_UNSEEN, name]:.0%} in unseen settings"
         for name in list(NAMES)[:2]
-        if name in names
+        if name in table.index
     ]
-    return text if only else f"{text}\n\nOf the 80% intervals, {'; '.join(shares)}."
+    return f"{markdown(table)}\n\nOf the 80% intervals, {'; '.join(shares)}."
 
 
-def complete(name: str) -> wb.Population | None:
-    found = len(list(CHECKPOINTS.glob(f"{name}/runs/*/run.json")))
-    return wb.load_population(CHECKPOINTS / name) if found == RUNS else None
+def clean_test(known: wb.Population, new: wb.Population) -> wb.ForecastScores:
+    assert not (known.missing or new.missing), "A part of a population is no clean test."
+    scores = cached_test_scores(known, new)
+    assert scores, "Run the commands under 'The clean tests' in docs/forecasting.md."
+    return scores
 
 
-def clean_test(known: wb.Population | None, new: wb.Population | None) -> str:
-    scores = known and new and cached_test_scores(known, new)
-    return side_by_side(scores.table) if scores else "**This test is still to be scored.**"
+def shipped(*names: str) -> list[wb.Population]:
+    return [wb.load_population(CHECKPOINTS / name) for name in names]
 
 
 def against_the_authors(paper: wb.Population) -> str:
     scores = cached_scores(paper)
     assert scores, "Run python -m workbench.forecast checkpoints/paper."
-    rows = scores.table[scores.table["models"] == "all"].set_index(["scheme", "predictor"])
+    rows = overall(scores)
     names = list(rows.index.unique("predictor"))
     table = {"Predictor": [NAMES.get(name, name) for name in names]}
     theirs = {schemes.RANDOM: (0.881, 0.882, 0.881), schemes.UNSEEN_SETTING: (0.474, 0.737, 0.731)}
     for scheme, published in theirs.items():
-        table[scheme.capitalize()] = [cell(rows.loc[scheme, n], "auroc", True) for n in names]
+        table[scheme.capitalize()] = [cell(rows.loc[scheme, n], "auroc") for n in names]
         table[f"Theirs, {scheme}"] = [*map(str, published), *[""] * (len(names) - 3)]
     for scheme in schemes.UNSEEN_SEED, schemes.UNSEEN_SETTING:
-        table[f"Error, {scheme}"] = [cell(rows.loc[scheme, n], "mae", False) for n in names]
+        table[f"Error, {scheme}"] = [f"{rows['mae'][scheme, n]:.3f}" for n in names]
     return markdown(pd.DataFrame(table))
 
 
@@ -101,27 +102,22 @@ def edits(table: pd.DataFrame) -> str:
     return markdown(pd.DataFrame(rows))
 
 
-def study() -> dict[str, pd.DataFrame]:
-    stored = json.loads((HERE / "forecast_study.json").read_text())
-    return {name: pd.DataFrame(columns) for name, columns in stored.items()}
-
-
 def blocks() -> dict[str, str]:
-    paper, agreement = wb.load_population(CHECKPOINTS / "paper"), complete("agreement")
-    halves = [agreement and agreement.query(f"replicate {side} 6") for side in ("<", ">=")]
-    tables, few = study(), ("setting's mean", "attention statistics", "ours: blind", "ours: both")
+    paper, fresh, agreement = shipped("paper", "fresh", "agreement")
+    brackets = clean_test(paper, fresh)
+    halves = (agreement.query(f"replicate {side} 6") for side in ("<", ">="))
     return {
-        "forecast summary": side_by_side(tables["table"], few),
-        "forecast fresh": clean_test(paper, complete("fresh")),
-        "forecast agreement": clean_test(*halves),
-        "forecast paper": side_by_side(tables["table"]),
+        "forecast summary": markdown(side_by_side(brackets).loc[HEADLINE, :"Error"]),
+        "forecast fresh": in_full(brackets),
+        "forecast agreement": in_full(clean_test(*halves)),
         "forecast authors": against_the_authors(paper),
-        "forecast edits": edits(tables["edits"]),
+        "forecast edits": edits(
+            pd.DataFrame(json.loads((HERE / "edited_models.json").read_text()))
+        ),
     }
 
 
 def draw() -> None:
     """The page's picture."""
-    tables = study()
-    scores = wb.ForecastScores(tables["table"], tables["forecasts"], "blind", wb.tasks.brackets)
-    wb.viz.save(wb.viz.forecast_scatter(scores), HERE.parent / "images" / "forecast.png", width=680)
+    figure = wb.viz.forecast_scatter(clean_test(*shipped("paper", "fresh")))
+    wb.viz.save(figure, HERE.parent / "images" / "forecast.png", width=680)

@@ -8,7 +8,7 @@ def table(frame: pd.DataFrame) -> str:
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
 
 
-def interval(value: float, low: float, high: float, form: str = ".2f") -> str:
+def interval(value: float, low: float | None, high: float, form: str = ".2f") -> str:
     if pd.isna(value):
         return ""
     return f"{value:{form}}" + ("" if pd.isna(low) else f" [{low:{form}}, {high:{form}}]")

@@ -99,32 +99,25 @@ def _lstms(lstm: wb.Population) -> str:
     return table(pd.DataFrame(columns))
 
 
-def _size(pop: wb.Population) -> str:
-    planned = len(pop) + len(pop.missing)
-    return f"{len(pop)} of its {planned} runs" if pop.missing else f"its {len(pop)} runs"
-
-
 def _cost(pop: wb.Population) -> str:
     train, measure = (pop.runs[f"{part}_seconds"].sum() / 3600 for part in ("train", "measure"))
+    commits = pop.runs.query("commit != 'unknown'")["commit"].str[:7].unique()
     return (
-        f"Here are {_size(pop)}. They took {train + measure:.1f} core-hours, "
-        f"of which measuring was {measure / (train + measure):.0%}. Code: commit "
-        f"{', '.join(pop.runs['commit'].str[:7].unique())}."
+        f"Here are its {len(pop)} runs. They took {train + measure:.1f} core-hours, of which "
+        f"measuring was {measure / (train + measure):.0%}. Code: commit {', '.join(commits)}."
     )
 
 
 def blocks() -> dict[str, str]:
     pops = {n: read_population(CHECKPOINTS / n) for n in ("paper", "fresh", "lstm", "agreement")}
+    assert not any(pop.missing for pop in pops.values()), "A shipped population lacks runs."
     paper, fresh, lstm, agreement = pops.values()
     ours, again = wb.findings(paper, lstm), wb.findings(fresh)
-    state = f"`fresh` has {_size(fresh)}" + ", so its verdicts are provisional" * bool(
-        fresh.missing
-    )
     differing = ours[ours["verdict"] == "differs"]
     return {
         "verdicts": (
             f"- Of the papers' {len(ours)} claims, on the authors' seeds: {_tally(ours)}.\n"
-            f"- On seeds that no two runs share: {_tally(again)}. {state}."
+            f"- On seeds that no two runs share: {_tally(again)}."
         ),
         "differences": "\n".join(f"- **{r.claim}.** {r.because}" for r in differing.itertuples()),
         "claims": _claims(ours, again),

@@ -1,8 +1,8 @@
 """Measure the forecasters on `paper` and on edits of its models, for docs/forecasting.md.
 
-    python docs/generate/forecast_study.py COPY_OF_PAPER
+    python docs/generate/edited_models.py COPY_OF_PAPER
 
-It takes about seven minutes of one core, fills that folder's `derived/`, and writes the JSON file
+It takes some minutes of one core, fills that folder's `derived/`, and writes the JSON file
 of the same name.
 """
 
@@ -76,7 +76,7 @@ def main(folder: str) -> None:
     pop = wb.load_population(folder)
     designed = pop.runs["run_id"][pop.runs["init_seed"].isin(DEVELOPMENT_SEEDS)]
     known, new = pop.select(designed), pop.select({*pop.runs["run_id"]} - {*designed})
-    scores, edited = wb.score_forecasts(known, test=new, evidence="blind"), list(edits(new))
+    edited = list(edits(new))
     models = {str(n): model for n, (_, model) in enumerate(edited)}
     truth = {name: ("plain", a) for name, a in new.runs[["run_id", "ood_accuracy"]].to_numpy()}
     truth |= {str(n): (kind, accuracy(m, pop.data.ood)) for n, (kind, m) in enumerate(edited)}
@@ -87,8 +87,7 @@ def main(folder: str) -> None:
         table[["kind", "measured"]] = [truth[name] for name in table["name"]]
         table = table.assign(evidence=evidence, warned=table.pop("caveats") != "")
         parts.append(table.drop(columns=["name", "rule"]).astype({"measured": float}))
-    tables = {"table": scores.table, "forecasts": scores.forecasts, "edits": pd.concat(parts)}
-    stored = {name: table.round(4).to_dict("list") for name, table in tables.items()}
+    stored = pd.concat(parts).round(4).to_dict("list")
     Path(__file__).with_suffix(".json").write_text(json.dumps(stored) + "\n")
 
 
