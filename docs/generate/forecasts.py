@@ -23,7 +23,8 @@ COLUMNS = {
     "Spearman": (schemes.NEW, "spearman"),
     "Strings right": (schemes.NEW, "strings_right"),
 }
-HEADLINE = ["setting's mean", "attention statistics", "ours: blind", "ours: both"]
+BEST_BASELINES = ["setting's mean", "weight statistics", "largest hierarchical score"]
+HEADLINE = [*BEST_BASELINES, "ours: blind", "ours: both"]
 
 
 def cell(row: pd.Series, measure: str) -> str:

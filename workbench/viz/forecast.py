@@ -40,7 +40,7 @@ def forecast_scores(
         reason = "No clean test here. Score another population, with test=."
     table = table[table["models"] == models].dropna(subset=measure)
     panels = dict(list(table.groupby("scheme", sort=False)))
-    lead = "The clean test: forecasts" if held_out else "Forecasts"
+    lead = "A clean test: forecasts" if held_out else "Forecasts"
     title = f"{lead} for {escape(models)} models, with 95% intervals over seeds"
     figure = canvas(title, _MEASURES[measure], "Predictor", list(panels))
     for col, rows in enumerate(panels.values(), 1):

@@ -28,6 +28,18 @@ _MEASURES = {
     ),
     "mae": ("mean error", "The error is in OOD accuracy, so lower is better."),
 }
+_OURS = {
+    "ours: outputs": "reads hand-built features of the model's answers",
+    "ours: internals": "reads hand-built features of its activations",
+    "ours: both": "reads hand-built features of answers and activations",
+    "ours: blind": "reads activations and gradients, and knows nothing of the task",
+}
+
+
+def _legend(*scored: ForecastScores | None) -> str:
+    shown = {name for scores in scored if scores for name in scores.table["predictor"]}
+    parts = (f'"{name}" {reads}' for name, reads in _OURS.items() if name in shown)
+    return listed("Below, ", parts, "; ")
 
 
 def _rows(
@@ -123,6 +135,7 @@ def section(
     introduction = (
         "A forecaster learns from models whose OOD accuracy is known. It then looks at another "
         "model, without running it on any OOD string, and guesses that model's OOD accuracy. The "
-        f"baselines guess from less, such as the settings alone. {lacking}"
+        "baselines guess from less, such as the settings alone. "
+        f"{_legend(clean, scores)} {lacking}"
     )
     return Section("forecast", "Forecast", introduction, answer, exhibits)
