@@ -130,7 +130,7 @@ def threshold_curves(
         "rank_biserial": ("Prediction", "Rank-biserial of OOD accuracy"),
         "decay_gap": ("Decay", "Share with decay minus without"),
         "ood_change": ("Ablation", "Mean change in OOD accuracy"),
-        "id_change": ("Its cost", "Mean change in ID accuracy"),
+        "id_change": ("Ablation's cost", "Mean change in ID accuracy"),
         "n_lost": ("Lost the task", "Models, left out of the OOD change"),
     }
     if table["decay_gap"].isna().all():
