@@ -48,7 +48,7 @@ def test_editors_and_mypy_see_the_public_names(tmp_path):
         "import workbench as wb\nwb.perdict\nreveal_type(wb.load_population('x').factors)"
     )
     line = [sys.executable, "-m", "mypy", "--no-site-packages", "--ignore-missing-imports"]
-    line += ["--follow-imports=silent", "--config-file=", "--cache-dir=/dev/null", script]
+    line += ["--follow-imports=silent", "--config-file=", "--cache-dir", tmp_path, script]
     done = subprocess.run(line, capture_output=True, text=True, cwd=ROOT)
     assert 'no attribute "perdict"' in done.stdout and "list[str]" in done.stdout.replace(
         "builtins.", ""
