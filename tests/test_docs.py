@@ -9,6 +9,8 @@ import pytest
 from conftest import ROOT
 from own_tasks import inline
 
+from workbench.forecast import activations
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"(<!-- not run -->\s*)?^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
@@ -28,6 +30,7 @@ def test_the_python_blocks_run(page, tmp_path, monkeypatch):
             elif path.name != "local":
                 (copy / path.name).symlink_to(path)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(activations, "STRINGS", 150)
     names = {"__name__": "__main__"}
     with inline():
         for code in blocks_of(page):

@@ -1,26 +1,48 @@
+import os
 import re
+from functools import cache
 
 import nbclient
 import nbconvert
 import nbformat
 import pytest
 from conftest import PAPER, ROOT
+from jupyter_client import AsyncKernelManager
+from jupyter_core.utils import run_sync
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+SMALLER = {
+    "5-forecasting": ("known.run_id[:40]", "known.run_id[:16]"),
+    "6-your-own-experiment": ("examples=40_000", "examples=20_000, workers=1"),
+    "8-why-ablation-helps": ("STRINGS = 8, 4, 150", "STRINGS = 3, 1, 100"),
+}
 
 
 @pytest.fixture(scope="module")
-def executed(tmp_path_factory):
-    done = {}
+def kernel():
+    """One for all notebooks, so that TransformerLens is imported once."""
+    manager = AsyncKernelManager()
+    yield manager
+    if manager.has_kernel:
+        run_sync(manager.shutdown_kernel)()
 
+
+@pytest.fixture(scope="module")
+def executed(kernel, tmp_path_factory):
+    @cache
     def execute(path):
-        if path not in done:
-            where = {"metadata": {"path": tmp_path_factory.mktemp("notebook")}}
-            client = nbclient.NotebookClient(nbformat.read(path, 4), timeout=600, resources=where)
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setenv("WORKBENCH_POPULATION", str(PAPER))
-                done[path] = client.execute()
-        return done[path]
+        text = path.read_text()
+        if path.stem in SMALLER:
+            assert SMALLER[path.stem][0] in text
+            text = text.replace(*SMALLER[path.stem])
+        notebook = nbformat.reads(text, 4)
+        anew = f"%reset -f\n%cd -q {tmp_path_factory.mktemp('notebook')}"
+        notebook.cells.insert(0, nbformat.v4.new_code_cell(anew))
+        client = nbclient.NotebookClient(notebook, kernel, timeout=600)
+        try:
+            return client.execute(env={**os.environ, "WORKBENCH_POPULATION": str(PAPER)})
+        finally:
+            client.kc.stop_channels()
 
     return execute
 

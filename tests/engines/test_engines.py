@@ -1,5 +1,6 @@
 """`kernel` and `stacked` against `hooked`, and `hooked` against a loop written out here."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -61,25 +62,30 @@ def test_engines_match_hooked(config, trained, train, paper):
     # 200 steps, the last of 3 examples, in a different order for each run.
     orders = np.stack([np.arange(1595), np.r_[np.arange(8), 1594:7:-1]])
 
-    def observe(engine_for, rows):
+    def observe(engine_for, rows, examples=None):
         first, short, long = engine_for(probe), engine_for(probe), engine_for(train)
         logits = first.logits(train.tokens[:40])
         first.train(orders[rows, :8]), short.train(orders[rows, :3])
-        losses = long.train(orders[rows])
+        losses = long.train(orders[rows, :examples])
         return list(zip(logits, first.gradients(), short.gradients(), losses, strict=True))
 
-    def alone(name, n):
-        return observe(lambda split: start(name, config, optimisers[n], states[n], split), [n])[0]
+    def alone(name, n, examples=None):
+        engine_for = partial(start, name, config, optimisers[n], states[n])
+        return observe(engine_for, [n], examples)[0]
 
     stacked = observe(lambda s: start_engine("stacked", config, optimisers, states, s), [0, 1])
     for n in range(2):
-        logits, gradient, short_gradient, losses = alone("hooked", n)
-        for ours in alone("kernel", n), stacked[n]:
+        # `hooked` is slow. In each shape it goes all the way once per decay and once per start.
+        steps = 200 if n == (trained + config.n_heads // 2) % 2 else 10
+        logits, gradient, short_gradient, losses = alone("hooked", n, 8 * steps)
+        kernel = alone("kernel", n)
+        assert len(losses) == steps and len(kernel[3]) == 200
+        np.testing.assert_allclose(kernel[3], stacked[n][3], atol=1e-3, rtol=1e-2)
+        for ours in kernel, stacked[n]:
             np.testing.assert_allclose(ours[0], logits, atol=1e-4, rtol=1e-4)
             assert_same_gradient(ours[1], gradient)
             assert_same_gradient(ours[2], short_gradient)
-            assert len(losses) == 200
-            np.testing.assert_allclose(ours[3], losses, atol=1e-3, rtol=1e-2)
+            np.testing.assert_allclose(ours[3][:steps], losses, atol=1e-3, rtol=1e-2)
 
 
 @pytest.mark.parametrize("name", ["kernel", "stacked"])

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from own_tasks import vowels
+from own_tasks import sweep, vowels
 from transformer_lens import HookedTransformer
 
 import workbench as wb
@@ -37,7 +37,7 @@ def pop(tmp_path_factory):
     recipe = {"d_model": 16, "examples": 4000, "learning_rate": 1e-3, "checkpoints": []}
     data = {"n_train": 4000, "n_id": 100, "n_ood": 160}
     out = tmp_path_factory.mktemp("vowels")
-    return wb.sweep(out=out, task=VOWELS, data=data, **grid, **recipe, **QUIET)
+    return sweep(out, task=VOWELS, data=data, **grid, **recipe)
 
 
 @pytest.fixture(scope="module")

@@ -178,7 +178,7 @@ def test_a_copied_run_folder_is_no_missing_run(copy_of_tiny, tiny):
     shutil.copytree(run, run.with_name(f"{run.name} - Copy"))
     with pytest.warns(wb.WorkbenchWarning, match="Ignored: .* - Copy"):
         assert not wb.load_population(copy_of_tiny).missing
-    wb.sweep(resume=copy_of_tiny, device="cpu", **QUIET)
+    sweep(resume=copy_of_tiny)
     assert len(list(copy_of_tiny.glob("runs/*"))) == 4
     assert len(list(copy_of_tiny.glob("local/damaged/* - Copy*"))) == 1
 

@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 import pytest
 from conftest import TINY, command, python, weight_files
+from own_tasks import sweep
 
 import workbench as wb
 from workbench.population import files, material
@@ -220,7 +221,7 @@ def test_a_rerun_repairs_everything_and_keeps_the_damaged_copies(copy_of_tiny, t
     truncate(copy_of_tiny / "data.parquet")
     with pytest.warns(wb.PopulationWarning), pytest.raises(wb.StoreError, match="data.parquet"):
         _ = wb.load_population(copy_of_tiny).data
-    repaired = wb.sweep(resume=copy_of_tiny, workers=1, progress=False)
+    repaired = sweep(resume=copy_of_tiny)
     assert weight_files(copy_of_tiny) == weight_files(tiny.path)
     assert repaired.data.fingerprint == tiny.data.fingerprint
     assert len(list(copy_of_tiny.glob("local/damaged/*"))) == 3

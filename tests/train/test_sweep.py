@@ -5,6 +5,7 @@ import pandas as pd
 import psutil
 import pytest
 from conftest import TINY, command, wait_until, weight_files, write_toml
+from own_tasks import sweep
 
 import workbench as wb
 from workbench.population.store import Store
@@ -114,7 +115,7 @@ def test_kill_ctrl_c_and_a_dead_worker_lose_nothing(tmp_path, tiny, launch):
 def test_adding_seeds_trains_only_the_new_runs(copy_of_tiny):
     stamps = {p: p.stat().st_mtime_ns for p in copy_of_tiny.glob("runs/*/*")}
     changes = {"layers": [1], "weight_decay": [0], "init_seeds": [365, 2]}
-    grown = wb.sweep(out=copy_of_tiny, workers=1, progress=False, **{**TINY, **changes})
+    grown = sweep(copy_of_tiny, **{**TINY, **changes})
     assert len(grown) == 5
     assert {p: p.stat().st_mtime_ns for p in stamps} == stamps
     assert not wb.plan_sweep(resume=copy_of_tiny).to_train

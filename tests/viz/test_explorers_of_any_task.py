@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from own_tasks import sweep
 from playwright.sync_api import expect
 
 import workbench as wb
@@ -23,7 +24,6 @@ TASK = wb.Task(
     profile=wb.Profile("size", lambda s: [len(word) - 4 for word in s.split()], "short"),
 )
 QUICK = {"heads": [2], "weight_decay": [0], "replicates": 1, "d_model": 18, "engine": "hooked"}
-QUICK |= {"workers": 1, "progress": False}
 NEW = "$x$ <b>é"
 DRAW = """async ([script, state]) => {
     const url = URL.createObjectURL(new Blob([script], { type: "text/javascript" }));
@@ -38,7 +38,7 @@ def own(tmp_path_factory):
     grid = {"layers": [1, 2], "learning_rate": [3e-3, 1e-2], "checkpoints": [80, 240]}
     data = {"n_train": 400, "n_id": 40, "n_ood": 40}
     out = tmp_path_factory.mktemp("own")
-    return wb.sweep(out=out, task=TASK, examples=400, data=data, **grid, **QUICK)
+    return sweep(out=out, task=TASK, examples=400, data=data, **grid, **QUICK)
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,7 @@ def plain(own, tmp_path_factory):
     data = wb.make_dataset(wb.DataConfig(seed=5, n_train=200, n_id=20, n_ood=20), task=TASK)
     bare = wb.Dataset(*(wb.Split(s.strings, s.labels) for s in (data.train, data.id, data.ood)))
     out = tmp_path_factory.mktemp("plain")
-    return wb.sweep(out=out, dataset=bare, layers=[1], examples=80, **QUICK)
+    return sweep(out=out, dataset=bare, layers=[1], examples=80, **QUICK)
 
 
 def test_words_with_and_without_the_code(own):
@@ -117,7 +117,7 @@ def test_given_measured_and_joined_models(own, tmp_path):
         blends, own, tmp_path / "a", columns={"t": [0, 0.5, 1]}, **quiet
     )
     data = {"seed": 3, "n_train": 100, "n_id": 10, "n_ood": 10}
-    other = wb.sweep(out=tmp_path / "b", task=TASK, layers=[1], examples=16, data=data, **QUICK)
+    other = sweep(out=tmp_path / "b", task=TASK, layers=[1], examples=16, data=data, **QUICK)
     pop = wb.concat({"own": own, "given": given, "other": other})
     explorer = wb.PopulationExplorer(pop, last := list(blends)[-1], x="t", colour="source")
     assert [x for trace in explorer.scatter.data[:-1] for x in trace.x].count(0.5) == 1
