@@ -29,7 +29,8 @@ docs: $(READY)
 # One thread a process: the two test workers and what they start already fill two cores.
 # Reordering would leave the notebooks, the slowest file, to one worker at the end.
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	OMP_NUM_THREADS=1 PYTHONPATH="$(CURDIR)/tests/startup" \
+		$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -39,7 +39,10 @@ class InlinePool:
                 raise KeyboardInterrupt
             self.left -= 1
         future = Future()
-        future.set_result(function(argument))
+        try:
+            future.set_result(function(argument))
+        except Exception as error:
+            future.set_exception(error)
         return future
 
     def close(self):

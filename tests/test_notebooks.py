@@ -14,6 +14,7 @@ NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 SMALLER = {
     "5-forecasting": ("known.run_id[:40]", "known.run_id[:16]"),
     "6-your-own-experiment": ("examples=40_000", "examples=20_000, workers=1"),
+    "7-your-own-task": ("wb.sweep(**settings", "wb.sweep(workers=1, **settings"),
     "8-why-ablation-helps": ("STRINGS = 8, 4, 150", "STRINGS = 3, 1, 100"),
 }
 

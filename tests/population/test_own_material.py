@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from conftest import SMALL_DATA, command
+from own_tasks import InlinePool
 
 import workbench as wb
 from workbench.models.config import ModelConfig
@@ -65,7 +66,8 @@ def test_a_file_with_more_than_tensors_is_not_loaded(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::workbench.errors.WorkbenchWarning")
-def test_importing_a_folder(tmp_path):
+def test_importing_a_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("workbench.workers.LocalPool", lambda size: InlinePool())
     source, out = tmp_path / "their runs", tmp_path / "imported"
     layout = {"007": (1, [1, 2, 5]), "ab": (2, [1, 3]), "deep": (1, [5]), "unlisted": (1, [5])}
     for name, (n_layers, checkpoints) in layout.items():

@@ -11,6 +11,7 @@ from overprint import FIND
 from own_tasks import GRID, SMALL, sweep, vowels
 
 import workbench as wb
+from workbench.forecast import activations
 from workbench.report.csv_folder import write_tables
 from workbench.report.forecasts import find_scores
 from workbench.spreadsheets import to_csv
@@ -104,7 +105,8 @@ def test_slow_forecasts_are_not_made_and_the_advice_fits(paper):
     assert scores is None and "wb.score_forecasts(pop)" in advice
 
 
-def test_a_small_population_is_forecast_on_the_spot_and_on_fresh_runs(tmp_path, page):
+def test_a_small_population_is_forecast_on_the_spot_and_on_fresh_runs(tmp_path, page, monkeypatch):
+    monkeypatch.setattr(activations, "STRINGS", 100)
     grid = GRID | {"task": vowels(), "data": SMALL, "heads": [2], "learning_rate": 0.01}
     everyone = sweep(tmp_path / "runs", replicates=7, disambiguate=[0, 0.2], **grid)
     pop, fresh = everyone.query("replicate < 5"), everyone.query("replicate >= 5")

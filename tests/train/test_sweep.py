@@ -155,7 +155,7 @@ def test_a_diverged_run_fails_alone(tmp_path, engine):
 def test_an_lstm_sweep(tmp_path):
     grid = {"layers": [1], "hidden": [8], "weight_decay": [0], "init_seeds": [1]}
     options = {**grid, "shuffle_seeds": [1], "examples": 200, "data": TINY["data"]}
-    pop = wb.sweep("lstm", tmp_path, progress=False, **options)
+    pop = sweep(tmp_path, preset="lstm", **options)
     (run,) = pop.runs.itertuples()
     assert (run.engine, run.hidden) == ("hooked", 8)
     assert pop.heads.empty and pop.ablations.empty
