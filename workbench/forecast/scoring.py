@@ -26,15 +26,21 @@ _FEWEST_RUNS = 10
 
 @dataclass(frozen=True, eq=False)
 class ForecastScores:
+    """What `score_forecasts` returns.
+
+    Attributes:
+        table: A row per scheme, predictor and group of models. Each of these has a 95% interval
+            over seeds: `auroc`, NaN where no fold has both classes; the mean absolute error `mae`;
+            `spearman` within settings; and `strings_right`, the share of the models' answers to
+            OOD strings that were foreseen. `coverage` is that of our 80% intervals. `held_out`
+            marks the schemes that score only another population, or only init seeds which the
+            design of the features never saw.
+        forecasts: A row per scored run: the `forecast` of `predictor`, and its interval. It was
+            made without the run's init seed; with `test`, without its whole population.
+    """
+
     table: pd.DataFrame
-    """A row per scheme, predictor and group of models. Each of these has a 95% interval over seeds:
-    `auroc`, NaN where no fold has both classes; the mean absolute error `mae`; `spearman` within
-    settings; and `strings_right`, the share of the models' answers to OOD strings that were
-    foreseen. `coverage` is that of our 80% intervals. `held_out` marks the schemes that score only
-    another population, or only init seeds which the design of the features never saw."""
     forecasts: pd.DataFrame
-    """A row per scored run: the `forecast` of `predictor`, and its interval. It was made without
-    the run's init seed; with `test`, without its whole population."""
     predictor: str = ""
     task: Task | None = None
 
