@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 import workbench as wb
-from workbench.population.files import seal
+from workbench.store.files import seal
 
 LOAD = "import time, workbench as wb; pop = wb.load_population(folder); pop.runs\n"
 REPORT = "wb.write_report(pop, folder + '.html')"

@@ -8,11 +8,11 @@ import numpy as np
 from conftest import SMALL_DATA
 
 import workbench as wb
-from workbench.data.behaviour import rule_of
+from workbench.data.criteria import rule_of
 from workbench.models.build import initial_weights
-from workbench.population.records import Record
-from workbench.population.store import Store
-from workbench.population.writer import open_writer
+from workbench.store.folder import Store
+from workbench.store.records import Record
+from workbench.store.writer import open_writer
 
 SCORES = wb.tasks.brackets.type_names
 TIMES = [0, 2000, *range(40_000, 1_000_001, 40_000)]

@@ -25,8 +25,10 @@ def test_the_wheel_trains_reports_and_classifies(tmp_path):
     assert "3.9.0" in lens and "4.0.0" not in lens
 
     away = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site)}}
-    code = "from importlib.resources import files; print(*files('workbench').glob('viz/static/*'))"
-    assert python(code, **away).count(str(site)) == len(list(ROOT.glob("workbench/viz/static/*")))
+    code = "import importlib.resources as r; print(*r.files('workbench').glob('*/static/*'))"
+    assert python(code, **away).count(str(site)) == len(
+        list(ROOT.glob("workbench/explorers/static/*"))
+    )
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     assert python(f"{example}wb.AttentionExplorer(pop); print(pop.path)", **away).startswith(
         str(site)

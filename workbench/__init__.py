@@ -6,7 +6,5 @@ do not wait for torch.
 
 import lazy_loader
 
-import workbench.released  # noqa: F401 (it keeps old module paths importable)
-
 __version__ = "0.2.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

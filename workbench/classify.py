@@ -41,10 +41,10 @@ class Arguments:
 def main() -> None:
     arguments = parse(Arguments, "classify")
 
-    from workbench.population.files import replacing
     from workbench.population.loading import load_population
     from workbench.readers.strings import find_strings
     from workbench.spreadsheets import to_csv
+    from workbench.store.files import replacing
 
     pop = load_population(arguments.population, arguments.task)
     pop = pop.select(arguments.run) if arguments.run else pop

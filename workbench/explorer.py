@@ -33,7 +33,7 @@ def main() -> None:
 
     pop = load_population(arguments.population, arguments.task)
 
-    from workbench.viz.explorers.page import export_explorer
+    from workbench.explorers.page import export_explorer
 
     options = {"string": arguments.string, "title": arguments.title}
     path = export_explorer(pop, arguments.out, arguments.run or None, **options)

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from own_tasks import SMALL, vowels
 
 import workbench as wb
-from workbench.data.behaviour import lost_task, rule_of
-from workbench.data.drawing import disambiguating_strings
+from workbench.data.criteria import lost_task, rule_of
+from workbench.data.draws import disambiguating_strings
 from workbench.data.labelled import prepared
 from workbench.data.stored_task import from_record, matched, to_record
-from workbench.tasks.finding import find_task
+from workbench.tasks.lookup import find_task
 
 CONFIG = wb.DataConfig(**SMALL)
 

@@ -15,7 +15,7 @@ from workbench.forecast import __main__ as command
 from workbench.forecast import activations, blind, extrapolation, observing, scoring
 from workbench.forecast.known import Known
 from workbench.forecast.novelty import Novelty
-from workbench.interpret.attaching import muted
+from workbench.interpret.hooks import muted
 
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.WorkbenchWarning")
 QUIET = {"workers": 1, "progress": False}

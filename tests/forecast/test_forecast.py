@@ -13,7 +13,7 @@ from workbench.papers.features import model_features
 from workbench.papers.features.blind import blind_features, head_statistics
 from workbench.papers.features.probes import Probes, choose_probes, describe
 from workbench.papers.features.trend import at_gap_zero, trend
-from workbench.population import derived
+from workbench.store import cache
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +106,7 @@ def test_the_cache_follows_content_and_survives_damage(copy_of_tiny, monkeypatch
     content["value"]["outputs.violation_cost"] = 99
     files[0].write_text(json.dumps(content))
     pd.testing.assert_frame_equal(wb.forecast_features(pop, progress=False), first)
-    monkeypatch.setattr(derived, "save", lambda *_: pytest.fail("computed again"))
+    monkeypatch.setattr(cache, "save", lambda *_: pytest.fail("computed again"))
     pd.testing.assert_frame_equal(wb.forecast_features(pop, progress=False), first)
 
 

@@ -14,7 +14,7 @@ import workbench as wb
 from workbench.interpret.attention import mean_patterns
 from workbench.interpret.many_ablations import AblationBench
 from workbench.interpret.sites import PER_HEAD, STREAM
-from workbench.models.folding import folded
+from workbench.models.fold import folded
 
 SOURCE, TARGET = "(()())", "))((()"
 TEXTS = [TARGET, "()", "(((())()"]

@@ -10,8 +10,8 @@ from transformer_lens import HookedTransformer, HookedTransformerConfig
 
 import workbench as wb
 from workbench.models.build import from_weights, weights_of
-from workbench.models.describing import describe
-from workbench.models.folding import folded
+from workbench.models.description import describe
+from workbench.models.fold import folded
 
 pytestmark = pytest.mark.filterwarnings("ignore:HookedTransformer is deprecated")
 

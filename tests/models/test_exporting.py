@@ -4,7 +4,7 @@ from conftest import sharpen
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 import workbench as wb
-from workbench.models.folding import folded
+from workbench.models.fold import folded
 
 LETTERS = wb.Task("letters", list("BOS é"), 6, {"a": bool, "b": bool})
 

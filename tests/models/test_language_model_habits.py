@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import workbench as wb
-from workbench.models.folding import folded
+from workbench.models.fold import folded
 
 
 def test_there_is_no_next_token_loss_and_no_single_token(model):

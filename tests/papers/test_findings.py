@@ -14,9 +14,9 @@ from workbench.analysis.intervals import SHARE, seed_interval
 from workbench.papers.claims.base import Study
 from workbench.papers.claims.dynamics import nested_settles_later
 from workbench.papers.claims.heads import id_heads_predict
-from workbench.population.records import Record
-from workbench.population.store import Store
-from workbench.population.writer import open_writer
+from workbench.store.folder import Store
+from workbench.store.records import Record
+from workbench.store.writer import open_writer
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from conftest import PAPER, command
 from own_tasks import GRID, SMALL, sweep, vowels
 
 import workbench as wb
-from workbench.population.files import write_atomically
+from workbench.store.files import write_atomically
 
 QUIET = {"progress": False}
 

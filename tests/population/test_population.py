@@ -13,8 +13,8 @@ from conftest import TINY, command, python, weight_files
 from own_tasks import sweep
 
 import workbench as wb
-from workbench.population import files, material
 from workbench.population.measure import control_heads
+from workbench.store import files, material
 from workbench.train.config import PRESETS
 
 SCORES = wb.tasks.brackets.type_names

@@ -1,53 +1,16 @@
-"""What the first release offered still works. That release made the two files beside this one."""
+"""What a release stored still opens and resumes. Each release made its archive here."""
 
 import hashlib
-import importlib
-import inspect
-import json
 import shutil
-from functools import reduce
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pytest
 from conftest import SMALL_DATA, command
 
 import workbench as wb
 
 HERE = Path(__file__).parent
-RELEASED = json.loads((HERE / "interface.json").read_text())
-
-
-@pytest.mark.parametrize("name", RELEASED["names"])
-def test_a_name_keeps_its_module_arguments_and_members(name):
-    entry = RELEASED["names"][name]
-    found = getattr(importlib.import_module(entry["module"]), name.split(".")[-1])
-    if name not in ("Dataset", "Split"):
-        assert found is reduce(getattr, name.split("."), wb)
-    assert all(hasattr(found, member) for member in entry.get("members", []))
-    if inspect.isclass(found) and hasattr(found, "model_fields"):
-        assert {key for key, _, _ in entry["parameters"]} <= set(found.model_fields)
-    elif entry.get("parameters") and name != "Population":  # Only the loader makes one.
-        now = inspect.signature(found).parameters
-        for place, (key, kind, default) in enumerate(entry["parameters"]):
-            if kind == "POSITIONAL_OR_KEYWORD":
-                assert (list(now)[place], now[key].kind.name) == (key, kind)
-            if default is not None:  # None stands for a default that now follows the task.
-                assert repr(now[key].default) in (default, "None")
-
-
-@pytest.mark.parametrize("module", RELEASED["flags"])
-def test_a_command_keeps_its_flags(module):
-    text = command(module, "--help").stdout
-    for flag in set(RELEASED["flags"][module]) - {"population", "file", "source"}:
-        assert f"--{flag.replace('_', '-')}" in text
-
-
-def test_tables_keep_their_columns(paper):
-    pop = paper.query("init_seed == 365 and shuffle_seed == 161")
-    for name, columns in RELEASED["columns"].items():
-        assert set(columns) <= set(getattr(wb.analysis, name)(pop)), name
 
 
 def test_data_and_initial_weights_are_bit_identical(paper):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import workbench as wb
-from workbench.data.behaviour import rule_of
+from workbench.data.criteria import rule_of
 from workbench.tasks.brackets import sampling
 
 

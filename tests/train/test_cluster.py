@@ -14,7 +14,7 @@ from conftest import command, wait_until, weight_files, write_toml
 from own_tasks import GRID, SMALL, InlinePool, vowels
 
 import workbench as wb
-from workbench.population.provenance import installation
+from workbench.store.provenance import installation
 from workbench.train import cluster as pools
 from workbench.workers import WorkerLost
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from own_tasks import GRID, SMALL, inline, sweep, vowels
 
 import workbench as wb
-from workbench.population.store import Store
+from workbench.store.folder import Store
 from workbench.train.config import PRESETS
 
 

@@ -8,8 +8,8 @@ from conftest import TINY, command, wait_until, weight_files, write_toml
 from own_tasks import sweep
 
 import workbench as wb
-from workbench.population.store import Store
-from workbench.population.writer import open_writer
+from workbench.store.folder import Store
+from workbench.store.writer import open_writer
 from workbench.train.config import PRESETS
 
 

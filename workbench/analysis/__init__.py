@@ -1,7 +1,5 @@
 """Statistics over a population. Each function takes a `Population` and returns a tidy table."""
 
-from typing import TYPE_CHECKING
-
 from workbench.analysis.ablation import (
     ablation_effects,
     ablation_summary,
@@ -10,11 +8,17 @@ from workbench.analysis.ablation import (
     targeted_summary,
 )
 from workbench.analysis.association import against_ood
-from workbench.analysis.dynamics import convergence_times, head_emergence, trajectories
+from workbench.analysis.dynamics import (
+    convergence_times,
+    first_symbol_phases,
+    head_emergence,
+    trajectories,
+)
 from workbench.analysis.factors import factor_effects, factor_tests, rule_counts
 from workbench.analysis.heads import (
     ID_TYPED,
     OOD_TYPED,
+    WORKSHOP,
     Convention,
     head_census,
     head_presence,
@@ -24,13 +28,6 @@ from workbench.analysis.heads import (
 from workbench.analysis.intervals import seed_interval
 from workbench.analysis.rules import rule_clusters, seed_ranges
 from workbench.analysis.thresholds import threshold_sweep
-from workbench.released import forwarder
-
-if TYPE_CHECKING:
-    from workbench.papers.conventions import WORKSHOP
-    from workbench.papers.first_symbol import first_symbol_phases
-else:
-    __getattr__ = forwarder(__name__)
 
 __all__ = [
     "ID_TYPED",

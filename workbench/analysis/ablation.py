@@ -17,7 +17,7 @@ from workbench.analysis.heads import (
 from workbench.analysis.intervals import seed_interval
 from workbench.analysis.runs import base, change
 from workbench.analysis.stats import mean, pearson, wilcoxon
-from workbench.data.behaviour import chance_of, lost_task
+from workbench.data.criteria import chance_of, lost_task
 from workbench.errors import WorkbenchError
 from workbench.interpret.modes import MODES
 from workbench.population.population import Population

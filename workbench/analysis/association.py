@@ -8,8 +8,8 @@ from workbench.analysis.runs import base, setting_numbers
 from workbench.analysis.stats import spearman_within, variance_explained
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
-from workbench.population.spec import SEEDS
 from workbench.settings import suggest
+from workbench.store.spec import SEEDS
 
 ALL, WITHIN = "all runs", "within settings"
 

@@ -5,18 +5,18 @@ import pandas as pd
 
 from workbench.analysis.heads import ID_TYPED, Convention, chosen_type
 from workbench.analysis.runs import base
-from workbench.data.behaviour import CONVERGED, FOLLOWS, agreement_column
+from workbench.data.criteria import CONVERGED, FOLLOWS, FOLLOWS_LATER_RULE
 from workbench.data.head_types import HeadType
+from workbench.data.task import agreement_column
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
-from workbench.released import forwarder
-
-__getattr__ = forwarder(__name__)
 
 LATEST_SETTLING = 0.975
 """OOD behaviour counts as settled only if that happens within this share of the run."""
 FULL_LSTM_GRID = 180
 """The authors' number of LSTMs. A smaller population is shown as a sample."""
+BAND = 0.01
+"""Half the width of the paper's band of accuracies that look like a shortcut's."""
 DENSE = 20
 """With fewer evaluations than this, no failing one is forgiven."""
 
@@ -98,3 +98,40 @@ def head_emergence(
     return table.rename(columns={"examples_seen": "appears"}).assign(
         kept=table["run_id"].isin(kept), there_first=table["run_id"].isin(there_first)
     )
+
+
+def rule_accuracy(pop: Population, rule: str) -> float:
+    """The OOD accuracy that following a rule gives on this population's strings."""
+    return float(np.mean(pop.task.labels(rule, pop.data.ood) == pop.data.ood.labels))
+
+
+def in_band(pop: Population, ood_accuracy: pd.Series, rule: str) -> pd.Series:
+    return (ood_accuracy - rule_accuracy(pop, rule)).abs().round(9) <= BAND
+
+
+def first_symbol_phases(pop: Population, rule: str = "first-symbol") -> pd.DataFrame:
+    """How many evaluations of each run follow a shortcut, one of the rules after the second.
+
+    `n_following` counts those with ID accuracy of 99% whose judgments agree with the rule, from
+    `first_seen` to `last_seen`. `n_in_band` counts by accuracy instead, as the paper had to, and
+    `n_following_early` drops the demand on ID accuracy.
+    """
+    if rule not in pop.task.later_rules:
+        raise WorkbenchError(f"{rule!r} is not a later rule of the task {pop.task.name!r}.")
+    steps = trajectories(pop)
+    converged = steps["id_accuracy"] >= CONVERGED
+    agrees = steps[agreement_column(rule)] >= FOLLOWS_LATER_RULE
+    groups = steps.assign(
+        following=converged & agrees,
+        band=converged & in_band(pop, steps["ood_accuracy"], rule),
+        agrees=agrees,
+        when=steps["examples_seen"].where(converged & agrees),
+    ).groupby("run_id", as_index=False)
+    counts = groups.agg(
+        n_following=("following", "sum"),
+        first_seen=("when", "min"),
+        last_seen=("when", "max"),
+        n_in_band=("band", "sum"),
+        n_following_early=("agrees", "sum"),
+    )
+    return base(pop).merge(counts, on="run_id")

@@ -16,7 +16,7 @@ from workbench.analysis.stats import (
 )
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
-from workbench.population.spec import SEEDS
+from workbench.store.spec import SEEDS
 
 
 def checked_columns(pop: Population, by: str | Sequence[str] | None) -> list[str]:

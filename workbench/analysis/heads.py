@@ -12,11 +12,8 @@ from workbench.analysis.runs import base
 from workbench.data.head_types import TYPE_THRESHOLD, HeadType
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
-from workbench.population.records import HEAD_KEYS
-from workbench.released import forwarder
 from workbench.settings import Settings
-
-__getattr__ = forwarder(__name__)
+from workbench.store.records import HEAD_KEYS
 
 
 class Convention(Settings):
@@ -33,6 +30,7 @@ class Convention(Settings):
 
 ID_TYPED = Convention(split="id")
 OOD_TYPED = Convention(split="ood")
+WORKSHOP = Convention(split="ood", threshold=0.5, last_layer=True)
 
 
 def type_names(pop: Population, *wanted: str) -> list[str]:

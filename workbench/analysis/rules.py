@@ -9,9 +9,6 @@ import pandas as pd
 from workbench.analysis.runs import base, settings_of, shares_strings
 from workbench.analysis.stats import SEEDS
 from workbench.population.population import Population
-from workbench.released import forwarder
-
-__getattr__ = forwarder(__name__)
 
 PERPLEXITY = 12
 _MOST_SUBSETS = 20

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from workbench.population.population import Population
-from workbench.population.spec import SEEDS
+from workbench.store.spec import SEEDS
 
 
 def settings_of(pop: Population) -> list[str]:

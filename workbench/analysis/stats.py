@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from workbench.population import spec
+from workbench.store import spec
 
 SEEDS = spec.SEEDS
 _EXACT_UP_TO = 25

@@ -1,53 +1,47 @@
-"""One data set: training, ID validation and OOD strings, with their labels."""
+"""One data set: training, ID validation and perhaps OOD strings, with their labels."""
 
+import copy
 import hashlib
-from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Int
 from numpy.typing import ArrayLike
 
+from workbench.data.classes import TRUTH, Classes, as_classes, class_index
 from workbench.data.task import Task
 from workbench.data.tokens import Alphabet, as_strings
-from workbench.defaults import default_task
 from workbench.errors import WorkbenchError
-from workbench.released import forwarder
-
-__getattr__ = forwarder(__name__)
 
 EVAL_SPLITS = ("id", "ood")
 SPLITS = ("train", *EVAL_SPLITS)
-
-
-def as_labels(labels: object, count: int) -> Bool[np.ndarray, "_"]:
-    """The one check that an argument is a True or False for each of `count` strings."""
-    values = np.asarray(list(labels) if isinstance(labels, Iterator) else labels)
-    rule = f"labels must be {count} values, each True or False"
-    if values.shape != (count,):
-        raise WorkbenchError(f"Got {count} strings but {values.size} labels: {rule}.")
-    if values.dtype != bool:
-        for index, value in enumerate(values.tolist()):
-            if not isinstance(value, int | float | np.bool_) or value not in (0, 1):
-                raise WorkbenchError(f"Label {index} is {value!r}: {rule} (or 1 or 0).")
-    return values.astype(bool)
 
 
 class Split:
     """Labelled strings. It can be passed wherever strings are asked for.
 
     Args:
-        strings: Characters, or words with spaces between them.
-        labels: True or False for each, or 1 or 0.
+        strings: Characters, words with spaces between them, or text; or a dict from each string
+            to its label.
+        labels: For each string, True or False, a whole number, or a class's name.
         alphabet: What `tokens` uses. A `Dataset` with a task sets it.
+
+    Attributes:
+        classes: The classes' names. Of two, the second counts as True.
+        targets: Each string's class, as its place in `classes`.
     """
 
     def __init__(
-        self, strings: object, labels: ArrayLike, alphabet: Alphabet | None = None
+        self, strings: object, labels: ArrayLike | None = None, alphabet: Alphabet | None = None
     ) -> None:
+        if isinstance(strings, set | frozenset):
+            raise WorkbenchError("A set has no order to match labels by: give a list or a dict.")
+        if isinstance(strings, Mapping) and labels is None:
+            strings, labels = list(strings), list(strings.values())
         self.strings, self.alphabet = as_strings(strings), alphabet
-        self.labels = as_labels(labels, len(self.strings))
+        self.targets, self.classes = as_classes(labels, len(self.strings))
 
     def __len__(self) -> int:
         return len(self.strings)
@@ -56,16 +50,52 @@ class Split:
         return iter(self.strings)
 
     def __repr__(self) -> str:
-        return f"Split({len(self):,} strings, {int(self.labels.sum()):,} True)"
+        counts = zip(
+            np.bincount(self.targets, minlength=len(self.classes)), self.classes, strict=True
+        )
+        if self.classes == TRUTH:
+            return f"Split({len(self):,} strings, {int(self.targets.sum()):,} True)"
+        return f"Split({len(self):,} strings: {', '.join(f'{n:,} {c!r}' for n, c in counts)})"
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """With two classes, True or False for each string; otherwise its class's name."""
+        if len(self.classes) == 2:
+            return self.targets.astype(bool)
+        return np.array(self.classes, object)[self.targets]
 
     @cached_property
     def tokens(self) -> Int[np.ndarray, "batch pos"]:
-        alphabet: Alphabet = self.alphabet or default_task().alphabet
-        return alphabet.encode(self.strings)
+        """A row per string, for a split of a data set that has a task."""
+        if self.alphabet is None:
+            raise WorkbenchError("This split has no task: use wb.tokenize(split, task).")
+        return self.alphabet.encode(self.strings)
 
-    def over(self, alphabet: Alphabet) -> "Split":
-        """The same strings, with this alphabet's tokens."""
-        return self if alphabet == self.alphabet else Split(self.strings, self.labels, alphabet)
+    def _changed(self, **changes: object) -> "Split":
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        for cached in "labels", "tokens":
+            vars(changed).pop(cached, None)
+        return changed
+
+    def take(self, rows: ArrayLike) -> "Split":
+        """Some of the strings, by number or by a bool for each."""
+        places = np.arange(len(self))[np.asarray(rows) if np.size(rows) else slice(0)]
+        return self._changed(
+            strings=[self.strings[n] for n in places], targets=self.targets[places]
+        )
+
+    def over(self, alphabet: Alphabet | None, classes: Classes) -> "Split":
+        """The same strings and labels, with this alphabet's tokens and these classes' numbers."""
+        if (alphabet, classes) == (self.alphabet, self.classes):
+            return self
+        used, each = np.unique(self.targets, return_inverse=True)
+        names = TRUTH if self.classes == TRUTH and len(classes) == 2 else self.classes
+        names = ("0", "1") if self.classes == TRUTH and len(classes) > 2 else names
+        places = np.array([class_index(names[n], classes) for n in used], int)
+        if len(set(places)) < len(places):
+            raise WorkbenchError(f"The labels {self.classes} are not the classes {classes}.")
+        return self._changed(alphabet=alphabet, classes=classes, targets=places[each])
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,27 +103,32 @@ class Dataset:
     """The strings that a whole population is trained and measured on.
 
     Args:
-        train: What models learn from.
-        id: Held-out strings of the same kind.
+        train: What models learn from. Its labels name the classes.
+        id: Held-out strings of the same kind. Without them, a sweep holds out a tenth of `train`.
         ood: Strings of a kind that training never shows, labelled as the intended rule has it.
+            They may be left out, and added after training with `Population.with_ood`.
         task: The rules and head types, if there are any. Without one, a sweep takes the symbols
             and the length from the strings.
     """
 
     train: Split
-    id: Split
-    ood: Split
+    id: Split = field(default_factory=lambda: Split([], []))
+    ood: Split = field(default_factory=lambda: Split([], []))
     _: KW_ONLY
     task: Task | None = None
 
     def __post_init__(self) -> None:
         for name in SPLITS:
-            if not isinstance(split := getattr(self, name), Split):
+            split = Split([], []) if getattr(self, name) is None else getattr(self, name)
+            if not isinstance(split, Split):
                 raise WorkbenchError(
                     f"`{name}` must be a Split(strings, labels), not {type(split).__name__}."
                 )
-            if self.task:
-                object.__setattr__(self, name, split.over(self.task.alphabet))
+            alphabet = self.task.alphabet if self.task else split.alphabet
+            try:
+                object.__setattr__(self, name, split.over(alphabet, self.classes))
+            except WorkbenchError as error:
+                raise WorkbenchError(f"In the {name} split: {error}") from None
 
     def __getitem__(self, split: str) -> Split:
         if split not in SPLITS:
@@ -101,7 +136,18 @@ class Dataset:
         result: Split = getattr(self, split)
         return result
 
+    @property
+    def classes(self) -> Classes:
+        """The classes' names, in the order of a model's logits."""
+        return tuple(self.task.classes) if self.task else self.train.classes
+
+    @property
+    def tested(self) -> tuple[str, ...]:
+        """The splits that models are measured on: `id`, and `ood` if it has strings."""
+        return EVAL_SPLITS if len(self.ood) else EVAL_SPLITS[:1]
+
     def with_task(self, task: Task) -> "Dataset":
+        """The same strings, for this task."""
         return replace(self, task=task)
 
     @cached_property
@@ -110,5 +156,5 @@ class Dataset:
         digest = hashlib.sha256()
         for name in SPLITS:
             digest.update("\n".join([name, *self[name].strings, ""]).encode())
-            digest.update(self[name].labels.tobytes())
+            digest.update(self[name].targets.astype(np.uint8).tobytes())
         return digest.hexdigest()

@@ -7,11 +7,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from workbench.data.tokens import Alphabet
-from workbench.defaults import default_task
 from workbench.errors import WorkbenchError, blaming
-from workbench.released import forwarder
-
-__getattr__ = forwarder(__name__)
 
 TYPE_THRESHOLD = 0.8
 """The score at which a head has a type, unless a convention says otherwise."""
@@ -21,7 +17,7 @@ RESERVED = (
     *("mode", "scope", "subtype", "id_ablated", "ood_ablated", "id_change", "ood_change"),
     *("hidden", "d_model", "batch_size", "learning_rate", "optimizer", "disambiguate"),
     *("replicate", "source", "lost_task", "teach", "examples", "setting", "value", "group"),
-    *("run_origin", "data_set"),
+    *("run_origin", "data_set", "learned", "parents", "role"),
 )
 """Columns of the tables that a type's column is joined to."""
 
@@ -81,10 +77,9 @@ class HeadType:
         return marks if 0 < np.count_nonzero(marks) < length else None
 
     def masks(
-        self, strings: Sequence[str], alphabet: Alphabet | None = None
+        self, strings: Sequence[str], alphabet: Alphabet
     ) -> tuple[Bool[np.ndarray, "batch pos"], Bool[np.ndarray, "batch pos"]]:
         """The favoured symbols and the others, by token position. Empty where not eligible."""
-        alphabet = alphabet or default_task().alphabet
         inside, outside = np.zeros((2, len(strings), alphabet.n_ctx), bool)
         for row, string in enumerate(strings):
             if (marks := self.marks(string, alphabet)) is not None:

@@ -2,9 +2,12 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
+from scipy.sparse import coo_matrix
+from scipy.sparse.csgraph import connected_components
 
 from workbench.data.config import MAX_STRINGS
 from workbench.data.dataset import EVAL_SPLITS, SPLITS, Dataset, Split
@@ -120,3 +123,25 @@ def _doubts(data: Dataset, task: Task) -> list[str]:
             verb = "agree" if split == "ood" else "disagree"
             doubts.append(f"The two rules {verb} on {odd:,} strings of the {split} split.")
     return doubts
+
+
+def held_out(labelled: Split, groups: Sequence[object] | None = None) -> tuple[Split, Split]:
+    """Training and ID strings: a seeded tenth of each class is held out.
+
+    Rows of one group stay on one side, and so do repeats of a string. The choice does not depend
+    on the rows' order.
+    """
+    texts = pd.factorize(np.array([" ".join(s.split()) for s in labelled], object), sort=True)[0]
+    named = texts if groups is None else pd.factorize(np.array(groups, object), sort=True)[0]
+    size = len(labelled)
+    links = coo_matrix((np.ones(size), (texts, size + named)), shape=(2 * size, 2 * size))
+    units = connected_components(links, directed=False)[1][texts]
+    counts = np.zeros((units.max(initial=0) + 1, len(labelled.classes)), int)
+    np.add.at(counts, (units, labelled.targets), 1)
+    left, wanted = counts.sum(0), np.ceil(counts.sum(0) / 10)
+    held = np.zeros(len(counts), bool)
+    for unit in np.argsort(np.random.PCG64(0).random_raw(len(counts)), kind="stable"):
+        has = counts[unit] > 0
+        if wanted @ counts[unit] > 0 and (left > counts[unit])[has].all():
+            held[unit], wanted, left = True, wanted - counts[unit], left - counts[unit]
+    return labelled.take(~held[units]), labelled.take(held[units])

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Bool
 
+from workbench.data.classes import TRUTH
 from workbench.data.config import DataConfig, Kind
 from workbench.data.head_types import HeadType, as_head_types
 from workbench.data.tokens import Alphabet, as_strings
@@ -18,6 +19,8 @@ from workbench.settings import suggest
 Rule = Callable[[str], object]
 Draw = Callable[[Kind, int, DataConfig, np.random.Generator], Sequence[str]]
 INTERMEDIATE, UNCONVERGED = "intermediate", "unconverged"
+AS_LABELLED = "as-labelled"
+"""The first rule of a data set that has only its labels."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,7 @@ class Task:
             stands for the task where only one is shown, and ablation figures contrast the last two.
             By default the first two.
         settings: Settings of `sweep` that suit this task better than the `quick` preset's.
+        classes: The classes' names. Rules tell two apart, so only a data set can have more.
     """
 
     name: str
@@ -94,6 +98,7 @@ class Task:
     styles: Mapping[str, Style] = field(default_factory=dict)
     featured: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
+    classes: Sequence[str] = TRUTH
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -105,6 +110,9 @@ class Task:
         object.__setattr__(self, "head_types", as_head_types(self.head_types or ()))
         self._check_rules()
         object.__setattr__(self, "rules", dict(self.rules))
+        object.__setattr__(self, "classes", tuple(as_strings(self.classes)))
+        if len(set(self.classes)) < 2 or (len(self.classes) > 2 and self.has_rules):
+            raise WorkbenchError(f"Rules tell two classes apart, not {self.classes}.")
         if not all(f is None or callable(f) for f in (self.sample, self.draw)):
             raise WorkbenchError("`sample` must be a function of a NumPy generator.")
         if unknown := set(self.featured).difference(self.type_names):
@@ -148,6 +156,11 @@ class Task:
     def first_rule(self) -> str:
         """The rule that labels the OOD strings: following it gives OOD accuracy 1."""
         return next(iter(self.rules))
+
+    @property
+    def has_rules(self) -> bool:
+        """False for a data set that has only its labels."""
+        return self.first_rule != AS_LABELLED
 
     @property
     def second_rule(self) -> str:
@@ -208,3 +221,7 @@ class Task:
 def column_name(rule: str) -> str:
     """How a rule's name appears in the name of a column."""
     return rule.replace("-", "_")
+
+
+def agreement_column(rule: str) -> str:
+    return f"{column_name(rule)}_agreement"

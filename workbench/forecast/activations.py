@@ -10,8 +10,8 @@ from jaxtyping import Bool, Int
 from workbench.data.dataset import Dataset
 from workbench.errors import WorkbenchError
 from workbench.forecast.caching import ARRAYS, content_keys, per_model
-from workbench.population.files import sha256
 from workbench.population.population import Population
+from workbench.store.files import sha256
 
 BLIND_VERSION = 1
 """Raise this with any change to the blind forecaster: it is part of the cache keys."""

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import StoreError
-from workbench.population import derived
 from workbench.population.each_model import map_models
-from workbench.population.files import read_sealed_tensors, write_atomically, write_sealed_tensors
 from workbench.population.population import Population
-from workbench.population.store import WEIGHTS, Store
+from workbench.store import cache
+from workbench.store.files import read_sealed_tensors, write_atomically, write_sealed_tensors
+from workbench.store.folder import WEIGHTS, Store
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def _save_arrays(store: Store, kind: str, key: str, arrays: Mapping[str, np.ndar
         write_sealed_tensors(store.derived / kind / f"{key}.safetensors", arrays, {"key": key})
 
 
-JSON = Shelf("features", derived.load, derived.save)
+JSON = Shelf("features", cache.load, cache.save)
 ARRAYS = Shelf("activations", _load_arrays, _save_arrays)
 
 
@@ -46,7 +46,7 @@ def content_keys(pop: Population, *inputs: object) -> dict[str, str]:
     """By run: a hash of these JSON values, the weights and the head count."""
     stored = {run_id: pop.stored(run_id) for run_id in pop.runs["run_id"]}
     return {
-        run_id: derived.key_of(*inputs, run.info["files"][WEIGHTS], run.spec.model.n_heads)
+        run_id: cache.key_of(*inputs, run.info["files"][WEIGHTS], run.spec.model.n_heads)
         for run_id, run in stored.items()
     }
 
@@ -77,7 +77,7 @@ def per_model(
 
     if absent := [run_id for run_id, value in found.items() if not value]:
         for store in {stores[run].root: stores[run] for run in absent if keys}.values():
-            derived.warn_if_read_only(store)
+            cache.warn_if_read_only(store)
         label = f"Forecast {shelf.name}"
         found |= map_models(
             pop.select(absent), compute, label=label, workers=workers, progress=progress

@@ -13,10 +13,10 @@ from workbench.forecast.baselines import largest_score
 from workbench.forecast.evidence import BLIND, Evidence, blind, choose_evidence, families
 from workbench.forecast.features import Features, hand_built
 from workbench.forecast.known import Known
-from workbench.population import derived
 from workbench.population.joining import concat
 from workbench.population.population import Population
 from workbench.population.run_table import OF_THE_FOLDER
+from workbench.store import cache
 
 SCORES_VERSION = 3
 """Raise this with any change to the forest, the baselines or the schemes: it is in the key."""
@@ -82,7 +82,7 @@ class Contest:
         if not self.plain or self.featured is not self.ours[-1]:
             parts += [self.featured.name, [entry.name for entry in self.ours]]
             parts += [pop.data_fingerprint for pop in self.pops]
-        return derived.key_of(SCORES_VERSION, *parts)
+        return cache.key_of(SCORES_VERSION, *parts)
 
     @property
     def same_strings(self) -> bool:

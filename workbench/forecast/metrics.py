@@ -7,7 +7,7 @@ from jaxtyping import Float
 from workbench.analysis.intervals import SHARE, SIGNED, jackknife_interval, without_each
 from workbench.forecast.known import CLASS_BOUNDARY, Known
 from workbench.forecast.schemes import CLEAN
-from workbench.population.spec import SEEDS
+from workbench.store.spec import SEEDS
 
 Weights = Float[np.ndarray, "weighting run"]
 """1 for the runs that count, and 0 for the others."""

@@ -8,8 +8,8 @@ from transformer_lens import HookedTransformer
 from workbench.forecast.extrapolation import fit_readout
 from workbench.forecast.views import arrangement, whitener
 from workbench.interpret.attention import visit_patterns
+from workbench.interpret.passes import attached, by_length, eos_only
 from workbench.interpret.predictions import margin_of
-from workbench.interpret.running import attached, by_length, eos_only
 from workbench.models.usable import device_of, finite, require_transformer
 
 Tokens = Int[np.ndarray, "batch pos"]

@@ -15,8 +15,8 @@ from workbench.forecast.contest import Contest, json_columns
 from workbench.forecast.metrics import MEASURES, summarise
 from workbench.forecast.predictors import cross_validate, predictors, title
 from workbench.forecast.schemes import HELD_OUT, HELD_OUT_WITHIN
-from workbench.population import derived
 from workbench.population.population import Population
+from workbench.store import cache
 
 __all__ = ["HELD_OUT", "HELD_OUT_WITHIN", "ForecastScores", "cached_scores"]
 __all__ += ["cached_test_scores", "score_forecasts"]
@@ -54,7 +54,7 @@ def _result(contest: Contest, stored: Sequence[Any]) -> ForecastScores:
 
 
 def _cached(contest: Contest) -> ForecastScores | None:
-    stored = contest.key and derived.load(contest.pops[-1].store, "scores", contest.key)
+    stored = contest.key and cache.load(contest.pops[-1].store, "scores", contest.key)
     return _result(contest, stored) if stored else None
 
 
@@ -141,5 +141,5 @@ def score_forecasts(
         json_columns(runs.join(ours[["forecast", "low", "high"]], how="inner")),
     ]
     if cache and contest.key:
-        derived.save(contest.pops[-1].store, "scores", contest.key, stored)
+        cache.save(contest.pops[-1].store, "scores", contest.key, stored)
     return _result(contest, stored)

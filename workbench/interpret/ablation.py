@@ -13,11 +13,11 @@ from transformer_lens import HookedTransformer
 
 from workbench.data.tokens import as_strings
 from workbench.errors import WorkbenchError
-from workbench.interpret.attaching import Hook
 from workbench.interpret.attention import mean_patterns
+from workbench.interpret.hooks import Hook
 from workbench.interpret.intervention import Intervention, intervene, suspended
 from workbench.interpret.modes import MODES
-from workbench.interpret.running import pattern_hook_name
+from workbench.interpret.passes import pattern_hook_name
 from workbench.models.usable import require_transformer
 
 Head = tuple[int, int]

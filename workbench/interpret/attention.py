@@ -13,15 +13,15 @@ from transformer_lens import HookedTransformer, TransformerLensKeyValueCache
 
 from workbench.data.tokens import PAD
 from workbench.errors import WorkbenchError
-from workbench.interpret.attaching import attached, muted
-from workbench.interpret.predictions import margin_of
-from workbench.interpret.running import (
+from workbench.interpret.hooks import attached, muted
+from workbench.interpret.passes import (
     batch_size,
     by_length,
     eos_only,
     pattern_hook_name,
     score_checks,
 )
+from workbench.interpret.predictions import margin_of
 from workbench.models.usable import device_of, finite, hooked_parts, require_transformer, task_of
 
 

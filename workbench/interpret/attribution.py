@@ -9,9 +9,9 @@ import torch
 from transformer_lens import HookedTransformer
 
 from workbench.errors import WorkbenchError
-from workbench.interpret.attaching import attached
+from workbench.interpret.hooks import attached
+from workbench.interpret.passes import by_length, eos_only, score_checks
 from workbench.interpret.predictions import margin_of
-from workbench.interpret.running import by_length, eos_only, score_checks
 from workbench.models.usable import device_of, hooked_parts, require_transformer, task_of
 
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.data.behaviour import chance_of, lost_task
+from workbench.data.criteria import chance_of, lost_task
 from workbench.data.dataset import EVAL_SPLITS, Dataset
 from workbench.errors import WorkbenchError
 from workbench.interpret.intervention import intervene
 from workbench.interpret.predictions import margins
-from workbench.models.blending import interpolate
+from workbench.models.blend import interpolate
 from workbench.models.usable import require_same_task, require_transformer, require_usable, task_of
 
 

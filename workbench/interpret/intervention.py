@@ -9,7 +9,7 @@ import torch
 from transformer_lens import HookedTransformer
 
 from workbench.errors import WorkbenchError
-from workbench.interpret.attaching import Hook, Last, attached
+from workbench.interpret.hooks import Hook, Last, attached
 from workbench.models.usable import require_transformer
 
 _suspended: ContextVar[tuple[type, ...]] = ContextVar("suspended", default=())

@@ -9,8 +9,8 @@ from jaxtyping import Float
 from transformer_lens import HookedTransformer
 
 from workbench.interpret.ablation import Head, ablation_hooks, check_mode, intact_mean_patterns
+from workbench.interpret.passes import attached, by_length, eos_only, score_checks
 from workbench.interpret.predictions import margin_of
-from workbench.interpret.running import attached, by_length, eos_only, score_checks
 from workbench.models.usable import device_of, require_transformer, task_of
 
 Margins = dict[str, Float[np.ndarray, "_"]]

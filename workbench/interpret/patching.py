@@ -12,10 +12,10 @@ from transformer_lens import HookedTransformer
 
 from workbench.data.tokens import Alphabet
 from workbench.errors import WorkbenchError
-from workbench.interpret.attaching import Hook, attached
+from workbench.interpret.hooks import Hook, attached
 from workbench.interpret.intervention import Intervention, suspended
+from workbench.interpret.passes import batch_size, by_length, eos_only, score_checks
 from workbench.interpret.predictions import margin_of, margins
-from workbench.interpret.running import batch_size, by_length, eos_only, score_checks
 from workbench.interpret.sites import STREAM, Row, as_positions, by_position, locate, with_rows
 from workbench.models.usable import device_of, require_transformer, task_of
 

@@ -7,7 +7,7 @@ from jaxtyping import Float
 from torch import nn
 from transformer_lens import HookedTransformer
 
-from workbench.interpret.running import BATCH, attached, by_length, eos_only, score_checks
+from workbench.interpret.passes import BATCH, attached, by_length, eos_only, score_checks
 from workbench.models.lstm import LSTMClassifier
 from workbench.models.usable import device_of, finite, require_usable, task_of
 

@@ -10,7 +10,7 @@ from transformer_lens import HookedTransformer
 
 from workbench.data.tokens import BOS, EOS, PAD, SPECIAL_TOKENS, Alphabet
 from workbench.errors import WorkbenchError
-from workbench.interpret.attaching import TOKENS, Hook
+from workbench.interpret.hooks import TOKENS, Hook
 
 STREAM = ("resid_pre", "attn_out", "resid_mid", "mlp_out", "resid_post")
 PER_HEAD = ("q", "k", "v", "pattern", "z")

@@ -9,7 +9,7 @@ import torch
 from transformer_lens import HookedTransformer
 
 from workbench.errors import WorkbenchError
-from workbench.interpret.attaching import Hook
+from workbench.interpret.hooks import Hook
 from workbench.interpret.intervention import Intervention
 from workbench.interpret.sites import STREAM, Row, as_positions, locate, with_rows
 

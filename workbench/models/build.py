@@ -15,7 +15,7 @@ from workbench.models.config import LAYER_NORM_EPS, N_CLASSES, ModelConfig
 from workbench.models.lstm import LSTMClassifier, lstm_init
 from workbench.models.mingpt import INIT_STD, mingpt_init, to_lens_names
 from workbench.models.tokenizer import tokenizer_of
-from workbench.tasks.finding import TaskLike, find_task
+from workbench.tasks.lookup import TaskLike, find_task
 
 Weights = dict[str, np.ndarray]
 FROZEN = "unembed.b_U"

@@ -14,7 +14,7 @@ from workbench.errors import WorkbenchError
 from workbench.models.build import Weights, check_shapes, from_weights
 from workbench.models.config import ModelConfig
 from workbench.models.mingpt import mingpt_shapes, to_lens_names
-from workbench.tasks.finding import TaskLike, find_task
+from workbench.tasks.lookup import TaskLike, find_task
 
 _WRAPPERS = ("model_state_dict", "state_dict", "model")
 

@@ -6,7 +6,7 @@ from torch import nn
 
 from workbench.data.task import Task
 from workbench.models.config import N_CLASSES, ModelConfig
-from workbench.models.seeding import generator_of
+from workbench.models.generator import generator_of
 
 
 class LSTMClassifier(nn.Module):

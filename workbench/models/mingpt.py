@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from workbench.data.tokens import Alphabet
 from workbench.models.config import N_CLASSES, ModelConfig
-from workbench.models.seeding import generator_of
+from workbench.models.generator import generator_of
 
 StateDict = dict[str, torch.Tensor]
 INIT_STD = 0.02

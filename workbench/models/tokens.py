@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from jaxtyping import Int64
 
-from workbench.tasks.finding import TaskLike, find_task
+from workbench.tasks.lookup import TaskLike, find_task
 
 
 def tokenize(

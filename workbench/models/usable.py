@@ -10,7 +10,7 @@ from workbench.errors import WorkbenchError
 from workbench.models.config import N_CLASSES
 from workbench.models.lstm import LSTMClassifier
 from workbench.models.tokenizer import TaskTokenizer
-from workbench.tasks.finding import find_task
+from workbench.tasks.lookup import find_task
 
 WHOLE_MODEL = "the model itself"
 

@@ -4,12 +4,11 @@ import pandas as pd
 
 from workbench import viz
 from workbench.analysis import ID_TYPED, OOD_TYPED
-from workbench.analysis.dynamics import converged_lstms
+from workbench.analysis.dynamics import converged_lstms, first_symbol_phases
+from workbench.analysis.heads import WORKSHOP
 from workbench.analysis.runs import shares_strings
-from workbench.data.behaviour import CONVERGED
+from workbench.data.criteria import CONVERGED
 from workbench.papers import figures
-from workbench.papers.conventions import WORKSHOP
-from workbench.papers.first_symbol import first_symbol_phases
 from workbench.population.population import Population
 from workbench.viz.exhibits import ablation, heads
 from workbench.viz.exhibits.base import Exhibit, Section, listed, per_run

@@ -3,14 +3,13 @@
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.analysis.dynamics import trajectories
+from workbench.analysis.dynamics import rule_accuracy, trajectories
 from workbench.analysis.heads import head_presence, role_changes
 from workbench.analysis.runs import shares_strings
-from workbench.data.behaviour import FOLLOWS_LATER_RULE
+from workbench.data.criteria import FOLLOWS_LATER_RULE
 from workbench.data.head_types import TYPE_THRESHOLD
 from workbench.papers.claims.dynamics import OUTSET
 from workbench.papers.claims.heads import PUBLISHED_ROLES, PUBLISHED_SUBTYPES
-from workbench.papers.first_symbol import first_symbol_accuracy
 from workbench.population.population import Population
 from workbench.viz.exhibits.base import Exhibit, listed, per_run
 from workbench.viz.exhibits.factors import SWARM
@@ -46,7 +45,7 @@ def lookalikes(pop: Population) -> Exhibit:
     figure = canvas(title, "OOD accuracy", "Agreement with FIRST-SYMBOL")
     add_runs(figure, pop, steps, x, y, "n_layers")
     if shares_strings(pop):
-        add_guide(figure, [first_symbol_accuracy(pop)] * 2, SHARE_RANGE)
+        add_guide(figure, [rule_accuracy(pop, "first-symbol")] * 2, SHARE_RANGE)
     figure.update_traces(marker_size=6).update_xaxes(range=SHARE_RANGE)
     how = (
         "Each point is a saved checkpoint. Those on the dashed line have the OOD accuracy of "

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from workbench.population.loading import load_population
 from workbench.population.population import Population
-from workbench.population.store import DATA, PathLike, Store
+from workbench.store.folder import DATA, PathLike, Store
 
 FOLDER = Path(__file__).with_name("sample_runs")
 KINDS = (
@@ -33,7 +33,7 @@ def sample_population() -> Population:
 def write_sample(source: PathLike, out: PathLike = FOLDER) -> None:
     """Copy a run of each kind, byte for byte, with the strings that they were measured on."""
     from workbench.analysis.heads import OOD_TYPED, head_presence
-    from workbench.population.writer import write_manifest
+    from workbench.store.writer import write_manifest
 
     pop, store = load_population(source), Store(out)
     table = head_presence(pop, OOD_TYPED)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.data.dataset import Split, as_labels
+from workbench.data.dataset import Split
 from workbench.data.labelled import AS_LABELLED
 from workbench.data.task import Task, column_name
 from workbench.errors import RulesNeeded, WorkbenchError, WorkbenchWarning
@@ -92,7 +92,7 @@ def evaluate(
         labels = (
             strings.labels if isinstance(strings, Split) else task.labels(task.first_rule, valid)
         )
-    targets = {"share_true": True, "accuracy": as_labels(labels, len(valid))}
+    targets = {"share_true": True, "accuracy": Split(valid, labels).labels}
     targets |= {f"agrees_{name}": values for name, values in _rule_labels(task, valid).items()}
     if taken := set(targets).intersection(pop.runs):
         raise WorkbenchError(f"`runs` has a column {min(taken)!r} already: drop it first.")

@@ -10,17 +10,17 @@ import pandas as pd
 
 from workbench.console import progress_bar
 from workbench.errors import WorkbenchError
-from workbench.population import provenance
-from workbench.population.files import sha256, tensors_to_bytes
 from workbench.population.loading import RunsFailed, read_population
-from workbench.population.material import Material, Parcel
 from workbench.population.own_columns import require_free, with_columns
 from workbench.population.population import Population
-from workbench.population.records import Record
 from workbench.population.saved_columns import save_columns
-from workbench.population.spec import SEEDS, Recipe, RunSpec, own_values
-from workbench.population.store import WEIGHTS, PathLike, Store
-from workbench.population.writer import open_writer
+from workbench.store import provenance
+from workbench.store.files import sha256, tensors_to_bytes
+from workbench.store.folder import WEIGHTS, PathLike, Store
+from workbench.store.material import Material, Parcel
+from workbench.store.records import Record
+from workbench.store.spec import SEEDS, Recipe, RunSpec, own_values
+from workbench.store.writer import open_writer
 from workbench.workers import outcomes
 
 Weights = dict[str, np.ndarray]
@@ -58,7 +58,7 @@ def _column_table(columns: Any, names: list[str]) -> pd.DataFrame:
 
 def _describe(name: str, model: Any, like: Population, row: pd.Series) -> tuple[RunSpec, Weights]:
     from workbench.models.build import from_weights
-    from workbench.models.describing import describe
+    from workbench.models.description import describe
 
     try:
         if not isinstance(name, str):

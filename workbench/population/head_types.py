@@ -19,7 +19,7 @@ from workbench.population.each_model import each_in_threads, map_models
 from workbench.population.measure import AblationMeter, typed_and_control
 from workbench.population.member import Member
 from workbench.population.population import Population
-from workbench.population.records import ABLATIONS, HEAD_KEYS, Row, stack
+from workbench.store.records import ABLATIONS, HEAD_KEYS, Row, stack
 
 
 def score_heads(

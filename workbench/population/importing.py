@@ -12,17 +12,17 @@ from workbench.console import progress_bar
 from workbench.data.config import DataConfig
 from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.models.config import ModelConfig
-from workbench.population import provenance
-from workbench.population.files import read_bytes, sha256
 from workbench.population.loading import RunsFailed, read_population
-from workbench.population.material import Material, Parcel
 from workbench.population.population import Population
-from workbench.population.records import Record
-from workbench.population.spec import Recipe, RunSpec, own_values
-from workbench.population.store import PathLike, Store, StoredRun
-from workbench.population.writer import open_writer
 from workbench.readers.run_tables import read_run_table
-from workbench.tasks.finding import TaskLike, find_task
+from workbench.store import provenance
+from workbench.store.files import read_bytes, sha256
+from workbench.store.folder import PathLike, Store, StoredRun
+from workbench.store.material import Material, Parcel
+from workbench.store.records import Record
+from workbench.store.spec import Recipe, RunSpec, own_values
+from workbench.store.writer import open_writer
+from workbench.tasks.lookup import TaskLike, find_task
 from workbench.workers import run_all, worker_count
 
 EXAMPLES_PER_CHECKPOINT = 200_000

@@ -8,8 +8,8 @@ import pandas as pd
 from workbench.errors import WorkbenchError
 from workbench.population.member import Member
 from workbench.population.population import Population
-from workbench.population.records import TABLES
 from workbench.population.run_table import run_table
+from workbench.store.records import TABLES
 
 
 def _named(populations: Iterable[Population] | Mapping[str, Population]) -> dict[str, Population]:

@@ -7,15 +7,15 @@ from typing import Any
 import pyarrow as pa
 
 from workbench.errors import PopulationWarning, StoreError, WorkbenchError, WorkbenchWarning
-from workbench.population.files import DamagedFile
 from workbench.population.member import Member
 from workbench.population.population import Population
-from workbench.population.records import TABLES, schemas, stack
 from workbench.population.run_table import run_table
 from workbench.population.saved_columns import with_saved_columns
 from workbench.population.source import Source
-from workbench.population.store import PathLike, Store, StrayFolder
-from workbench.tasks.finding import TaskLike, find_task
+from workbench.store.files import DamagedFile
+from workbench.store.folder import PathLike, Store, StrayFolder
+from workbench.store.records import TABLES, schemas, stack
+from workbench.tasks.lookup import TaskLike, find_task
 
 _UNFINISHED = "not finished, or its folder is missing."
 

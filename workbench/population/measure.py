@@ -8,9 +8,10 @@ import numpy as np
 from torch import nn
 from transformer_lens import HookedTransformer
 
-from workbench.data.behaviour import Judge, accuracy
 from workbench.data.dataset import EVAL_SPLITS, Dataset
 from workbench.data.head_types import TYPE_THRESHOLD
+from workbench.data.judge import Judge
+from workbench.data.outputs import accuracy
 from workbench.errors import WorkbenchError
 from workbench.interpret.ablation import Head, all_heads
 from workbench.interpret.attention import margins_and_attention
@@ -18,9 +19,9 @@ from workbench.interpret.heads import HeadScorer
 from workbench.interpret.many_ablations import AblationBench
 from workbench.interpret.modes import MODES
 from workbench.interpret.predictions import margins
-from workbench.population.material import Parcel
-from workbench.population.records import Record, Row, output_key
-from workbench.tasks.finding import find_task
+from workbench.store.material import Parcel
+from workbench.store.records import Record, Row, output_key
+from workbench.tasks.lookup import find_task
 
 
 class Diverged(WorkbenchError):

@@ -7,10 +7,10 @@ import numpy as np
 from jaxtyping import Float
 
 from workbench.errors import StoreError, WorkbenchError
-from workbench.population.files import DamagedFile
-from workbench.population.records import output_key
 from workbench.population.source import Source
-from workbench.population.store import OUTPUTS, WEIGHTS, StoredRun
+from workbench.store.files import DamagedFile
+from workbench.store.folder import OUTPUTS, WEIGHTS, StoredRun
+from workbench.store.records import output_key
 
 _PROOF = 32
 """ID strings that show whether an unnamed checkpoint is the run's."""

@@ -11,15 +11,15 @@ import pandas as pd
 from workbench.data.dataset import EVAL_SPLITS, Dataset, Split
 from workbench.data.stored_task import has_code
 from workbench.data.task import Task
-from workbench.data.teaching import with_taught
+from workbench.data.taught import with_taught
 from workbench.errors import WorkbenchError
-from workbench.population.files import DamagedFile
 from workbench.population.member import Member
-from workbench.population.records import HEAD_KEYS, TABLES
 from workbench.population.source import Source
-from workbench.population.spec import Recipe
-from workbench.population.store import PathLike, Store, StoredRun
 from workbench.settings import suggest
+from workbench.store.files import DamagedFile
+from workbench.store.folder import PathLike, Store, StoredRun
+from workbench.store.records import HEAD_KEYS, TABLES
+from workbench.store.spec import Recipe
 
 if TYPE_CHECKING:
     from torch import nn
@@ -106,6 +106,28 @@ class Population:
     @property
     def data_fingerprint(self) -> str:
         return self._one_source().manifest.data_fingerprint
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The classes' names, in the order of a model's logits."""
+        return tuple(self.task.classes)
+
+    @property
+    def has_ood(self) -> bool:
+        """Whether there are OOD strings. Without them, the tables have no OOD columns or rows."""
+        return "ood_accuracy" in self.runs
+
+    def require_ood(self, purpose: str) -> None:
+        if not self.has_ood:
+            raise WorkbenchError(
+                f"{purpose} needs OOD strings, and this population has none. Add some with "
+                'pop.with_ood(wb.read_split("FILE")), or with --ood FILE.'
+            )
+
+    @property
+    def learned_bar(self) -> float:
+        """The ID accuracy at which a run has learned the task, as `runs.learned` says."""
+        return 0.99
 
     @property
     def missing(self) -> dict[str, str]:
@@ -217,7 +239,7 @@ class Population:
 
         model = from_weights(member.run.spec.model, weights, member.source.task)
         if fold:
-            from workbench.models.folding import folded
+            from workbench.models.fold import folded
 
             return folded(model)
         return cast("HookedTransformer", model)

@@ -7,14 +7,14 @@ import pandas as pd
 
 from workbench.population.member import Member
 from workbench.population.source import Source
-from workbench.population.spec import SEEDS, RunSpec
+from workbench.store.spec import SEEDS, RunSpec
 
 _ALWAYS = ("n_layers", "n_heads", "weight_decay")
 _WHOLE = ("n_layers", "n_heads", "hidden", *SEEDS, "replicate")
 _NONE_IS_A_VALUE = ("teach", "data_max_length", "data_ood_lengths")
 OF_THE_FOLDER = ["run_origin", "data_set"]
 """Settings that only joined folders differ in: how the runs came about, and their strings."""
-_RESULTS = {"id_accuracy": float, "ood_accuracy": float, "rule": str}
+_RESULTS = {"id_accuracy": float, "ood_accuracy": float, "rule": str, "learned": bool}
 
 
 def _setting(source: Source, spec: RunSpec) -> dict[str, Any]:
@@ -58,6 +58,7 @@ def run_table(
             **{name: setting.get(name) for name in names},
             **member.run.spec.model_dump(include=set(SEEDS)),
             **member.run.info["behaviour"],
+            "learned": member.run.info["behaviour"]["id_accuracy"] >= 0.99,
             "examples_seen": member.checkpoints[-1],
             **{k: v for k, v in member.run.info["provenance"].items() if not isinstance(v, dict)},
             "replicate": member.run.spec.replicate(member.source.manifest.recipe),

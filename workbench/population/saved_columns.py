@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import StoreError, WorkbenchError, WorkbenchWarning
-from workbench.population.files import read_sealed, seal, sha256, write_atomically, writing
 from workbench.population.own_columns import SUMMARIES, Value, with_columns
 from workbench.population.population import Population
 from workbench.population.source import Source
-from workbench.population.store import WEIGHTS, expecting
+from workbench.store.files import read_sealed, seal, sha256, write_atomically, writing
+from workbench.store.folder import WEIGHTS, expecting
 
 Entries = dict[str, list[Any]]
 """A saved column. By run: the checksum of the measured weights, and the value."""

@@ -9,11 +9,11 @@ from workbench.data.dataset import EVAL_SPLITS, Dataset
 from workbench.data.stored_task import from_record, has_code, to_record
 from workbench.data.task import Task
 from workbench.errors import StoreError
-from workbench.population.files import DamagedFile
-from workbench.population.store import Manifest, Store
-from workbench.population.task_file import built_in_task, task_in
+from workbench.store.files import DamagedFile
+from workbench.store.folder import Manifest, Store
+from workbench.store.task_file import built_in_task, task_in
 from workbench.tasks import BUILT_IN
-from workbench.tasks.finding import find_task
+from workbench.tasks.lookup import find_task
 
 
 @dataclass(eq=False)

@@ -12,7 +12,7 @@ from workbench.errors import WorkbenchError
 from workbench.readers.cells import STRING_NAMES, Cells
 from workbench.readers.named_columns import Record, find_columns
 from workbench.readers.tables import Table, plain
-from workbench.tasks.finding import TaskLike, find_task
+from workbench.tasks.lookup import TaskLike, find_task
 
 _COLUMNS = {
     "split": {"splits", "set", "subset", "partition"},

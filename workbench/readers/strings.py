@@ -15,7 +15,7 @@ from workbench.readers.cells import VALUE, Cells
 from workbench.readers.string_column import Layout, find_layout
 from workbench.readers.string_separator import find_separator
 from workbench.readers.tables import NO_SEPARATOR, SAMPLE_ROWS, Row, Table
-from workbench.tasks.finding import TaskLike, find_task
+from workbench.tasks.lookup import TaskLike, find_task
 
 MAX_STRINGS = 2_000_000
 _HOW_TO_CHOOSE = "Choose one by name or number with --column (in Python, column=)."

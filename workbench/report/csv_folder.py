@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from workbench.errors import WorkbenchWarning
-from workbench.population.files import sha256, write_atomically, writing
+from workbench.store.files import sha256, write_atomically, writing
 
 _RECORD = ".workbench-report.json"
 """The name and checksum of each table that a report wrote there."""

@@ -6,7 +6,7 @@ from workbench.analysis.intervals import shares_seeds
 from workbench.data.dataset import EVAL_SPLITS
 from workbench.data.labelled import AS_LABELLED, OPPOSITE
 from workbench.population.population import Population
-from workbench.population.spec import SEEDS
+from workbench.store.spec import SEEDS
 from workbench.viz.exhibits.base import Section
 from workbench.viz.theme import written
 

@@ -12,13 +12,13 @@ from workbench.errors import WorkbenchError
 from workbench.papers import exhibits as papers
 from workbench.papers.findings import findings
 from workbench.papers.replication import replicate
-from workbench.population.files import write_atomically
 from workbench.population.population import Population
-from workbench.population.store import PathLike
 from workbench.report import opening
 from workbench.report.csv_folder import write_tables
 from workbench.report.sections import general_sections, general_tables
 from workbench.spreadsheets import to_csv
+from workbench.store.files import write_atomically
+from workbench.store.folder import PathLike
 from workbench.viz.fitting import USUAL_WIDTH
 from workbench.viz.tables import readable
 from workbench.viz.theme import written

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.population.provenance import installation
+from workbench.store.provenance import installation
 from workbench.workers import WorkerLost
 
 CONNECT_SECONDS = 5
@@ -26,7 +26,7 @@ def _inspector() -> Callable[[], dict[str, str]]:
     def inspect() -> dict[str, str]:
         import workbench.train.stage  # It shows that a job could start.
 
-        return workbench.population.provenance.installation()
+        return workbench.store.provenance.installation()
 
     return inspect
 

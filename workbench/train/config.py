@@ -10,9 +10,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from workbench.data.config import DataConfig
 from workbench.errors import WorkbenchError
 from workbench.models.config import ModelConfig
-from workbench.population.seeds import MAX_REPLICATES, replicate_seeds
-from workbench.population.spec import RECIPE_AXES, Batch, OptimizerName, Recipe, RunSpec, own_values
 from workbench.settings import Count, Decay, Rate, Seed, Share
+from workbench.store.seeds import MAX_REPLICATES, replicate_seeds
+from workbench.store.spec import RECIPE_AXES, Batch, OptimizerName, Recipe, RunSpec, own_values
 
 SEED_AXES = ("init_seeds", "shuffle_seeds")
 GRID_AXES = (

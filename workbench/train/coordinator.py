@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from workbench.console import progress_bar
 from workbench.errors import WorkbenchError
-from workbench.population.writer import Writer
+from workbench.store.writer import Writer
 from workbench.train.jobs import Job, Run, do_job, schedule_of
 from workbench.train.plan import Plan
 from workbench.workers import Pool, WorkerLost

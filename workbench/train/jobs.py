@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from workbench.engines.base import Optimiser, State
-from workbench.population.material import Parcel
-from workbench.population.records import Record
-from workbench.population.spec import Recipe, RunSpec
+from workbench.store.material import Parcel
+from workbench.store.records import Record
+from workbench.store.spec import Recipe, RunSpec
 from workbench.train.schedule import Schedule
 
 

@@ -7,21 +7,20 @@ from functools import cached_property
 from statistics import fmean
 
 from workbench.console import duration
-from workbench.data.drawing import make_dataset
 from workbench.data.task import Task
-from workbench.data.teaching import taught_count
+from workbench.data.taught import taught_count
 from workbench.engines.batches import check_batch
 from workbench.engines.choice import choose_engine, resolve_device, seconds_per_example
 from workbench.errors import WorkbenchError
-from workbench.population.files import DamagedFile
-from workbench.population.material import Material
 from workbench.population.source import Source
-from workbench.population.spec import RECIPE_AXES, Recipe, RunSpec
-from workbench.population.store import PathLike, Store
-from workbench.population.writer import check_compatible, known_manifest
 from workbench.settings import suggest
+from workbench.store.files import DamagedFile
+from workbench.store.folder import PathLike, Store
+from workbench.store.material import Material
+from workbench.store.spec import RECIPE_AXES, Recipe, RunSpec
+from workbench.store.writer import check_compatible, known_manifest
 from workbench.tasks import BUILT_IN
-from workbench.tasks.finding import find_task
+from workbench.tasks.lookup import find_task, make_dataset
 from workbench.train.request import Request
 from workbench.workers import worker_count
 

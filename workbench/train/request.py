@@ -12,11 +12,11 @@ from workbench.data.labelled import prepared
 from workbench.data.task import Task
 from workbench.errors import WorkbenchError
 from workbench.population.source import Source
-from workbench.population.spec import RunSpec
-from workbench.population.store import PathLike, Store
 from workbench.readers.datasets import read_dataset
 from workbench.readers.settings_files import read_toml
-from workbench.tasks.finding import TaskLike, find_task
+from workbench.store.folder import PathLike, Store
+from workbench.store.spec import RunSpec
+from workbench.tasks.lookup import TaskLike, find_task
 from workbench.train.config import GRID_AXES, SEED_AXES, SweepConfig, config_of, preset
 
 _WHOLE = (

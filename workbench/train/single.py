@@ -10,9 +10,9 @@ from workbench.errors import WorkbenchError
 from workbench.models.lstm import LSTMClassifier
 from workbench.models.readout import require_transformer, task_of
 from workbench.population.measure import Measurer
-from workbench.population.records import Record
-from workbench.population.spec import Recipe
 from workbench.settings import Decay, Seed, Settings
+from workbench.store.records import Record
+from workbench.store.spec import Recipe
 from workbench.train.jobs import optimiser_of
 from workbench.train.schedule import Schedule
 

@@ -12,16 +12,16 @@ import torch
 
 from workbench import __version__
 from workbench.data.dataset import EVAL_SPLITS, Split
-from workbench.data.teaching import with_taught
+from workbench.data.taught import with_taught
 from workbench.engines.base import Engine, State
 from workbench.engines.choice import start_engine
 from workbench.engines.denormals import flushed_denormals
 from workbench.models.build import from_weights, initial_weights
-from workbench.population import provenance
-from workbench.population.material import Parcel
 from workbench.population.measure import Diverged, Measurer, measurer_of
-from workbench.population.records import Record
-from workbench.population.spec import Recipe
+from workbench.store import provenance
+from workbench.store.material import Parcel
+from workbench.store.records import Record
+from workbench.store.spec import Recipe
 from workbench.train.jobs import Job, Run, optimiser_of, schedule_of
 
 

@@ -6,21 +6,21 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.data.behaviour import CONVERGED
+from workbench.data.criteria import CONVERGED
 from workbench.data.dataset import Dataset
 from workbench.data.stored_task import has_code
 from workbench.data.task import UNCONVERGED
 from workbench.errors import WorkbenchError
 from workbench.population.loading import RunsFailed, read_population
 from workbench.population.population import Population
-from workbench.population.store import PathLike, Store
-from workbench.population.writer import locked, open_writer, write_manifest
-from workbench.tasks.finding import TaskLike
+from workbench.store.folder import PathLike, Store
+from workbench.store.writer import locked, open_writer, write_manifest
+from workbench.tasks.lookup import TaskLike
 from workbench.train.config import SweepConfig
-from workbench.train.continuing import unfinished_runs
 from workbench.train.coordinator import Coordinator
 from workbench.train.plan import Plan, make_plan
 from workbench.train.request import new_request, resumed_request
+from workbench.train.starts import unfinished_runs
 from workbench.workers import LocalPool, Pool
 
 

@@ -10,8 +10,9 @@ import plotly.graph_objects as go
 from workbench import analysis
 from workbench.analysis.heads import chosen_type
 from workbench.analysis.rules import rule_accuracies
-from workbench.data.behaviour import CONVERGED, agreement_column
+from workbench.data.criteria import CONVERGED
 from workbench.data.head_types import HeadType
+from workbench.data.task import agreement_column
 from workbench.population.population import Population
 from workbench.viz.heads import NO_TYPES
 from workbench.viz.levels import named_levels, split_panels

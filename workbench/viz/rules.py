@@ -10,7 +10,7 @@ from workbench import analysis
 from workbench.analysis.dynamics import FULL_LSTM_GRID, converged_lstms
 from workbench.analysis.factors import checked_columns
 from workbench.analysis.runs import shares_strings
-from workbench.data.behaviour import CONVERGED
+from workbench.data.criteria import CONVERGED
 from workbench.population.population import Population
 from workbench.viz.levels import Level, main_factor, run_levels, split_panels
 from workbench.viz.parts import (

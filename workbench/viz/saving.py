@@ -7,7 +7,7 @@ from typing import Protocol
 import plotly.graph_objects as go
 
 from workbench.errors import WorkbenchError
-from workbench.population.files import write_atomically
+from workbench.store.files import write_atomically
 from workbench.viz.fitting import fit
 from workbench.viz.lettering import SIZE
 

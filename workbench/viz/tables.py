@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from workbench.errors import WorkbenchError
-from workbench.population.files import write_atomically
+from workbench.store.files import write_atomically
 from workbench.viz.theme import COLUMN_TITLES
 
 NO_VALUE = "n/a"

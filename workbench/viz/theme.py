@@ -9,10 +9,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from workbench.data.task import INTERMEDIATE, UNCONVERGED, Task
-from workbench.defaults import default_task
-from workbench.released import forwarder
-
-__getattr__ = forwarder(__name__)
+from workbench.tasks.lookup import find_task
 
 INK, QUIET, GREY, FAINT = "#222222", "#666666", "#999999", "#E8E8E8"
 UNKNOWN = "unknown"
@@ -81,7 +78,7 @@ def escape(text: str) -> str:
 def written(name: object, task: Task | None = None) -> str:
     """A rule, a head type or a value as plain text. The task is by default the default one."""
     if isinstance(name, str):
-        style = (task or default_task()).styles.get(name)
+        style = find_task(task).styles.get(name)
         return style.label if style else name
     return UNKNOWN if pd.isna(name) else f"{name:g}" if isinstance(name, float) else str(name)
 
@@ -109,7 +106,7 @@ def endless(first: Iterable[str]) -> Iterator[str]:
 def colours(names: Iterable[str], task: Task | None = None) -> dict[str, str]:
     """A colour for each name. The task's rules and head types always get the same ones, and other
     names, in order, get colours that nothing else has."""
-    task, names = task or default_task(), list(names)
+    task, names = find_task(task), list(names)
     known = {task.first_rule: _FIRST_RULE, task.second_rule: _SECOND_RULE}
     known |= {name: style.colour for name, style in task.styles.items()}
     known = {name: c for name, c in _OURS.items() if name not in task.rules} | known

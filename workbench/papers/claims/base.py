@@ -9,11 +9,10 @@ import pandas as pd
 
 from workbench.analysis.ablation import ablation_effects
 from workbench.analysis.dynamics import convergence_times
-from workbench.analysis.heads import ID_TYPED, OOD_TYPED
+from workbench.analysis.heads import ID_TYPED, OOD_TYPED, WORKSHOP
 from workbench.analysis.intervals import SIGNED, Limits
 from workbench.analysis.runs import shares_strings
 from workbench.analysis.stats import SEEDS, Statistic, mann_whitney
-from workbench.papers.conventions import WORKSHOP
 from workbench.population.population import Population
 
 ALPHA = 0.05

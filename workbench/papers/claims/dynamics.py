@@ -3,7 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from workbench.analysis.dynamics import DENSE, trajectories
+from workbench.analysis.dynamics import (
+    DENSE,
+    first_symbol_phases,
+    in_band,
+    rule_accuracy,
+    trajectories,
+)
 from workbench.analysis.intervals import SHARE
 from workbench.analysis.stats import (
     SEEDS,
@@ -14,7 +20,7 @@ from workbench.analysis.stats import (
     shifted,
     wilcoxon,
 )
-from workbench.data.behaviour import FOLLOWS_LATER_RULE
+from workbench.data.criteria import FOLLOWS_LATER_RULE
 from workbench.papers.claims.base import (
     ENOUGH,
     Check,
@@ -30,7 +36,6 @@ from workbench.papers.claims.base import (
     need_one_data_set,
     significant,
 )
-from workbench.papers.first_symbol import first_symbol_accuracy, first_symbol_phases, in_band
 
 _DEADLINE = 900_000
 OUTSET = 10_000
@@ -154,7 +159,9 @@ def deep_lookalikes(study: Study) -> Evidence:
     need_one_data_set(pop := study.pop)
     saved = [(run_id, seen) for run_id in pop.runs["run_id"] for seen in pop.checkpoints(run_id)]
     steps = deep(_steps(study)).merge(pd.DataFrame(saved, columns=["run_id", "examples_seen"]))
-    steps = need(steps[in_band(pop, steps["ood_accuracy"])], "deeper checkpoints in the band")
+    steps = need(
+        steps[in_band(pop, steps["ood_accuracy"], "first-symbol")], "deeper checkpoints in the band"
+    )
     agreement, phases = steps["first_symbol_agreement"], deep(first_symbol_phases(pop))
     found = (
         f"{len(steps)} such checkpoints agree with it on at most {agreement.max():.1%} of strings"
@@ -162,7 +169,8 @@ def deep_lookalikes(study: Study) -> Evidence:
     return Evidence(
         [Check(agreement.max() < FOLLOWS_LATER_RULE, found, "under 95%")],
         f"{count(agreement >= FOLLOWS_LATER_RULE)} checkpoints near "
-        f"{first_symbol_accuracy(pop):.3f} follow it; highest agreement {agreement.max():.2f}; "
+        f"{rule_accuracy(pop, 'first-symbol'):.3f} follow it; "
+        f"highest agreement {agreement.max():.2f}; "
         f"over all evaluations, {count(phases['n_following'])} deeper runs follow it at some time",
         steps,
         "mean agreement with FIRST-SYMBOL",

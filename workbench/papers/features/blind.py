@@ -9,7 +9,7 @@ from torch.nn import functional
 from transformer_lens import HookedTransformer
 
 from workbench.interpret.attention import visit_patterns
-from workbench.interpret.running import by_length
+from workbench.interpret.passes import by_length
 from workbench.models.readout import device_of, task_of
 from workbench.papers.features.probes import CLOSE, OPEN
 

@@ -14,8 +14,8 @@ from workbench.errors import WorkbenchError
 from workbench.interpret.ablation import ablate
 from workbench.interpret.attention import visit_patterns
 from workbench.interpret.heads import favours
+from workbench.interpret.passes import Hook, attached, by_length, eos_only
 from workbench.interpret.predictions import margin_of, margins
-from workbench.interpret.running import Hook, attached, by_length, eos_only
 from workbench.models.readout import device_of
 from workbench.papers.features.geometry import geometry
 from workbench.papers.features.outputs import class_distance

@@ -7,7 +7,7 @@ from workbench.analysis import OOD_TYPED, Convention
 from workbench.analysis.ablation import SCOPES, summarise_effects
 from workbench.analysis.heads import type_groups
 from workbench.analysis.stats import pearson
-from workbench.data.behaviour import KEPT_LEAD
+from workbench.data.criteria import KEPT_LEAD
 from workbench.interpret.modes import MODES
 from workbench.population.population import Population
 from workbench.viz.ablation import CONTRASTED

@@ -4,7 +4,7 @@ import pandas as pd
 
 from workbench import analysis, viz
 from workbench.analysis.runs import shares_strings
-from workbench.data.behaviour import CONVERGED, FOLLOWS, FOLLOWS_LATER_RULE
+from workbench.data.criteria import CONVERGED, FOLLOWS, FOLLOWS_LATER_RULE
 from workbench.data.task import INTERMEDIATE, UNCONVERGED
 from workbench.population.population import Population
 from workbench.viz.exhibits.base import Exhibit, Section, counted, listed, per_run

@@ -4,7 +4,7 @@ import pandas as pd
 
 from workbench import analysis, viz
 from workbench.analysis.heads import chosen_type
-from workbench.data.behaviour import FOLLOWS
+from workbench.data.criteria import FOLLOWS
 from workbench.population.population import Population
 from workbench.viz.exhibits.base import Exhibit, Section, counted, listed, per_run
 from workbench.viz.theme import written

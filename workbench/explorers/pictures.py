@@ -1,0 +1,72 @@
+"""What the explorers show, as one plotly figure each."""
+
+import numpy as np
+import plotly.graph_objects as go
+
+from workbench.data.dataset import EVAL_SPLITS
+from workbench.data.task import Task
+from workbench.explorers.listing import Plain
+from workbench.viz.attention import strips_figure
+from workbench.viz.parts import add_note, canvas, note_if_empty
+from workbench.viz.theme import escape, label
+
+_PLACING = ("anchor", "domain")
+
+
+def _summary(facts: Plain, view: Plain, now: Plain, mode: str) -> str:
+    def moved(before: float, after: float) -> str:
+        return f"{before:.3f} → " * bool(facts["ablated"]) + f"{after:.3f}"
+
+    numbers = [f"P(True) {moved(view['intact_probability'], view['probability'])}"]
+    numbers += [
+        f"{split.upper()} accuracy {moved(facts[f'{split}_accuracy'], now[split])}"
+        for split in EVAL_SPLITS
+        if split in now
+    ]
+    who = escape(facts["run_id"])
+    if facts["checkpoints"] and facts["examples_seen"] != facts["checkpoints"][-1]:
+        who += f" after {facts['examples_seen']:,} examples"
+    who += f", {mode} ablation" * bool(facts["ablated"])
+    return f"{who}: {', '.join(numbers)}." + " It loses the task." * now.get("lost_task", False)
+
+
+def attention_picture(
+    task: Task, view: Plain, shown: list[tuple[Plain, Plain, Plain]], mode: str, stretch: bool
+) -> go.Figure:
+    """The strips of each model in `shown`, which holds its facts, its view and its accuracies."""
+    names, rows, lines = [], [], []
+    for letter, (facts, model, now) in zip("AB", shown, strict=False):
+        lead = f"{letter}: " * (len(shown) > 1)
+        lines.append(lead + _summary(facts, model, now, mode))
+        for head in model["heads"]:
+            off = (head["layer"], head["head"]) in facts["ablated"]
+            names.append(f"{lead}head {head['layer']}.{head['head']}" + " off" * off)
+            rows.append(head["weights"][1:-1])
+    task = task if view["profile"] is not None else task.replace(profile=None)
+    figure = strips_figure(
+        "Attention from EOS", task, view["string"], names, np.array(rows), stretch
+    )
+    said = [f"{label(r['name'], task)} {r['says']}" for r in view["rules"] if r["says"] is not None]
+    return note_if_empty(add_note(figure, "<br>".join([", ".join(said)] * bool(said) + lines)), "")
+
+
+def side_by_side(title: str, figures: list[go.Figure]) -> go.Figure:
+    """One-panel figures as the panels of one. Those without data are left out."""
+    figures = [figure for figure in figures if any(trace.x for trace in figure.data)]
+    whole = canvas(title, "", "", [f.layout.title.text for f in figures], shared_yaxes=False)
+    for col, figure in enumerate(figures, 1):
+        layout, listed = figure.layout, {t.name for t in whole.data if t.showlegend is not False}
+        for trace in figure.data:
+            added = whole.add_trace(trace, 1, col).data[-1]
+            added.update(
+                uid=None, showlegend=trace.showlegend is not False and trace.name not in listed
+            )
+        for shape in layout.shapes:
+            whole.add_shape(shape, row=1, col=col)
+        for update, axis in (whole.update_xaxes, layout.xaxis), (whole.update_yaxes, layout.yaxis):
+            update({k: v for k, v in axis.to_plotly_json().items() if k not in _PLACING}, col=col)
+        if any(trace.marker.coloraxis for trace in figure.data):
+            whole.update_layout(coloraxis=layout.coloraxis)
+        if note := layout.title.subtitle.text:
+            add_note(whole, note)
+    return note_if_empty(whole.update_layout(showlegend=True, legend_orientation="h"), "")

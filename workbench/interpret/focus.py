@@ -1,0 +1,72 @@
+"""Choosing where a head's EOS query looks, to test what its pattern is for."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from transformer_lens import HookedTransformer
+
+from workbench.data.tokens import Alphabet
+from workbench.errors import WorkbenchError, blaming
+from workbench.interpret.ablation import as_heads, by_layer, checked_heads
+from workbench.interpret.hooks import Hook
+from workbench.interpret.intervention import Intervention
+from workbench.interpret.passes import pattern_hook_name
+from workbench.interpret.sites import Row, with_rows
+from workbench.models.usable import task_of
+
+
+@dataclass(frozen=True, eq=False)
+class Focus(Intervention):
+    """Set the attention from EOS to the symbols that a function marks. Other queries keep theirs.
+
+    >>> Focus([(1, 0)], lambda s: [j == 0 for j in range(len(s))])  # Only the first symbol.
+
+    Args:
+        heads: `(layer, head)` pairs. None means every head.
+        weights: Given a string, a bool or a weight for each symbol, as a `HeadType`'s `favoured`
+            does. BOS and EOS get none, unless there are two more weights, at the ends. Weights are
+            scaled to add up to 1, and where all are zero the head is left alone.
+    """
+
+    heads: Any
+    weights: Any
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "heads", as_heads(self.heads))
+        if not callable(self.weights):
+            raise WorkbenchError(f"`weights` must be a function of a string, not {self.weights!r}.")
+
+    def _weights(self, string: str, alphabet: Alphabet) -> np.ndarray:
+        with blaming("The function of a Focus", string):
+            weights = np.array(list(self.weights(string)), float)
+        length = len(alphabet.split(string))
+        usable = np.isfinite(weights).all() and (weights >= 0).all()
+        if weights.shape not in ((length,), (length + 2,)) or not usable:
+            raise WorkbenchError(
+                f"A Focus needs a bool or a weight of at least 0 per {alphabet.unit}, but for "
+                f"{string!r} it got {weights.tolist()}."
+            )
+        return np.pad(weights, int(len(weights) == length))
+
+    def hooks(self, model: HookedTransformer) -> list[tuple[str, Hook]]:
+        alphabet = task_of(model).alphabet
+
+        def edit(heads: list[int], pattern: torch.Tensor, rows: list[Row]) -> None:
+            new, places = np.zeros((len(rows), pattern.shape[-1])), []
+            for row in rows:
+                eos = row.start + len(row.tokens) - 1
+                if (weights := self._weights(row.string(alphabet), alphabet)).any():
+                    new[row.index, row.start : eos + 1] = weights / weights.sum()
+                    places.append((row.index, eos))
+            index, query = torch.tensor(places, dtype=torch.long).reshape(-1, 2).T
+            for head in heads:
+                pattern[index, query, head] = torch.from_numpy(new)[index].to(pattern)
+
+        return [
+            pair
+            for layer, heads in by_layer(checked_heads(model, self.heads)).items()
+            for pair in with_rows(pattern_hook_name(layer), partial(edit, heads))
+        ]

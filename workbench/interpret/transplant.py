@@ -1,0 +1,129 @@
+"""Transplants: a head or a layer computed with another model's weights."""
+
+from collections import deque
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from transformer_lens import HookedTransformer
+
+from workbench.errors import WorkbenchError
+from workbench.interpret.hooks import Hook, Last
+from workbench.interpret.intervention import Intervention
+from workbench.interpret.sites import checked_index
+from workbench.models.usable import require_alike, require_transformer
+
+
+@dataclass(frozen=True, eq=False)
+class Transplant(Intervention):
+    """Put a donor's head, or its whole layer, in the place of the model's own.
+
+    The part reads the receiving model's residual stream through the donor's LayerNorm, so folding
+    either model changes nothing. Only the donor's weights are used, not its hooks.
+
+    Args:
+        donor: A model of the same task and shape.
+        layer: The donor's layer.
+        head: The donor's head. By default the whole layer: its heads, their bias and its MLP.
+        into: The receiving layer, or `(layer, head)`. By default the same place.
+    """
+
+    donor: Any = field(repr=False)
+    layer: Any
+    head: Any = None
+    _: KW_ONLY
+    into: Any = None
+
+    def _place(self, model: HookedTransformer, place: Any) -> tuple[int, list[int]]:
+        cfg = model.cfg
+        if self.head is None:
+            return checked_index(place, cfg.n_layers, "layer"), list(range(cfg.n_heads))
+        if not isinstance(place, tuple | list) or len(place) != 2:
+            raise WorkbenchError(f"A head goes into a (layer, head) pair, not {place!r}.")
+        layer = checked_index(place[0], cfg.n_layers, "layer")
+        return layer, [checked_index(place[1], cfg.n_heads, "head")]
+
+    def hooks(self, model: HookedTransformer) -> list[tuple[str, Hook]]:
+        donor = require_transformer(self.donor, "A transplant")
+        require_alike(model, donor, "A transplant")
+        _check_plain(model)
+        origin = self.layer if self.head is None else (self.layer, self.head)
+        theirs, taken = self._place(donor, origin)
+        ours, given = self._place(model, origin if self.into is None else self.into)
+        block = donor.blocks[theirs]
+        weights = {
+            name: w.detach().to(model.W_E, copy=True) for name, w in block.named_parameters()
+        }
+        hooks = _head_hooks(weights, dict(zip(given, taken, strict=True)))
+        if self.head is None:
+            hooks += _rest_of_layer(weights, model.cfg.attn_only)
+        return [(f"blocks.{ours}.{name}", hook) for name, hook in hooks]
+
+
+def _check_plain(model: HookedTransformer) -> None:
+    cfg = model.cfg
+    unusual = "gated_mlp", "num_experts", "n_key_value_heads", "use_qk_norm"
+    found = [
+        name for name in (*unusual, "use_normalization_before_and_after") if getattr(cfg, name)
+    ]
+    found += ["normalization_type"] * (cfg.normalization_type not in ("LN", "LNPre"))
+    found += ["positional_embedding_type"] * (cfg.positional_embedding_type == "shortformer")
+    if found:
+        raise WorkbenchError(
+            f"A transplant needs GPT-2's layers, but {found[0]} is {getattr(cfg, found[0])!r}."
+        )
+
+
+def _reader(name: str, seen: deque[torch.Tensor]) -> tuple[str, Hook]:
+    return name, Last(lambda activation, hook: seen.append(activation))
+
+
+def _scaled(weights: dict[str, torch.Tensor], norm: str, normalized: torch.Tensor) -> torch.Tensor:
+    return normalized * weights.get(f"{norm}.w", 1) + weights.get(f"{norm}.b", 0)
+
+
+def _head_hooks(weights: dict[str, torch.Tensor], heads: dict[int, int]) -> list[tuple[str, Hook]]:
+    """The donor's queries, keys, values and output. The model itself does the attending, so that
+    other hooks see the transplanted head's pattern and can change it."""
+    inputs: deque[torch.Tensor] = deque(maxlen=3)  # The LayerNorm runs for each of Q, K and V.
+    mixed: deque[torch.Tensor] = deque(maxlen=1)
+
+    def project(letter: str, old: torch.Tensor, hook: object) -> torch.Tensor:
+        x, new = _scaled(weights, "ln1", inputs.popleft()), old.clone()
+        matrix, bias = weights[f"attn.W_{letter}"], weights[f"attn.b_{letter}"]
+        for ours, theirs in heads.items():
+            new[:, :, ours] = (x if x.ndim == 3 else x[:, :, ours]) @ matrix[theirs] + bias[theirs]
+        return new
+
+    def write(old: torch.Tensor, hook: object) -> torch.Tensor:
+        z, new = mixed.pop(), old.clone()
+        for ours, theirs in heads.items():
+            new[:, :, ours] = z[:, :, ours] @ weights["attn.W_O"][theirs]
+        return new
+
+    return [
+        _reader("ln1.hook_normalized", inputs),
+        *((f"attn.hook_{letter.lower()}", partial(project, letter)) for letter in "QKV"),
+        _reader("attn.hook_z", mixed),
+        ("attn.hook_result", write),
+    ]
+
+
+def _rest_of_layer(weights: dict[str, torch.Tensor], attn_only: bool) -> list[tuple[str, Hook]]:
+    seen: deque[torch.Tensor] = deque(maxlen=1)  # Each hook takes what the reader before it saw.
+
+    def mlp_in(old: torch.Tensor, hook: object) -> torch.Tensor:
+        return _scaled(weights, "ln2", seen.pop()) @ weights["mlp.W_in"] + weights["mlp.b_in"]
+
+    def mlp_out(old: torch.Tensor, hook: object) -> torch.Tensor:
+        return seen.pop() @ weights["mlp.W_out"] + weights["mlp.b_out"]
+
+    hooks: list[tuple[str, Hook]] = [
+        _reader("attn.hook_result", seen),
+        ("hook_attn_out", lambda old, hook: seen.pop().sum(2) + weights["attn.b_O"]),
+    ]
+    if not attn_only:
+        hooks += [_reader("ln2.hook_normalized", seen), ("mlp.hook_pre", mlp_in)]
+        hooks += [_reader("mlp.hook_post", seen), ("hook_mlp_out", mlp_out)]
+    return hooks

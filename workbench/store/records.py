@@ -1,0 +1,81 @@
+"""What is measured of a run, and the columns that it is stored in."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from workbench.data.dataset import SPLITS, Dataset, Split
+from workbench.data.task import Task, agreement_column
+from workbench.store.files import table_from_bytes, table_to_bytes
+
+Row = dict[str, Any]
+
+TABLES = ("curves", "heads", "ablations")
+HEAD_KEYS = ["run_id", "examples_seen", "split", "layer", "head"]
+_WHEN = [("examples_seen", pa.int64()), ("split", pa.string())]
+_WHERE = [("layer", pa.int64()), ("head", pa.int64())]
+ABLATIONS = pa.schema(
+    [
+        ("mode", pa.string()),
+        ("scope", pa.string()),
+        *_WHERE,
+        ("id_accuracy", pa.float64()),
+        ("ood_accuracy", pa.float64()),
+        ("split", pa.string()),
+        ("head_type", pa.string()),
+        ("heads", pa.string()),
+    ]
+)
+
+
+def schemas(task: Task) -> dict[str, pa.Schema]:
+    """A curve has a column for each later rule, and `heads` one for each head type."""
+    point = ["accuracy", "loss", *map(agreement_column, task.later_rules)]
+    return {
+        "curves": pa.schema(_WHEN + [(name, pa.float64()) for name in point]),
+        "heads": pa.schema(_WHEN + _WHERE + [(name, pa.float64()) for name in task.type_names]),
+        "ablations": ABLATIONS,
+    }
+
+
+@dataclass
+class Record:
+    """A run's measurements so far."""
+
+    tables: dict[str, list[Row]] = field(default_factory=lambda: {name: [] for name in TABLES})
+    outputs: dict[str, np.ndarray] = field(default_factory=dict)
+    """Per-string margins, under `output_key`."""
+    behaviour: Row = field(default_factory=dict)
+    """The final accuracies and rule; empty until the run is finished."""
+    provenance: Row = field(default_factory=dict)
+    """How the run was made: the engine, the code and the time taken."""
+
+
+def output_key(examples_seen: int, split: str) -> str:
+    return f"{examples_seen}/{split}"
+
+
+def stack(run_ids: list[str], pieces: list[pa.Table]) -> pd.DataFrame:
+    """One table of a population, from each run's part of it. With no runs, give one empty part."""
+    table = pa.concat_tables(pieces).combine_chunks()
+    owners = np.repeat(np.arange(len(pieces)), np.array([len(piece) for piece in pieces], int))
+    frame = table.add_column(0, "run_id", pa.array(run_ids, pa.string()).take(owners)).to_pandas()
+    return frame.astype({"layer": "Int64", "head": "Int64"}) if table.schema == ABLATIONS else frame
+
+
+def dataset_to_bytes(data: Dataset) -> bytes:
+    columns = {
+        "split": [name for name in SPLITS for _ in range(len(data[name]))],
+        "string": [string for name in SPLITS for string in data[name].strings],
+        "label": np.concatenate([data[name].labels for name in SPLITS]),
+    }
+    return table_to_bytes(pa.table(columns))
+
+
+def dataset_from_bytes(content: bytes) -> Dataset:
+    frame = table_from_bytes(content).to_pandas()
+    parts = (frame[frame["split"] == name] for name in SPLITS)
+    return Dataset(*(Split(p["string"].tolist(), p["label"].to_numpy(bool)) for p in parts))

@@ -1,1 +1,0 @@
-"""The two widgets and the exported page. Their drawing code is in `viz/static`."""
