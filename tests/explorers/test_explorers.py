@@ -1,5 +1,4 @@
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -25,7 +24,7 @@ def test_the_view_holds_the_public_functions_numbers(explorer, paper):
         attention = wb.eos_attention(model, [")(()"])[0, :, :, :6].flatten(0, 1)
         tracking = wb.head_scores(model, [")(()"]).hierarchical == 1
     np.testing.assert_array_equal([head["weights"] for head in view["heads"]], attention)
-    assert [head["tracks"] is not None for head in view["heads"]] == tracking.tolist()
+    assert ["hierarchical" in head["favours"] for head in view["heads"]] == tracking.tolist()
     assert [rule["says"] for rule in explorer.view["rules"]] == [True, False, False]
     expected = stored.query("scope == 'head' and heads == '1.0'").ood_accuracy.item()
     assert explorer.accuracies[0]["ood"] == pytest.approx(expected, abs=0.0011)
@@ -72,7 +71,7 @@ def test_the_population_explorer_filters_and_opens(paper):
         shown = {run_id for trace in figure.data[:-1] for run_id in trace.customdata}
         assert shown == set(paper.query("n_layers == 3").runs.run_id)
     trace = explorer.map.data[0]
-    trace._dispatch_on_click(SimpleNamespace(point_inds=[0]), None)
+    explorer.map._handle_custom_msg({"run_id": trace.customdata[0]}, [])
     assert explorer.run_id == trace.customdata[0]
     assert explorer.run_id in explorer.curve.layout.title.text
     assert explorer.map.data[-1].x == (trace.x[0],)
@@ -150,6 +149,6 @@ def test_any_column_is_an_axis_and_broken_models_stand_apart(paper):
     explorer.colour.value = "ood_change"
     assert set(explorer.map.data[-2].customdata) == set(lost)
     explorer.scatter.update_layout(title="Mine")
-    assert '"Mine"' in explorer.scatter.get_state()["_whole"]
+    assert '"Mine"' in explorer.scatter.get_state()["drawn"]
     with pytest.raises(wb.WorkbenchError, match="No column 'depth'"):
         wb.PopulationExplorer(pop, x="depth")

@@ -160,7 +160,7 @@ def test_a_click_opens_a_model(lab, sample):
     expect(lab.locator(".hovertext")).to_contain_text("ID accuracy")
     lab.mouse.click(x, y)
     expect(panel.locator("select[name=Model]")).to_have_value(clicked)
-    expect(lab.locator(".gtitle", has_text=clicked)).to_be_visible()
+    expect(lab.locator(".wb-title", has_text=clicked)).to_be_visible()
     heads = sample.select(clicked).runs.n_heads.item()
     expect(panel.locator(".wb-circuitsvis canvas")).to_have_count(heads + 1)
 

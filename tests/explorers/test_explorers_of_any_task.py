@@ -6,8 +6,8 @@ from own_tasks import sweep
 from playwright.sync_api import expect
 
 import workbench as wb
-from workbench.explorers import carried
 from workbench.explorers import page as exporting
+from workbench.explorers import page_model
 
 WORDS = ["</script>", "<b>é", "__proto__", "$x$"]
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -136,7 +136,7 @@ def test_given_measured_and_joined_models(own, tmp_path):
 
 
 def test_the_page_keeps_text_as_text_and_runs_an_odd_width(own, page, tmp_path, monkeypatch):
-    monkeypatch.setattr(carried, "MOST_STRINGS", 14)
+    monkeypatch.setattr(page_model, "MOST_STRINGS", 14)
     pop, run_id = wb.load_population(own.path), own.runs.run_id[3]
     page.goto(wb.export_explorer(pop, tmp_path / "own.html", run_id).as_uri())
     expect(page.locator(".wb-symbol")).to_have_text(

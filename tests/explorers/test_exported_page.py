@@ -6,7 +6,7 @@ from conftest import command
 from playwright.sync_api import expect
 
 import workbench as wb
-from workbench.explorers.choosing import varied_runs
+from workbench.explorers.default_runs import varied_runs
 
 RUNS = ["L3-H2-wd0-i495-s161", "L1-H4-wd0-i365-s220", "L2-H2-wd0-i109-s161"]
 RUN = """([strings, mode]) => strings.map((string) => {
@@ -97,7 +97,7 @@ def test_the_scatter_has_every_model_and_opens_those_carried(opened, sample):
     place = scatter.locator(".scatterlayer .trace").nth(-2).locator(".point").first.bounding_box()
     opened.mouse.click(place["x"] + place["width"] / 2, place["y"] + place["height"] / 2, delay=50)
     expect(opened.locator("select[name=Model]").first).to_have_value(RUNS[1])
-    expect(opened.locator(".gtitle", has_text=RUNS[1])).to_be_visible()
+    expect(opened.locator(".wb-title", has_text=RUNS[1])).to_be_visible()
 
 
 def test_the_usual_choice_has_every_rule(paper):

@@ -10,9 +10,9 @@ import traitlets
 from torch import nn
 
 from workbench.errors import WorkbenchError
-from workbench.explorers import listing, scripts
-from workbench.explorers.choosing import first_run
-from workbench.explorers.listing import Plain
+from workbench.explorers import catalogue, scripts
+from workbench.explorers.catalogue import Plain
+from workbench.explorers.default_runs import first_run
 from workbench.explorers.panel import ModelPanel, RunPanel
 from workbench.explorers.pictures import attention_picture
 from workbench.interpret.ablation import checked_heads
@@ -88,20 +88,23 @@ class AttentionExplorer(anywidget.AnyWidget):
             if not all(isinstance(name, str) for name in names):
                 raise WorkbenchError("Beside a population, `run_id` and `compare` are run ids.")
             self._task, self._load = pop.task, lru_cache(4)(partial(RunPanel, pop))
-            opening, (runs, filters) = example_string(pop.select(run_id)), listing.catalogue(pop)
+            opening, (runs, filters) = (
+                example_string(pop.select(run_id)),
+                catalogue.runs_and_filters(pop),
+            )
         else:
             given = _given(
                 [model for model in (pop, run_id, compare) if model is not None] or [pop]
             )
             self._task, self._load = given["model"].task, partial(_look_up, given)
-            opening, names, filters = listing.some_string(self._task), list(given), []
+            opening, names, filters = catalogue.some_string(self._task), list(given), []
             runs = [{"run_id": name, "ood_accuracy": None, "facets": []} for name in given]
         for name in names:
             self._load(name, None)
         self._place: tuple[str, list[str], int] | None = None
         super().__init__(
             string=opening if string is None else string,
-            setup=listing.setup(self._task, filters, isinstance(pop, Population)),
+            setup=catalogue.setup(self._task, filters, isinstance(pop, Population)),
             catalogue=runs,
             panels=[{"run_id": name, "ablated": []} for name in names],
         )
@@ -191,7 +194,7 @@ class AttentionExplorer(anywidget.AnyWidget):
                 if fault := model.task.alphabet.fault_in(string):
                     raise WorkbenchError(f"The string {fault}.")
             views = [model.view(string, heads, self.mode) for model, heads in self._shown()]
-            self.view = listing.reading(self._model(0).task, string) | {"models": views}
+            self.view = catalogue.reading(self._model(0).task, string) | {"models": views}
             self.message = ""
         except Exception as error:
             self._fail(error)

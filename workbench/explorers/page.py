@@ -15,11 +15,10 @@ from workbench.analysis.runs import shares_strings
 from workbench.data.dataset import EVAL_SPLITS
 from workbench.data.tokens import as_strings
 from workbench.errors import WorkbenchError, WorkbenchWarning
-from workbench.explorers import listing, scripts
-from workbench.explorers.carried import MOST_STRINGS, carried, tests_of
-from workbench.explorers.choosing import varied_runs
-from workbench.explorers.listing import Plain
-from workbench.explorers.plot import layouts
+from workbench.explorers import catalogue, scripts
+from workbench.explorers.catalogue import Plain
+from workbench.explorers.default_runs import varied_runs
+from workbench.explorers.page_model import MOST_STRINGS, carried, tests_of
 from workbench.explorers.scatter import columns_of, places, scatter, with_ring
 from workbench.population.population import Population
 from workbench.store.files import write_atomically
@@ -33,11 +32,11 @@ MOST_BYTES, USUAL_COUNT = 10_000_000, 6
 _MOST_MEAN_POSITIONS = 128
 """Mean patterns grow with the square of the length, so longer tasks go without mean ablation."""
 _SQUARE = {"symbol": "square-open", "size": 15, "color": INK, "line": {"width": 1.3}}
-_RUNNING = ("transformer.js", "carried.js", "local_model.js", "page.js")
+_RUNNING = ("transformer.js", "page_model.js", "local_model.js", "page.js")
 
 
 def _drawn(figure: go.Figure) -> Plain:
-    return {"data": list(figure.data), **layouts(figure)}
+    return {"data": list(figure.data), "layout": figure.layout}
 
 
 def _scatters(pop: Population) -> dict[str, go.Figure]:
@@ -61,14 +60,14 @@ def _known(pop: Population, run_id: str, strings: Iterable[str]) -> dict[str, Pl
     """What the task's code says of these strings, since the browser cannot run it."""
     task, found = pop.member(run_id).source.task, {}
     for string in strings:
-        said, note = listing.answers(task, string)
-        marks = (listing.marks_of(head_type, task, string) for head_type in task.head_types)
+        said, note = catalogue.answers(task, string)
+        marks = (catalogue.marks_of(head_type, task, string) for head_type in task.head_types)
         texts = [None if m is None else "".join("01"[b] for b in m.tolist()) for m in marks]
         if not note:
             found[string] = {
                 "says": said,
                 "marks": texts,
-                "profile": listing.profile_of(task, string),
+                "profile": catalogue.profile_of(task, string),
             }
     return found
 
@@ -83,8 +82,8 @@ def _page(pop: Population, models: list[Plain], scatters: Plain, string: str) ->
             strings = [s for split in EVAL_SPLITS for s in tests[key][split]["strings"]]
             known |= _known(pop, run_id, [string, *strings])
         model["tests"] = list(tests).index(key)
-    runs, _ = listing.catalogue(pop.select(run_ids))
-    setup = listing.setup(task, [], has_data=True)
+    runs, _ = catalogue.runs_and_filters(pop.select(run_ids))
+    setup = catalogue.setup(task, [], has_data=True)
     if "means" not in models[0]["network"]:
         setup["modes"].remove("mean")
     alphabet = task.alphabet
@@ -92,15 +91,15 @@ def _page(pop: Population, models: list[Plain], scatters: Plain, string: str) ->
         "state": {"setup": setup, "catalogue": runs, "string": string},
         "opening": run_ids[:1],
         "alphabet": {"symbols": alphabet.symbols, "words": alphabet.words, "unit": alphabet.unit},
-        "rules": [listing.named(rule, task) for rule in task.listed_rules],
+        "rules": [catalogue.named(rule, task) for rule in task.listed_rules],
         "types": [
-            listing.named(t.name, task) | {"either_way": t.either_way} for t in task.head_types
+            catalogue.named(t.name, task) | {"either_way": t.either_way} for t in task.head_types
         ],
         "models": models,
         "tests": list(tests.values()),
         "known": list(known.items()),
         "scatters": [{"name": n, "figure": _marked(f, run_ids)} for n, f in scatters.items()],
-        "worker": scripts.static("transformer.js", "counting_worker.js"),
+        "worker": scripts.static("transformer.js", "accuracy_worker.js"),
     }
 
 

@@ -13,7 +13,7 @@ from workbench.data.head_types import TYPE_THRESHOLD
 from workbench.data.judge import Judge
 from workbench.data.outputs import accuracy
 from workbench.errors import WorkbenchError
-from workbench.explorers.listing import Plain, marks_of, named
+from workbench.explorers.catalogue import Plain, marks_of, named
 from workbench.interpret.ablation import Head, ablation_hooks, intact_mean_patterns
 from workbench.interpret.attention import attention_patterns
 from workbench.interpret.heads import favours
@@ -79,7 +79,6 @@ class ModelPanel:
         passed = self._passed(eos, string)
         for layer, head in np.ndindex(eos.shape[:2]):
             names = [name for name, flags in passed.items() if flags[layer, head]]
-            tracking = set(self.task.featured_types[:1]).intersection(names)
             rows.append(
                 {
                     "layer": layer,
@@ -87,7 +86,6 @@ class ModelPanel:
                     "weights": eos[layer, head].tolist(),
                     "types": self.types.get((layer, head), []),
                     "favours": [written(name, self.task) for name in names],
-                    "tracks": names[0] if tracking else None,
                 }
             )
         return {

@@ -5,7 +5,7 @@ import plotly.graph_objects as go
 
 from workbench.data.dataset import EVAL_SPLITS
 from workbench.data.task import Task
-from workbench.explorers.listing import Plain
+from workbench.explorers.catalogue import Plain
 from workbench.viz.attention import strips_figure
 from workbench.viz.parts import add_note, canvas, note_if_empty
 from workbench.viz.theme import escape, label

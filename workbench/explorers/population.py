@@ -11,7 +11,7 @@ from workbench.analysis.ablation import SCOPES
 from workbench.analysis.runs import shares_strings
 from workbench.errors import WorkbenchError
 from workbench.explorers.attention import AttentionExplorer
-from workbench.explorers.listing import filter_options, matching
+from workbench.explorers.catalogue import filter_options, matching
 from workbench.explorers.pictures import side_by_side
 from workbench.explorers.plot import Frame, Plot
 from workbench.explorers.scatter import (
@@ -87,6 +87,8 @@ class PopulationExplorer(ipywidgets.VBox):
         self.message, frame = ipywidgets.HTML(), Frame()
         self.scatter, self.map, self.curve = Plot(), Plot(), Plot()
         self._shown: str | None = None
+        for plot in self.scatter, self.map:
+            plot.on_msg(self._clicked)
         axes = [self.x, self.y, self.colour, self.scope, self.split]
         for control in *axes, *self.filters.values():
             control.observe(self._redraw, "value")
@@ -132,8 +134,6 @@ class PopulationExplorer(ipywidgets.VBox):
             for name, figure in figures.items():
                 with_ring(figure).data[-1].update(places(figure, [self.run_id]))
                 getattr(self, name).replace(figure)
-                for trace in getattr(self, name).data[:-1]:
-                    trace.on_click(self._clicked)
             self._say(f"{self._count}. Click a point to open it below.")
             self._follow()
         except Exception as error:  # An error in a callback would otherwise show nowhere.
@@ -143,10 +143,9 @@ class PopulationExplorer(ipywidgets.VBox):
     def _say(self, text: str) -> None:
         self.message.value = html.escape(text)
 
-    def _clicked(self, trace: Any, points: Any, state: object) -> None:
+    def _clicked(self, plot: Plot, content: dict[str, str], buffers: object) -> None:
         try:
-            if points.point_inds:
-                self.choose(trace.customdata[points.point_inds[0]])
+            self.choose(content["run_id"])
         except Exception as error:
             self._say(f"Error: {error}")
 

@@ -22,8 +22,7 @@ function wbPage(page) {
   let drawn = "";
 
   /** A click anywhere in a square opens its model, however crowded the square is. */
-  function open(event, { customdata, x, y, xaxis, yaxis }) {
-    if (event !== "plotly_click") return;
+  function open({ customdata, x, y, xaxis, yaxis }) {
     const gap = (point) => Math.hypot(xaxis.d2p(point.x) - xaxis.d2p(x), yaxis.d2p(point.y) - yaxis.d2p(y));
     const near = wbPoints(page.scatters[choice.select.value].figure).filter((point) => carried(point.runId) && gap(point) < WB_REACH);
     const runId = carried(customdata) ? customdata : (near.sort((a, b) => gap(a) - gap(b))[0]?.runId ?? customdata);

@@ -3,10 +3,10 @@
 export default {
   initialize: wbKeepListening,
   render({ model, el }) {
-    const plot = wbPlot((event, point) => model.send({ event, trace: point.curveNumber, point: point.pointNumber }));
-    const update = () => plot.update(JSON.parse(model.get("_whole")));
+    const plot = wbPlot(({ customdata }) => customdata && model.send({ run_id: customdata }));
+    const update = () => plot.update(JSON.parse(model.get("drawn")));
     el.append(plot.node);
-    model.on("change:_whole", update);
+    model.on("change:drawn", update);
     update();
     return plot.close;
   },

@@ -64,8 +64,7 @@ def reading(task: Task, string: str) -> Plain:
     (said, note), profile = answers(task, string), profile_of(task, string)
     rules = [named(r, task) | {"says": s} for r, s in zip(task.listed_rules, said, strict=True)]
     found = {"string": string, "symbols": task.alphabet.split(string), "profile": profile}
-    by_name = {f"{task.profile.name}s": profile} if task.profile else {}
-    return by_name | found | {"rules": rules, "note": note}
+    return found | {"rules": rules, "note": note}
 
 
 def some_string(task: Task) -> str:
@@ -112,7 +111,7 @@ def _runs_by_type(pop: Population) -> list[tuple[str, set[str]]]:
     return [(text, ids) for text, ids in found if ids]
 
 
-def catalogue(pop: Population) -> tuple[list[Plain], list[Plain]]:
+def runs_and_filters(pop: Population) -> tuple[list[Plain], list[Plain]]:
     """The runs and the filters. A run's `facets` are the numbers of its values in each filter."""
     ids, typed = pop.runs["run_id"], _runs_by_type(pop)
     filters = [

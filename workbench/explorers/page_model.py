@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench.data.criteria import chance_of, lost_task
 from workbench.data.dataset import EVAL_SPLITS, Dataset, Split
-from workbench.explorers.listing import Plain
+from workbench.explorers.catalogue import Plain
 from workbench.explorers.panel import RunPanel, packed
 from workbench.models.config import LAYER_NORM_EPS
 from workbench.population.population import Population
