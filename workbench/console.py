@@ -1,6 +1,7 @@
 """What commands share: progress with time left, and errors without tracebacks."""
 
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -35,7 +36,10 @@ def parse(arguments: type[Arguments], module: str) -> Arguments:
 
 
 def run_command(main: Callable[[], None], interrupted: str = "Interrupted.") -> NoReturn:
-    """Exit with 0; with 1 if some runs failed, 2 on bad input, and 130 on Ctrl-C."""
+    """Exit with 0; with 1 if some runs failed, 2 on bad input, and 130 on Ctrl-C.
+
+    An argument that an error names as `name=` is shown as its flag.
+    """
     plain = warnings.formatwarning
     warnings.formatwarning = lambda message, category, *more, **named: (
         f"warning: {message}\n"
@@ -47,7 +51,8 @@ def run_command(main: Callable[[], None], interrupted: str = "Interrupted.") -> 
         main()
         sys.stdout.flush()
     except WorkbenchError as error:
-        print(f"error: {error}", file=sys.stderr)
+        as_flags = re.sub(r"`(\w+)=`", lambda m: f"--{m[1].replace('_', '-')}", str(error))
+        print(f"error: {as_flags}", file=sys.stderr)
         status = error.exit_status
     except KeyboardInterrupt:
         print(f"\n{interrupted}", file=sys.stderr)

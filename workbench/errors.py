@@ -1,13 +1,20 @@
 """The errors that users can cause and mend. Commands print them without a traceback."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class WorkbenchError(ValueError):
     """Bad input or settings. The message names the cause."""
 
     exit_status = 2
+
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows: the message, and the trace only of a user's code that raised."""
+        cause = traceback.format_exception(self.__cause__) if self.__cause__ else []
+        return ["".join([*cause, *traceback.format_exception_only(self)])]
 
 
 class StoreError(WorkbenchError):
@@ -24,6 +31,12 @@ class WorkbenchWarning(UserWarning):
 
 class PopulationWarning(WorkbenchWarning):
     """Some runs of a population were left out, so its tables are incomplete."""
+
+
+def expect(value: object, kind: Any, what: str) -> None:
+    """The one check, at a public function's door, that an argument is of the right kind."""
+    if not isinstance(value, kind):
+        raise WorkbenchError(f"Expected {what}, not {type(value).__name__} {value!r:.40}.")
 
 
 @contextmanager

@@ -49,7 +49,9 @@ class Settings(BaseModel):
         try:
             super().__init__(**values)
         except ValidationError as error:
-            problems = (self._explain(problem) for problem in error.errors())
+            # A list whose only value is refused is also reported as too short.
+            found = [p for p in error.errors() if p["type"] != "too_short"] or error.errors()
+            problems = map(self._explain, found)
             raise WorkbenchError(" ".join(problems)) from None
 
     @classmethod

@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 
@@ -84,6 +84,10 @@ class Split:
         return self._changed(
             strings=[self.strings[n] for n in places], targets=self.targets[places]
         )
+
+    def tidied(self, tidy: Callable[[str], str]) -> "Split":
+        """The same labels, with each string as `tidy` gives it."""
+        return self._changed(strings=list(map(tidy, self.strings)))
 
     def over(self, alphabet: Alphabet | None, classes: Classes) -> "Split":
         """The same strings and labels, with this alphabet's tokens and these classes' numbers."""

@@ -1,56 +1,60 @@
 """A user's own labelled strings, checked and given a task."""
 
 import warnings
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 
 import numpy as np
-import pandas as pd
-from scipy.sparse import coo_matrix
-from scipy.sparse.csgraph import connected_components
 
 from workbench.data.config import MAX_STRINGS
-from workbench.data.dataset import EVAL_SPLITS, SPLITS, Dataset, Split
-from workbench.data.stored_task import StoredRule
+from workbench.data.dataset import SPLITS, Dataset, Split
+from workbench.data.holdout import held_out, require_apart, unseen
+from workbench.data.stored_task import label_rules
 from workbench.data.task import Task
 from workbench.data.tokens import MAX_LENGTH
-from workbench.errors import WorkbenchError, WorkbenchWarning
+from workbench.errors import WorkbenchError, WorkbenchWarning, expect
 
-AS_LABELLED, OPPOSITE = "as-labelled", "opposite"
-"""The two rules of a data set without a task: its labels, and their opposite on OOD strings."""
+__all__ = ["held_out", "prepared"]
+
+_MOST_IN_DOUBT = 0.02
+"""The share of strings that may have two labels, as short reviews do, before it is a mistake."""
 
 
 def prepared(data: Dataset, task: Task | None = None, name: str = "dataset") -> Dataset:
-    """The data set as a sweep takes it: tidied, checked, and with a task.
+    """The data set as a sweep takes it: tidied, checked, with ID strings and with a task.
 
     Without `task` or one of its own, it gets a task called `name` that knows only these strings.
     """
-    if not isinstance(data, Dataset):
-        raise WorkbenchError(f"Expected a Dataset or a file's path, not {type(data).__name__}.")
-    for split in SPLITS:
-        if not 0 < len(data[split]) <= MAX_STRINGS:
-            raise WorkbenchError(
-                f"The {split} split has {len(data[split]) or 'no'} strings. Each of "
-                f"{', '.join(SPLITS)} needs 1 to {MAX_STRINGS:,}."
-            )
+    expect(data, Dataset, "a Dataset or a file's path")
+    if not len(data.train) or max(len(data[split]) for split in SPLITS) > MAX_STRINGS:
+        sizes = ", ".join(f"{len(data[split]):,} {split}" for split in SPLITS)
+        raise WorkbenchError(
+            f"The train split needs strings, and no split may have over {MAX_STRINGS:,}. There "
+            f"are {sizes}."
+        )
     task = task or data.task
     words = task.alphabet.words if task else any(len(s.split()) > 1 for s in _strings(data))
-
-    def tidied(split: Split) -> Split:
-        tidy = task.alphabet.tidy if task else lambda s: (" " * words).join(s.split())
-        return Split(map(tidy, split), split.labels)
-
-    data = Dataset(tidied(data.train), tidied(data.id), tidied(data.ood))
-    labels = _label_of_each(data)
-    if len(set(data.train.labels.tolist())) < 2:
-        raise WorkbenchError(f"Every training string is labelled {data.train.labels[0]}.")
-    task = task or _task_of(data, labels, name, words)
+    tidy = task.alphabet.tidy if task else lambda s: (" " * words).join(s.split())
+    data = _with_one_label_each(_each(data, lambda split: split.tidied(tidy)))
+    if not len(data.id):
+        data = Dataset(*held_out(data.train), data.ood)
+    task = task or _task_of(data, name, words)
     for split in SPLITS:
         try:
             task.alphabet.checked(data[split])
         except WorkbenchError as error:
             raise WorkbenchError(f"In the {split} split: {error}") from None
-    data = data.with_task(task)
+    require_apart(data.id, data.ood, task.alphabet)
+    tested = (unseen(data[s], data.train, task.alphabet, s.upper()) for s in ("id", "ood"))
+    data = Dataset(data.train, *tested, task=task)
+    for split in "train", "id":
+        if len(found := np.unique(data[split].targets)) < 2:
+            has = f"only the label {data.classes[found[0]]}" if len(found) else "no strings"
+            raise WorkbenchError(
+                f"The {split} split has {has}, so a model that always gives one answer would "
+                "score as well as any. It needs strings of at least two classes."
+            )
+    if not task.has_rules:
+        data = data.with_task(task.replace(rules=label_rules(task.name, data)))
     for doubt in _doubts(data, task):
         warnings.warn(doubt, WorkbenchWarning, stacklevel=3)
     return data
@@ -60,88 +64,65 @@ def _strings(data: Dataset) -> list[str]:
     return [string for split in SPLITS for string in data[split]]
 
 
-def _label_of_each(data: Dataset) -> dict[str, bool]:
-    labels, first_in = dict[str, bool](), dict[str, str]()
+def _each(data: Dataset, change: Callable[[Split], Split]) -> Dataset:
+    return Dataset(*(change(data[split]) for split in SPLITS))
+
+
+def _with_one_label_each(data: Dataset) -> Dataset:
+    first, doubted = dict[str, tuple[int, str]](), dict[str, str]()
     for split in SPLITS:
-        for string, label in zip(data[split], data[split].labels.tolist(), strict=True):
-            if labels.setdefault(string, label) != label:
-                raise WorkbenchError(
-                    f"{string[:60]!r} has two labels: {not label} in {first_in[string]} and "
-                    f"{label} in {split}."
-                )
-            first_in.setdefault(string, split)
-    return labels
+        for string, target in zip(data[split], data[split].targets.tolist(), strict=True):
+            before, where = first.setdefault(string, (target, split))
+            if before != target:
+                labels = f"{data.classes[before]} in {where} and {data.classes[target]} in {split}"
+                doubted.setdefault(string, f"{string[:60]!r} has two labels: {labels}.")
+    if not doubted:
+        return data
+    example = next(iter(doubted.values()))
+    if len(doubted) > _MOST_IN_DOUBT * len(first):
+        raise WorkbenchError(example)
+    message = f"{len(doubted):,} strings with two labels are left out. {example}"
+    warnings.warn(message, WorkbenchWarning, stacklevel=4)
+    return _each(data, lambda split: split.take([s not in doubted for s in split]))
 
 
-def _task_of(data: Dataset, labels: Mapping[str, bool], name: str, words: bool) -> Task:
-    rows = {string: string.split() if words else list(string) for string in labels}
+def _task_of(data: Dataset, name: str, words: bool) -> Task:
+    if len(data.classes) < 2:
+        raise WorkbenchError(f"Every training string is labelled {data.classes[0]}.")
+    rows = {string: string.split() if words else list(string) for string in _strings(data)}
     longest = max(rows, key=lambda string: len(rows[string]))
     if len(rows[longest]) > MAX_LENGTH:
         raise WorkbenchError(
             f"{longest[:60]!r}... has {len(rows[longest]):,} symbols; the limit is {MAX_LENGTH:,}."
         )
-    opposite = {**labels, **{string: not labels[string] for string in data.ood}}
-    return Task(
-        name,
-        sorted({symbol for row in rows.values() for symbol in row}),
-        len(rows[longest]),
-        {AS_LABELLED: StoredRule(name, labels), OPPOSITE: StoredRule(name, opposite)},
-        words=words,
-    )
+    symbols = sorted({symbol for row in rows.values() for symbol in row})
+    rules = label_rules(name, data)
+    return Task(name, symbols, len(rows[longest]), rules, words=words, classes=data.classes)
 
 
 def _doubts(data: Dataset, task: Task) -> list[str]:
-    doubts, trained, alphabet = [], set(data.train), task.alphabet
-    for split in EVAL_SPLITS:
-        if seen := sum(string in trained for string in data[split]):
-            doubts.append(
-                f"{seen:,} of the {len(data[split]):,} {split.upper()} strings also occur in "
-                "training, so they test memory."
-            )
+    doubts, alphabet = [], task.alphabet
     spaced = [string for string in _strings(data) if " " in string]
-    if task.first_rule == AS_LABELLED and 0 < 2 * len(spaced) < sum(len(data[s]) for s in SPLITS):
+    if not task.has_rules and 0 < 2 * len(spaced) < sum(len(data[s]) for s in SPLITS):
         doubts.append(
             f"Strings are read as words, though only {len(spaced):,} of them have a space, such as "
             f"{spaced[0][:60]!r}. If the symbols are characters, remove the spaces or give a task."
         )
-    known = Counter(symbol for string in trained for symbol in alphabet.split(string))
-    tested = (alphabet.split(string) for split in EVAL_SPLITS for string in data[split])
+    known = {symbol for string in data.train for symbol in alphabet.split(string)}
+    tested = (alphabet.split(string) for split in data.tested for string in data[split])
     if new := sorted({symbol for row in tested for symbol in row if symbol not in known}):
         doubts.append(
             f"{len(new):,} {alphabet.unit}s of the test strings never occur in training, so models "
             f"cannot learn them: {', '.join(map(repr, new[:8]))}{', ...' * (len(new) > 8)}."
         )
-    for split in SPLITS:
+    for split in SPLITS if task.has_rules else ():
         first, second = (task.labels(r, data[split]) for r in (task.first_rule, task.second_rule))
         if wrong := np.count_nonzero(first != data[split].labels):
             doubts.append(
                 f"{wrong:,} labels of the {split} split are not those of {task.first_rule!r}. "
                 "Accuracies use your labels."
             )
-        odd = np.count_nonzero((first == second) == (split == "ood"))
-        if odd and task.first_rule != AS_LABELLED:
+        if odd := np.count_nonzero((first == second) == (split == "ood")):
             verb = "agree" if split == "ood" else "disagree"
             doubts.append(f"The two rules {verb} on {odd:,} strings of the {split} split.")
     return doubts
-
-
-def held_out(labelled: Split, groups: Sequence[object] | None = None) -> tuple[Split, Split]:
-    """Training and ID strings: a seeded tenth of each class is held out.
-
-    Rows of one group stay on one side, and so do repeats of a string. The choice does not depend
-    on the rows' order.
-    """
-    texts = pd.factorize(np.array([" ".join(s.split()) for s in labelled], object), sort=True)[0]
-    named = texts if groups is None else pd.factorize(np.array(groups, object), sort=True)[0]
-    size = len(labelled)
-    links = coo_matrix((np.ones(size), (texts, size + named)), shape=(2 * size, 2 * size))
-    units = connected_components(links, directed=False)[1][texts]
-    counts = np.zeros((units.max(initial=0) + 1, len(labelled.classes)), int)
-    np.add.at(counts, (units, labelled.targets), 1)
-    left, wanted = counts.sum(0), np.ceil(counts.sum(0) / 10)
-    held = np.zeros(len(counts), bool)
-    for unit in np.argsort(np.random.PCG64(0).random_raw(len(counts)), kind="stable"):
-        has = counts[unit] > 0
-        if wanted @ counts[unit] > 0 and (left > counts[unit])[has].all():
-            held[unit], wanted, left = True, wanted - counts[unit], left - counts[unit]
-    return labelled.take(~held[units]), labelled.take(held[units])

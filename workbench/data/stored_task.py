@@ -2,15 +2,19 @@
 
 import base64
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
+from workbench.data.classes import TRUTH
 from workbench.data.dataset import EVAL_SPLITS, SPLITS, Dataset
 from workbench.data.head_types import HeadType
-from workbench.data.task import Style, Task
+from workbench.data.task import AS_LABELLED, Style, Task
 from workbench.errors import RulesNeeded, WorkbenchError
+
+_FEWEST_CONFLICTS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +33,29 @@ class StoredRule:
                 f"and {string[:60]!r} is new. If there is code for them, pass it: "
                 "wb.load_population(path, task=task), or --task FILE.py."
             ) from None
+
+
+def label_rules(name: str, data: Dataset) -> dict[str, StoredRule]:
+    """The two "rules" of strings that have only labels: to answer as labelled, and on OOD strings
+    not to. With more than two classes, neither is one answer."""
+    if len(data.classes) > 2:
+        return {AS_LABELLED: StoredRule(name, {}), "otherwise": StoredRule(name, {})}
+    labels = {s: y for n in SPLITS for s, y in zip(data[n], data[n].labels.tolist(), strict=True)}
+    opposite = labels | {string: not labels[string] for string in data.ood}
+    return {AS_LABELLED: StoredRule(name, labels), "opposite": StoredRule(name, opposite)}
+
+
+def for_ood(task: Task, data: Dataset) -> Task:
+    """The task by which to judge OOD strings that were added after training.
+
+    Its rules name a model's behaviour only if they are known to disagree on enough of the strings.
+    """
+    if task.has_rules:
+        with suppress(RulesNeeded):
+            first, second, *_ = (task.labels(rule, data.ood) for rule in task.rules)
+            if np.count_nonzero(first != second) >= min(_FEWEST_CONFLICTS, len(data.ood) / 2):
+                return task
+    return task.replace(rules=label_rules(task.name, data))
 
 
 def has_code(task: Task) -> bool:
@@ -57,10 +84,12 @@ def _unpacked(text: str, count: int) -> list[bool]:
 
 def to_record(task: Task, data: Dataset, splits: Sequence[str] = SPLITS) -> dict[str, Any]:
     """JSON values: the rules' labels for `splits`, and the head types' marks for ID and OOD."""
+    splits = splits if len(task.classes) == 2 else ()
     return {
         "name": task.name,
         **asdict(task.alphabet),
         "symbols": list(task.symbols),
+        "classes": list(task.classes),
         "description": task.description,
         "example": task.example,
         "featured": list(task.featured),
@@ -95,6 +124,7 @@ def from_record(record: Mapping[str, Any], data: Dataset) -> Task:
     plain = "name", "symbols", "max_length", "words", "unit", "description", "example", "featured"
     return Task(
         **{key: record[key] for key in plain},
+        classes=record.get("classes", TRUTH),
         rules={entry["name"]: rule(entry) for entry in record["rules"]},
         head_types=[head_type(entry) for entry in record["head_types"]],
         styles={key: Style(label, colour) for key, label, colour in record["styles"]},
@@ -121,7 +151,7 @@ def matched(task: Task, stored: Task, data: Dataset) -> Task:
     if task.max_length != stored.max_length:
         task = task.replace(max_length=stored.max_length, example=stored.example)
     strings = _tested(data)
-    for rule in task.rules:
+    for rule in task.rules if len(task.classes) == 2 else ():
         differs = task.labels(rule, strings) != stored.labels(rule, strings)
         if differs.any():
             example = strings[differs.argmax()]
