@@ -1,12 +1,15 @@
 """Head types: for each string, the positions that a head of the type attends to most."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Self
 
 import numpy as np
 from jaxtyping import Bool
 
-from workbench.data.tokens import Alphabet
+from workbench.data.tokens import Alphabet, as_strings
 from workbench.errors import WorkbenchError, blaming
 
 TYPE_THRESHOLD = 0.8
@@ -34,16 +37,20 @@ class HeadType:
 
     Args:
         name: The score's column name.
-        favoured: Given a string, one bool per symbol: per character, or per word.
+        favoured: Given a string, one bool per symbol: per character, or per word. In text, that
+            is per word of `string.split()`, and each piece of a word takes the word's.
         eligible: Which strings count; by default all. A string on which `favoured` marks every
             position or none is never eligible, since there is nothing to compare.
         either_way: Also pass a head that favours exactly the other positions.
+        share: Score the mean share of attention that the marked symbols get, out of what all the
+            string's symbols get. On text, where strict order is rare, this is the usual measure.
     """
 
     name: str
     favoured: Callable[[str], Iterable[object]]
     eligible: Callable[[str], object] | None = None
     either_way: bool = False
+    share: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name or self.name in RESERVED:
@@ -52,6 +59,20 @@ class HeadType:
             raise WorkbenchError(
                 f"Head type {self.name!r}: `favoured` and `eligible` must be functions of a string."
             )
+        if self.share and self.either_way:
+            raise WorkbenchError(f"Head type {self.name!r}: a share cannot count either way.")
+
+    @classmethod
+    def of_words(cls, name: str, words: Iterable[str]) -> Self:
+        """A type that scores the share of attention on some words, whatever their case and the
+        punctuation around them.
+
+        >>> service = HeadType.of_words("service", ["waiter", "staff", "service"])
+        """
+        listed = [_bare(word) for word in as_strings(words)]
+        if not listed or any(len(parts) != 1 for parts in map(str.split, listed)):
+            raise WorkbenchError(f"Head type {name!r} needs a list of single words, not {words!r}.")
+        return cls(name, partial(_listed, frozenset(listed)), share=True)
 
     def _admits(self, string: str) -> bool:
         answer = True if self.eligible is None else self.eligible(string)
@@ -64,28 +85,45 @@ class HeadType:
 
     def marks(self, string: str, alphabet: Alphabet) -> Bool[np.ndarray, "_"] | None:
         """One bool per symbol; None if the string is not eligible."""
-        length = len(alphabet.split(string))
+        places, length = alphabet.places(string)
         with blaming(f"Head type {self.name!r}", string):
             if not length or not self._admits(string):
                 return None
             marks = np.array(list(self.favoured(string)))
-        if marks.shape != (length,) or marks.dtype != bool:
+        # Stored marks are by piece already. If there are as many words, both readings agree.
+        if marks.shape not in ((length,), places.shape) or marks.dtype != bool:
             raise WorkbenchError(
-                f"Head type {self.name!r}: `favoured` must give one bool per {alphabet.unit}, but "
-                f"for {string!r} it gave {marks.tolist()}."
+                f"Head type {self.name!r}: `favoured` must give one bool per "
+                f"{'word' if alphabet.words else alphabet.unit}, but for {string!r} it gave "
+                f"{marks.tolist()}."
             )
-        return marks if 0 < np.count_nonzero(marks) < length else None
+        marks = marks[places] if len(marks) == length else marks
+        return marks if 0 < np.count_nonzero(marks) < len(marks) else None
 
     def masks(
         self, strings: Sequence[str], alphabet: Alphabet
     ) -> tuple[Bool[np.ndarray, "batch pos"], Bool[np.ndarray, "batch pos"]]:
         """The favoured symbols and the others, by token position. Empty where not eligible."""
-        inside, outside = np.zeros((2, len(strings), alphabet.n_ctx), bool)
+        start = len(alphabet.opening)
+        inside, outside = np.zeros((2, *alphabet.encode(strings).shape), bool)
         for row, string in enumerate(strings):
             if (marks := self.marks(string, alphabet)) is not None:
-                inside[row, 1 : len(marks) + 1] = marks
-                outside[row, 1 : len(marks) + 1] = ~marks
+                inside[row, start : start + len(marks)] = marks
+                outside[row, start : start + len(marks)] = ~marks
         return inside, outside
+
+
+def _bare(word: str) -> str:
+    """Without case, and with spaces for punctuation and signs, except inside a word's spelling."""
+    letters = unicodedata.normalize("NFKC", word).casefold().replace("\u2019", "'")
+    spaced = "".join(
+        c if c in "'-" or unicodedata.category(c)[0] in "LMN" else " " for c in letters
+    )
+    return " ".join(part.strip("'-") for part in spaced.replace("--", " ").split()).strip()
+
+
+def _listed(words: frozenset[str], string: str) -> list[bool]:
+    return [not words.isdisjoint(_bare(word).split()) for word in string.split()]
 
 
 def as_head_types(types: object) -> tuple[HeadType, ...]:

@@ -1,9 +1,10 @@
 """Strings to rows of tokens: BOS, the string, EOS, then PAD."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import chain, repeat
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -13,6 +14,8 @@ from workbench.errors import WorkbenchError
 BOS, PAD, EOS = range(3)
 SPECIAL_TOKENS = ("BOS", "PAD", "EOS")
 TOKEN_TYPE = np.int16
+HUB_TOKEN_TYPE, HUB_PAD = np.int32, -1
+"""Rows of a pretrained model's tokens, where no id is free to mean padding."""
 MAX_SYMBOLS = 32_000
 MAX_LENGTH = 1_022
 """Symbols in a string, so 1,024 positions."""
@@ -29,22 +32,37 @@ class Alphabet:
     unit: str
     """What messages and figures call a symbol."""
 
+    # The tokens before and after a string's own, and the one that pads a tensor.
+    opening, closing, pad = tuple[int, ...]([BOS]), tuple[int, ...]([EOS]), PAD
+
     def __post_init__(self) -> None:
         if not 1 <= len(self.symbols) <= MAX_SYMBOLS:
             raise WorkbenchError(
                 f"A task needs 1 to {MAX_SYMBOLS:,} symbols, and this has {len(self.symbols):,}."
             )
-        if type(self.max_length) is not int or not 1 <= self.max_length <= MAX_LENGTH:
-            raise WorkbenchError(
-                f"max_length must be a whole number from 1 to {MAX_LENGTH:,}, not "
-                f"{self.max_length!r}."
-            )
+        self._check_length()
         for token, symbol in enumerate(self.symbols, len(SPECIAL_TOKENS)):
             if self.split(symbol) != [symbol]:
                 kind = "one word, without spaces" if self.words else "one character"
                 raise WorkbenchError(f"The symbol {symbol!r} must be {kind}.")
             if self._token_of[symbol] != token:
                 raise WorkbenchError(f"The symbol {symbol!r} is listed twice.")
+
+    def _check_length(self) -> None:
+        if type(self.max_length) is not int or not 1 <= self.max_length <= MAX_LENGTH:
+            raise WorkbenchError(
+                f"max_length must be a whole number from 1 to {MAX_LENGTH:,}, not "
+                f"{self.max_length!r}."
+            )
+
+    def record(self) -> dict[str, Any]:
+        """JSON values, from which `alphabet_from` makes it again."""
+        return asdict(self) | {"symbols": list(self.symbols)}
+
+    @property
+    def from_hub(self) -> bool:
+        """Whether the tokens are a pretrained model's, and not laid out as ours are."""
+        return False
 
     @cached_property
     def _token_of(self) -> dict[str, int]:
@@ -56,7 +74,7 @@ class Alphabet:
 
     @property
     def n_ctx(self) -> int:
-        return self.max_length + 2
+        return len(self.opening) + self.max_length + len(self.closing)
 
     def split(self, string: str) -> list[str]:
         """A string's symbols."""
@@ -65,13 +83,19 @@ class Alphabet:
     def join(self, symbols: Iterable[str]) -> str:
         return (" " if self.words else "").join(symbols)
 
+    def places(self, string: str) -> tuple[Int[np.ndarray, "_"], int]:
+        """Which of a string's characters or words each symbol is part of, and how many it has."""
+        count = len(self.split(string))
+        return np.arange(count), count
+
     def tidy(self, typed: str) -> str:
         """What a person meant: one space between words, and none between characters."""
         return typed if " " in self._token_of else self.join(typed.split())
 
     def token_labels(self, string: str) -> list[str]:
         """The unpadded tokens of a string, for display."""
-        return [SPECIAL_TOKENS[BOS], *self.split(string), SPECIAL_TOKENS[EOS]]
+        before, after = [SPECIAL_TOKENS[BOS]], [SPECIAL_TOKENS[EOS]]
+        return before * len(self.opening) + self.split(string) + after * len(self.closing)
 
     def fault_in(self, string: str) -> str | None:
         """Why a model cannot read this string, or None if it can."""
@@ -113,6 +137,10 @@ class Alphabet:
         tokens[np.arange(len(rows)), lengths + 1] = EOS
         return tokens
 
+    def decode(self, tokens: Sequence[int]) -> str:
+        """The string that has these tokens between BOS and EOS."""
+        return self.join(self.symbols[token - len(SPECIAL_TOKENS)] for token in tokens)
+
 
 def as_strings(strings: object) -> list[str]:
     """The one check that an argument is several strings. A `Split` will do."""
@@ -130,5 +158,7 @@ def as_strings(strings: object) -> list[str]:
 
 
 def eos_positions(tokens: Int[np.ndarray, "*batch pos"]) -> Int[np.ndarray, "*batch"]:
-    """Where each row's class is read."""
+    """Where each row's class is read, in rows as `encode` gives them: a hub's go by length."""
+    if tokens.dtype == HUB_TOKEN_TYPE or tokens.min(initial=0) == HUB_PAD:
+        return np.asarray(np.count_nonzero(tokens != HUB_PAD, axis=-1) - 1)
     return np.argmax(tokens == EOS, axis=-1)

@@ -5,7 +5,7 @@ from jaxtyping import Float, Int
 from torch import nn
 
 from workbench.data.task import Task
-from workbench.models.config import N_CLASSES, ModelConfig
+from workbench.models.config import ModelConfig
 from workbench.models.generator import generator_of
 
 
@@ -14,14 +14,14 @@ class LSTMClassifier(nn.Module):
 
     task: Task
 
-    def __init__(self, config: ModelConfig, d_vocab: int) -> None:
+    def __init__(self, config: ModelConfig, d_vocab: int, n_classes: int = 2) -> None:
         super().__init__()
         assert config.hidden is not None
         # Built without storage, so that torch's own init draws nothing from the global generator.
         with torch.device("meta"):
             self.embed = nn.Embedding(d_vocab, config.d_model)
             self.lstm = nn.LSTM(config.d_model, config.hidden, config.n_layers, batch_first=True)
-            self.unembed = nn.Linear(config.hidden, N_CLASSES)
+            self.unembed = nn.Linear(config.hidden, n_classes)
         self.to_empty(device="cpu")
 
     @property
@@ -29,16 +29,20 @@ class LSTMClassifier(nn.Module):
         sizes = {"n_layers": self.lstm.num_layers, "hidden": self.lstm.hidden_size}
         return ModelConfig(architecture="lstm", d_model=self.lstm.input_size, **sizes)
 
-    def forward(self, tokens: Int[torch.Tensor, "batch pos"]) -> Float[torch.Tensor, "batch 2"]:
+    def forward(
+        self, tokens: Int[torch.Tensor, "batch pos"]
+    ) -> Float[torch.Tensor, "batch classes"]:
         states, _ = self.lstm(self.embed(tokens))
         logits: torch.Tensor = self.unembed(states[:, -1])
         return logits
 
 
-def lstm_init(config: ModelConfig, seed: int, d_vocab: int) -> dict[str, torch.Tensor]:
+def lstm_init(
+    config: ModelConfig, seed: int, d_vocab: int, n_classes: int = 2
+) -> dict[str, torch.Tensor]:
     """Torch's default init, drawn from a private generator."""
     generator = generator_of(seed)
-    model = LSTMClassifier(config, d_vocab)
+    model = LSTMClassifier(config, d_vocab, n_classes)
     bound = model.lstm.hidden_size**-0.5
     state = dict(model.state_dict())
     for name, tensor in state.items():

@@ -7,14 +7,16 @@ import torch
 from jaxtyping import Float
 
 from workbench.data.tokens import Alphabet
-from workbench.models.config import N_CLASSES, ModelConfig
+from workbench.models.config import ModelConfig
 from workbench.models.generator import generator_of
 
 StateDict = dict[str, torch.Tensor]
 INIT_STD = 0.02
 
 
-def mingpt_shapes(config: ModelConfig, alphabet: Alphabet) -> dict[str, tuple[int, ...]]:
+def mingpt_shapes(
+    config: ModelConfig, alphabet: Alphabet, n_classes: int = 2
+) -> dict[str, tuple[int, ...]]:
     """Every parameter of a minGPT model, in its order. Linear weights are (out, in)."""
     d, d_mlp = config.d_model, config.d_mlp
     layer: dict[str, tuple[int, ...]] = {
@@ -33,13 +35,15 @@ def mingpt_shapes(config: ModelConfig, alphabet: Alphabet) -> dict[str, tuple[in
     for name, shape in {**biased, "ln_f": (d,)}.items():
         shapes[f"transformer.{name}.weight"] = shape
         shapes[f"transformer.{name}.bias"] = shape[:1]
-    return {**shapes, "lm_head.weight": (alphabet.d_vocab, d)}
+    return {**shapes, "lm_head.weight": (max(alphabet.d_vocab, n_classes), d)}
 
 
-def mingpt_init(config: ModelConfig, seed: int, alphabet: Alphabet) -> StateDict:
+def mingpt_init(
+    config: ModelConfig, seed: int, alphabet: Alphabet, n_classes: int = 2
+) -> StateDict:
     """The weights that minGPT starts from under `torch.manual_seed(seed)`, bit for bit."""
     generator = generator_of(seed)
-    shapes = mingpt_shapes(config, alphabet)
+    shapes = mingpt_shapes(config, alphabet, n_classes)
 
     def normal(name: str, std: float) -> Float[torch.Tensor, "rows columns"]:
         return torch.empty(shapes[name], dtype=torch.float32).normal_(0, std, generator=generator)
@@ -61,7 +65,9 @@ def mingpt_init(config: ModelConfig, seed: int, alphabet: Alphabet) -> StateDict
     return state
 
 
-def to_lens_names(state: Mapping[str, torch.Tensor], config: ModelConfig) -> StateDict:
+def to_lens_names(
+    state: Mapping[str, torch.Tensor], config: ModelConfig, n_classes: int = 2
+) -> StateDict:
     """The same weights under TransformerLens's names and axes. Heads are consecutive slices."""
     d, n_heads, d_head = config.d_model, config.heads, config.d_head
     old = {name.removeprefix("transformer."): tensor for name, tensor in state.items()}
@@ -70,8 +76,8 @@ def to_lens_names(state: Mapping[str, torch.Tensor], config: ModelConfig) -> Sta
         "pos_embed.W_pos": old["wpe.weight"],
         "ln_final.w": old["ln_f.weight"],
         "ln_final.b": old["ln_f.bias"],
-        "unembed.W_U": old["lm_head.weight"][:N_CLASSES].T,
-        "unembed.b_U": torch.zeros(N_CLASSES),
+        "unembed.W_U": old["lm_head.weight"][:n_classes].T,
+        "unembed.b_U": torch.zeros(n_classes),
     }
     for n in range(config.n_layers):
         h, block = f"h.{n}", f"blocks.{n}"

@@ -5,15 +5,11 @@ from typing import Any
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
-from workbench.data.tokens import BOS, EOS, SPECIAL_TOKENS, Alphabet
+from workbench.data.pieces import Pieces
+from workbench.data.tokens import SPECIAL_TOKENS, Alphabet
 
 
-def tokenizer_options(alphabet: Alphabet, unknown: bool = False) -> dict[str, Any]:
-    """Arguments for a tokenizer that gives `Alphabet.encode`'s tokens.
-
-    It raises on a foreign symbol; or, with `unknown`, gives it a token beyond the model's
-    vocabulary, so that the model raises instead.
-    """
+def _symbol_tokenizer(alphabet: Alphabet, unknown: bool) -> Tokenizer:
     names = [*SPECIAL_TOKENS, "UNK"]
     while not set(names).isdisjoint(alphabet.symbols):
         names = [f"<{name}>" for name in names]
@@ -25,14 +21,33 @@ def tokenizer_options(alphabet: Alphabet, unknown: bool = False) -> dict[str, An
     else:
         backend.pre_tokenizer = pre_tokenizers.Split(Regex(r"[\s\S]"), "isolated")
         backend.decoder = decoders.Fuse()
+    return backend
+
+
+def tokenizer_options(alphabet: Alphabet, unknown: bool = False) -> dict[str, Any]:
+    """Arguments for a tokenizer that gives `Alphabet.encode`'s tokens.
+
+    It raises on a foreign symbol; or, with `unknown`, gives it a token beyond the model's
+    vocabulary, so that the model raises instead. To `Pieces` nothing is foreign.
+    """
+    if isinstance(alphabet, Pieces):
+        backend = Tokenizer.from_str(alphabet.tokenizer)
+        backend.no_padding()
+        backend.no_truncation()
+    else:
+        backend = _symbol_tokenizer(alphabet, unknown)
+    frame = {"opening": alphabet.opening, "closing": alphabet.closing}
+    names = {side: list(map(backend.id_to_token, ids)) for side, ids in frame.items()}
     backend.post_processor = processors.TemplateProcessing(
-        single=f"{bos} $A {eos}", special_tokens=[(bos, BOS), (eos, EOS)]
+        single="opening $A closing",
+        special_tokens=[{"id": s, "ids": list(frame[s]), "tokens": names[s]} for s in frame],
     )
+    pad = backend.id_to_token(alphabet.pad)
     return {
         "tokenizer_object": backend,
-        "bos_token": bos,
+        "bos_token": next(iter(names["opening"]), None),
         "pad_token": pad,
-        "eos_token": eos,
+        "eos_token": next(reversed(names["closing"]), pad),
         "split_special_tokens": True,  # The letters B, O and S are three symbols.
         "model_max_length": alphabet.n_ctx,
         "model_input_names": ["input_ids", "attention_mask"],
@@ -61,6 +76,8 @@ class TaskTokenizer(PreTrainedTokenizerFast):
 def tokenizer_of(alphabet: Alphabet) -> TaskTokenizer:
     tokenizer = TaskTokenizer(**tokenizer_options(alphabet))
     tokenizer.alphabet = alphabet
+    if not alphabet.opening:
+        tokenizer.bos_token = ""  # Or TransformerLens would put one of its own before each string.
     # So that `HookedTransformer(cfg, tokenizer)` does not look for another on the Hub.
     tokenizer.init_kwargs.update(name_or_path="", add_bos_token=True)
     return tokenizer

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import torch
 from jaxtyping import Int64
 
+from workbench.data.tokens import HUB_PAD
 from workbench.tasks.lookup import TaskLike, find_task
 
 
@@ -13,6 +14,9 @@ def tokenize(
 ) -> Int64[torch.Tensor, "batch pos"]:
     """A row per string: BOS 0, the task's symbols counted from 3, EOS 2, and PAD 1 to the end.
 
-    For a model's own task, pass `model.task`.
+    For a model's own task, pass `model.task`. A pretrained model's task gives that model's tokens,
+    padded on the right to the longest string.
     """
-    return torch.from_numpy(find_task(task).alphabet.encode(strings)).long()
+    alphabet = find_task(task).alphabet
+    tokens = torch.from_numpy(alphabet.encode(strings)).long()
+    return tokens.masked_fill(tokens == HUB_PAD, alphabet.pad)
