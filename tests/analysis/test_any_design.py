@@ -11,7 +11,7 @@ from scipy import stats as scipy_stats
 
 import workbench as wb
 from workbench.analysis import stats
-from workbench.analysis.intervals import seed_interval
+from workbench.analysis.intervals import families, seed_interval
 
 
 def test_independent_runs_get_students_interval_over_runs():
@@ -62,7 +62,7 @@ def test_a_number_that_tracks_only_the_settings_is_seen_to(paper):
     flat = wb.analysis.against_ood(pop, "n_layers").iloc[1]
     assert np.isnan(flat.spearman) and "does not vary" in flat.note
     assert len(wb.analysis.against_ood(pop, "hierarchical", each=True)) == 20
-    assert "fewer than two" in wb.analysis.against_ood(pop.select([]), "hierarchical").note[0]
+    assert "fewer than 5" in wb.analysis.against_ood(pop.select([]), "hierarchical").note[0]
     with pytest.raises(wb.WorkbenchError, match="Did you mean 'proxy'"):
         wb.analysis.against_ood(pop, "proxi")
 
@@ -92,3 +92,48 @@ def test_a_model_ablated_into_answering_false_is_no_gain(paper):
     assert whole.n_lost["zero"] >= 38 and whole.n_lost["uniform"] == 0
     everything = wb.analysis.ablation_summary(paper, mode="zero").iloc[0]
     assert everything.n_lost == 270 and np.isnan(everything.ood_change)
+
+
+@pytest.mark.parametrize("count", [30, 50, 200, 600])
+def test_wilcoxon_with_many_ties_is_the_sign_test(count):
+    rises = count // 2 + round(count**0.5)
+    changes = np.where(np.arange(count) < rises, 0.001, -0.001)
+    exact = scipy_stats.binomtest(rises, count).pvalue
+    assert stats.wilcoxon(changes) == pytest.approx(exact, rel=1e-9 if count <= 500 else 0.1)
+
+
+def test_edits_of_the_same_runs_are_not_independent():
+    unknown = dict.fromkeys(["init_seed", "shuffle_seed"], pd.array([None] * 12, "Int64"))
+    values = np.repeat([0.1, 0.5, 0.6], 4)
+    edits = pd.DataFrame({**unknown, "v": values, "parents": np.repeat(["1:7", "2:8", "3:9"], 4)})
+    expected = scipy_stats.ttest_1samp([0.1, 0.5, 0.6], 0).confidence_interval()
+    assert seed_interval(edits, lambda t: stats.mean(t.v), (-9, 9)) == pytest.approx(expected)
+    blends = edits.assign(parents="1:7 2:8")
+    assert np.isnan(seed_interval(blends, lambda t: stats.mean(t.v))).all()
+    chain = edits[:4].assign(parents=["1:7 2:8", "2:8 3:9", "4:1", None])
+    assert families(chain).tolist() == [0, 0, 1, 2]
+
+
+def test_the_interval_of_ood_accuracy_covers_the_strings_too(paper):
+    pop = paper.with_tables(runs=paper.runs.assign(ood_accuracy=0.5))
+    (row,) = wb.analysis.rule_counts(pop, []).itertuples()
+    assert row.ci_high - 0.5 == pytest.approx(1.96 * (0.25 / 1000) ** 0.5, rel=1e-3)
+
+
+def test_runs_that_never_learned_are_counted_apart(paper):
+    pop = paper.query("n_layers == 2 and weight_decay == 0.01")
+    rest = pop.select(pop.runs.run_id[3:])
+    pop = pop.with_tables(runs=pop.runs.assign(learned=pop.runs.index >= 3))
+    for table in wb.analysis.ablation_summary, wb.analysis.effect_correlations:
+        found, expected = table(pop).iloc[0], table(rest).iloc[0]
+        assert (found.n_unlearned, found.n_models) == (3, expected.n_models + 3)
+        counts = ["n_unlearned", "n_models"]
+        pd.testing.assert_series_equal(found.drop(counts), expected.drop(counts))
+
+
+def test_a_correlation_needs_enough_runs_that_share_a_setting(paper):
+    one_each = paper.runs.drop_duplicates(paper.settings).run_id
+    pop = paper.select([*one_each, *paper.runs.run_id[:3]])
+    overall, within = wb.analysis.against_ood(pop, "hierarchical").itertuples()
+    assert np.isfinite(overall.spearman) and overall.n_models == 20
+    assert np.isnan([within.spearman, within.ci_low]).all() and within.n_models == 3

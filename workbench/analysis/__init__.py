@@ -28,8 +28,10 @@ from workbench.analysis.heads import (
 from workbench.analysis.intervals import seed_interval
 from workbench.analysis.rules import rule_clusters, seed_ranges
 from workbench.analysis.thresholds import threshold_sweep
+from workbench.data.criteria import FEWEST_RUNS, learned_bar, lost_task
 
 __all__ = [
+    "FEWEST_RUNS",
     "ID_TYPED",
     "OOD_TYPED",
     "WORKSHOP",
@@ -45,6 +47,8 @@ __all__ = [
     "head_census",
     "head_emergence",
     "head_presence",
+    "learned_bar",
+    "lost_task",
     "role_changes",
     "rule_clusters",
     "rule_counts",

@@ -6,10 +6,10 @@ import pandas as pd
 from workbench.analysis.intervals import seed_interval
 from workbench.analysis.runs import base, setting_numbers
 from workbench.analysis.stats import spearman_within, variance_explained
+from workbench.data.criteria import FEWEST_RUNS
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
 from workbench.settings import suggest
-from workbench.store.spec import SEEDS
 
 ALL, WITHIN = "all runs", "within settings"
 
@@ -19,6 +19,7 @@ def values_by_run(pop: Population, column: str) -> pd.DataFrame:
 
     For a column of `heads` the value is the final model's highest, on ID strings.
     """
+    pop.require_ood("Comparing a column with OOD accuracy")
     runs = base(pop)
     if column in pop.runs:
         values = pop.runs[column]
@@ -37,27 +38,21 @@ def values_by_run(pop: Population, column: str) -> pd.DataFrame:
     return table[table["value"].notna()]
 
 
-def _row(table: pd.DataFrame) -> dict[str, object]:
-    table = table[["value", "ood_accuracy", "setting", *SEEDS]]
-    arrays = (table[name].to_numpy() for name in ("value", "ood_accuracy", "setting"))
-    rho, p = spearman_within(*arrays)
-    low, high = seed_interval(
-        table, lambda t: spearman_within(t.value, t.ood_accuracy, t.setting)[0]
-    )
-    groups = table.groupby("setting")
-    note = ""
-    if len(table) < 2:
-        note = "fewer than two runs have a value"
-    elif groups.size().max() < 2:
-        note = "no two runs share a setting"
+def _row(runs: pd.DataFrame) -> dict[str, object]:
+    table = runs[runs["setting"].duplicated(keep=False)]
+    groups, note = table.groupby("setting"), ""
+    rho, p = spearman_within(*(table[n].to_numpy() for n in ("value", "ood_accuracy", "setting")))
+    if len(runs) < FEWEST_RUNS:
+        rho, p, note = np.nan, np.nan, f"fewer than {FEWEST_RUNS} runs have a value"
+    elif len(table) < FEWEST_RUNS:
+        rho, p, note = np.nan, np.nan, f"fewer than {FEWEST_RUNS} runs share a setting with another"
     elif np.isnan(rho):
         flat = groups["value"].nunique().max() < 2
         note = f"{'the column' if flat else 'OOD accuracy'} does not vary here"
-    return {"spearman": rho, "ci_low": low, "ci_high": high, "p_value": p} | {
-        "n_models": len(table),
-        "n_settings": groups.ngroups,
-        "note": note,
-    }
+    ends = seed_interval(table, lambda t: spearman_within(t.value, t.ood_accuracy, t.setting)[0])
+    low, high = (np.nan, np.nan) if note else ends
+    found = {"spearman": rho, "ci_low": low, "ci_high": high, "p_value": p}
+    return found | {"n_models": len(table), "n_settings": groups.ngroups, "note": note}
 
 
 def against_ood(pop: Population, column: str, *, each: bool = False) -> pd.DataFrame:
@@ -67,7 +62,8 @@ def against_ood(pop: Population, column: str, *, each: bool = False) -> pd.DataF
     number that only tracks depth or decay has a correlation in the first row, and none in the
     second. `set_by_settings` is the share of the column's variance that lies between settings.
     `ci_low` and `ci_high` are a 95% interval that resamples seeds, and `p_value` treats runs as
-    independent. `note` says why a correlation is NaN.
+    independent. `n_models` counts the runs that had another to be ranked against, and `note` says
+    why a correlation is NaN.
 
     Args:
         pop: Every run counts, converged or not. Runs where the column is NaN are left out.

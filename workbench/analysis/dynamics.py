@@ -23,13 +23,17 @@ DENSE = 20
 
 def trajectories(pop: Population) -> pd.DataFrame:
     """A row per run and evaluation: `id_accuracy`, `ood_accuracy`, and the share of OOD judgments
-    that agree with each rule after the second, as `RULE_agreement`."""
+    that agree with each rule after the second, as `RULE_agreement`.
+
+    An OOD set that was added after training has values for the final model only.
+    """
     keys, curves = ["run_id", "examples_seen"], pop.curves
-    later = map(agreement_column, pop.task.later_rules)
-    on_id = curves.loc[curves["split"] == "id", [*keys, "accuracy"]]
-    on_ood = curves.loc[curves["split"] == "ood", [*keys, "accuracy", *later]]
-    on_id = on_id.rename(columns={"accuracy": "id_accuracy"})
-    return on_id.merge(on_ood.rename(columns={"accuracy": "ood_accuracy"}), on=keys)
+    table = curves.loc[curves["split"] == "id", [*keys, "accuracy"]].reset_index(drop=True)
+    if pop.has_ood:
+        later = map(agreement_column, pop.task.later_rules)
+        on_ood = curves.loc[curves["split"] == "ood", [*keys, "accuracy", *later]]
+        table = table.merge(on_ood.rename(columns={"accuracy": "ood_accuracy"}), "left", keys)
+    return table.rename(columns={"accuracy": "id_accuracy"})
 
 
 def holds_from(times: np.ndarray, holds: np.ndarray, forgiven: int = 1) -> float:
@@ -43,25 +47,26 @@ def holds_from(times: np.ndarray, holds: np.ndarray, forgiven: int = 1) -> float
 
 
 def convergence_times(pop: Population, forgiven: int = 1) -> pd.DataFrame:
-    """Examples seen until ID accuracy stays at 99% (`id_converged`), and until OOD accuracy stays
-    at most 0.2 or at least 0.8 (`ood_settled`, with `settled_rule`). NaN if that never happens.
+    """Examples seen until ID accuracy stays at `pop.learned_bar` (`id_converged`), and until OOD
+    accuracy stays at most 0.2 or at least 0.8 (`ood_settled`, with `settled_rule`).
 
-    "Stays" allows `forgiven` later evaluations to fail.
+    "Stays" allows `forgiven` later evaluations to fail. A time is NaN if that never happens, or if
+    there is no history: of a model that was given, or on an OOD set that was added later.
     """
-    rows = []
+    rows, bar, task = [], pop.learned_bar, pop.task
     for run_id, run in trajectories(pop).groupby("run_id", sort=False):
-        times, ood = run["examples_seen"].to_numpy(), run["ood_accuracy"].to_numpy()
-        options = {
-            pop.task.second_rule: holds_from(times, ood <= round(1 - FOLLOWS, 9), forgiven),
-            pop.task.first_rule: holds_from(times, ood >= FOLLOWS, forgiven),
-        }
+        times, on_id = run["examples_seen"].to_numpy(), run["id_accuracy"].to_numpy()
+        converged = holds_from(times, on_id >= bar, forgiven) if len(times) > 1 else np.nan
+        options = {}
+        if pop.has_ood and run["ood_accuracy"].count() > 1:
+            ood = run["ood_accuracy"].to_numpy()
+            options[task.second_rule] = holds_from(times, ood <= round(1 - FOLLOWS, 9), forgiven)
+            options[task.first_rule] = holds_from(times, ood >= FOLLOWS, forgiven)
         in_time = [(t, rule) for rule, t in options.items() if t <= LATEST_SETTLING * times[-1]]
-        converged = holds_from(times, run["id_accuracy"].to_numpy() >= CONVERGED, forgiven)
-        if len(times) == 1:  # One point, as of a model that was given, is no history.
-            in_time, converged = [], np.nan
         rows.append((run_id, converged, *max(in_time, default=(np.nan, "unsettled"))))
-    times = pd.DataFrame(rows, columns=["run_id", "id_converged", "ood_settled", "settled_rule"])
-    return base(pop).merge(times.astype({"run_id": str}), on="run_id")
+    table = pd.DataFrame(rows, columns=["run_id", "id_converged", "ood_settled", "settled_rule"])
+    table = table if pop.has_ood else table[["run_id", "id_converged"]]
+    return base(pop).merge(table.astype({"run_id": str}), on="run_id")
 
 
 def converged_lstms(pop: Population) -> pd.DataFrame:
@@ -82,6 +87,7 @@ def head_emergence(
     """
     if (head_type := chosen_type(pop, head_type)) not in pop.task.type_names:
         raise WorkbenchError(f"Only final models are scored for {head_type!r}: it has no history.")
+    convention.check(pop)
     heads = pop.heads[pop.heads["split"] == convention.split]
     if convention.last_layer:
         heads = heads[heads["layer"] == heads.groupby("run_id")["layer"].transform("max")]
@@ -93,15 +99,20 @@ def head_emergence(
     first = steps[steps["has"] & dated].drop_duplicates("run_id").drop(columns="has")
     kept = steps.drop_duplicates("run_id", keep="last").query("has")["run_id"]
     table = convergence_times(pop).merge(first, on="run_id", how="left")
+    table = table.rename(columns={"examples_seen": "appears"})
+    table["kept"] = table["run_id"].isin(kept)
+    if not pop.has_ood:
+        return table
     early = steps.merge(table[["run_id", "ood_settled"]]).query("examples_seen <= ood_settled")
     there_first = early.drop_duplicates("run_id", keep="last").query("has")["run_id"]
-    return table.rename(columns={"examples_seen": "appears"}).assign(
-        kept=table["run_id"].isin(kept), there_first=table["run_id"].isin(there_first)
-    )
+    return table.assign(there_first=table["run_id"].isin(there_first))
 
 
 def rule_accuracy(pop: Population, rule: str) -> float:
     """The OOD accuracy that following a rule gives on this population's strings."""
+    pop.require_ood("A rule's accuracy")
+    if not pop.task.has_rules:  # Its "rules" only name the two ends.
+        return float(rule == pop.task.first_rule)
     return float(np.mean(pop.task.labels(rule, pop.data.ood) == pop.data.ood.labels))
 
 
@@ -112,14 +123,17 @@ def in_band(pop: Population, ood_accuracy: pd.Series, rule: str) -> pd.Series:
 def first_symbol_phases(pop: Population, rule: str = "first-symbol") -> pd.DataFrame:
     """How many evaluations of each run follow a shortcut, one of the rules after the second.
 
-    `n_following` counts those with ID accuracy of 99% whose judgments agree with the rule, from
-    `first_seen` to `last_seen`. `n_in_band` counts by accuracy instead, as the paper had to, and
-    `n_following_early` drops the demand on ID accuracy.
+    `n_following` counts those that have learned the task and whose judgments agree with the rule,
+    from `first_seen` to `last_seen`. `n_in_band` counts by accuracy instead, as the paper had to,
+    and `n_following_early` drops the demand on ID accuracy. An OOD set that was added after
+    training has no such history, and gives no rows.
     """
     if rule not in pop.task.later_rules:
         raise WorkbenchError(f"{rule!r} is not a later rule of the task {pop.task.name!r}.")
+    pop.require_ood("Following a rule")
     steps = trajectories(pop)
-    converged = steps["id_accuracy"] >= CONVERGED
+    steps = steps[steps["ood_accuracy"].notna().groupby(steps["run_id"]).transform("all")]
+    converged = steps["id_accuracy"] >= pop.learned_bar
     agrees = steps[agreement_column(rule)] >= FOLLOWS_LATER_RULE
     groups = steps.assign(
         following=converged & agrees,

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.analysis.intervals import SHARE, seed_interval
-from workbench.analysis.runs import base, setting_numbers
+from workbench.analysis.runs import base, setting_numbers, shares_strings
 from workbench.analysis.stats import (
     mann_whitney,
     mean,
@@ -14,9 +14,10 @@ from workbench.analysis.stats import (
     stratified,
     variance_explained,
 )
+from workbench.data.criteria import FEWEST_RUNS
+from workbench.data.task import UNCONVERGED
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
-from workbench.store.spec import SEEDS
 
 
 def checked_columns(pop: Population, by: str | Sequence[str] | None) -> list[str]:
@@ -54,7 +55,9 @@ def factor_tests(pop: Population) -> pd.DataFrame:
 
     It compares the `low` and `high` values: any against none where there is a 0, as with decay, and
     otherwise the highest against the lowest. A positive `rank_biserial` means higher when `high`.
+    It and `p_value` are NaN for fewer than 5 runs.
     """
+    pop.require_ood("Testing the settings")
     factors = sorted(pop.factors, key=lambda name: name != "weight_decay")
     rows = []
     for n_layers, runs in pop.runs.groupby("n_layers"):
@@ -64,6 +67,7 @@ def factor_tests(pop: Population) -> pd.DataFrame:
             if high.any() and not high.all():
                 counts = (~high).sum(), high.sum(), mean(values[~high]), mean(values[high])
                 tests = rank_biserial(values, high), mann_whitney(values, high)
+                tests = tests if len(table) >= FEWEST_RUNS else (np.nan, np.nan)
                 rows.append((factor, n_layers, *counts, *tests, *sides))
     names = ["n_low", "n_high", "mean_low", "mean_high", "rank_biserial", "p_value", "low", "high"]
     return pd.DataFrame(rows, columns=["factor", "n_layers", *names])
@@ -76,42 +80,60 @@ def factor_effects(pop: Population) -> pd.DataFrame:
     setting. Effects of opposite sign in two such groups cancel. `variance_explained` is the share
     of OOD accuracy's variance between this setting's values. `id_low` and `id_high` are mean ID
     accuracies: a setting that stops models from learning moves their OOD accuracy too.
+    `n_models` counts the runs that had such an equal; with fewer than 5, the effect is NaN.
     """
+    pop.require_ood("Comparing the settings")
     runs, rows = base(pop), []
     for factor in pop.factors:
         table, low, high = _contrast(runs, factor)
         others = setting_numbers(table, [name for name in pop.settings if name != factor])
         table = table.assign(others=others).astype({"high": bool})
-        arrays = (table[name].to_numpy() for name in ("ood_accuracy", "high", "others"))
+        paired = table[table.groupby("others")["high"].transform("nunique") > 1]
+        arrays = (paired[name].to_numpy() for name in ("ood_accuracy", "high", "others"))
         effect, p = stratified(*arrays)
-        ends = seed_interval(table, lambda t: stratified(t.ood_accuracy, t.high, t.others)[0])
+        ends = seed_interval(paired, lambda t: stratified(t.ood_accuracy, t.high, t.others)[0])
+        found = (effect, *ends, p) if len(paired) >= FEWEST_RUNS else (np.nan,) * 4
         sides = table[~table["high"]], table[table["high"]]
         means = [side[f"{split}_accuracy"].mean() for split in ("ood", "id") for side in sides]
         levels = setting_numbers(runs, [factor]).to_numpy()
         explained = variance_explained(runs["ood_accuracy"].to_numpy(), levels)
-        rows.append((factor, low, high, *means, effect, *ends, p, explained))
+        rows.append((factor, low, high, *means, *found, explained, len(paired)))
     names = ["factor", "low", "high", "mean_low", "mean_high", "id_low", "id_high", "rank_biserial"]
     return pd.DataFrame(
-        rows, columns=[*names, "ci_low", "ci_high", "p_value", "variance_explained"]
+        rows, columns=[*names, "ci_low", "ci_high", "p_value", "variance_explained", "n_models"]
     )
 
 
-def accuracy_summary(runs: pd.DataFrame) -> dict[str, float]:
-    """Mean ID accuracy, and OOD accuracy's mean with a 95% interval, its lowest and its highest."""
-    accuracy = runs["ood_accuracy"]
-    low, high = seed_interval(runs[["ood_accuracy", *SEEDS]], lambda t: mean(t.ood_accuracy), SHARE)
-    means = {"id_accuracy": runs["id_accuracy"].mean(), "ood_accuracy": accuracy.mean()}
+def accuracy_summary(runs: pd.DataFrame, pop: Population | None = None) -> dict[str, float]:
+    """Mean ID accuracy, and OOD accuracy's mean with a 95% interval, its lowest and its highest.
+
+    The interval covers the luck of the seeds and, given the runs' population, of the OOD strings.
+    """
+    means = {"n_models": len(runs), "id_accuracy": runs["id_accuracy"].mean()}
+    if "ood_accuracy" not in runs:
+        return means
+    accuracy, variance = runs["ood_accuracy"], 0.0
+    if pop is not None:  # As if all runs erred on the same strings, which is the widest case.
+        data = [pop.data] if shares_strings(pop) else [source.data for source in pop.sources]
+        variance = accuracy.mean() * (1 - accuracy.mean()) / min(len(each.ood) for each in data)
+    low, high = seed_interval(runs, lambda t: mean(t.ood_accuracy), SHARE, variance)
     spread = {"ci_low": low, "ci_high": high, "lowest": accuracy.min(), "highest": accuracy.max()}
-    return {"n_models": len(runs), **means, **spread}
+    return {**means, "ood_accuracy": accuracy.mean(), **spread}
 
 
 def rule_counts(pop: Population, by: str | Sequence[str] | None = None) -> pd.DataFrame:
     """A row per group of runs, by default per setting: how many learned each rule, as `n_RULE`,
-    mean ID accuracy, and OOD accuracy's mean with a 95% interval, its lowest and its highest."""
+    mean ID accuracy, and OOD accuracy's mean, lowest and highest.
+
+    The mean's 95% interval covers the luck of both the seeds and the OOD strings. With no OOD set,
+    there are only the counts of models and of `unconverged` ones, and ID accuracy.
+    """
     names, rows = checked_columns(pop, by), []
     for _, runs in pop.runs.groupby(setting_numbers(pop.runs, names)):
-        counts = {f"n_{rule}": np.sum(runs["rule"] == rule) for rule in pop.task.outcomes}
-        rows.append(counts | accuracy_summary(runs))
+        counts = {f"n_{UNCONVERGED}": np.sum(~runs["learned"])}
+        if pop.has_ood:
+            counts = {f"n_{rule}": np.sum(runs["rule"] == rule) for rule in pop.task.outcomes}
+        rows.append(counts | accuracy_summary(runs, pop))
     keys = pop.runs.groupby(setting_numbers(pop.runs, names))[names].first() if names else None
     table = pd.DataFrame(rows)
     return table if keys is None else with_keys(keys, table)

@@ -27,6 +27,12 @@ class Convention(Settings):
         where = ", last layer" if self.last_layer else ""
         return f"{self.split.upper()} score ≥ {self.threshold:g}{where}"
 
+    def check(self, pop: Population) -> None:
+        """Refuse a population whose heads cannot be typed this way."""
+        pop.require_attention("Typing heads")
+        if self.split == "ood":
+            pop.require_ood("Typing heads on OOD strings")
+
 
 ID_TYPED = Convention(split="id")
 OOD_TYPED = Convention(split="ood")
@@ -91,7 +97,7 @@ def type_groups(table: pd.DataFrame, names: Sequence[str]) -> dict[str, pd.DataF
 
 def typed_heads(pop: Population, convention: Convention = ID_TYPED) -> pd.DataFrame:
     """A row per head of each final model, with a flag per type."""
-    pop.require_attention("Typing heads")
+    convention.check(pop)
     heads, names = pop.final_heads, type_names(pop)
     heads = heads[heads["split"] == convention.split]
     flags = heads[names] >= convention.threshold
@@ -129,6 +135,7 @@ def head_census(
 
 def role_changes(pop: Population, threshold: float = TYPE_THRESHOLD) -> pd.DataFrame:
     """A row per head, with its flags on ID strings (`id_...`) and on OOD strings (`ood_...`)."""
+    pop.require_ood("Comparing heads' roles")
     table = base(pop).drop(columns=["id_accuracy", "ood_accuracy"])
     for split in "id", "ood":
         heads = typed_heads(pop, Convention(split=split, threshold=threshold))

@@ -5,14 +5,15 @@ without each shuffle seed. A bootstrap is too narrow with so few seeds, since it
 the most extreme one: on 5 by 3 seeds its 95% interval can cover as little as 75% of the time.
 
 Where each run has seeds of its own, leaving out an init seed leaves out one run, and the shuffle
-seeds add nothing: the same jackknife then resamples runs.
+seeds add nothing: the same jackknife then resamples runs. An edited or blended model leaves
+with any of the runs that it came from.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import sparse, stats
 
 from workbench.analysis.stats import SEEDS, Columns, Statistic
 
@@ -23,25 +24,41 @@ _MOST_PARTS = 200
 """With more seeds than this, they are left out several at a time."""
 
 
+def _codes(table: pd.DataFrame, seed: str) -> np.ndarray:
+    """(row, run behind that row): a number per seed. A run with no known seed has one of its own.
+
+    Behind a row stand its run, a second one whose seeds are in `other_` columns, and its `parents`.
+    """
+    columns = [table[name] for name in (seed, f"other_{seed}") if name in table]
+    rows = [[int(v) for v in row if pd.notna(v)] for row in zip(*columns, strict=True)]
+    for row, parents in zip(rows, table.get("parents", ()), strict=False):
+        if isinstance(parents, str):
+            row += [int(pair.split(":")[SEEDS.index(seed)]) for pair in parents.split()]
+    known = {value: n for n, value in enumerate(sorted({value for row in rows for value in row}))}
+    runs = pd.factorize(table["run_id"])[0] if "run_id" in table else np.arange(len(table))
+    codes = [[known[v] for v in row] or [len(known) + runs[n]] for n, row in enumerate(rows)]
+    width = max(map(len, codes), default=1)
+    return np.array([(row * width)[:width] for row in codes], int).reshape(-1, width)
+
+
 def shares_seeds(runs: pd.DataFrame) -> bool:
     """Whether any two of these runs have an init or a data order in common."""
     return any(runs[seed].dropna().duplicated().any() for seed in SEEDS)
 
 
-def _codes(table: pd.DataFrame, seed: str) -> np.ndarray:
-    """(row, run of that row): a number per seed. A run whose seed is unknown has one of its own."""
-    used = table[[name for name in (seed, f"other_{seed}") if name in table]]
-    codes, known = pd.factorize(used.to_numpy(object).ravel(), sort=True)
-    runs = pd.factorize(table["run_id"])[0] if "run_id" in table else np.arange(len(table))
-    codes = codes.reshape(used.shape)
-    return np.where(codes < 0, len(known) + runs[:, None], codes)
+def families(runs: pd.DataFrame) -> np.ndarray:
+    """A number per run, the same for all that a chain of shared inits or parents connects."""
+    codes = _codes(runs, SEEDS[0])
+    ends, size = (np.repeat(codes[:, 0], codes.shape[1]), codes.ravel()), codes.max(initial=0) + 1
+    links = sparse.coo_array((np.ones(codes.size), ends), (size, size))
+    labels = sparse.csgraph.connected_components(links, directed=False)[1]
+    return np.unique(labels[codes[:, 0]], return_inverse=True)[1]
 
 
 def without_each(table: pd.DataFrame, seed: str) -> np.ndarray:
     """(value of that seed, row): which rows remain without it.
 
-    A row about two runs has the second's seeds in `other_` columns, and goes with either. No
-    shuffle seed is left out if each goes with one init seed, since it leaves with that.
+    No shuffle seed is left out if each goes with one init seed, since it leaves with that.
     """
     used, inits = _codes(table, seed), _codes(table, SEEDS[0])
     if seed != SEEDS[0] and len({*zip(used.flat, inits.flat, strict=True)}) == len(np.unique(used)):
@@ -52,35 +69,45 @@ def without_each(table: pd.DataFrame, seed: str) -> np.ndarray:
 
 
 def jackknife_interval(
-    estimate: float, by_init: Sequence[float], by_shuffle: Sequence[float], limits: Limits
+    estimate: float,
+    by_init: Sequence[float],
+    by_shuffle: Sequence[float],
+    limits: Limits,
+    other_variance: float = 0.0,
 ) -> tuple[float, float]:
     """Student's 95% interval, from the statistic's values without each seed.
 
     The two variances add, with Satterthwaite's degrees of freedom. Noise that belongs to neither
     seed counts twice, which errs on the wide side. The init shapes the outcome, so a statistic that
     rests on one init seed gets NaN. One that rests on one shuffle seed is taken for that seed.
+    `other_variance` is known, such as that from the choice of strings, and adds too.
     """
     if len(by_init) < 2 or not np.isfinite([estimate, *by_init]).all():
         return np.nan, np.nan
     parts = [np.array(by_init), np.array([v for v in by_shuffle if np.isfinite(v)])]
     variance, freedom = np.transpose(
         [((len(part) - 1) * part.var(), len(part) - 1) for part in parts if len(part) > 1]
+        + [(other_variance, np.inf)]
     )
     half = 0.0
     if variance.sum() > 1e-24:
-        degrees = variance.sum() ** 2 / (variance**2 / freedom).sum()
+        degrees = variance.sum() ** 2 / max((variance**2 / freedom).sum(), 1e-60)
         half = float(stats.t.ppf(0.975, degrees) * np.sqrt(variance.sum()))
     low, high = min(limits[0], estimate), max(limits[1], estimate)
     return max(estimate - half, low), min(estimate + half, high)
 
 
 def seed_interval(
-    table: pd.DataFrame, statistic: Statistic, limits: Limits = SIGNED
+    table: pd.DataFrame, statistic: Statistic, limits: Limits = SIGNED, other_variance: float = 0.0
 ) -> tuple[float, float]:
-    """A 95% interval for a statistic of rows that carry their runs' seeds, cut to `limits`."""
+    """A 95% interval for a statistic of rows that carry their runs' seeds, cut to `limits`.
+
+    It covers the luck of the seeds, on the strings that were measured, and any `other_variance`.
+    It is NaN if all rows come from one init seed.
+    """
     columns = Columns.of(table)
     by_init, by_shuffle = (
         [statistic(columns[rows]) if rows.any() else np.nan for rows in without_each(table, seed)]
         for seed in SEEDS
     )
-    return jackknife_interval(statistic(columns), by_init, by_shuffle, limits)
+    return jackknife_interval(statistic(columns), by_init, by_shuffle, limits, other_variance)

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pandas as pd
 
+from workbench.analysis.dynamics import rule_accuracy
 from workbench.analysis.runs import base, settings_of, shares_strings
 from workbench.analysis.stats import SEEDS
 from workbench.population.population import Population
@@ -23,7 +24,10 @@ def rule_clusters(pop: Population, perplexity: float = PERPLEXITY, seed: int = 0
     from sklearn.manifold import TSNE
     from threadpoolctl import threadpool_limits
 
-    points, outputs = np.full((len(pop), 2), np.nan), pop.probabilities("ood").to_numpy()
+    pop.require_ood("The map of models")
+    classes = [{"of": name} for name in pop.classes] if len(pop.classes) > 2 else [{}]
+    outputs = np.hstack([pop.probabilities("ood", **each).to_numpy() for each in classes])
+    points = np.full((len(pop), 2), np.nan)
     if len(pop) >= 4:
         start = "pca" if outputs.shape[1] > 1 and np.ptp(outputs, axis=0).any() else "random"
         tsne = TSNE(perplexity=min(perplexity, (len(pop) - 1) / 3), init=start, random_state=seed)
@@ -36,8 +40,7 @@ def rule_accuracies(pop: Population) -> dict[str, float]:
     """The OOD accuracy that following each rule gives. Later rules need one data set."""
     if not shares_strings(pop):
         return {pop.task.first_rule: 1.0, pop.task.second_rule: 0.0}
-    task, ood = pop.task, pop.data.ood
-    return {rule: float(np.mean(task.labels(rule, ood) == ood.labels)) for rule in task.rules}
+    return {rule: rule_accuracy(pop, rule) for rule in pop.task.rules}
 
 
 def seed_ranges(pop: Population, size: int = 3) -> pd.DataFrame:
@@ -46,6 +49,7 @@ def seed_ranges(pop: Population, size: int = 3) -> pd.DataFrame:
     More seeds give wider ranges, so both kinds are compared at the same number. The paper picks
     three init seeds at random; here every choice of `size` has a row, up to 20 choices a group.
     """
+    pop.require_ood("The range of OOD accuracy over seeds")
     rows, settings = [], settings_of(pop)
     for varied in SEEDS:
         fixed = [name for name in settings if name != varied]

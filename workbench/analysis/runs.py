@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from workbench.errors import WorkbenchError
 from workbench.population.population import Population
 from workbench.store.spec import SEEDS
 
@@ -12,11 +13,9 @@ def settings_of(pop: Population) -> list[str]:
 
 
 def base(pop: Population) -> pd.DataFrame:
-    """A row per run: its id, settings, final accuracies and rule, and the user's own columns."""
-    own = [name for name in ("source", *pop.measured) if name in pop.runs]
-    return pop.runs[
-        ["run_id", *settings_of(pop), "id_accuracy", "ood_accuracy", "rule", *own]
-    ].copy()
+    """A row per run: its id, settings, final results, parents, and the user's own columns."""
+    rest = ("id_accuracy", "ood_accuracy", "rule", "learned", "parents", "source", *pop.measured)
+    return pop.runs[["run_id", *settings_of(pop), *(n for n in rest if n in pop.runs)]].copy()
 
 
 def setting_numbers(runs: pd.DataFrame, settings: list[str]) -> pd.Series:
@@ -33,4 +32,7 @@ def change(after: pd.Series, before: pd.Series) -> pd.Series:
 
 def shares_strings(pop: Population) -> bool:
     """Whether the runs have one data set. Those of joined folders may not."""
-    return len({source.manifest.data_fingerprint for source in pop.sources}) == 1
+    try:
+        return bool(pop.data_fingerprint)
+    except WorkbenchError:
+        return False

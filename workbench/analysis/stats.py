@@ -7,11 +7,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from workbench.data.criteria import FEWEST_RUNS
 from workbench.store import spec
 
 SEEDS = spec.SEEDS
-_EXACT_UP_TO = 25
-"""The most changes whose signed ranks get an exact test, even with ties."""
+_EXACT_UP_TO = 500
+"""The most changes whose signed ranks get an exact test. Its cost grows with their cube."""
 
 
 class Columns:
@@ -57,7 +58,7 @@ def share_gap(outcome: np.ndarray, group: np.ndarray) -> float:
 
 
 def pearson(x: np.ndarray, y: np.ndarray) -> float:
-    varies = len(x) > 2 and np.ptp(x) > 0 and np.ptp(y) > 0
+    varies = len(x) >= FEWEST_RUNS and np.ptp(x) > 0 and np.ptp(y) > 0
     return float(np.corrcoef(x, y)[0, 1]) if varies else np.nan
 
 
@@ -71,17 +72,21 @@ def mann_whitney(values: np.ndarray, group: np.ndarray) -> float:
 
 
 def wilcoxon(changes: np.ndarray) -> float:
-    """The signed-rank test. Changes of 0 are left out, and few others get an exact p."""
+    """The signed-rank test, exact even with ties. Changes of 0 are left out.
+
+    SciPy's exact test ignores ties, and when it is used differs from one version to the next.
+    """
     if not len(moved := changes[changes != 0]):
         return 1.0 if len(changes) else np.nan
+    ranks = (2 * stats.rankdata(np.abs(moved))).astype(int)
     if len(moved) > _EXACT_UP_TO:
-        return float(stats.wilcoxon(moved).pvalue)
-    # SciPy's exact test ignores ties, so count the ways to reach each sum of doubled ranks.
-    ranks, ways = (2 * stats.rankdata(np.abs(moved))).astype(int), np.ones(1)
-    for rank in ranks:
-        ways = np.r_[ways, np.zeros(rank)] + np.r_[np.zeros(rank), ways]
+        return float(2 * stats.norm.sf(abs(np.sign(moved) @ ranks) / np.linalg.norm(ranks)))
     smaller = min(ranks[moved > 0].sum(), ranks[moved < 0].sum())
-    return min(float(2 * ways[: smaller + 1].sum() / ways.sum()), 1.0)
+    chances = np.r_[1.0, np.zeros(smaller)]  # Of each sum of doubled ranks, under random signs.
+    for rank in ranks:
+        chances[rank:] += chances[:-rank]
+        chances /= 2
+    return min(float(2 * chances.sum()), 1.0)
 
 
 def shifted(changes: np.ndarray) -> int:

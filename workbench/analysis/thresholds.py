@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from workbench.analysis.ablation import ablation_effects
+from workbench.analysis.ablation import ablation_effects, tally
 from workbench.analysis.heads import Convention, head_presence, scored_types
 from workbench.analysis.stats import mann_whitney, mean, rank_biserial
+from workbench.data.criteria import FEWEST_RUNS
 from workbench.population.population import Population
 
 THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
 _COLUMNS = ["n_models", "n_with", "rank_biserial", "p_value", "ood_change", "decay_gap"]
-_COLUMNS += ["id_change", "n_lost"]
+_COLUMNS += ["id_change", "n_lost", "n_unlearned"]
 
 
 def depths_with_types(pop: Population) -> int:
@@ -33,9 +34,10 @@ def threshold_sweep(
 
     `n_with` have such a head. `rank_biserial` and `p_value` compare their OOD accuracy with the
     others'. `ood_change` is their mean change under uniform ablation of all heads, without the
-    `n_lost` that lose the task; `id_change` includes them. `decay_gap` is the share that has one
-    with decay, minus the share without.
+    `n_unlearned` that never learned the task and the `n_lost` that lose it; `id_change` includes
+    the latter. `decay_gap` is the share that has one with decay, minus the share without.
     """
+    pop.require_ood("Relating head types to OOD accuracy")
     deep, rows = pop.query(f"n_layers >= {min_layers}"), []
     for split in splits:
         names = scored_types(pop, split)
@@ -44,12 +46,10 @@ def threshold_sweep(
             accuracy, decay = (table[name].to_numpy() for name in ("ood_accuracy", "weight_decay"))
             for name in names:
                 has = table[name].to_numpy(bool)
-                contrast = rank_biserial(accuracy, has), mann_whitney(accuracy, has)
-                lost = has & table["lost_task"].to_numpy()
-                gap = mean(has[decay > 0]) - mean(has[decay == 0])
-                effects = mean(table["ood_change"][has & ~lost]), gap
-                cost = mean(table["id_change"][has]), lost.sum()
-                rows.append(
-                    (split, threshold, name, len(has), has.sum(), *contrast, *effects, *cost)
-                )
+                row = {"split": split, "threshold": threshold, "head_type": name}
+                row |= tally(table[has]) | {"n_models": len(has), "n_with": has.sum()}
+                if len(has) >= FEWEST_RUNS:
+                    row["rank_biserial"] = rank_biserial(accuracy, has)
+                    row["p_value"] = mann_whitney(accuracy, has)
+                rows.append(row | {"decay_gap": mean(has[decay > 0]) - mean(has[decay == 0])})
     return pd.DataFrame(rows, columns=["split", "threshold", "head_type", *_COLUMNS])

@@ -13,11 +13,10 @@ from workbench.analysis.heads import ID_TYPED, OOD_TYPED, WORKSHOP
 from workbench.analysis.intervals import SIGNED, Limits
 from workbench.analysis.runs import shares_strings
 from workbench.analysis.stats import SEEDS, Statistic, mann_whitney
+from workbench.data.criteria import FEWEST_RUNS
 from workbench.population.population import Population
 
 ALPHA = 0.05
-FEW = 5
-"""The fewest models in a group that is compared or averaged."""
 ENOUGH = 10
 """The fewest models behind an "always", a "never" or a "no difference"."""
 SIGNED_RANK_LEAST = 6
@@ -133,7 +132,7 @@ def claim(
     return register
 
 
-def need(table: pd.DataFrame, what: str, least: int = FEW) -> pd.DataFrame:
+def need(table: pd.DataFrame, what: str, least: int = FEWEST_RUNS) -> pd.DataFrame:
     """The table, if it has enough rows and they do not all come from one init seed."""
     if len(table) < least:
         raise NotTestable(f"needs {least} or more {what}, and has {len(table)}")
@@ -166,7 +165,7 @@ def need_both_depths(table: pd.DataFrame, least: int = ENOUGH) -> pd.DataFrame:
 
 def has_both_kinds(flags: pd.Series) -> bool:
     """Whether enough models have the flag, and enough lack it, to compare them."""
-    return bool(FEW <= flags.sum() <= len(flags) - FEW)
+    return bool(FEWEST_RUNS <= flags.sum() <= len(flags) - FEWEST_RUNS)
 
 
 def count(flags: Iterable[object]) -> str:

@@ -16,9 +16,9 @@ from workbench.analysis.stats import (
     share_gap,
     stratified,
 )
+from workbench.data.criteria import FEWEST_RUNS
 from workbench.papers.claims.base import (
     ENOUGH,
-    FEW,
     Check,
     Evidence,
     NotTestable,
@@ -95,9 +95,9 @@ def id_heads_predict(study: Study) -> Evidence:
             parts.append(f"depth {depth}: {text}")
     settings = runs.groupby(["n_layers", "weight_decay"])["hierarchical"]
     runs = runs.assign(setting=settings.ngroup())
-    if (pairs := (settings.sum() * (settings.size() - settings.sum())).sum()) < FEW**2:
+    if (pairs := (settings.sum() * (settings.size() - settings.sum())).sum()) < FEWEST_RUNS**2:
         raise NotTestable(
-            f"needs {FEW**2} same-setting pairs that differ in having one, and has {pairs}"
+            f"needs {FEWEST_RUNS**2} same-setting pairs that differ in having one, and has {pairs}"
         )
 
     def within_settings(t: Columns) -> tuple[float, float]:
