@@ -133,7 +133,8 @@ def test_runs_that_never_learned_are_counted_apart(paper):
 
 def test_a_correlation_needs_enough_runs_that_share_a_setting(paper):
     one_each = paper.runs.drop_duplicates(paper.settings).run_id
-    pop = paper.select([*one_each, *paper.runs.run_id[:3]])
+    alike = paper.runs.query("n_layers == 3 and n_heads == 2 and weight_decay == 0").run_id
+    pop = paper.select([*one_each, *alike[:3]])
     overall, within = wb.analysis.against_ood(pop, "hierarchical").itertuples()
     assert np.isfinite(overall.spearman) and overall.n_models == 20
     assert np.isnan([within.spearman, within.ci_low]).all() and within.n_models == 3

@@ -161,7 +161,7 @@ def targeted_summary(pop: Population) -> pd.DataFrame:
             row |= {f"{name}_change": side["ood_change"], f"{name}_id_change": side["id_change"]}
         if pop.has_ood:
             kept = typed[typed["learned"] & ~typed["lost_task"]]
-            other = kept["run_id"].map(control.set_index("run_id")["ood_change"])
+            other = kept["run_id"].map(control.set_index("run_id")["ood_change"]).astype(float)
             kept = kept.assign(gap=change(kept["ood_change"], other))
             row["ci_low"], row["ci_high"] = seed_interval(kept, lambda t: mean(t.gap))
             row["p_value"] = (
