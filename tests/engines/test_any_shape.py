@@ -76,7 +76,7 @@ def test_padding_stays_zero(d_model):
     _, split, weights = random_problem(config, 5, 20, 200, np.random.default_rng(0))
     engine = start_engine("kernel", config, [Optimiser(1e-2, 0.01)], [State(weights)], split)
     engine.train(np.arange(200)[None])
-    flat, parameters = flat_parameters(config, 8, 22)
+    flat, parameters = flat_parameters(config, 8, 22, 2)
     for view in named_views(parameters, config).values():
         view[...] = 1
     assert (flat == 0).any()

@@ -8,17 +8,20 @@ import psutil
 import pytest
 import torch
 from conftest import sharpen
+from llvmlite import binding
 
 import workbench as wb
 from workbench.data.dataset import Split
 from workbench.engines.base import Optimiser, State
+from workbench.engines.batches import check_batch
 from workbench.engines.choice import (
     choose_engine,
     resolve_device,
     seconds_per_example,
     start_engine,
 )
-from workbench.engines.denormals import flushed_denormals
+from workbench.engines.denormals import flush_bits, flushed_denormals
+from workbench.engines.stacked import StackedEngine
 from workbench.errors import WorkbenchWarning
 from workbench.models.build import initial_weights, weights_of
 from workbench.models.config import ModelConfig
@@ -33,7 +36,7 @@ def train(data):
     """Starts with the hard cases: lengths 0 and 40, a repeat, and one string inside another."""
     edge = ["", "()" * 20, ")" * 40, "(())", "(())", "(())()", "("]
     strings = edge + data.train.strings
-    return Split(strings, np.array([wb.nested(s) for s in strings]))
+    return Split(strings, np.array([wb.nested(s) for s in strings]), data.train.alphabet)
 
 
 def start(name, config, optimiser, state, split):
@@ -58,7 +61,9 @@ def test_engines_match_hooked(config, trained, train, paper):
         shape = paper.query("n_layers == @config.n_layers and n_heads == @config.n_heads").runs
         ids = [shape.run_id[shape.weight_decay == decay].iloc[0] for decay in DECAYS]
         states = [State(weights_of(paper.model(run_id))) for run_id in ids]
-        probe = Split(train.strings, ~train.labels)  # The true loss is at rounding level.
+        probe = Split(
+            train.strings, ~train.labels, train.alphabet
+        )  # The true loss is at rounding level.
     # 200 steps, the last of 3 examples, in a different order for each run.
     orders = np.stack([np.arange(1595), np.r_[np.arange(8), 1594:7:-1]])
 
@@ -140,13 +145,44 @@ def test_auto_picks_the_fastest_engine_that_fits(monkeypatch):
     assert resolve_device("auto") == "cpu"
 
 
+@pytest.mark.parametrize(("gain", "device"), [(1, "cuda"), (1.1, "cpu"), (np.nan, "cpu")])
+def test_auto_takes_a_gpu_only_if_it_trains_as_the_cpu_does(gain, device, monkeypatch, recwarn):
+    def on_a_pretend_gpu(self, array):
+        assert self._device == "cuda"
+        return torch.tensor(array) * (gain if array.dtype.kind == "f" else 1)
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr("workbench.engines.choice._fault_of", lambda _: None)
+    monkeypatch.setattr(StackedEngine, "_tensor", on_a_pretend_gpu)
+    assert resolve_device("auto") == device
+    assert any("differ from the CPU's" in str(w.message) for w in recwarn) == (device == "cpu")
+
+
+@pytest.mark.parametrize(
+    ("config", "d_vocab"),
+    [
+        (ModelConfig(n_layers=1, n_heads=2, d_model=16384), 5),
+        (ModelConfig(n_layers=1, n_heads=2, d_model=4096), 32_000),
+        (ModelConfig(architecture="lstm", n_layers=2, hidden=8192), 5),
+    ],
+)
+def test_weights_and_the_optimisers_state_count_as_memory(config, d_vocab, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=16 * 10**9))
+    with pytest.raises(wb.WorkbenchError, match=r"optimiser's state .* Use a smaller model"):
+        check_batch("hooked", config, 1, (100, 42), d_vocab=d_vocab)
+
+
+def test_flushing_is_for_the_processor_that_python_was_built_for(monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "ARM64")
+    monkeypatch.setattr(binding, "get_process_triple", lambda: "x86_64-pc-windows-msvc")
+    assert flush_bits() == 0x8040
+
+
 def test_auto_falls_back_from_a_broken_cuda(monkeypatch):
     def broken(*_, **__):
         raise RuntimeError("CUDA error: no kernel image is available\nMore advice.")
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch, "ones", lambda *_, **__: torch.zeros(1))
-    assert resolve_device("auto") == "cuda"
     monkeypatch.setattr(torch, "ones", broken)
     with pytest.warns(WorkbenchWarning, match="the CPU is used: CUDA error: no kernel image"):
         assert resolve_device("auto") == "cpu"
@@ -156,7 +192,7 @@ def test_auto_falls_back_from_a_broken_cuda(monkeypatch):
 
 @pytest.mark.parametrize("name", ["hooked", "kernel", "stacked"])
 def test_a_huge_batch_is_refused_or_is_the_whole_training_set(name, train, monkeypatch):
-    state, few = State(initial_weights(SHAPES[2], 1)), Split(train.strings[:9], train.labels[:9])
+    state, few = State(initial_weights(SHAPES[2], 1)), train.take(range(9))
     huge, exact = (start(name, SHAPES[2], Optimiser(batch_size=n), state, few) for n in (10**12, 9))
     assert huge.train(np.arange(9)[None]) == exact.train(np.arange(9)[None])
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=10**9))

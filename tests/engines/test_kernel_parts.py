@@ -66,7 +66,7 @@ def test_gelu_and_its_slope_match_torch():
 
 @given(st.lists(st.text("()", max_size=40), min_size=1, max_size=8))
 def test_packing_gives_a_row_to_each_distinct_prefix_and_pair(strings):
-    batch = memory.workspace(ModelConfig(n_layers=1, n_heads=2), 8, 5, 42).batch
+    batch = memory.workspace(ModelConfig(n_layers=1, n_heads=2), 8, 5, 42, 2).batch
     tokens = brackets.alphabet.encode(strings)
     slots, nodes = pack(pinned(batch), tokens, eos_positions(tokens), np.arange(len(strings)))
     assert sorted(batch.examples[: len(strings)]) == list(range(len(strings)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from jaxtyping import Float, Int
 
+from workbench.data.dataset import Split
 from workbench.data.tokens import EOS, TOKEN_TYPE, eos_positions
 from workbench.errors import WorkbenchError
 
@@ -21,6 +22,49 @@ class Optimiser:
     decay: float = 0.0
     batch_size: int = 8
     decoupled: bool = False
+    last_step: int | None = None
+    """If set, the rate falls linearly, and is 0 once this many steps are done."""
+
+    def rates(self, done: int, count: int) -> Float[np.ndarray, "step"]:
+        """The rate of each of the `count` steps that follow the first `done`."""
+        steps = np.arange(done, done + count)
+        return self.rate * np.maximum(1 - steps / (self.last_step or np.inf), 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """What engines learn from. Where a model's probabilities are p, an example's loss is
+    `-weight * log(p . fits)`, and a batch's is the mean. A label is a one-hot `fits` of weight 1.
+    """
+
+    tokens: Int[np.ndarray, "example pos"]
+    fits: Float[np.ndarray, "example classes"]
+    weights: Float[np.ndarray, "example"]
+
+    def __post_init__(self) -> None:
+        fits, weights = (np.require(a, np.float32, ["C", "W"]) for a in (self.fits, self.weights))
+        if fits.ndim != 2 or not (len(self.tokens),) == fits.shape[:1] == weights.shape:
+            raise ValueError("Each example needs a row of tokens, a row of fits and a weight.")
+        if not all((np.isfinite(a) & (a >= 0)).all() for a in (fits, weights)):
+            raise ValueError("Fits and weights must be finite, and not negative.")
+        if not fits.any(1).all():
+            raise ValueError("Each example must fit some class.")
+        vars(self).update(fits=fits, weights=weights)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    @staticmethod
+    def of(data: "Split | Examples") -> "Examples":
+        """A split's strings and labels."""
+        if isinstance(data, Examples):
+            return data
+        one_hot = np.eye(len(data.classes), dtype=np.float32)[data.targets]
+        return Examples(data.tokens, one_hot, np.ones(len(data)))
+
+    def check_classes(self, count: int) -> None:
+        if (ours := self.fits.shape[1]) != count:
+            raise WorkbenchError(f"The examples have {ours} classes, and the model has {count}.")
 
 
 @dataclass(frozen=True)
@@ -43,8 +87,8 @@ class Engine(ABC):
         """Take these training examples in batches, the last maybe short. Returns the losses."""
 
     @abstractmethod
-    def logits(self, tokens: Int[np.ndarray, "batch pos"]) -> Float[np.ndarray, "run batch 2"]:
-        """The False and True logits under the current weights."""
+    def logits(self, tokens: Int[np.ndarray, "batch pos"]) -> Float[np.ndarray, "run batch _"]:
+        """Each class's logit under the current weights."""
 
     @abstractmethod
     def gradients(self) -> list[dict[str, np.ndarray]]:

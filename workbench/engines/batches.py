@@ -12,6 +12,8 @@ _EVAL_STRINGS, _EVAL_POSITIONS = 128, 64
 # Floats kept per position and layer: for each unit of width, and for each head and key.
 _KEPT = {"kernel": (24, 1), "stacked": (28, 4), "hooked": (56, 4)}
 _LSTM_KEPT = 20
+_COPIES = 8
+"""Of the weights: as given; with their gradient and Adam's two moments; and in a `State`."""
 
 
 def evaluation_batches(
@@ -29,26 +31,43 @@ def rows_by_length(tokens: Int[np.ndarray, "batch pos"]) -> list[Int[np.ndarray,
     return [np.flatnonzero(ends == end) for end in np.unique(ends)]
 
 
+def _floats(engine: str, model: ModelConfig, positions: int, d_vocab: int) -> tuple[int, int]:
+    """Roughly what a run holds whatever its batch, and what each position of a batch adds."""
+    d, layers = model.d_model, model.n_layers
+    if model.hidden is not None:
+        weights = 4 * model.hidden * (d + (2 * layers - 1) * model.hidden)
+        kept = _LSTM_KEPT * model.hidden + 2 * d
+    else:
+        weights = 12 * d * d * layers + positions * d
+        per_unit, per_key = _KEPT[engine]
+        kept = per_unit * d + per_key * model.heads * positions
+    return _COPIES * (weights + d_vocab * d), kept * layers
+
+
 def check_batch(
-    engine: str, model: ModelConfig, batch_size: int, shape: tuple[int, ...], at_once: int = 1
+    engine: str,
+    model: ModelConfig,
+    batch_size: int,
+    shape: tuple[int, ...],
+    at_once: int = 1,
+    d_vocab: int = 0,
 ) -> None:
-    """Refuse a batch that would take more than half of this machine's memory.
+    """Refuse a model and batch that would take more than half of this machine's memory.
 
     `shape` is that of the training tokens, and `at_once` how many runs train side by side.
     """
     strings, positions = shape
-    if model.hidden is not None:
-        floats = _LSTM_KEPT * model.hidden + 2 * model.d_model
-    else:
-        per_unit, per_key = _KEPT[engine]
-        floats = per_unit * model.d_model + per_key * model.heads * positions
-    each = 4 * floats * positions * model.n_layers * at_once
+    held, kept = _floats(engine, model, positions, d_vocab)
+    fixed, each = 4 * held * at_once, 4 * kept * positions * at_once
     memory = psutil.virtual_memory().total
-    if (needed := min(batch_size, strings) * each) > memory / 2:
-        fits = memory // 2 // each
-        advice = f"a batch_size of {fits:,} or less" if fits else "a smaller model"
+    if (needed := fixed + min(batch_size, strings) * each) > memory / 2:
+        fits = (memory // 2 - fixed) // each
+        subject, advice = f"A batch_size of {batch_size:,}", f"a batch_size of {fits:,} or less"
+        if fits < 1:
+            subject = "This model, with its optimiser's state and a batch,"
+            advice = "a smaller model" + " or fewer workers" * (at_once > 1)
         raise WorkbenchError(
-            f"A batch_size of {batch_size:,} needs about {needed / 1e9:,.0f} GB"
+            f"{subject} needs about {needed / 1e9:,.0f} GB"
             f"{f' for {at_once} runs at once' * (at_once > 1)}, and this machine has "
             f"{memory / 1e9:,.0f} GB, of which training may take half. Use {advice}."
         )

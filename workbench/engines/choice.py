@@ -4,8 +4,11 @@ import warnings
 from collections.abc import Sequence
 from typing import Literal, get_args
 
+import numpy as np
+
 from workbench.data.dataset import Split
-from workbench.engines.base import Engine, Optimiser, State
+from workbench.data.tokens import BOS, EOS
+from workbench.engines.base import Engine, Examples, Optimiser, State
 from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.models.config import ModelConfig
 
@@ -30,9 +33,35 @@ def _fault_of(device: str) -> str | None:
     return None
 
 
+def _disagreement_on(device: str) -> str | None:
+    """How a few steps of `stacked` there differ from `hooked` on the CPU; None if they do not."""
+    from workbench.models.build import initial_weights
+
+    config, rng = ModelConfig(n_layers=2, n_heads=2), np.random.default_rng(0)
+    tokens = rng.integers(EOS + 1, EOS + 3, (3 * _BATCH, _TOKENS))
+    tokens[:, 0], tokens[np.arange(len(tokens)), rng.integers(1, _TOKENS, len(tokens))] = BOS, EOS
+    data = Examples(tokens, np.eye(2)[rng.integers(2, size=len(tokens))], np.ones(len(tokens)))
+
+    def observe(name: str, where: str) -> dict[str, np.ndarray]:
+        state = State(initial_weights(config, 0))
+        engine = start_engine(name, config, [Optimiser()], [state], data, where)
+        losses = engine.train(np.arange(len(tokens))[None])
+        gradients = np.concatenate([g.ravel() for _, g in sorted(engine.gradients()[0].items())])
+        return {"losses": losses, "gradients": gradients, "logits": engine.logits(tokens)}
+
+    try:
+        ours = observe("stacked", device)
+    except RuntimeError as error:
+        return (str(error).strip() or repr(error)).splitlines()[0]
+    for name, expected in observe("hooked", "cpu").items():
+        if not (gap := np.abs(ours[name] - expected).max() / np.abs(expected).max()) <= 0.01:
+            return f"in a trial of three steps, its {name} differ from the CPU's by {gap:.0%}"
+    return None
+
+
 def resolve_device(device: str) -> str:
-    """`auto` is CUDA if there is one that works, else the CPU. Never MPS, where TransformerLens
-    has been reported to give wrong numbers without an error."""
+    """`auto` is CUDA if there is one that trains as the CPU does, else the CPU. Never MPS, where
+    TransformerLens has been reported to give wrong numbers without an error."""
     if device == "cpu":
         return device
     import torch
@@ -40,7 +69,7 @@ def resolve_device(device: str) -> str:
     if device == "auto":
         if not torch.cuda.is_available():
             return "cpu"
-        if fault := _fault_of("cuda"):
+        if fault := _fault_of("cuda") or _disagreement_on("cuda"):
             notice = f"CUDA is installed but does not work, so the CPU is used: {fault}"
             warnings.warn(notice, WorkbenchWarning, stacklevel=2)
         return "cpu" if fault else "cuda"
@@ -95,10 +124,11 @@ def start_engine(
     model: ModelConfig,
     optimisers: Sequence[Optimiser],
     states: Sequence[State],
-    data: Split,
+    data: Split | Examples,
     device: str = "cpu",
 ) -> Engine:
     """Only `stacked` takes more than one run. Engines are imported, and compiled, on first use."""
+    data = Examples.of(data)
     if name == "stacked":
         from workbench.engines.stacked import StackedEngine
 
@@ -112,5 +142,6 @@ def start_engine(
     from workbench.models.build import module_of
 
     embedding = state.weights["embed.weight" if model.hidden else "embed.W_E"]
-    module = module_of(model, state.weights, len(embedding), data.tokens.shape[1])
+    n_ctx = len(state.weights.get("pos_embed.W_pos", ()))
+    module = module_of(model, state.weights, len(embedding), n_ctx)
     return HookedEngine(module if device == "cpu" else module.to(device), optimiser, data, state)

@@ -3,12 +3,11 @@
 Torch has a switch for this, but predicting must not import torch. It sets the same bits.
 """
 
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 
@@ -17,9 +16,15 @@ from workbench.engines.kernel.simd import intrinsic
 
 _X86_BITS, _ARM_BITS = 0x8040, 1 << 24
 """Of the floating-point control register: MXCSR's FTZ and DAZ, and FPCR's FZ."""
-_FLUSH = {"x86_64": _X86_BITS, "amd64": _X86_BITS, "arm64": _ARM_BITS, "aarch64": _ARM_BITS}.get(
-    platform.machine().lower(), 0
-)
+
+
+def flush_bits() -> int:
+    """For the processor that code is compiled for. Under emulation that is not the machine's."""
+    processor = binding.get_process_triple().split("-")[0]
+    return {"x86_64": _X86_BITS, "arm64": _ARM_BITS, "aarch64": _ARM_BITS}.get(processor, 0)
+
+
+_FLUSH = flush_bits()
 
 
 @intrinsic

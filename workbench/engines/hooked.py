@@ -7,19 +7,19 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import nn
-from torch.nn.functional import cross_entropy
 from transformer_lens import HookedTransformer
 
 from workbench.data.dataset import Split
 from workbench.data.tokens import eos_positions
-from workbench.engines.base import Engine, Optimiser, State
+from workbench.engines.base import Engine, Examples, Optimiser, State
 from workbench.engines.batches import check_batch, evaluation_batches, rows_by_length
 from workbench.engines.denormals import flushed_denormals
+from workbench.engines.loss import example_losses
 from workbench.errors import WorkbenchError
 from workbench.models.build import FROZEN, weights_of
 from workbench.models.config import ModelConfig
 from workbench.models.lstm import LSTMClassifier
-from workbench.models.readout import class_logits, device_of
+from workbench.models.readout import device_of
 
 
 class HookedEngine(Engine):
@@ -30,12 +30,18 @@ class HookedEngine(Engine):
 
     @torch.inference_mode(False)
     def __init__(
-        self, model: nn.Module, optimiser: Optimiser, data: Split, state: State | None = None
+        self,
+        model: nn.Module,
+        optimiser: Optimiser,
+        data: Split | Examples,
+        state: State | None = None,
     ) -> None:
         _check_trainable(model)
+        data = Examples.of(data)
         if device_of(model).type == "cpu":
             check_batch("hooked", _size_of(model), optimiser.batch_size, data.tokens.shape)
-        self._model, self._data, self._batch_size = model, data, optimiser.batch_size
+        self._model, self._data, self._optimiser = model, data, optimiser
+        self._n_classes = data.fits.shape[1]
         self._trained = {name: p for name, p in model.named_parameters() if name != FROZEN}
         adam = torch.optim.AdamW if optimiser.decoupled else torch.optim.Adam
         self._adam = adam(self._trained.values(), lr=optimiser.rate, weight_decay=optimiser.decay)
@@ -48,11 +54,15 @@ class HookedEngine(Engine):
                     "exp_avg_sq": torch.tensor(state.square[name]).to(parameter),
                 }
 
-    def _forward(self, tokens: Int[np.ndarray, "batch pos"]) -> Float[torch.Tensor, "batch 2"]:
-        model = self._model
-        if isinstance(model, HookedTransformer):
-            tokens = tokens[:, : eos_positions(tokens).max() + 1]  # No EOS sees what follows it.
-        return class_logits(model, torch.from_numpy(tokens).long().to(device_of(model)))
+    def _forward(self, tokens: Int[np.ndarray, "batch pos"]) -> Float[torch.Tensor, "batch _"]:
+        model, ends = self._model, eos_positions(tokens)
+        rows = torch.from_numpy(tokens).long().to(device_of(model))
+        if isinstance(model, HookedTransformer):  # No EOS sees what follows it.
+            logits = model(rows[:, : ends.max() + 1])[np.arange(len(ends)), ends, : self._n_classes]
+        else:
+            logits = model(rows)
+        self._data.check_classes(logits.shape[1])
+        return logits
 
     def _backward(self, batch: Int[np.ndarray, "batch"], hooked: bool) -> float:
         """Leaves the gradient of the batch's mean loss, and returns that loss."""
@@ -60,24 +70,28 @@ class HookedEngine(Engine):
         self._model.zero_grad()
         for rows in rows_by_length(tokens) if hooked else [np.arange(len(batch))]:
             logits = self._forward(tokens[rows])
-            labels = torch.from_numpy(self._data.labels[batch[rows]]).long().to(logits.device)
-            loss = cross_entropy(logits, labels) * (len(rows) / len(batch))
+            fits, weights = (
+                torch.from_numpy(part[batch[rows]]).to(logits)
+                for part in (self._data.fits, self._data.weights)
+            )
+            loss = example_losses(logits, fits, weights).mean() * (len(rows) / len(batch))
             loss.backward()
             total += loss.item()
         return total
 
     def train(self, orders: Int[np.ndarray, "1 example"]) -> Float[np.ndarray, "1 step"]:
-        losses, hooked = [], _has_hooks(self._model)
+        losses, hooked, size = [], _has_hooks(self._model), self._optimiser.batch_size
         with flushed_denormals(), _with_autograd():
-            for start in range(0, orders.shape[1], self._batch_size):
-                losses.append(self._backward(orders[0, start : start + self._batch_size], hooked))
+            for start in range(0, orders.shape[1], size):
+                losses.append(self._backward(orders[0, start : start + size], hooked))
+                self._adam.param_groups[0]["lr"] = self._optimiser.rates(self._steps, 1).item()
                 self._adam.step()
                 self._steps += 1
         return np.array([losses])
 
     @torch.no_grad()
-    def logits(self, tokens: Int[np.ndarray, "batch pos"]) -> Float[np.ndarray, "1 batch 2"]:
-        result = np.empty((1, len(tokens), 2), np.float32)
+    def logits(self, tokens: Int[np.ndarray, "batch pos"]) -> Float[np.ndarray, "1 batch _"]:
+        result = np.empty((1, len(tokens), self._n_classes), np.float32)
         with flushed_denormals():
             for rows in evaluation_batches(tokens, one_length=_has_hooks(self._model)):
                 result[0, rows] = self._forward(tokens[rows]).float().cpu().numpy()

@@ -5,23 +5,21 @@ from collections.abc import Mapping
 import numpy as np
 from jaxtyping import Float32, Int
 
+from workbench.data.outputs import Outputs, outputs_of
 from workbench.engines.kernel.evaluation import AtEos, eos_activations, forward_pass
-from workbench.engines.kernel.parameters import Parameters, flat_parameters, named_views
+from workbench.engines.kernel.parameters import Parameters, flat_parameters, named_views, sizes_of
 from workbench.errors import WorkbenchError
-from workbench.models.config import N_CLASSES, ModelConfig
-
-_TABLES = "embed.W_E", "pos_embed.W_pos"
+from workbench.models.config import ModelConfig
 
 
 def _load(
     config: ModelConfig, weights: Mapping[str, np.ndarray]
-) -> tuple[Parameters, Float32[np.ndarray, "2"]]:
+) -> tuple[Parameters, Float32[np.ndarray, "classes"]]:
     """The kernel's parameters, and the output bias, which an edited model may have."""
     if config.architecture != "transformer":
         raise WorkbenchError("The kernel runs only transformers.")
-    sizes = (len(weights[name]) if np.ndim(weights.get(name, 0)) else 0 for name in _TABLES)
-    flat, parameters = flat_parameters(config, *sizes)
-    bias = np.zeros(N_CLASSES, np.float32)
+    flat, parameters = flat_parameters(config, *sizes_of(weights))
+    bias = np.zeros(len(parameters.unembed), np.float32)
     views = {**named_views(parameters, config), "unembed.b_U": bias}
     if missing := [name for name in views if name not in weights]:
         raise WorkbenchError(f"Missing tensors: {', '.join(missing)}.")
@@ -43,16 +41,29 @@ def _finite(values: np.ndarray, what: str) -> np.ndarray:
     return values
 
 
-def kernel_margins(
-    config: ModelConfig, weights: Mapping[str, np.ndarray], tokens: Int[np.ndarray, "batch pos"]
-) -> Float32[np.ndarray, "batch"]:
-    """The True logit minus the False logit at each row's EOS.
+def kernel_outputs(
+    config: ModelConfig,
+    weights: Mapping[str, np.ndarray],
+    tokens: Int[np.ndarray, "batch pos"],
+    keep_attention: bool = False,
+) -> tuple[Outputs, Float32[np.ndarray, "_ layer head pos"]]:
+    """Each row's outputs at its EOS, and attention from there, which is empty unless it is kept.
 
     `weights` has TransformerLens's names and any float type; the arithmetic is float32.
     """
     parameters, bias = _load(config, weights)
-    logits = _finite(forward_pass(config, parameters, tokens)[0] + bias, "outputs")
-    return logits[:, 1] - logits[:, 0]
+    logits, attention = forward_pass(config, parameters, tokens, keep_attention)
+    return outputs_of(_finite(logits + bias, "outputs")), _finite(attention, "attention weights")
+
+
+def kernel_margins(
+    config: ModelConfig, weights: Mapping[str, np.ndarray], tokens: Int[np.ndarray, "batch pos"]
+) -> Float32[np.ndarray, "batch"]:
+    """The True logit minus the False logit at each row's EOS, for a model of two classes."""
+    outputs = kernel_outputs(config, weights, tokens)[0]
+    if outputs.ndim > 1:
+        raise WorkbenchError(f"This model has {outputs.shape[1]} classes: use kernel_outputs.")
+    return outputs
 
 
 def kernel_eos_attention(
@@ -62,8 +73,7 @@ def kernel_eos_attention(
 
     Weights that are equal to within rounding may be in another order than TransformerLens's.
     """
-    attention = forward_pass(config, _load(config, weights)[0], tokens, keep_attention=True)[1]
-    return _finite(attention, "attention weights")
+    return kernel_outputs(config, weights, tokens, keep_attention=True)[1]
 
 
 def kernel_at_eos(

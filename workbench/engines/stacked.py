@@ -12,11 +12,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from workbench.data.dataset import Split
 from workbench.data.tokens import eos_positions
-from workbench.engines.base import BETA_1, BETA_2, EPS, Engine, Optimiser, State
+from workbench.engines.base import BETA_1, BETA_2, EPS, Engine, Examples, Optimiser, State
 from workbench.engines.batches import check_batch, evaluation_batches
 from workbench.engines.denormals import flushed_denormals
+from workbench.engines.loss import example_losses
 from workbench.models.build import FROZEN
 from workbench.models.config import LAYER_NORM_EPS, ModelConfig
 
@@ -56,7 +56,7 @@ def _embed(table: Float[Tensor, "run d_vocab _"], tokens: Int[Tensor, "run batch
 
 def _forward(
     w: Weights, n_layers: int, tokens: Int[Tensor, "run batch pos"], ends: Int[Tensor, "run batch"]
-) -> Float[Tensor, "run batch 2"]:
+) -> Float[Tensor, "run batch _"]:
     positions = torch.arange(tokens.shape[-1], device=tokens.device)
     resid = _embed(w["embed.W_E"], tokens) + w["pos_embed.W_pos"][:, None, : len(positions)]
     hidden = positions > positions[:, None]
@@ -88,17 +88,19 @@ class StackedEngine(Engine):
         config: ModelConfig,
         optimisers: Sequence[Optimiser],
         states: Sequence[State],
-        data: Split,
+        data: Examples,
         device: str = "cpu",
     ) -> None:
         shared = {
-            (o.rate, o.batch_size, o.decoupled, s.steps)
+            (o.rate, o.batch_size, o.decoupled, o.last_step, s.steps)
             for o, s in zip(optimisers, states, strict=True)
         }
         if len(shared) != 1:
             raise ValueError("Stacked runs must share their optimiser's settings and step count.")
+        data.check_classes(len(states[0].weights[FROZEN]))
         if device == "cpu":
-            check_batch("stacked", config, optimisers[0].batch_size, data.tokens.shape, len(states))
+            sizes = data.tokens.shape, len(states), len(states[0].weights["embed.W_E"])
+            check_batch("stacked", config, optimisers[0].batch_size, *sizes)
         self._n_layers, self._optimiser, self._device = config.n_layers, optimisers[0], device
         self._steps, self._frozen = states[0].steps, states[0].weights[FROZEN]
         self._shapes = {n: a.shape for n, a in sorted(states[0].weights.items()) if n != FROZEN}
@@ -112,7 +114,7 @@ class StackedEngine(Engine):
         self._decay = self._tensor(np.array([[o.decay] for o in optimisers], np.float32))
         self._ends_on_host = eos_positions(data.tokens)
         self._tokens, self._ends = self._tensor(data.tokens), self._tensor(self._ends_on_host)
-        self._labels = self._tensor(data.labels).long()
+        self._fits, self._counts_for = self._tensor(data.fits), self._tensor(data.weights)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self._device)
@@ -134,17 +136,14 @@ class StackedEngine(Engine):
     def train(self, orders: Int[np.ndarray, "run example"]) -> Float[np.ndarray, "run step"]:
         size, on_device = self._optimiser.batch_size, self._tensor(orders)
         starts = range(0, orders.shape[1], size)
-        losses = torch.empty(len(orders), len(starts), device=self._device)
+        losses = self._weights.new_empty(len(orders), len(starts))
         with flushed_denormals(), torch.enable_grad():
             for step, start in enumerate(starts):
                 batch = on_device[:, start : start + size]
                 width = self._ends_on_host[orders[:, start : start + size]].max() + 1
                 tokens, ends = self._tokens[batch][..., :width], self._ends[batch]
                 logits = _forward(self._named(self._weights), self._n_layers, tokens, ends)
-                each = functional.cross_entropy(
-                    logits.flatten(0, 1), self._labels[batch].flatten(), reduction="none"
-                )
-                loss = each.view_as(batch).mean(1)
+                loss = example_losses(logits, self._fits[batch], self._counts_for[batch]).mean(1)
                 (self._gradient,) = torch.autograd.grad(loss.sum(), self._weights)
                 self._adam_step()
                 losses[:, step] = loss.detach()
@@ -152,8 +151,8 @@ class StackedEngine(Engine):
 
     @torch.no_grad()
     def _adam_step(self) -> None:
+        rate, gradient = self._optimiser.rates(self._steps, 1).item(), self._gradient
         self._steps += 1
-        rate, gradient = self._optimiser.rate, self._gradient
         if self._optimiser.decoupled:
             self._weights.mul_(1 - rate * self._decay)
         else:
@@ -164,9 +163,9 @@ class StackedEngine(Engine):
         self._weights.addcdiv_(self._mean, spread, value=-rate / (1 - BETA_1**self._steps))
 
     @torch.no_grad()
-    def logits(self, tokens: Int[np.ndarray, "batch pos"]) -> Float[np.ndarray, "run batch 2"]:
+    def logits(self, tokens: Int[np.ndarray, "batch pos"]) -> Float[np.ndarray, "run batch _"]:
         runs, ends, weights = len(self._weights), eos_positions(tokens), self._named(self._weights)
-        result = np.empty((runs, len(tokens), 2), np.float32)
+        result = np.empty((runs, len(tokens), len(self._frozen)), np.float32)
         with flushed_denormals():
             for rows in evaluation_batches(tokens):
                 batch = self._tensor(tokens[rows, : ends[rows].max() + 1]).expand(runs, -1, -1)

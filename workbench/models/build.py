@@ -11,7 +11,7 @@ from transformer_lens import HookedTransformer, HookedTransformerConfig
 
 from workbench.data.task import Task
 from workbench.errors import WorkbenchError
-from workbench.models.config import LAYER_NORM_EPS, N_CLASSES, ModelConfig
+from workbench.models.config import LAYER_NORM_EPS, ModelConfig
 from workbench.models.lstm import LSTMClassifier, lstm_init
 from workbench.models.mingpt import INIT_STD, mingpt_init, to_lens_names
 from workbench.models.tokenizer import tokenizer_of
@@ -22,7 +22,9 @@ FROZEN = "unembed.b_U"
 """minGPT has no output bias, so this parameter is never trained and stays 0."""
 
 
-def _empty_transformer(config: ModelConfig, d_vocab: int, n_ctx: int) -> HookedTransformer:
+def _empty_transformer(
+    config: ModelConfig, d_vocab: int, n_ctx: int, n_classes: int
+) -> HookedTransformer:
     # No `seed`: TransformerLens would reseed torch, NumPy and `random` for the whole process.
     cfg = HookedTransformerConfig(
         n_layers=config.n_layers,
@@ -32,7 +34,7 @@ def _empty_transformer(config: ModelConfig, d_vocab: int, n_ctx: int) -> HookedT
         d_mlp=config.d_mlp,
         n_ctx=n_ctx,
         d_vocab=d_vocab,
-        d_vocab_out=N_CLASSES,
+        d_vocab_out=n_classes,
         act_fn="gelu_new",
         normalization_type="LN",
         eps=LAYER_NORM_EPS,
@@ -74,11 +76,12 @@ def module_of(
     config: ModelConfig, weights: Mapping[str, np.ndarray], d_vocab: int, n_ctx: int
 ) -> nn.Module:
     """A fresh float32 model on the CPU that has no task, and so reads tokens but not strings."""
+    n_classes = np.size(weights.get(FROZEN, weights.get("unembed.bias", (0, 0))))
     with torch.inference_mode(False), torch.no_grad():
         if config.architecture == "lstm":
             model: nn.Module = LSTMClassifier(config, d_vocab)
         else:
-            model = _empty_transformer(config, d_vocab, n_ctx)
+            model = _empty_transformer(config, d_vocab, n_ctx, n_classes)
         parameters = dict(model.named_parameters())
         tensors = {name: torch.tensor(array) for name, array in weights.items()}
         check_shapes(tensors, {name: tuple(p.shape) for name, p in parameters.items()})

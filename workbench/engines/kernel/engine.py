@@ -5,14 +5,13 @@ from functools import lru_cache
 import numpy as np
 from jaxtyping import Float, Int
 
-from workbench.data.dataset import Split
-from workbench.engines.base import Engine, Optimiser, State, checked_tokens
+from workbench.engines.base import Engine, Examples, Optimiser, State, checked_tokens
 from workbench.engines.batches import check_batch
 from workbench.engines.denormals import flushed_denormals
 from workbench.engines.kernel.evaluation import forward_pass
 from workbench.engines.kernel.memory import workspace
 from workbench.engines.kernel.network import train_steps
-from workbench.engines.kernel.parameters import flat_parameters, named_views
+from workbench.engines.kernel.parameters import flat_parameters, named_views, sizes_of
 from workbench.engines.kernel.pinning import pinned
 from workbench.models.config import ModelConfig
 
@@ -21,10 +20,11 @@ class KernelEngine(Engine):
     """One run on one core."""
 
     def __init__(
-        self, config: ModelConfig, optimiser: Optimiser, state: State, data: Split
+        self, config: ModelConfig, optimiser: Optimiser, state: State, data: Examples
     ) -> None:
-        check_batch("kernel", config, optimiser.batch_size, data.tokens.shape)
-        sizes = len(state.weights["embed.W_E"]), len(state.weights["pos_embed.W_pos"])
+        d_vocab, n_ctx, n_classes = sizes = sizes_of(state.weights)
+        data.check_classes(n_classes)
+        check_batch("kernel", config, optimiser.batch_size, data.tokens.shape, d_vocab=d_vocab)
         self._optimiser, self._steps = optimiser, state.steps
         self._flat, self._parts = zip(
             *(flat_parameters(config, *sizes) for _ in range(4)), strict=True
@@ -43,15 +43,14 @@ class KernelEngine(Engine):
             config,
             lru_cache(1)(lambda n: pinned(workspace(config, n, *sizes))),
         )
-        tokens, ends = checked_tokens(data.tokens, *sizes)
-        self._data = tokens, ends, data.labels.astype(np.int64)
+        self._data = *checked_tokens(data.tokens, d_vocab, n_ctx), data.fits, data.weights
 
     def train(self, orders: Int[np.ndarray, "1 example"]) -> Float[np.ndarray, "1 step"]:
         (order,) = np.ascontiguousarray(orders, np.int64)
         if len(order) and not 0 <= order.min() <= order.max() < len(self._data[0]):
             raise IndexError("The order names an example that the training set does not have.")
         o = self._optimiser
-        l2, shrink = (0.0, 1 - o.rate * o.decay) if o.decoupled else (o.decay, 1.0)
+        l2, decay = (0.0, o.decay) if o.decoupled else (o.decay, 0.0)
         size = min(o.batch_size, max(len(order), len(self._data[0]), 1))
         losses = np.empty(-(-len(order) // size))
         with flushed_denormals():
@@ -63,13 +62,13 @@ class KernelEngine(Engine):
                 order,
                 size,
                 self._steps,
-                (float(o.rate), float(l2), float(shrink)),
+                (o.rates(self._steps, len(losses)), float(l2), float(decay)),
                 losses,
             )
         self._steps += len(losses)
         return losses[None]
 
-    def logits(self, tokens: Int[np.ndarray, "batch pos"]) -> Float[np.ndarray, "1 batch 2"]:
+    def logits(self, tokens: Int[np.ndarray, "batch pos"]) -> Float[np.ndarray, "1 batch _"]:
         return forward_pass(self._config, self._parts[0], tokens)[0][None]
 
     def gradients(self) -> list[dict[str, np.ndarray]]:

@@ -13,7 +13,7 @@ from workbench.engines.kernel.network import evaluate
 from workbench.engines.kernel.packing import NODES
 from workbench.engines.kernel.parameters import Parameters, padded_widths
 from workbench.engines.kernel.pinning import pinned
-from workbench.models.config import N_CLASSES, ModelConfig
+from workbench.models.config import ModelConfig
 
 _ROWS = 768
 """Positions in a batch. More would share more prefixes, but leave the processor's cache."""
@@ -25,19 +25,19 @@ def forward_pass(
     tokens: Int[np.ndarray, "batch pos"],
     keep_attention: bool = False,
     visit: Callable[[np.ndarray, Workspace], None] | None = None,
-) -> tuple[Float32[np.ndarray, "batch 2"], Float32[np.ndarray, "_ layer head pos"]]:
+) -> tuple[Float32[np.ndarray, "batch classes"], Float32[np.ndarray, "_ layer head pos"]]:
     """The logits, and attention from EOS if it is kept. No row's result depends on another's.
 
     `visit` gets each batch's row numbers, and buffers that still hold every layer.
     """
-    d_vocab = len(parameters.embed)
+    d_vocab, n_classes = len(parameters.embed), len(parameters.unembed)
     rows, ends = checked_tokens(tokens, d_vocab, len(parameters.position))
-    logits = np.empty((len(rows), N_CLASSES), np.float32)
+    logits = np.empty((len(rows), n_classes), np.float32)
     shape = len(rows) * keep_attention, config.n_layers, config.heads, np.shape(tokens)[1]
     attention = np.zeros(shape, np.float32)
     longest = int(ends.max(initial=0)) + 1
     size = -(-_ROWS // longest)
-    buffers = workspace(config, size, d_vocab, longest, training=visit is not None)
+    buffers = workspace(config, size, d_vocab, longest, n_classes, training=visit is not None)
     order = np.argsort(rows.view(f"S{rows.shape[1] * rows.itemsize}")[:, 0])
     p, w = pinned(parameters), pinned(buffers)
     with flushed_denormals():
@@ -51,7 +51,7 @@ def forward_pass(
 class AtEos(NamedTuple):
     """One pass, at each string's EOS. `neurons`, `mlp_out` and `stream` are the last layer's."""
 
-    logits: Float32[np.ndarray, "batch 2"]
+    logits: Float32[np.ndarray, "batch classes"]
     attention: Float32[np.ndarray, "batch layer head pos"]
     attn_out: Float32[np.ndarray, "layer batch d_model"]
     neurons: Float32[np.ndarray, "batch d_mlp"]

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from workbench.engines.kernel.parameters import aligned, padded_widths, round_up
 from workbench.engines.kernel.simd import LANES
-from workbench.models.config import N_CLASSES, ModelConfig
+from workbench.models.config import ModelConfig
 
 
 class Batch(NamedTuple):
@@ -89,7 +89,7 @@ class Workspace(NamedTuple):
     mlps: Mlps
     attention: Attention
     eos: EosAttention
-    logits: Float32[np.ndarray, "batch 2"]
+    logits: Float32[np.ndarray, "batch classes"]
     scratch: Float32[np.ndarray, "inner lane"]
 
 
@@ -105,7 +105,12 @@ def _overlaid(count: int, *shape: int) -> Float32[np.ndarray, "..."]:
 
 
 def workspace(
-    config: ModelConfig, batch_size: int, d_vocab: int, n_ctx: int, training: bool = True
+    config: ModelConfig,
+    batch_size: int,
+    d_vocab: int,
+    n_ctx: int,
+    n_classes: int,
+    training: bool = True,
 ) -> Workspace:
     """Buffers for batches of up to `batch_size` strings.
 
@@ -153,6 +158,6 @@ def workspace(
             local=aligned(2, keys, d),
             scale=scale,
         ),
-        aligned(b, N_CLASSES),
+        aligned(b, n_classes),
         aligned(max(rows, d_mlp, 3 * d_attn), LANES),
     )

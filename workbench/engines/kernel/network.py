@@ -17,7 +17,7 @@ from workbench.engines.kernel.memory import Batch, Workspace
 from workbench.engines.kernel.mlp import mlp_backward, mlp_forward
 from workbench.engines.kernel.packing import NODES, SLOTS, Tokens, pack
 from workbench.engines.kernel.parameters import Parameters
-from workbench.engines.kernel.readout import cross_entropy, unembed_backward, unembed_forward
+from workbench.engines.kernel.readout import mean_loss, unembed_backward, unembed_forward
 from workbench.engines.kernel.simd import LANES, load, store
 
 
@@ -103,23 +103,26 @@ def train_steps(
     g: Parameters,
     flat: tuple[Matrix, Matrix, Matrix, Matrix],
     w: Workspace,
-    data: tuple[Tokens, Indices, Indices],
+    data: tuple[Tokens, Indices, Matrix, Float32[np.ndarray, "example"]],
     order: Indices,
     batch_size: int,
     steps_done: int,
-    optimiser: tuple[float, float, float],
+    optimiser: tuple[Float64[np.ndarray, "step"], float, float],
     losses: Float64[np.ndarray, "step"],
 ) -> None:
-    """Train on `order`, a batch at a time. `flat` is the weights, gradient and Adam's moments."""
-    tokens, ends, labels = data
+    """Train on `order`, a batch at a time. `flat` is the weights, gradient and Adam's moments.
+
+    `optimiser` is each step's rate, Adam's decay and AdamW's.
+    """
+    (tokens, ends, fits, weights), (rates, l2, decay) = data, optimiser
     for step in range(len(losses)):
         examples = order[step * batch_size : (step + 1) * batch_size]
         strings = len(examples)
         slots, nodes = pack(w.batch, tokens, ends, examples)
         forward(p, w, strings, slots, nodes)
-        losses[step] = cross_entropy(w.logits, labels, w.batch.examples[:strings])
+        losses[step] = mean_loss(w.logits, fits, weights, w.batch.examples[:strings])
         backward(p, g, w, strings, slots, nodes)
-        adam_step(*flat, steps_done + step + 1, *optimiser)
+        adam_step(*flat, steps_done + step + 1, rates[step], l2, 1 - rates[step] * decay)
 
 
 @jit
@@ -149,7 +152,7 @@ def evaluate(
     tokens: Tokens,
     ends: Indices,
     order: Indices,
-    logits: Float32[np.ndarray, "example 2"],
+    logits: Float32[np.ndarray, "example classes"],
     attention: Float32[np.ndarray, "example layer head pos"],
 ) -> None:
     """Fill `logits`, and `attention` unless it is empty. A sorted `order` shares the most rows."""
@@ -159,7 +162,7 @@ def evaluate(
         slots, nodes = pack(w.batch, tokens, ends, examples)
         forward(p, w, len(examples), slots, nodes)
         for string in range(len(examples)):
-            for label in range(2):
+            for label in range(logits.shape[1]):
                 logits[w.batch.examples[string], label] = w.logits[string, label]
         if len(attention):
             patterns = w.attention.patterns, w.eos.pattern[0]

@@ -4,13 +4,14 @@ The padding holds zeros, and its gradient is exactly zero, so it never changes a
 """
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float32
 
 from workbench.engines.kernel.simd import LANES
-from workbench.models.config import N_CLASSES, ModelConfig
+from workbench.models.config import ModelConfig
 
 
 class Parameters(NamedTuple):
@@ -25,7 +26,7 @@ class Parameters(NamedTuple):
     mlp_in: Float32[np.ndarray, "layer d_model+1 d_mlp"]
     mlp_out: Float32[np.ndarray, "layer d_mlp+1 d_model"]
     ln_final: Float32[np.ndarray, "2 d_model"]
-    unembed: Float32[np.ndarray, "2 d_model"]
+    unembed: Float32[np.ndarray, "classes d_model"]
 
 
 def aligned(*shape: int) -> Float32[np.ndarray, "..."]:
@@ -45,14 +46,21 @@ def padded_widths(config: ModelConfig) -> tuple[int, int, int]:
     return round_up(config.d_model), config.heads * round_up(config.d_head), round_up(config.d_mlp)
 
 
+def sizes_of(weights: Mapping[str, np.ndarray]) -> tuple[int, int, int]:
+    """How many tokens, positions and classes a model has; 0 where its tensor is missing."""
+    names = "embed.W_E", "pos_embed.W_pos", "unembed.b_U"
+    d_vocab, n_ctx, n_classes = (len(np.atleast_1d(weights.get(name, ()))) for name in names)
+    return d_vocab, n_ctx, n_classes
+
+
 def flat_parameters(
-    config: ModelConfig, d_vocab: int, n_ctx: int
+    config: ModelConfig, d_vocab: int, n_ctx: int, n_classes: int
 ) -> tuple[Float32[np.ndarray, "1 size"], Parameters]:
     """A zeroed flat vector, and its views."""
     n, (d, d_attn, d_mlp) = config.n_layers, padded_widths(config)
     attention = [(n, 2, d), (n, d + 1, 3 * d_attn), (n, d_attn + 1, d)]
     mlp = [(n, 2, d), (n, d + 1, d_mlp), (n, d_mlp + 1, d)]
-    shapes = [(d_vocab, d), (n_ctx, d), *attention, *mlp, (2, d), (N_CLASSES, d)]
+    shapes = [(d_vocab, d), (n_ctx, d), *attention, *mlp, (2, d), (n_classes, d)]
     ends = np.cumsum([math.prod(shape) for shape in shapes])
     flat = aligned(1, int(ends[-1]))
     parts = zip(np.split(flat[0], ends[:-1]), shapes, strict=True)

@@ -1,6 +1,7 @@
-"""The two logits, and their cross-entropy."""
+"""The logits, and their loss."""
 
 import numpy as np
+from jaxtyping import Float32
 
 from workbench.engines.kernel.elementwise import clear
 from workbench.engines.kernel.jit import Indices, Matrix, jit
@@ -34,21 +35,29 @@ def unembed_backward(
 
 
 @jit
-def cross_entropy(logits: Matrix, labels: Indices, examples: Indices) -> float:
-    """The mean loss. Overwrites the logits with their gradient.
+def mean_loss(
+    logits: Matrix, fits: Matrix, weights: Float32[np.ndarray, "_"], examples: Indices
+) -> float:
+    """The mean of `-weight * log(p . fits)`. Overwrites the logits with their gradient.
 
     It rounds as torch does, in float32 and through the log-probabilities. That matters late in
     training: the right class's probability rounds to 1 and its gradient to 0, while the wrong
     class's does not, and Adam scales whatever is left back up.
     """
-    loss, size = 0.0, np.float32(len(examples))
+    loss, size, classes = 0.0, np.float32(len(examples)), logits.shape[1]
     for string in range(len(examples)):
-        top = max(logits[string, 0], logits[string, 1])
-        log_total = np.log(np.exp(logits[string, 0] - top) + np.exp(logits[string, 1] - top))
-        for label in range(2):
-            log_probability = logits[string, label] - top - log_total
-            right = label == labels[examples[string]]
-            logits[string, label] = (np.exp(log_probability) - np.float32(right)) / size
-            if right:
-                loss -= log_probability
+        row, fit, weight = logits[string], fits[examples[string]], weights[examples[string]]
+        top = best = np.float32(-np.inf)  # Of all the logits, and of those that fit.
+        for label in range(classes):
+            top = max(top, row[label])
+            best = max(best, row[label]) if fit[label] else best
+        total = fitting = np.float32(0)
+        for label in range(classes):
+            total += np.exp(row[label] - top)
+            fitting += fit[label] * np.exp(min(row[label], best) - best)
+        log_total = np.log(total)
+        loss -= weight * (best - top - log_total + np.log(fitting))
+        for label in range(classes):
+            wanted = fit[label] * np.exp(min(row[label], best) - best) / fitting
+            row[label] = weight * (np.exp(row[label] - top - log_total) - wanted) / size
     return loss / len(examples)
