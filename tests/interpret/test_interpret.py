@@ -1,17 +1,14 @@
 import copy
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import torch
-from conftest import sharpen
 from hypothesis import given
 from hypothesis import strategies as st
 
 import workbench as wb
-from workbench.interpret.attention import margins_and_attention
+from workbench.interpret.attention import outputs_and_attention
 from workbench.interpret.heads import HeadScorer
-from workbench.interpret.many_ablations import AblationBench
 
 SCORES = wb.tasks.brackets.type_names
 
@@ -53,9 +50,9 @@ def test_eos_attention_matches_the_cache(model, strings):
     expected = torch.stack([patterns[n, :, :, len(s) + 1] for n, s in enumerate(strings)])
     close(wb.eos_attention(model, strings), expected)
     close(wb.attention_patterns(model, strings[3]), patterns[3, :, :, :6, :6])
-    margins, attention = margins_and_attention(model, strings)
-    assert torch.equal(margins, wb.margins(model, strings))
-    assert torch.equal(attention, wb.eos_attention(model, strings))
+    margins, attention = outputs_and_attention(model, strings)
+    assert np.array_equal(margins, wb.margins(model, strings))
+    assert np.array_equal(attention, wb.eos_attention(model, strings))
 
 
 @pytest.mark.parametrize(
@@ -117,7 +114,7 @@ def test_ablation_equals_editing_the_weights(model, strings, heads, mode, zeroed
         close(plain_margins(model, strings), plain_margins(edited, strings))
 
 
-def test_mean_ablation_uses_the_intact_models_padded_average(model, strings, data):
+def test_padded_mean_ablation_uses_the_intact_models_padded_average(model, strings, data):
     reference = data.ood.strings
     _, cache = model.run_with_cache(wb.tokenize(reference))
 
@@ -126,11 +123,11 @@ def test_mean_ablation_uses_the_intact_models_padded_average(model, strings, dat
 
     hooks = [(f"blocks.{layer}.attn.hook_pattern", to_mean) for layer in range(2)]
     expected = plain_margins(model, strings, hooks)
-    with wb.ablate(model, [(0, 1), (1, 1)], "mean", reference):
+    with wb.ablate(model, [(0, 1), (1, 1)], "padded_mean", reference):
         close(wb.margins(model, strings), expected)
     with (
-        wb.ablate(model, [(0, 1)], "mean", reference),
-        wb.ablate(model, [(1, 1)], "mean", reference),
+        wb.ablate(model, [(0, 1)], "padded_mean", reference),
+        wb.ablate(model, [(1, 1)], "padded_mean", reference),
     ):
         close(wb.margins(model, strings), expected)
 
@@ -180,7 +177,7 @@ def test_ablations_nest_and_head_scores_see_them(model, strings):
         ({"heads": [(2, 0)]}, r"No head \(2, 0\)"),
         ({"heads": [(-1, 0)]}, "counted from 0"),
         ({"heads": (1, 0)}, "pairs"),
-        ({"mode": "flat"}, "uniform, mean, zero"),
+        ({"mode": "flat"}, "uniform, mean, padded_mean, zero"),
         ({"mode": "mean"}, "needs reference"),
         ({"mode": "mean", "reference": []}, "at least one"),
         ({"reference": ["()"]}, "only by"),
@@ -192,26 +189,16 @@ def test_bad_ablations_are_refused(model, options, message):
     assert hook_count(model) == 0
 
 
-@pytest.mark.parametrize("mode", ["uniform", "mean", "zero"])
-def test_the_bench_gives_exactly_what_ablate_gives(strings, mode):
-    model = sharpen(wb.build_model(3, 2))
-    bench = AblationBench(model, {"set": strings}, strings[:9])
-    for heads in [], [(0, 1)], [(2, 0)], [(1, 1), (2, 1)]:
-        reference = strings[:9] if mode == "mean" else None
-        with wb.ablate(model, heads, mode, reference) if heads else nullcontext():
-            expected = wb.margins(model, strings).numpy()
-        np.testing.assert_array_equal(bench.margins(heads, mode)["set"], expected)
-
-
 def test_head_types_may_come_from_a_generator(model):
     table = wb.head_scores(model, ["())("], (each for each in model.task.head_types))
     assert list(table) == ["layer", "head", *SCORES]
 
 
 def test_a_stored_mean_ablation_is_reproduced(paper):
-    rows = paper.query("n_layers == 2").ablations.query("mode == 'mean' and scope == 'all'")
+    rows = paper.query("n_layers == 2").ablations
+    rows = rows[rows["mode"].str.endswith("mean") & (rows["scope"] == "all")]
     stored = rows.loc[rows["id_accuracy"].idxmin()]
-    mean = {"mean": wb.Ablation(None, "mean", paper.data.ood)}
+    mean = {"mean": wb.Ablation(None, "padded_mean", paper.data.ood)}
     again = wb.effects(paper.model(stored["run_id"]), mean, paper.data).iloc[0]
     for column in "id_accuracy", "ood_accuracy":
         assert again[column] == stored[column]

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from workbench.interpret.attention import mean_patterns
-from workbench.interpret.many_ablations import AblationBench
 from workbench.interpret.sites import PER_HEAD, STREAM
 from workbench.models.fold import folded
 
@@ -73,10 +72,11 @@ def kinds(donor):
         wb.Focus([(1, 0)], lambda s: [c == "(" for c in s]),
         wb.Transplant(donor, 1, 0),
         wb.Transplant(donor, 0, into=1),
+        wb.Ablation([(0, 1)], "padded_mean", [SOURCE, "()"]),
     ]
 
 
-@pytest.mark.parametrize("kind", range(10))
+@pytest.mark.parametrize("kind", range(11))
 def test_each_kind_acts_alike_on_any_padding_and_on_a_folded_model(model, donor, kind):
     intervention, fold = kinds(donor)[kind], folded(model)
     expected = under(model, intervention)
@@ -93,7 +93,7 @@ def test_each_kind_acts_alike_on_any_padding_and_on_a_folded_model(model, donor,
 
 @settings(max_examples=20)
 @given(
-    st.lists(st.integers(0, 9) | st.sampled_from(["leave", "copy", "reset", "fail"]), max_size=8)
+    st.lists(st.integers(0, 10) | st.sampled_from(["leave", "copy", "reset", "fail"]), max_size=8)
 )
 def test_any_sequence_of_nested_interventions_leaves_the_model_intact(donor, steps):
     model, options = small(), kinds(donor)
@@ -155,8 +155,8 @@ def test_position_minus_one_is_eos_in_the_pass_for_mean_patterns(model, strings)
         x[:, -1] += step
 
     with model.hooks([("hook_embed", at_the_end)]):
-        close(mean_patterns(model, strings), expected)
-        with wb.ablate(model, [(1, 0)], "mean", strings):
+        close(mean_patterns(model, strings, "padded_mean").eos, expected)
+        with wb.ablate(model, [(1, 0)], "padded_mean", strings):
             close(wb.attention_patterns(model, "()")[1, 0], expected[1, 0, :4, :4])
 
 
@@ -278,6 +278,7 @@ def test_effects_and_paths_give_id_beside_ood(model, donor, data):
     assert table["lost_task"].iloc[:2].all()
     close(table["ood_change"], table["ood_accuracy"] - accuracy(model)[1])
     path = wb.interpolation_path(model, donor, data, [0, 0.3, 1]).set_index("share")
+    assert not table["learned"].any() and not path.pop("learned").any()
     close(path, [accuracy(m) for m in (model, wb.interpolate(model, donor, 0.3), donor)])
 
 
@@ -304,6 +305,16 @@ def test_interventions_work_on_words():
         (lambda: wb.Patch(SOURCE, "mlp", 0), "choose from resid_pre"),
         (lambda: wb.Patch(SOURCE, "z", 2), "No layer 2"),
         (lambda: wb.Patch(SOURCE, "z", 0, head=-1), "No head -1"),
+        (lambda: wb.Patch(SOURCE, "z", 0, head=np.array([0, 1])), "one whole number"),
+        (lambda: wb.Patch(SOURCE, "z", torch.tensor([0, 1])), "one whole number"),
+        (lambda: wb.Patch(SOURCE, "z", 0, head=True), "one whole number"),
+        (lambda: wb.Patch(SOURCE, np.array(["z", "v"]), 0), "Unknown component"),
+        (lambda: wb.Patch(SOURCE, "z", 0, positions=np.eye(2, dtype=int)), "whole numbers"),
+        (lambda: wb.Steering(DIRECTION, np.array(["z", "v"]), 0), "Unknown component"),
+        (lambda: wb.Steering(DIRECTION, "resid_mid", 0, strength=1e20), "overflows"),
+        (lambda: wb.Transplant(small(), np.array([0, 1])), "one whole number"),
+        (lambda: wb.Focus(None, lambda s: dict.fromkeys(range(6), 1)), "got the dict"),
+        (lambda: wb.Focus(None, {0: 1}), "must be a function"),
         (lambda: wb.Patch(SOURCE, "mlp_out", 0, head=0), "has no heads"),
         (lambda: wb.Patch(SOURCE, "z", 0, positions=8), "No position 8"),
         (lambda: wb.Patch(SOURCE, "z", 0, positions=[True, False]), "whole numbers"),
@@ -341,8 +352,7 @@ MEASUREMENTS = [
     lambda m: wb.head_scores(m, TEXTS),
     lambda m: wb.attribute(m, TEXTS),
     lambda m: wb.patching_map(m, SOURCE, TARGET),
-    lambda m: mean_patterns(m, TEXTS),
-    lambda m: AblationBench(m, {"id": TEXTS}).margins([(0, 0)]),
+    lambda m: mean_patterns(m, TEXTS).eos,
 ]
 
 
@@ -353,6 +363,7 @@ MEASUREMENTS = [
         (lambda m: m.W_U.data.fill_(np.inf), "W_U holds NaN or infinity"),
         (lambda m: m.add_hook("blocks.1.attn.hook_q", lambda q, hook: q * np.nan), "not finite"),
         (lambda m: m.add_hook("blocks.1.attn.hook_pattern", lambda p, hook: p / 0), "not finite"),
+        (lambda m: delattr(m, "task"), "has no task.*model.task = "),
         (lambda m: m.half(), "full precision"),
         (lambda m: m.bfloat16(), "full precision"),
         (lambda m: setattr(m, "task", wb.tasks.agreement), "was built for others"),
@@ -373,6 +384,24 @@ def test_measurements_work_in_inference_mode_and_refuse_autocast(model):
         assert str(measure(frozen)) == str(result) == str(measure(model))
         with torch.autocast("cpu"), pytest.raises(wb.WorkbenchError, match="autocast"):
             measure(model)
+
+
+def test_a_stream_that_overflows_the_last_norm_is_refused(model):
+    model.add_hook("blocks.1.hook_resid_post", lambda resid, hook: resid * 1e21)
+    with pytest.raises(wb.WorkbenchError, match="activations are not finite"):
+        wb.margins(model, TEXTS)
+
+
+def test_effects_need_no_ood_strings_and_say_whether_the_task_was_learned(paper):
+    run_id = paper.query("n_layers == 1 and id_accuracy == 1").runs["run_id"].iloc[0]
+    model, data = paper.model(run_id), wb.Dataset(paper.data.id, paper.data.id.take(range(200)))
+    table = wb.effects(model, {"none": [], "zero": wb.Ablation(None, "zero")}, data)
+    assert list(table) == ["intervention", "id_accuracy", "id_change", "lost_task", "learned"]
+    assert table[["lost_task", "learned"]].to_numpy().tolist() == [[False, True], [True, True]]
+    untrained = wb.build_model(1, model.cfg.n_heads)
+    path = wb.interpolation_path(model, untrained, data, [0, 1])
+    assert list(path) == ["share", "id_accuracy", "learned"]
+    assert path["learned"].tolist() == [True, False]
 
 
 def test_an_lstm_gets_the_same_checks():

@@ -31,6 +31,7 @@ def foreign(**changes):
         torch.manual_seed(0)
         model = sharpen(HookedTransformer(cfg))
     model.b_U.data[:2] = torch.tensor([0.3, -0.8])
+    model.task = wb.tasks.brackets
     return model
 
 
@@ -126,6 +127,14 @@ def test_a_described_model_keeps_its_margins(make, strings):
 def test_what_our_format_cannot_hold_is_named(change):
     with pytest.raises(wb.WorkbenchError, match=f"cannot hold this model: {next(iter(change))}"):
         describe(foreign(**change))
+
+
+def test_blends_folds_and_copies_carry_their_parents():
+    a, b, c = (wb.build_model(1, 1, d_model=4, seed=seed) for seed in range(3))
+    a.parents, b.parents = ("2:3",), ("0:1",)
+    blend = wb.interpolate(wb.interpolate(c, a, 0.5), wb.interpolate(a, b, 0.5), 0.5)
+    assert folded(copy.deepcopy(blend)).parents == ("0:1", "2:3")
+    assert a.parents == ("2:3",)
 
 
 def test_a_replaced_module_is_noticed(model):

@@ -1,7 +1,14 @@
+import re
+
 import pytest
 import torch
 from conftest import sharpen
-from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    PreTrainedTokenizerFast,
+)
 
 import workbench as wb
 from workbench.models.fold import folded
@@ -21,7 +28,7 @@ def test_an_export_loads_with_the_auto_classes_and_gives_our_logits(task, texts,
     model = sharpen(wb.build_model(2, 4, d_model=16, task=task))
     model = folded(model) if fold else model
     folder = wb.export_model(model, tmp_path / "modèle" / "one")
-    assert {path.suffix for path in folder.iterdir()} == {".json", ".safetensors"}
+    assert {path.suffix for path in folder.iterdir()} == {".json", ".md", ".safetensors"}
 
     tokenizer = AutoTokenizer.from_pretrained(folder)
     batch, tokens = tokenizer(texts, padding=True, return_tensors="pt"), model.to_tokens(texts)
@@ -36,6 +43,32 @@ def test_an_export_loads_with_the_auto_classes_and_gives_our_logits(task, texts,
     torch.testing.assert_close(
         AutoModelForCausalLM.from_pretrained(folder)(tokens)[0][..., :2], logits
     )
+
+
+def test_the_code_in_an_exports_readme_is_right_for_left_padding(model, tmp_path):
+    folder, strings = wb.export_model(model, tmp_path), ["()", "(())(("]
+    (code,) = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.S)
+    names = {"folder": folder, "strings": strings}
+    exec(code.replace("padding=True", "padding=True, padding_side='left'"), names)
+    assert names["batch"]["input_ids"][0, 0] == 1
+    torch.testing.assert_close(names["logits"].diff()[:, 0], wb.margins(model, strings))
+
+
+def test_an_export_can_be_repeated_after_a_full_disk_or_a_kill(model, tmp_path, monkeypatch):
+    def full(*_):
+        raise Exception("No space left on device (os error 28)")  # As tokenizers raises it.
+
+    with monkeypatch.context() as patch, pytest.raises(wb.WorkbenchError, match="No space left"):
+        patch.setattr(PreTrainedTokenizerFast, "save_pretrained", full)
+        wb.export_model(model, tmp_path)
+    assert not list(tmp_path.iterdir())
+    whole = {file.name: file.read_bytes() for file in wb.export_model(model, tmp_path).iterdir()}
+    (tmp_path / ".export-draft").mkdir()
+    (tmp_path / "config.json").rename(tmp_path / ".export-draft" / "config.json")
+    (tmp_path / "model.safetensors").write_text("of another model")
+    assert {f.name: f.read_bytes() for f in wb.export_model(model, tmp_path).iterdir()} == whole
+    with pytest.raises(wb.WorkbenchError, match="not empty"):
+        wb.export_model(model, tmp_path)
 
 
 def test_a_refused_export_writes_and_replaces_nothing(model, tmp_path):

@@ -94,7 +94,7 @@ class HeadType:
         if marks.shape not in ((length,), places.shape) or marks.dtype != bool:
             raise WorkbenchError(
                 f"Head type {self.name!r}: `favoured` must give one bool per "
-                f"{'word' if alphabet.words else alphabet.unit}, but for {string!r} it gave "
+                f"{alphabet.marked_unit}, but for {string!r} it gave "
                 f"{marks.tolist()}."
             )
         marks = marks[places] if len(marks) == length else marks

@@ -160,6 +160,10 @@ class Pieces(Alphabet):
     def join(self, symbols: Iterable[str]) -> str:
         return self.tidy("".join(symbol for symbol in symbols if symbol != CONTINUED))
 
+    @property
+    def marked_unit(self) -> str:
+        return "word"
+
     def places(self, string: str) -> tuple[Int[np.ndarray, "_"], int]:
         text, word_ends = self.tidy(string), [0]
         for word in text.split():

@@ -83,6 +83,11 @@ class Alphabet:
     def join(self, symbols: Iterable[str]) -> str:
         return (" " if self.words else "").join(symbols)
 
+    @property
+    def marked_unit(self) -> str:
+        """What a user's function gives one value for."""
+        return self.unit
+
     def places(self, string: str) -> tuple[Int[np.ndarray, "_"], int]:
         """Which of a string's characters or words each symbol is part of, and how many it has."""
         count = len(self.split(string))

@@ -1,6 +1,5 @@
 """Replacing heads' attention, or removing their output, inside a `with` block."""
 
-import operator
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from typing import Any
 import torch
 from jaxtyping import Bool, Float
 from torch import nn
+from torch.nn.functional import normalize
 from transformer_lens import HookedTransformer
 
 from workbench.data.tokens import as_strings
@@ -16,8 +16,10 @@ from workbench.errors import WorkbenchError
 from workbench.interpret.attention import mean_patterns
 from workbench.interpret.hooks import Hook
 from workbench.interpret.intervention import Intervention, intervene, suspended
-from workbench.interpret.modes import MODES
+from workbench.interpret.means import MeanPatterns
+from workbench.interpret.modes import MEAN_MODES, MODES
 from workbench.interpret.passes import pattern_hook_name
+from workbench.interpret.sites import Row, as_index, by_position, with_rows
 from workbench.models.usable import require_transformer
 
 Head = tuple[int, int]
@@ -32,7 +34,7 @@ def as_heads(heads: Any) -> tuple[Head, ...] | None:
     if heads is None:
         return None
     try:
-        return tuple((operator.index(layer), operator.index(head)) for layer, head in heads)
+        return tuple((as_index(layer), as_index(head)) for layer, head in heads)
     except (TypeError, ValueError):
         raise WorkbenchError(
             f"heads must be a list of (layer, head) pairs, such as [(1, 0)], not {heads!r}."
@@ -59,52 +61,67 @@ def checked_heads(model: HookedTransformer, heads: Iterable[Any] | None) -> list
     return sorted(pairs)
 
 
-def check_mode(mode: str, reference: object) -> None:
-    if mode not in MODES:
+def check_mode(mode: object, reference: object) -> None:
+    if not isinstance(mode, str) or mode not in MODES:
         raise WorkbenchError(f"Unknown ablation mode {mode!r}: choose from {', '.join(MODES)}.")
-    if mode == "mean" and reference is None:
-        raise WorkbenchError('mode="mean" needs reference=strings to average the patterns over.')
-    if mode != "mean" and reference is not None:
-        raise WorkbenchError(f'reference is used only by mode="mean", but mode is {mode!r}.')
+    if mode in MEAN_MODES and reference is None:
+        raise WorkbenchError(f'mode="{mode}" needs reference=strings to average the patterns over.')
+    if mode not in MEAN_MODES and reference is not None:
+        raise WorkbenchError(f"reference is used only by the mean modes, but mode is {mode!r}.")
+    if isinstance(reference, MeanPatterns) and reference.mode != mode:
+        raise WorkbenchError(f"These mean patterns are for mode {reference.mode!r}, not {mode!r}.")
 
 
 def intact_mean_patterns(
-    model: HookedTransformer, reference: Iterable[object]
-) -> Float[torch.Tensor, "layer head query key"]:
+    model: HookedTransformer, reference: Iterable[object], mode: str = "mean"
+) -> MeanPatterns:
     """Mean patterns with any enclosing intervention switched off."""
     with suspended(Intervention):
-        return mean_patterns(model, reference)
+        return mean_patterns(model, reference, mode)
 
 
-def _replacement(
-    visible: Bool[torch.Tensor, "batch query key"],
-    means: Float[torch.Tensor, "head n_ctx n_ctx"] | None,
-) -> Float[torch.Tensor, "batch #head query key"]:
-    """A flat pattern, or the mean one, over the keys that each query may see."""
-    if means is None:
-        return (visible / visible.sum(-1, keepdim=True).clamp(min=1).double())[:, None]
+def _placed(
+    table: Float[torch.Tensor, "head key key"], visible: Bool[torch.Tensor, "batch query key"]
+) -> Float[torch.Tensor, "batch head query key"]:
+    """A table of rows by position, over the keys that each query may see."""
     # A masked token takes up no position, as in TransformerLens's position embedding.
     keys = (visible.any(1).cumsum(-1) - 1).clamp(min=0)
     queries = keys[:, -visible.shape[1] :]
-    chosen = means.to(visible.device)[:, queries[:, :, None], keys[:, None]]
+    chosen = table.to(visible.device)[:, queries[:, :, None], keys[:, None]]
     return chosen.transpose(0, 1) * visible[:, None]
 
 
 def _pattern_hooks(
-    layer: int, heads: list[int], means: Float[torch.Tensor, "head query key"] | None
+    model: HookedTransformer, layer: int, heads: list[int], means: MeanPatterns | None
 ) -> list[tuple[str, Hook]]:
+    name = pattern_hook_name(layer)
     seen: list[torch.Tensor] = []
 
     def watch(scores: torch.Tensor, hook: object) -> None:
         visible = scores[:, 0] != -torch.inf  # The causal mask, and any `attention_mask`.
         seen[:] = [visible[:1] if (visible == visible[:1]).all() else visible]
 
-    def replace(pattern: torch.Tensor, hook: object) -> torch.Tensor:
-        pattern = pattern.clone()
-        pattern[:, heads] = _replacement(seen.pop(), means).to(pattern)
+    def by_place(pattern: torch.Tensor, hook: object) -> torch.Tensor:
+        pattern, visible = pattern.clone(), seen.pop()
+        if means is None:
+            pattern[:, heads] = normalize(visible.to(pattern), 1, -1)[:, None]
+        else:
+            table, _ = means.tables(visible.shape[-1], layer, heads)
+            pattern[:, heads] = _placed(table, visible).to(pattern)
         return pattern
 
-    return [(f"blocks.{layer}.attn.hook_attn_scores", watch), (pattern_hook_name(layer), replace)]
+    def by_length(view: torch.Tensor, rows: list[Row]) -> None:
+        assert means is not None
+        visible, ends = seen.pop(), torch.tensor([row.end for row in rows], device=view.device)
+        symbols, eos = (_placed(t, visible) for t in means.tables(view.shape[1], layer, heads))
+        is_eos = torch.arange(view.shape[1], device=view.device) == ends[:, None]
+        is_eos = is_eos[:1] if (ends == ends[:1]).all() else is_eos
+        new = torch.where(is_eos[:, None, :, None], eos, symbols).to(view)
+        by_position(name, view)[:, heads] = normalize(new, 1, -1)
+
+    aligned = means is not None and means.mode == "mean"
+    replace = with_rows(model, name, by_length) if aligned else [(name, by_place)]
+    return [(f"blocks.{layer}.attn.hook_attn_scores", watch), *replace]
 
 
 def _zero_output(heads: list[int]) -> Hook:
@@ -120,18 +137,16 @@ def ablation_hooks(
     model: HookedTransformer,
     heads: Iterable[Head],
     mode: str,
-    means: Float[torch.Tensor, "layer head query key"] | None = None,
+    means: MeanPatterns | None = None,
 ) -> list[tuple[str, Hook]]:
-    """The `(hook name, function)` pairs of an ablation. Mode `mean` uses `means`."""
+    """The `(hook name, function)` pairs of an ablation. The mean modes use `means`."""
     hooks = []
     for layer, chosen in by_layer(heads).items():
         if mode == "zero":
             hooks.append((f"blocks.{layer}.attn.hook_z", _zero_output(chosen)))
-        elif mode == "mean":
-            assert means is not None
-            hooks += _pattern_hooks(layer, chosen, means[layer, chosen])
         else:
-            hooks += _pattern_hooks(layer, chosen, None)
+            check_mode(mode, means)
+            hooks += _pattern_hooks(model, layer, chosen, means)
     return hooks
 
 
@@ -146,12 +161,15 @@ class Ablation(Intervention):
     def __post_init__(self) -> None:
         object.__setattr__(self, "heads", as_heads(self.heads))
         check_mode(self.mode, self.reference)
-        if self.reference is not None:
+        if not isinstance(self.reference, MeanPatterns | None):
             object.__setattr__(self, "reference", tuple(as_strings(self.reference)))
 
     def hooks(self, model: HookedTransformer) -> list[tuple[str, Hook]]:
-        heads = checked_heads(model, self.heads)
-        means = None if self.reference is None else intact_mean_patterns(model, self.reference)
+        heads, means = checked_heads(model, self.heads), self.reference
+        if isinstance(means, tuple):
+            means = intact_mean_patterns(model, means, self.mode)
+        if means is not None and means.eos.shape[:2] != (model.cfg.n_layers, model.cfg.n_heads):
+            raise WorkbenchError("These mean patterns are of a model with other layers or heads.")
         return ablation_hooks(model, heads, self.mode, means)
 
 
@@ -160,7 +178,7 @@ def ablate(
     model: nn.Module,
     heads: Iterable[Any] | None = None,
     mode: str = "uniform",
-    reference: Iterable[object] | None = None,
+    reference: Iterable[object] | MeanPatterns | None = None,
 ) -> Iterator[HookedTransformer]:
     """Ablate heads for every pass inside the block, training included.
 
@@ -172,9 +190,11 @@ def ablate(
         heads: `(layer, head)` pairs. None means every head, and an empty list none.
         mode: `uniform` makes query i attend 1 / (i + 1) to each of keys 0..i. The head still moves
             information, but no longer chooses from where. `mean` uses the intact model's pattern
-            averaged over `reference` by position. `zero` removes the head's output, and leaves
-            its pattern as it was.
-        reference: The strings to average over, for `mean` only.
+            averaged over `reference`: a symbol's row by its position, and EOS's row among strings
+            of the same length, or of the nearest lengths if there are fewer than 5. `padded_mean`
+            is the authors' version, which averages padded rows by position alone and so mixes EOS
+            with symbols and padding. `zero` removes the head's output, and leaves its pattern.
+        reference: For the mean modes, the strings to average over, or their `mean_patterns`.
     """
     transformer = require_transformer(model, "Ablation")
     with intervene(transformer, Ablation(heads, mode, reference)):

@@ -11,17 +11,19 @@ from jaxtyping import Float
 from torch import nn
 from transformer_lens import HookedTransformer, TransformerLensKeyValueCache
 
-from workbench.data.tokens import PAD
+from workbench.data.outputs import Outputs
+from workbench.data.tokens import PAD, as_strings, eos_positions
 from workbench.errors import WorkbenchError
 from workbench.interpret.hooks import attached, muted
+from workbench.interpret.means import MeanPatterns, aligned_means
 from workbench.interpret.passes import (
     batch_size,
-    by_length,
+    batches,
     eos_only,
     pattern_hook_name,
     score_checks,
 )
-from workbench.interpret.predictions import margin_of
+from workbench.interpret.predictions import blank_outputs, outputs_from
 from workbench.models.usable import device_of, finite, hooked_parts, require_transformer, task_of
 
 
@@ -53,35 +55,46 @@ def visit_patterns(
 
 def _eos_pass(
     model: HookedTransformer, strings: Iterable[object], to_the_end: bool
-) -> tuple[torch.Tensor, torch.Tensor]:
-    tokens = task_of(model).alphabet.encode(strings)
-    shape = (len(tokens), model.cfg.n_layers, model.cfg.n_heads, tokens.shape[1])
-    attention = torch.zeros(shape, dtype=torch.float32)
-    margins = torch.zeros(len(tokens), dtype=torch.float32)
+) -> tuple[Outputs, torch.Tensor]:
+    texts = as_strings(strings)
+    count, size = task_of(model).alphabet.encode(texts).shape
+    attention = torch.zeros(count, model.cfg.n_layers, model.cfg.n_heads, size, dtype=torch.float32)
+    outputs = blank_outputs(model, count)
 
     def keep(rows: np.ndarray, layer: int, pattern: torch.Tensor) -> None:
         attention[rows, layer, :, : pattern.shape[-1]] = pattern[:, :, -1].float().cpu()
 
     with attached(model, eos_only(model)):
-        for rows, batch in by_length(tokens, device_of(model)):
+        for rows, batch in batches(model, texts):
             logits = visit_patterns(model, batch, partial(keep, rows), to_the_end)
             if logits is not None:
-                margins[rows] = margin_of(logits[:, -1])
-    return margins, attention
+                outputs[rows] = outputs_from(model, logits[:, -1])
+    return outputs, attention
 
 
 def eos_attention(
     model: nn.Module, strings: Iterable[object]
 ) -> Float[torch.Tensor, "batch layer head pos"]:
-    """Each head's attention from EOS to every position. Position 0 is BOS; padding gets 0."""
+    """Each head's attention from EOS to every position. Position 0 is BOS; padding gets 0.
+
+    A pretrained model's positions end with the longest string's.
+    """
     return _eos_pass(require_transformer(model, "eos_attention"), strings, False)[1]
+
+
+def outputs_and_attention(
+    model: nn.Module, strings: Iterable[object]
+) -> tuple[Outputs, Float[np.ndarray, "batch layer head pos"]]:
+    """`outputs` and `eos_attention` from one pass, as arrays."""
+    outputs, attention = _eos_pass(require_transformer(model, "eos_attention"), strings, True)
+    return outputs, attention.numpy()
 
 
 def margins_and_attention(
     model: nn.Module, strings: Iterable[object]
-) -> tuple[Float[torch.Tensor, "batch"], Float[torch.Tensor, "batch layer head pos"]]:
-    """`margins` and `eos_attention` from one pass."""
-    return _eos_pass(require_transformer(model, "eos_attention"), strings, True)
+) -> tuple[torch.Tensor, torch.Tensor]:
+    outputs, attention = outputs_and_attention(model, strings)
+    return torch.from_numpy(outputs), torch.from_numpy(attention)
 
 
 def attention_patterns(
@@ -89,25 +102,51 @@ def attention_patterns(
 ) -> Float[torch.Tensor, "layer head query key"]:
     """Every head's whole pattern on one string, from BOS to EOS."""
     transformer = require_transformer(model, "attention_patterns")
-    ((_, batch),) = by_length(task_of(model).alphabet.encode([string]), device_of(model))
+    ((_, batch),) = batches(transformer, [string])
     layers: list[torch.Tensor] = []
     visit_patterns(transformer, batch, lambda _, pattern: layers.append(pattern[0].float().cpu()))
     return torch.stack(layers)
 
 
-def mean_patterns(
-    model: nn.Module, strings: Iterable[object]
+def mean_patterns(model: nn.Module, strings: Iterable[object], mode: str = "mean") -> MeanPatterns:
+    """Every head's attention averaged over some strings, as an ablation of that mode uses it.
+
+    Pass it as the `reference` of many `Ablation`s, and the strings are run only once.
+    """
+    transformer, texts = require_transformer(model, "mean_patterns"), as_strings(strings)
+    if not texts:
+        raise WorkbenchError("A mean pattern needs at least one reference string.")
+    if mode == "padded_mean":
+        table = _padded_mean(transformer, texts)
+        return MeanPatterns(mode, table, table)
+    if mode != "mean":
+        raise WorkbenchError(f"Mode {mode!r} uses no mean patterns: choose mean or padded_mean.")
+    ends = torch.from_numpy(eos_positions(task_of(model).alphabet.encode(texts))).bincount()
+    shape = (2, transformer.cfg.n_layers, transformer.cfg.n_heads, len(ends), len(ends))
+    symbols, eos = torch.zeros(shape, dtype=torch.float32)
+
+    def add(layer: int, pattern: torch.Tensor) -> None:
+        total, end = pattern.sum(0).cpu(), pattern.shape[-1] - 1
+        symbols[layer, :, :end, : end + 1] += total[:, :end]
+        eos[layer, :, end, : end + 1] += total[:, end]
+
+    for _, batch in batches(transformer, texts):
+        visit_patterns(transformer, batch, add)
+    return aligned_means(symbols, eos, ends)
+
+
+def _padded_mean(
+    model: HookedTransformer, strings: list[str]
 ) -> Float[torch.Tensor, "layer head query key"]:
     """Patterns averaged by absolute position over whole padded rows, as the authors do.
 
     Hooks see each string from BOS to EOS, as in every other pass. The padding is then run without
     them, and attends to the keys and values that they left.
     """
-    transformer = require_transformer(model, "mean_patterns")
-    tokens, device = task_of(model).alphabet.encode(strings), device_of(model)
-    if not len(tokens):
-        raise WorkbenchError("A mean pattern needs at least one reference string.")
-    cfg, size = transformer.cfg, tokens.shape[1]
+    if (alphabet := task_of(model).alphabet).from_hub:
+        raise WorkbenchError('A pretrained model has no padded rows to average: use mode="mean".')
+    tokens, device = alphabet.encode(strings), device_of(model)
+    cfg, size = model.cfg, tokens.shape[1]
     total = torch.zeros(cfg.n_layers, cfg.n_heads, size, size, dtype=torch.float64)
 
     def add(layer: int, pattern: torch.Tensor) -> None:
@@ -116,11 +155,11 @@ def mean_patterns(
 
     if not hooked_parts(model):
         for batch in torch.from_numpy(tokens).long().split(batch_size(size)):
-            visit_patterns(transformer, batch.to(device), add)
+            visit_patterns(model, batch.to(device), add)
         return (total / len(tokens)).float()
-    for _, batch in by_length(tokens, device):
+    for _, batch in batches(model, strings):
         cache = TransformerLensKeyValueCache.init_cache(cfg, device, len(batch))
-        run = partial(visit_patterns, transformer, visit=add, past_kv_cache=cache)
+        run = partial(visit_patterns, model, visit=add, past_kv_cache=cache)
         run(batch, attention_mask=torch.ones_like(batch))
         if (padding := batch.new_full((len(batch), size - batch.shape[1]), PAD)).numel():
             with muted(model):

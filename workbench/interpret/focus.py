@@ -1,5 +1,6 @@
 """Choosing where a head's EOS query looks, to test what its pattern is for."""
 
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -28,7 +29,8 @@ class Focus(Intervention):
         heads: `(layer, head)` pairs. None means every head.
         weights: Given a string, a bool or a weight for each symbol, as a `HeadType`'s `favoured`
             does. BOS and EOS get none, unless there are two more weights, at the ends. Weights are
-            scaled to add up to 1, and where all are zero the head is left alone.
+            scaled to add up to 1, and where all are zero the head is left alone. In text they are
+            per word, and each piece of a word takes the word's.
     """
 
     heads: Any
@@ -41,15 +43,25 @@ class Focus(Intervention):
 
     def _weights(self, string: str, alphabet: Alphabet) -> np.ndarray:
         with blaming("The function of a Focus", string):
-            weights = np.array(list(self.weights(string)), float)
-        length = len(alphabet.split(string))
+            given = self.weights(string)
+            if isinstance(given, Mapping | Set | str):
+                raise WorkbenchError(
+                    f"A Focus needs a list of weights in the string's order, but for {string!r} "
+                    f"it got the {type(given).__name__} {given!r}."
+                )
+            weights = np.array(list(given), float)
+        places, length = alphabet.places(string)
         usable = np.isfinite(weights).all() and (weights >= 0).all()
         if weights.shape not in ((length,), (length + 2,)) or not usable:
             raise WorkbenchError(
-                f"A Focus needs a bool or a weight of at least 0 per {alphabet.unit}, but for "
-                f"{string!r} it got {weights.tolist()}."
+                f"A Focus needs a bool or a weight of at least 0 per {alphabet.marked_unit}, "
+                f"but for {string!r} it got {weights.tolist()}."
             )
-        return np.pad(weights, int(len(weights) == length))
+        first, *middle, last = np.pad(weights, int(len(weights) == length))
+        if (first and not alphabet.opening) or (last and not alphabet.closing):
+            raise WorkbenchError("A Focus gives weight to a BOS or an EOS that this model lacks.")
+        before, after = [first] * len(alphabet.opening), [last] * len(alphabet.closing)
+        return np.concatenate([before, np.array(middle)[places], after])
 
     def hooks(self, model: HookedTransformer) -> list[tuple[str, Hook]]:
         alphabet = task_of(model).alphabet
@@ -57,10 +69,9 @@ class Focus(Intervention):
         def edit(heads: list[int], pattern: torch.Tensor, rows: list[Row]) -> None:
             new, places = np.zeros((len(rows), pattern.shape[-1])), []
             for row in rows:
-                eos = row.start + len(row.tokens) - 1
-                if (weights := self._weights(row.string(alphabet), alphabet)).any():
-                    new[row.index, row.start : eos + 1] = weights / weights.sum()
-                    places.append((row.index, eos))
+                if (weights := self._weights(row.string, alphabet)).any():
+                    new[row.index, row.start : row.end + 1] = weights / weights.sum()
+                    places.append((row.index, row.end))
             index, query = torch.tensor(places, dtype=torch.long).reshape(-1, 2).T
             for head in heads:
                 pattern[index, query, head] = torch.from_numpy(new)[index].to(pattern)
@@ -68,5 +79,5 @@ class Focus(Intervention):
         return [
             pair
             for layer, heads in by_layer(checked_heads(model, self.heads)).items()
-            for pair in with_rows(pattern_hook_name(layer), partial(edit, heads))
+            for pair in with_rows(model, pattern_hook_name(layer), partial(edit, heads))
         ]

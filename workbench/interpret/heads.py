@@ -27,6 +27,16 @@ def favours(
     return result
 
 
+def share_of(
+    attention: Attention,
+    inside: Bool[np.ndarray, "batch pos"],
+    outside: Bool[np.ndarray, "batch pos"],
+) -> Float[np.ndarray, "batch layer head"]:
+    """The weight inside, out of that on both sides; 0 where neither gets any."""
+    part, whole = (np.einsum("blhp,bp->blh", attention, m) for m in (inside, inside | outside))
+    return np.asarray(part / np.where(whole > 0, whole, 1))
+
+
 class HeadScorer:
     """Head types applied to fixed strings once, to score any number of models on them."""
 
@@ -50,10 +60,13 @@ class HeadScorer:
         for head_type, inside, outside in self._masks:
             eligible = inside.any(-1)
             rows, inside, outside = attention[eligible], inside[eligible], outside[eligible]
-            passed = favours(rows, inside, outside)
+            if head_type.share:
+                scores = share_of(rows, inside, outside)
+            else:
+                scores = favours(rows, inside, outside)
             if head_type.either_way:
-                passed |= favours(rows, outside, inside)
-            share = passed.mean(0) if eligible.any() else np.full(len(layer), np.nan)
+                scores |= favours(rows, outside, inside)
+            share = scores.mean(0, float) if eligible.any() else np.full(len(layer), np.nan)
             columns[head_type.name] = share.ravel()
         return pd.DataFrame(columns)
 
@@ -64,7 +77,8 @@ def head_scores(
     """A row per head, with `layer`, `head` and a score per type: by default the task's.
 
     A score is the share of eligible strings on which the head's EOS attention favours the type's
-    positions (see `HeadType`), and NaN if no string is eligible.
+    positions, or the mean share of attention that they get (see `HeadType`). It is NaN if no
+    string is eligible.
     """
     transformer = require_transformer(model, "head_scores")
     return HeadScorer(strings, task_of(model), types)(transformer)

@@ -1,16 +1,15 @@
 """Many ablations of one model on the same strings, without repeating the untouched layers."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from transformer_lens import HookedTransformer
 
-from workbench.interpret.ablation import Head, ablation_hooks, check_mode, intact_mean_patterns
+from workbench.interpret.ablation import Head, ablate, ablation_hooks
 from workbench.interpret.passes import attached, by_length, eos_only, score_checks
-from workbench.interpret.predictions import margin_of
+from workbench.interpret.predictions import margin_of, outputs
 from workbench.models.usable import device_of, require_transformer, task_of
 
 Margins = dict[str, Float[np.ndarray, "_"]]
@@ -43,11 +42,6 @@ class AblationBench:
                     resids.append(model(resids[-1], start_at_layer=layer - 1, stop_at_layer=layer))
                 self._batches.append((name, rows, resids))
 
-    @cached_property
-    def _means(self) -> Float[torch.Tensor, "layer head query key"]:
-        check_mode("mean", self._reference)
-        return intact_mean_patterns(self._model, self._reference or [])
-
     def margins(self, heads: Iterable[Head], mode: str = "uniform") -> Margins:
         key = frozenset(heads), mode
         if key not in self._results:
@@ -57,8 +51,11 @@ class AblationBench:
     @torch.no_grad()
     def _run(self, heads: list[Head], mode: str) -> Margins:
         model = self._model
+        if mode.endswith("mean"):
+            with ablate(model, heads, mode, self._reference):
+                return {name: outputs(model, strings) for name, strings in self._sets.items()}
         start = heads[0][0] if heads else model.cfg.n_layers - 1
-        hooks = ablation_hooks(model, heads, mode, self._means if mode == "mean" else None)
+        hooks = ablation_hooks(model, heads, mode)
         result = {name: np.empty(len(strings), np.float32) for name, strings in self._sets.items()}
         checks = eos_only(model) + score_checks(model)
         with attached(model, hooks, first=True), attached(model, checks):

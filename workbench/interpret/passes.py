@@ -1,25 +1,28 @@
 """What every pass shares: batches without padding, and checks on what comes out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
 from jaxtyping import Int
 from transformer_lens import HookedTransformer
 
-from workbench.data.tokens import eos_positions
+from workbench.data.tokens import HUB_TOKEN_TYPE, as_strings, eos_positions
 from workbench.interpret.hooks import Hook, attached
-from workbench.models.usable import WHOLE_MODEL, finite, hooked_parts
+from workbench.models.usable import WHOLE_MODEL, device_of, finite, hooked_parts, task_of
 
 __all__ = ["BATCH", "Hook", "attached", "by_length", "eos_only", "pattern_hook_name"]
 
 BATCH = 128
 """Strings per pass. Small enough for the activations to stay in the processor's cache."""
+PRETRAINED_TOKENS = 2_048
+"""Tokens per pass of a pretrained model, whose layers are far wider."""
 
 
-def batch_size(positions: int) -> int:
-    """`BATCH`, or fewer where long strings would make the patterns large."""
-    return max(1, min(BATCH, 2**22 // positions**2))
+def batch_size(positions: int, pretrained: bool = False) -> int:
+    """`BATCH`, or fewer where long strings or wide layers would make the activations large."""
+    most = PRETRAINED_TOKENS // positions if pretrained else 2**22 // positions**2
+    return max(1, min(BATCH, most))
 
 
 def by_length(
@@ -32,8 +35,26 @@ def by_length(
     ends = eos_positions(tokens)
     for end in np.unique(ends):
         rows = np.flatnonzero(ends == end)
-        for part in np.array_split(rows, -(-len(rows) // batch_size(int(end) + 1))):
+        size = batch_size(int(end) + 1, tokens.dtype == HUB_TOKEN_TYPE)
+        for part in np.array_split(rows, -(-len(rows) // size)):
             yield part, torch.from_numpy(tokens[part, : end + 1]).long().to(device)
+
+
+def with_strings(tokens: torch.Tensor, strings: list[str]) -> torch.Tensor:
+    """Unpadded tokens that tell interventions their strings, since tokens can lose the case."""
+    vars(tokens)["strings"] = strings
+    return tokens
+
+
+def batches(
+    model: HookedTransformer, strings: Iterable[object]
+) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+    """`by_length` for strings of the model's task."""
+    alphabet = task_of(model).alphabet
+    texts = as_strings(strings)
+    texts = list(map(alphabet.tidy, texts)) if alphabet.words else texts
+    for rows, batch in by_length(alphabet.encode(texts), device_of(model)):
+        yield rows, with_strings(batch, [texts[row] for row in rows])
 
 
 def pattern_hook_name(layer: int) -> str:
@@ -41,24 +62,31 @@ def pattern_hook_name(layer: int) -> str:
 
 
 def score_checks(model: HookedTransformer) -> list[tuple[str, Hook]]:
-    """Hooks that refuse a NaN attention score, which TransformerLens would turn into weight 0."""
+    """Hooks that refuse what would pass for a result: a NaN attention score, which TransformerLens
+    turns into weight 0, and a stream so large that the last norm turns it into 0."""
 
-    def check(scores: torch.Tensor, hook: object) -> None:
-        finite(scores.amax().clamp(min=0), "attention scores")  # A masked score is minus infinity.
+    def check(values: torch.Tensor, hook: object) -> None:
+        what = "attention scores" if values.ndim == 4 else "activations"
+        finite(values.amax().clamp(min=0), what)  # A masked score is minus infinity.
 
-    return [(f"blocks.{n}.attn.hook_attn_scores", check) for n in range(model.cfg.n_layers)]
+    names = [f"blocks.{n}.attn.hook_attn_scores" for n in range(model.cfg.n_layers)]
+    return [(name, check) for name in (*names, "ln_final.hook_scale") if name in model.hook_dict]
 
 
 def eos_only(model: HookedTransformer) -> list[tuple[str, Hook]]:
     """A hook that drops all but the last position once attention is over, which saves the last
-    MLP. It is left out if anyone else hooks a later point and so expects every position."""
-    block = f"blocks.{model.cfg.n_layers - 1}"
-    if f"{block}.hook_resid_mid" not in model.hook_dict:
-        return []
-    earlier = [f"{block}.{part}" for part in ("ln1", "attn", "hook_attn", "hook_resid_pre")]
-    earlier += [f"blocks.{layer}." for layer in range(model.cfg.n_layers - 1)]
+    MLP, or at least the unembedding. It comes after every point that anyone else hooks, since they
+    expect every position."""
+    block, hooked = f"blocks.{model.cfg.n_layers - 1}", hooked_parts(model)
+    earlier = [f"blocks.{layer}." for layer in range(model.cfg.n_layers - 1)]
     earlier += ["embed", "pos_embed", "hook_embed", "hook_pos_embed"]
     earlier += [WHOLE_MODEL] * (not model._forward_hooks)  # Its other hooks see only the input.
-    if not all(name.startswith(tuple(earlier)) for name in hooked_parts(model)):
-        return []
-    return [(f"{block}.hook_resid_mid", lambda resid, hook: resid[:, -1:])]
+    for point, before in (
+        ("hook_resid_mid", ("ln1", "attn", "hook_attn", "hook_resid_pre")),
+        ("hook_resid_post", ("hook_resid_mid", "ln2", "mlp", "hook_mlp")),
+    ):
+        earlier += [f"{block}.{part}" for part in before]
+        clear = all(name.startswith(tuple(earlier)) for name in hooked)
+        if clear and f"{block}.{point}" in model.hook_dict:
+            return [(f"{block}.{point}", lambda resid, hook: resid[:, -1:])]
+    return []

@@ -10,14 +10,16 @@ import pandas as pd
 import torch
 from transformer_lens import HookedTransformer
 
+from workbench.data.classes import chosen_class
+from workbench.data.outputs import margins_of
 from workbench.data.tokens import Alphabet
 from workbench.errors import WorkbenchError
 from workbench.interpret.hooks import Hook, attached
 from workbench.interpret.intervention import Intervention, suspended
-from workbench.interpret.passes import batch_size, by_length, eos_only, score_checks
-from workbench.interpret.predictions import margin_of, margins
+from workbench.interpret.passes import batch_size, batches, eos_only, score_checks, with_strings
+from workbench.interpret.predictions import margins, outputs_from
 from workbench.interpret.sites import STREAM, Row, as_positions, by_position, locate, with_rows
-from workbench.models.usable import device_of, require_transformer, task_of
+from workbench.models.usable import require_transformer, task_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,22 +61,26 @@ class Patch(Intervention):
         for target, source in pairs.items():
             _check_lengths(alphabet, source, target)
         taken = _activations(model, list(pairs.values()), name)
-        stored = dict(zip(map(alphabet.tidy, pairs), taken, strict=True))
+        stored: dict[object, torch.Tensor] = dict(
+            zip(map(alphabet.tidy, pairs), taken, strict=True)
+        )
+        for tokens, new in zip(alphabet.encode(pairs).tolist(), taken, strict=True):
+            stored[tuple(tokens[: len(new)])] = new  # Bare tokens may have lost a string's case.
 
         def edit(activation: torch.Tensor, rows: list[Row]) -> None:
             for row in rows:
-                target = row.string(alphabet)
+                target = row.string if row.string in stored else row.tokens
                 if shared and len(row.tokens) != len(taken[0]):
-                    _check_lengths(alphabet, self.source, target)
+                    _check_lengths(alphabet, self.source, row.string)
                 if not shared and target not in stored:
-                    raise WorkbenchError(f"The patch has no source for {target[:60]!r}.")
+                    raise WorkbenchError(f"The patch has no source for {row.string[:60]!r}.")
                 new, offsets = taken[0] if shared else stored[target], row.offsets(self.positions)
                 span = slice(row.start, row.start + len(row.tokens))
                 old = activation[row.index, span]
                 old = old[..., span] if self.component == "pattern" else old
                 old[offsets, heads] = new[offsets, heads].to(old)
 
-        return with_rows(name, edit)
+        return with_rows(model, name, edit)
 
 
 def _check_lengths(alphabet: Alphabet, source: object, target: object) -> None:
@@ -94,7 +100,7 @@ def _activations(model: HookedTransformer, strings: list[str], name: str) -> lis
     seen: list[torch.Tensor] = []
     reader = (name, lambda activation, hook: seen.append(by_position(name, activation).clone()))
     with suspended(Patch), attached(model, [reader, *score_checks(model)]):
-        for rows, batch in by_length(task_of(model).alphabet.encode(strings), device_of(model)):
+        for rows, batch in batches(model, strings):
             model(batch, stop_at_layer=int(name.split(".")[1]) + 1)
             found.update(zip(rows.tolist(), seen.pop(), strict=True))
     return [found[row] for row in range(len(strings))]
@@ -102,21 +108,24 @@ def _activations(model: HookedTransformer, strings: list[str], name: str) -> lis
 
 @torch.no_grad()
 def patching_map(
-    model: object, source: object, target: object, component: object = "z"
+    model: object, source: object, target: object, component: object = "z", of: object = None
 ) -> pd.DataFrame:
     """Run `target` with one place at a time patched from `source`: every layer, head and position.
 
     A row per place, with `layer`, `head` (for a component that has heads), `position`, the two
     strings' tokens there, the patched `margin`, its `change` from the target's, and `recovered`:
     that change as a share of the way to the source's margin, or NaN if the two margins are equal.
+    With more than two classes, `of` names the one whose margin is meant.
     """
     transformer = require_transformer(model, "Patching")
     alphabet, cfg = task_of(model).alphabet, transformer.cfg
     _check_lengths(alphabet, source, target)
     source, target = alphabet.checked([source, target])
-    names = [locate(transformer, component, layer)[0] for layer in range(cfg.n_layers)]
-    goal, start = margins(transformer, [source, target]).tolist()
-    ((_, tokens),) = by_length(alphabet.encode([target]), device_of(transformer))
+    any_head = None if isinstance(component, str) and component in STREAM else 0
+    names = [locate(transformer, component, layer, any_head)[0] for layer in range(cfg.n_layers)]
+    chosen = chosen_class(of, task_of(model).classes)
+    goal, start = margins(transformer, [source, target], of).tolist()
+    ((_, tokens),) = batches(transformer, [target])
     size, n_heads = tokens.shape[1], 1 if component in STREAM else cfg.n_heads
     places = torch.cartesian_prod(torch.arange(n_heads), torch.arange(size))
 
@@ -130,19 +139,20 @@ def patching_map(
     found = []
     for name in names:
         (new,) = _activations(transformer, [source], name)
-        for part in places.split(batch_size(size)):
+        for part in places.split(batch_size(size, alphabet.from_hub)):
+            batch = with_strings(tokens.repeat(len(part), 1), [target] * len(part))
             with (
                 attached(transformer, [(name, partial(patch, name, new, part))], first=True),
                 attached(transformer, score_checks(transformer) + eos_only(transformer)),
             ):
-                found.append(margin_of(transformer(tokens.repeat(len(part), 1))[:, -1]))
+                found.append(outputs_from(transformer, transformer(batch)[:, -1]))
 
     layer, head, position = np.indices((cfg.n_layers, n_heads, size)).reshape(3, -1)
     table = pd.DataFrame({"layer": layer, "head": head, "position": position}).assign(
         component=str(component),
         source_token=np.array(alphabet.token_labels(source), object)[position],
         target_token=np.array(alphabet.token_labels(target), object)[position],
-        margin=torch.cat(found).double().numpy(),
+        margin=margins_of(np.concatenate(found), chosen).astype(float),
     )
     table["change"] = table["margin"] - start
     table["recovered"] = table["change"] / ((goal - start) or np.nan)

@@ -2,37 +2,49 @@
 
 import operator
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from transformer_lens import HookedTransformer
 
-from workbench.data.tokens import BOS, EOS, PAD, SPECIAL_TOKENS, Alphabet
+from workbench.data.tokens import Alphabet
 from workbench.errors import WorkbenchError
 from workbench.interpret.hooks import TOKENS, Hook
+from workbench.models.readout import row_span
+from workbench.models.usable import task_of
 
 STREAM = ("resid_pre", "attn_out", "resid_mid", "mlp_out", "resid_post")
 PER_HEAD = ("q", "k", "v", "pattern", "z")
 
 
+def as_index(value: Any) -> int:
+    """One whole number, or a `TypeError`. A bool is more likely a mask's than meant as 0 or 1."""
+    if isinstance(value, bool) or getattr(value, "dtype", None) is torch.bool:
+        raise TypeError
+    return operator.index(value)
+
+
 def checked_index(value: Any, count: int, what: str) -> int:
     """A layer or a head of a model that has `count` of them."""
-    if not hasattr(value, "__index__") or not 0 <= operator.index(value) < count:
-        raise WorkbenchError(f"No {what} {value!r}: this model has {count}, counted from 0.")
-    return operator.index(value)
+    with suppress(TypeError):
+        if 0 <= (index := as_index(value)) < count:
+            return index
+    raise WorkbenchError(
+        f"No {what} {value!r}: this model has {count}, counted from 0. Give one whole number."
+    )
 
 
 def as_positions(positions: Any) -> tuple[int, ...] | None:
     if positions is None:
         return None
     items = positions.tolist() if hasattr(positions, "tolist") else positions
-    items = list(items) if isinstance(items, Iterable) else [items]
-    if any(isinstance(item, bool) or not hasattr(item, "__index__") for item in items):
-        raise WorkbenchError(
-            f"positions must be whole numbers, with BOS at 0 and EOS at -1, not {positions!r}."
-        )
-    return tuple(map(operator.index, items))
+    with suppress(TypeError):
+        return tuple(map(as_index, items if isinstance(items, Iterable) else [items]))
+    raise WorkbenchError(
+        f"positions must be whole numbers, with BOS at 0 and EOS at -1, not {positions!r}."
+    )
 
 
 @dataclass(frozen=True)
@@ -42,9 +54,21 @@ class Row:
     index: int
     start: int
     tokens: tuple[int, ...]
+    alphabet: Alphabet
+    written: str | None = None
 
-    def string(self, alphabet: Alphabet) -> str:
-        return alphabet.join(alphabet.symbols[t - len(SPECIAL_TOKENS)] for t in self.tokens[1:-1])
+    @property
+    def end(self) -> int:
+        return self.start + len(self.tokens) - 1
+
+    @property
+    def _own(self) -> tuple[int, ...]:
+        return self.tokens[len(self.alphabet.opening) : -len(self.alphabet.closing) or None]
+
+    @property
+    def string(self) -> str:
+        """As it was written; or, in a pass on bare tokens, as they spell it."""
+        return self.alphabet.decode(self._own) if self.written is None else self.written
 
     def offsets(self, positions: tuple[int, ...] | None) -> list[int]:
         """Positions counted from BOS. None means all."""
@@ -52,24 +76,27 @@ class Row:
         for position in positions or ():
             if not -size <= position < size:
                 raise WorkbenchError(
-                    f"No position {position} in a string of {size - 2} symbols: BOS is 0, and EOS "
-                    f"is {size - 1} or -1."
+                    f"No position {position} in a string of {len(self._own)} symbols: BOS is 0, "
+                    f"and EOS is {size - 1} or -1."
                 )
         return list(range(size)) if positions is None else sorted({p % size for p in positions})
 
 
-def _row(index: int, tokens: list[int]) -> Row | None:
-    if tokens.count(BOS) != 1 or tokens.count(EOS) != 1:
-        return None
-    span = tuple(tokens[tokens.index(BOS) : tokens.index(EOS) + 1])
-    return Row(index, tokens.index(BOS), span) if span and PAD not in span else None
+def _rows(tokens: torch.Tensor, alphabet: Alphabet) -> list[Row]:
+    """Those rows of a pass that are whole."""
+    rows = list(map(tuple, tokens.tolist()))
+    if (strings := vars(tokens).get("strings")) is not None:
+        return [Row(n, 0, row, alphabet, strings[n]) for n, row in enumerate(rows)]
+    spans = ((n, row_span(row, alphabet)) for n, row in enumerate(rows))
+    return [Row(n, span.start, rows[n][span], alphabet) for n, span in spans if span]
 
 
 def with_rows(
-    name: str, edit: Callable[[torch.Tensor, list[Row]], object]
+    model: HookedTransformer, name: str, edit: Callable[[torch.Tensor, list[Row]], object]
 ) -> list[tuple[str, Hook]]:
     """Hooks that let `edit` change a copy of an activation, given as `[batch, pos, ...]`, knowing
     where each string lies. So a position means the same however a batch is padded."""
+    alphabet = task_of(model).alphabet
     seen: list[torch.Tensor] = []
 
     def watch(tokens: torch.Tensor, hook: object) -> None:
@@ -78,9 +105,8 @@ def with_rows(
     def apply(activation: torch.Tensor, hook: object) -> torch.Tensor:
         activation = activation.clone()
         view = by_position(name, activation)
-        tokens = seen.pop().tolist() if seen else []
-        rows = [_row(index, row) for index, row in enumerate(tokens) if len(row) == view.shape[1]]
-        if len(whole := list(filter(None, rows))) != len(view):
+        tokens = seen.pop() if seen else torch.empty(0)
+        if len(whole := _rows(tokens, alphabet)) != len(view) or tokens.shape != view.shape[:2]:
             raise WorkbenchError(
                 f"The intervention at {name} finds its positions from the tokens, so it needs a "
                 "pass on whole rows of BOS, symbols and EOS, without start_at_layer."
@@ -100,7 +126,7 @@ def locate(
     model: HookedTransformer, component: Any, layer: Any, head: Any = None
 ) -> tuple[str, slice]:
     """The hook point's name, and a slice for the third axis of `by_position`."""
-    if component not in STREAM + PER_HEAD:
+    if not isinstance(component, str) or component not in STREAM + PER_HEAD:
         raise WorkbenchError(
             f"Unknown component {component!r}: choose from {', '.join(STREAM + PER_HEAD)}."
         )
@@ -116,4 +142,12 @@ def locate(
     if head is None:
         return name, slice(None)
     head = checked_index(head, model.cfg.n_heads, "head")
+    cfg = model.cfg
+    sharing = cfg.n_heads // (cfg.n_key_value_heads or cfg.n_heads)
+    if component in ("k", "v") and sharing > 1 and not cfg.ungroup_grouped_query_attention:
+        raise WorkbenchError(
+            f"In this model {sharing} heads share each {component}, so one head's cannot change "
+            "alone. Give each a copy, which changes no output: "
+            "model.set_ungroup_grouped_query_attention(True)."
+        )
     return name, slice(head, head + 1)

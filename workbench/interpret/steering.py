@@ -13,6 +13,8 @@ from workbench.interpret.hooks import Hook
 from workbench.interpret.intervention import Intervention
 from workbench.interpret.sites import STREAM, Row, as_positions, locate, with_rows
 
+LARGEST_STEP = 1e18
+
 
 @dataclass(frozen=True, eq=False)
 class Steering(Intervention):
@@ -47,7 +49,12 @@ class Steering(Intervention):
             raise WorkbenchError("The direction holds NaN or infinity.")
         if not isinstance(self.strength, Real) or not math.isfinite(self.strength):
             raise WorkbenchError(f"The strength must be a finite number, not {self.strength!r}.")
-        if self.component == "pattern":
+        if not (size := abs(float(self.strength)) * float(direction.norm())) <= LARGEST_STEP:
+            raise WorkbenchError(
+                f"The strength times the direction has length {size:.3g}, whose square overflows "
+                f"in the model's norms. The limit is {LARGEST_STEP:.0e}."
+            )
+        if isinstance(self.component, str) and self.component == "pattern":
             raise WorkbenchError("A pattern has no direction to steer along: use wb.Focus.")
         object.__setattr__(self, "direction", direction)
 
@@ -66,4 +73,4 @@ class Steering(Intervention):
             row, position = torch.tensor(places, dtype=torch.long).reshape(-1, 2).T
             activation[row, position, heads] += step.to(activation)
 
-        return with_rows(name, edit)
+        return with_rows(model, name, edit)

@@ -15,7 +15,8 @@ def interpolate(a: object, b: object, share: object) -> Any:
     """A new model whose weights lie `share` of the way from `a`'s to `b`'s.
 
     A share below 0 or above 1 goes on along the same line. Heads and neurons are paired as they
-    are numbered, with no search for a better match.
+    are numbered, with no search for a better match. Its `parents` name the trained runs that
+    either end came from, so that tables do not count it as independent of them.
     """
     first, second = (require_usable(model, "Interpolation") for model in (a, b))
     require_alike(first, second, "Interpolation")
@@ -33,4 +34,6 @@ def interpolate(a: object, b: object, share: object) -> Any:
         blend = copy.deepcopy(first)
         for name, weight in blend.named_parameters():
             weight.lerp_(ends[name].to(weight), float(share))
+    parents = (parent for end in (first, second) for parent in getattr(end, "parents", ()))
+    vars(blend)["parents"] = tuple(sorted(set(parents)))
     return blend

@@ -5,10 +5,10 @@ import torch
 from torch import nn
 from transformer_lens import HookedTransformer
 
-from workbench.data.tokens import Alphabet
+from workbench.data.tokens import BOS, EOS, PAD, Alphabet
 from workbench.errors import WorkbenchError
 from workbench.models.build import FROZEN, Weights, from_weights, initial_weights, weights_of
-from workbench.models.config import N_CLASSES, ModelConfig
+from workbench.models.config import ModelConfig
 from workbench.models.lstm import LSTMClassifier
 from workbench.models.readout import class_logits
 from workbench.models.usable import (
@@ -32,6 +32,10 @@ def describe(model: object) -> tuple[ModelConfig, Weights]:
     """
     usable = require_usable(model, "Storing a model")
     require_unhooked(usable, "Storing a model")
+    if task_of(usable).alphabet.from_hub:
+        raise _refusal(
+            "it reads a pretrained model's tokens. Save its state_dict() with safetensors"
+        )
     if isinstance(usable, LSTMClassifier):
         config, weights = usable.config, weights_of(usable)
     else:
@@ -89,19 +93,19 @@ def _move_output_bias(weights: Weights) -> None:
     """Our models have none, so it goes into the last LayerNorm's bias."""
     unembed, bias = weights["unembed.W_U"], weights[FROZEN]
     shift = bias @ np.linalg.pinv(unembed, rtol=1e-3)
-    # Where the two logits are near mirror images, only their difference can be kept.
-    if (direction := unembed[:, 1] - unembed[:, 0]).any():
-        shift += direction * (bias[1] - bias[0] - shift @ direction) / (direction @ direction)
+    # Where logits are near mirror images, only their differences can be kept.
+    directions = np.diff(unembed)
+    shift += (np.diff(bias) - shift @ directions) @ np.linalg.pinv(directions)
     weights["ln_final.b"] += shift
-    weights[FROZEN] = np.zeros(N_CLASSES)
+    weights[FROZEN] = np.zeros_like(bias)
 
 
 def _probes(alphabet: Alphabet) -> torch.Tensor:
     rng = np.random.default_rng(0)
-    lengths = np.linspace(0, alphabet.max_length, 8).astype(int).tolist()
-    draws = (rng.integers(len(alphabet.symbols), size=(length,)) for length in lengths)
-    strings = [alphabet.join(alphabet.symbols[n] for n in draw) for draw in draws]
-    return torch.from_numpy(alphabet.encode(strings)).long()
+    tokens = rng.integers(EOS + 1, alphabet.d_vocab, size=(8, alphabet.n_ctx))
+    for row, end in zip(tokens, np.linspace(1, alphabet.n_ctx - 1, 8, dtype=int), strict=True):
+        row[0], row[end], row[end + 1 :] = BOS, EOS, PAD
+    return torch.from_numpy(tokens)
 
 
 @torch.no_grad()

@@ -1,7 +1,8 @@
 """A model as a Hugging Face folder. Our architecture is GPT-2's."""
 
 import os
-import tempfile
+import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +12,39 @@ from transformers import GPT2Config, PreTrainedTokenizerFast
 from workbench.data.tokens import BOS, EOS, PAD, Alphabet
 from workbench.errors import WorkbenchError
 from workbench.models.build import Weights
-from workbench.models.config import LAYER_NORM_EPS, N_CLASSES, ModelConfig
+from workbench.models.config import LAYER_NORM_EPS, ModelConfig
 from workbench.models.description import describe
 from workbench.models.tokenizer import tokenizer_options
 from workbench.models.usable import require_transformer, task_of
 
+_DRAFT = ".export-draft"
+_FILES = {
+    *("README.md", "config.json", "model.safetensors"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+}
+_README = """# A classifier of strings
 
-def _gpt2_config(config: ModelConfig, alphabet: Alphabet) -> GPT2Config:
+```python
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+model = AutoModelForSequenceClassification.from_pretrained(folder)
+batch = AutoTokenizer.from_pretrained(folder)(strings, padding=True, return_tensors="pt")
+batch["position_ids"] = (batch["attention_mask"].cumsum(1) - 1).clamp(min=0)
+logits = model(**batch).logits  # A column per class: see model.config.id2label.
+```
+
+The tokenizer pads on the right. If you pad on the left, the `position_ids` line is needed: without
+it, GPT-2 counts the padding as positions and gives wrong logits.
+"""
+
+
+def _gpt2_config(config: ModelConfig, alphabet: Alphabet, classes: Sequence[str]) -> GPT2Config:
     return GPT2Config(
-        architectures=["GPT2LMHeadModel"],
+        architectures=[
+            "GPT2LMHeadModel"
+            if len(classes) <= alphabet.d_vocab
+            else "GPT2ForSequenceClassification"
+        ],
         vocab_size=alphabet.d_vocab,
         n_positions=alphabet.n_ctx,
         n_embd=config.d_model,
@@ -34,14 +59,14 @@ def _gpt2_config(config: ModelConfig, alphabet: Alphabet) -> GPT2Config:
         pad_token_id=PAD,
         eos_token_id=EOS,
         tie_word_embeddings=False,
-        id2label={0: "False", 1: "True"},
-        label2id={"False": 0, "True": 1},
+        id2label=dict(enumerate(classes)),
+        label2id={name: n for n, name in enumerate(classes)},
     )
 
 
 def _gpt2_weights(config: ModelConfig, weights: Weights) -> Weights:
-    """Both of GPT-2's heads, since some tools load only a language model. That one's first two
-    logits are ours, and the others are 0."""
+    """Both of GPT-2's heads, since some tools load only a language model. That one's first
+    logits are ours, and the others are 0. It is left out if classes outnumber tokens."""
     d, score = config.d_model, weights["unembed.W_U"].T
     body = {
         "wte.weight": weights["embed.W_E"],
@@ -63,8 +88,9 @@ def _gpt2_weights(config: ModelConfig, weights: Weights) -> Weights:
         }
         for name, (weight, bias) in pairs.items():
             body |= {f"h.{n}.{name}.weight": weight, f"h.{n}.{name}.bias": bias}
-    unused = len(body["wte.weight"]) - N_CLASSES
-    heads = {"score.weight": score, "lm_head.weight": np.pad(score, [(0, unused), (0, 0)])}
+    heads = {"score.weight": score}
+    if (unused := len(body["wte.weight"]) - len(score)) >= 0:
+        heads["lm_head.weight"] = np.pad(score, [(0, unused), (0, 0)])
     tensors = {**{f"transformer.{name}": weight for name, weight in body.items()}, **heads}
     return {name: np.ascontiguousarray(weight) for name, weight in tensors.items()}
 
@@ -72,32 +98,44 @@ def _gpt2_weights(config: ModelConfig, weights: Weights) -> Weights:
 def export_model(model: object, path: object) -> Path:
     """Write a folder that transformers' Auto classes load, tokenizer included.
 
-    `AutoModelForSequenceClassification` gives the False and True logits of each string.
-    `AutoModelForCausalLM` gives them at every position, as its first two logits.
+    `AutoModelForSequenceClassification` gives each string's logits, a column per class.
+    `AutoModelForCausalLM` gives them at every position, as its first logits. The folder's README
+    has the code, for either padding.
 
     Args:
         model: Any transformer that `Population.from_models` accepts.
-        path: A new or empty folder. If writing fails, it is left empty.
+        path: A new or empty folder. If writing fails, it is left empty; after a kill, call again.
     """
-    alphabet = task_of(require_transformer(model, "An export")).alphabet
+    task = task_of(require_transformer(model, "An export"))
     if not isinstance(path, str | os.PathLike):
         raise WorkbenchError(f"Expected the path of a folder, not {path!r}.")
     config, weights = describe(model)
     folder = Path(path).expanduser().resolve()
+    draft = folder / _DRAFT
     try:
-        if folder.exists() and any(folder.iterdir()):
+        # What a killed export left has the draft beside it, and is written again.
+        left = {file.name for file in folder.iterdir()} if folder.exists() else set()
+        if left - (_FILES | {_DRAFT} if _DRAFT in left else set()):
             raise WorkbenchError(f"{folder} is not empty: export to a new folder, or delete it.")
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".export-") as scratch:
-            draft = Path(scratch)
-            _gpt2_config(config, alphabet).save_pretrained(draft)
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        try:
+            _gpt2_config(config, task.alphabet, task.classes).save_pretrained(draft)
             # TransformerLens 4 tries a tokenizer on the letter "a", so this one must not raise.
-            options = tokenizer_options(alphabet, unknown=True)
+            options = tokenizer_options(task.alphabet, unknown=True)
             PreTrainedTokenizerFast(**options).save_pretrained(draft)
             tensors = save(_gpt2_weights(config, weights), {"format": "pt"})
             (draft / "model.safetensors").write_bytes(tensors)
+            (draft / "README.md").write_text(_README, encoding="utf-8")
             for file in list(draft.iterdir()):
-                file.rename(folder / file.name)
-    except OSError as error:
-        raise WorkbenchError(f"Cannot export to {folder}: {error.strerror or error}.") from None
+                file.replace(folder / file.name)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    except Exception as error:
+        if not isinstance(error, OSError) and "os error" not in str(
+            error
+        ):  # As tokenizers says it.
+            raise
+        cause = getattr(error, "strerror", None) or error
+        raise WorkbenchError(f"Cannot export to {folder}: {cause}.") from None
     return folder

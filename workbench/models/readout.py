@@ -1,20 +1,41 @@
 """Where a model gives its answer."""
 
+from collections.abc import Sequence
+
 import torch
 from jaxtyping import Float, Int, Shaped
 from torch import nn
 
-from workbench.data.tokens import EOS
+from workbench.data.tokens import BOS, EOS, PAD, Alphabet
 from workbench.errors import WorkbenchError
-from workbench.models.config import N_CLASSES
 from workbench.models.lstm import LSTMClassifier
 from workbench.models.usable import device_of, require_transformer, task_of
+from workbench.tasks.lookup import TaskLike, find_task
 
 __all__ = ["at_eos", "class_logits", "device_of", "require_transformer", "task_of"]
 
 
+def row_span(row: Sequence[int], alphabet: Alphabet) -> slice | None:
+    """Where a string lies, with its frame, in a row padded on either side; None if none is whole.
+
+    A pretrained model's frame may be the padding token, so it is found from the text outwards.
+    """
+    opening, closing, pad = alphabet.opening, alphabet.closing, alphabet.pad
+    real = [place for place, token in enumerate(row) if token != pad]
+    start, stop = (real[0], real[-1] + 1) if real else (len(opening),) * 2
+    start -= next((n for n, token in enumerate(opening) if token != pad), len(opening))
+    stop += next((n for n, token in enumerate(closing[::-1]) if token != pad), len(closing))
+    own = row[start + len(opening) : stop - len(closing)]
+    if not alphabet.from_hub and not {BOS, PAD, EOS}.isdisjoint(own):
+        return None
+    whole = 0 <= start < stop and tuple(row[start:stop]) == (*opening, *own, *closing)
+    return slice(start, stop) if whole else None
+
+
 def at_eos(
-    values: Shaped[torch.Tensor, "..."], tokens: Int[torch.Tensor, "..."]
+    values: Shaped[torch.Tensor, "..."],
+    tokens: Int[torch.Tensor, "..."],
+    task: TaskLike | None = None,
 ) -> Shaped[torch.Tensor, "..."]:
     """Each row's logits or activations at its EOS, where the class is read.
 
@@ -23,6 +44,7 @@ def at_eos(
     Args:
         values: `[batch, pos, ...]`. The result is `[batch, ...]`, and keeps its gradient.
         tokens: `[batch, pos]`, padded on either side.
+        task: `model.task`. Only a pretrained model needs it, since its tokens are not ours.
     """
     if not isinstance(values, torch.Tensor) or not isinstance(tokens, torch.Tensor):
         kinds = f"{type(values).__name__} and {type(tokens).__name__}"
@@ -34,17 +56,28 @@ def at_eos(
             "pattern.transpose(1, 2)."
         )
     ends = tokens == EOS
+    if task is not None and (alphabet := find_task(task).alphabet).from_hub:
+        ends = torch.zeros_like(ends)
+        for index, listed in enumerate(tokens.tolist()):
+            if span := row_span(listed, alphabet):
+                ends[index, span.stop - 1] = True
     if (odd := ends.sum(1) != 1).any():
         row = int(odd.nonzero()[0])
-        raise WorkbenchError(f"Row {row} of the tokens has {int(ends[row].sum())} EOS, not one.")
+        raise WorkbenchError(
+            f"Row {row} of the tokens has {int(ends[row].sum())} EOS, not one. "
+            "For a pretrained model, pass task=model.task."
+        )
     return values[ends.to(values.device)]
 
 
 def class_logits(
     model: nn.Module, tokens: Int[torch.Tensor, "batch pos"]
-) -> Float[torch.Tensor, "batch 2"]:
-    """The False and True logits: at EOS for a transformer, after the padding for an LSTM."""
+) -> Float[torch.Tensor, "batch classes"]:
+    """The classes' logits: at EOS for a transformer, after the padding for an LSTM."""
     logits: torch.Tensor = model(tokens)
     if isinstance(model, LSTMClassifier):
         return logits
-    return at_eos(logits, tokens)[:, :N_CLASSES]
+    if getattr(model, "task", None) is None:
+        return at_eos(logits, tokens)
+    task = task_of(model)
+    return at_eos(logits, tokens, task)[:, : len(task.classes)]

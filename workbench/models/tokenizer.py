@@ -59,10 +59,6 @@ class TaskTokenizer(PreTrainedTokenizerFast):
 
     alphabet: Alphabet
 
-    @property
-    def symbols(self) -> tuple[str, ...]:
-        return self.alphabet.symbols
-
     def __call__(self, text: Any = None, *arguments: Any, **options: Any) -> Any:
         strings = self.alphabet.checked([text] if isinstance(text, str) else text)
         return super().__call__(

@@ -7,17 +7,23 @@ from transformer_lens import HookedTransformer
 
 from workbench.data.task import Task
 from workbench.errors import WorkbenchError
-from workbench.models.config import N_CLASSES
 from workbench.models.lstm import LSTMClassifier
 from workbench.models.tokenizer import TaskTokenizer
 from workbench.tasks.lookup import find_task
 
 WHOLE_MODEL = "the model itself"
+MOST_SCANNED = 2**22
+"""A larger model's weights are not searched for NaN before each call. Its outputs still are."""
 
 
 def task_of(model: object) -> Task:
-    """The task that a model carries as `model.task`. One that carries none has the default."""
-    return find_task(getattr(model, "task", None))
+    """The task that a model carries as `model.task`."""
+    if (task := getattr(model, "task", None)) is None:
+        raise WorkbenchError(
+            "This model has no task, so nothing says what its tokens and logits mean. Give it one: "
+            'model.task = task, such as pop.task or "brackets".'
+        )
+    return find_task(task)
 
 
 def device_of(model: nn.Module) -> torch.device:
@@ -29,13 +35,15 @@ def require_usable(model: object, purpose: str) -> HookedTransformer | LSTMClass
     if not isinstance(model, HookedTransformer | LSTMClassifier):
         raise WorkbenchError(f"{purpose} needs a HookedTransformer, not {type(model).__name__}.")
     _check_task(model, purpose)
-    for name, weight in model.named_parameters():
+    weights = dict(model.named_parameters())
+    small = sum(weight.numel() for weight in weights.values()) <= MOST_SCANNED
+    for name, weight in weights.items():
         if weight.dtype not in (torch.float32, torch.float64):
             raise WorkbenchError(
                 f"{purpose} needs full precision, but {name} is {weight.dtype}, whose rounding "
                 "makes ties of close attention weights. Call model.to(torch.float32)."
             )
-        if not _is_finite(weight.detach()):
+        if small and not _is_finite(weight.detach()):
             raise WorkbenchError(f"{purpose} needs finite weights: {name} holds NaN or infinity.")
     if torch.is_autocast_enabled(device_of(model).type):
         raise WorkbenchError(f"{purpose} needs full precision: call it outside torch.autocast.")
@@ -53,16 +61,18 @@ def require_transformer(model: object, purpose: str) -> HookedTransformer:
 def _check_task(model: HookedTransformer | LSTMClassifier, purpose: str) -> None:
     task = task_of(model)
     d_vocab, n_ctx = task.alphabet.d_vocab, task.alphabet.n_ctx
+    classes, symbols = len(task.classes), task.alphabet.symbols
     if isinstance(model, LSTMClassifier):
-        fits = model.embed.num_embeddings == d_vocab
-        wanted, found = f"d_vocab {d_vocab}", f"has {model.embed.num_embeddings}"
-    elif isinstance(own := model.tokenizer, TaskTokenizer) and own.symbols != task.symbols:
+        sizes = model.embed.num_embeddings, model.unembed.out_features
+        fits, found = sizes == (d_vocab, classes), f"has {sizes[0]} and {sizes[1]}"
+        wanted = f"d_vocab {d_vocab} and {classes} logits"
+    elif isinstance(own := model.tokenizer, TaskTokenizer) and own.alphabet.symbols != symbols:
         fits, wanted, found = False, "a model of its symbols", "was built for others"
     else:
         cfg = model.cfg
-        fits = cfg.d_vocab == d_vocab and cfg.d_vocab_out >= N_CLASSES and cfg.n_ctx >= n_ctx
+        fits = cfg.d_vocab == d_vocab and cfg.d_vocab_out >= classes and cfg.n_ctx >= n_ctx
         fits &= cfg.attention_dir == "causal"
-        wanted = f"a causal model with d_vocab {d_vocab}, n_ctx {n_ctx} and {N_CLASSES} logits"
+        wanted = f"a causal model with d_vocab {d_vocab}, n_ctx {n_ctx} and {classes} logits"
         found = (
             f"is {cfg.attention_dir} with d_vocab {cfg.d_vocab}, n_ctx {cfg.n_ctx} and "
             f"d_vocab_out {cfg.d_vocab_out}"
@@ -83,8 +93,8 @@ def finite(values: Float[torch.Tensor, "*shape"], what: str) -> Float[torch.Tens
     """Values from a pass, unless any is NaN or infinite."""
     if not _is_finite(values):
         raise WorkbenchError(
-            f"This model's {what} are not finite, though its weights are. Look for a hook that "
-            "gives NaN or infinity, or for weights so large that they overflow."
+            f"This model's {what} are not finite. Look for a hook or a weight that gives NaN or "
+            "infinity, or for values so large that they overflow."
         )
     return values
 
@@ -108,8 +118,10 @@ def require_unhooked(model: nn.Module, purpose: str) -> None:
 
 
 def require_same_task(first: Task, second: Task, purpose: str) -> None:
-    if first.name != second.name or first.alphabet != second.alphabet:
-        sizes = " (of one name, but other symbols or lengths)" * (first.name == second.name)
+    if any(getattr(first, n) != getattr(second, n) for n in ("name", "alphabet", "classes")):
+        sizes = " (of one name, but other symbols, lengths or classes)" * (
+            first.name == second.name
+        )
         raise WorkbenchError(
             f"{purpose} needs one task, but got {first.name!r} and {second.name!r}{sizes}."
         )
@@ -141,7 +153,7 @@ def _design(model: nn.Module) -> dict[str, object]:
         return model.config.model_dump()
     assert isinstance(model, HookedTransformer)
     scaling = ("use_attn_scale", "attn_scale", "scale_attn_by_inverse_layer_idx")
-    names = (*SIZES, *MECHANISMS, *scaling, "act_fn", "attn_only")
+    names = (*SIZES, *MECHANISMS, *scaling, "act_fn", "attn_only", "rotary_dim", "rotary_base")
     return {
         "architecture": "transformer",
         "normalization_type": str(model.cfg.normalization_type).removesuffix("Pre"),
