@@ -1,7 +1,7 @@
 """`python -m workbench.classify`."""
 
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +30,8 @@ class Arguments:
     """The strings' column, by name or by number from 1, if several hold strings."""
     keep_empty: bool = False
     """Read an empty cell as the empty string."""
+    encoding: str | None = None
+    """The file's encoding, such as cp1251. Default: detected."""
     task: str | None = None
     """The .py file of a task of your own, so that its rules can label new strings."""
     out: Path | None = None
@@ -42,9 +44,9 @@ def main() -> None:
     arguments = parse(Arguments, "classify")
 
     from workbench.population.loading import load_population
-    from workbench.readers.strings import find_strings
     from workbench.spreadsheets import to_csv
     from workbench.store.files import replacing
+    from workbench.tasks.files import read_strings
 
     pop = load_population(arguments.population, arguments.task)
     pop = pop.select(arguments.run) if arguments.run else pop
@@ -52,10 +54,16 @@ def main() -> None:
     if not len(pop):
         raise WorkbenchError(f"No run of {pop.path} is finished and matches the choice.")
     file, out = arguments.file.expanduser(), arguments.out and arguments.out.expanduser()
-    strings, where = find_strings(file, arguments.column, arguments.keep_empty, pop.task)
+    with redirect_stdout(sys.stderr):  # Standard output is for the table.
+        strings = read_strings(
+            file,
+            arguments.column,
+            keep_empty=arguments.keep_empty,
+            task=pop.task,
+            encoding=arguments.encoding,
+        )
     if out and out.exists() and out.samefile(file):
         raise WorkbenchError(f"--out would overwrite the input, {file}.")
-    print(f"Read {len(strings):,} strings: {where}.", file=sys.stderr)
 
     from workbench.population.evaluation import predict_all
 

@@ -1,0 +1,156 @@
+"""A user's table of labelled strings, as a data set or a test set."""
+
+import re
+import warnings
+from collections import Counter
+
+import numpy as np
+
+from workbench.data.config import MAX_STRINGS
+from workbench.data.dataset import SPLITS, Dataset, Split
+from workbench.data.labelled import held_out
+from workbench.data.strings_file import TEXT_NAMES, string_in
+from workbench.data.table import NUMBER, Table, plain
+from workbench.data.text_file import FilePath
+from workbench.data.tokens import Alphabet
+from workbench.errors import WorkbenchError, WorkbenchWarning
+
+_NAMES = {
+    "text": TEXT_NAMES,
+    "label": ["label", "labels", "class", "target", "y"],
+    "split": ["split", "splits", "set", "subset", "partition"],
+}
+_SPELLINGS = {
+    "train": "train training",
+    "id": "id iid indistribution idtest testid idval val valid validation dev",
+    "ood": "ood outofdistribution oodtest testood gen generalisation generalization",
+}
+_SPLIT_OF = {word: split for split, words in _SPELLINGS.items() for word in words.split()}
+_MISSING = re.compile(r"nan|n/?a|<na>|null|-?inf(inity)?|[-?]|#[\w/]+[?!]|#n/a", re.IGNORECASE)
+
+
+def _of_two(table: Table, places: dict[str, int | None]) -> dict[str, int]:
+    """Of two columns, the label is the one whose values recur while the other's do not."""
+    table.line, table.header = table.heading()
+    others = {places["split"], places.get("group")}
+    spare = [n for n, name in enumerate(table.header) if name and n not in others]
+    rows = [cells for _, cells in table.rows(spare[1] + 1)] if len(spare) == 2 else []
+    for text, label in (spare, spare[::-1]) if rows else ():
+        texts, labels = {c[text] for c in rows}, Counter(c[label].casefold() for c in rows)
+        clear = len(texts) >= max(2 * len(labels), len(rows) / 2) and len(labels) > 1
+        clear &= labels[rows[0][label].casefold()] > 1 and not all(map(NUMBER.fullmatch, texts))
+        if clear and places["text"] in (None, text) and places["label"] in (None, label):
+            if table.header[label].casefold() in labels or NUMBER.fullmatch(table.header[label]):
+                table.line, table.header = table.line - 1, [""] * len(table.header)  # It is data.
+            return {"text": text, "label": label}
+    absent = [column for column in ("text", "label") if places[column] is None]
+    raise table.unsettled(f"no column is named as the {' or the '.join(absent)}", *absent)
+
+
+class _Labelled:
+    """A file's checked rows: `split` has them all, and `cells` each column's values."""
+
+    def __init__(
+        self, path: FilePath, alphabet: Alphabet | None, encoding: str | None, **given: str | None
+    ) -> None:
+        chosen = {column: [str(name)] for column, name in given.items() if name is not None}
+        taken = {plain(name) for (name,) in chosen.values()}
+        usual = {k: [name for name in names if name not in taken] for k, names in _NAMES.items()}
+        self.table = table = Table(path, usual | chosen, encoding)
+        found = {k: table.place(k, *[k] * (k in given)) for k in table.names}
+        if absent := [column for column in chosen if found[column] is None]:
+            table.line, table.header = table.heading()
+            raise table.unsettled(f"there is no column {given[absent[0]]!r}", *absent)
+        if found["text"] is None or found["label"] is None:
+            found |= _of_two(table, found)
+        self.places = at = {column: n for column, n in found.items() if n is not None}
+        if at["text"] == at["label"]:
+            raise table.unsettled("the text and the label are one column", "text", "label")
+        needed = max(*at.values(), min(at["text"] + 1, len(table.header) - 1)) + 1
+        rows = table.rows(needed, 3 * MAX_STRINGS, bool(alphabet and " " in alphabet.symbols))
+        if not rows:
+            raise table.error(table.line, "there are no rows under this header.")
+        self.lines = [line for line, _ in rows]
+        self.cells = {k: [cells[n].strip() for _, cells in rows] for k, n in at.items()}
+        for column, values in self.cells.items():
+            if "" in values:
+                raise table.error(self.lines[values.index("")], f"the {column} is empty.")
+        labels = Counter(self.cells["label"])
+        table.refuse_data_above(lambda cells: cells[at["label"]] in labels)
+        strings = [string_in(table, line, cells[at["text"]], alphabet) for line, cells in rows]
+        try:
+            self.split = Split(strings, self.cells["label"])
+        except WorkbenchError as error:
+            raise table.unsettled(str(error).rstrip("."), "label") from None
+        numbers = sum(count for label, count in labels.items() if NUMBER.fullmatch(label))
+        for label, count in labels.items():
+            odd = count == 1 < numbers == len(rows) - 1 and not NUMBER.fullmatch(label)
+            if _MISSING.fullmatch(label) or (odd and len(self.split.classes) > 2):
+                raise self.error("label", label, "It looks like a missing or mistyped value.")
+
+    def error(self, column: str, value: str, advice: str) -> WorkbenchError:
+        line = self.lines[self.cells[column].index(value)]
+        return self.table.error(line, f"the {column} is {value[:60]!r}. {advice}")
+
+    def splits(self) -> np.ndarray:
+        """Each row's split. Without that column, all are for training."""
+        cells = self.cells.get("split", ["train"] * len(self.lines))
+        known = {cell: _SPLIT_OF.get(plain(cell)) for cell in dict.fromkeys(cells)}
+        for cell in (cell for cell, split in known.items() if split is None):
+            advice = "id (held-out strings like the training ones) or ood (those of a new kind)"
+            raise self.error("split", cell, f"It must be train, {advice}.")
+        return np.array([known[cell] for cell in cells])
+
+    def report(self, taken: str, split: Split) -> None:
+        counts = np.bincount(split.targets, minlength=len(split.classes))
+        classes = ", ".join(f"{c!r} {n:,}" for c, n in zip(split.classes, counts, strict=True))
+        self.table.report(f"{taken}; classes {classes}", **self.places)
+
+
+def read_labelled(
+    path: FilePath,
+    alphabet: Alphabet | None = None,
+    *,
+    text: str | None = None,
+    label: str | None = None,
+    group: str | None = None,
+    encoding: str | None = None,
+) -> Dataset:
+    """A table's splits, with no task. If it has no ID rows, a tenth is held out."""
+    file = _Labelled(path, alphabet, encoding, text=text, label=label, group=group)
+    splits, groups = file.splits(), np.array(file.cells.get("group", []), object)
+    train, held, ood = (file.split.take(splits == name) for name in SPLITS)
+    if not len(train):
+        raise file.table.error(0, "no row's split is train.")
+    trained = groups[splits == "train"].tolist() if group else None
+    if trained and (shared := set(trained).intersection(groups[splits != "train"])):
+        raise file.error("group", min(shared), "It has rows both in training and in a test split.")
+    how = "ID" if len(held) else "held out as ID"
+    if not len(held):
+        train, held = held_out(train, trained)
+    targets = file.split.targets
+    for lone in np.flatnonzero(np.bincount(targets) == 1) if len(targets) > 20 else ():
+        doubt = f"no other row has the label {file.split.classes[lone]!r}. Is it a class?"
+        where = file.table.error(file.lines[np.argmax(targets == lone)], doubt)
+        warnings.warn(str(where), WorkbenchWarning, stacklevel=3)
+    file.report(f"{len(train):,} training rows, {len(held):,} {how}, {len(ood):,} OOD", file.split)
+    return Dataset(train, held, ood)
+
+
+def read_test_set(
+    path: FilePath,
+    alphabet: Alphabet | None = None,
+    *,
+    text: str | None = None,
+    label: str | None = None,
+    encoding: str | None = None,
+) -> Split:
+    """A table's rows; or only its OOD rows, if a column tells several splits apart."""
+    file = _Labelled(path, alphabet, encoding, text=text, label=label)
+    split = file.split
+    if {plain(cell) for cell in set(file.cells.get("split", []))} - {"test"}:
+        split = split.take(file.splits() == "ood")
+    if not len(split):
+        raise file.table.error(0, "no row's split is ood. To test on all rows, remove that column.")
+    file.report(f"{len(split):,} of {len(file.split):,} rows", split)
+    return split
