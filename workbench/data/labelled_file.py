@@ -31,7 +31,7 @@ _MISSING = re.compile(r"nan|n/?a|<na>|null|-?inf(inity)?|[-?]|#[\w/]+[?!]|#n/a",
 
 def _of_two(table: Table, places: dict[str, int | None]) -> dict[str, int]:
     """Of two columns, the label is the one whose values recur while the other's do not."""
-    table.line, table.header = table.heading()
+    table.take_any_header()
     others = {places["split"], places.get("group")}
     spare = [n for n, name in enumerate(table.header) if name and n not in others]
     rows = [cells for _, cells in table.rows(spare[1] + 1)] if len(spare) == 2 else []
@@ -59,7 +59,7 @@ class _Labelled:
         self.table = table = Table(path, usual | chosen, encoding)
         found = {k: table.place(k, *[k] * (k in given)) for k in table.names}
         if absent := [column for column in chosen if found[column] is None]:
-            table.line, table.header = table.heading()
+            table.take_any_header()
             raise table.unsettled(f"there is no column {given[absent[0]]!r}", *absent)
         if found["text"] is None or found["label"] is None:
             found |= _of_two(table, found)

@@ -49,7 +49,7 @@ def read_run_table(path: FilePath) -> list[dict[str, object]]:
     table = Table(path, _NEEDED | _OPTIONAL)
     at = {name: n for name in table.names if (n := table.place(name)) is not None}
     if absent := [name for name in _NEEDED if name not in at]:
-        table.line, table.header = table.heading()
+        table.take_any_header()
         raise table.unsettled(f"it lacks the columns {', '.join(absent)}")
     table.refuse_data_above(lambda cells: cells[at["n_layer"]].isdecimal())
     rows = table.rows(needed := max(at.values()) + 1)

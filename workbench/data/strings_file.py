@@ -1,7 +1,7 @@
 """A user's file of strings: one a line, or a column of a table."""
 
 import re
-from collections import Counter
+from itertools import pairwise
 
 from workbench.data.table import NUMBER, SEPARATORS, Table, plain
 from workbench.data.text_file import FilePath
@@ -12,7 +12,8 @@ TEXT_NAMES = [
     for name in ("string", "text", "sentence", "sequence", "seq", "input")
     for plural in ("", "s")
 ]
-_LIKE_A_NAME = re.compile(r"(code|word|name|item|example|sample|prompt|phrase|review|data)s?")
+_WORD = re.compile(r"[^\W\d]")
+_A_NAME = re.compile(r"(code|word|name|item|example|sample|prompt|phrase|review|data)s?")
 
 
 def string_in(table: Table, line: int, cell: str, alphabet: Alphabet | None) -> str:
@@ -38,37 +39,31 @@ def _share(cell: str, alphabet: Alphabet) -> float:
     return sum(known) / max(len(known), 1)
 
 
-def _unnamed(table: Table, alphabet: Alphabet, place: int | None, is_csv: bool) -> int:
-    """The column of a file in which no name is known, with its first row if that is a header."""
+def _unnamed(table: Table, alphabet: Alphabet, is_csv: bool) -> list[int]:
+    """The columns that hold strings, if no name is known. The header is what precedes the data."""
     any_text = not alphabet.fault_in("\N{SNOWMAN}")
     foreign = (s for s in SEPARATORS if s == "\t" or alphabet.fault_in(s) or (any_text and is_csv))
-    rows = table.shaped("".join(foreign))
-    width = max(Counter(len(cells) for _, cells in rows).most_common(1), default=(1, 0))[0]
-    table.header, whole = [""] * width, [row for row in rows if len(row[1]) == width]
-    for (line, cells), (below, _) in zip(whole, [*whole[1:], (0, [])], strict=False):
-        numbered = is_csv and cells in (list(map(str, range(width))), ["", "0"])  # By pandas.
+    width, rows = table.shaped("".join(foreign))
+    table.line, table.header = 0, [""] * width
+    for (line, cells), (below, _) in pairwise([*rows, (0, [])]):
         most = 0.5 if width > 1 or below > line + 1 else 0.01  # A title stands apart.
-        values = any(NUMBER.fullmatch(c) or _share(c, alphabet) >= most for c in cells)
-        if (values or not re.search(r"[^\W\d]", "".join(cells))) and not numbered:
+        numbered = is_csv and [*filter(None, cells)] == [str(n) for n in range(width)]  # By pandas.
+        if any(_share(cell, alphabet) >= most for cell in cells):
+            name = r"\w+( \w+){0,2}" if any_text else r"\w+"
+            spelled = all(re.fullmatch(name, c) and not NUMBER.fullmatch(c) for c in cells if c)
+            spelled &= is_csv and len(alphabet.symbols) >= 10
+            if not table.line and (numbered or spelled or _A_NAME.fullmatch(plain(cells[0]))):
+                table.line, table.header = line, cells
+                cause = "this may be a header or data. If it is data, put a header `text` above it"
+                raise table.unsettled(cause, "column")
             break
+        if not numbered and (any(map(NUMBER.fullmatch, cells)) or not _WORD.search(str(cells))):
+            break
+        if width > 1 and all(table.header[1:]) and table.line + 1 == line:
+            break  # The row above was the header, and this one's string is faulty.
         table.line, table.header = line, cells
-    table.refuse_data_above(lambda c: width > 1 and all(c[1:]) and table.line - rows[0][0] == 1)
-    body = [row for row in whole if row[0] > table.line]
-    places = sorted({n for _, c in body for n in range(width) if _share(c[n], alphabet) == 1})
-    if body and not table.line and not any(map(NUMBER.fullmatch, first := body[0][1])):
-        name = r"\w+( \w+){0,2}" if any_text else r"\w+"
-        spelled = is_csv and len(alphabet.symbols) >= 10 and re.fullmatch(name, first[-1], re.A)
-        if (spelled and (width == 1 or first[-1] not in body[-1][1] or len(places) > 1)) or (
-            _LIKE_A_NAME.fullmatch(plain(first[0])) and places
-        ):
-            table.line, table.header = body[0]
-            cause = "this may be a header or data. If it is data, put a header `string` above it"
-            raise table.unsettled(cause, "column")
-    if place is None and len(places) != 1 and width > 1:
-        names = " and ".join(repr(table.header[n] or n + 1) for n in places)
-        which = f"columns {names} hold" if places else "no column holds"
-        raise table.unsettled(f"{which} strings of the task's {alphabet.unit}s", "column")
-    return next(iter(places), 0) if place is None else place
+    body = (cells for line, cells in rows if line > table.line)
+    return sorted({n for c in body for n in range(width) if _share(c[n], alphabet) == 1})
 
 
 def strings_in(
@@ -86,15 +81,18 @@ def strings_in(
     if place is None:
         place = table.place("text", "column")
     if by_name and place is None:
-        table.line, table.header = table.heading()
+        table.take_any_header()
         raise table.unsettled(f"there is no column {column!r}", "column")
     if place is None or not table.line:
-        table.line = 0
-        place = _unnamed(table, alphabet, place, is_csv)
+        places = _unnamed(table, alphabet, is_csv)
+        if place is None and len(places) != 1 and len(table.header) > 1:
+            names = " and ".join(repr(table.header[n] or n + 1) for n in places)
+            which = f"columns {names} hold" if places else "no column holds"
+            raise table.unsettled(f"{which} the task's {alphabet.unit}s", "column")
+        place = min(places, default=0) if place is None else place
     if not 0 <= (n := place) < (width := len(table.header)):
         raise table.unsettled(f"there is no column {column}: the numbers are 1 to {width}")
-    apart = 1 < table.line < 10 and not table.text.split("\n", 9)[table.line - 2].strip(",;\t ")
-    table.refuse_data_above(lambda c: not apart and c[0][:1] != "#" and _is_row(c, n, alphabet))
+    table.refuse_data_above(lambda cells: _share(cells[n], alphabet) == 1)
     table.quotes = is_csv or width > 1 or bool(alphabet.fault_in('"'))
     strings = []
     for line, cells in table.rows(min(n + 2, width), spaces=" " in alphabet.symbols):
@@ -107,8 +105,3 @@ def strings_in(
         raise table.error(table.line, f"there are no strings of the task's {alphabet.unit}s{top}.")
     table.report(f"{len(strings):,} strings, from line {table.line + 1}", text=n)
     return strings
-
-
-def _is_row(cells: list[str], place: int, alphabet: Alphabet) -> bool:
-    """Whether a row has a string in its place, and is more than a title in a wide table."""
-    return _share(cells[place], alphabet) == 1 and sum(map(bool, cells)) >= min(len(cells), 2)

@@ -66,19 +66,20 @@ class Table:
                 rows.append((number, [cell.strip() for cell in raw]))
         return [row for row in rows if any(row[1])]
 
-    def shaped(self, separators: str = SEPARATORS) -> list[Row]:
-        """For want of a header, take the separator that gives most rows one width. The top rows."""
-        best = 0.5
+    def shaped(self, separators: str = SEPARATORS) -> tuple[int, list[Row]]:
+        """Take the separator that gives most top rows one width. That width, and those rows."""
+        best, found = 0.5, (1, self._top(WHOLE_LINES))
         for separator, rows in self.tops.items():
-            for width, count in Counter(len(cells) for _, cells in rows).most_common(1):
+            for width, count in Counter(len(cells) for _, cells in rows[::-1]).most_common(1):
                 if separator in separators and width > 1 and count / len(rows) > best:
                     self.separator, best = separator, count / len(rows)
-        return self._top(self.separator)
+                    found = width, [row for row in rows if len(row[1]) == width]
+        return found
 
-    def heading(self) -> Row:
-        """The header or, if no name is known, the first row of several cells."""
-        rows = [(self.line, self.header)] if self.line else self.shaped()
-        return max(rows, key=lambda row: sum(map(bool, row[1])) > 1, default=(0, []))
+    def take_any_header(self) -> None:
+        """If no name is known, the header is the first row of several cells."""
+        rows = [(self.line, self.header)] if self.line else self.shaped()[1] or [(0, [])]
+        self.line, self.header = max(rows, key=lambda row: sum(map(bool, row[1])) > 1)
 
     def error(self, line: int, cause: object) -> WorkbenchError:
         return WorkbenchError(f"{self.path}{f', line {line}' * bool(line)}: {cause}")
@@ -99,10 +100,14 @@ class Table:
         return places[0] if places and plain(self.header[places[0]]) in known else None
 
     def refuse_data_above(self, is_data: Callable[[list[str]], bool]) -> None:
-        """Rows above the header are titles, so none may be what the caller takes for data."""
-        for line, cells in self._top(self.separator):
-            if line < self.line and len(cells) >= len(self.header) and is_data(cells):
-                raise self.error(line, f"this could be data, above a header on line {self.line}.")
+        """Rows above the header are titles: remarks, a few set apart, or nothing like data."""
+        above, width = [r for r in self._top(self.separator) if r[0] < self.line], len(self.header)
+        apart = 0 < len(above) < 5 and above[-1][0] + 1 < self.line
+        for line, cells in [] if apart else above:
+            full = len(cells) >= width and sum(map(bool, cells)) >= min(width, 2)
+            if full and not cells[0].startswith("#") and is_data(cells):
+                cause = f"this could be data, but line {self.line} is like a header"
+                raise self.error(line, f"{cause}. Start the file with the header.")
 
     def rows(self, needed: int, limit: int = MAX_STRINGS, spaces: bool = False) -> list[Row]:
         """The rows under the header, each of `needed` cells or more. `spaces` keeps outer ones."""
@@ -146,4 +151,5 @@ class Table:
         """Print the one line that says what was read."""
         names = {k: self.header[n] or n + 1 for k, n in columns.items() if n is not None}
         where = ", ".join(f"{column} in column {name!r}" for column, name in names.items())
-        print(f"Read {self.path.name} ({self.encoding}; {where}): {taken}.")
+        where += f"; {self.encoding}" * (not self.text.isascii())
+        print(f"Read {self.path.name} ({where}): {taken}.")

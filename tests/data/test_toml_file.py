@@ -1,7 +1,7 @@
 import pytest
 
 import workbench as wb
-from workbench.readers.settings_files import read_toml
+from workbench.data.toml_file import read_toml
 
 WHOLE = {"examples", "checkpoints", "n_train"}
 

@@ -1,7 +1,7 @@
 import pytest
 
 import workbench as wb
-from workbench.readers.run_tables import read_run_table
+from workbench.data.run_table import read_run_table
 
 HEADER = "id,n_layer,n_head,wd,rdm_seed,shuffle_seed"
 RUN = {"id": "007", "n_layer": 3, "n_head": 2, "wd": 0.001, "rdm_seed": 12345, "shuffle_seed": 7}
