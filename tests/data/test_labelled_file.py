@@ -1,29 +1,38 @@
 import pytest
 
 import workbench as wb
+from workbench.data.labelled_file import read_labelled
+from workbench.tasks.files import read_split
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*never occur in training")
-PLAIN = "split,string,label\ntrain,a b,1\ntrain,b a,0\nid,a a b,1\nood,b b a,0\n"
+PLAIN = "split,string,label\ntrain,a b,1\ntrain,b a,0\nid,a a b,1\nid,b a a,0\nood,b b a,0\n"
 ROWS = [
     ("train", "a b", True),
     ("train", "b a", False),
     ("id", "a a b", True),
+    ("id", "b a a", False),
     ("ood", "b b a", False),
 ]
+REVIEWS = {f"the set was fine, take {n}": str(n % 3 + 1) for n in range(30)}
 
 
 @pytest.fixture
-def read(tmp_path):
-    def read(text, task=None, encoding="utf-8"):
+def saved(tmp_path):
+    def saved(text, encoding="utf-8"):
         (path := tmp_path / "mine.csv").write_bytes(text.encode(encoding))
-        return wb.read_dataset(path, task)
+        return path
 
-    return read
+    return saved
 
 
 def rows(data):
     splits = ((name, data[name]) for name in ("train", "id", "ood"))
     return [(name, *row) for name, s in splits for row in zip(s, s.labels.tolist(), strict=True)]
+
+
+def reviews(top, row='"{text}",{label}'):
+    lines = (row.format(n=n, text=t, label=REVIEWS[t]) for n, t in enumerate(REVIEWS))
+    return top + "\n".join(lines)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -33,60 +42,131 @@ def rows(data):
         PLAIN,
         "Pilot, week 2\t\t\r\n\r\n" + PLAIN.replace(",", "\t").replace("\n", "\r\n") + "\t\t\r\n",
         "sep=;\nLabel (0/1);Sentence;Set\n1,0;a  b ;TRAIN\n0,0;b a;Training\n"
-        "WAHR;a a b;val\nno;b b a;O.O.D.",
+        "WAHR;a a b;val\nno;b a a;dev\nno;b b a;O.O.D.",
         ',text,y,split,note\n0,a b,1E+00,train,"two\nlines"\n1,b a,-1,train\n'
-        "2,a a b,+1,id,\n3,b b a,-1.0,ood,x\n",
-        PLAIN.replace("id,", "split,string,label\nid,"),
+        "2,a a b,+1,id,\n3,b a a,-1,id,\n4,b b a,-1.0,ood,x\n",
+        PLAIN.replace("ood,", "split,string,label\nood,"),
         PLAIN.replace(",", " | "),
+        PLAIN.replace("\n", ",\n"),
+        '"Pilot" data\nText,,Values\n' + PLAIN,
     ],
 )
-def test_data_sets_as_people_save_them(read, text, encoding):
-    data = read(text, encoding=encoding)
-    assert rows(data) == ROWS
-    assert (data.task.name, data.task.symbols, data.task.max_length) == ("mine", ("a", "b"), 3)
+def test_data_sets_as_people_save_them(saved, text, encoding):
+    data = wb.read_dataset(saved(text, encoding))
+    assert rows(data) == ROWS and data.task.name == "mine"
 
 
-def test_strings_stay_text(read):
-    data = read("split,string,label\ntrain,007,1\ntrain,NA,0\nid,1e5,1\nood,True,0\n")
+def test_strings_stay_text(saved):
+    data = read_labelled(saved("split,text,label\ntrain,007,1\ntrain,NA,0\nid,1e5,1\nood,True,0"))
     assert [row[1] for row in rows(data)] == ["007", "NA", "1e5", "True"]
-    assert not data.task.alphabet.words
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        (reviews("text,label\n"), {}),
+        (reviews("Review,Stars\n"), {}),
+        (reviews("text,Stars\n"), {}),
+        (reviews(""), {}),
+        (reviews("My reviews\t\n\nStars\tReview\n", "{label}\t{text}"), {}),
+        (reviews(",Review,Stars\n", '{n},"{text}",{label}'), {}),
+        (
+            reviews("text;Review;Stars\n", "{n};{text};{label}"),
+            {"text": "review", "label": "Stars"},
+        ),
+        (reviews("set;text;class\n", "{label};{text};x"), {"label": "set"}),
+    ],
+)
+def test_a_text_and_a_label_column_are_enough(saved, text, names):
+    data = read_labelled(saved(text), **names)
+    assert {string: label for _, string, label in rows(data)} == REVIEWS
+    assert (data.classes, len(data.train), len(data.ood)) == (("1", "2", "3"), 27, 0)
+    assert sorted(data.id.labels) == ["1", "2", "3"]
+
+
+def test_reading_says_what_it_took(saved, capsys):
+    wb.read_dataset(saved(reviews("Review,Stars\n")))
+    assert capsys.readouterr().out == (
+        "Read mine.csv (text in column 'Review', label in column 'Stars'): 27 training rows, 3 "
+        "held out as ID, 0 OOD; classes '1' 10, '2' 10, '3' 10.\n"
+    )
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (PLAIN + "id,b,2", "line 6: the label is '2'. Labels are two classes"),
-        (PLAIN + "id,b,0.5", "line 6: the label is '0.5'"),
-        (PLAIN + "id,b,-1", "line 6: line 3 has the label 0 and line 6 has -1"),
-        (PLAIN + "id,b,", "line 6: the label is empty"),
-        (PLAIN + "id,,1", "line 6: the string is empty"),
-        (PLAIN + "test,b,1", "line 6: the split is 'test'"),
-        (PLAIN + "ood,a  b,0", "line 6: 'a b' has two labels: False here and True on line 2"),
-        (PLAIN + "id,a, b,1", "line 6: 4 cells under 3 names"),
-        (PLAIN + 'id,"a,1\nid,b",0', "line 6: broken quoting.*up to line 7"),
-        (PLAIN + "id," + "a " * 1023 + ",1", "line 6.*over 1,022 words"),
-        ("id,b,1\n" + PLAIN, "line 1: a row of data is above the header"),
-        (PLAIN.replace("ood,", "id,"), "The ood split has no strings"),
-        (PLAIN.replace("label", "ok"), "lacks the columns label.*line 1.*'split', 'string', 'ok'"),
-        ("split,text,sentence,label\n", "line 1: columns 2 .* and 3 .* could be string"),
+        (PLAIN + "id,b,2", "line 7: the label is '2'. No row whose split is train"),
+        (PLAIN + "train,b,n/a", "line 7: the label is 'n/a'.*missing"),
+        (PLAIN + "train,b,#DIV/0!", "line 7: the label is '#DIV/0!'"),
+        (PLAIN + "train,b,about 1", "line 7: the label is 'about 1'.*mistyped"),
+        (PLAIN + "id,b,", "line 7: the label is empty"),
+        (PLAIN + "id,,1", "line 7: the text is empty"),
+        (PLAIN + "test,b,1", "line 7: the split is 'test'"),
+        (PLAIN + "ood,a  b,0", "'a b' has two labels"),
+        (PLAIN + "id,a, b,1", "line 7: too many cells: 4, not 3"),
+        ("nr,label,text\n1,1,a good film\n2,0,not a\ngood film\n", "line 4: too few cells"),
+        (PLAIN + 'id,"a,1\nid,b",0', "line 7: broken quoting.*takes in other rows"),
+        (PLAIN + 'id,"a,1\n', "line 7: broken quoting"),
+        ("id,b,1\n" + PLAIN, "line 1: this could be data"),
+        ("text,food,service\na,1,0\n", "line 1.*as the label.*'text', 'food', 'service'.*label="),
+        (reviews("Nr,Review,Stars\n", '{n},"{text}",{label}'), "line 1.*'Nr'.*--text and --label"),
+        (reviews("Nr,Review\n", '{n},"{text}"'), "line 1.*--text and --label"),
+        (reviews("Nr,Stars\n", "{n},{label}"), "line 1.*--text and --label"),
+        (reviews("Pilot, week 2\nReview,Stars\n"), "line 1.*--text and --label"),
+        ("text,class,Label (predicted)\na,1,0\n", "line 1: columns 2 .* and 3 .*--label"),
+        ("text,gold,Label (predicted)\na,1,0\n", "line 1: no column is named as the label"),
+        ("split,text,sentence,label\n", "line 1: columns 2 .* and 3 .* could be the text"),
+        ("text,label\n", "line 1: there are no rows"),
         ("", "is empty"),
     ],
 )
-def test_refusals(read, text, message):
+def test_refusals(saved, text, message):
     with pytest.raises(wb.WorkbenchError, match=f"mine.csv.*{message}"):
-        read(text)
+        wb.read_dataset(saved(text))
 
 
-def test_a_given_task_checks_each_line(read):
-    text = "split,string,label\ntrain,( ),1\ntrain,((,0\nid,(()),1\nood,)(,0\n"
-    data = read(text, "brackets")
+def test_a_named_column_must_exist(saved):
+    with pytest.raises(wb.WorkbenchError, match="line 1: there is no column 'Rating'.*'Stars'"):
+        read_labelled(saved(reviews("Review,Stars\n")), label="Rating")
+    with pytest.raises(wb.WorkbenchError, match="the text and the label are one column"):
+        read_labelled(saved(PLAIN), text="label", label="label")
+
+
+def test_a_class_of_one_row_is_queried(saved):
+    with pytest.warns(wb.WorkbenchWarning, match="line 32: no other row has the label '60'"):
+        read_labelled(saved(reviews("text,label\n") + "\nTotal,60"))
+
+
+def test_groups_stay_on_one_side(saved):
+    lines = "".join(f"text {n // 4} {n},{n % 2},{n // 4}\n" for n in range(80))
+    data = read_labelled(saved("text,label,Author\n" + lines), group="author")
+    trained, held = ({string.split()[1] for string in data[s]} for s in ("train", "id"))
+    assert (len(trained), len(held), len(data.id)) == (18, 2, 8)
+    text = "split,text,label,by\ntrain,a,1,Ann\ntrain,b,0,Bo\nid,c,1,Cy\nid,d,0,Bo\n"
+    with pytest.raises(wb.WorkbenchError, match="line 3: the group is 'Bo'.*both"):
+        read_labelled(saved(text), group="by")
+
+
+def test_a_split_column_may_lack_id_rows(saved):
+    data = read_labelled(
+        saved(reviews("split,text,label\n", 'train,"{text}",{label}') + "\nood,x,2")
+    )
+    assert (len(data.train), len(data.id), rows(data)[-1]) == (27, 3, ("ood", "x", "2"))
+
+
+def test_a_given_task_checks_each_line(saved):
+    text = "split,string,label\ntrain,( ),1\ntrain,((,0\nid,(()),1\nid,(((,0\nood,)(,0\n"
+    data = wb.read_dataset(saved(text), "brackets")
     assert data.task is wb.tasks.brackets and data.train.strings == ["()", "(("]
-    with pytest.raises(wb.WorkbenchError, match="line 6.*'x' at position 2"):
-        read(text + "id,(x,0", "brackets")
+    for read in wb.read_dataset, read_split:
+        with pytest.raises(wb.WorkbenchError, match="line 7.*'x' at position 2"):
+            read(saved(text + "id,(x,0"), "brackets")
 
 
-def test_warnings(read):
-    with pytest.warns(wb.WorkbenchWarning, match="1 of the 2 ID strings also occur in training"):
-        read(PLAIN + "id,a b,1")
-    with pytest.warns(wb.WorkbenchWarning, match="only 1 of them have a space, such as 'ab a'"):
-        read("split,string,label\ntrain,ab,1\ntrain,ba,0\nid,ab a,1\nood,bb,0\n")
+def test_a_test_set(saved):
+    split = read_split(saved("text,label\ngood,Positive\nbad,negative\nfine,positive\n"))
+    assert (split.strings, split.labels.tolist()) == (["good", "bad", "fine"], [True, False, True])
+    assert read_split(saved(PLAIN)).strings == ["b b a"]
+    assert read_split(saved("split,text,label\ntest,a,1\nTest,b,0\n")).strings == ["a", "b"]
+    with pytest.raises(wb.WorkbenchError, match="no row's split is ood"):
+        read_split(saved(PLAIN.replace("ood,", "id,")))

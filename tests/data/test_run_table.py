@@ -60,14 +60,16 @@ def test_optional_columns_and_cells_that_are_no_numbers(read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (f"{HEADER}\na,2,2,0,01,5,6", "line 2: 7 cells under 6 names.*decimal comma"),
+        (f"{HEADER}\na,2,2,0,01,5,6", "line 2: too many cells: 7, not 6.*decimal comma"),
         (f"{HEADER},note\na,2,2,0,01,5,6", "line 2.*decimal comma. Write 0.01"),
         (f"{HEADER},note\na,2,2,0,5,6,\nb,2,2,0,1,5,6,", "line 3.*decimal comma. Write 0.1"),
-        (f"{HEADER}\na,2,2,0,5.000,6", "line 2: rdm_seed is '5.000', which could be 5000 or 5"),
-        (f"{HEADER},WD\n", "line 1: columns 4 .* and 7 .* could be wd"),
+        (f"{HEADER}\na,2,2,0,5.000,6", "line 2: rdm_seed is '5.000': write 5000 or 5"),
+        (f"{HEADER}\na,2,2,0,5", "line 2: too few cells"),
+        (f"a,2,2,0,5,6\n{HEADER}\n", "line 1: this could be data"),
+        (f"{HEADER},WD\n", "line 1: columns 4 .* and 7 .* could be the wd"),
         (
             "Runs\nid;n_layer;heads\n",
-            "lacks the columns n_head, wd.*line 2.*'id', 'n_layer', 'heads'",
+            "line 2.*lacks the columns n_head, wd.*'id', 'n_layer', 'heads'",
         ),
     ],
 )

@@ -1,8 +1,7 @@
 import pytest
 
 import workbench as wb
-from workbench.readers import strings as reading
-from workbench.readers import text_files
+from workbench.data import strings_file
 
 STRINGS = ["(())", "))((", "()("]
 
@@ -12,27 +11,26 @@ def saved(tmp_path, text, encoding="utf-8"):
     return path
 
 
-@pytest.mark.filterwarnings("ignore:.*only titles and a header")
 @pytest.mark.parametrize(
     "text",
     [
         "(())\n))((\n()(\n",
         "(())\r\n\r\n ) ) ( ( \r\n()(",
-        "(())\r))((\r()(\r\x1a",
+        "(())\r))((\r()(\r",
         '"(())" \n"))(("\n"()("',
         "string\n(())\n))((\n()(",
         "Probes (final), week 2\n\n(())\n))((\n()(",
         ",text,ok\n0,(()),True\n1,))((,False\n2,()(,False\n",
         "string,P(T),n (%)\n(()),1,1\n))((,0,1\n()(,0,1\n",
-        "Probes,,\nDate,2024,\ns,a,b\n(()),x,y\n))((,x,y\n()(,x,y\n",
+        "Probes,,\nDate,2024,\nstring,a,b\n(()),x,y\n))((,x,y\n()(,x,y\n",
         "0,1\n(()),1\n))((,0\n()(,0\n",
+        ",0\n0,(())\n1,))((\n2,()(\n",
+        "# Exported: today\n# By: me\nstring\n(())\n))((\n()(\n",
         "Liste für Übung;;\n\nNr;Text ;Wert\n1;(());0,5\n2;))((;1,5\n;;\n3;()(;2,0\n",
         "1\t(())\n2\t))((\n3\t()(\n",
         "(()) | yes\n))(( | no\n()( | no\n",
         'sep=;\nnote;s\n"two\nlines";(())\nx (y);))((\n;()(\n',
-        "s,note\n(()),a\n))((\n()(,,,\n",
-        "# string label\n(()) 1\n))((  0\n()( 0\n",
-        '"x"\n"1" "(())"\n"2" "))(("\n"3" "()("\n',
+        "string,ok,note\n(()),1,a\n))((,0\n()(,0,,,\n",
     ],
 )
 @pytest.mark.parametrize(
@@ -55,25 +53,27 @@ def test_files_as_people_save_them(tmp_path, text, encoding):
         ("()\n\n" + "(" * 41, "line 3.*41 brackets"),
         ("(())\n((,x\n()\n", "line 2.*','"),
         ("(()) ))((\n", "line 1.*one string or 2"),
-        ("before,after\n(()),))((\n", "line 2.*'before' and 'after'.*--column"),
-        ("(),\n(),\n(),)(\n", "line 3.*number 1 and number 2"),
+        ("before,after\n(()),))((\n", "line 1.*'before' and 'after'.*--column"),
+        ("(),\n(),\n(),)(\n", "columns 1 and 2"),
         ('s,note\n(),"open\n)(,x\n', "line 2.*broken quoting"),
         ("name,string\nempty,\npair,()\n", "line 2.*empty"),
         ("id,string,label\n1,,\n2,(),1\n", "line 2.*empty"),
         ("name,string\na,oops\nb,()\n", "line 2.*'o'"),
         (",string\na,TODO\nb,()\n", "line 2.*'T'"),
-        ("(()) 1\n((x) 0\n() 1\n", "line 2.*'x'"),
-        ("(( )) 1\n() () 0\n", "line 1.*without its spaces.*'1'"),
-        ('"1" "()" ")("\n', "line 1.*text follows a closing quote"),
-        ("id\tstring\n1\n2\t(())", "line 2.*empty"),
-        ("0 \n1 ()\n2 )(\n", "line 1.*empty"),
+        ("(()) 1\n() 0\n", "line 1.*'1'"),
+        ("BOS ( ) EOS\n(())", "line 1.*'B'"),
+        ("(())\nstring\n()\n", "line 1: this could be data"),
+        ("string,note\n((\n)),x\n", "line 2: too few cells"),
+        ('"1" "()" ")("\n', "line 1: broken quoting"),
+        ("id\tstring\n1\n2\t(())", "line 2: too few cells"),
         (" 1\n() 1\n)( 0\n", "line 1.*'1'"),
         ("string\nNaN\n()\n", "line 2.*'N'"),
         ("string\n()abcde\n()\n", "line 2.*'a'"),
         ("(()) # balanced\n()\n", "line 1.*'#'"),
-        ('s\tnote\n()\t"hard\n(())\tx\n)(\t5"\n((\tx', "line 2.*up to line 4"),
-        ("", "no bracket strings"),
-        ("PK\x03\x04", "not plain text"),
+        ('s\tnote\n()\t"hard\n(())\tx\n)(\t5"\n((\tx', "line 2.*takes in other rows"),
+        ("", "is empty"),
+        ("string\n", "line 1: there are no strings"),
+        ("PK\x03\x04\x14\0\0\0\x08\0", "not plain text"),
     ],
 )
 def test_refusals_name_the_file_line_and_cause(tmp_path, text, message):
@@ -89,49 +89,29 @@ def test_choosing_a_column_and_keeping_empty_strings(tmp_path):
         wb.read_strings(path, "x")
 
 
-def test_a_short_row_above_columns_separated_by_spaces_warns(tmp_path):
-    with pytest.warns(wb.WorkbenchWarning, match="line 1: 'a'"):
-        assert wb.read_strings(saved(tmp_path, "a \nb ()\nc )(")) == ["()", ")("]
-
-
 def test_a_header_with_too_few_names_is_not_trusted(tmp_path):
     path = saved(tmp_path, '"a"\t"b"\n"1"\t"(())"\t"()"\n"2"\t"))(("\t"(("\n')  # From R.
-    with pytest.raises(wb.WorkbenchError, match="No header names every column"):
+    with pytest.raises(wb.WorkbenchError, match="line 2: too many cells: 3, not 2"):
         wb.read_strings(path, "b")
-    with pytest.raises(wb.WorkbenchError, match="columns number 2 and number 3"):
-        wb.read_strings(path)
-    assert wb.read_strings(path, 3) == ["()", "(("]
+    with pytest.raises(wb.WorkbenchError, match="line 1: too few cells: 2, not 3"):
+        wb.read_strings(path, 3)
 
 
 @pytest.mark.parametrize(
-    ("top", "quoted"),
-    [
-        ("name,string,\nfirst,TODO,fix\nx,(()),y", "line 2: 'first TODO fix'"),
-        (",empty\n(()),deep", "line 1: 'empty'"),
-        ("string\n(foo)\n(())", r"line 2: '\(foo\)'"),
-        ("BOS ( ) EOS\n(())", "line 1: 'BOS"),
-    ],
+    "top", ["", "n;s\n", ";s\n", "Mine;\n\nn;text (raw)\n", "Mine\nn;s\n", ";Mine\n\nn;s\n"]
 )
-def test_passing_over_what_could_be_data_warns(tmp_path, top, quoted):
-    with pytest.warns(wb.WorkbenchWarning, match=quoted):
-        assert wb.read_strings(saved(tmp_path, top)) == ["(())"]
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    "top", ["", "n;s\n", ";s\n", "Mine;\n\nn;text (raw)\n", "Mine\nn;s\n", ";Mine\nn;s\n"]
-)
-def test_plain_titles_and_headers_do_not_warn(tmp_path, top):
+def test_titles_and_headers_of_any_name(tmp_path, top):
     assert wb.read_strings(saved(tmp_path, top + "1;(())\n2;)(")) == ["(())", ")("]
 
 
-def test_limits(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_STRINGS", 5000)
-    assert len(wb.read_strings(saved(tmp_path, "s\n" + "()\n" * 5000))) == 5000
-    with pytest.raises(wb.WorkbenchError, match="over 5,000 strings"):
+def test_reading_says_what_it_took(tmp_path, capsys):
+    wb.read_strings(saved(tmp_path, "title\nn;s\n1;(())\n2;()\n"))
+    said = "Read mes chaînes.txt (text in column 's'): 2 strings, from line 3.\n"
+    assert capsys.readouterr().out == said
+
+
+def test_too_many_strings(tmp_path, monkeypatch):
+    monkeypatch.setattr(strings_file, "MAX_STRINGS", 5000)
+    assert len(wb.read_strings(saved(tmp_path, "s\n" + "()\n\n" * 5000))) == 5000
+    with pytest.raises(wb.WorkbenchError, match="over 5,000 rows"):
         wb.read_strings(saved(tmp_path, "()\n" * 5001))
-    monkeypatch.setattr(text_files, "MAX_BYTES", 10)
-    with pytest.raises(wb.WorkbenchError, match="the limit is 10"):
-        wb.read_strings(saved(tmp_path, "()\n" * 5))
-    with pytest.raises(wb.WorkbenchError, match="Cannot read"):
-        wb.read_strings(tmp_path / "absent")

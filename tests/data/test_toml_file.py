@@ -21,7 +21,7 @@ def test_a_file_in_the_home_folder(tmp_path, monkeypatch, encoding):
         ("examples = 200.000", "examples = 200.000.*write 200_000"),
         ("examples = '200.000'", "write 200_000"),
         ("checkpoints = [500, 1.500]", "write 1_500"),
-        ("[data]\nn_train = 20.000", "data.n_train = 20.000.*write 20_000"),
+        ("[data]\nn_train = 20.000", "n_train = 20.000.*write 20_000"),
         ("examples = 1.000.000\n", "not valid TOML.*line 1.*Write numbers as 200_000"),
         ("a = 1\nlearning_rate = 0,001\n", "line 2.*'learning_rate = 0,001'.*0.001"),
         ("layers = [", "not valid TOML"),

@@ -95,7 +95,7 @@ class _Labelled:
     def splits(self) -> np.ndarray:
         """Each row's split. Without that column, all are for training."""
         cells = self.cells.get("split", ["train"] * len(self.lines))
-        known = {cell: _SPLIT_OF.get(plain(cell)) for cell in dict.fromkeys(cells)}
+        known = {cell: _SPLIT_OF.get(plain(cell).rstrip(".")) for cell in dict.fromkeys(cells)}
         for cell in (cell for cell, split in known.items() if split is None):
             advice = "id (held-out strings like the training ones) or ood (those of a new kind)"
             raise self.error("split", cell, f"It must be train, {advice}.")
@@ -120,8 +120,9 @@ def read_labelled(
     file = _Labelled(path, alphabet, encoding, text=text, label=label, group=group)
     splits, groups = file.splits(), np.array(file.cells.get("group", []), object)
     train, held, ood = (file.split.take(splits == name) for name in SPLITS)
-    if not len(train):
-        raise file.table.error(0, "no row's split is train.")
+    if (untaught := ~np.isin(file.split.targets, train.targets)).any():
+        cell = file.cells["label"][np.argmax(untaught)]
+        raise file.error("label", cell, "No row whose split is train has it.")
     trained = groups[splits == "train"].tolist() if group else None
     if trained and (shared := set(trained).intersection(groups[splits != "train"])):
         raise file.error("group", min(shared), "It has rows both in training and in a test split.")

@@ -3,6 +3,7 @@
 import re
 from itertools import pairwise
 
+from workbench.data.config import MAX_STRINGS
 from workbench.data.table import NUMBER, SEPARATORS, Table, plain
 from workbench.data.text_file import FilePath
 from workbench.data.tokens import Alphabet
@@ -47,12 +48,12 @@ def _unnamed(table: Table, alphabet: Alphabet, is_csv: bool) -> list[int]:
     table.line, table.header = 0, [""] * width
     for (line, cells), (below, _) in pairwise([*rows, (0, [])]):
         most = 0.5 if width > 1 or below > line + 1 else 0.01  # A title stands apart.
-        numbered = is_csv and [*filter(None, cells)] == [str(n) for n in range(width)]  # By pandas.
+        numbered = bool(re.fullmatch(r",?0(,1(,2(,3.*)?)?)?", ",".join(cells)))  # As pandas names.
         if any(_share(cell, alphabet) >= most for cell in cells):
             name = r"\w+( \w+){0,2}" if any_text else r"\w+"
             spelled = all(re.fullmatch(name, c) and not NUMBER.fullmatch(c) for c in cells if c)
-            spelled &= is_csv and len(alphabet.symbols) >= 10
-            if not table.line and (numbered or spelled or _A_NAME.fullmatch(plain(cells[0]))):
+            doubt = is_csv and (numbered or (spelled and len(alphabet.symbols) >= 10))
+            if not table.line and (doubt or _A_NAME.fullmatch(plain(cells[0]))):
                 table.line, table.header = line, cells
                 cause = "this may be a header or data. If it is data, put a header `text` above it"
                 raise table.unsettled(cause, "column")
@@ -63,7 +64,7 @@ def _unnamed(table: Table, alphabet: Alphabet, is_csv: bool) -> list[int]:
             break  # The row above was the header, and this one's string is faulty.
         table.line, table.header = line, cells
     body = (cells for line, cells in rows if line > table.line)
-    return sorted({n for c in body for n in range(width) if _share(c[n], alphabet) == 1})
+    return sorted({n for c in body for n in range(width) if _share(c[n], alphabet) > 0.5})
 
 
 def strings_in(
@@ -95,7 +96,7 @@ def strings_in(
     table.refuse_data_above(lambda cells: _share(cells[n], alphabet) == 1)
     table.quotes = is_csv or width > 1 or bool(alphabet.fault_in('"'))
     strings = []
-    for line, cells in table.rows(min(n + 2, width), spaces=" " in alphabet.symbols):
+    for line, cells in table.rows(min(n + 2, width), MAX_STRINGS, " " in alphabet.symbols):
         if not cells[n] and not keep_empty:
             advice = "If that is meant, pass --keep-empty (in Python, keep_empty=True)"
             raise table.error(line, f"the string is empty. {advice}.")

@@ -22,7 +22,7 @@ Names = Mapping[str, Sequence[str]]
 
 def plain(name: str) -> str:
     """A name without letter case, spacing or a legend: `Label (0/1)` is `label`."""
-    return re.sub(r"[\s_.:#-]|\([^()]*[/=][^()]*\)", "", name.casefold())
+    return re.sub(r"[\s_:#-]|\b\.\b|\([^()]*[/=][^()]*\)", "", name.casefold())
 
 
 def _named(cells: list[str], names: Sequence[str]) -> list[int]:
@@ -39,6 +39,8 @@ class Table:
 
     def __init__(self, path: FilePath, names: Names, encoding: str | None = None) -> None:
         self.text, self.encoding = read_text(path, encoding)
+        if not self.text.strip():
+            raise WorkbenchError(f"{path} is empty.")
         self.path, self.names, self.quotes = Path(path), names, True
         if declared := re.match(r'"?sep=([^"\n])"?[,;\t]*$', self.text, re.I | re.M):
             self.text = self.text[declared.end() :]

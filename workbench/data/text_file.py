@@ -14,7 +14,7 @@ MAX_BYTES = 500_000_000
 _CODE_PAGES = (874, 932, 949, *range(1250, 1259))
 _UNICODE = [f"utf-{form}" for form in ("8", "8-sig", "16", "16-le", "16-be", "32")]
 _ENCODINGS = ["ascii", *_UNICODE, "gb18030", "big5", *(f"cp{page}" for page in _CODE_PAGES)]
-_INVISIBLE = re.compile("[\x1a\u200b\u200e\u200f\u2060\ufeff]")
+_INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
 
 
 def read_text(path: FilePath, encoding: str | None = None) -> tuple[str, str]:
