@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -16,6 +17,7 @@ import torch
 from hypothesis import settings
 
 import workbench as wb
+from workbench.store import cache
 
 ROOT = Path(__file__).parents[1]
 PAPER = ROOT / "checkpoints" / "paper"
@@ -66,6 +68,17 @@ def sharpen(model, seed=0):
             if name != "unembed.b_U":
                 parameter += 0.15 * torch.randn(parameter.shape, generator=generator)
     return model
+
+
+@pytest.fixture(scope="session", autouse=True)
+def nothing_is_cached_in_the_checkout():
+    def save(store, *arguments):
+        if not store.root.resolve().is_relative_to(ROOT):
+            real(store, *arguments)
+
+    real = cache.save
+    with mock.patch.object(cache, "save", save):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,9 @@
 """Small tasks of the kind that users write, and sweeps that run in the test's own process."""
 
-from concurrent.futures import Future
 from unittest import mock
 
 import workbench as wb
+from workbench.workers import InlinePool
 
 SMALL = {"n_train": 400, "n_id": 60, "n_ood": 60}
 GRID = {"layers": [1], "weight_decay": [0], "d_model": 16, "examples": 400}
@@ -24,33 +24,22 @@ def vowels(**changes):
     return task.replace(**changes)
 
 
-class InlinePool:
+class StoppingPool(InlinePool):
     """Stops like Ctrl-C after `jobs` jobs."""
 
     def __init__(self, jobs=None):
         self.left = jobs
-
-    def capacity(self):
-        return 1
 
     def submit(self, function, argument):
         if self.left is not None:
             if not self.left:
                 raise KeyboardInterrupt
             self.left -= 1
-        future = Future()
-        try:
-            future.set_result(function(argument))
-        except Exception as error:
-            future.set_exception(error)
-        return future
-
-    def close(self):
-        pass
+        return super().submit(function, argument)
 
 
 def inline(jobs=None):
-    return mock.patch("workbench.train.sweep._open_pool", lambda plan: InlinePool(jobs))
+    return mock.patch("workbench.train.sweep._open_pool", lambda plan: StoppingPool(jobs))
 
 
 def sweep(out=None, jobs=None, **options):

@@ -52,16 +52,16 @@ from .models.readout import at_eos as at_eos
 from .models.tokens import tokenize as tokenize
 from .papers.findings import findings as findings
 from .papers.sample import sample_population as sample_population
-from .population.each_model import map_models as map_models
 from .population.evaluation import evaluate as evaluate
 from .population.evaluation import predict_all as predict_all
 from .population.head_types import ablate_typed as ablate_typed
 from .population.head_types import score_heads as score_heads
-from .population.importing import import_population as import_population
 from .population.joining import concat as concat
-from .population.loading import RunsFailed as RunsFailed
 from .population.loading import load_population as load_population
+from .population.mapping import map_models as map_models
+from .population.mingpt_runs import import_population as import_population
 from .population.population import Population as Population
+from .population.population import RunsFailed as RunsFailed
 from .report.page import write_report as write_report
 from .store.spec import Recipe as Recipe
 from .store.spec import RunSpec as RunSpec
@@ -84,3 +84,5 @@ from .train.sweep import plan_sweep as plan_sweep
 from .train.sweep import sweep as sweep
 
 __version__: str
+from .interpret.predictions import probabilities as probabilities
+from .tasks.files import read_split as read_split

@@ -28,7 +28,7 @@ class Arguments:
 def main() -> None:
     arguments = parse(Arguments, "import_mingpt")
 
-    from workbench.population.importing import import_population
+    from workbench.population.mingpt_runs import import_population
 
     pop = import_population(
         arguments.source,

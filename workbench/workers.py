@@ -6,8 +6,8 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from itertools import islice
 from multiprocessing import Pipe
@@ -169,39 +169,45 @@ class LocalPool:
             worker.kill()
 
 
-def run_all(
-    function: Callable[[Any], Any], arguments: Iterable[Any], workers: int
-) -> Generator[tuple[int, Future[Any]], None, None]:
-    """Each argument's index and finished future, as they finish.
+class InlinePool:
+    """This process as the one worker, which saves starting another."""
 
-    Arguments are taken lazily. Closing the generator stops the workers.
+    def capacity(self) -> int:
+        return 1
+
+    def submit(self, function: Callable[[Any], Any], argument: Any) -> Future[Any]:
+        result = Future[Any]()
+        try:
+            result.set_result(function(argument))
+        except Exception as error:
+            result.set_exception(error)
+        return result
+
+    def close(self) -> None:
+        pass
+
+
+class _ThreadPool(ThreadPoolExecutor):
+    def close(self) -> None:
+        self.shutdown(cancel_futures=True)
+
+
+def outcomes(
+    function: Callable[[Any], Any], arguments: Sequence[Any], workers: int | None, threads: bool
+) -> Generator[tuple[int, Future[Any]], None, None]:
+    """Each argument's index and finished future, as they finish. Closing it stops the workers.
+
+    With one worker, as by default for few arguments, the calls are made in this process.
     """
+    few = workers is None and len(arguments) < _WORTH_WORKERS and not threads
+    size = 1 if few else min(worker_count(workers), len(arguments))
+    pool: Any = InlinePool() if size < 2 else (_ThreadPool if threads else LocalPool)(size)
     waiting, running = enumerate(arguments), dict[Future[Any], int]()
-    with closing(LocalPool(workers)) as pool:
+    with closing(pool):
         while True:
-            for index, argument in islice(waiting, workers - len(running)):
+            for index, argument in islice(waiting, size - len(running)):
                 running[pool.submit(function, argument)] = index
             if not running:
                 return
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 yield running.pop(future), future
-
-
-def outcomes(
-    function: Callable[[Any], Any], arguments: Iterable[Any], count: int, workers: int | None
-) -> Generator[tuple[int, Any], None, None]:
-    """Each of `count` arguments' index, with what the function gave or raised, as they finish.
-
-    With one worker, as by default for few arguments, the calls are made in this process.
-    """
-    size = 1 if workers is None and count < _WORTH_WORKERS else worker_count(workers)
-    if size > 1:
-        with closing(run_all(function, arguments, size)) as futures:
-            yield from ((index, f.exception() or f.result()) for index, f in futures)
-        return
-    for index, argument in enumerate(arguments):
-        try:
-            result = function(argument)
-        except Exception as error:
-            result = error
-        yield index, result

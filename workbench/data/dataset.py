@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 
@@ -34,7 +34,7 @@ class Split:
     """
 
     def __init__(
-        self, strings: object, labels: ArrayLike | None = None, alphabet: Alphabet | None = None
+        self, strings: object, labels: object = None, alphabet: Alphabet | None = None
     ) -> None:
         if isinstance(strings, set | frozenset):
             raise WorkbenchError("A set has no order to match labels by: give a list or a dict.")
@@ -42,6 +42,12 @@ class Split:
             strings, labels = list(strings), list(strings.values())
         self.strings, self.alphabet = as_strings(strings), alphabet
         self.targets, self.classes = as_classes(labels, len(self.strings))
+
+    @staticmethod
+    def of_targets(strings: object, targets: ArrayLike, classes: Sequence[str]) -> "Split":
+        """Strings with each one's place among these classes."""
+        changes = {"targets": np.asarray(targets, int), "classes": tuple(classes)}
+        return Split([], [])._changed(strings=as_strings(strings), **changes)
 
     def __len__(self) -> int:
         return len(self.strings)

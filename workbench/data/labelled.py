@@ -2,27 +2,33 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from workbench.data.config import MAX_STRINGS
 from workbench.data.dataset import SPLITS, Dataset, Split
 from workbench.data.holdout import held_out, require_apart, unseen
-from workbench.data.stored_task import label_rules
+from workbench.data.pieces import Pieces
+from workbench.data.stored_task import label_rules, on_pieces
 from workbench.data.task import Task
-from workbench.data.tokens import MAX_LENGTH
+from workbench.data.tokens import MAX_LENGTH, Alphabet
 from workbench.errors import WorkbenchError, WorkbenchWarning, expect
 
 __all__ = ["held_out", "prepared"]
 
+_MOST_CHARACTERS = 100
 _MOST_IN_DOUBT = 0.02
 """The share of strings that may have two labels, as short reviews do, before it is a mistake."""
 
 
-def prepared(data: Dataset, task: Task | None = None, name: str = "dataset") -> Dataset:
+def prepared(
+    data: Dataset, task: Task | None = None, name: str = "dataset", pieces: Alphabet | None = None
+) -> Dataset:
     """The data set as a sweep takes it: tidied, checked, with ID strings and with a task.
 
     Without `task` or one of its own, it gets a task called `name` that knows only these strings.
+    `pieces` are a pretrained model's, to read them with.
     """
     expect(data, Dataset, "a Dataset or a file's path")
     if not len(data.train) or max(len(data[split]) for split in SPLITS) > MAX_STRINGS:
@@ -32,17 +38,23 @@ def prepared(data: Dataset, task: Task | None = None, name: str = "dataset") -> 
             f"are {sizes}."
         )
     task = task or data.task
-    words = task.alphabet.words if task else any(len(s.split()) > 1 for s in _strings(data))
+    task = on_pieces(task, pieces) if task and pieces else task
+    words = (
+        task.alphabet.words
+        if task
+        else bool(pieces) or any(len(s.split()) > 1 for s in _strings(data))
+    )
     tidy = task.alphabet.tidy if task else lambda s: (" " * words).join(s.split())
     data = _with_one_label_each(_each(data, lambda split: split.tidied(tidy)))
     if not len(data.id):
         data = Dataset(*held_out(data.train), data.ood)
-    task = task or _task_of(data, name, words)
+    task = task or _task_of(data, name, words, pieces)
     for split in SPLITS:
-        try:
-            task.alphabet.checked(data[split])
-        except WorkbenchError as error:
-            raise WorkbenchError(f"In the {split} split: {error}") from None
+        if faults := [(s, fault) for s in data[split] if (fault := task.alphabet.fault_in(s))]:
+            raise WorkbenchError(
+                f"Models cannot read {len(faults):,} of the {split} split's strings: "
+                f"{faults[0][0][:60]!r} {faults[0][1]}."
+            )
     require_apart(data.id, data.ood, task.alphabet)
     tested = (unseen(data[s], data.train, task.alphabet, s.upper()) for s in ("id", "ood"))
     data = Dataset(data.train, *tested, task=task)
@@ -86,30 +98,33 @@ def _with_one_label_each(data: Dataset) -> Dataset:
     return _each(data, lambda split: split.take([s not in doubted for s in split]))
 
 
-def _task_of(data: Dataset, name: str, words: bool) -> Task:
+def _task_of(data: Dataset, name: str, words: bool, pieces: Alphabet | None) -> Task:
+    """Strings over a few characters have those as symbols. Any others are text."""
     if len(data.classes) < 2:
         raise WorkbenchError(f"Every training string is labelled {data.classes[0]}.")
-    rows = {string: string.split() if words else list(string) for string in _strings(data)}
-    longest = max(rows, key=lambda string: len(rows[string]))
-    if len(rows[longest]) > MAX_LENGTH:
-        raise WorkbenchError(
-            f"{longest[:60]!r}... has {len(rows[longest]):,} symbols; the limit is {MAX_LENGTH:,}."
-        )
-    symbols = sorted({symbol for row in rows.values() for symbol in row})
-    rules = label_rules(name, data)
-    return Task(name, symbols, len(rows[longest]), rules, words=words, classes=data.classes)
+    symbols, longest = sorted(set("".join(_strings(data)))), max(map(len, _strings(data)))
+    if not pieces and (words or len(symbols) > _MOST_CHARACTERS):
+        pieces = Pieces.fitted(data.train)
+        most = max(len(pieces.split(string)) for string in _strings(data))
+        pieces = replace(pieces, max_length=min(max(pieces.max_length, most), MAX_LENGTH))
+    rules, length = label_rules(name, data), min(longest, MAX_LENGTH)
+    return Task(name, symbols, length, rules, words=False, classes=data.classes, pieces=pieces)
 
 
 def _doubts(data: Dataset, task: Task) -> list[str]:
     doubts, alphabet = [], task.alphabet
     spaced = [string for string in _strings(data) if " " in string]
-    if not task.has_rules and 0 < 2 * len(spaced) < sum(len(data[s]) for s in SPLITS):
+    if (
+        task.pieces
+        and not task.has_rules
+        and 0 < 2 * len(spaced) < sum(len(data[s]) for s in SPLITS)
+    ):
         doubts.append(
-            f"Strings are read as words, though only {len(spaced):,} of them have a space, such as "
+            f"Strings are read as text, though only {len(spaced):,} of them have a space, such as "
             f"{spaced[0][:60]!r}. If the symbols are characters, remove the spaces or give a task."
         )
-    known = {symbol for string in data.train for symbol in alphabet.split(string)}
-    tested = (alphabet.split(string) for split in data.tested for string in data[split])
+    known = {symbol for s in data.train if not task.pieces for symbol in alphabet.split(s)}
+    tested = (alphabet.split(s) for split in data.tested for s in data[split] if not task.pieces)
     if new := sorted({symbol for row in tested for symbol in row if symbol not in known}):
         doubts.append(
             f"{len(new):,} {alphabet.unit}s of the test strings never occur in training, so models "

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ import numpy as np
 from workbench.data.classes import TRUTH
 from workbench.data.dataset import EVAL_SPLITS, SPLITS, Dataset
 from workbench.data.head_types import HeadType
+from workbench.data.pieces import Pieces, alphabet_from
 from workbench.data.task import AS_LABELLED, Style, Task
+from workbench.data.tokens import Alphabet
 from workbench.errors import RulesNeeded, WorkbenchError
 
 _FEWEST_CONFLICTS = 20
@@ -87,8 +89,8 @@ def to_record(task: Task, data: Dataset, splits: Sequence[str] = SPLITS) -> dict
     splits = splits if len(task.classes) == 2 else ()
     return {
         "name": task.name,
-        **asdict(task.alphabet),
-        "symbols": list(task.symbols),
+        **task.alphabet.record(),
+        **({} if task.pieces else {"symbols": list(task.symbols)}),
         "classes": list(task.classes),
         "description": task.description,
         "example": task.example,
@@ -121,14 +123,22 @@ def from_record(record: Mapping[str, Any], data: Dataset) -> Task:
         eligible = StoredRule(name, {s: word != "-" for s, word in words.items()})
         return HeadType(entry["name"], marks, eligible, entry["either_way"])
 
-    plain = "name", "symbols", "max_length", "words", "unit", "description", "example", "featured"
+    alphabet = alphabet_from(record)
     return Task(
-        **{key: record[key] for key in plain},
+        **{key: record[key] for key in ("name", "description", "example", "featured")},
+        **{key: getattr(alphabet, key) for key in ("symbols", "max_length", "words", "unit")},
+        pieces=alphabet if isinstance(alphabet, Pieces) else None,
         classes=record.get("classes", TRUTH),
         rules={entry["name"]: rule(entry) for entry in record["rules"]},
         head_types=[head_type(entry) for entry in record["head_types"]],
         styles={key: Style(label, colour) for key, label, colour in record["styles"]},
     )
+
+
+def on_pieces(task: Task, pieces: Alphabet) -> Task:
+    """The task for a pretrained model, in whose tokens single characters cannot be marked."""
+    lost: dict[str, Any] = {} if task.alphabet.words else {"head_types": (), "featured": ()}
+    return task.replace(pieces=pieces, profile=None, **lost)
 
 
 def matched(task: Task, stored: Task, data: Dataset) -> Task:
@@ -139,6 +149,10 @@ def matched(task: Task, stored: Task, data: Dataset) -> Task:
             f"Task {task.name!r} is not the one that the population was made with: {difference}."
         )
 
+    if not task.has_rules and not stored.has_rules:  # Its strings are all that there is to it.
+        return stored
+    if stored.pieces:
+        task = on_pieces(task, stored.pieces)
     if (task.symbols, task.alphabet.words) != (stored.symbols, stored.alphabet.words):
         raise refuse("its symbols, or their order, differ")
     if list(task.rules) != list(stored.rules):
@@ -151,7 +165,7 @@ def matched(task: Task, stored: Task, data: Dataset) -> Task:
     if task.max_length != stored.max_length:
         task = task.replace(max_length=stored.max_length, example=stored.example)
     strings = _tested(data)
-    for rule in task.rules if len(task.classes) == 2 else ():
+    for rule in task.rules:
         differs = task.labels(rule, strings) != stored.labels(rule, strings)
         if differs.any():
             example = strings[differs.argmax()]

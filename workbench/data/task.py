@@ -78,8 +78,10 @@ class Task:
         featured: The names of the head types that figures show unless told otherwise. The first
             stands for the task where only one is shown, and ablation figures contrast the last two.
             By default the first two.
-        settings: Settings of `sweep` that suit this task better than the `quick` preset's.
+        settings: Settings of `sweep` that suit this task better than the defaults.
         classes: The classes' names. Rules tell two apart, so only a data set can have more.
+        pieces: For free text, the tokenizer, which then sets `symbols` and `max_length`. A sweep
+            fits one, or takes the pretrained model's.
     """
 
     name: str
@@ -99,12 +101,15 @@ class Task:
     featured: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     classes: Sequence[str] = TRUTH
+    pieces: Alphabet | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
             raise WorkbenchError(f"A task needs a name, not {self.name!r}.")
         if isinstance(self.symbols, set | frozenset):
             raise WorkbenchError("The order of `symbols` fixes the tokens: give a list, not a set.")
+        if self.pieces:
+            vars(self).update(symbols=self.pieces.symbols, max_length=self.pieces.max_length)
         symbols = list(self.symbols) if isinstance(self.symbols, str) else self.symbols
         object.__setattr__(self, "symbols", tuple(as_strings(symbols)))
         object.__setattr__(self, "head_types", as_head_types(self.head_types or ()))
@@ -117,7 +122,7 @@ class Task:
             raise WorkbenchError("`sample` must be a function of a NumPy generator.")
         if unknown := set(self.featured).difference(self.type_names):
             raise WorkbenchError(f"`featured` names {min(unknown)!r}, which is no head type.")
-        self.alphabet.checked([self.example or ""])
+        self.alphabet.checked([self.example] if self.example else [])
 
     def _check_rules(self) -> None:
         if not isinstance(self.rules, Mapping) or len(self.rules) < 2:
@@ -148,6 +153,8 @@ class Task:
 
     @cached_property
     def alphabet(self) -> Alphabet:
+        if self.pieces:
+            return self.pieces
         words = any(len(s) > 1 for s in self.symbols) if self.words is None else self.words
         unit = self.unit or ("word" if words else "symbol")
         return Alphabet(tuple(self.symbols), self.max_length, words, unit)

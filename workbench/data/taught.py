@@ -27,4 +27,4 @@ def with_taught(train: Split, taught: Split, share: float | None) -> Split:
     places = np.argsort(np.random.PCG64(0).random_raw(len(train)), kind="stable")[:count]
     strings, labels = np.array(train.strings, object), train.labels.copy()
     strings[places], labels[places] = taught.strings[:count], taught.labels[:count]
-    return Split(strings, labels, train.alphabet)
+    return Split(strings, labels).over(train.alphabet, train.classes)

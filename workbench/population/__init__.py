@@ -1,1 +1,1 @@
-"""Many models on disk: what a run is, the format, measuring, loading, tidy tables."""
+"""Many models as one value: tables, queries, and one way to map over models."""

@@ -1,103 +1,128 @@
 """A population on a user's own strings."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from workbench.data.classes import chosen_class
 from workbench.data.dataset import Split
-from workbench.data.labelled import AS_LABELLED
+from workbench.data.holdout import occur_in
+from workbench.data.outputs import Outputs, answers, log_probabilities
 from workbench.data.task import Task, column_name
 from workbench.errors import RulesNeeded, WorkbenchError, WorkbenchWarning
-from workbench.population.each_model import each_in_threads, map_models
+from workbench.population.mapping import each_member, require_population
 from workbench.population.member import Member
 from workbench.population.population import Population
 
 
 def _checked(pop: Population, strings: Iterable[str]) -> list[str]:
+    require_population(pop)
     shortest = min((source.task.alphabet for source in pop.sources), key=lambda a: a.max_length)
     return shortest.checked(strings)
 
 
-def _rule_labels(task: Task, strings: list[str]) -> dict[str, np.ndarray]:
+def _rule_labels(pop: Population, strings: list[str]) -> dict[str, np.ndarray]:
     """Each rule's labels, by column name. There are none if the rules do not know these strings."""
+    task = _task(pop)
     try:
         return {column_name(rule): task.labels(rule, strings) for rule in task.listed_rules}
     except RulesNeeded as error:
-        if task.first_rule != AS_LABELLED:  # A data set alone never had rules.
+        if task.has_rules:
             warnings.warn(
                 f"The rules' columns are left out. {error}", WorkbenchWarning, stacklevel=3
             )
         return {}
 
 
-def _margins(
+def _task(pop: Population) -> Task:
+    return pop.task if pop.task.has_rules else pop.sources[0].trained_task
+
+
+def all_outputs(
     pop: Population, strings: list[str], label: str, workers: int | None, progress: bool
-) -> Iterator[tuple[str, np.ndarray]]:
-    """Each run's margins, in order. Transformers go through the kernel, a thread per worker."""
-    if pop.architecture != "transformer":
-        from workbench.interpret.predictions import margins
+) -> dict[str, Outputs]:
+    """Each run's outputs on strings that it can read."""
+    asked = Split(strings, np.zeros(len(strings), bool))
+    splits = {s: asked.over(s.task.alphabet, asked.classes) for s in pop.sources}
+    jobs = {run_id: (member, splits[member.source]) for run_id, member in pop.members.items()}
 
-        def of_model(run_id: str, model: Any) -> np.ndarray:
-            return margins(model, strings).numpy()
+    def run(job: tuple[Member, Split]) -> Outputs:
+        return job[0].subject().run(job[1])[0]
 
-        yield from map_models(
-            pop, of_model, label=label, workers=workers, progress=progress
-        ).items()
-        return
-    from workbench.engines.inference import kernel_margins
-
-    tokens = {source: source.task.alphabet.encode(strings) for source in pop.sources}
-
-    def of_run(member: Member) -> np.ndarray:
-        return kernel_margins(member.run.spec.model, member.weights(), tokens[member.source])
-
-    yield from each_in_threads(pop, of_run, label, workers, progress)
+    return each_member(jobs, run, label, workers, progress, threads=pop.architecture != "lstm")
 
 
 def predict_all(
-    pop: Population, strings: Iterable[str], *, workers: int | None = None, progress: bool = True
+    pop: Population,
+    strings: Iterable[str],
+    *,
+    of: object = None,
+    workers: int | None = None,
+    progress: bool = True,
 ) -> pd.DataFrame:
-    """A row per string: each rule's label, then each run's P(True) under its run id."""
-    valid = _checked(pop, strings)
-    leading = {"string": valid, **_rule_labels(pop.task, valid)}
-    if taken := set(leading).intersection(pop.runs["run_id"]):
+    """A row per string: each rule's label, then each run's P(True) under its run id.
+
+    With `of`, it is that class's probability. With more than two classes and no `of`, it is the
+    name of the class that the run gives.
+    """
+    valid, classes = _checked(pop, strings), pop.classes
+    place = None if of is None and len(classes) > 2 else chosen_class(of, classes)
+    table: dict[str, Any] = {"string": valid, **_rule_labels(pop, valid)}
+    if taken := set(table).intersection(pop.members):
         raise WorkbenchError(
             f"A run is called {min(taken)!r}, which a column of this table is too."
         )
-    found = _margins(pop, valid, "Classifying", workers, progress)
-    return pd.DataFrame(leading | {run_id: np.exp(-np.logaddexp(0, -m)) for run_id, m in found})
+    for run_id, outputs in all_outputs(pop, valid, "Classifying", workers, progress).items():
+        named = np.array(classes, object)[answers(outputs)]
+        table[run_id] = named if place is None else np.exp(log_probabilities(outputs)[:, place])
+    return pd.DataFrame(table)
 
 
 def evaluate(
     pop: Population,
     strings: Iterable[str],
-    labels: Iterable[bool] | None = None,
+    labels: Iterable[object] | None = None,
     *,
+    keep_seen: bool = False,
     workers: int | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
     """`pop.runs`, with how each model does on these strings.
 
-    Adds `share_true`, `accuracy` against `labels`, and the share of judgments that agree with each
-    rule, as `agrees_RULE`. By default the labels are those of a `Split`, or else the task's first
-    rule's, as for the OOD set.
+    Adds `accuracy` against `labels`; with two classes `share_true`; and the share of judgments that
+    agree with each rule, as `agrees_RULE`. By default the labels are those of a `Split` or of a
+    dict by string, or else the task's first rule's, as for the OOD set. Strings that occur in
+    training are left out, unless `keep_seen`, and `n_seen` counts them.
     """
-    valid, task = _checked(pop, strings), pop.task
-    if not valid:
+    if not (valid := _checked(pop, strings)):
         raise WorkbenchError("There are no strings to evaluate on.")
-    if labels is None:
-        labels = (
-            strings.labels if isinstance(strings, Split) else task.labels(task.first_rule, valid)
-        )
-    targets = {"share_true": True, "accuracy": Split(valid, labels).labels}
-    targets |= {f"agrees_{name}": values for name, values in _rule_labels(task, valid).items()}
-    if taken := set(targets).intersection(pop.runs):
+    task, source = _task(pop), pop.sources[0]
+    if labels is None and isinstance(strings, Split):
+        split = strings
+    elif labels is None and isinstance(strings, Mapping):
+        split = Split(strings)
+    elif labels is None:
+        split = Split(valid, task.labels(task.first_rule, valid))
+    else:  # A set goes on as it is, to be refused.
+        split = Split(strings if isinstance(strings, set | frozenset) else valid, labels)
+    trained = (string for each in pop.sources for string in each.trained_on)
+    seen = occur_in(valid, trained, task.alphabet)
+    if seen.all() and not keep_seen:
+        raise WorkbenchError("Every string occurs in training. To score them, pass keep_seen=True.")
+    split = split.tidied(dict(zip(split, valid, strict=True)).__getitem__)
+    split = split.over(None, tuple(source.task.classes)).take(~seen | keep_seen)
+    targets: dict[str, Any] = {"share_true": 1} if len(pop.classes) == 2 else {}
+    targets["accuracy"] = split.targets
+    targets |= {f"agrees_{name}": said for name, said in _rule_labels(pop, split.strings).items()}
+    if taken := {*targets, "n_seen"}.intersection(pop.runs):
         raise WorkbenchError(f"`runs` has a column {min(taken)!r} already: drop it first.")
+    found = all_outputs(pop, split.strings, "Evaluating", workers, progress).values()
     rows = [
-        [float(np.mean((margins > 0) == target)) for target in targets.values()]
-        for _, margins in _margins(pop, valid, "Evaluating", workers, progress)
+        [np.mean(answers(outputs) == target) for target in targets.values()] for outputs in found
     ]
-    return pop.runs.join(pd.DataFrame(rows, pop.runs.index, list(targets)))
+    return pop.runs.join(pd.DataFrame(rows, pop.runs.index, list(targets))).assign(
+        n_seen=seen.sum()
+    )

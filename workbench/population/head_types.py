@@ -1,24 +1,19 @@
 """Users' own head types, scored and ablated over a population."""
 
-import warnings
 from collections.abc import Sequence
-from functools import partial
-from itertools import product
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from workbench.data.dataset import EVAL_SPLITS, Dataset, Split
+from workbench.data.dataset import EVAL_SPLITS
 from workbench.data.head_types import TYPE_THRESHOLD, HeadType, as_head_types
-from workbench.errors import WorkbenchError, WorkbenchWarning
-from workbench.interpret.ablation import Head, all_heads
-from workbench.interpret.heads import HeadScorer
+from workbench.errors import WorkbenchError
 from workbench.interpret.modes import MODES
-from workbench.population.each_model import each_in_threads, map_models
-from workbench.population.measure import AblationMeter, typed_and_control
+from workbench.population.mapping import each_member, require_population
+from workbench.population.measurer import typed_ablations
 from workbench.population.member import Member
 from workbench.population.population import Population
+from workbench.population.tables import ablations_table, with_types
 from workbench.store.records import ABLATIONS, HEAD_KEYS, Row, stack
 
 
@@ -30,6 +25,7 @@ def score_heads(
     Final models are scored on the ID and OOD strings; rows of earlier checkpoints get NaN. The
     result goes to the analyses and figures, which take a type by name. The folder is unchanged.
     """
+    require_population(pop)
     pop.require_attention("score_heads")
     types = as_head_types(t for given in types for t in as_head_types(given))
     if not (names := [head_type.name for head_type in types]):
@@ -38,32 +34,14 @@ def score_heads(
         raise WorkbenchError(
             f"{min(taken)!r} is a built-in head type or a column of `runs`: choose another name."
         )
-    scorers = {split: HeadScorer(pop.data[split], pop.task, types) for split in EVAL_SPLITS}
-
-    from workbench.engines.inference import kernel_eos_attention
-
-    tokens = {split: pop.data[split].tokens for split in EVAL_SPLITS}
-
-    def score(member: Member) -> pd.DataFrame:
-        attention = partial(kernel_eos_attention, member.run.spec.model, member.weights())
-        return pd.concat(s.score(attention(tokens[n])).assign(split=n) for n, s in scorers.items())
-
-    found = dict(each_in_threads(pop, score, "Scoring heads", workers, progress))
-    tables = [t.assign(run_id=r, examples_seen=pop.checkpoints(r)[-1]) for r, t in found.items()]
-    for split, name in product(EVAL_SPLITS, names):
-        if tables and tables[0].loc[tables[0]["split"] == split, name].isna().all():
-            message = f"No {split.upper()} string is eligible for {name!r}: those scores are NaN."
-            warnings.warn(message, WorkbenchWarning, stacklevel=2)
-    heads = pop.heads.drop(columns=names, errors="ignore")
-    heads = (
-        heads.merge(pd.concat(tables), how="left")
-        if tables
-        else heads.reindex(columns=[*heads, *names])
-    )
-    # Ablations made under an earlier definition of these names no longer apply.
-    changed = [name for name in names if not heads[name].equals(pop.heads.get(name))]
-    ablations = pop.ablations[~pop.ablations["head_type"].isin(changed)].reset_index(drop=True)
-    return pop.with_tables(heads=heads, ablations=ablations)
+    heads = with_types(pop.heads, pop.members, types, workers, progress)
+    scored = pop.with_tables(heads=heads)
+    scored._types = (*(old for old in pop._types if old.name not in names), *types)
+    if "ablations" in vars(pop):  # Those of an earlier definition of these names no longer apply.
+        changed = [name for name in names if not heads[name].equals(pop.heads.get(name))]
+        kept = ~pop.ablations["head_type"].isin(changed)
+        scored.ablations = pop.ablations[kept].reset_index(drop=True)
+    return scored
 
 
 def ablate_typed(
@@ -72,7 +50,7 @@ def ablate_typed(
     *,
     split: str | None = None,
     threshold: float = TYPE_THRESHOLD,
-    modes: Sequence[str] = MODES,
+    modes: Sequence[str] = ("uniform", "mean", "zero"),
     workers: int | None = None,
     progress: bool = True,
 ) -> Population:
@@ -85,10 +63,11 @@ def ablate_typed(
         head_type: A column of `pop.heads`, or a `HeadType`, which is scored first.
         split: The strings that heads are typed on, `id` or `ood`; by default each in turn.
         threshold: The score at which a head has the type.
-        modes: Any of `uniform`, `mean` and `zero`.
+        modes: Any of `uniform`, `mean`, `padded_mean` and `zero`.
         workers: Processes; see `map_models`.
         progress: Whether to show a progress bar.
     """
+    require_population(pop)
     pop.require_attention("ablate_typed")
     modes = [modes] if isinstance(modes, str) else list(modes)
     if split not in (None, *EVAL_SPLITS) or not 0 < threshold <= 1 or not set(modes) <= set(MODES):
@@ -101,25 +80,24 @@ def ablate_typed(
         pop = score_heads(pop, head_type, workers=workers, progress=progress)
     if name not in pop.heads.columns.difference(HEAD_KEYS):
         raise WorkbenchError(f"No head type {name!r}: add it with score_heads first.")
+    if split == "ood":
+        pop.require_ood('split="ood"')
     splits, heads = [split] if split else EVAL_SPLITS, pop.final_heads
-    typed: dict[str, dict[str, list[Head]]] = {}
-    for row in heads[heads["split"].isin(splits) & (heads[name] >= threshold)].itertuples():
-        typed.setdefault(row.run_id, {}).setdefault(row.split, []).append((row.layer, row.head))
-    data = Dataset(Split([], pop.data.train.labels[:0]), pop.data.id, pop.data.ood)
-
-    def measure(run_id: str, model: Any) -> list[Row]:
-        meter, rows = AblationMeter(model, data), []
-        for typed_on, chosen in typed[run_id].items():
-            labels = {"split": typed_on, "head_type": name}
-            entries = typed_and_control(run_id, all_heads(model), chosen, labels)
-            rows += [meter.row(mode, *entry) for entry in entries for mode in modes]
-        return rows
-
-    found = map_models(
-        pop.select(typed), measure, label="Ablating", workers=workers, progress=progress
+    typed = heads[heads["split"].isin(splits) & (heads[name] >= threshold)].groupby(
+        "run_id", sort=False
     )
-    pieces = [pa.Table.from_pylist(rows, ABLATIONS) for rows in found.values()]
-    old = pop.ablations
+    jobs = {run_id: (pop.member(run_id), rows.to_dict("records")) for run_id, rows in typed}
+
+    def measure(job: tuple[Member, list[Row]]) -> pa.Table:
+        member, subject = job[0], job[0].subject()
+        plan = typed_ablations(
+            member.run.spec.run_id, subject.heads, job[1], [name], modes, threshold
+        )
+        return pa.Table.from_pylist(member.source.measurer.ablations(subject, plan), ABLATIONS)
+
+    found, old = each_member(jobs, measure, "Ablating", workers, progress), pop.ablations
     kept = old[~((old["head_type"] == name) & old["split"].isin(splits))]
-    new = stack(list(found), pieces or [ABLATIONS.empty_table()])
+    new = ablations_table(
+        pop.members, stack(list(found), [*found.values()] or [ABLATIONS.empty_table()])
+    )
     return pop.with_tables(ablations=pd.concat([kept, new], ignore_index=True))

@@ -2,24 +2,39 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from workbench.data.classes import chosen_class
 from workbench.data.dataset import EVAL_SPLITS, Dataset, Split
+from workbench.data.head_types import RESERVED, HeadType
+from workbench.data.outputs import margins_of
 from workbench.data.stored_task import has_code
 from workbench.data.task import Task
 from workbench.data.taught import with_taught
-from workbench.errors import WorkbenchError
-from workbench.population.member import Member
+from workbench.errors import WorkbenchError, expect
+from workbench.interpret.modes import MODES
+from workbench.population import columns as own
+from workbench.population.given import KNOWN_SETTINGS, Given, column_table, given_model, store_given
+from workbench.population.mapping import each_member, require_population
+from workbench.population.member import Member, members_of
+from workbench.population.run_table import run_table
 from workbench.population.source import Source
+from workbench.population.tables import ablations_table, joined_table, with_types
 from workbench.settings import suggest
-from workbench.store.files import DamagedFile
-from workbench.store.folder import PathLike, Store, StoredRun
-from workbench.store.records import HEAD_KEYS, TABLES
+from workbench.store.columns import delete_column, save_column, saved_columns
+from workbench.store.files import DamagedFile, sha256, tensors_to_bytes
+from workbench.store.folder import WEIGHTS, PathLike, Store, StoredRun
+from workbench.store.material import Material
+from workbench.store.ood_sets import keep_ood
+from workbench.store.records import HEAD_KEYS, TABLES, stack
 from workbench.store.spec import Recipe
+from workbench.store.writer import open_writer
+from workbench.tasks.lookup import TaskLike, find_task
 
 if TYPE_CHECKING:
     from torch import nn
@@ -30,28 +45,53 @@ class Population:
     """Finished runs and their measurements. Made by `load_population`, `sweep` and `concat`.
 
     Attributes:
-        runs: A row per run: its settings, final accuracies and rule.
-        curves: A row per run, evaluation and split.
-        heads: A row per run, checkpoint, split and head, with a column per head type.
-        ablations: A row per run and ablation of the final model, with absolute accuracies.
+        runs: A row per run: its settings, final accuracies, whether it `learned` the task, and
+            its rule.
         settings: The columns of `runs` that make a *setting*: all of the grid but the seeds.
-        measured: The columns of `runs` and `heads` that `measure` added.
+        members: Each run and its folder, by id.
     """
 
     def __init__(
         self,
         sources: Iterable[Source],
         members: Mapping[str, Member],
-        settings: Iterable[str],
-        measured: Iterable[str] = (),
-        **tables: pd.DataFrame,
+        columns: own.Columns | None = None,
+        types: Iterable[HeadType] = (),
     ) -> None:
-        self.sources, self._members = tuple(sources), members
-        self.settings, self.measured = list(settings), list(measured)
-        self.runs = tables["runs"]
-        self.curves = tables["curves"]
-        self.heads = tables["heads"]
-        self.ablations = tables["ablations"]
+        self.sources, self.members = tuple(sources), dict(members)
+        self._columns, self._types = columns or {}, tuple(types)
+        runs, self.settings = run_table(self.sources, self.members)
+        self.runs = own.runs_with(runs, self._columns)
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """A row per run, evaluation and split."""
+        return joined_table(self.members, self.task, "curves")
+
+    @cached_property
+    def heads(self) -> pd.DataFrame:
+        """A row per run, checkpoint, split and head, with a column per head type."""
+        heads = with_types(
+            joined_table(self.members, self.task, "heads"), self.members, self._types
+        )
+        return own.heads_with(heads, self._columns)
+
+    @cached_property
+    def ablations(self) -> pd.DataFrame:
+        """A row per run and ablation of the final model, with absolute accuracies. `lost_task`
+        marks an ablation that breaks the model."""
+        return ablations_table(self.members, joined_table(self.members, self.task, "ablations"))
+
+    @property
+    def measured(self) -> list[str]:
+        """The columns of `runs` and `heads` that `measure` added."""
+        return [column for item in self._columns.items() for column in own.family(*item)]
+
+    @property
+    def baselines(self) -> pd.DataFrame:
+        """A row per plain baseline, with its accuracies: the majority class, and for a data set
+        a logistic regression on a bag of words."""
+        return self._one_source().baselines.copy()
 
     def __len__(self) -> int:
         return len(self.runs)
@@ -77,12 +117,15 @@ class Population:
     def recipe(self) -> Recipe:
         """The settings that all runs share. One that differs between them is a tuple of values.
 
-        For `from_models`, only the architecture, width, data and precision are the models' own.
+        Nobody knows how the models of `from_models` were trained, so those settings are None.
         """
-        recipes = [self._members[run_id].run.recipe for run_id in self.runs["run_id"]]
+        recipes = [self.members[run_id].run.recipe for run_id in self.runs["run_id"]]
         first, *rest = recipes or [self.sources[0].manifest.recipe]
         values = {k: tuple(dict.fromkeys([v, *(getattr(r, k) for r in rest)])) for k, v in first}
-        return first.model_copy(update={k: v for k, v in values.items() if len(v) > 1})
+        changes: dict[str, Any] = {k: v for k, v in values.items() if len(v) > 1}
+        if all(source.manifest.origin == "given" for source in self.sources):
+            changes |= dict.fromkeys(["examples", "batch_size", "learning_rate", "optimizer"])
+        return first.model_copy(update=changes)
 
     @property
     def task(self) -> Task:
@@ -91,7 +134,7 @@ class Population:
         return next(filter(has_code, tasks), tasks[0])
 
     def _one_source(self) -> Source:
-        if len({source.manifest.data_fingerprint for source in self.sources}) > 1:
+        if len({source.fingerprint for source in self.sources}) > 1:
             raise WorkbenchError(
                 "These runs were made on different strings, so they have no one data set. Choose "
                 """those of one folder first, as in pop.query("source == 'NAME'")."""
@@ -105,7 +148,7 @@ class Population:
 
     @property
     def data_fingerprint(self) -> str:
-        return self._one_source().manifest.data_fingerprint
+        return self._one_source().fingerprint
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -127,7 +170,7 @@ class Population:
     @property
     def learned_bar(self) -> float:
         """The ID accuracy at which a run has learned the task, as `runs.learned` says."""
-        return 0.99
+        return max(source.bar for source in self.sources)
 
     @property
     def missing(self) -> dict[str, str]:
@@ -148,6 +191,8 @@ class Population:
     @property
     def head_types(self) -> list[str]:
         """The columns of `heads` that are scores of a head type, users' own included."""
+        if "heads" not in vars(self):  # Not worth measuring for.
+            return [*self.task.type_names, *(head_type.name for head_type in self._types)]
         return [name for name in self.heads if name not in (*HEAD_KEYS, *self.measured)]
 
     @property
@@ -173,12 +218,51 @@ class Population:
     def select(self, run_ids: Iterable[str]) -> "Population":
         """The runs with these ids, in the population's order."""
         wanted = {run_ids} if isinstance(run_ids, str) else set(run_ids)
-        members = {run_id: self.member(run_id) for run_id in sorted(wanted, key=str)}
-        tables = {name: getattr(self, name) for name in ("runs", *TABLES)}
-        kept = {n: t[t["run_id"].isin(wanted)].reset_index(drop=True) for n, t in tables.items()}
-        used = {member.source for member in members.values()}
-        sources = [source for source in self.sources if source in used] or self.sources
-        return Population(sources, members, self.settings, self.measured, **kept)
+        for run_id in sorted(wanted, key=str):
+            self.member(run_id)
+        chosen = copy.copy(self)
+        for name in {"runs", *TABLES}.intersection(vars(self)):
+            table = vars(self)[name]
+            vars(chosen)[name] = table[table["run_id"].isin(wanted)].reset_index(drop=True)
+        chosen.members = {run_id: self.members[run_id] for run_id in chosen.runs["run_id"]}
+        used = {member.source for member in chosen.members.values()}
+        chosen.sources = tuple(s for s in self.sources if s in used) or self.sources
+        return chosen
+
+    def with_ood(self, split: Split, name: str | None = None) -> "Population":
+        """The same runs, with every table and figure about these OOD strings. Nothing is trained.
+
+        Strings that occur in training are left out and counted, and ID strings are refused. Only
+        the final models are measured, so the OOD curves have one point. Results are cached.
+
+        Args:
+            split: Labelled strings, as from `read_split`.
+            name: Keep the set in the folder, for `load_population(path, ood=name)` and `--ood`.
+        """
+        expect(split, Split, "a Split, as from wb.read_split or wb.Split(strings, labels)")
+        sources = {source: source.with_ood(split) for source in self.sources}
+        for source, changed in sources.items() if name is not None else ():
+            keep_ood(source.store, name, changed.data.ood)
+        members = {run_id: Member(sources[m.source], m.run) for run_id, m in self.members.items()}
+        result = Population(sources.values(), members, self._columns, self._types)
+        result.runs = result.runs.assign(**self.runs.filter(["source"]))
+        return result
+
+    def with_ablations(self, mode: str, *, workers: int | None = None) -> "Population":
+        """The same runs, with the rows of `ablations` for a mode that is not stored with them.
+
+        They are measured now, and cached.
+        """
+        if mode not in MODES:
+            raise WorkbenchError(f"Unknown ablation mode {mode!r}: choose from {', '.join(MODES)}.")
+        self.require_attention("An ablation")
+        old = self.ablations
+        have = set(old["run_id"][(old["mode"] == mode) & (old["scope"] == "all")])
+        if not (lacking := {r: m for r, m in self.members.items() if r not in have}):
+            return self
+        found = each_member(lacking, lambda m: m.ablations([mode]), "Ablating", workers)
+        new = ablations_table(lacking, stack(list(found), list(found.values())))
+        return self.with_tables(ablations=pd.concat([old, new], ignore_index=True))
 
     def with_tables(self, **changes: pd.DataFrame) -> "Population":
         """The same runs with some tables replaced. Nothing is written to the folder."""
@@ -202,13 +286,13 @@ class Population:
 
     def member(self, run_id: str) -> Member:
         """A run and its folder."""
-        if isinstance(run_id, str) and run_id in self._members:
-            return self._members[run_id]
+        if isinstance(run_id, str) and run_id in self.members:
+            return self.members[run_id]
         for source in self.sources:
             if isinstance(run_id, str) and run_id in source.left_out:
                 with source.remedying():
                     raise DamagedFile(f"Run {run_id}: {source.left_out[run_id]}")
-        hint = suggest(str(run_id), self._members)
+        hint = suggest(str(run_id), self.members)
         raise WorkbenchError(f"No run {run_id!r} in this population.{hint}")
 
     def stored(self, run_id: str) -> StoredRun:
@@ -233,16 +317,12 @@ class Population:
         With `fold`, LayerNorm is folded in and the weights are centred, as TransformerLens's own
         tools assume. The model carries the population's task.
         """
-        member, weights = self.member(run_id), self.weights(run_id, examples_seen)
+        model: HookedTransformer = self.member(run_id).model(examples_seen)
+        if not fold:
+            return model
+        from workbench.models.fold import folded
 
-        from workbench.models.build import from_weights
-
-        model = from_weights(member.run.spec.model, weights, member.source.task)
-        if fold:
-            from workbench.models.fold import folded
-
-            return folded(model)
-        return cast("HookedTransformer", model)
+        return folded(model)
 
     def training_set(self, run_id: str) -> Split:
         """What a run was trained on: `data.train`, with its share of disambiguating strings."""
@@ -252,19 +332,53 @@ class Population:
         with source.remedying():
             return with_taught(source.data.train, source.store.taught(source.manifest), share)
 
-    def margins(self, split: str = "ood", examples_seen: int | None = None) -> pd.DataFrame:
-        """True logit minus False logit: a row per run and a column per string of the split."""
+    def outputs(self, split: str = "ood", examples_seen: int | None = None) -> np.ndarray:
+        """By run and string: the margin for two classes, and otherwise each class's logit."""
         if split not in EVAL_SPLITS:
             raise WorkbenchError(f'split must be "id" or "ood", not {split!r}.')
-        ids, strings = self.runs["run_id"], self.data[split].strings
-        values = np.empty((len(ids), len(strings)), np.float32)
-        for row, run_id in enumerate(ids):
-            values[row] = self.member(run_id).margins(split, examples_seen)
-        return pd.DataFrame(values, index=pd.Index(ids), columns=pd.Index(strings, name="string"))
+        if split == "ood":
+            self.require_ood(f"split={split!r}")
+        found = [member.outputs(split, examples_seen) for member in self.members.values()]
+        return np.stack(found) if found else np.empty((0, len(self.data[split])), np.float32)
 
-    def probabilities(self, split: str = "ood", examples_seen: int | None = None) -> pd.DataFrame:
-        """P(True), laid out like `margins`."""
-        return np.exp(-np.logaddexp(0, -self.margins(split, examples_seen).astype(float)))
+    def margins(
+        self, split: str = "ood", examples_seen: int | None = None, *, of: object = None
+    ) -> pd.DataFrame:
+        """True logit minus False logit: a row per run and a column per string of the split.
+
+        With more classes, it is the log odds of the class `of` against the rest.
+        """
+        place, data = chosen_class(of, self.classes), self.data
+        values = [margins_of(outputs, place) for outputs in self.outputs(split, examples_seen)]
+        strings = pd.Index(data[split].strings, name="string")
+        shaped = np.reshape(np.array(values, np.float32), (len(self), len(strings)))
+        return pd.DataFrame(shaped, pd.Index(self.runs["run_id"]), strings)
+
+    def probabilities(
+        self, split: str = "ood", examples_seen: int | None = None, *, of: object = None
+    ) -> pd.DataFrame:
+        """P(True), or that of the class `of`, laid out like `margins`."""
+        return np.exp(-np.logaddexp(0, -self.margins(split, examples_seen, of=of).astype(float)))
+
+    def _require_free(self, names: Iterable[str]) -> None:
+        own.require_free(names, [*self.runs, *self.head_types, *self.measured], self.measured)
+
+    def _with_columns(self, columns: own.Columns) -> "Population":
+        self._require_free(name for item in columns.items() for name in own.family(*item))
+        changed = self.with_tables(runs=own.runs_with(self.runs, columns))
+        changed._columns = self._columns | columns
+        if "heads" in vars(self):
+            changed.heads = own.heads_with(self.heads, columns)
+        return changed
+
+    def _measurements(self, names: Iterable[object]) -> list[str]:
+        """The measurements that these columns belong to."""
+        owner = {c: name for name, v in self._columns.items() for c in own.family(name, v)}
+        for name in (names := list(names)):
+            expect(name, str, "columns' names, each as an argument of its own")
+            if name not in owner:
+                raise WorkbenchError(f"{name!r} is not among the measured columns, {list(owner)}.")
+        return list(dict.fromkeys(owner[str(name)] for name in names))
 
     def measure(
         self,
@@ -288,22 +402,32 @@ class Population:
             workers: Processes; see `map_models`.
             progress: Whether to show a progress bar.
         """
-        from workbench.population.own_columns import measure
-
-        return measure(self, function, name, workers, progress)
+        check = self._require_free
+        found = own.measured_columns(self.members, function, name, check, workers, progress)
+        return self._with_columns(found)
 
     def save_columns(self, *names: str) -> None:
         """Keep measured columns, by default all, in the folder: `load_population` restores them."""
-        from workbench.population.saved_columns import require_one_meaning, save_columns
-
-        require_one_meaning(self, names or self.measured)
-        save_columns(self, names or self.measured)
+        for name in self._measurements(names or self.measured):
+            values = self._columns[name]
+            for source in self.sources:
+                ours = ((r, m) for r, m in self.members.items() if m.source is source)
+                entries = {m.run.spec.run_id: [m.checksum, values.get(r)] for r, m in ours}
+                save_column(source.store, name, entries)
 
     def drop_columns(self, *names: str, saved: bool = False) -> "Population":
         """The population without these measured columns. With `saved`, the folder too."""
-        from workbench.population.saved_columns import drop_columns
-
-        return drop_columns(self, names, saved)
+        dropped = self._measurements(names)
+        for source in self.sources if saved else ():
+            for name in dropped:
+                delete_column(source.store, name)
+        gone = [column for name in dropped for column in own.family(name, self._columns[name])]
+        tables = {n: vars(self)[n] for n in ("runs", "heads") if n in vars(self)}
+        changed = self.with_tables(
+            **{n: t.drop(columns=gone, errors="ignore") for n, t in tables.items()}
+        )
+        changed._columns = {n: v for n, v in self._columns.items() if n not in dropped}
+        return changed
 
     @staticmethod
     def from_models(
@@ -323,13 +447,86 @@ class Population:
             out: The new population's folder. Calling again adds models to it.
             columns: Your own columns: a DataFrame indexed by name, or a dict from a column's name
                 to its values, by model name or in the models' order. `weight_decay`, `init_seed`
-                and `shuffle_seed` are missing unless given here.
+                and `shuffle_seed` are missing unless given here, but an edit of one run has its
+                seeds. `runs.parents` says which runs a model was made from.
             workers: Processes; by default one per core, or just this one for a few models.
             progress: Whether to show a progress bar.
 
         Raises:
             RunsFailed: After the other models are stored, if any could not be measured.
         """
-        from workbench.population.given_models import from_models
+        require_population(like)
+        if not isinstance(models, Mapping) or not models:
+            raise WorkbenchError("from_models takes a dict of models by name.")
+        table = column_table({} if columns is None else columns, list(models))
+        extra = table.drop(columns=KNOWN_SETTINGS, errors="ignore")
+        like.drop_columns(*like.measured)._require_free(extra)
+        runs = [given_model(name, models[name], like.task, table.loc[name]) for name in models]
+        return given_population(runs, like, out, extra.to_dict(), workers, progress)
 
-        return from_models(models, like, out, columns, workers, progress)
+
+class RunsFailed(WorkbenchError):
+    """Some runs failed. The others were stored, and are in `population`."""
+
+    exit_status = 1
+
+    def __init__(self, failures: Mapping[str, str], population: Population) -> None:
+        lines = "".join(f"\n  {name}: {why}" for name, why in failures.items())
+        super().__init__(f"{len(failures)} run{'s' * (len(failures) > 1)} failed:{lines}")
+        self.failures, self.population = dict(failures), population
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.failures, self.population)
+
+
+def read_population(
+    path: PathLike, task: TaskLike | None = None, failures: Mapping[str, str] | None = None
+) -> Population:
+    """`load_population` without the warnings. With `failures`, it raises `RunsFailed`."""
+    store = Store(path)
+    source = Source(store, store.manifest(), find_task(task) if task else None)
+    population = Population([source], members_of(source))
+    if task:
+        assert source.task  # Asking for it checks it.
+    checksums = {run_id: member.checksum for run_id, member in population.members.items()}
+    for name, values in saved_columns(store, checksums).items():
+        while name in RESERVED or name in population.runs:  # It was free when it was saved.
+            name += "_own"
+        population = population._with_columns({name: values})
+    if failures:
+        raise RunsFailed(failures, population)
+    return population
+
+
+def given_population(
+    runs: list[Given],
+    like: Population,
+    out: PathLike,
+    columns: own.Columns,
+    workers: int | None,
+    progress: bool,
+) -> Population:
+    """The folder's plan and columns come first, so that a killed call leaves a folder that says
+    what it lacks."""
+    if len(kinds := {run.spec.model.architecture for run in runs}) > 1:
+        raise WorkbenchError(
+            "A population holds transformers or LSTMs, and these are of both kinds."
+        )
+    data, store = like.sources[0].manifest.recipe.data, Store(out)
+    recipe = Recipe(architecture=kinds.pop(), precision="float32", data=data)
+    material = Material(like.task, like.data, learned_bar=like.learned_bar)
+    sums = {r.spec.run_id: sha256(tensors_to_bytes(r.weights(like.task)[0])) for r in runs}
+    with open_writer(store, recipe, [], "given", print if progress else len, material) as writer:
+        todo = [run for run in runs if not writer.is_finished(run.spec)]
+        for spec in {run.spec for run in runs}.difference(run.spec for run in todo):
+            there = store.run(spec.run_id, writer.manifest)
+            if (there.spec.model, there.info["files"][WEIGHTS]) != (spec.model, sums[spec.run_id]):
+                raise WorkbenchError(
+                    f"{store.root} already holds another model called {spec.run_id!r}. Choose "
+                    f"another name or folder, or delete {there.folder}."
+                )
+        writer.plan([run.spec for run in todo])
+        for name, values in columns.items():
+            save_column(store, name, {r: [sums[r], values[r]] for r in sums}, may_mix=True)
+        writer.plan([], without=(failures := store_given(writer, todo, workers, progress)))
+    return read_population(store.root, like.task if has_code(like.task) else None, failures)

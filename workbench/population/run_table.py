@@ -5,13 +5,14 @@ from typing import Any
 
 import pandas as pd
 
+from workbench.population.mapping import each_member
 from workbench.population.member import Member
 from workbench.population.source import Source
 from workbench.store.spec import SEEDS, RunSpec
 
 _ALWAYS = ("n_layers", "n_heads", "weight_decay")
 _WHOLE = ("n_layers", "n_heads", "hidden", *SEEDS, "replicate")
-_NONE_IS_A_VALUE = ("teach", "data_max_length", "data_ood_lengths")
+_NONE_IS_A_VALUE = ("teach", "schedule", "data_max_length", "data_ood_lengths")
 OF_THE_FOLDER = ["run_origin", "data_set"]
 """Settings that only joined folders differ in: how the runs came about, and their strings."""
 _RESULTS = {"id_accuracy": float, "ood_accuracy": float, "rule": str, "learned": bool}
@@ -20,7 +21,7 @@ _RESULTS = {"id_accuracy": float, "ood_accuracy": float, "rule": str, "learned":
 def _setting(source: Source, spec: RunSpec) -> dict[str, Any]:
     """Everything but the seeds that can differ between runs, also those of different folders."""
     recipe = source.manifest.recipe
-    folder = source.manifest.origin, source.manifest.data_fingerprint[:8]
+    folder = source.manifest.origin, source.fingerprint[:8]
     setting = spec.setting(recipe) | dict(zip(OF_THE_FOLDER, folder, strict=True))
     if source.manifest.origin == "given":  # Nobody knows how they were trained.
         return setting | dict.fromkeys(["batch_size", "learning_rate", "optimizer", "disambiguate"])
@@ -52,13 +53,16 @@ def run_table(
         return name in _ALWAYS or len(values if name in _NONE_IS_A_VALUE else values - {None}) > 1
 
     names = [name for name in {k: 0 for row in every for k in row} or _ALWAYS if is_column(name)]
+    added = any(source.added for source in sources)
+    behaviours = each_member(
+        members, Member.behaviour, "Testing", None if added else 1, added, threads=True
+    )
     rows = [
         {
             "run_id": run_id,
             **{name: setting.get(name) for name in names},
             **member.run.spec.model_dump(include=set(SEEDS)),
-            **member.run.info["behaviour"],
-            "learned": member.run.info["behaviour"]["id_accuracy"] >= 0.99,
+            **behaviours[run_id],
             "examples_seen": member.checkpoints[-1],
             **{k: v for k, v in member.run.info["provenance"].items() if not isinstance(v, dict)},
             "replicate": member.run.spec.replicate(member.source.manifest.recipe),

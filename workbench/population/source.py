@@ -1,14 +1,23 @@
-"""One opened folder: what is read from it once, and shared by every population made of it."""
+"""One opened folder, with one OOD set: what is read once, and shared by its runs."""
 
+import pickle
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, lru_cache
+from typing import Any
 
-from workbench.data.dataset import EVAL_SPLITS, Dataset
-from workbench.data.stored_task import from_record, has_code, to_record
+import cloudpickle
+import pandas as pd
+
+from workbench.data.dataset import Dataset, Split
+from workbench.data.holdout import require_apart, unseen
+from workbench.data.stored_task import for_ood, has_code
 from workbench.data.task import Task
-from workbench.errors import StoreError
+from workbench.errors import StoreError, WorkbenchError, WorkbenchWarning
+from workbench.population.baselines import baselines
+from workbench.population.measurer import Measurer
 from workbench.store.files import DamagedFile
 from workbench.store.folder import Manifest, Store
 from workbench.store.task_file import built_in_task, task_in
@@ -21,10 +30,22 @@ class Source:
     store: Store
     manifest: Manifest
     given_task: Task | None = None
+    added: Split | None = None
+    """OOD strings in place of the folder's own."""
     left_out: dict[str, str] = field(default_factory=dict)
     """Runs that are unfinished or damaged, and why."""
     strays: list[str] = field(default_factory=list)
     """Folders under `runs/` that are not named for the run in them."""
+    bar: float = 1.0
+    """The ID accuracy at which a run of this folder has learned the task."""
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return bytes(cloudpickle.dumps([getattr(self, part.name) for part in fields(self)]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker is sent this with every run, so it reads the strings itself, and once."""
+        return _reopened, (self._pickled,)
 
     @contextmanager
     def remedying(self) -> Iterator[None]:
@@ -36,7 +57,8 @@ class Source:
 
     @cached_property
     def _strings(self) -> Dataset:
-        return self.store.dataset(self.manifest.data_fingerprint)
+        with self.remedying():
+            return self.store.dataset(self.manifest.data_fingerprint, self.manifest.classes)
 
     @property
     def built_in(self) -> Task | None:
@@ -46,19 +68,69 @@ class Source:
         return BUILT_IN.get(tag.name) if tag.built_in else None
 
     @cached_property
-    def task(self) -> Task:
+    def trained_task(self) -> Task:
+        """The task that the models carry."""
         with self.remedying():
             ours = None if self.given_task else built_in_task(self.store, self.manifest)
             return ours or task_in(self.store, self.manifest, self._strings, self.given_task)
 
     @cached_property
-    def data(self) -> Dataset:
-        with self.remedying():
-            return self._strings.with_task(self.task)
+    def task(self) -> Task:
+        """The task that they are judged by."""
+        return find_task(self.data.task) if self.added else self.trained_task
 
     @cached_property
-    def portable_task(self) -> Task:
-        """The task, without stored answers for the training set: it is sent with every model."""
-        if has_code(self.task):
-            return self.task
-        return from_record(to_record(self.task, self.data, EVAL_SPLITS), self.data)
+    def data(self) -> Dataset:
+        data = self._strings.with_task(self.trained_task)
+        if self.added is None:
+            return data
+        data = replace(data, ood=self.added)
+        return data.with_task(for_ood(self.trained_task, data))
+
+    @property
+    def fingerprint(self) -> str:
+        return self.data.fingerprint if self.added else self.manifest.data_fingerprint
+
+    @cached_property
+    def measurer(self) -> Measurer:
+        return Measurer(self.data)
+
+    @cached_property
+    def baselines(self) -> pd.DataFrame:
+        return baselines(self.data, bag_of_words=not self.manifest.recipe.data)
+
+    @cached_property
+    def trained_on(self) -> list[str]:
+        """Every string that a run may have seen in training."""
+        with suppress(DamagedFile):
+            return self._strings.train.strings + self.store.taught(self.manifest).strings
+        return self._strings.train.strings
+
+    def readable(self, split: Split) -> Split:
+        """A user's labelled strings, as these models read and answer them."""
+        task = self.trained_task
+        task.alphabet.checked(tidy := split.tidied(task.alphabet.tidy))
+        return tidy.over(task.alphabet, tuple(task.classes))
+
+    def with_ood(self, split: Split) -> "Source":
+        if not len(split):
+            raise WorkbenchError("The OOD set has no strings.")
+        task, own, split = self.trained_task, self._strings, self.readable(split)
+        require_apart(own.id, split, task.alphabet)
+        split = unseen(split, self.trained_on, task.alphabet, "OOD")
+        same = split.strings == own.ood.strings and (split.targets == own.ood.targets).all()
+        changed = replace(self, added=None if same else split)
+        vars(changed).update(_strings=own, trained_task=task)
+        if task.has_rules and not changed.task.has_rules and not has_code(task):
+            warnings.warn(
+                f"Without the code of {task.name!r}, its rules and head types are not applied to "
+                "the new strings. Pass it: wb.load_population(path, task=task).",
+                WorkbenchWarning,
+                stacklevel=4,
+            )
+        return changed
+
+
+@lru_cache(maxsize=4)
+def _reopened(pickled: bytes) -> Source:
+    return Source(*pickle.loads(pickled))

@@ -17,7 +17,7 @@ import safetensors.numpy
 
 from workbench.errors import StoreError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _NOTE = "__note__"
 
 
@@ -105,7 +105,7 @@ def unseal(content: bytes, path: Path) -> dict[str, Any]:
     if newer:
         raise StoreError(
             f"{path} has format version {values['format']}, which is newer than this workbench "
-            f"reads ({FORMAT_VERSION}). Upgrade workbench."
+            f"reads ({FORMAT_VERSION}). Upgrade the package ood-workbench, from where you got it."
         )
     if values.pop("checksum", None) != _digest(values):
         raise DamagedFile(f"{path} has been altered: its checksum does not match.")

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,8 +15,9 @@ import numpy as np
 import pyarrow as pa
 import safetensors.numpy
 
+from workbench.data.classes import TRUTH
 from workbench.data.dataset import Dataset, Split
-from workbench.errors import StoreError
+from workbench.errors import StoreError, expect
 from workbench.settings import Settings, optional
 from workbench.store.files import (
     FORMAT_VERSION,
@@ -23,9 +25,11 @@ from workbench.store.files import (
     read_bytes,
     read_sealed,
     read_sealed_tensors,
+    sha256,
     table_from_bytes,
+    writing,
 )
-from workbench.store.records import dataset_from_bytes
+from workbench.store.records import dataset_from_bytes, with_mode_named
 from workbench.store.spec import Recipe, RunSpec
 
 MANIFEST, DATA, TASK, TAUGHT = "population.json", "data.parquet", "task.json", "disambiguating.json"
@@ -44,6 +48,8 @@ class TaskTag(Settings):
     name: str
     built_in: bool
     fingerprint: str
+    classes: tuple[str, ...] | None = optional()
+    """None for False and True."""
 
 
 class Manifest(Settings):
@@ -53,10 +59,25 @@ class Manifest(Settings):
     data_fingerprint: str
     task: TaskTag | None = optional()
     """None in version 1, which has only the default task."""
+    learned_bar: float | None = optional()
+    """For given models, that of the population that they are measured like."""
     libraries: dict[str, str]
     """Versions when the folder was created. Each run records its own too."""
     planned: tuple[RunSpec, ...]
     """Every run that was asked for, finished or not, in sweep order."""
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return (self.task and self.task.classes) or TRUTH
+
+    @property
+    def modes(self) -> tuple[str, ...]:
+        """The kinds of ablation that are stored with each run."""
+        return "uniform", "mean" if self.format >= 3 else "padded_mean", "zero"
+
+    def folder_name(self, run_id: str) -> str:
+        named_by_user = self.origin != "trained" and self.format >= 3
+        return portable_name(run_id) if named_by_user else _escaped(run_id)
 
     def identity(self, spec: RunSpec) -> dict[str, Any]:
         """What each of a run's files says about whose it is."""
@@ -68,7 +89,7 @@ class Manifest(Settings):
         reasons = Recipe(**identity["recipe"]).differences(self.recipe)
         if identity["data_fingerprint"] != self.data_fingerprint:
             reasons.append("it was made on other strings")
-        if identity.get("task") != (self.task and self.task.model_dump()):
+        if identity.get("task") != (self.task and self.task.model_dump(mode="json")):
             reasons.append("it was made for another task or format version")
         return reasons
 
@@ -102,21 +123,34 @@ class StoredRun:
             self._read(name)
 
     def table(self, name: str) -> pa.Table:
-        return table_from_bytes(self._read(f"{name}.parquet"))
+        table = table_from_bytes(self._read(f"{name}.parquet"))
+        return with_mode_named(table, "mean", "padded_mean") if self.info["format"] < 3 else table
 
     def tensors(self, name: str) -> dict[str, np.ndarray]:
         return safetensors.numpy.load(self._read(name))
 
 
-def folder_name(run_id: str) -> str:
+def _escaped(run_id: str) -> str:
     """A run's id, with what a path cannot safely hold written as in a URL."""
     return re.sub(r"^\W|[^\w.+-]", lambda m: "".join(f"%{b:02X}" for b in m[0].encode()), run_id)
+
+
+def portable_name(name: str) -> str:
+    """A file name that macOS and Windows allow, and tell from every other name's.
+
+    They ignore letter case and a final dot, and Windows keeps some names for devices. Such a name
+    gets the start of its hash in front.
+    """
+    plain = re.fullmatch(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$)).*[^.]", name)
+    safe = plain and name.isascii() and name == name.lower()
+    return ("" if safe else f"{sha256(name.encode())[:8]}~") + _escaped(name)
 
 
 class Store:
     """The paths of one population, and what is at them."""
 
     def __init__(self, root: PathLike) -> None:
+        expect(root, str | os.PathLike, "the path of a population's folder")
         self.root = Path(root).expanduser()
         self.runs = self.root / "runs"
         self.local = self.root / "local"
@@ -133,6 +167,13 @@ class Store:
         if manifest.origin == "given":
             return "Call Population.from_models again to restore what is missing."
         return f"To train what is missing, run: python -m workbench.train --resume {self.quoted}"
+
+    def set_aside(self, path: Path) -> Path:
+        """Move a damaged file or folder out of the way. Returns where it is now."""
+        target = self.local / "damaged" / f"{path.name}.{time.time_ns()}"
+        with writing(target):
+            target.parent.mkdir(exist_ok=True)
+            return path.rename(target)
 
     def manifest(self) -> Manifest:
         if not self.root.is_dir():
@@ -151,12 +192,12 @@ class Store:
                 "population: finished runs are kept."
             ) from None
 
-    def dataset(self, fingerprint: str) -> Dataset:
+    def dataset(self, fingerprint: str, classes: tuple[str, ...]) -> Dataset:
         """The stored strings, without their task."""
         path = self.root / DATA
         content = read_bytes(path)
         try:
-            data = dataset_from_bytes(content)
+            data = dataset_from_bytes(content, classes)
             intact = data.fingerprint == fingerprint
         except (pa.ArrowException, OSError, KeyError, TypeError, ValueError):
             intact = False
@@ -177,33 +218,33 @@ class Store:
         if not self.runs.is_dir():
             return {}
         folders = sorted(p for p in self.runs.iterdir() if p.is_dir() and p.name[0] != ".")
-        return {unquote(folder.name): folder for folder in folders}
+        return {unquote(folder.name.rpartition("~")[2]): folder for folder in folders}
 
-    def run_folder(self, run_id: str) -> Path:
-        return self.runs / folder_name(run_id)
+    def run_folder(self, run_id: str, manifest: Manifest) -> Path:
+        return self.runs / manifest.folder_name(run_id)
 
     def run(self, run_id: str, manifest: Manifest) -> StoredRun:
-        return self.run_in(self.run_folder(run_id), manifest)
+        return self.run_in(self.run_folder(run_id, manifest), manifest)
 
     def run_in(self, folder: Path, manifest: Manifest) -> StoredRun:
         with expecting(path := folder / RUN_INFO, "a run's record"):
             info = read_sealed(path)
             spec, foreign = RunSpec(**info["spec"]), manifest.strangeness(info)
-        if folder_name(spec.run_id) != folder.name:
+        if manifest.folder_name(spec.run_id) != folder.name:
             raise StrayFolder(f"{path} does not belong here: it is run {spec.run_id}.")
         if foreign:
             raise DamagedFile(f"{path} does not belong here: {'; '.join(foreign)}.")
         return StoredRun(folder, spec, info, spec.recipe_under(manifest.recipe))
 
-    def local_path(self, run_id: str, name: int | str) -> Path:
+    def local_path(self, run_id: str, name: int | str, manifest: Manifest) -> Path:
         """A checkpoint by examples seen, or the optimiser's state as `progress`."""
-        return self.local / folder_name(run_id) / f"{name}.safetensors"
+        return self.local / manifest.folder_name(run_id) / f"{name}.safetensors"
 
     def local_tensors(
         self, spec: RunSpec, name: int | str, manifest: Manifest
     ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """The contents of `local_path`. The first release's checkpoints do not name their run."""
-        tensors, note = read_sealed_tensors(path := self.local_path(spec.run_id, name))
+        tensors, note = read_sealed_tensors(path := self.local_path(spec.run_id, name, manifest))
         if isinstance(name, int) and manifest.format == 1 and note.keys() == {"format"}:
             return tensors, note
         with expecting(path, "a checkpoint"):

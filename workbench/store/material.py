@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from workbench.data.classes import TRUTH
 from workbench.data.config import DataConfig
 from workbench.data.dataset import EVAL_SPLITS, Dataset, Split
 from workbench.data.draws import disambiguating_strings
@@ -28,6 +29,7 @@ class Material:
     task: Task | None = None
     data: Dataset | None = None
     taught: Split | None = None
+    learned_bar: float | None = None
 
 
 @dataclass(frozen=True)
@@ -37,15 +39,17 @@ class Parcel:
     data: bytes = field(repr=False)
     task: str = field(repr=False)
     taught: tuple[tuple[str, ...], tuple[bool, ...]] = field(repr=False)
+    modes: tuple[str, ...]
 
     @staticmethod
-    def of(content: bytes, data: Dataset, taught: Split) -> "Parcel":
+    def of(content: bytes, data: Dataset, taught: Split, modes: tuple[str, ...]) -> "Parcel":
         record = to_record(find_task(data.task), data, EVAL_SPLITS)
-        return Parcel(content, json.dumps(record), (tuple(taught), tuple(taught.labels.tolist())))
+        lessons = tuple(taught), tuple(taught.labels.tolist())
+        return Parcel(content, json.dumps(record), lessons, modes)
 
     def opened(self) -> Dataset:
-        data = dataset_from_bytes(self.data)
-        return data.with_task(from_record(json.loads(self.task), data))
+        data = dataset_from_bytes(self.data, (record := json.loads(self.task))["classes"])
+        return data.with_task(from_record(record, data))
 
 
 def settle_strings(
@@ -58,11 +62,11 @@ def settle_strings(
         raise StoreError(
             f"The population in {store.root} has other strings than "
             f"{'this task gives now' if recipe.data else 'this data set'}. Choose another folder "
-            "with --out; or, to go on with the stored strings, use --resume."
+            "with `out=`; or, to go on with the stored strings, use `resume=`."
         )
     if expected:
         try:
-            return store.dataset(expected)
+            return store.dataset(expected, known.classes if known else TRUTH)
         except DamagedFile as error:
             damage = str(error)
     if not given and not (recipe.data and material.task):
@@ -77,7 +81,7 @@ def settle_strings(
         set_aside(path, damage)
     elif path.exists():  # From a sweep killed as it began, or someone else's file.
         try:
-            return store.dataset(data.fingerprint).with_task(find_task(data.task))
+            return store.dataset(data.fingerprint, data.classes).with_task(find_task(data.task))
         except DamagedFile:
             raise StoreError(f"{path} is in the way. Move it, or choose another folder.") from None
     write_atomically(path, dataset_to_bytes(data))
@@ -125,7 +129,7 @@ def settle_taught(
     if given.strings[: len(stored)] != stored.strings:
         raise StoreError(
             f"The task now gives other disambiguating strings than those in {store.root}. Choose "
-            "another folder with --out."
+            "another folder with `out=`."
         )
     values = {"strings": given.strings, "labels": given.labels.tolist()}
     owner = [manifest.data_fingerprint, recipe.teach]

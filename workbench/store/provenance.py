@@ -42,7 +42,7 @@ def commit() -> str | None:
         # Only the package's own checkout counts, not a repository that holds the environment.
         if (package.parent / ".git").exists():
             return git("rev-parse", "HEAD") + ("-dirty" if git("status", "-s", ".") else "")
-        origin = metadata.distribution("workbench").read_text("direct_url.json")
+        origin = metadata.distribution("ood-workbench").read_text("direct_url.json")
         return str(json.loads(origin or "{}")["vcs_info"]["commit_id"])
     except (OSError, subprocess.CalledProcessError, metadata.PackageNotFoundError, KeyError):
         return None

@@ -1,5 +1,6 @@
 """What is measured of a run, and the columns that it is stored in."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from workbench.data.classes import TRUTH
 from workbench.data.dataset import SPLITS, Dataset, Split
 from workbench.data.task import Task, agreement_column
 from workbench.store.files import table_from_bytes, table_to_bytes
@@ -58,24 +60,35 @@ def output_key(examples_seen: int, split: str) -> str:
     return f"{examples_seen}/{split}"
 
 
+def with_mode_named(table: pa.Table, old: str, new: str) -> pa.Table:
+    """Before format 3, what is now `padded_mean` was stored as `mean`."""
+    if "mode" not in table.column_names:
+        return table
+    modes = [new if mode == old else mode for mode in table["mode"].to_pylist()]
+    return table.set_column(0, "mode", pa.array(modes, pa.string()))
+
+
 def stack(run_ids: list[str], pieces: list[pa.Table]) -> pd.DataFrame:
     """One table of a population, from each run's part of it. With no runs, give one empty part."""
-    table = pa.concat_tables(pieces).combine_chunks()
+    table = pa.concat_tables(pieces, promote_options="default").combine_chunks()
     owners = np.repeat(np.arange(len(pieces)), np.array([len(piece) for piece in pieces], int))
     frame = table.add_column(0, "run_id", pa.array(run_ids, pa.string()).take(owners)).to_pandas()
-    return frame.astype({"layer": "Int64", "head": "Int64"}) if table.schema == ABLATIONS else frame
+    return frame.astype({"layer": "Int64", "head": "Int64"}) if "mode" in frame else frame
 
 
 def dataset_to_bytes(data: Dataset) -> bytes:
+    """A label is a bool for two classes, and otherwise a place in the task's `classes`."""
     columns = {
         "split": [name for name in SPLITS for _ in range(len(data[name]))],
         "string": [string for name in SPLITS for string in data[name].strings],
-        "label": np.concatenate([data[name].labels for name in SPLITS]),
+        "label": np.concatenate([data[name].targets for name in SPLITS]),
     }
+    if len(data.classes) == 2:
+        columns["label"] = np.asarray(columns["label"], bool)
     return table_to_bytes(pa.table(columns))
 
 
-def dataset_from_bytes(content: bytes) -> Dataset:
+def dataset_from_bytes(content: bytes, classes: Sequence[str] = TRUTH) -> Dataset:
     frame = table_from_bytes(content).to_pandas()
-    parts = (frame[frame["split"] == name] for name in SPLITS)
-    return Dataset(*(Split(p["string"].tolist(), p["label"].to_numpy(bool)) for p in parts))
+    whole = Split.of_targets(frame["string"].tolist(), frame["label"].to_numpy(int), classes)
+    return Dataset(*(whole.take((frame["split"] == name).to_numpy()) for name in SPLITS))

@@ -19,6 +19,10 @@ OptimizerName = Annotated[
     Literal["adam", "adamw"], BeforeValidator(lambda v: v.lower() if isinstance(v, str) else v)
 ]
 
+ScheduleName = Annotated[
+    Literal["linear"] | None, BeforeValidator(lambda v: None if v == "constant" else v)
+]
+
 
 def _times(value: Any) -> Any:
     if isinstance(value, str) and value != "log":
@@ -50,6 +54,9 @@ class Recipe(Settings):
     """When weights are kept, besides the end: "log", or examples seen. By default at each fifth."""
     teach: str | None = optional()
     """The rule that labels disambiguating strings. By default the task's first."""
+
+    schedule: ScheduleName = optional()
+    """`linear` lowers the learning rate to 0 at the end. By default it is constant."""
 
     def flat(self) -> dict[str, Any]:
         """Every setting by name, those of the data as `data.NAME`."""

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from workbench.data.classes import TRUTH
 from workbench.data.dataset import Dataset
 from workbench.data.stored_task import from_record, matched
 from workbench.data.task import Task
@@ -11,18 +12,22 @@ from workbench.store.folder import TASK, Manifest, Store, TaskTag, expecting
 from workbench.tasks import BUILT_IN
 from workbench.tasks.lookup import find_task
 
-_DEFINING = ("symbols", "max_length", "words", "rules", "head_types")
+_DEFINING = ("symbols", "max_length", "words", "rules", "head_types", "tokenizer")
 
 
 def _fingerprint(record: dict[str, Any]) -> str:
-    return sha256(json.dumps([record[key] for key in _DEFINING], sort_keys=True).encode())
+    return sha256(
+        json.dumps([record[key] for key in _DEFINING if key in record], sort_keys=True).encode()
+    )
 
 
 def tag_of(task: Task, record: dict[str, Any]) -> TaskTag:
     ours = BUILT_IN.get(task.name)
     parts = "symbols", "rules", "head_types", "sample", "draw"
     built_in = ours is not None and all(getattr(task, p) == getattr(ours, p) for p in parts)
-    return TaskTag(name=task.name, built_in=built_in, fingerprint=_fingerprint(record))
+    classes = None if task.classes == TRUTH else task.classes
+    fingerprint = _fingerprint(record)
+    return TaskTag(name=task.name, built_in=built_in, fingerprint=fingerprint, classes=classes)
 
 
 def read_record(store: Store, tag: TaskTag) -> dict[str, Any]:

@@ -1,14 +1,12 @@
 """Changing a population's folder: one writer at a time, and no finished run ever rewritten."""
 
 import shutil
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import pyarrow as pa
 
@@ -41,6 +39,7 @@ from workbench.store.folder import (
     Store,
     expecting,
 )
+from workbench.store.lock import locked
 from workbench.store.material import (
     Material,
     Parcel,
@@ -48,13 +47,13 @@ from workbench.store.material import (
     settle_task,
     settle_taught,
 )
-from workbench.store.records import Record, schemas
+from workbench.store.records import Record, schemas, with_mode_named
 from workbench.store.spec import Recipe, RunSpec
 from workbench.tasks.lookup import find_task
 
 Say = Callable[[str], object]
 Tensors = Mapping[str, np.ndarray]
-_OURS = {MANIFEST, DATA, TASK, TAUGHT, "runs", "local", "derived", "measured", "README.md"}
+_OURS = {MANIFEST, DATA, TASK, TAUGHT, "runs", "local", "derived", "measured", "ood", "README.md"}
 
 
 def known_manifest(store: Store, origin: Origin) -> Manifest | None:
@@ -107,31 +106,10 @@ def check_compatible(
         longer = recipe.examples > known.recipe.examples
         raise StoreError(
             f"These settings conflict with the population in {store.root}, where "
-            f"{'; '.join(conflicts)}. Use its settings (--resume), or choose another folder with "
-            "--out." + " To train its runs further, give --resume and --examples alone." * longer
+            f"{'; '.join(conflicts)}. Use its settings (`resume=`), or choose another folder with "
+            "`out=`." + " To train its runs further, give `resume=` and `examples=` alone." * longer
         )
     return known
-
-
-@contextmanager
-def locked(store: Store) -> Iterator[None]:
-    # The system releases this lock when its process dies, however it dies.
-    lock = filelock.FileLock(path := store.local / "lock", blocking=False)
-    with writing(store.root):
-        store.local.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise StoreError(
-                f"Another sweep is already running in {store.root}. Wait for it, stop it, or "
-                f"choose another folder with --out. If none is, delete {path}: on a file system "
-                "without flock, it outlives a killed sweep."
-            ) from None
-    try:
-        write_atomically(store.local / ".gitignore", b"*\n")
-        yield
-    finally:
-        lock.release()
 
 
 @contextmanager
@@ -163,7 +141,7 @@ def write_checkpoint(
     store: Store, manifest: Manifest, spec: RunSpec, seen: int, weights: Tensors
 ) -> None:
     note = {"format": manifest.format, "identity": manifest.identity(spec), "seen": seen}
-    write_sealed_tensors(store.local_path(spec.run_id, seen), weights, note)
+    write_sealed_tensors(store.local_path(spec.run_id, seen, manifest), weights, note)
 
 
 class Writer:
@@ -189,6 +167,7 @@ class Writer:
             recipe=recipe,
             data_fingerprint=data.fingerprint,
             task=tag,
+            learned_bar=known.learned_bar if known else material.learned_bar,
             libraries=known.libraries if known else provenance.libraries(),
             planned=known.planned if known else (),
         )
@@ -204,25 +183,28 @@ class Writer:
             write_manifest(store, self.manifest)
         self._clear_strays()
 
-    def plan(self, specs: Sequence[RunSpec]) -> None:
-        """Add runs to those that the folder should hold."""
-        self.manifest = _planning(self.manifest, specs)
+    def plan(self, specs: Sequence[RunSpec], without: Container[str] = ()) -> None:
+        """Add runs to those that the folder should hold, and forget others."""
+        planned = _planning(self.manifest, specs).planned
+        self.manifest = self.manifest.replace(
+            planned=[s for s in planned if s.run_id not in without]
+        )
         write_manifest(self.store, self.manifest)
 
     @cached_property
     def parcel(self) -> Parcel:
-        return Parcel.of(read_bytes(self.store.root / DATA), self.data, self._taught)
+        return Parcel.of(
+            read_bytes(self.store.root / DATA), self.data, self._taught, self.manifest.modes
+        )
 
     def _set_aside(self, path: Path, why: str) -> None:
-        target = self.store.local / "damaged" / f"{path.name}.{time.time_ns()}"
-        with writing(target):
-            target.parent.mkdir(exist_ok=True)
-            path.rename(target)
-        self._say(f"{why} It is moved to {target}")
+        self._say(f"{why} It is moved to {self.store.set_aside(path)}")
 
     def _clear_strays(self) -> None:
         """Move aside the folders under `runs/` that are neither planned nor sound runs."""
-        planned = {self.store.run_folder(spec.run_id) for spec in self.manifest.planned}
+        planned = {
+            self.store.run_folder(spec.run_id, self.manifest) for spec in self.manifest.planned
+        }
         for folder in set(self.store.run_ids().values()) - planned:
             try:
                 self.store.run_in(folder, self.manifest)
@@ -231,7 +213,7 @@ class Writer:
 
     def is_finished(self, spec: RunSpec) -> bool:
         """Whether the run is there and sound. A damaged one is moved out of the way."""
-        folder = self.store.run_folder(spec.run_id)
+        folder = self.store.run_folder(spec.run_id, self.manifest)
         if not folder.exists():
             return False
         try:
@@ -246,11 +228,13 @@ class Writer:
 
     def save_progress(self, spec: RunSpec, tensors: Tensors, note: Mapping[str, Any]) -> None:
         note = {"format": self.manifest.format, "identity": self.manifest.identity(spec), **note}
-        write_sealed_tensors(self.store.local_path(spec.run_id, "progress"), tensors, note)
+        write_sealed_tensors(
+            self.store.local_path(spec.run_id, "progress", self.manifest), tensors, note
+        )
 
     def load_progress(self, spec: RunSpec) -> tuple[dict[str, np.ndarray], dict[str, Any]] | None:
         """An unfinished run's last state."""
-        if not (path := self.store.local_path(spec.run_id, "progress")).exists():
+        if not (path := self.store.local_path(spec.run_id, "progress", self.manifest)).exists():
             return None
         try:
             tensors, note = self.store.local_tensors(spec, "progress", self.manifest)
@@ -264,6 +248,9 @@ class Writer:
         files = {WEIGHTS: tensors_to_bytes(weights), OUTPUTS: tensors_to_bytes(record.outputs)}
         for name, schema in schemas(self.task).items():
             table = pa.Table.from_pylist(record.tables[name], schema)
+            table = (
+                with_mode_named(table, "padded_mean", "mean") if self.manifest.format < 3 else table
+            )
             files[f"{name}.parquet"] = table_to_bytes(table)
         files[RUN_INFO] = seal(
             {
@@ -275,7 +262,10 @@ class Writer:
                 "files": {name: sha256(content) for name, content in files.items()},
             }
         )
-        staging, folder = self.store.local / "staging", self.store.run_folder(spec.run_id)
+        staging, folder = (
+            self.store.local / "staging",
+            self.store.run_folder(spec.run_id, self.manifest),
+        )
         with writing(folder):
             shutil.rmtree(staging, ignore_errors=True)
             staging.mkdir()

@@ -17,12 +17,21 @@ class Arguments:
     """
 
     preset: Literal["quick", "paper", "fresh", "lstm"] | None = None
-    """quick (the default) takes minutes; paper is the 270-run grid; fresh is its 18 settings with
-    8 replicates; lstm is its baseline."""
+    """The papers' recipe. quick takes minutes; paper is the 270-run grid; fresh is its 18 settings
+    with 8 replicates; lstm is its baseline. Default: quick for brackets, and for anything else its
+    grid with a recipe that suits the strings."""
     task: str | None = None
     """A built-in task's name, or a .py file that makes a wb.Task."""
     dataset: Path | None = None
-    """Your own labelled strings: a table with the columns split, string and label."""
+    """Your own labelled strings: a table with a text and a label column, and perhaps a split."""
+    text: str | None = None
+    """The table's column of strings, if its header does not say."""
+    label: str | None = None
+    """Its column of labels, likewise."""
+    group: str | None = None
+    """A column whose equal values keep rows on one side when ID strings are held out."""
+    encoding: str | None = None
+    """The table's encoding, such as cp1251. Default: detected."""
     config: Path | None = None
     """A TOML file of settings."""
     resume: Path | None = None
@@ -50,6 +59,8 @@ class Arguments:
     """Runs per setting, each with seeds of its own. In place of the two lists of seeds."""
     examples: int | None = None
     """Examples seen by each run. It never changes the data set."""
+    epochs: float | None = None
+    """Passes over the training strings, in place of --examples."""
     d_model: tuple[int, ...] | None = None
     """Width of the residual stream (64 in the presets)."""
     batch_size: tuple[int, ...] | None = None
@@ -58,6 +69,8 @@ class Arguments:
     """0.0001 in the presets."""
     optimizer: tuple[Literal["adam", "adamw"], ...] | None = None
     """adam in the presets, where decay is an L2 term in the gradient."""
+    schedule: Literal["constant", "linear"] | None = None
+    """linear lowers the learning rate to 0 at the end. constant in the presets."""
     disambiguate: tuple[float, ...] | None = None
     """Shares of the training strings on which the rules disagree."""
     teach: str | None = None

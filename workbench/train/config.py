@@ -5,9 +5,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from workbench.data.config import DataConfig
+from workbench.data.dataset import Dataset
 from workbench.errors import WorkbenchError
 from workbench.models.config import ModelConfig
 from workbench.settings import Count, Decay, Rate, Seed, Share
@@ -160,6 +162,18 @@ PRESETS = {
     ),
     "lstm": SweepConfig(architecture="lstm", layers=(2, 3)),
 }
+
+
+_EPOCHS, _FEWEST_EXAMPLES, _MOST_EXAMPLES = 4, 10_000, 200_000
+
+
+def defaults_for(data: Dataset | None) -> SweepConfig:
+    """The `quick` grid, with a recipe that learns a user's task or data set."""
+    examples = (
+        np.clip(_EPOCHS * len(data.train), _FEWEST_EXAMPLES, _MOST_EXAMPLES) if data else 100_000
+    )
+    recipe = {"optimizer": "adamw", "learning_rate": 1e-3, "batch_size": 16, "schedule": "linear"}
+    return PRESETS["quick"].replace(examples=int(examples), weight_decay=(0.0, 0.1), **recipe)
 
 
 def preset(name: object) -> SweepConfig:

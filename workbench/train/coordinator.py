@@ -83,7 +83,7 @@ class Coordinator:
                 self._say(f"{name}: {error}. Trying again from its last checkpoint.")
                 self._waiting.appendleft(job)
                 return
-            error = WorkerLost(f"{error}, {_ATTEMPTS} times. Run again, with fewer --workers.")
+            error = WorkerLost(f"{error}, {_ATTEMPTS} times. Run again, with fewer `workers=`.")
         if error:
             why = str(error) if isinstance(error, WorkbenchError) else repr(error)
             results = [replace(run, failure=why) for run in job.runs]
@@ -115,8 +115,8 @@ class Coordinator:
         self._writer.save_progress(run.spec, *run.pack())  # So that it can be trained further.
         self._done += 1
         result = run.record.behaviour
-        self._say(
-            f"[{self._label()}] {name:<28} ID {result['id_accuracy']:.3f}  "
-            f"OOD {result['ood_accuracy']:.3f}  {result['rule']}"
-        )
+        line = f"[{self._label()}] {name:<28} ID {result['id_accuracy']:.3f}"
+        if "rule" in result:  # A data set's bar is not known until all of its runs are.
+            line += f"  OOD {result['ood_accuracy']:.3f}  {result['rule'] if recipe.data else ''}"
+        self._say(line.rstrip())
         return False

@@ -4,6 +4,7 @@ A job carries all that it needs and touches no disk, so any process on any machi
 doing it twice gives the same result.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -66,9 +67,11 @@ def schedule_of(recipe: Recipe, n_train: int) -> Schedule:
     return Schedule(recipe.examples, recipe.batch_size, n_train, recipe.checkpoints)
 
 
-def optimiser_of(recipe: Recipe, weight_decay: float | None) -> Optimiser:
-    decoupled = recipe.optimizer == "adamw"
-    return Optimiser(recipe.learning_rate, weight_decay or 0.0, recipe.batch_size, decoupled)
+def optimiser_of(recipe: Recipe, weight_decay: float | None, n_train: int) -> Optimiser:
+    passes, rest = divmod(recipe.examples, n_train)
+    steps = passes * math.ceil(n_train / recipe.batch_size) + math.ceil(rest / recipe.batch_size)
+    settings = recipe.learning_rate, weight_decay or 0.0, recipe.batch_size
+    return Optimiser(*settings, recipe.optimizer == "adamw", steps if recipe.schedule else None)
 
 
 def do_job(job: Job) -> list[Run]:

@@ -129,14 +129,15 @@ def _check_batches(
     recipe: Recipe, engines: Mapping[RunSpec, str], material: Material, workers: int
 ) -> None:
     if material.data:
-        shape = len(material.data.train), find_task(material.data.task).alphabet.n_ctx
+        shape = len(material.data.train), material.data.id.tokens.shape[1]
     elif material.task and recipe.data:
         shape = recipe.data.n_train, material.task.long_enough_for(recipe.data).alphabet.n_ctx
     else:  # A resumed folder's own task. Each engine checks too.
         return
+    d_vocab = find_task(material.data.task if material.data else material.task).alphabet.d_vocab
     kinds = {(e, spec.model, spec.recipe_under(recipe).batch_size) for spec, e in engines.items()}
     for kind in kinds:
-        check_batch(*kind, shape, min(workers, len(engines)))
+        check_batch(*kind, shape, min(workers, len(engines)), d_vocab)
 
 
 def _chosen(specs: Sequence[RunSpec], run_ids: Sequence[str] | str | None) -> list[RunSpec]:

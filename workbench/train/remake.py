@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from workbench.errors import WorkbenchError, WorkbenchWarning
+from workbench.population.mapping import require_population
 from workbench.population.population import Population
 from workbench.store.cache import key_of
 from workbench.store.folder import PathLike
@@ -32,10 +33,11 @@ class Remade:
     def __repr__(self) -> str:
         if self.identical:
             return f"{self.run_id} was retrained, and ended with exactly the stored weights."
+        ood = f", and OOD accuracy is {self.ood_accuracy:.3f} against the stored "
+        ood = "" if np.isnan(self.ood_accuracy) else f"{ood}{self.stored_ood_accuracy:.3f}"
         return (
             f"{self.run_id} was retrained, and ended elsewhere: weights differ by up to "
-            f"{self.largest_difference:.2g}, and OOD accuracy is {self.ood_accuracy:.3f} against "
-            f"the stored {self.stored_ood_accuracy:.3f}. Another processor or library rounds "
+            f"{self.largest_difference:.2g}{ood}. Another processor or library rounds "
             "differently, and training amplifies that. Its checkpoints are another model's, so "
             "they are only in `.population`."
         )
@@ -62,6 +64,7 @@ def remake_checkpoints(
         progress: Whether to print the progress and the result.
         **options: `engine`, `device` or `scheduler`, as in `sweep`.
     """
+    require_population(pop)
     member = pop.member(run_id)
     store, manifest, spec = member.source.store, member.source.manifest, member.run.spec
     if manifest.origin != "trained":
@@ -74,7 +77,8 @@ def remake_checkpoints(
     stored, ours = member.weights(), again.weights(spec.run_id)
     largest = max(float(np.abs(stored[k].astype(float) - ours[k]).max()) for k in stored)
     accuracies = (
-        p.info["behaviour"]["ood_accuracy"] for p in (member.run, again.stored(spec.run_id))
+        p.info["behaviour"].get("ood_accuracy", np.nan)
+        for p in (member.run, again.stored(spec.run_id))
     )
     result = Remade(run_id, largest == 0, largest, next(accuracies), next(accuracies), again)
     if not result.identical:

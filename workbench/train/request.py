@@ -1,28 +1,45 @@
 """What a user asked for: a preset, under a task's settings, under a file's, under overrides."""
 
+import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from workbench.data.config import DataConfig
 from workbench.data.dataset import Dataset
 from workbench.data.labelled import prepared
 from workbench.data.task import Task
+from workbench.data.toml_file import read_toml
 from workbench.errors import WorkbenchError
 from workbench.population.source import Source
-from workbench.readers.datasets import read_dataset
-from workbench.readers.settings_files import read_toml
+from workbench.settings import Rate, Settings
 from workbench.store.folder import PathLike, Store
 from workbench.store.spec import RunSpec
+from workbench.tasks.files import read_dataset
 from workbench.tasks.lookup import TaskLike, find_task
-from workbench.train.config import GRID_AXES, SEED_AXES, SweepConfig, config_of, preset
+from workbench.train.config import (
+    GRID_AXES,
+    SEED_AXES,
+    SweepConfig,
+    config_of,
+    defaults_for,
+    preset,
+)
 
 _WHOLE = (
     *("examples", "d_model", "batch_size", "layers", "heads", "hidden", "replicates", *SEED_AXES),
     *("checkpoints", "seed", "n_train", "n_id", "n_ood", "pool_size", "max_length", "ood_lengths"),
 )
+
+
+_READING = ("text", "label", "group", "encoding")
+
+
+class _Length(Settings):
+    epochs: Rate
 
 
 @dataclass(frozen=True)
@@ -38,10 +55,27 @@ class Request:
     """The resumed folder's runs, if they are not to be replaced by the grid of `settings`."""
 
 
-def _dataset(dataset: Dataset | PathLike | None, task: Task | None) -> Dataset | None:
+def _dataset(
+    dataset: Dataset | PathLike | None, task: Task | None, reading: Mapping[str, str]
+) -> Dataset | None:
+    """`reading` is the options of `read_dataset`."""
     if isinstance(dataset, str | os.PathLike):
-        return read_dataset(dataset, task)
+        return read_dataset(dataset, task, **reading)
+    if reading:
+        raise WorkbenchError(f"`{min(reading)}=` says how to read a file: give one as `dataset=`.")
     return None if dataset is None else prepared(dataset, task)
+
+
+def _taken(values: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := values.pop(name, None)) is not None}
+
+
+def _as_examples(values: dict[str, Any], n_train: int) -> None:
+    """Turn `epochs` into `examples`."""
+    if (epochs := values.pop("epochs", None)) is not None:
+        if "examples" in values:
+            raise WorkbenchError("Give `epochs=` or `examples=`, not both.")
+        values["examples"] = math.ceil(_Length(epochs=epochs).epochs * n_train)
 
 
 def _file_settings(path: PathLike) -> dict[str, Any]:
@@ -55,12 +89,17 @@ def _file_settings(path: PathLike) -> dict[str, Any]:
     return values
 
 
-def _suited(name: str, task: Task, explicit: Mapping[str, Any]) -> SweepConfig:
-    """The preset; with all of the task's settings for `quick`, and otherwise its data's."""
-    suited = {k: v for k, v in task.settings.items() if name == "quick" or k == "data"}
+def _suited(
+    name: str | None, task: Task, data: Dataset | None, explicit: Mapping[str, Any]
+) -> SweepConfig:
+    """The preset, or defaults that suit the strings. All of a task's settings go on top of those
+    and of `quick`, and on top of the other presets only its data's."""
+    suited = {k: v for k, v in task.settings.items() if name in (None, "quick") or k == "data"}
     if not explicit.keys().isdisjoint(SEED_AXES):
         suited.pop("replicates", None)
-    return preset(name).override(suited)
+    if name is None and (data or task is not find_task(None)):
+        return defaults_for(data).override(suited)
+    return preset(name or "quick").override(suited)
 
 
 def new_request(
@@ -73,13 +112,14 @@ def new_request(
     if isinstance(base, SweepConfig) and config:
         raise WorkbenchError("Give a SweepConfig or a config file, not both.")
     values = _file_settings(config) if config else {}
-    named, in_file = (
-        values.pop("preset", "quick"),
-        {k: values.pop(k, None) for k in ("task", "dataset")},
-    )
-    task = in_file["task"] if task is None else task
+    overrides, named = dict(overrides), values.pop("preset", None)
+    in_file = _taken(values, ("task", "dataset"))
+    reading = _taken(values, _READING) | _taken(overrides, _READING)
+    task = in_file.get("task") if task is None else task
     found = None if task is None else find_task(task)
-    data = _dataset(in_file["dataset"] if dataset is None else dataset, found)
+    data = _dataset(in_file.get("dataset") if dataset is None else dataset, found, reading)
+    if overrides.keys() & {"epochs", "examples"}:
+        _taken(values, ("epochs", "examples"))
     found, explicit = find_task(data.task if data else found), {**values, **overrides}
     if data and explicit.get("data") is not None:
         raise WorkbenchError(
@@ -90,10 +130,12 @@ def new_request(
     if isinstance(base, SweepConfig):
         settings, name = base, "custom"
     else:
-        settings = _suited(name := base or named, found, explicit)
+        settings, name = _suited(base or named, found, data, explicit), base or named or "quick"
     try:
         settings = settings.override({k: v for k, v in values.items() if k == "data"})
-        settings = settings.override({**explicit, "data": overrides.get("data", settings.data)})
+        settings = settings.override({"data": overrides.get("data", settings.data)})
+        _as_examples(explicit, len(data.train) if data else (settings.data or DataConfig()).n_train)
+        settings = settings.override({**explicit, "data": settings.data})
     except WorkbenchError as error:
         raise WorkbenchError(
             f"{config}: {error}" if config and not overrides else str(error)
@@ -120,11 +162,14 @@ def resumed_request(
             f"{store.root} holds runs that were made elsewhere. {store.remedy(manifest)}"
         )
     source, planned = Source(store, manifest, given), manifest.planned
+    reading = _taken(overrides := dict(overrides), _READING)
+    if "epochs" in overrides:
+        _as_examples(overrides, len(source.data.train))
     settings = config_of(manifest.recipe, planned).override(overrides)
     folder = store.root
     if settings.examples > manifest.recipe.examples:  # A finished run is never rewritten.
         folder = store.root.resolve().with_name(f"{store.root.resolve().name}-{settings.examples}")
-    data = _dataset(dataset, given)
+    data = _dataset(dataset, given, reading)
     given = given or source.built_in
     regrown = {"architecture", *GRID_AXES}.intersection(overrides)
     return Request(

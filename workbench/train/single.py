@@ -4,14 +4,15 @@ import pandas as pd
 from torch import nn
 
 from workbench.console import progress_bar
-from workbench.data.dataset import EVAL_SPLITS, Dataset
+from workbench.data.dataset import Dataset
+from workbench.data.outputs import outputs_of
+from workbench.engines.base import Examples
 from workbench.engines.hooked import HookedEngine
-from workbench.errors import WorkbenchError
+from workbench.errors import expect
 from workbench.models.lstm import LSTMClassifier
 from workbench.models.readout import require_transformer, task_of
-from workbench.population.measure import Measurer
+from workbench.population.measurer import Measurer
 from workbench.settings import Decay, Seed, Settings
-from workbench.store.records import Record
 from workbench.store.spec import Recipe
 from workbench.train.jobs import optimiser_of
 from workbench.train.schedule import Schedule
@@ -49,24 +50,23 @@ def train_model(
     recipe = Recipe(
         examples=examples, batch_size=batch_size, learning_rate=learning_rate, optimizer=optimizer
     )
-    if not isinstance(data, Dataset):
-        raise WorkbenchError(
-            f"`data` must be a Dataset, such as pop.data, not {type(data).__name__}."
-        )
+    expect(data, Dataset, "a Dataset, such as pop.data")
     # Curves of your own strings need no rules, so they are judged by whichever task knows them.
     task = task_of(model)
     data = data.with_task(data.task if data.task and data.task.alphabet == task.alphabet else task)
-    engine = HookedEngine(model, optimiser_of(recipe, run.weight_decay), data.train)
+    engine = HookedEngine(
+        model, optimiser_of(recipe, run.weight_decay, len(data.train)), Examples.of(data.train)
+    )
     schedule = Schedule(recipe.examples, recipe.batch_size, len(data.train))
-    measurer, record, seen = Measurer(data), Record(), 0
+    measurer, curves, seen = Measurer(data), [], 0
     with progress_bar("Training", recipe.examples, progress) as bar:
         for now in schedule.evaluations:
             for order in schedule.orders(run.shuffle_seed, seen, now):
                 engine.train(order[None])
-            for split in EVAL_SPLITS:
+            for split in data.tested:
                 (logits,) = engine.logits(data[split].tokens)
-                measurer.curve(record, now, split, logits[:, 1] - logits[:, 0])
+                curves.append(measurer.point(now, split, outputs_of(logits)))
             bar.update(now - seen)
             seen = now
     model.zero_grad()
-    return pd.DataFrame(record.tables["curves"])
+    return pd.DataFrame(curves)

@@ -11,17 +11,18 @@ import numpy as np
 import torch
 
 from workbench import __version__
-from workbench.data.dataset import EVAL_SPLITS, Split
+from workbench.data.dataset import Split
+from workbench.data.outputs import outputs_of
 from workbench.data.taught import with_taught
-from workbench.engines.base import Engine, State
+from workbench.engines.base import Engine, Examples, State
 from workbench.engines.choice import start_engine
 from workbench.engines.denormals import flushed_denormals
-from workbench.models.build import from_weights, initial_weights
-from workbench.population.measure import Diverged, Measurer, measurer_of
+from workbench.errors import WorkbenchError
+from workbench.models.build import initial_weights
+from workbench.population.measurer import Diverged, Measurer, Subject, measurer_of
 from workbench.store import provenance
 from workbench.store.material import Parcel
 from workbench.store.records import Record
-from workbench.store.spec import Recipe
 from workbench.train.jobs import Job, Run, optimiser_of, schedule_of
 
 
@@ -37,8 +38,8 @@ def _one_thread() -> Iterator[None]:
 
 
 @lru_cache(maxsize=4)
-def _training_set(parcel: Parcel, share: float | None) -> Split:
-    return with_taught(measurer_of(parcel).data.train, Split(*parcel.taught), share)
+def _training_set(parcel: Parcel, share: float | None) -> Examples:
+    return Examples.of(with_taught(measurer_of(parcel).data.train, Split(*parcel.taught), share))
 
 
 def advance(job: Job) -> list[Run]:
@@ -53,7 +54,7 @@ def advance(job: Job) -> list[Run]:
         engine = start_engine(
             job.engine,
             specs[0].model,
-            [optimiser_of(job.recipe, spec.weight_decay) for spec in specs],
+            [optimiser_of(job.recipe, spec.weight_decay, schedule.n_train) for spec in specs],
             [
                 run.state
                 or State(initial_weights(run.spec.model, run.spec.init_seed or 0, measurer.task))
@@ -68,7 +69,7 @@ def advance(job: Job) -> list[Run]:
             for orders in zip(*pieces, strict=True):
                 engine.train(np.stack(orders))
             trained, seen = time.process_time(), now
-            runs = _measure(runs, engine, now, job.recipe, measurer)
+            runs = _measure(runs, engine, now, job, measurer)
             seconds["train_seconds"] += (trained - started) / len(runs)
             seconds["measure_seconds"] += (time.process_time() - trained) / len(runs)
             if all(run.failure for run in runs):
@@ -78,45 +79,40 @@ def advance(job: Job) -> list[Run]:
     return runs
 
 
-def _measure(
-    runs: list[Run], engine: Engine, now: int, recipe: Recipe, measurer: Measurer
-) -> list[Run]:
-    schedule = schedule_of(recipe, len(measurer.data.train))
-    at_checkpoint = now in schedule.checkpoints
-    score_heads = now in schedule.head_scores and recipe.architecture == "transformer"
-    states = engine.states() if now in schedule.stops or score_heads else []
-    splits = () if at_checkpoint else EVAL_SPLITS
+def _measure(runs: list[Run], engine: Engine, now: int, job: Job, measurer: Measurer) -> list[Run]:
+    schedule = schedule_of(job.recipe, len(measurer.data.train))
+    keep, last = now in schedule.checkpoints, now == job.recipe.examples
+    look = keep or (now in schedule.head_scores and job.recipe.architecture == "transformer")
+    states = engine.states() if look or now in schedule.stops else []
+    splits = () if look else measurer.data.tested
     logits = {split: engine.logits(measurer.data[split].tokens) for split in splits}
 
     def measure(index: int, run: Run) -> Run:
-        for split in splits:
-            with np.errstate(invalid="ignore", over="ignore"):
-                outputs = logits[split][index, :, 1] - logits[split][index, :, 0]
-            measurer.curve(run.record, now, split, outputs)
+        points = (measurer.point(now, s, outputs_of(logits[s][index])) for s in splits)
+        run.record.tables["curves"] += points
         if not states:
             return run
-        state, last = states[index], now == recipe.examples
-        weights = state.weights
-        if last:
-            with np.errstate(over="ignore"):
-                weights = {name: w.astype(recipe.precision) for name, w in weights.items()}
+        with np.errstate(over="ignore"):  # The last is measured from its weights as stored.
+            precision = job.recipe.precision if last else "float32"
+            weights = {name: w.astype(precision) for name, w in states[index].weights.items()}
         if not all(np.isfinite(w).all() for w in weights.values()):
             raise Diverged(f"diverged: its weights are not finite after {now:,} examples")
-        model = from_weights(run.spec.model, weights, measurer.task)
+        subject = Subject(run.spec.model, weights, measurer.task)
         if last:
-            # From the weights as stored, and under the settings that a user recomputing has.
-            measurer.last_checkpoint(run.record, now, model, run.spec.run_id)
-        elif at_checkpoint or score_heads:
+            measurer.last_checkpoint(run.record, now, subject, run.spec.run_id, job.parcel.modes)
+        elif look:
             with flushed_denormals():
-                (measurer.checkpoint if at_checkpoint else measurer.heads)(run.record, now, model)
-        return replace(run, seen=now, state=state)
+                measurer.checkpoint(run.record, now, subject, keep)
+        return replace(run, seen=now, state=states[index])
 
     results = []
     for index, run in enumerate(runs):
         try:
             results.append(run if run.failure else measure(index, run))
-        except Diverged as error:
-            results.append(replace(run, failure=f"{error}. Try a lower learning rate."))
+        except WorkbenchError as error:
+            results.append(
+                replace(run, failure=f"{str(error).rstrip('.')}. Try a lower learning rate.")
+            )
     return results
 
 

@@ -17,6 +17,7 @@ def _carried_over(source: Source, spec: RunSpec, writer: Writer) -> Run | None:
     """The shorter run's last state, if going on from it is the same as training from the start."""
     old, new = source.manifest.recipe, writer.manifest.recipe
     same = old.model_dump(exclude=_MAY_DIFFER) == new.model_dump(exclude=_MAY_DIFFER)
+    same &= new.schedule is None  # A falling rate depends on where the run ends.
     try:
         run = Run.unpack(spec, *source.store.local_tensors(spec, "progress", source.manifest))
         shorter = Member(source, source.store.run(spec.run_id, source.manifest))
@@ -44,6 +45,7 @@ def unfinished_runs(plan: Plan, writer: Writer, say: Say) -> list[Run]:
     if plan.continued and (afresh := sum(run.state is None for run in runs)):
         say(
             f"{afresh} runs have no optimiser state to go on from in {plan.continued.store.root}, "
-            "or ended within a batch. They are trained from the start, with the same seeds."
+            "ended within a batch, or had a falling rate. "
+            "They are trained from the start, with the same seeds."
         )
     return runs

@@ -6,22 +6,21 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.data.criteria import CONVERGED
-from workbench.data.dataset import Dataset
+from workbench.data.dataset import EVAL_SPLITS, Dataset
 from workbench.data.stored_task import has_code
 from workbench.data.task import UNCONVERGED
 from workbench.errors import WorkbenchError
-from workbench.population.loading import RunsFailed, read_population
-from workbench.population.population import Population
+from workbench.population.population import Population, RunsFailed, read_population
 from workbench.store.folder import PathLike, Store
-from workbench.store.writer import locked, open_writer, write_manifest
+from workbench.store.lock import locked
+from workbench.store.writer import open_writer, write_manifest
 from workbench.tasks.lookup import TaskLike
 from workbench.train.config import SweepConfig
 from workbench.train.coordinator import Coordinator
 from workbench.train.plan import Plan, make_plan
 from workbench.train.request import new_request, resumed_request
 from workbench.train.starts import unfinished_runs
-from workbench.workers import LocalPool, Pool
+from workbench.workers import InlinePool, LocalPool, Pool
 
 
 def plan_sweep(
@@ -44,7 +43,7 @@ def plan_sweep(
         request = new_request(preset, config, task, dataset, overrides)
     elif preset or config:
         raise WorkbenchError(
-            "--resume takes its settings from the folder: give no preset or config."
+            "`resume=` takes its settings from the folder: give no preset or config."
         )
     else:
         request = resumed_request(resume, task, dataset, overrides)
@@ -63,15 +62,18 @@ def sweep(
     >>> pop = sweep("quick", "checkpoints/mine", layers=[2], init_seeds=[1, 2, 3])
 
     Args:
-        preset: `quick` (the default), `paper`, `fresh`, `lstm`, or a `SweepConfig`.
+        preset: `quick`, `paper`, `fresh` or `lstm`, which have the papers' recipe; or a
+            `SweepConfig`. By default `quick` for brackets, and for any other task or data set its
+            grid with a recipe that suits the strings.
         out: The population's folder; by default `checkpoints/` and the preset's or file's name.
         progress: Whether to print the plan, the progress and a closing table.
         **options: `task`, a `Task`, a built-in one's name or a .py file; `dataset`, a `Dataset` or
-            a file of labelled strings; `config`, a TOML file; `resume`, a population to take the
-            settings from; `runs`, to train only those ids of the grid; `engine`, `device`,
-            `workers` and `scheduler`, as in the command; and any field of `SweepConfig`, which
-            overrides the preset and the file. `resume` with more `examples` trains finished runs
-            further, into a new folder.
+            a file of labelled strings, with `read_dataset`'s `text`, `label`, `group` and
+            `encoding`; `config`, a TOML file; `resume`, a population to take the settings from;
+            `runs`, to train only those ids of the grid; `engine`, `device`, `workers` and
+            `scheduler`, as in the command; `epochs`, in place of `examples`; and any field of
+            `SweepConfig`, which overrides the preset and the file. `resume` with more `examples`
+            trains finished runs further, into a new folder.
 
     Raises:
         RunsFailed: After all other runs are done, if any diverged or crashed.
@@ -81,7 +83,9 @@ def sweep(
 
 def _open_pool(plan: Plan) -> Pool:
     if plan.scheduler is None:
-        return LocalPool(plan.workers)
+        return (
+            LocalPool(plan.workers) if min(plan.workers, len(plan.to_train)) > 1 else InlinePool()
+        )
     from workbench.train.cluster import ClusterPool
 
     return ClusterPool(plan.scheduler)
@@ -101,12 +105,16 @@ def run_plan(plan: Plan, progress: bool = True) -> Population:
         writer = stack.enter_context(opening)
         failures = Coordinator(plan, writer, unfinished_runs(plan, writer, say), progress).run(pool)
     population = read_population(plan.store.root, writer.task if has_code(writer.task) else None)
-    if len(population):
-        say(f"\n{rules_table(population).to_string(float_format='{:.3f}'.format)}")
-    if stuck := (population.runs["rule"] == UNCONVERGED).sum():
+    if len(population) and progress:
+        say(f"\n{rules_table(population).to_string(float_format='{:.3f}'.format)}\n")
+        for baseline, *accuracies in population.baselines.itertuples(index=False):
+            scores = (f"{s.upper()} {a:.3f}" for s, a in zip(EVAL_SPLITS, accuracies, strict=False))
+            say(f"Baseline, {baseline}: {', '.join(scores)}")
+    if stuck := (~population.runs["learned"]).sum():
         say(
-            f"\n{stuck} of {len(population)} runs ended under {CONVERGED:.0%} ID accuracy, and so "
-            "have no rule. More examples, a higher learning rate, or adamw for adam may help."
+            f"{stuck} of {len(population)} runs ended under {population.learned_bar:.1%} ID "
+            "accuracy, and so have not learned the task. Their curves show whether they were "
+            "still improving."
         )
     if failures:
         raise RunsFailed(failures, population)
@@ -120,9 +128,12 @@ def rules_table(population: Population) -> pd.DataFrame:
     factors = [name for name in population.factors if name != "n_heads"]
     keys = [runs[name].rename(names.get(name, name)) for name in factors or population.factors]
     keys = keys or [runs["n_layers"].rename("layers")]
-    counts = pd.crosstab(keys, runs["rule"]).rename_axis(columns=None)
-    means = runs.groupby(keys)[["id_accuracy", "ood_accuracy"]].mean()
-    table = pd.concat([counts, means.set_axis(["mean ID", "mean OOD"], axis=1)], axis=1)
+    outcome = runs.get("rule", runs["learned"].map({True: "learned", False: UNCONVERGED}))
+    counts = pd.crosstab(keys, outcome).rename_axis(columns=None)
+    titles = {f"{split}_accuracy": f"mean {split.upper()}" for split in EVAL_SPLITS}
+    table = pd.concat(
+        [counts, runs.filter(titles).groupby(keys).mean().rename(columns=titles)], axis=1
+    )
     return table.rename(index=lambda value: f"{value:g}" if isinstance(value, float) else value)
 
 

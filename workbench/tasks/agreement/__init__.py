@@ -37,6 +37,9 @@ TASK = Task(
     # Agreement is an exclusive or, and Adam's L2 decay holds these models at chance.
     settings={
         "optimizer": "adamw",
+        "learning_rate": 1e-4,
+        "batch_size": 8,
+        "schedule": "constant",
         "layers": [1, 2],
         "heads": [2],
         "weight_decay": [0, 0.3],

@@ -1,29 +1,26 @@
 """A folder of minGPT checkpoints, laid out as the authors' release is, made into a population."""
 
+import os
 import re
 import warnings
-from contextlib import closing, suppress
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from workbench.console import progress_bar
 from workbench.data.config import DataConfig
-from workbench.errors import WorkbenchError, WorkbenchWarning
+from workbench.data.run_table import read_run_table
+from workbench.data.task import Task
+from workbench.errors import WorkbenchError, WorkbenchWarning, expect
 from workbench.models.config import ModelConfig
-from workbench.population.loading import RunsFailed, read_population
-from workbench.population.population import Population
-from workbench.readers.run_tables import read_run_table
-from workbench.store import provenance
+from workbench.population.given import Given, Weights, store_given
+from workbench.population.population import Population, read_population
 from workbench.store.files import read_bytes, sha256
 from workbench.store.folder import PathLike, Store, StoredRun
-from workbench.store.material import Material, Parcel
-from workbench.store.records import Record
+from workbench.store.material import Material
 from workbench.store.spec import Recipe, RunSpec, own_values
 from workbench.store.writer import open_writer
 from workbench.tasks.lookup import TaskLike, find_task
-from workbench.workers import run_all, worker_count
 
 EXAMPLES_PER_CHECKPOINT = 200_000
 _OPTIONAL = {"lr": "learning_rate", "opt": "optimizer", "batch_size": "batch_size"}
@@ -109,29 +106,18 @@ def _require_unchanged(run: StoredRun, spec: RunSpec, files: Checkpoints) -> Non
         )
 
 
-def _measure(
-    task: tuple[RunSpec, Checkpoints, Parcel],
-) -> tuple[dict[int, dict[str, np.ndarray]], Record]:
-    from workbench.models.build import from_weights
+def _read(spec: RunSpec, files: Checkpoints, task: Task) -> dict[int, Weights]:
     from workbench.models.foreign import read_mingpt
-    from workbench.population.measure import measurer_of
 
-    spec, files, data = task
-    weights, measurer, record = {}, measurer_of(data), Record()
+    weights = {}
     for seen, path in files.items():
-        config, weights[seen] = read_mingpt(path, spec.model.heads, measurer.task)
+        config, weights[seen] = read_mingpt(path, spec.model.heads, task)
         if config != spec.model:
             raise WorkbenchError(
                 f"{path} has {config.n_layers} layers of width {config.d_model}; expected "
                 f"{spec.model.n_layers}, as the CSV file says, of width {spec.model.d_model}."
             )
-        model = from_weights(config, weights[seen], measurer.task)
-        if seen < max(files):
-            measurer.checkpoint(record, seen, model)
-        else:
-            measurer.last_checkpoint(record, seen, model, spec.run_id)
-    record.provenance = {**provenance.of("imported"), "sources": _checksums(files)}
-    return weights, record
+    return weights
 
 
 def import_population(
@@ -155,13 +141,14 @@ def import_population(
         csv: The table of settings, if it is not the only CSV file in `source`.
         data: The strings to measure on; by default those of the presets.
         task: What the models were trained on, with our order of tokens.
-        workers: Processes; by default one per core.
+        workers: Processes; by default one per core, or just this one for a few runs.
         progress: Whether to print progress.
 
     Raises:
         RunsFailed: After the other runs are stored, if any could not be imported.
     """
-    source, count = Path(source).expanduser(), worker_count(workers)
+    expect(source, str | os.PathLike, "the path of a folder of runs")
+    source = Path(source).expanduser()
     found, table = _find_checkpoints(source), _read_table(source, csv)
     absent = sorted(set(table).difference(found))
     _warn_of_gaps(source, found, absent)
@@ -178,7 +165,7 @@ def import_population(
 
     say = print if progress else lambda _: None
     with open_writer(store, recipe, planned, "imported", say, Material(find_task(task))) as writer:
-        todo, strings = [], writer.parcel
+        todo = []
         for spec in (spec for spec in planned if spec.run_id in found):
             try:
                 if not (files := found[spec.run_id]):
@@ -186,24 +173,9 @@ def import_population(
                 if writer.is_finished(spec):
                     _require_unchanged(store.run(spec.run_id, writer.manifest), spec, files)
                 else:
-                    todo.append(spec)
+                    notes = {"sources": _checksums(files)}
+                    todo.append(Given(spec, partial(_read, spec, files), notes))
             except WorkbenchError as error:
                 failures[spec.run_id] = str(error)
-        tasks = ((spec, found[spec.run_id], strings) for spec in todo)
-        futures = run_all(_measure, tasks, count)
-        with closing(futures), progress_bar("Importing", len(todo), progress) as bar:
-            for index, future in futures:
-                spec = todo[index]
-                bar.update()
-                if isinstance(failure := future.exception(), WorkbenchError):
-                    failures[spec.run_id] = str(failure)
-                    continue
-                weights, record = future.result()
-                *earlier, last = weights
-                for seen in earlier:
-                    writer.save_checkpoint(spec, seen, weights[seen])
-                writer.save_run(spec, weights[last], record)
-    population = read_population(store.root, task)
-    if failures:
-        raise RunsFailed(failures, population)
-    return population
+        failures |= store_given(writer, todo, workers, progress)
+    return read_population(store.root, task, failures)

@@ -1,19 +1,19 @@
 """Users' own measurements as columns of a population's tables."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from workbench.data.head_types import RESERVED
-from workbench.errors import WorkbenchError, WorkbenchWarning
-from workbench.population.each_model import each_model
-from workbench.population.population import Population
+from workbench.errors import WorkbenchError, WorkbenchWarning, expect
+from workbench.population.mapping import each_member
+from workbench.population.member import Member
 
 Value = float | bool | str | list[list[float]] | None
-Columns = dict[str, dict[str, Value]]
+Columns = dict[str, dict[str, Any]]
 """By column, then by run."""
 SUMMARIES: dict[str, Callable[..., Any]] = {"max": np.nanmax, "mean": np.nanmean}
 
@@ -37,75 +37,88 @@ def _value(name: object, found: Any, shape: tuple[int, int]) -> Value:
     return result
 
 
-def require_free(pop: Population, names: Sequence[str]) -> None:
+def per_head(values: Mapping[str, Value]) -> bool:
+    return any(isinstance(value, list) for value in values.values())
+
+
+def family(name: str, values: Mapping[str, Value]) -> list[str]:
+    """A measurement's columns: one per head has summaries in `runs` too."""
+    return [name, *(f"{name}_{how}" for how in SUMMARIES if per_head(values))]
+
+
+def require_free(names: Iterable[str], taken: Container[str], own: Container[str]) -> None:
     for name in names:
-        if name in RESERVED or name in pop.runs or name in pop.heads:
+        if name in RESERVED or name in taken:
             mine = f" To measure it again, first: pop = pop.drop_columns({name!r})."
             raise WorkbenchError(
-                f"The column name {name!r} is taken. Choose another."
-                + mine * (name in pop.measured)
+                f"The column name {name!r} is taken. Choose another." + mine * (name in own)
             )
 
 
-def with_columns(pop: Population, columns: Columns) -> Population:
-    runs, heads, added = pop.runs.copy(), pop.heads.copy(), []
-    final = heads["examples_seen"] == heads.groupby("run_id")["examples_seen"].transform("max")
+def runs_with(runs: pd.DataFrame, columns: Columns) -> pd.DataFrame:
+    runs = runs.copy()
     for name, values in columns.items():
-        grids = {run_id: v for run_id, v in values.items() if isinstance(v, list)}
-        if grids and len(grids) < len(values):
-            raise WorkbenchError(f"{name!r} is a number for some models, and per head for others.")
-        new = {f"{name}_{how}": f for how, f in SUMMARIES.items()} if grids else {}
-        require_free(pop.with_tables(runs=runs, heads=heads), [name, *new])
-        if not grids:
+        if not per_head(values):
             runs[name] = runs["run_id"].map(values)
-        else:
+            continue
+        if not all(isinstance(value, list) for value in values.values()):
+            raise WorkbenchError(f"{name!r} is a number for some models, and per head for others.")
+        for how, summary in SUMMARIES.items():
+            known = {r: summary(grid) for r, grid in values.items() if not np.isnan(grid).all()}
+            runs[f"{name}_{how}"] = runs["run_id"].map(known).astype(float)
+    return runs
+
+
+def heads_with(heads: pd.DataFrame, columns: Columns) -> pd.DataFrame:
+    heads = heads.copy()
+    final = heads["examples_seen"] == heads.groupby("run_id")["examples_seen"].transform("max")
+    for name, grids in columns.items():
+        if per_head(grids):
             places = heads.loc[final & heads["run_id"].isin(grids), ["run_id", "layer", "head"]]
             cells = [grids[run_id][layer][head] for run_id, layer, head in places.to_numpy()]
             heads[name] = pd.Series(cells, places.index, float)
-        for column, summary in new.items():
-            known = {r: summary(g) for r, g in grids.items() if not np.isnan(g).all()}
-            runs[column] = runs["run_id"].map(known).astype(float)
-        added += [name, *new]
-    changed = pop.with_tables(runs=runs, heads=heads)
-    changed.measured = [*pop.measured, *added]
-    return changed
+    return heads
 
 
-def measure(
-    pop: Population,
+def measured_columns(
+    members: Mapping[str, Member],
     function: Callable[[Any], object],
     name: str | None,
+    check: Callable[[Iterable[str]], None],
     workers: int | None,
     progress: bool,
-) -> Population:
-    if not callable(function):
-        raise WorkbenchError(f"measure takes a function of a model, not {type(function).__name__}.")
+) -> Columns:
+    """`check` sees the columns' names as soon as they are known."""
+    expect(function, Callable, "a function of a model")
     own_name = getattr(function, "__name__", "<lambda>").replace("<lambda>", "measure")
 
-    def values(run_id: str, model: Any) -> dict[str, Value]:
-        cfg = getattr(model, "cfg", None)
+    def values(member: Member) -> dict[str, Value] | _Unusable:
+        config, model = member.run.spec.model, member.model()
         with warnings.catch_warnings():  # Such as `float(model.W_Q.norm())`, which is as meant.
             warnings.filterwarnings("ignore", "Converting a tensor with requires_grad")
-            shape, found = (cfg.n_layers, cfg.n_heads) if cfg else (0, 0), function(model)
+            found = function(model)
         named = found if isinstance(found, Mapping) else {name or own_name: found}
-        return {key: _value(key, value, shape) for key, value in named.items()}
+        shape = (config.n_layers, config.heads) if config.heads else (0, 0)
+        try:
+            return {key: _value(key, value, shape) for key, value in named.items()}
+        except _Unusable as error:
+            return error
+
+    def keep(run_id: str, result: dict[str, Value] | _Unusable) -> None:
+        if isinstance(result, _Unusable):
+            raise WorkbenchError(f"{run_id}: {result}")
+        check(result)
+        for key, value in result.items():
+            columns.setdefault(key, {})[run_id] = value
 
     columns: Columns = {}
     failures: dict[str, BaseException] = {}
-    for run_id, result in each_model(pop, values, "Measuring", workers, progress):
-        if isinstance(result, _Unusable):
-            raise WorkbenchError(f"{run_id}: {result}")
-        if isinstance(result, BaseException):
-            failures[run_id] = result
-            continue
-        require_free(pop, list(result))
-        for key, value in result.items():
-            columns.setdefault(key, {})[run_id] = value
+    each_member(members, values, "Measuring", workers, progress, failures=failures, then=keep)
     if failures:
         lines = "".join(f"\n  {run_id}: {error!r}" for run_id, error in list(failures.items())[:10])
-        if len(failures) == len(pop):
+        if len(failures) == len(members):
             cause = next(iter(failures.values()))
             raise WorkbenchError(f"The function failed on every model:{lines}") from cause
-        message = f"The function failed on {len(failures)} of {len(pop)} models, which get NaN:"
+        message = f"The function failed on {len(failures)} of {len(members)} models, which get NaN:"
         warnings.warn(message + lines, WorkbenchWarning, stacklevel=3)
-    return with_columns(pop, columns)
+    return columns

@@ -1,0 +1,83 @@
+"""The one way to call a function on every run of a population."""
+
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from workbench.console import progress_bar
+from workbench.errors import WorkbenchError, expect
+from workbench.workers import WorkerLost, outcomes
+
+if TYPE_CHECKING:
+    from workbench.population.population import Population
+
+Result = TypeVar("Result")
+
+
+def each_member(
+    members: "Population | Mapping[str, Any]",
+    function: Callable[[Any], Result],
+    label: str,
+    workers: int | None = None,
+    progress: bool = True,
+    *,
+    threads: bool = False,
+    failures: dict[str, BaseException] | None = None,
+    then: Callable[[str, Result], Any] | None = None,
+) -> dict[str, Result]:
+    """`function(member)` for each run, by run id and in order.
+
+    Args:
+        members: A population, or anything by run id that stands for its runs.
+        function: Runs in worker processes, unless there are few runs.
+        label: Of the progress bar.
+        workers: How many at once. By default one per core.
+        progress: Whether to show the bar.
+        threads: Use threads, for work in the kernel, which lets them run at once.
+        failures: Where to put what the function raises. By default the first error is raised.
+        then: Called here with each id and result as it comes. What it gives is the result.
+    """
+    by_id = members if isinstance(members, Mapping) else members.members
+    run_ids, results = list(by_id), dict[str, Result]()
+    found = outcomes(function, list(by_id.values()), workers, threads)
+    with closing(found), progress_bar(label, len(by_id), progress) as bar:
+        for index, future in found:
+            run_id, error = run_ids[index], future.exception()
+            if error is None:
+                results[run_id] = then(run_id, future.result()) if then else future.result()
+            elif failures is not None:
+                failures[run_id] = error
+            elif isinstance(error, WorkerLost):
+                raise WorkerLost(f"{run_id}: {error}. Try again with fewer workers.")
+            else:
+                error.add_note(f"In run {run_id}.")
+                raise error
+            bar.update()
+    return {run_id: results[run_id] for run_id in run_ids if run_id in results}
+
+
+def require_population(pop: object) -> None:
+    if not hasattr(pop, "members"):
+        raise WorkbenchError(
+            f"Expected a Population, not {type(pop).__name__}. wb.load_population opens a folder."
+        )
+
+
+def map_models(
+    pop: "Population",
+    function: Callable[[str, Any], Result],
+    *,
+    label: str = "Models",
+    workers: int | None = None,
+    progress: bool = True,
+) -> dict[str, Result]:
+    """`function(run_id, model)` for each final model, by run id, with a progress bar.
+
+    By default a large population uses a process per core. The function may be a lambda or come
+    from a notebook. With `workers=1` it runs in this process, which a function that uses
+    `multiprocessing` needs: workers are daemons, and daemons may not start processes.
+    """
+    require_population(pop)
+    expect(function, Callable, "a function of a run's id and its model")
+    named = {run_id: (run_id, member) for run_id, member in pop.members.items()}
+    return each_member(named, lambda p: function(p[0], p[1].model()), label, workers, progress)
