@@ -11,7 +11,7 @@ from workbench.models.config import ModelConfig
 _EVAL_STRINGS, _EVAL_POSITIONS = 128, 64
 # Floats kept per position and layer: for each unit of width, and for each head and key.
 _KEPT = {"kernel": (24, 1), "stacked": (28, 4), "hooked": (56, 4)}
-_LSTM_KEPT = 20
+_LSTM_KEPT, _TOP_KEPT = 20, 10
 _COPIES = 8
 """Of the weights: as given; with their gradient and Adam's two moments; and in a `State`."""
 
@@ -34,6 +34,10 @@ def rows_by_length(tokens: Int[np.ndarray, "batch pos"]) -> list[Int[np.ndarray,
 def _floats(engine: str, model: ModelConfig, positions: int, d_vocab: int) -> tuple[int, int]:
     """Roughly what a run holds whatever its batch, and what each position of a batch adds."""
     d, layers = model.d_model, model.n_layers
+    if model.tune_layers:  # The base, twice while it loads. Its top layer keeps only its inputs.
+        per_unit, per_key = _KEPT["stacked"]
+        lower = (model.tune_layers - 1) * (per_unit * d + per_key * model.heads * positions)
+        return 2 * (12 * d * layers + d_vocab) * d, lower + _TOP_KEPT * d
     if model.hidden is not None:
         weights = 4 * model.hidden * (d + (2 * layers - 1) * model.hidden)
         kept = _LSTM_KEPT * model.hidden + 2 * d

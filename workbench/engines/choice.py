@@ -12,13 +12,15 @@ from workbench.engines.base import Engine, Examples, Optimiser, State
 from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.models.config import ModelConfig
 
-EngineName = Literal["auto", "hooked", "kernel", "stacked"]
+EngineName = Literal["auto", "hooked", "kernel", "stacked", "tuned"]
 
 # Milliseconds per step of 8 strings of 22 tokens at width 64: for each layer's weights, whatever
 # the batch; for the batch in the last layer; and in each other layer. Rounded from
 # benchmarks/engines.py, and used only for estimates of time.
 _STEP_MS = {"kernel": (0.05, 0.05, 0.8), "stacked": (0.5, 0.5, 2.7), "hooked": (4.0, 5.0, 3.5)}
 _LSTM_LAYER_MS = 4.0
+_PRETRAINED_SECONDS = 4e-10
+"""For a token to pass forwards through a layer, divided by the square of its width."""
 _BATCH, _TOKENS, _WIDTH = 8, 22, 64
 
 
@@ -79,6 +81,8 @@ def resolve_device(device: str) -> str:
 
 
 def _obstacle(engine: str, model: ModelConfig, device: str) -> str | None:
+    if (engine == "tuned") != bool(model.pretrained):
+        return f"it trains {'no' if model.pretrained else 'only'} pretrained models"
     if engine != "hooked" and model.architecture != "transformer":
         return "it trains only transformers"
     if engine == "kernel" and device != "cpu":
@@ -91,6 +95,8 @@ def choose_engine(requested: str, model: ModelConfig, device: str) -> str:
     if requested not in get_args(EngineName):
         known = ", ".join(get_args(EngineName))
         raise WorkbenchError(f"Unknown engine {requested!r}: choose from {known}.")
+    if requested == "auto" and model.pretrained:
+        return "tuned"
     if requested == "auto":
         fast = "stacked" if device.startswith("cuda") else "kernel"
         return "hooked" if _obstacle(fast, model, device) else fast
@@ -107,6 +113,10 @@ def seconds_per_example(
     d_vocab: int = 0,
 ) -> float:
     """Roughly, on one CPU core. `tokens` is the mean per string, with BOS and EOS."""
+    if model.pretrained and model.tune_layers:
+        keys = 0 if model.pretrained.architecture == "gpt2" else tokens / 8
+        passes = 4 + keys + 2.5 * tokens * (model.tune_layers - 1)
+        return passes * _PRETRAINED_SECONDS * model.d_model**2
     work = batch_size / _BATCH * tokens / _TOKENS
     if model.hidden is not None:
         step = _LSTM_LAYER_MS * model.n_layers * (model.hidden / 128) ** 2 * (1 + 3 * work) / 4
@@ -119,6 +129,11 @@ def seconds_per_example(
     return step / batch_size / 1000
 
 
+def frozen_seconds(model: ModelConfig, tokens: float) -> float:
+    """What a pretrained model's frozen layers take for a string, once for all runs."""
+    return model.frozen_layers * tokens * _PRETRAINED_SECONDS * model.d_model**2
+
+
 def start_engine(
     name: str,
     model: ModelConfig,
@@ -128,13 +143,17 @@ def start_engine(
     device: str = "cpu",
 ) -> Engine:
     """Only `stacked` takes more than one run. Engines are imported, and compiled, on first use."""
-    data = Examples.of(data)
+    data, name = Examples.of(data), choose_engine(name, model, device)
     if name == "stacked":
         from workbench.engines.stacked import StackedEngine
 
         return StackedEngine(model, optimisers, states, data, device)
     (optimiser,), (state,) = optimisers, states
-    if choose_engine(name, model, device) == "kernel":
+    if name == "tuned":
+        from workbench.engines.tuned import TunedEngine
+
+        return TunedEngine(model, optimiser, state, data, device)
+    if name == "kernel":
         from workbench.engines.kernel.engine import KernelEngine
 
         return KernelEngine(model, optimiser, state, data)

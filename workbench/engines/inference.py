@@ -16,8 +16,8 @@ def _load(
     config: ModelConfig, weights: Mapping[str, np.ndarray]
 ) -> tuple[Parameters, Float32[np.ndarray, "classes"]]:
     """The kernel's parameters, and the output bias, which an edited model may have."""
-    if config.architecture != "transformer":
-        raise WorkbenchError("The kernel runs only transformers.")
+    if config.architecture != "transformer" or config.pretrained:
+        raise WorkbenchError("The kernel runs only transformers that were trained from scratch.")
     flat, parameters = flat_parameters(config, *sizes_of(weights))
     bias = np.zeros(len(parameters.unembed), np.float32)
     views = {**named_views(parameters, config), "unembed.b_U": bias}

@@ -1,8 +1,7 @@
 """Weights in, model out, and back."""
 
-import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -11,13 +10,16 @@ from transformer_lens import HookedTransformer, HookedTransformerConfig
 
 from workbench.data.task import Task
 from workbench.errors import WorkbenchError
+from workbench.models.adapters import adapter_init, adapter_shapes, base_of, merged
 from workbench.models.config import LAYER_NORM_EPS, ModelConfig
+from workbench.models.lens import empty_transformer
 from workbench.models.lstm import LSTMClassifier, lstm_init
 from workbench.models.mingpt import INIT_STD, mingpt_init, to_lens_names
 from workbench.models.tokenizer import tokenizer_of
 from workbench.tasks.lookup import TaskLike, find_task
 
 Weights = dict[str, np.ndarray]
+Model = TypeVar("Model", bound=nn.Module)
 FROZEN = "unembed.b_U"
 """minGPT has no output bias, so this parameter is never trained and stays 0."""
 
@@ -38,15 +40,10 @@ def _empty_transformer(
         act_fn="gelu_new",
         normalization_type="LN",
         eps=LAYER_NORM_EPS,
-        init_weights=False,
         initializer_range=INIT_STD,
         device="cpu",
     )
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "HookedTransformer is deprecated", DeprecationWarning)
-        model = HookedTransformer(cfg)
-    model.cfg.init_weights = True  # Or a model built from this config would hold raw memory.
-    return model
+    return empty_transformer(cfg)
 
 
 def check_shapes(found: Mapping[str, Any], wanted: Mapping[str, tuple[int, ...]]) -> None:
@@ -62,13 +59,32 @@ def check_shapes(found: Mapping[str, Any], wanted: Mapping[str, tuple[int, ...]]
             raise WorkbenchError(f"Tensor {name} holds NaN or infinity.")
 
 
+def checked_adapters(
+    config: ModelConfig, weights: Mapping[str, np.ndarray], device: str = "cpu"
+) -> dict[str, torch.Tensor]:
+    """Float32 copies of a tuned run's head and adapters."""
+    tensors = {n: torch.tensor(w, dtype=torch.float32, device=device) for n, w in weights.items()}
+    check_shapes(tensors, adapter_shapes(config, _n_classes(weights), device))
+    return tensors
+
+
+def _n_classes(weights: Mapping[str, np.ndarray]) -> int:
+    return np.size(weights.get(FROZEN, weights.get("unembed.bias", (0, 0))))
+
+
 def initial_weights(config: ModelConfig, seed: int, task: Task | None = None) -> Weights:
-    """The weights that a run starts from. They depend on the shapes and the seed alone."""
-    alphabet = find_task(task).alphabet
-    if config.architecture == "lstm":
-        state = lstm_init(config, seed, alphabet.d_vocab)
+    """The weights that a run starts from. They depend on the shapes and the seed alone.
+
+    For a pretrained model they are only the head and the adapters.
+    """
+    task = find_task(task)
+    alphabet, n_classes = task.alphabet, len(task.classes)
+    if config.pretrained:
+        state = adapter_init(config, seed, n_classes)
+    elif config.architecture == "lstm":
+        state = lstm_init(config, seed, alphabet.d_vocab, n_classes)
     else:
-        state = to_lens_names(mingpt_init(config, seed, alphabet), config)
+        state = to_lens_names(mingpt_init(config, seed, alphabet, n_classes), config, n_classes)
     return {name: tensor.numpy() for name, tensor in state.items()}
 
 
@@ -76,10 +92,12 @@ def module_of(
     config: ModelConfig, weights: Mapping[str, np.ndarray], d_vocab: int, n_ctx: int
 ) -> nn.Module:
     """A fresh float32 model on the CPU that has no task, and so reads tokens but not strings."""
-    n_classes = np.size(weights.get(FROZEN, weights.get("unembed.bias", (0, 0))))
+    if config.pretrained:
+        return merged(config, checked_adapters(config, weights))
+    n_classes = _n_classes(weights)
     with torch.inference_mode(False), torch.no_grad():
         if config.architecture == "lstm":
-            model: nn.Module = LSTMClassifier(config, d_vocab)
+            model: nn.Module = LSTMClassifier(config, d_vocab, n_classes)
         else:
             model = _empty_transformer(config, d_vocab, n_ctx, n_classes)
         parameters = dict(model.named_parameters())
@@ -95,7 +113,20 @@ def from_weights(
 ) -> nn.Module:
     """A fresh float32 model on the CPU, with nothing folded or centred. It carries its `task`."""
     task = find_task(task)
-    model = module_of(config, weights, task.alphabet.d_vocab, task.alphabet.n_ctx)
+    alphabet, found = task.alphabet, _n_classes(weights)
+    if alphabet.from_hub != bool(config.pretrained) or (
+        config.pretrained and alphabet.d_vocab != base_of(config).cfg.d_vocab
+    ):
+        raise WorkbenchError(f"This model does not read the tokens of task {task.name!r}.")
+    if found != len(task.classes):
+        raise WorkbenchError(
+            f"The weights have {found} classes, and task {task.name!r} has {len(task.classes)}."
+        )
+    return with_task(module_of(config, weights, alphabet.d_vocab, alphabet.n_ctx), task)
+
+
+def with_task(model: Model, task: Task) -> Model:
+    """The model, which now carries the task and reads its strings."""
     vars(model)["task"] = task
     if isinstance(model, HookedTransformer):
         model.set_tokenizer(tokenizer_of(task.alphabet))

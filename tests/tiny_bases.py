@@ -1,0 +1,69 @@
+"""Tiny random pretrained models, as folders with a tokenizer, so that tests need no network."""
+
+import numpy as np
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+import workbench as wb
+from workbench.data.stored_task import label_rules
+from workbench.models.pretrained import base_alphabet
+
+ARCHITECTURES = ("gpt2", "gpt_neox", "qwen2", "llama")
+END, START, PAD = "<|endoftext|>", "<s>", "<pad>"
+N_LAYERS, N_HEADS, D_MODEL, N_CTX = 3, 4, 32, 64
+WORDS = ["the", "food", "service", "was", "good", "bad", "and", "very", "not", "Café"]
+_OWN = {
+    "gpt2": {},
+    "gpt_neox": {"intermediate_size": 48},
+    "qwen2": {"intermediate_size": 48, "num_key_value_heads": 2},
+    "llama": {"intermediate_size": 48, "num_key_value_heads": 2},
+}
+
+
+def texts(count, seed=0):
+    rng = np.random.default_rng(seed)
+    return [" ".join(rng.choice(WORDS, length)) for length in rng.integers(1, 15, count)]
+
+
+def tiny_tokenizer(architecture):
+    """As on the hub, only Llama's has a start mark, which it puts before each text."""
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    options = {"initial_alphabet": pre_tokenizers.ByteLevel.alphabet(), "show_progress": False}
+    trainer = trainers.BpeTrainer(vocab_size=320, special_tokens=[END, START, PAD], **options)
+    backend.train_from_iterator(texts(100), trainer)
+    start = START if architecture == "llama" else None
+    if start:
+        backend.post_processor = processors.TemplateProcessing(f"{START} $A", None, [(START, 1)])
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token=start, eos_token=END
+    )
+
+
+def tiny_model(architecture="gpt2", kind=transformers.AutoModelForCausalLM, seed=0, **settings):
+    """Every weight is well off its init, so that attention, gains and biases matter."""
+    sizes = {"num_hidden_layers": N_LAYERS, "num_attention_heads": N_HEADS, "hidden_size": D_MODEL}
+    sizes |= {"max_position_embeddings": N_CTX, "vocab_size": 320}
+    sizes |= {"bos_token_id": 0, "eos_token_id": 0, **_OWN[architecture], **settings}
+    with torch.random.fork_rng([]), torch.no_grad():
+        torch.manual_seed(seed)
+        model = kind.from_config(transformers.AutoConfig.for_model(architecture, **sizes))
+        for parameter in model.parameters():
+            parameter += 0.15 * torch.randn_like(parameter)
+    return model.eval()
+
+
+def tiny_base(folder, architecture="gpt2", **options):
+    """Saves `tiny_model` and its tokenizer, and returns what `pretrained=` takes."""
+    tiny_model(architecture, **options).save_pretrained(folder)
+    tiny_tokenizer(architecture).save_pretrained(folder)
+    return str(folder)
+
+
+def task_for(base, classes=("False", "True")):
+    pieces, rules = base_alphabet(base), label_rules("text", wb.Dataset(wb.Split([], [])))
+    task = wb.Task("text", ["a"], 5, rules, classes=classes)
+    vars(task).update(alphabet=pieces, symbols=pieces.symbols)
+    return task

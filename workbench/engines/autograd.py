@@ -1,0 +1,99 @@
+"""Training by autograd and torch's optimiser, whatever computes the logits."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from workbench.engines.base import Engine, Examples, Optimiser, State
+from workbench.engines.denormals import flushed_denormals
+from workbench.errors import WorkbenchError
+
+
+def example_losses(
+    logits: Float[Tensor, "*batch classes"],
+    fits: Float[Tensor, "*batch classes"],
+    weights: Float[Tensor, "*batch"],
+) -> Float[Tensor, "*batch"]:
+    """`-weight * log(p . fits)`. For a label it is cross-entropy, and rounds as torch's does."""
+    return -weights * (logits.log_softmax(-1) + fits.log()).logsumexp(-1)
+
+
+class AutogradEngine(Engine):
+    """One run, which changes the `trained` tensors in place."""
+
+    def __init__(
+        self,
+        trained: Mapping[str, Tensor],
+        optimiser: Optimiser,
+        data: Examples,
+        state: State | None,
+    ) -> None:
+        self._trained, self._optimiser, self._data = trained, optimiser, data
+        adam = torch.optim.AdamW if optimiser.decoupled else torch.optim.Adam
+        self._adam = adam(trained.values(), lr=optimiser.rate, weight_decay=optimiser.decay)
+        self._steps = state.steps if state else 0
+        if state and state.steps:
+            for name, parameter in trained.items():
+                self._adam.state[parameter] = {
+                    "step": torch.tensor(float(state.steps)),
+                    "exp_avg": torch.tensor(state.mean[name]).to(parameter),
+                    "exp_avg_sq": torch.tensor(state.square[name]).to(parameter),
+                }
+
+    @abstractmethod
+    def _passes(self, batch: Int[np.ndarray, "batch"]) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """The batch in one part or several: each part's examples, and their logits."""
+
+    def _backward(self, batch: Int[np.ndarray, "batch"]) -> float:
+        """Leaves the gradient of the batch's mean loss, and returns that loss."""
+        total, data = 0.0, self._data
+        self._adam.zero_grad()
+        for part, logits in self._passes(batch):
+            fits, weights = (torch.tensor(a[part]).to(logits) for a in (data.fits, data.weights))
+            loss = example_losses(logits, fits, weights).mean() * (len(part) / len(batch))
+            loss.backward()
+            total += loss.item()
+        return total
+
+    def train(self, orders: Int[np.ndarray, "1 example"]) -> Float[np.ndarray, "1 step"]:
+        losses, size = [], self._optimiser.batch_size
+        with flushed_denormals(), _with_autograd():
+            for start in range(0, orders.shape[1], size):
+                losses.append(self._backward(orders[0, start : start + size]))
+                self._adam.param_groups[0]["lr"] = self._optimiser.rates(self._steps, 1).item()
+                self._adam.step()
+                self._steps += 1
+        return np.array([losses])
+
+    def gradients(self) -> list[dict[str, np.ndarray]]:
+        return [_copies({name: p.grad for name, p in self._trained.items() if p.grad is not None})]
+
+    def states(self) -> list[State]:
+        def moment(key: str) -> dict[str, np.ndarray]:
+            known = ((name, self._adam.state.get(p)) for name, p in self._trained.items())
+            return _copies({name: state[key] for name, state in known if state})
+
+        return [State(_copies(self._trained), moment("exp_avg"), moment("exp_avg_sq"), self._steps)]
+
+
+def _copies(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
+    return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
+
+
+@contextmanager
+def _with_autograd() -> Iterator[None]:
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    except RuntimeError as error:
+        if "inference tensor" not in str(error).lower():
+            raise
+        raise WorkbenchError(
+            "A hook uses a tensor that was made under torch.inference_mode(), so nothing can be "
+            "trained through it. Make the hook outside that block."
+        ) from error
