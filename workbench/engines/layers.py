@@ -61,7 +61,7 @@ class Layer:
     def _pattern(self, scores: Tensor, seen: Tensor) -> Tensor:
         """From scores [batch, k, g, ...], and which keys each query may see."""
         pattern = (scores / self._attn.attn_scale).masked_fill(~seen, -torch.inf).softmax(-1)
-        if self._ablated:
+        if self._mode == "uniform":
             even = (seen / seen.sum(-1, keepdim=True)).expand_as(pattern).flatten(1, 2)
             pattern = pattern.contiguous()
             pattern.flatten(1, 2)[:, self._ablated] = even[:, self._ablated]
