@@ -64,6 +64,4 @@ def tiny_base(folder, architecture="gpt2", **options):
 
 def task_for(base, classes=("False", "True")):
     pieces, rules = base_alphabet(base), label_rules("text", wb.Dataset(wb.Split([], [])))
-    task = wb.Task("text", ["a"], 5, rules, classes=classes)
-    vars(task).update(alphabet=pieces, symbols=pieces.symbols)
-    return task
+    return wb.Task("text", (), pieces.max_length, rules, classes=classes, pieces=pieces)
