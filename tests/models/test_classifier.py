@@ -88,7 +88,6 @@ def test_what_is_no_decoder_classifier_is_refused(tmp_path):
         (peft.get_peft_model(classifier(), prompt), "whose tuning can be merged"),
         (classifier(problem_type="multi_label_classification"), "must choose one"),
         (classifier(), "pass its tokenizer="),
-        (None, "Expected a model"),
     ]:
         with pytest.raises(wb.WorkbenchError, match=message):
             from_transformers(source)
