@@ -24,6 +24,8 @@ class Arguments:
     """The page's heading."""
     task: str | None = None
     """The .py file of a task of your own, so that the page can draw its profile."""
+    ood: str | None = None
+    """A test set to show in place of the population's own: the name of a kept one, or a file."""
 
 
 def main() -> None:
@@ -31,7 +33,7 @@ def main() -> None:
 
     from workbench.population.loading import load_population
 
-    pop = load_population(arguments.population, arguments.task)
+    pop = load_population(arguments.population, arguments.task, ood=arguments.ood)
 
     from workbench.explorers.page import export_explorer
 

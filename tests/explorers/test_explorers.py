@@ -18,13 +18,11 @@ def test_the_view_holds_the_public_functions_numbers(explorer, paper):
     explorer.string = ") ( ( )"
     explorer.toggle(1, 0)
     (view,) = explorer.view["models"]
-    assert view["intact_probability"] == wb.predict(model, [")(()"]).item()
+    assert view["intact_probability"] == pytest.approx(wb.predict(model, [")(()"]).item())
     with wb.ablate(model, [(1, 0)]):
-        assert view["probability"] == wb.predict(model, [")(()"]).item()
+        assert view["probability"] == pytest.approx(wb.predict(model, [")(()"]).item())
         attention = wb.eos_attention(model, [")(()"])[0, :, :, :6].flatten(0, 1)
-        tracking = wb.head_scores(model, [")(()"]).hierarchical == 1
     np.testing.assert_array_equal([head["weights"] for head in view["heads"]], attention)
-    assert ["hierarchical" in head["favours"] for head in view["heads"]] == tracking.tolist()
     assert [rule["says"] for rule in explorer.view["rules"]] == [True, False, False]
     expected = stored.query("scope == 'head' and heads == '1.0'").ood_accuracy.item()
     assert explorer.accuracies[0]["ood"] == pytest.approx(expected, abs=0.0011)
@@ -34,8 +32,18 @@ def test_the_view_holds_the_public_functions_numbers(explorer, paper):
     assert (explorer.view["models"][0]["probability"] > 0.5) != wb.nested(explorer.string)
     explorer.step("ood", -1)
     assert (explorer.string, explorer.example) == (paper.data.ood.strings[-1], "OOD 1000 of 1000")
-    explorer.show(paper.runs.run_id[0], panel=1)
-    assert len(explorer.view["models"]) == len(explorer.accuracies) == 2
+
+
+def test_several_models_open_on_one_string(paper):
+    first, *rest = runs = list(paper.runs.run_id[::60])
+    explorer = wb.AttentionExplorer(paper, first, compare=paper.runs.run_id[60::60], string="())(")
+    expected = [wb.predict(paper.model(run_id), ["())("]).item() for run_id in runs]
+    assert [view["probability"] for view in explorer.view["models"]] == pytest.approx(expected)
+    assert explorer.figure().data[-1].y[-1].startswith("E: ")
+    explorer.show(None, 1)
+    assert [facts["run_id"] for facts in explorer.facts] == [first, *rest[1:]]
+    with pytest.raises(wb.WorkbenchError, match="Panel 0 takes"):
+        explorer.show(first, 5)
 
 
 @pytest.mark.parametrize(("string", "message"), [("(a", "'a' at position 2"), ("(" * 41, "41")])
@@ -116,7 +124,7 @@ def test_a_model_alone(model):
     explorer.toggle(1, 1)
     with wb.ablate(model, [(1, 1)]):
         expected = [wb.predict(m, [explorer.string]).item() for m in (model, other)]
-    assert [view["probability"] for view in explorer.view["models"]] == expected
+    assert [view["probability"] for view in explorer.view["models"]] == pytest.approx(expected)
     assert len(explorer.figure().data[-1].y) == 8
     explorer.mode = "mean"
     assert "from_models" in explorer.message
@@ -150,5 +158,22 @@ def test_any_column_is_an_axis_and_broken_models_stand_apart(paper):
     assert set(explorer.map.data[-2].customdata) == set(lost)
     explorer.scatter.update_layout(title="Mine")
     assert '"Mine"' in explorer.scatter.get_state()["drawn"]
-    with pytest.raises(wb.WorkbenchError, match="No column 'depth'"):
+    with pytest.raises(wb.WorkbenchError, match="Cannot open on 'depth'"):
         wb.PopulationExplorer(pop, x="depth")
+
+
+def test_colours_keep_their_meaning_and_no_point_vanishes_uncounted():
+    sample = wb.sample_population()
+    pop = sample.with_tables(runs=sample.runs.assign(size=[np.inf, -np.inf, *range(6)]))
+    explorer = wb.PopulationExplorer(
+        pop, x="size", colour="n_heads", scope="last_layer", split="id"
+    )
+    assert "2 of 8 models lack a finite value" in explorer.scatter.layout.title.subtitle.text
+    assert explorer.scatter.layout.yaxis.title.text == "ID accuracy, ablated"
+
+    def paints():
+        return {run: t.marker.color for t in explorer.map.data[:-1] for run in t.customdata}
+
+    before = paints()
+    explorer.filters["n_heads"].value = 4
+    assert paints() and paints().items() < before.items()

@@ -15,7 +15,11 @@ from playwright.sync_api import expect
 
 import workbench as wb
 
-CELLS = ["import workbench as wb\npop = wb.sample_population()", "wb.PopulationExplorer(pop)"]
+CELLS = [
+    "import workbench as wb\npop = wb.sample_population()\n"
+    "pop = pop.with_tables(runs=pop.runs.assign(size=[float('inf'), *range(7)]))",
+    "wb.PopulationExplorer(pop)",
+]
 WIDE = {"width": 1400, "height": 2600}
 LATE = "[anywidget] Failed to initialize model."
 IMPATIENT = "void (AbortSignal.timeout = AbortSignal.timeout.bind(AbortSignal, 0))"
@@ -165,19 +169,79 @@ def test_a_click_opens_a_model(lab, sample):
     expect(panel.locator(".wb-circuitsvis canvas")).to_have_count(heads + 1)
 
 
-def test_a_note_goes_with_its_cause_and_a_reload_shows_the_same(lab):
-    layers, plots = (
-        lab.locator(".wb-controls").get_by_label("Layers"),
-        lab.locator(".wb-plots").first,
+def test_undo_in_the_box_leaves_the_cell_alone(lab):
+    code, box = lab.locator(".cm-content").nth(1), lab.locator(".wb-string")
+    code.click()
+    lab.keyboard.press("End")
+    lab.keyboard.type("  # mine")
+    box.fill("")
+    box.press_sequentially("(())")
+    expect(lab.locator(".wb-symbol")).to_have_count(4)
+    box.press("ControlOrMeta+z")
+    expect(box).not_to_have_value("(())")
+    expect(code).to_contain_text("# mine")
+
+
+def test_a_zoom_and_a_hidden_group_outlast_a_click(lab):
+    plot = lab.locator(".wb-plot .js-plotly-plot").first
+    view = "(plot) => [plot.layout.xaxis.range, plot.data.map((trace) => trace.visible ?? true)]"
+    whole, area = plot.evaluate(view), plot.locator(".nsewdrag").bounding_box()
+    plot.locator(".legendtoggle").first.click()
+    expect(plot.locator(".legend .traces").first).to_have_css("opacity", "0.5")
+    lab.mouse.move(area["x"] + area["width"] * 0.3, area["y"] + 2)
+    lab.mouse.down()
+    lab.mouse.move(area["x"] + area["width"] - 2, area["y"] + area["height"] - 2, steps=5)
+    lab.mouse.up()
+    lab.wait_for_function(
+        "(x) => document.querySelector('.js-plotly-plot').layout.xaxis.range[0] > x",
+        arg=whole[0][0],
     )
-    chosen = lab.locator("select[name=Model]").first.input_value()
-    layers.select_option("3")
-    (rule := lab.locator(".wb-controls").get_by_label("Rule")).select_option("FIRST-SYMBOL")
-    expect(plots).to_contain_text("A map needs at least four runs.")
-    layers.select_option("any")
-    rule.select_option("any")
+    changed, model = plot.evaluate(view), lab.locator("select[name=Model]").first
+    chosen = model.input_value()
+    place = plot.locator(".scatterlayer .trace:not(:last-child) .point").last.bounding_box()
+    lab.mouse.click(place["x"] + place["width"] / 2, place["y"] + place["height"] / 2, delay=50)
+    expect(model).not_to_have_value(chosen)
+    ringed = """([plot, run]) => plot.data.some(({ customdata, x }) =>
+        x[customdata?.indexOf(run)] === plot.data.at(-1).x[0])"""
+    lab.wait_for_function(ringed, arg=[plot.element_handle(), model.input_value()])
+    assert plot.evaluate(view) == changed and changed[1][0] == "legendonly"
+    plot.locator(".legendtoggle").first.click()
+    plot.locator(".modebar-btn").last.click()
     expect_plots(lab, 8)
-    expect(plots).not_to_contain_text("A map needs")
+
+
+def test_a_filter_that_matches_nothing_leaves_no_points(lab):
+    controls, plots = lab.locator(".wb-controls"), lab.locator(".wb-plots").first
+    controls.get_by_label("Layers").select_option("3")
+    controls.get_by_label("Rule").select_option("FIRST-SYMBOL")
+    expect(lab.locator(".wb-population")).to_contain_text("0 of 8 models. None passes")
+    expect(plots.locator(".scatterlayer .point")).to_have_count(0)
+    for name in "Layers", "Rule":
+        controls.get_by_label(name).select_option("any")
+    expect_plots(lab, 8)
+    expect(plots.locator(".annotation", has_text="Nothing")).to_have_count(0)
+
+
+def test_a_filter_keeps_the_colours_and_infinity_is_counted(lab):
+    controls, rule_map = lab.locator(".wb-controls"), lab.locator(".wb-plot").nth(1)
+    paints = "(points) => [...new Set(points.map((point) => point.style.fill))]"
+    controls.get_by_label("Colour").select_option("Heads per layer")
+    expect(rule_map.locator(".legendtitletext")).to_have_text("Heads per layer")
+    _, four = rule_map.locator(".legend .scatterpts").evaluate_all(paints)
+    controls.get_by_label("Heads per layer", exact=True).select_option("4")
+    expect(rule_map.locator(".legend .scatterpts")).to_have_count(1)
+    assert rule_map.locator(".legend .scatterpts").evaluate_all(paints) == [four]
+    controls.get_by_label("Heads per layer", exact=True).select_option("any")
+    controls.get_by_label("x", exact=True).select_option("size")
+    expect(lab.locator(".wb-note").first).to_contain_text("1 of 8 models lack a finite value")
+    controls.get_by_label("x", exact=True).select_option("accuracy, intact")
+
+
+def test_a_reload_shows_the_same(lab):
+    plots, chosen = (
+        lab.locator(".wb-plots").first,
+        lab.locator("select[name=Model]").first.input_value(),
+    )
     lab.locator(".wb-controls").get_by_label("Colour").select_option("Weight decay")
     expect(plots.locator(".legendtitletext")).to_have_text(["Weight decay"] * 2)
     do(lab, "docmanager:save")
@@ -193,7 +257,7 @@ def test_a_note_goes_with_its_cause_and_a_reload_shows_the_same(lab):
 def test_a_narrow_dark_window_cuts_off_and_covers_nothing(lab):
     do(lab, "apputils:change-theme", theme="JupyterLab Dark")
     lab.set_viewport_size({"width": 700, "height": 3400})
-    expect(lab.locator(".wb-plot .gtitle").first).to_have_css("fill", "rgb(238, 238, 238)")
+    expect(lab.locator(".wb-plot .xtitle").first).to_have_css("fill", "rgb(238, 238, 238)")
     lab.wait_for_function(
         """() => {
         const edge = document.querySelector('.wb-population').getBoundingClientRect().right;
@@ -202,13 +266,14 @@ def test_a_narrow_dark_window_cuts_off_and_covers_nothing(lab):
         return edge < 700 && boxes.every(box => box.right <= edge + 1);
         }"""
     )
-    for plot in lab.locator(".wb-plot").all():
-        title, bar = (plot.locator(part).bounding_box() for part in (".gtitle", ".modebar-group"))
-        assert title["x"] + title["width"] <= bar["x"]
     expect_plots(lab, 8)
 
 
-def test_a_restart_is_announced(lab):
-    lab.evaluate("jupyterapp.shell.currentWidget.sessionContext.session.kernel.restart()")
+def test_a_restart_is_announced_at_once_and_in_sight(lab):
+    lab.set_viewport_size({"width": 1400, "height": 700})
+    lab.locator(".wb-pattern").first.scroll_into_view_if_needed()
+    do(lab, "kernelmenu:restart")
+    lab.locator(".jp-Dialog .jp-mod-accept").click()
     expect(lab.locator(".wb-kernel:visible")).to_have_text([re.compile("Run its cell again")] * 2)
+    expect(lab.locator(".wb-explorer .wb-kernel")).to_be_in_viewport(ratio=1)
     expect(lab.locator(".wb-plots").first).to_have_css("opacity", "0.35")

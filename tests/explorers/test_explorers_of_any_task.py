@@ -1,30 +1,14 @@
 """The explorers away from brackets: words, awkward names, no code, no head types, given models."""
 
-import numpy as np
+# ruff: noqa: F811
 import pytest
+from explored import MARKUP, NEW, QUICK, TASK, own, reviews  # noqa: F401
 from own_tasks import sweep
 from playwright.sync_api import expect
 
 import workbench as wb
-from workbench.explorers import page as exporting
-from workbench.explorers import page_model
+from workbench.explorers import panel
 
-WORDS = ["</script>", "<b>é", "__proto__", "$x$"]
-MARKUP = "<img src=x onerror=alert(1)>"
-TASK = wb.Task(
-    name=MARKUP,
-    symbols=WORDS,
-    max_length=7,
-    rules={
-        "<i>first": lambda s: s.split()[0] in WORDS[:2],
-        "last & least": lambda s: s.split()[-1] in WORDS[:2],
-    },
-    sample=lambda rng: " ".join(rng.choice(WORDS, rng.integers(3, 8))),
-    head_types=[wb.HeadType("<u>end", lambda s: [w == s.split()[-1] for w in s.split()])],
-    profile=wb.Profile("size", lambda s: [len(word) - 4 for word in s.split()], "short"),
-)
-QUICK = {"heads": [2], "weight_decay": [0], "replicates": 1, "d_model": 18, "engine": "hooked"}
-NEW = "$x$ <b>é"
 DRAW = """async ([script, state]) => {
     const url = URL.createObjectURL(new Blob([script], { type: "text/javascript" }));
     const sent = (window.sent = []), model = { get: (name) => state[name], on() {} };
@@ -33,15 +17,7 @@ DRAW = """async ([script, state]) => {
 }"""
 
 
-@pytest.fixture(scope="module")
-def own(tmp_path_factory):
-    grid = {"layers": [1, 2], "learning_rate": [3e-3, 1e-2], "checkpoints": [80, 240]}
-    data = {"n_train": 400, "n_id": 40, "n_ood": 40}
-    out = tmp_path_factory.mktemp("own")
-    return sweep(out=out, task=TASK, examples=400, data=data, **grid, **QUICK)
-
-
-@pytest.fixture(scope="module")
+@pytest.fixture
 def plain(own, tmp_path_factory):
     """From strings alone, and other ones."""
     data = wb.make_dataset(wb.DataConfig(seed=5, n_train=200, n_id=20, n_ood=20), task=TASK)
@@ -57,8 +33,7 @@ def test_words_with_and_without_the_code(own):
     titles = [entry["title"] for entry in explorer.setup["filters"]]
     assert titles[:3] == ["Layers", "Learning rate", "Rule"]
     (before,) = explorer.view["models"]
-    scores = wb.head_scores(own.model(explorer.panels[0]["run_id"]), [NEW])["<u>end"]
-    assert [head["favours"] for head in before["heads"]] == [["<u>end"] * int(s) for s in scores]
+    assert explorer.view["marks"] == ["01"]
     explorer.string = ""  # The rules raise on it.
     assert explorer.view["models"] and "Not every rule" in explorer.view["note"]
 
@@ -77,7 +52,7 @@ def test_the_slider_shows_a_checkpoint_with_its_own_numbers(own):
     explorer.toggle(0, 1)
     explorer.seek(80)
     model, (facts,), (view,) = own.model(run_id, 80), explorer.facts, explorer.view["models"]
-    assert view["intact_probability"] == wb.predict(model, [NEW]).item()
+    assert view["intact_probability"] == pytest.approx(wb.predict(model, [NEW]).item())
     effect = wb.effects(model, {"": wb.Ablation([(0, 1)])}, own.data).iloc[0]
     assert explorer.accuracies[0]["ood"] == effect.ood_accuracy
     assert facts["id_accuracy"] == pytest.approx(effect.id_accuracy - effect.id_change)
@@ -104,7 +79,8 @@ def test_a_data_set_alone_and_its_model(plain):
     explorer = wb.PopulationExplorer(plain)
     assert explorer.message.value.startswith("1 of 1")
     assert explorer.children[2].children == (explorer.filters["rule"],)
-    assert explorer.attention.view["models"][0]["heads"][0]["types"] == []
+    assert not any(explorer.attention.facts[0]["types"].values())
+    assert explorer.attention.view["rules"] == [] and explorer.attention.view["label"]
     assert len(explorer.figure().layout.annotations) == 2  # No map.
     assert wb.AttentionExplorer(plain.model(explorer.run_id)).string in plain.data.ood.strings
 
@@ -121,8 +97,8 @@ def test_given_measured_and_joined_models(own, tmp_path):
     pop = wb.concat({"own": own, "given": given, "other": other})
     explorer = wb.PopulationExplorer(pop, last := list(blends)[-1], x="t", colour="source")
     assert [x for trace in explorer.scatter.data[:-1] for x in trace.x].count(0.5) == 1
-    assert "5 of 8 models lack a value" in explorer.scatter.layout.title.subtitle.text
-    assert "different strings" in explorer.map.layout.annotations[0].text
+    assert "5 of 8 models lack a finite value" in explorer.scatter.layout.title.subtitle.text
+    assert not explorer.map.data  # They were tested on different strings.
     assert explorer.curve.data[0].mode == "markers" and explorer.attention.view["models"]
     for column in "rule", "init_seed", "weight_decay", "source":
         explorer.x.value = explorer.colour.value = column
@@ -135,40 +111,55 @@ def test_given_measured_and_joined_models(own, tmp_path):
     assert wb.export_explorer(pop, tmp_path / "joined.html").stat().st_size < 5e6
 
 
-def test_the_page_keeps_text_as_text_and_runs_an_odd_width(own, page, tmp_path, monkeypatch):
-    monkeypatch.setattr(page_model, "MOST_STRINGS", 14)
-    pop, run_id = wb.load_population(own.path), own.runs.run_id[3]
-    page.goto(wb.export_explorer(pop, tmp_path / "own.html", run_id).as_uri())
-    expect(page.locator(".wb-symbol")).to_have_text(
-        own.data.ood.strings[0].split(), timeout=120_000
-    )
-    expect(page.locator("h1")).to_contain_text(MARKUP)
-    expect(page.locator(".wb-rules")).to_contain_text("<i>first says")
-    page.locator(".wb-string").fill(NEW)
-    page.get_by_title("Ablate head 0.1").click()
-    expect(page.locator(".wb-rules")).to_contain_text("only for its examples")
-    page.wait_for_function("'id' in explorer.get('accuracies')[0]")
-    with wb.ablate(model := own.model(run_id), [(0, 1)]):
-        expected = model(wb.tokenize([NEW], task=TASK))[0, 3].detach()
-        right = (wb.margins(model, own.data.id).numpy() > 0) == own.data.id.labels
-    np.testing.assert_allclose(
-        page.evaluate("explorer.get('view').models[0].logits"), expected, atol=1e-3
-    )
-    assert page.evaluate("explorer.get('accuracies')[0].id") == right[::3].mean()
-    assert page.locator("body img, body u, #models i").count() == 0
-    assert page.errors == page.blocked == []
+def test_any_text_in_three_classes_with_no_ood_set(reviews):
+    overview = wb.PopulationExplorer(reviews)
+    explorer, model = overview.attention, reviews.model(overview.run_id)
+    assert overview.message.value.startswith("2 of 2") and overview.split.value == "id"
+    for column in overview.x.options[1:]:
+        overview.x.label = overview.colour.label = column[0]
+        assert overview.message.value.startswith("2 of 2"), column
+    explorer.string = text = "Ünseen WORDS, 好吃 🍜!"
+    explorer.toggle(0, 0)
+    explorer.mode = "mean"
+    with wb.ablate(model, [(0, 0)], "mean", reviews.data.id):
+        expected = wb.probabilities(model, [text]).iloc[0]
+        right = wb.probabilities(model, reviews.data.id).idxmax(axis=1) == reviews.data.id.labels
+    assert explorer.view["models"][0]["probability"] == expected.tolist()
+    assert explorer.accuracies[0]["id"] == right.mean() and "ood" not in explorer.accuracies[0]
+    assert f"P({expected.idxmax()})" in explorer.figure().layout.title.subtitle.text
+    with pytest.raises(wb.WorkbenchError, match="Cannot step through 'ood'"):
+        explorer.step("ood")
 
 
-def test_fewer_models_are_carried_to_stay_within_the_size(own, tmp_path, monkeypatch):
-    whole = wb.export_explorer(own, tmp_path / "all.html")
-    monkeypatch.setattr(exporting, "MOST_BYTES", whole.stat().st_size - 1)
-    assert "carries 4 of" in whole.read_text()
-    assert "carries 3 of" in wb.export_explorer(own, tmp_path / "fewer.html").read_text()
-    for options, cause in (
-        ({"runs": []}, "empty"),
-        ({"runs": "x"}, "No run"),
-        ({"string": "x"}, "'x'"),
-    ):
-        with pytest.raises(wb.WorkbenchError, match=cause):
-            wb.export_explorer(own, tmp_path / "none.html", **options)
-    assert not (tmp_path / "none.html").exists()
+def test_an_added_set_takes_the_place_of_the_old(own):
+    strings = [" ".join([word] * 2) for word in TASK.symbols]
+    added = own.with_ood(wb.Split(strings, [True, True, False, False]))
+    overview = wb.PopulationExplorer(added, added.runs.run_id[0])
+    explorer = overview.attention
+    assert explorer.string in strings and overview.message.value.startswith("4 of 4")
+    assert explorer.accuracies[0]["ood"] == added.runs.ood_accuracy[0]
+    explorer.step("ood", -1)
+    assert (explorer.string, explorer.example) == (strings[-1], "OOD 4 of 4")
+    explorer.seek(80)
+    right = (wb.margins(own.model(overview.run_id, 80), strings).numpy() > 0) == [1, 1, 0, 0]
+    assert explorer.accuracies[0]["ood"] == right.mean()
+
+
+def test_a_slow_model_is_ablated_on_fewer_strings_and_says_so(own, monkeypatch):
+    monkeypatch.setattr(panel, "_SLOW", 0)
+    monkeypatch.setattr(panel, "MOST_STRINGS_IF_SLOW", 14)
+    explorer, test = wb.AttentionExplorer(own, run_id := own.runs.run_id[3]), own.data.id
+    assert explorer.accuracies[0]["id"] == own.runs.id_accuracy[3]
+    explorer.toggle(0, 0)
+    before = (wb.margins(model := own.model(run_id), test).numpy() > 0) == test.labels
+    with wb.ablate(model, [(0, 0)]):
+        after = (wb.margins(model, test).numpy() > 0) == test.labels
+    expected = f"ID accuracy on 14 strings {before[::3].mean():.3f} → {after[::3].mean():.3f}"
+    assert expected in explorer.figure().layout.title.subtitle.text.replace(" <br>", " ")
+
+
+def test_capitals_and_a_full_stop_get_a_hint():
+    model = wb.build_model(task="agreement")
+    explorer = wb.AttentionExplorer(model)
+    explorer.string = (plain := explorer.string).capitalize() + "."
+    assert explorer.message.endswith(f"Without capitals and punctuation it can be read: {plain!r}.")

@@ -1,16 +1,18 @@
 """What the attention explorer says of a task, a string and a population, as plain data."""
 
+import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from workbench.analysis.heads import ID_TYPED, OOD_TYPED, scored_types, typed_heads
+from workbench.analysis.heads import Convention, scored_types, typed_heads
 from workbench.data.head_types import HeadType
+from workbench.data.pieces import Pieces
 from workbench.data.stored_task import StoredRule
 from workbench.data.task import Task
 from workbench.errors import RulesNeeded, WorkbenchError, blaming
-from workbench.interpret.modes import MODES
 from workbench.population.population import Population
 from workbench.viz.theme import COLUMN_TITLES, colour, written
 
@@ -23,128 +25,112 @@ def named(name: str, task: Task) -> Plain:
     return {"name": name, "label": written(name, task), "colour": colour(name, task)}
 
 
-def answers(task: Task, string: str) -> tuple[list[bool | None], str]:
-    """What each listed rule says. None is no answer, and then the note says why."""
-    said, note = list[bool | None](), ""
-    for rule in task.listed_rules:
-        try:
-            said.append(task.says(rule, string))
-        except RulesNeeded:
-            said.append(None)
-            note = "The rules are known only for this task's stored strings, and this one is new."
-        except WorkbenchError:  # A rule need not make sense of a half-typed string.
-            said.append(None)
-            note = "Not every rule has an answer for this string."
-    return said, note
+def readable(task: Task, typed: str) -> str:
+    """The string that a person meant, or an error that says why a model cannot read it."""
+    if not isinstance(typed, str):
+        raise WorkbenchError(f"`string` must be one string, not {type(typed).__name__}.")
+    alphabet = task.alphabet
+    if fault := alphabet.fault_in(string := alphabet.tidy(typed)):
+        plain = alphabet.tidy(re.sub(r"[^\w\s]", " ", string.lower()))
+        hint = f" Without capitals and punctuation it can be read: {plain!r}."
+        helps = plain and plain != string and not alphabet.fault_in(plain)
+        raise WorkbenchError(f"The string {fault}.{hint if helps else ''}")
+    return string
 
 
-def marks_of(head_type: HeadType, task: Task, string: str) -> np.ndarray | None:
-    """The symbols that the type favours; None if it cannot say for this string."""
-    try:
-        return head_type.marks(string, task.alphabet)
-    except WorkbenchError:
-        return None
+def _marks(head_type: HeadType, task: Task, string: str) -> str | None:
+    """A 1 for each symbol that the type favours; None if it cannot say for this string."""
+    with suppress(WorkbenchError):
+        if (marks := head_type.marks(string, task.alphabet)) is not None:
+            return "".join("01"[mark] for mark in marks.tolist())
+    return None
 
 
-def profile_of(task: Task, string: str) -> list[float] | None:
+def _profile(task: Task, string: str) -> list[float] | None:
     """A finite number per symbol; None if the task has none for this string."""
-    if not task.profile:
-        return None
-    try:
-        with blaming("The profile", string):
-            values = np.array(list(task.profile.values(string)), float)
-    except WorkbenchError:
-        return None
-    sound = values.shape == (len(task.alphabet.split(string)),) and np.isfinite(values).all()
-    return values.tolist() if sound else None
+    with suppress(WorkbenchError), blaming("The profile", string):
+        values = np.array(list(task.profile.values(string) if task.profile else [np.nan]), float)
+        if values.shape == (len(task.alphabet.split(string)),) and np.isfinite(values).all():
+            return list(values.tolist())
+    return None
 
 
 def reading(task: Task, string: str) -> Plain:
-    """All that the task itself says of a string."""
-    (said, note), profile = answers(task, string), profile_of(task, string)
-    rules = [named(r, task) | {"says": s} for r, s in zip(task.listed_rules, said, strict=True)]
-    found = {"string": string, "symbols": task.alphabet.split(string), "profile": profile}
-    return found | {"rules": rules, "note": note}
+    """All that the task itself says of a string. Where a rule has no answer, the note says why."""
+    rules, note = [named(r, task) | {"says": None} for r in task.listed_rules if task.has_rules], ""
+    for rule in rules:
+        try:
+            rule["says"] = task.says(rule["name"], string)
+        except RulesNeeded:
+            note = "The rules are known only for this task's stored strings, and this one is new."
+        except WorkbenchError:  # A rule need not make sense of a half-typed string.
+            note = "Not every rule has an answer for this string."
+    return {
+        "string": string,
+        "symbols": task.alphabet.split(string),
+        "profile": _profile(task, string),
+        "marks": [_marks(head_type, task, string) for head_type in task.head_types],
+        "rules": rules,
+        "note": note,
+    }
 
 
 def some_string(task: Task) -> str:
     """A string to open with, where there is no data set to take one from."""
     if task.example is not None:
         return task.example
-    if isinstance(rule := task.rules[task.first_rule], StoredRule):
+    if isinstance(rule := task.rules[task.first_rule], StoredRule) and rule.answers:
         return list(rule.answers)[-1]
+    if isinstance(task.alphabet, Pieces):
+        return "Type any text here."
     if task.sample:
         return task.sample(np.random.default_rng(0))
     return task.alphabet.join(task.symbols[: min(task.max_length, 8)])
 
 
-def filter_options(pop: Population, constant: bool = False) -> dict[str, list[tuple[str, Any]]]:
-    """For each column to filter by, its values and how they are written. None is a missing one.
-
-    With `constant`, the settings that do not vary are there too.
-    """
-    found = {}
-    for column in [
-        *(pop.settings if constant else pop.factors),
-        *["source"] * ("source" in pop.runs),
-        "rule",
-    ]:
-        known = sorted(pop.runs[column].dropna().unique().tolist())
-        values = known + [None] * pop.runs[column].hasnans
-        plain = column != "rule"
-        texts = [v if plain and isinstance(v, str) else written(v, pop.task) for v in values]
-        found[column] = list(zip(texts, values, strict=True))
-    return found
+def filter_texts(pop: Population, settings: list[str]) -> pd.DataFrame:
+    """These columns of `runs`, the source and the rule, as a filter writes them."""
+    table = pop.runs[[name for name in (*settings, "source", "rule") if name in pop.runs]]
+    plain = table.astype(object).map(lambda v: v if isinstance(v, str) else written(v))
+    return plain.replace({"rule": {n: written(n, pop.task) for n in table.get("rule", ())}})
 
 
-def matching(values: pd.Series, value: object) -> pd.Series:
-    return values.isna() if value is None else values.isin([value])
+def runs_and_filters(pop: Population, splits: tuple[str, ...]) -> tuple[list[Plain], list[Plain]]:
+    """The runs and the filters. A run's `facets` are its values in each filter."""
+    texts, typed = filter_texts(pop, pop.factors), dict[str, set[str]]()
+    for split in splits:
+        heads = typed_heads(pop, Convention(split=split))
+        for name in filter(lambda name: heads[name].any(), scored_types(pop, split)):
+            typed[f"{split.upper()} {written(name, pop.task)}"] = set(heads["run_id"][heads[name]])
+    runs = pop.runs[["run_id", "learned", *(f"{s}_accuracy" for s in splits)]].to_dict("records")
+    for run, values in zip(runs, texts.to_numpy().tolist(), strict=True):
+        types = [text for text, having in typed.items() if run["run_id"] in having]
+        run["facets"] = [*([value] for value in values), types]
+    order = {column: pop.runs[column].sort_values().index for column in texts}
+    values = {COLUMN_TITLES.get(c, c): list(texts[c][order[c]].unique()) for c in texts}
+    values["Head type"] = list(typed)
+    return runs, [{"title": title, "values": found} for title, found in values.items() if found]
 
 
-def _runs_by_type(pop: Population) -> list[tuple[str, set[str]]]:
-    found = []
-    for convention in ID_TYPED, OOD_TYPED:
-        heads = typed_heads(pop, convention)
-        for name in scored_types(pop, convention.split):
-            text = f"{convention.split.upper()} {written(name, pop.task)}"
-            found.append((text, set(heads["run_id"][heads[name]])))
-    return [(text, ids) for text, ids in found if ids]
-
-
-def runs_and_filters(pop: Population) -> tuple[list[Plain], list[Plain]]:
-    """The runs and the filters. A run's `facets` are the numbers of its values in each filter."""
-    ids, typed = pop.runs["run_id"], _runs_by_type(pop)
-    filters = [
-        (
-            COLUMN_TITLES.get(column, column),
-            [(text, set(ids[matching(pop.runs[column], value)])) for text, value in options],
-        )
-        for column, options in filter_options(pop).items()
-    ]
-    filters += [("Head type", typed)] * bool(typed)
-    table = pop.runs[["run_id", *pop.settings, "rule", "id_accuracy", "ood_accuracy"]]
-    runs = table.astype(object).where(table.notna(), None).to_dict("records")
-    for run in runs:
-        run["colour"] = colour(run["rule"], pop.task)
-        run["types"] = [text for text, having in typed if run["run_id"] in having]
-        run["facets"] = [
-            [n for n, (_, having) in enumerate(options) if run["run_id"] in having]
-            for _, options in filters
-        ]
-    return runs, [{"title": t, "values": [text for text, _ in options]} for t, options in filters]
-
-
-def setup(task: Task, filters: list[Plain], has_data: bool) -> Plain:
+def setup(task: Task, filters: list[Plain], splits: tuple[str, ...]) -> Plain:
     """What stays the same while an explorer is open."""
-    profile = task.profile
+    alphabet, profile = task.alphabet, task.profile
+    symbols = () if isinstance(alphabet, Pieces) else alphabet.symbols
     return {
-        "unit": task.alphabet.unit,
-        "words": task.alphabet.words,
-        "symbols": list(task.symbols[:_LISTED_SYMBOLS]),
-        "more": len(task.symbols[_LISTED_SYMBOLS:]),
+        "unit": alphabet.unit,
+        "words": alphabet.words,
+        "frame": [len(alphabet.opening), len(alphabet.closing)],
+        "symbols": list(symbols[:_LISTED_SYMBOLS]),
+        "more": len(symbols[_LISTED_SYMBOLS:]),
+        "classes": list(task.classes),
+        "rules": task.has_rules,
         "profile": profile and {"name": profile.name, "negative": written(profile.negative, task)},
-        "types": bool(task.head_types),
-        "examples": has_data,
-        "modes": [mode for mode in MODES if has_data or mode != "mean"],
+        "types": [
+            named(t.name, task) | {"either_way": t.either_way, "share": t.share}
+            for t in task.head_types
+        ],
+        "splits": list(splits),
+        "modes": ["uniform", "mean", "zero"] if splits else ["uniform", "zero"],
+        "typing": True,
         "filters": filters,
     }

@@ -2,122 +2,136 @@
 
 import base64
 import gzip
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
 import jinja2
+import numpy as np
 import plotly.graph_objects as go
 from plotly.io.json import to_json_plotly
 
 from workbench.analysis.ablation import SCOPES
-from workbench.analysis.runs import shares_strings
-from workbench.data.dataset import EVAL_SPLITS
+from workbench.data.pieces import Pieces
 from workbench.data.tokens import as_strings
-from workbench.errors import WorkbenchError, WorkbenchWarning
+from workbench.errors import WorkbenchError
 from workbench.explorers import catalogue, scripts
 from workbench.explorers.catalogue import Plain
-from workbench.explorers.default_runs import varied_runs
-from workbench.explorers.page_model import MOST_STRINGS, carried, tests_of
-from workbench.explorers.scatter import columns_of, places, scatter, with_ring
+from workbench.explorers.default_runs import tested_splits, varied_runs
+from workbench.explorers.panel import LARGE, RunPanel, packed, spaced
+from workbench.explorers.scatter import Scatters, columns_of, map_places, places, with_ring
 from workbench.population.population import Population
 from workbench.store.files import write_atomically
 from workbench.store.folder import PathLike
 from workbench.viz.attention import example_string
 from workbench.viz.dynamics import training_curve
-from workbench.viz.rules import rule_map
 from workbench.viz.theme import INK, written
 
 MOST_BYTES, USUAL_COUNT = 10_000_000, 6
+STORED_STRINGS = 12
+"""Of each split, where the browser cannot run the models."""
 _MOST_MEAN_POSITIONS = 128
 """Mean patterns grow with the square of the length, so longer tasks go without mean ablation."""
 _SQUARE = {"symbol": "square-open", "size": 15, "color": INK, "line": {"width": 1.3}}
 _RUNNING = ("transformer.js", "page_model.js", "local_model.js", "page.js")
 
 
-def _drawn(figure: go.Figure) -> Plain:
-    return {"data": list(figure.data), "layout": figure.layout}
-
-
-def _scatters(pop: Population) -> dict[str, go.Figure]:
-    found = {f"ablating {text}": scatter(pop, scope) for scope, text in SCOPES.items()}
-    found["ID cost of ablating all heads"] = scatter(pop, x="id_change", y="ood_change")
-    titles = columns_of(pop)
+def _scatters(pop: Population, split: str) -> dict[str, go.Figure]:
+    found = {f"ablating {text}": Scatters(pop, s).scatter(split) for s, text in SCOPES.items()}
+    scatters, titles, y = Scatters(pop), columns_of(pop), f"{split}_accuracy"
+    if pop.has_ood:
+        found["ID cost of ablating all heads"] = scatters.scatter(split, "id_change", "ood_change")
     for column in [name for name in (*pop.measured, *pop.factors) if name in pop.runs]:
-        found[f"OOD accuracy by {titles[column]}"] = scatter(pop, x=column, y="ood_accuracy")
-    if len(pop) >= 4 and shares_strings(pop):
-        found["map of OOD outputs"] = rule_map(pop)
+        found[f"{titles[y]} by {titles[column]}"] = scatters.scatter(split, column, y)
+    if (clusters := map_places(pop)) is not None:
+        found["map of OOD outputs"] = scatters.map(clusters)
     return found
 
 
-def _marked(figure: go.Figure, run_ids: list[str]) -> Plain:
+def _marked(figure: go.Figure, run_ids: list[str]) -> go.Figure:
     look = {"mode": "markers", "marker": _SQUARE, "hoverinfo": "skip"}
     marked = go.Figure(figure).add_scatter(name="in this file", **places(figure, run_ids), **look)
-    return _drawn(with_ring(marked))
+    return with_ring(marked)
 
 
-def _known(pop: Population, run_id: str, strings: Iterable[str]) -> dict[str, Plain]:
-    """What the task's code says of these strings, since the browser cannot run it."""
-    task, found = pop.member(run_id).source.task, {}
-    for string in strings:
-        said, note = catalogue.answers(task, string)
-        marks = (catalogue.marks_of(head_type, task, string) for head_type in task.head_types)
-        texts = [None if m is None else "".join("01"[b] for b in m.tolist()) for m in marks]
-        if not note:
-            found[string] = {
-                "says": said,
-                "marks": texts,
-                "profile": catalogue.profile_of(task, string),
-            }
-    return found
+def _running(pop: Population, panel: RunPanel, with_means: bool) -> Plain:
+    """What the browser needs to run a model, and the ablations that it need not compute."""
+    cfg, facts = panel.model.cfg, panel.facts
+    tables = panel.means("mean").tables(cfg.n_ctx) if with_means else ()
+    network = {
+        "weights": {name: packed(array.detach()) for name, array in panel.model.named_parameters()},
+        "means": dict(zip(("symbols", "eos"), map(packed, tables), strict=False)),
+        **{"layers": cfg.n_layers, "heads": cfg.n_heads, "positions": cfg.n_ctx, "eps": cfg.eps},
+    }
+    whole = all(sample["count"] == sample["of"] for sample in facts["sample"].values())
+    rows = pop.select(facts["run_id"]).ablations.to_dict("records") if whole else []
+    stored = {
+        f"{r['mode']} {r['heads']}": {s: r[f"{s}_accuracy"] for s in panel.tests} for r in rows
+    }
+    possible = np.linspace(0, 1, len(panel.tests["id"]) + 1)
+    least_kept = float(possible[~panel.loses_task(possible)].min(initial=2)) - 1e-9
+    return {"network": network, "ablations": stored, "least_kept": least_kept}
 
 
-def _page(pop: Population, models: list[Plain], scatters: Plain, string: str) -> Plain:
-    task, run_ids = pop.task, [model["facts"]["run_id"] for model in models]
-    tests, known = dict[str, Plain](), dict[str, Plain]()
-    for run_id, model in zip(run_ids, models, strict=True):
-        data = pop.member(run_id).source.data
-        if (key := pop.member(run_id).source.manifest.data_fingerprint) not in tests:
-            tests[key] = tests_of(data)
-            strings = [s for split in EVAL_SPLITS for s in tests[key][split]["strings"]]
-            known |= _known(pop, run_id, [string, *strings])
-        model["tests"] = list(tests).index(key)
-    runs, _ = catalogue.runs_and_filters(pop.select(run_ids))
-    setup = catalogue.setup(task, [], has_data=True)
-    if "means" not in models[0]["network"]:
+def _content(pop: Population, panels: list[RunPanel], string: str) -> Plain:
+    """The models, and what the task's code says of their strings, since a browser cannot run it."""
+    alphabet, splits = panels[0].task.alphabet, tuple(panels[0].tests)
+    running = not alphabet.from_hub and all(panel.size <= LARGE for panel in panels)
+    setup = catalogue.setup(panels[0].task, [], splits)
+    setup["typing"] = running and not isinstance(alphabet, Pieces)
+    if max(panel.model.cfg.n_ctx for panel in panels) > _MOST_MEAN_POSITIONS:
         setup["modes"].remove("mean")
-    alphabet = task.alphabet
+    setup["modes"] *= running
+    models, known = list[Plain](), dict[str, Plain]()
+    for panel in panels:
+        tests = {
+            split: test if running else test.take(spaced(len(test), STORED_STRINGS))
+            for split, test in panel.tests.items()
+        }
+        strings = [text for test in tests.values() for text in test]
+        for text in [text for text in (string, *strings) if text not in known]:
+            known[text] = catalogue.reading(panel.task, text) | {"label": panel.labels.get(text)}
+            row = panel.task.alphabet.encode([text])[0]
+            known[text]["tokens"] = row[1 : len(known[text]["symbols"]) + 1].tolist()
+        wrong = set(panel.examples["misjudged"])
+        model = {
+            "facts": panel.facts | {"checkpoints": []},
+            "tests": {
+                n: {"strings": t.strings, "targets": t.targets.tolist()} for n, t in tests.items()
+            },
+            "misjudged": [text for text in strings if text in wrong],
+            "curve": training_curve(pop, panel.facts["run_id"]),
+        }
+        models.append(model | (_running(pop, panel, "mean" in setup["modes"]) if running else {}))
+    for panel, model in zip(panels, models * (not running), strict=False):
+        model["views"] = [
+            (text, panel.view(text, [], "uniform") | {"patterns": None}) for text in known
+        ]
+    runs, _ = catalogue.runs_and_filters(pop.select(p.facts["run_id"] for p in panels), splits)
     return {
         "state": {"setup": setup, "catalogue": runs, "string": string},
-        "opening": run_ids[:1],
-        "alphabet": {"symbols": alphabet.symbols, "words": alphabet.words, "unit": alphabet.unit},
-        "rules": [catalogue.named(rule, task) for rule in task.listed_rules],
-        "types": [
-            catalogue.named(t.name, task) | {"either_way": t.either_way} for t in task.head_types
-        ],
+        "symbols": alphabet.symbols if setup["typing"] else None,
         "models": models,
-        "tests": list(tests.values()),
-        "known": list(known.items()),
-        "scatters": [{"name": n, "figure": _marked(f, run_ids)} for n, f in scatters.items()],
+        "known": list(known.values()),
         "worker": scripts.static("transformer.js", "accuracy_worker.js"),
     }
 
 
-def _html(pop: Population, page: Plain, title: str) -> bytes:
+def _html(pop: Population, page: Plain, scatters: dict[str, go.Figure], title: str) -> bytes:
+    run_ids = [model["facts"]["run_id"] for model in page["models"]]
+    page["scatters"] = [{"name": n, "figure": _marked(f, run_ids)} for n, f in scatters.items()]
     ours = scripts.static("dom.js", "libraries.js", "plot.js", *scripts.ATTENTION, *_RUNNING)
     content = {"script": scripts.plotly() + scripts.circuitsvis() + ours, "page": page}
-    packed = gzip.compress(to_json_plotly(content, engine="json").encode(), 6, mtime=0)
-    sizes = (len(source.data[split]) for source in pop.sources for split in EVAL_SPLITS)
+    zipped = gzip.compress(to_json_plotly(content, engine="json").encode(), 6, mtime=0)
     text = jinja2.Template(scripts.static("page.html"), autoescape=True).render(
         title=title,
         task=pop.task,
-        first=written(pop.task.first_rule, pop.task),
-        second=written(pop.task.second_rule, pop.task),
+        rules=[written(rule, pop.task) for rule in pop.task.rules],
+        opposed=not any(source.added for source in pop.sources),
         count=len(pop),
-        carried=len(page["models"]),
-        sampled=f"{MOST_STRINGS:,}" * (max(sizes) > MOST_STRINGS),
+        carried=len(run_ids),
+        setup=page["state"]["setup"],
         css=scripts.static("explorer.css"),
-        content=base64.b64encode(packed).decode(),
+        content=base64.b64encode(zipped).decode(),
     )
     return text.encode(errors="replace")
 
@@ -132,7 +146,8 @@ def export_explorer(
 ) -> Path:
     """Write one HTML file that needs neither Python nor a network, and return its path.
 
-    It shows the whole population's scatter, and carries a few models, which the browser runs.
+    It shows the whole population's scatter, and carries a few models, which the browser runs. Of
+    pretrained or large models, it carries the attention on a few stored strings instead.
 
     Args:
         pop: Transformers.
@@ -142,36 +157,21 @@ def export_explorer(
         string: The string shown first; by default the task's example.
         title: The page's heading.
     """
-    if not isinstance(pop, Population):
-        raise WorkbenchError(f"export_explorer needs a population, not {type(pop).__name__}.")
-    pop.require_attention("The explorer")
-    if not len(pop):
-        raise WorkbenchError("There is no run to explore: the population is empty.")
-    chosen = varied_runs(pop, USUAL_COUNT) if runs is None else runs
+    split = tested_splits(pop, "export_explorer")[-1]
+    chosen = varied_runs(pop, USUAL_COUNT, split) if runs is None else runs
     run_ids = list(dict.fromkeys(as_strings([chosen] if isinstance(chosen, str) else chosen)))
     if not run_ids:
         raise WorkbenchError("`runs` is empty: name a run, or leave it out to have some chosen.")
-    longest = max(source.task.alphabet.n_ctx for source in pop.select(run_ids).sources)
     first = pop.select(run_ids[0])
-    string = first.task.alphabet.tidy(example_string(first) if string is None else string)
-    if fault := first.task.alphabet.fault_in(string):
-        raise WorkbenchError(f"The string {fault}.")
-    models = [
-        carried(pop, run_id, longest <= _MOST_MEAN_POSITIONS)
-        | {"curve": _drawn(training_curve(pop, run_id))}
-        for run_id in run_ids
-    ]
-    scatters, title = (
-        _scatters(pop),
-        title or f"Which rule did each model learn? Task: {pop.task.name}",
+    string = catalogue.readable(first.task, example_string(first) if string is None else string)
+    panels, scatters = [RunPanel(pop, run_id) for run_id in run_ids], _scatters(pop, split)
+    question = (
+        "Which rule did each model learn?" if pop.has_ood else "What do the models attend to?"
     )
-    while len(content := _html(pop, _page(pop, models, scatters, string), title)) > MOST_BYTES:
-        if runs is not None:
+    title = title or f"{question} Task: {pop.task.name}"
+    while len(content := _html(pop, _content(pop, panels, string), scatters, title)) > MOST_BYTES:
+        if runs is not None or len(panels) == 1:
             break
-        if len(models) == 1:
-            message = f"The page takes {len(content) / 1e6:.0f} MB, even with one model."
-            warnings.warn(message, WorkbenchWarning, stacklevel=2)
-            break
-        del models[max(1, len(models) * MOST_BYTES // len(content)) :]
+        del panels[max(1, len(panels) * MOST_BYTES // len(content)) :]
     write_atomically(path := Path(path).expanduser(), content)
     return path

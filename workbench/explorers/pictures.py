@@ -3,7 +3,6 @@
 import numpy as np
 import plotly.graph_objects as go
 
-from workbench.data.dataset import EVAL_SPLITS
 from workbench.data.task import Task
 from workbench.explorers.catalogue import Plain
 from workbench.viz.attention import strips_figure
@@ -13,16 +12,17 @@ from workbench.viz.theme import escape, label
 _PLACING = ("anchor", "domain")
 
 
-def _summary(facts: Plain, view: Plain, now: Plain, mode: str) -> str:
-    def moved(before: float, after: float) -> str:
-        return f"{before:.3f} → " * bool(facts["ablated"]) + f"{after:.3f}"
+def _summary(task: Task, facts: Plain, view: Plain, now: Plain, mode: str) -> str:
+    def moved(name: str, before: float, after: float) -> str:
+        return f"{name} " + f"{before:.3f} → " * bool(facts["ablated"]) + f"{after:.3f}"
 
-    numbers = [f"P(True) {moved(view['intact_probability'], view['probability'])}"]
-    numbers += [
-        f"{split.upper()} accuracy {moved(facts[f'{split}_accuracy'], now[split])}"
-        for split in EVAL_SPLITS
-        if split in now
-    ]
+    before, after = np.atleast_1d(view["intact_probability"], view["probability"])
+    likeliest, names = sorted({before.argmax(), after.argmax()}), task.classes[-len(before) :]
+    numbers = [moved(f"P({escape(names[n])})", before[n], after[n]) for n in likeliest]
+    for split, sample in facts.get("sample", {}).items():
+        thinned = facts["ablated"] and sample["count"] < sample["of"]
+        name = f"{split.upper()} accuracy" + f" on {sample['count']:,} strings" * bool(thinned)
+        numbers.append(moved(name, sample["accuracy"], now[split]))
     who = escape(facts["run_id"])
     if facts["checkpoints"] and facts["examples_seen"] != facts["checkpoints"][-1]:
         who += f" after {facts['examples_seen']:,} examples"
@@ -35,13 +35,14 @@ def attention_picture(
 ) -> go.Figure:
     """The strips of each model in `shown`, which holds its facts, its view and its accuracies."""
     names, rows, lines = [], [], []
-    for letter, (facts, model, now) in zip("AB", shown, strict=False):
-        lead = f"{letter}: " * (len(shown) > 1)
-        lines.append(lead + _summary(facts, model, now, mode))
+    start = len(task.alphabet.opening)
+    for number, (facts, model, now) in enumerate(shown):
+        lead = f"{chr(ord('A') + number)}: " * (len(shown) > 1)
+        lines.append(lead + _summary(task, facts, model, now, mode))
         for head in model["heads"]:
             off = (head["layer"], head["head"]) in facts["ablated"]
             names.append(f"{lead}head {head['layer']}.{head['head']}" + " off" * off)
-            rows.append(head["weights"][1:-1])
+            rows.append(head["weights"][start : start + len(view["symbols"])])
     task = task if view["profile"] is not None else task.replace(profile=None)
     figure = strips_figure(
         "Attention from EOS", task, view["string"], names, np.array(rows), stretch

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
@@ -11,8 +12,7 @@ from workbench.analysis.runs import shares_strings
 from workbench.population.population import Population
 from workbench.viz.ablation import LOST, ablation_scatter, add_lost
 from workbench.viz.levels import value_text
-from workbench.viz.parts import NO_RUNS, add_guide, add_note, add_runs, canvas, note_if_empty
-from workbench.viz.rules import rule_map
+from workbench.viz.parts import add_guide, add_note, add_runs, canvas, note_if_empty
 from workbench.viz.theme import COLUMN_TITLES, INK, escape, label
 
 EFFECTS = {
@@ -26,22 +26,10 @@ _RING = {"symbol": "circle-open", "size": 20, "color": INK, "line": {"width": 2}
 
 def columns_of(pop: Population) -> dict[str, str]:
     """What can be drawn, and its name in plain text. The user's own columns come first."""
-    own = [name for name in pop.measured if name in pop.runs]
-    names = [
-        *own,
-        "id_accuracy",
-        "ood_accuracy",
-        "rule",
-        *EFFECTS,
-        *pop.runs.columns.drop("run_id"),
-    ]
+    first = [n for n in (*pop.measured, "id_accuracy", "ood_accuracy", "rule") if n in pop.runs]
+    effects = [name for name in EFFECTS if pop.has_ood or name.startswith("id")]
+    names = [*first, *effects, *pop.runs.columns.drop("run_id")]
     return {name: (COLUMN_TITLES | EFFECTS).get(name, name) for name in names}
-
-
-def with_effects(pop: Population, scope: str) -> Population:
-    """The population, with the effects of a uniform ablation as columns of `runs`."""
-    effects = analysis.ablation_effects(pop, scope)[["run_id", *EFFECTS, "lost_task"]]
-    return pop.with_tables(runs=pop.runs.merge(effects, on="run_id"))
 
 
 def _plottable(values: pd.Series, pop: Population) -> pd.Series:
@@ -51,84 +39,83 @@ def _plottable(values: pd.Series, pop: Population) -> pd.Series:
     return values.map(write, na_action="ignore")
 
 
-def _name_colours(figure: go.Figure, title: str) -> None:
-    if figure.layout.coloraxis.colorscale:
-        figure.update_layout(coloraxis_colorbar_title_text=title)
-    else:
-        figure.update_layout(legend_title=title)
+class Scatters:
+    """The figures of one population under one uniform ablation, for the runs that are `shown`.
 
+    Colours are given over all the runs, so that they mean the same whichever are shown.
+    """
 
-def _any_columns(pop: Population, scope: str, x: str, y: str, colour: str) -> go.Figure:
-    titles = {name: escape(title) for name, title in columns_of(pop).items()}
-    ablated = bool({x, y, colour} & set(EFFECTS))
-    title = f"Uniform ablation of {SCOPES[scope]}" if ablated else "A point per model"
-    figure, runs = canvas(title, titles[x], titles[y]), pop.runs
-    table = runs[["run_id", "id_change"]].assign(lost_task=runs["lost_task"] & ablated)
-    table = table.assign(x=_plottable(runs[x], pop), y=_plottable(runs[y], pop))
-    table = table.dropna(subset=["x", "y"])
-    add_runs(figure, pop, table[~table["lost_task"]], "x", "y", colour)
-    add_lost(figure, table, "x", "y")
-    _name_colours(figure, titles[colour])
-    for axis, column in (figure.layout.xaxis, x), (figure.layout.yaxis, y):
-        if not pd.api.types.is_numeric_dtype(runs[column]):
-            axis.update(type="category", categoryorder="category ascending")
-    if len(table) and (x, y) in (("id_accuracy", "id_ablated"), ("ood_accuracy", "ood_ablated")):
-        span = [table[["x", "y"]].min().min(), table[["x", "y"]].max().max()]
-        add_guide(figure, span, span)
-    if missing := len(runs) - len(table):
-        add_note(figure, f"{missing} of {len(runs)} models lack a value, and are not drawn.")
-    return note_if_empty(
-        figure.update_layout(height=480), "Nothing to draw." if missing else NO_RUNS
-    )
+    def __init__(self, pop: Population, scope: str = "all", shown: Any = None) -> None:
+        effects = analysis.ablation_effects(pop, scope).filter(["run_id", *EFFECTS, "lost_task"])
+        runs = pop.runs.replace([np.inf, -np.inf], np.nan).merge(effects, on="run_id")
+        self._pop, self._scope, self._wide = pop, scope, pop.with_tables(runs=runs)
+        self._shown = runs if shown is None else runs[runs["run_id"].isin(shown)]
+        self._titles = {name: escape(title) for name, title in columns_of(pop).items()}
 
-
-def _hover(run: dict[str, Any]) -> str:
-    moves = (
-        f"{s.upper()} accuracy {run[f'{s}_accuracy']:.3f}, ablated {run[f'{s}_ablated']:.3f}"
-        for s in ("id", "ood")
-    )
-    return "<br>".join([escape(run["run_id"]), *moves, *[LOST] * bool(run["lost_task"])])
-
-
-def scatter(
-    pop: Population,
-    scope: str = "all",
-    split: str = "ood",
-    x: str | None = None,
-    y: str | None = None,
-    colour: str | None = None,
-) -> go.Figure:
-    """By default the split's accuracy before and after ablation, coloured by head type. Pointing
-    at a model shows both of its accuracies, before and after."""
-    wide = with_effects(pop, scope)
-    if x is y is colour is None:
-        figure = ablation_scatter(pop, scope, split)
-    else:
-        x, y = x or f"{split}_accuracy", y or f"{split}_ablated"
-        figure = _any_columns(wide, scope, x, y, colour or "rule")
-    texts = {run["run_id"]: _hover(run) for run in wide.runs.to_dict("records")}
-    for trace in figure.data:
-        hover = "%{text}<br>at %{x}, %{y}" if x else "%{text}"
-        trace.update(
-            text=[texts[n] for n in trace.customdata], hovertemplate=f"{hover}<extra></extra>"
+    def _draw(self, figure: go.Figure, places: pd.DataFrame, colour: str, lost: bool) -> go.Figure:
+        """A point for each shown run at its `x` and `y`; with `lost`, a cross for a broken one."""
+        table = self._shown[["run_id", "id_change"]].assign(
+            lost_task=self._shown["lost_task"] & lost
         )
-    return figure
-
-
-def output_map(
-    pop: Population, scope: str, colour: str, clusters: pd.DataFrame | None = None
-) -> go.Figure:
-    """`rule_map`, which an ablation's effect can colour too."""
-    if colour not in EFFECTS or not len(pop) or not shares_strings(pop):
-        return rule_map(pop, "rule" if colour in EFFECTS else colour, clusters)
-    wide = with_effects(pop, scope)
-    clusters = analysis.rule_clusters(pop) if clusters is None else clusters
-    table = wide.runs[["run_id", "id_change", "lost_task"]].merge(clusters[["run_id", "x", "y"]])
-    figure = rule_map(wide.query("not lost_task"), colour, clusters)
-    if figure.data:
+        table = table.merge(places[["run_id", "x", "y"]].dropna())
+        add_runs(figure, self._wide, table[~table["lost_task"]], "x", "y", colour)
         add_lost(figure, table, "x", "y")
-        _name_colours(figure, EFFECTS[colour])
-    return figure
+        if (scale := figure.layout.coloraxis).colorscale and scale.cmin is None:
+            scale.update(cmin=self._wide.runs[colour].min(), cmax=self._wide.runs[colour].max())
+        (scale.colorbar if scale.colorscale else figure.layout.legend).title = self._titles[colour]
+        if missing := len(self._shown) - len(table):
+            count = f"{missing} of {len(self._shown)} models"
+            add_note(figure, f"{count} lack a finite value, and are not drawn.")
+        return note_if_empty(figure, "Nothing to draw.")
+
+    def _columns(self, x: str, y: str, colour: str) -> go.Figure:
+        runs, ablated = self._wide.runs, bool({x, y, colour} & set(EFFECTS))
+        title = f"Uniform ablation of {SCOPES[self._scope]}" if ablated else "A point per model"
+        figure = canvas(title, self._titles[x], self._titles[y])
+        places = runs.assign(x=_plottable(runs[x], self._pop), y=_plottable(runs[y], self._pop))
+        for axis, column in (figure.layout.xaxis, x), (figure.layout.yaxis, y):
+            if not pd.api.types.is_numeric_dtype(runs[column]):
+                axis.update(type="category", categoryorder="category ascending")
+        if (x, y) in (("id_accuracy", "id_ablated"), ("ood_accuracy", "ood_ablated")):
+            span = [runs[[x, y]].min().min(), runs[[x, y]].max().max()]
+            add_guide(figure, span, span)
+        return self._draw(figure, places, colour, ablated)
+
+    def _hover(self, run: Any) -> str:
+        moves = (
+            f"{s.upper()} accuracy {run[f'{s}_accuracy']:.3f}, ablated {run[f'{s}_ablated']:.3f}"
+            for s in ("id", "ood")[: 1 + self._pop.has_ood]
+        )
+        return "<br>".join([escape(run["run_id"]), *moves, *[LOST] * bool(run["lost_task"])])
+
+    def scatter(
+        self, split: str, x: str | None = None, y: str | None = None, colour: str | None = None
+    ) -> go.Figure:
+        """By default the split's accuracy before and after ablation, coloured by head type.
+        Pointing at a model shows its accuracies, before and after."""
+        if x is y is colour is None:
+            figure = ablation_scatter(self._pop.select(self._shown["run_id"]), self._scope, split)
+        else:
+            x, y = x or f"{split}_accuracy", y or f"{split}_ablated"
+            figure = self._columns(x, y, colour or ("rule" if self._pop.has_ood else "learned"))
+        texts = {run["run_id"]: self._hover(run) for run in self._shown.to_dict("records")}
+        hover = "%{text}" + "<br>at %{x}, %{y}" * bool(x) + "<extra></extra>"
+        for trace in figure.data:
+            trace.update(text=[texts[run_id] for run_id in trace.customdata], hovertemplate=hover)
+        return figure
+
+    def map(self, clusters: pd.DataFrame, colour: str = "rule") -> go.Figure:
+        """The models at their places in `analysis.rule_clusters`."""
+        figure = canvas("Models placed by their OOD outputs", "t-SNE 1", "t-SNE 2")
+        bare = {"showticklabels": False, "showgrid": False, "ticks": ""}
+        figure.update_layout(xaxis=bare, yaxis=bare)
+        return self._draw(figure, clusters, colour, colour in EFFECTS)
+
+
+def map_places(pop: Population) -> pd.DataFrame | None:
+    """None where there is no map: it needs four runs that were tested on the same OOD strings."""
+    possible = pop.has_ood and len(pop) >= 4 and shares_strings(pop)
+    return analysis.rule_clusters(pop) if possible else None
 
 
 def with_ring(figure: go.Figure) -> go.Figure:

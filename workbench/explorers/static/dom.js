@@ -27,6 +27,16 @@ function wbSetOptions(select, options) {
   select.replaceChildren(...options.map(([value, text]) => new Option(text, value)));
 }
 
+/** A drop-down of a model's layers. */
+function wbLayers(onchange) {
+  const { select, label } = wbSelect("Layer", [], onchange);
+  function update(count, chosen) {
+    if (select.length !== count) wbSetOptions(select, wbRange(count).map((n) => [n, n]));
+    select.value = chosen;
+  }
+  return { label, update };
+}
+
 function wbChip(text, colour, title = "") {
   return wbElement("span.wb-chip", { title, style: { "--wb-colour": colour } }, text);
 }

@@ -4,11 +4,12 @@ const WB_STEPS = { ArrowUp: -1, ArrowDown: 1, ArrowLeft: -1, ArrowRight: 1 };
 
 /** The box to type in, and the controls that step through examples. */
 function wbStringRow(model, set, act) {
-  const { unit, words, examples } = model.get("setup");
+  const { unit, words, splits, typing } = model.get("setup"), examples = splits.length > 0;
   const input = wbElement(words ? "input.wb-string.wb-words" : "input.wb-string", {
-    spellcheck: false, placeholder: `Type ${unit}s`, ariaLabel: "String", oninput: () => set("string", input.value),
+    spellcheck: false, readOnly: !typing, placeholder: `Type ${unit}s`, ariaLabel: "String", oninput: () => set("string", input.value),
   });
-  const kind = wbSelect("Examples", [["ood", "OOD"], ["id", "ID"], ["misjudged", "misjudged"]], (value) => act("step", value, 1));
+  const kinds = [...splits.map((split) => [split, split.toUpperCase()]).reverse(), ["misjudged", "misjudged"]];
+  const kind = wbSelect("Examples", kinds, (value) => act("step", value, 1));
   const step = (by) => act("step", kind.select.value, by), place = wbElement("span.wb-quiet.wb-example");
   const button = (text, title, by) => wbElement("button", { title, ariaLabel: title, onclick: () => step(by) }, text);
   const controls = examples && [kind.label, button("◀", "Previous example", -1), button("▶", "Next example", 1), place];
@@ -31,16 +32,17 @@ function wbStringRow(model, set, act) {
   return { node: wbElement(".wb-row", {}, input, controls), onkeydown, update };
 }
 
-function wbHelp({ unit, symbols, more, examples, types }) {
+function wbHelp({ unit, symbols, more, splits, types, modes }) {
+  const mean = modes.includes("mean") ? ` mean gives it its average pattern over the ${splits.at(-1).toUpperCase()} strings of the same length,` : "";
   const lines = [
     `A strip is one head's attention from EOS, where the answer is read, to each ${unit}. Spread is its highest weight minus its lowest, over the highest.`,
-    "Press a head's switch to ablate it. Uniform makes it attend evenly, mean gives it its average pattern over the OOD strings, and zero removes its output.",
-    examples && "ID strings are like the training data. On OOD strings the rules disagree. The arrow keys step through them: up and down in the box, or any arrow on a button.",
-    types && `A coloured tag is a type that the head has on most ID or OOD strings. “Here” lists the types whose ${unit}s it puts first in this string.`,
-    `The ${unit}s: ${symbols.join(" ")}${more ? ` and ${more.toLocaleString("en")} more` : ""}`,
+    modes.length && `Press a head's switch to ablate it. Uniform makes it attend evenly,${mean} and zero removes its output.`,
+    splits.length && `ID strings are like the training data${splits.length > 1 ? ", and OOD strings are not" : ""}. The arrow keys step through them: up and down in the box, or any arrow on a button.`,
+    types.length && `A coloured tag is a type that the head has on most test strings. “Here” lists the types whose ${unit}s it puts first in this string${types.some(({ share }) => share) ? ", or their share of its attention" : ""}.`,
+    symbols.length && `The ${unit}s: ${symbols.join(" ")}${more ? ` and ${more.toLocaleString("en")} more` : ""}`,
   ];
   const paragraphs = lines.filter(Boolean).map((line) => wbElement("p", {}, line));
-  return wbElement("details.wb-help", {}, wbElement("summary", {}, `How to read this, and which ${unit}s to type`), paragraphs);
+  return wbElement("details.wb-help", {}, wbElement("summary", {}, `How to read this${symbols.length ? `, and which ${unit}s to type` : ""}`), paragraphs);
 }
 
 /** The attention explorer. `model` is a widget's, or the exported page's stand-in for one. */
@@ -48,32 +50,43 @@ function wbExplorer(model) {
   const setup = model.get("setup");
   const act = (action, ...values) => model.send({ action, arguments: values });
   const set = (name, value) => (model.set(name, value), model.save_changes());
-  const string = wbStringRow(model, set, act), panels = [0, 1].map((index) => wbPanel(model, index, act));
+  const string = wbStringRow(model, set, act), panels = [];
+  const tops = wbElement(".wb-panels"), patterns = wbElement(".wb-panels");
   const mode = wbSelect("Ablation", setup.modes.map((name) => [name, name]), (value) => set("mode", value));
   const shading = wbSelect("Shading", [["true", "lowest to highest"], ["false", "from zero"]], (value) => set("stretch", value === "true"));
-  const compare = wbElement("button", { onclick: () => act("show", model.get("facts")[1] ? null : second(), 1) });
+  const compare = wbElement("button.wb-compare", { onclick: toggleLast, hidden: model.get("catalogue").length < 2 });
   const rules = wbElement(".wb-row.wb-rules"), message = wbElement(".wb-message", { role: "alert" });
-  let pending = null;
+  let pending = null, opening = false;
 
-  /** The model whose OOD accuracy is furthest from the first one's. */
-  function second() {
-    const gap = (run) => Math.abs(run.ood_accuracy - model.get("facts")[0].ood_accuracy) || 0;
-    const sound = model.get("catalogue").filter((run) => run.rule !== "unconverged");
-    return (sound.length ? sound : model.get("catalogue")).reduce((a, b) => (gap(b) > gap(a) ? b : a)).run_id;
+  /** Close the last model; or open the one whose accuracy is furthest from the first one's. */
+  function toggleLast() {
+    const [first, ...rest] = model.get("facts"), key = `${setup.splits.at(-1)}_accuracy`;
+    if (rest.length) return act("show", null, rest.length);
+    const gap = (run) => Math.abs(run[key] - first[key]) || 0, others = model.get("catalogue").filter((run) => run.run_id !== first.run_id);
+    const sound = others.filter((run) => run.learned);
+    opening = true;
+    act("show", (sound.length ? sound : others).reduce((a, b) => (gap(b) > gap(a) ? b : a)).run_id, 1);
   }
 
   function update(withStrips) {
-    const { rules: answers = [], note } = model.get("view");
-    const chips = answers.filter(({ says }) => says !== null).map((rule) => wbChip(`${rule.label} says ${rule.says ? "True" : "False"}`, rule.colour));
-    wbFill(rules, chips, note ? wbQuiet(note) : null);
+    const { rules: answers = [], note, label } = model.get("view"), count = model.get("facts").length;
+    const chips = answers.filter(({ says }) => says !== null).map((rule) => wbChip(`${rule.label} says ${setup.classes[Number(rule.says)]}`, rule.colour));
+    wbFill(rules, label && !chips.length ? wbChip(`Labelled ${label}`, "#999999") : null, chips, note ? wbQuiet(note) : null);
     message.textContent = model.get("message");
     message.hidden = !message.textContent;
     rules.hidden = !message.hidden;
     mode.select.value = model.get("mode");
     shading.select.value = model.get("stretch");
-    compare.textContent = model.get("facts")[1] ? "Close second model" : "Compare two models";
+    compare.textContent = count > 1 ? `Close ${count > 2 ? "last" : "second"} model` : "Compare two models";
+    node.classList.toggle("wb-several", count > 1);
+    while (panels.length < count) {
+      panels.push(wbPanel(model, panels.length, act, set));
+      tops.append(panels.at(-1).node);
+      patterns.append(panels.at(-1).patterns);
+    }
     string.update();
     panels.forEach((panel) => panel.update(withStrips));
+    if (opening && count > 1) (opening = false), panels[1].node.scrollIntoView({ block: "nearest" });
   }
 
   /** One message changes several values, and they are drawn once. */
@@ -88,9 +101,10 @@ function wbExplorer(model) {
     wbShadeStyles(),
     string.node,
     wbElement(".wb-answers", {}, rules, message),
-    wbElement(".wb-row", {}, mode.label, shading.label, compare),
+    wbElement(".wb-row", {}, setup.modes.length > 0 && mode.label, shading.label, compare),
     wbHelp(setup),
-    wbElement(".wb-panels", {}, panels.map((panel) => panel.node)),
+    tops,
+    patterns,
   );
   for (const name of ["view", "facts", "stretch"]) model.on(`change:${name}`, () => changed(true));
   for (const name of ["accuracies", "message", "example", "mode"]) model.on(`change:${name}`, () => changed(false));

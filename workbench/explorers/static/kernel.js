@@ -22,9 +22,13 @@ function wbKeepListening({ model }, hasState = true) {
   model.set("_probe", true);
 }
 
-/** Or JupyterLab takes plain keys: an arrow would move to another cell, and "d d" delete this one. */
+/**
+ * Or JupyterLab takes the keys: an arrow would move to another cell, "d d" delete this one, and Ctrl+Z
+ * undo its code. Only saving and running are left to it.
+ */
 function wbKeepKeys(root) {
-  const mark = ({ target, ctrlKey, metaKey, shiftKey }) => target.toggleAttribute("data-lm-suppress-shortcuts", !(ctrlKey || metaKey || shiftKey));
+  const forLab = ({ key, ctrlKey, metaKey, shiftKey }) => ((ctrlKey || metaKey) && key === "s") || ((ctrlKey || metaKey || shiftKey) && key === "Enter");
+  const mark = (event) => event.target.toggleAttribute("data-lm-suppress-shortcuts", !(event.type === "keydown" && forLab(event)));
   for (const event of ["focusin", "keydown", "keyup"]) root.addEventListener(event, mark);
 }
 
@@ -40,6 +44,15 @@ function wbKernelNotice(model, el, root) {
     node.textContent = text;
     node.hidden = !text;
     root.classList.toggle("wb-gone", text === WB_GONE);
+    follow();
+  }
+
+  /** Keep the notice at the top of the part of `root` that is in sight. */
+  function follow() {
+    if (node.hidden) return;
+    const edge = el.closest(".jp-WindowedPanel-outer")?.getBoundingClientRect().top ?? 0;
+    const { top, height } = root.getBoundingClientRect();
+    node.style.top = `${Math.max(0, Math.min(edge - top, height - 2 * node.offsetHeight))}px`;
   }
 
   function check() {
@@ -58,6 +71,7 @@ function wbKernelNotice(model, el, root) {
   for (const event of ["input", "click", "keyup"]) root.addEventListener(event, ask, true);
   model.on("msg:custom", check);
   model.on("comm_live_update", () => setTimeout(check));
+  document.addEventListener("scroll", follow, { capture: true, passive: true });
   check();
   return node;
 }

@@ -1,9 +1,9 @@
-/* global wbCarried, wbReader */
+/* global wbPageModel, wbReader */
 
 /** What a widget's model gives `wbExplorer`, with the browser in place of the kernel. */
 function wbLocalModel(page) {
-  const read = wbReader(page.alphabet), known = new Map(page.known), listeners = {}, panels = [];
-  const state = { mode: "uniform", stretch: true, example: "", accuracies: [], ...page.state };
+  const read = wbReader(page), listeners = {}, panels = [];
+  const state = { mode: "uniform", stretch: true, layer: -1, example: "", accuracies: [], ...page.state };
   let place = {};
 
   function publish(changes) {
@@ -13,12 +13,8 @@ function wbLocalModel(page) {
 
   function redraw() {
     try {
-      const { string, symbols, tokens } = read(state.string, Math.min(...panels.map(({ carried }) => carried.longest)));
-      const { says, marks, profile } = known.get(string) ?? {};
-      const rules = page.rules.map((rule, n) => ({ ...rule, says: says?.[n] ?? null }));
-      const note = says ? "" : "The rules are Python code, so this page knows their answers only for its examples.";
-      const models = panels.map(({ carried }) => carried.view(tokens, marks));
-      publish({ message: "", view: { string, symbols, profile, rules, note, models } });
+      const reading = read(state.string, Math.min(...panels.map(({ carried }) => carried.longest))), models = panels.map(({ carried }) => carried.view(reading, state.layer));
+      publish({ message: "", view: { ...reading, models } });
     } catch (error) {
       publish({ message: error.message, view: {} });
     }
@@ -36,8 +32,8 @@ function wbLocalModel(page) {
     show(runId, index) {
       const entry = page.models.find(({ facts }) => facts.run_id === runId);
       panels[index]?.carried.close();
-      panels.splice(index, 1, ...(entry ? [{ carried: wbCarried(entry, page, read), ablated: [] }] : []));
-      if (index === 0 && (place.kind === "misjudged" || page.tests.length > 1)) (place = {}), publish({ example: "" });
+      panels.splice(index, 1, ...(entry ? [{ carried: wbPageModel(entry, page, read), ablated: [] }] : []));
+      if (index === 0 && place.strings && String(panels[0].carried.examples(place.kind)) !== String(place.strings)) (place = {}), publish({ example: "" });
       redrawAll();
     },
     toggle(layer, head, index) {
@@ -48,13 +44,13 @@ function wbLocalModel(page) {
     step(kind, by) {
       const strings = panels[0].carried.examples(kind), start = place.kind === kind ? place.at : by > 0 ? -1 : 0;
       if (!strings.length) return publish({ example: "the first model misjudges none" });
-      place = { kind, at: (start + by + strings.length) % strings.length };
+      place = { kind, strings, at: (start + by + strings.length) % strings.length };
       publish({ string: strings[place.at], example: `${kind === "misjudged" ? kind : kind.toUpperCase()} ${place.at + 1} of ${strings.length}` });
       redraw();
     },
   };
 
-  page.opening.forEach(actions.show);
+  actions.show(page.models[0].facts.run_id, 0);
   return {
     get: (name) => state[name],
     set(name, value) {

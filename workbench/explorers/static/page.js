@@ -15,7 +15,7 @@ function wbRinged(figure, runIds) {
 
 /** The exported page: the population above, and below it the models that the page carries. */
 function wbPage(page) {
-  const model = wbLocalModel(page), status = wbQuiet("Click a point with a square around it to open that model below.");
+  const model = wbLocalModel(page), status = wbQuiet("");
   const carried = (runId) => page.models.find(({ facts }) => facts.run_id === runId);
   const scatter = wbPlot(open), curve = wbPlot(() => {});
   const choice = wbSelect("Show", page.scatters.map(({ name }, n) => [n, name]), draw);
@@ -27,11 +27,12 @@ function wbPage(page) {
     const near = wbPoints(page.scatters[choice.select.value].figure).filter((point) => carried(point.runId) && gap(point) < WB_REACH);
     const runId = carried(customdata) ? customdata : (near.sort((a, b) => gap(a) - gap(b))[0]?.runId ?? customdata);
     if (carried(runId)) model.send({ action: "show", arguments: [runId, 0] });
-    status.textContent = carried(runId) ? `${runId} is open below.` : `This page does not carry ${runId}. It can open the points with a square around them.`;
+    else status.textContent = `This page does not carry ${runId}. It can open the points with a square around them.`;
   }
 
   function draw() {
     const shown = model.get("facts").map(({ run_id }) => run_id), wanted = JSON.stringify([choice.select.value, shown]);
+    status.textContent = `${shown[0]} is open below. Click a point with a square around it to open another.`;
     if (wanted === drawn) return;
     drawn = wanted;
     scatter.update(wbRinged(page.scatters[choice.select.value].figure, shown));

@@ -2,35 +2,46 @@
 
 const WB_FIRST_SYMBOL = 3;
 
-/** Text to symbols and tokens, as `Alphabet` does it. */
-function wbReader({ symbols, words, unit }) {
-  const tokens = new Map(symbols.map((symbol, n) => [symbol, n + WB_FIRST_SYMBOL]));
+/**
+ * A string's symbols and tokens, and what the task says of it. Python has read the page's examples.
+ * Any other string is read here, as `Alphabet` does it, if the page has the alphabet.
+ */
+function wbReader({ symbols: alphabet, known, state: { setup } }) {
+  const { words, unit } = setup, stored = new Map(known.map((reading) => [reading.string, reading]));
+  const tokens = new Map(alphabet?.map((symbol, n) => [symbol, n + WB_FIRST_SYMBOL]));
+  const split = (text) => (words ? text.split(/\s+/).filter(Boolean) : [...(tokens.has(" ") ? text : text.replace(/\s/g, ""))]);
+  const join = (symbols) => symbols.join(words ? " " : "");
+  const note = setup.rules ? "The rules are Python code, so this page knows their answers only for its examples." : "";
+
+  function hint(text) {
+    const plain = split(text.toLowerCase().replace(/[^\p{L}\p{N}_\s]/gu, " "));
+    return plain.length && plain.every((symbol) => tokens.has(symbol)) ? ` Without capitals and punctuation it can be read: '${join(plain)}'.` : "";
+  }
+
   return (text, longest = Infinity) => {
-    const found = words ? text.split(/\s+/).filter(Boolean) : [...(tokens.has(" ") ? text : text.replace(/\s/g, ""))];
-    const odd = found.findIndex((symbol) => !tokens.has(symbol));
-    if (odd >= 0) throw new Error(`The string has '${found[odd]}' at position ${odd + 1}; that is not one of the task's ${unit}s.`);
-    if (found.length > longest) throw new Error(`The string has ${found.length} ${unit}s; the limit is ${longest}.`);
-    return { string: found.join(words ? " " : ""), symbols: found, tokens: found.map((symbol) => tokens.get(symbol)) };
+    if (!alphabet) return stored.get(text);
+    const symbols = split(text), string = join(symbols), odd = symbols.findIndex((symbol) => !tokens.has(symbol));
+    if (odd >= 0) throw new Error(`The string has '${symbols[odd]}' at position ${odd + 1}; that is not one of the task's ${unit}s.${hint(text)}`);
+    if (symbols.length > longest) throw new Error(`The string has ${symbols.length} ${unit}s; the limit is ${longest}.`);
+    return stored.get(string) ?? { string, symbols, note, tokens: symbols.map((symbol) => tokens.get(symbol)) };
   };
 }
 
-/** The weights, with each base64 string made an array. */
-function wbUnpack(value) {
-  if (typeof value === "string") return wbFloats(value);
-  if (Array.isArray(value)) return value.map(wbUnpack);
-  return typeof value === "object" ? Object.fromEntries(Object.entries(value).map(([key, part]) => [key, wbUnpack(part)])) : value;
+/** Of two classes, the second one's; of more, each one's. */
+function wbProbability({ logits }) {
+  const odds = Array.from(logits, (logit) => Math.exp(logit - Math.max(...logits))), total = odds.reduce((a, b) => a + b);
+  return odds.length === 2 ? odds[1] / total : odds.map((value) => value / total);
 }
 
-/** Whether every marked symbol gets more weight than every other. `marks` is ones and zeros. */
-function wbFavours(weights, marks, wanted) {
-  const side = (inside) => weights.filter((_, n) => (marks[n] === wanted) === inside);
-  return Math.min(...side(true)) > Math.max(...side(false));
+/** The weights and the mean patterns, as arrays. */
+function wbUnpack({ weights, means, ...sizes }) {
+  const arrays = (packed) => Object.fromEntries(Object.entries(packed).map(([name, text]) => [name, wbFloats(text)]));
+  return { ...sizes, weights: arrays(weights), means: arrays(means) };
 }
 
-/** One model of the exported page, in one panel: the browser's twin of `ModelPanel`. */
-function wbCarried(entry, page, read) {
-  const network = wbUnpack(entry.network), intact = wbTransformer(network), tests = page.tests[entry.tests];
-  const probability = ({ logits }) => 1 / (1 + Math.exp(logits[0] - logits[1]));
+/** One model of the exported page, in one panel: the browser's twin of `Panel`. */
+function wbPageModel(entry, page, read) {
+  const network = entry.network && wbUnpack(entry.network), intact = network && wbTransformer(network), { tests } = entry;
   let ablated = [], mode = "", edited = intact, worker = null;
 
   /** Ablate these heads from now on, and report their accuracies: at once if they are stored. */
@@ -44,27 +55,21 @@ function wbCarried(entry, page, read) {
     if (!heads.length) return report({});
     if (entry.ablations[key]) return finish(entry.ablations[key]);
     report({ progress: 0 });
-    const examples = ({ strings, labels }) => strings.map((string, n) => ({ tokens: read(string).tokens, label: labels[n] }));
+    const examples = ({ strings, targets }) => strings.map((string, n) => ({ tokens: read(string).tokens, target: targets[n] }));
     worker = new Worker(`data:text/javascript,${encodeURIComponent(page.worker)}`);
     worker.onmessage = ({ data }) => ("progress" in data ? report(data) : finish(data));
-    worker.postMessage({ network, ablated, mode, splits: { id: examples(tests.id), ood: examples(tests.ood) } });
+    worker.postMessage({ network, ablated, mode, splits: Object.entries(tests).map(([split, test]) => [split, examples(test)]) });
   }
 
-  function view(tokens, marks) {
-    const before = intact(tokens), after = edited(tokens), size = after.rows.length;
-    const count = network.blocks.length * network.heads, patterns = new Float32Array(count * size * size);
-    after.rows.forEach((rows, query) => rows.forEach((row, index) => patterns.set(row, (index * size + query) * size)));
-    const heads = wbRange(count).map((index) => {
-      const weights = Array.from(Float32Array.from(after.rows.at(-1)[index])), inner = weights.slice(1, -1);
-      const passes = (type, n) => marks?.[n] && (wbFavours(inner, marks[n], "1") || (type.either_way && wbFavours(inner, marks[n], "0")));
-      const place = { layer: Math.floor(index / network.heads), head: index % network.heads };
-      return { ...place, weights, types: entry.types[index], favours: page.types.filter(passes).map((type) => type.label) };
-    });
-    const shape = [network.blocks.length, network.heads, size, size];
-    return { logits: Array.from(after.logits), probability: probability(after), intact_probability: probability(before), heads, shape, patterns };
+  function view({ string, tokens }, wanted) {
+    const { layers, heads: count } = entry.facts, layer = wanted < 0 ? layers - 1 : Math.min(wanted, layers - 1);
+    if (!network) return { ...entry.views.find(([stored]) => stored === string)[1], layer };
+    const before = intact(tokens), after = edited(tokens), size = after.rows.length, patterns = new Float32Array(count * size * size);
+    after.rows.forEach((rows, query) => wbRange(count).forEach((head) => patterns.set(rows[layer * count + head], (head * size + query) * size)));
+    const heads = after.rows.at(-1).map((row, index) => ({ layer: Math.floor(index / count), head: index % count, weights: Array.from(Float32Array.from(row)) }));
+    return { logits: Array.from(after.logits), probability: wbProbability(after), intact_probability: wbProbability(before), heads, layer, patterns };
   }
 
   const examples = (kind) => (kind === "misjudged" ? entry.misjudged : tests[kind].strings);
-  const facts = () => ({ ...entry.facts, ablated });
-  return { longest: network.positions - 2, facts, examples, ablate, view, close: () => worker?.terminate() };
+  return { longest: network?.positions - 2, facts: () => ({ ...entry.facts, ablated }), examples, ablate, view, close: () => worker?.terminate() };
 }

@@ -1,17 +1,17 @@
 /* global wbChip, wbElement, wbFill, wbPatterns, wbQuiet, wbSelect, wbSetOptions, wbStrips */
 
-const WB_SLIDER_MS = 120;
+const WB_SLIDER_MS = 120, WB_MOST_CLASSES = 5;
 
 /** Filters, and the list of the runs that pass them. */
-function wbPicker(catalogue, facets, choose) {
+function wbPicker(catalogue, { filters: facets, splits }, choose) {
   let current = null;
-  const filters = facets.map(({ title, values }) => wbSelect(title, [["", "any"], ...values.entries()], narrow));
+  const filters = facets.map(({ title, values }) => wbSelect(title, [["", "any"], ...values.map((value) => [value, value])], narrow));
   const runs = wbSelect("Model", [], choose), count = wbQuiet("");
-  const passes = (run) => filters.every(({ select }, n) => !select.value || run.facets[n].includes(Number(select.value)));
+  const passes = (run) => filters.every(({ select }, n) => !select.value || run.facets[n].includes(select.value));
 
   function list() {
     const found = catalogue.filter(passes);
-    const describe = ({ run_id, ood_accuracy }) => [run_id, ood_accuracy === null ? run_id : `${run_id}  (OOD ${ood_accuracy.toFixed(2)})`];
+    const split = splits.at(-1), describe = (run) => [run.run_id, split ? `${run.run_id}  (${split.toUpperCase()} ${run[`${split}_accuracy`].toFixed(2)})` : run.run_id];
     wbSetOptions(runs.select, (found.length ? found : [current]).map(describe));
     runs.select.value = current.run_id;
     count.textContent = found.length ? `${found.length} to choose from` : "no model passes these filters";
@@ -73,37 +73,52 @@ function wbFigure(name, intact, now, ablated) {
   return wbElement(".wb-figure", {}, wbElement(".wb-quiet", {}, name), before, wbElement("b", {}, value));
 }
 
-function wbPanel(model, index, act) {
-  const setup = model.get("setup");
-  const picker = wbPicker(model.get("catalogue"), setup.filters, (runId) => act("show", runId, index));
+/** Of two classes, the second; of more, the likeliest few before or after ablation, in their order. */
+function wbClassFigures(classes, shown, ablated) {
+  const [before, after] = [shown?.intact_probability, shown?.probability];
+  if (classes.length === 2) return [wbFigure(`P(${classes[1]})`, before, after, ablated)];
+  const most = (n) => (shown ? Math.max(before[n], after[n]) : 0);
+  const likeliest = [...classes.keys()].sort((a, b) => most(b) - most(a)).slice(0, WB_MOST_CLASSES).sort((a, b) => a - b);
+  return likeliest.map((n) => wbFigure(`P(${classes[n]})`, before?.[n], after?.[n], ablated));
+}
+
+/** One model's numbers and strips, and apart from them its full patterns. */
+function wbPanel(model, index, act, set) {
+  const setup = model.get("setup"), look = (layer) => set("layer", Number(layer));
+  const picker = wbPicker(model.get("catalogue"), setup, (runId) => act("show", runId, index));
   const checkpoints = wbCheckpoints((seen) => act("seek", seen, index));
-  const strips = wbStrips(setup, (layer, head) => act("toggle", layer, head, index));
-  const figures = wbElement(".wb-row.wb-figures"), verdict = wbElement(".wb-verdict", { role: "status" }), patterns = wbPatterns();
-  const node = wbElement(".wb-panel", {}, picker.node, checkpoints.node, figures, verdict, strips.node, patterns.node);
+  const strips = wbStrips(setup, (layer, head) => act("toggle", layer, head, index), look), patterns = wbPatterns(setup, look);
+  const figures = wbElement(""), verdict = wbElement(".wb-verdict", { role: "status" });
+  const node = wbElement(".wb-panel", {}, picker.node, checkpoints.node, figures, verdict, strips.node);
 
   function drawFigures(facts, shown) {
-    const now = model.get("accuracies")[index], ablated = facts.ablated.length > 0;
-    const probability = wbFigure("P(True)", shown?.intact_probability, shown?.probability, ablated);
+    const now = model.get("accuracies")[index], ablated = facts.ablated.length > 0, { sample } = facts;
     const rule = facts.rule && wbElement(".wb-figure", {}, wbElement(".wb-quiet", {}, "Rule, intact"), wbChip(facts.rule.label, facts.rule.colour));
-    const accuracy = (split) => wbFigure(`${split.toUpperCase()} accuracy`, facts[`${split}_accuracy`], now?.[split], ablated);
-    wbFill(figures, probability, rule && [accuracy("id"), accuracy("ood"), rule]);
-    const lost = ablated && now?.lost_task, counting = ablated && now?.progress !== undefined;
+    const intact = (split) => (ablated ? sample[split].accuracy : facts[`${split}_accuracy`]);
+    const scores = [...setup.splits.map((split) => wbFigure(`${split.toUpperCase()} accuracy`, intact(split), now?.[split], ablated)), rule];
+    const chances = wbClassFigures(setup.classes, shown, ablated), rows = chances.length > 1 ? [chances, scores] : [[...chances, ...scores]];
+    wbFill(figures, rows.map((row) => wbElement(".wb-row.wb-figures", {}, row)));
+    const lost = ablated && now?.lost_task, thinned = setup.splits.filter((split) => ablated && sample[split].count < sample[split].of);
+    const counts = thinned.map((split) => `${sample[split].count.toLocaleString("en")} of ${sample[split].of.toLocaleString("en")} ${split.toUpperCase()}`);
     verdict.classList.toggle("wb-lost", Boolean(lost));
-    verdict.textContent = lost ? "This ablation loses the task: it breaks the model."
-      : counting ? `Running the test strings: ${Math.round(100 * now.progress)}%` : "";
+    verdict.textContent = [
+      lost && "This ablation loses the task: it breaks the model.",
+      ablated && now?.progress !== undefined && `Running the test strings: ${Math.round(100 * now.progress)}%.`,
+      counts.length && `Before and after are on ${counts.join(" and ")} strings.`,
+    ].filter(Boolean).join(" ");
   }
 
   function update(withStrips) {
     const facts = model.get("facts")[index], view = model.get("view"), shown = view.models?.[index];
-    node.hidden = !facts;
+    node.hidden = patterns.node.hidden = !facts;
     if (!facts) return;
     picker.update(facts.run_id);
     checkpoints.update(facts, Boolean(model.get("message")));
     drawFigures(facts, shown);
     if (!withStrips) return;
-    strips.update(view, shown, facts.ablated, model.get("stretch"));
-    patterns.update(shown, view.symbols, facts.run_id);
+    strips.update(view, shown, facts, model.get("stretch"));
+    patterns.update(shown, view.symbols, facts);
   }
 
-  return { node, update, close: patterns.close };
+  return { node, patterns: patterns.node, update, close: patterns.close };
 }

@@ -1,4 +1,4 @@
-/* global wbElement, wbFill, wbFloats, wbLibrary, wbRange, wbSelect, wbSetOptions, wbSpread */
+/* global wbElement, wbFill, wbFloats, wbLayers, wbLibrary, wbRange, wbSpread */
 
 const WB_QUIET_MS = 450;
 const WB_MOST_LABELLED = 80; // Tokens. Beyond, circuitsvis takes seconds and its labels overprint.
@@ -63,9 +63,9 @@ function wbLabelledPattern(container) {
 }
 
 /** One layer's whole patterns: a thumbnail per head, and the chosen head at full size. */
-function wbPatterns() {
+function wbPatterns({ frame: [opening, closing] }, look) {
   const container = wbElement(".wb-circuitsvis"), thumbnails = wbElement(".wb-thumbnails");
-  const large = wbLabelledPattern(container), layer = wbSelect("Layer", [], () => draw(0));
+  const large = wbLabelledPattern(container), layer = wbLayers(look);
   const caption = wbElement("span.wb-quiet");
   const node = wbElement(".wb-patterns", {}, wbElement(".wb-row", {}, layer.label, caption), container);
   let data = null, chosen = 0, owner = null;
@@ -77,32 +77,33 @@ function wbPatterns() {
   }
 
   function draw(delay) {
-    const [, heads, size] = data.shape, shown = Number(layer.select.value);
-    const pattern = (head) => data.values.subarray((shown * heads + head) * size * size, (shown * heads + head + 1) * size * size);
+    const { heads, shown, tokens: { length: size } } = data;
+    const pattern = (head) => data.values.subarray(head * size * size, (head + 1) * size * size);
     if (thumbnails.childElementCount !== heads) wbFill(thumbnails, wbRange(heads).map(thumbnail));
     [...thumbnails.children].forEach((button, head) => {
       button.ariaPressed = String(head === chosen);
       button.lastChild.textContent = `head ${shown}.${head}`;
       wbPaint(button.firstChild, pattern(head), size);
     });
-    caption.textContent = `Full pattern of head ${shown}.${chosen}. Rows are queries (destination), columns are keys (source).`;
+    caption.textContent = `${owner}: full pattern of head ${shown}.${chosen}. Rows are queries (destination), columns are keys (source).`;
+    container.classList.toggle("wb-long", size > WB_MOST_LABELLED);
     large.update(size > WB_MOST_LABELLED ? null : { tokens: data.tokens, values: pattern(chosen) }, delay);
   }
 
-  function update(shown, symbols, runId) {
-    // Not `hidden`: the view keeps its room and its size.
-    node.style.visibility = shown?.patterns ? "" : "hidden";
+  function update(shown, symbols, { run_id: runId, layers, heads }) {
+    // Bad input keeps the view's room and its size. A model without patterns takes none.
+    node.hidden = shown ? !shown.patterns : !data;
+    node.style.visibility = shown ? "" : "hidden";
     if (!shown?.patterns) return;
-    const { shape, patterns } = shown;
-    data = { shape, tokens: ["BOS", ...symbols, "EOS"], values: typeof patterns === "string" ? wbFloats(patterns) : patterns };
+    const { patterns } = shown, moved = shown.layer !== data?.shown;
+    data = { heads, shown: shown.layer, tokens: [...Array(opening).fill("BOS"), ...symbols, ...Array(closing).fill("EOS")], values: typeof patterns === "string" ? wbFloats(patterns) : patterns };
     if (owner !== runId) {
-      // Open on the least even head of the last layer.
-      const spreads = shown.heads.slice(-shape[1]).map(({ weights }) => wbSpread(weights));
+      // Open on the layer's least even head.
+      const spreads = shown.heads.filter((head) => head.layer === shown.layer).map(({ weights }) => wbSpread(weights));
       [owner, chosen] = [runId, spreads.indexOf(Math.max(...spreads))];
-      wbSetOptions(layer.select, wbRange(shape[0]).map((n) => [n, n]));
-      layer.select.value = shape[0] - 1;
     }
-    draw(WB_QUIET_MS);
+    layer.update(layers, shown.layer);
+    draw(moved ? 0 : WB_QUIET_MS);
   }
 
   return { node, update, close: large.close };

@@ -1,6 +1,7 @@
-/* global wbChip, wbElement, wbFill, wbQuiet, wbRange */
+/* global wbChip, wbElement, wbFill, wbLayers, wbQuiet, wbRange */
 
 const WB_FLAT = 0.001, WB_SHADES = 64;
+const WB_MOST_STRIPS = 24; // A model with more heads shows one layer at a time.
 const WB_LETTER = 7.3, WB_SWITCHES = 66, WB_NOTES = 408, WB_WIDE = 920; // Pixels, as in explorer.css.
 
 /** Give each symbol a column. Words that do not fit side by side stand upright. */
@@ -48,6 +49,17 @@ function wbShade(strip, weights, symbols, stretch) {
   };
 }
 
+/** The types whose symbols all get more weight than any other, and the shares of those that are scored so. */
+function wbFavoured(weights, types, marks = []) {
+  const sum = (values) => values.reduce((a, b) => a + b, 0);
+  return types.flatMap(({ label, share, either_way }, n) => {
+    if (!marks[n]) return [];
+    const [inside, outside] = ["1", "0"].map((flag) => weights.filter((_, at) => marks[n][at] === flag));
+    if (share) return `${label} ${Math.round((100 * sum(inside)) / (sum(weights) || 1))}%`;
+    return Math.min(...inside) > Math.max(...outside) || (either_way && Math.min(...outside) > Math.max(...inside)) ? label : [];
+  });
+}
+
 /** A head's types, merged over the two splits. */
 function wbTypeChips(types) {
   return [...new Set(types.map((type) => type.name))].map((name) => {
@@ -59,14 +71,14 @@ function wbTypeChips(types) {
 }
 
 /** One head's switch, strip and notes. They outlive a redraw, so the switch keeps the focus. */
-function wbHeadRow(name, toggle) {
-  const button = wbElement("button.wb-head", { onclick: toggle }), strip = wbElement(".wb-cells");
+function wbHeadRow(name, toggle, setup) {
+  const button = wbElement("button.wb-head", { onclick: toggle, disabled: !setup.modes.length }), strip = wbElement(".wb-cells");
   const spread = wbElement("span.wb-spread"), here = wbElement("b"), chips = wbElement(".wb-types");
   const notes = wbElement(".wb-notes", {}, wbElement(".wb-here", {}, spread, here), chips);
-  let types = "";
+  let drawn = "";
 
-  function update(head, symbols, off, stretch) {
-    const weights = head.weights.slice(1, -1), uneven = wbSpread(weights);
+  function update(head, { symbols, marks }, types, off, stretch) {
+    const [opening, closing] = setup.frame, weights = head.weights.slice(opening, opening + symbols.length), uneven = wbSpread(weights);
     if (button.ariaPressed !== String(off)) {
       Object.assign(button, { title: `${off ? "Restore" : "Ablate"} head ${name}`, ariaPressed: String(off) });
       button.textContent = `${name} ${off ? "off" : "on"}`;
@@ -74,17 +86,19 @@ function wbHeadRow(name, toggle) {
     wbShade(strip, weights, symbols, stretch);
     strip.classList.toggle("wb-faint", off || (stretch && uneven < WB_FLAT));
     spread.textContent = uneven < WB_FLAT ? "flat" : `spread ${(100 * uneven).toFixed(uneven < 0.1 ? 1 : 0)}%`;
-    const ends = `BOS gets ${head.weights[0].toPrecision(2)} and EOS ${head.weights.at(-1).toPrecision(2)}`;
-    spread.title = `Highest minus lowest weight, over the highest: ${uneven.toPrecision(2)}. ${ends}.`;
-    here.title = here.textContent = head.favours.length && !off ? `here: ${head.favours.join(", ")}` : "";
-    if (types !== (types = JSON.stringify(head.types))) wbFill(chips, wbTypeChips(head.types));
+    const ends = [opening && ` BOS gets ${head.weights[0].toPrecision(2)}.`, closing && ` EOS gets ${head.weights.at(-1).toPrecision(2)}.`];
+    spread.title = `Highest minus lowest weight, over the highest: ${uneven.toPrecision(2)}.${ends.filter(Boolean).join("")}`;
+    const favoured = off ? [] : wbFavoured(weights, setup.types, marks);
+    here.title = here.textContent = favoured.length ? `here: ${favoured.join(", ")}` : "";
+    if (drawn !== (drawn = JSON.stringify(types))) wbFill(chips, wbTypeChips(types));
   }
 
   return { nodes: [button, strip, notes], update };
 }
 
 /** The symbols, the task's profile of them, and each head's EOS attention in the same columns. */
-function wbStrips(setup, toggle) {
+function wbStrips(setup, toggle, look) {
+  const layers = wbLayers(look), elsewhere = wbQuiet(""), chooser = wbElement(".wb-row", {}, layers.label, elsewhere);
   const node = wbElement(".wb-strips-holder"), grid = wbElement(setup.words ? ".wb-strips.wb-words" : ".wb-strips");
   const bars = wbElement(".wb-cells.wb-profile"), keys = wbElement(".wb-cells.wb-keys");
   const legend = setup.profile && wbChip(`${setup.profile.negative}: ${setup.profile.name} below 0`, "var(--wb-alert)");
@@ -96,7 +110,7 @@ function wbStrips(setup, toggle) {
     const names = heads.map(({ layer, head }) => `${layer}.${head}`);
     if (layout === names.join()) return;
     layout = names.join();
-    rows = heads.map(({ layer, head }, n) => wbHeadRow(names[n], () => toggle(layer, head)));
+    rows = heads.map(({ layer, head }, n) => wbHeadRow(names[n], () => toggle(layer, head), setup));
     wbFill(
       grid,
       setup.profile && [wbQuiet(setup.profile.name), bars, wbElement(".wb-wide")],
@@ -105,22 +119,26 @@ function wbStrips(setup, toggle) {
     );
   }
 
-  function update(view, shown, ablated, stretch) {
+  function update(view, shown, facts, stretch) {
     // Bad input clears the drawing but keeps its room, so that nothing below it moves.
     node.style.minHeight = shown ? "" : `${node.offsetHeight}px`;
     if (!shown) return grid.remove();
     if (!grid.parentNode) node.append(grid);
-    const { symbols, profile } = view;
-    lay(shown.heads);
+    const { symbols, profile } = view, ablated = facts.ablated.map((head) => head.join("."));
+    chooser.hidden = shown.heads.length <= WB_MOST_STRIPS;
+    layers.update(facts.layers, shown.layer);
+    elsewhere.textContent = `${facts.heads} of ${shown.heads.length} heads.${ablated.length ? ` Off: ${ablated.join(", ")}` : ""}`;
+    const heads = shown.heads.filter(({ layer }) => chooser.hidden || layer === shown.layer);
+    lay(heads);
     columns = symbols;
     fit();
     wbFill(bars, profile ? wbProfileBars({ ...setup.profile, values: profile }) : wbQuiet("not known for this string"));
     wbFill(keys, symbols.map((symbol, j) => wbElement(profile?.[j] < 0 ? ".wb-symbol.wb-negative" : ".wb-symbol", {}, symbol)));
-    shown.heads.forEach((head, n) => {
-      const off = ablated.some(([layer, index]) => layer === head.layer && index === head.head);
-      rows[n].update(head, symbols, off, stretch);
+    heads.forEach((head, n) => {
+      const name = `${head.layer}.${head.head}`;
+      rows[n].update(head, view, facts.types[name] ?? [], ablated.includes(name), stretch);
     });
   }
 
-  return { node, update };
+  return { node: wbElement("", {}, chooser, node), update };
 }

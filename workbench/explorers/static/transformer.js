@@ -2,26 +2,21 @@
 
 const WB_BOS = 0, WB_EOS = 2;
 
-/** `matrix` has a row per output. Four rows at a time read the input a quarter as often. */
-function wbLinear({ matrix, bias }, input) {
-  const size = input.length, output = new Float64Array(bias);
+/** `matrix` has a row per input, as in TransformerLens. Four rows at a time write the output a quarter as often. */
+function wbLinear(matrix, bias, input) {
+  const size = bias.length, output = new Float64Array(bias);
   let row = 0;
-  for (; row + 4 <= output.length; row += 4) {
-    let a = 0, b = 0, c = 0, d = 0;
+  for (; row + 4 <= input.length; row += 4) {
+    const a = input[row], b = input[row + 1], c = input[row + 2], d = input[row + 3];
     for (let n = 0, at = row * size; n < size; n++, at++) {
-      const x = input[n];
-      a += x * matrix[at];
-      b += x * matrix[at + size];
-      c += x * matrix[at + 2 * size];
-      d += x * matrix[at + 3 * size];
+      output[n] += a * matrix[at] + b * matrix[at + size] + c * matrix[at + 2 * size] + d * matrix[at + 3 * size];
     }
-    output[row] += a; output[row + 1] += b; output[row + 2] += c; output[row + 3] += d;
   }
-  for (; row < output.length; row++) for (let n = 0; n < size; n++) output[row] += input[n] * matrix[row * size + n];
+  for (; row < input.length; row++) for (let n = 0; n < size; n++) output[n] += input[row] * matrix[row * size + n];
   return output;
 }
 
-function wbLayerNorm({ scale, bias }, input, eps) {
+function wbLayerNorm(scale, bias, input, eps) {
   const size = input.length, output = new Float64Array(size);
   let mean = 0, variance = 0;
   for (let n = 0; n < size; n++) mean += input[n] / size;
@@ -44,26 +39,35 @@ function wbAdd(sum, values) {
   for (let n = 0; n < sum.length; n++) sum[n] += values[n];
 }
 
+/** One of `count` equal parts of an array. */
+function wbPart(values, index, count) {
+  return values.subarray((index * values.length) / count, ((index + 1) * values.length) / count);
+}
+
 /**
  * A network with some heads ablated, as a function from tokens to logits and patterns.
  *
  * Attention is causal, so the work for the tokens shared with the last call is kept.
  */
-function wbTransformer(network, ablated = [], mode = "uniform") {
-  const { blocks, heads, width, positions, eps } = network, size = width / heads;
+function wbTransformer({ weights, means, layers, heads, positions, eps }, ablated = [], mode = "uniform") {
+  const width = weights["ln_final.w"].length, size = width / heads;
   const off = new Set(ablated.map(([layer, head]) => layer * heads + head));
-  const past = []; // For each position: its token, and each layer's queries, keys, values and patterns.
+  const norm = (name, input) => wbLayerNorm(weights[`${name}.w`], weights[`${name}.b`], input, eps);
+  const linear = (part, name, input) => wbLinear(weights[`${part}.W_${name}`], weights[`${part}.b_${name}`], input);
+  const past = []; // For each position: its token, and each head's query, key, value and pattern.
 
-  function pattern(layer, head, query) {
-    const row = new Float64Array(query + 1), index = layer * heads + head;
+  function pattern(index, query) {
+    const row = new Float64Array(query + 1), ours = past[query].heads[index].Q;
     if (off.has(index) && mode === "uniform") return row.fill(1 / (query + 1));
-    if (off.has(index) && mode === "mean") return row.map((_, key) => network.means[(index * positions + query) * positions + key]);
-    const ours = past[query].qkv[layer];
+    if (off.has(index) && mode === "mean") {
+      const table = past[query].token === WB_EOS ? means.eos : means.symbols;
+      return table.subarray((index * positions + query) * positions).subarray(0, query + 1);
+    }
     let high = -Infinity, total = 0;
     for (let key = 0; key <= query; key++) {
-      const theirs = past[key].qkv[layer];
+      const theirs = past[key].heads[index].K;
       let score = 0;
-      for (let n = head * size; n < (head + 1) * size; n++) score += ours[n] * theirs[width + n];
+      for (let n = 0; n < size; n++) score += ours[n] * theirs[n];
       high = Math.max(high, (row[key] = score / Math.sqrt(size)));
     }
     for (let key = 0; key <= query; key++) total += row[key] = Math.exp(row[key] - high);
@@ -73,30 +77,34 @@ function wbTransformer(network, ablated = [], mode = "uniform") {
 
   function mixed(layer, query) {
     const z = new Float64Array(width);
-    for (let head = 0; head < heads; head++) {
-      if (mode === "zero" && off.has(layer * heads + head)) continue;
-      const row = past[query].rows[layer * heads + head];
+    for (let head = 0, index = layer * heads; head < heads; head++, index++) {
+      if (mode === "zero" && off.has(index)) continue;
+      const row = past[query].rows[index];
       for (let key = 0; key <= query; key++) {
-        const theirs = past[key].qkv[layer];
-        for (let n = head * size; n < (head + 1) * size; n++) z[n] += row[key] * theirs[2 * width + n];
+        const theirs = past[key].heads[index].V;
+        for (let n = 0; n < size; n++) z[head * size + n] += row[key] * theirs[n];
       }
     }
     return z;
   }
 
   function read(token) {
-    const query = past.length, here = { token, qkv: [], rows: [] };
-    const stream = new Float64Array(network.embed.subarray(token * width, (token + 1) * width));
-    wbAdd(stream, network.places.subarray(query * width));
+    const query = past.length, here = { token, heads: [], rows: [] };
+    const stream = new Float64Array(weights["embed.W_E"].subarray(token * width, (token + 1) * width));
+    wbAdd(stream, weights["pos_embed.W_pos"].subarray(query * width));
     past.push(here);
-    blocks.forEach((block, layer) => {
-      here.qkv.push(wbLinear(block.qkv, wbLayerNorm(block.ln1, stream, eps)));
-      for (let head = 0; head < heads; head++) here.rows.push(pattern(layer, head, query));
-      if (layer === blocks.length - 1 && token !== WB_EOS) return; // Nothing reads the rest.
-      wbAdd(stream, wbLinear(block.out, mixed(layer, query)));
-      wbAdd(stream, wbLinear(block.down, wbGelu(wbLinear(block.up, wbLayerNorm(block.ln2, stream, eps)))));
-    });
-    if (token === WB_EOS) here.logits = wbLinear(network.unembed, wbLayerNorm(network.ln, stream, eps));
+    for (let layer = 0; layer < layers; layer++) {
+      const block = `blocks.${layer}`, input = norm(`${block}.ln1`, stream);
+      for (let head = 0; head < heads; head++) {
+        const own = (name) => wbPart(weights[`${block}.attn.${name}`], head, heads);
+        here.heads.push({ Q: wbLinear(own("W_Q"), own("b_Q"), input), K: wbLinear(own("W_K"), own("b_K"), input), V: wbLinear(own("W_V"), own("b_V"), input) });
+        here.rows.push(pattern(layer * heads + head, query));
+      }
+      if (layer === layers - 1 && token !== WB_EOS) return; // Nothing reads the rest.
+      wbAdd(stream, linear(`${block}.attn`, "O", mixed(layer, query)));
+      wbAdd(stream, linear(`${block}.mlp`, "out", wbGelu(linear(`${block}.mlp`, "in", norm(`${block}.ln2`, stream)))));
+    }
+    here.logits = linear("unembed", "U", norm("ln_final", stream));
   }
 
   /** `symbols` are the tokens between BOS and EOS. `rows[query][layer * heads + head][key]`. */
