@@ -87,8 +87,8 @@ def test_a_text_and_a_label_column_are_enough(saved, text, names):
 def test_reading_says_what_it_took(saved, capsys):
     wb.read_dataset(saved(reviews("Review,Stars\n")))
     assert capsys.readouterr().out == (
-        "Read mine.csv (text in column 'Review', label in column 'Stars'): 27 training rows, 3 "
-        "held out as ID, 0 OOD; classes '1' 10, '2' 10, '3' 10.\n"
+        "From mine.csv, read 27 training, 3 held-out ID and 0 OOD rows: text in column 'Review', "
+        "label in column 'Stars'; classes '1' 10, '2' 10, '3' 10.\n"
     )
 
 
@@ -99,6 +99,8 @@ def test_reading_says_what_it_took(saved, capsys):
         (PLAIN + "train,b,n/a", "line 7: the label is 'n/a'.*missing"),
         (PLAIN + "train,b,#DIV/0!", "line 7: the label is '#DIV/0!'"),
         (PLAIN + "train,b,about 1", "line 7: the label is 'about 1'.*mistyped"),
+        (reviews("text,label\n") + "\nTotal,60", "line 32: the label is '60'.*a total"),
+        ("text,label\na,good\nb,bad\nc,good.\nd,good\n", "line 4: the label is 'good.'"),
         (PLAIN + "id,b,", "line 7: the label is empty"),
         (PLAIN + "id,,1", "line 7: the text is empty"),
         (PLAIN + "test,b,1", "line 7: the split is 'test'"),
@@ -132,9 +134,9 @@ def test_a_named_column_must_exist(saved):
         read_labelled(saved(PLAIN), text="label", label="label")
 
 
-def test_a_class_of_one_row_is_queried(saved):
-    with pytest.warns(wb.WorkbenchWarning, match="line 32: no other row has the label '60'"):
-        read_labelled(saved(reviews("text,label\n") + "\nTotal,60"))
+def test_quoted_line_breaks_and_commas_are_text(saved):
+    split = read_split(saved('text,label\n"Late,cold and dear\nnever again",0\n"Hot, good\nyes",1'))
+    assert split.strings == ["Late,cold and dear never again", "Hot, good yes"]
 
 
 def test_groups_stay_on_one_side(saved):

@@ -106,7 +106,7 @@ def test_titles_and_headers_of_any_name(tmp_path, top):
 
 def test_reading_says_what_it_took(tmp_path, capsys):
     wb.read_strings(saved(tmp_path, "title\nn;s\n1;(())\n2;()\n"))
-    said = "Read mes chaînes.txt (text in column 's'): 2 strings, from line 3.\n"
+    said = "From mes chaînes.txt, read 2 strings: column 's', from line 3.\n"
     assert capsys.readouterr().out == said
 
 

@@ -1,7 +1,7 @@
 """A user's table of labelled strings, as a data set or a test set."""
 
 import re
-import warnings
+import unicodedata
 from collections import Counter
 
 import numpy as np
@@ -13,7 +13,7 @@ from workbench.data.strings_file import TEXT_NAMES, string_in
 from workbench.data.table import NUMBER, Table, plain
 from workbench.data.text_file import FilePath
 from workbench.data.tokens import Alphabet
-from workbench.errors import WorkbenchError, WorkbenchWarning
+from workbench.errors import WorkbenchError
 
 _NAMES = {
     "text": TEXT_NAMES,
@@ -82,11 +82,19 @@ class _Labelled:
             self.split = Split(strings, self.cells["label"])
         except WorkbenchError as error:
             raise table.unsettled(str(error).rstrip("."), "label") from None
-        numbers = sum(count for label, count in labels.items() if NUMBER.fullmatch(label))
-        for label, count in labels.items():
-            odd = count == 1 < numbers == len(rows) - 1 and not NUMBER.fullmatch(label)
-            if _MISSING.fullmatch(label) or (odd and len(self.split.classes) > 2):
-                raise self.error("label", label, "It looks like a missing or mistyped value.")
+        self._check_classes()
+
+    def _check_classes(self) -> None:
+        """Any spelling makes a class, so a missing value, a slip or a totals row would make one."""
+        names, targets = self.split.classes, self.split.targets
+        keys = [unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names]
+        numbers = sum(bool(NUMBER.fullmatch(name)) for name in names)
+        for n, count in sorted(enumerate(np.bincount(targets)), key=lambda item: item[1]):
+            cell = self.cells["label"][row := int(np.argmax(targets == n))]
+            odd = 1 < numbers == len(names) - 1 and not NUMBER.fullmatch(cell)
+            odd |= plain(self.cells["text"][row]) in ("total", "sum")
+            if _MISSING.fullmatch(cell) or keys.count(keys[n]) > 1 or (count == 1 and odd):
+                raise self.error("label", cell, "It looks missing, mistyped or a total.")
 
     def error(self, column: str, value: str, advice: str) -> WorkbenchError:
         line = self.lines[self.cells[column].index(value)]
@@ -104,7 +112,8 @@ class _Labelled:
     def report(self, taken: str, split: Split) -> None:
         counts = np.bincount(split.targets, minlength=len(split.classes))
         classes = ", ".join(f"{c!r} {n:,}" for c, n in zip(split.classes, counts, strict=True))
-        self.table.report(f"{taken}; classes {classes}", **self.places)
+        columns = ", ".join(f"{k} in column {self.table.name(n)}" for k, n in self.places.items())
+        self.table.report(f"{taken}: {columns}; classes {classes}")
 
 
 def read_labelled(
@@ -126,15 +135,12 @@ def read_labelled(
     trained = groups[splits == "train"].tolist() if group else None
     if trained and (shared := set(trained).intersection(groups[splits != "train"])):
         raise file.error("group", min(shared), "It has rows both in training and in a test split.")
-    how = "ID" if len(held) else "held out as ID"
+    how = "ID" if len(held) else "held-out ID"
     if not len(held):
         train, held = held_out(train, trained)
-    targets = file.split.targets
-    for lone in np.flatnonzero(np.bincount(targets) == 1) if len(targets) > 20 else ():
-        doubt = f"no other row has the label {file.split.classes[lone]!r}. Is it a class?"
-        where = file.table.error(file.lines[np.argmax(targets == lone)], doubt)
-        warnings.warn(str(where), WorkbenchWarning, stacklevel=3)
-    file.report(f"{len(train):,} training rows, {len(held):,} {how}, {len(ood):,} OOD", file.split)
+    file.report(
+        f"{len(train):,} training, {len(held):,} {how} and {len(ood):,} OOD rows", file.split
+    )
     return Dataset(train, held, ood)
 
 

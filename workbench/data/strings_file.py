@@ -87,7 +87,7 @@ def strings_in(
     if place is None or not table.line:
         places = _unnamed(table, alphabet, is_csv)
         if place is None and len(places) != 1 and len(table.header) > 1:
-            names = " and ".join(repr(table.header[n] or n + 1) for n in places)
+            names = " and ".join(map(table.name, places))
             which = f"columns {names} hold" if places else "no column holds"
             raise table.unsettled(f"{which} the task's {alphabet.unit}s", "column")
         place = min(places, default=0) if place is None else place
@@ -102,7 +102,6 @@ def strings_in(
             raise table.error(line, f"the string is empty. {advice}.")
         strings.append(string_in(table, line, cells[n], alphabet))
     if not strings:
-        top = f" under {' '.join(table.header)[:60]!r}" * bool(table.line)
-        raise table.error(table.line, f"there are no strings of the task's {alphabet.unit}s{top}.")
-    table.report(f"{len(strings):,} strings, from line {table.line + 1}", text=n)
+        raise table.unsettled("there are no strings that the task can read under this header")
+    table.report(f"{len(strings):,} strings: column {table.name(n)}, from line {table.line + 1}")
     return strings

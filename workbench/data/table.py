@@ -145,13 +145,16 @@ class Table:
             fault, cause = few if len(cells) < needed else many
             raise self.error(line, f"{fault}: {len(cells)}, not {width}. Look for {cause}.")
         if width > 1 and "\n" in (joined := self.separator.join(cells)):
-            bare = re.compile(re.escape(self.separator) + "(?! )")  # In prose, a space follows.
-            if all(len(bare.findall(part)) >= width - 1 for part in joined.split("\n")):
+            bare = re.escape(self.separator) + "(?! )"  # In prose, a space follows.
+            whole = all(len(re.findall(bare, part)) >= width - 1 for part in joined.split("\n"))
+            if whole and re.search(rf"{bare}\S*\n|\n\S*{bare}", joined):
                 raise self.error(line, "broken quoting: a quote opened here takes in other rows.")
 
-    def report(self, taken: str, **columns: int | None) -> None:
+    def name(self, place: int) -> str:
+        """A column's name in quotes, or else its number."""
+        return repr(self.header[place] or place + 1)
+
+    def report(self, taken: str) -> None:
         """Print the one line that says what was read."""
-        names = {k: self.header[n] or n + 1 for k, n in columns.items() if n is not None}
-        where = ", ".join(f"{column} in column {name!r}" for column, name in names.items())
-        where += f"; {self.encoding}" * (not self.text.isascii())
-        print(f"Read {self.path.name} ({where}): {taken}.")
+        encoding = "" if self.text.isascii() else f" ({self.encoding})"
+        print(f"From {self.path.name}{encoding}, read {taken}.")
