@@ -5,33 +5,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from small_pieces import FITTED, TRAINING, hub_pieces
 
 import workbench as wb
 from workbench.data.pieces import Pieces, alphabet_from
 from workbench.data.tokens import BOS, EOS, PAD, eos_positions
 
-TRAINING = [
-    f"The {thing} was {how}, and we {verb} it."
-    for thing in ("food", "service", "waiter")
-    for how in ("great", "awful", "slow")
-    for verb in ("loved", "hated")
-]
 ODD = ["The Food was GREAT!", "ужасно 😀 寿司", "EOS <|endoftext|> BOS", 'he said "', "x\ud83d"]
-FITTED = Pieces.fitted(TRAINING, max_length=400)
-
-
-def hub_pieces(opening=(0,), closing=(0,), **options):
-    """As GPT-2's: cased, and with one token for both ends and for padding."""
-    backend = Tokenizer(models.BPE())
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    backend.decoder = decoders.ByteLevel()
-    bytes_ = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(
-        special_tokens=["<|endoftext|>"], initial_alphabet=bytes_, show_progress=False
-    )
-    backend.train_from_iterator(TRAINING, trainer)
-    return Pieces.of_hub(backend.to_str(), 100, opening, closing, 0, 400, **options)
 
 
 def test_fitting_is_repeatable_and_sized_to_the_data():

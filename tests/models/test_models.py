@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import python
+from safetensors.torch import load_file
 from torch import nn
 from transformer_lens import HookedTransformer
 from transformers import GPT2Config, GPT2Model
@@ -35,6 +36,27 @@ def test_parity_with_gpt2(n_layers, n_heads, strings):
     tokens = wb.tokenize(strings)
     expected = gpt2(tokens).last_hidden_state @ state["lm_head.weight"][:2].T
     torch.testing.assert_close(ours(tokens), expected, atol=2e-5, rtol=1e-4)
+
+
+def test_from_mingpt_refuses_a_count_of_heads_that_fits_far_worse(paper, tmp_path):
+    def checkpoint(model):
+        state = load_file(
+            wb.export_model(model, tmp_path / str(model.cfg.d_model)) / "model.safetensors"
+        )
+        return {
+            n: t.T if ".c_" in n and t.ndim == 2 else t
+            for n, t in state.items()
+            if n != "score.weight"
+        }
+
+    runs = paper.query("n_layers == 1 and n_heads == 2 and weight_decay == 0").runs
+    model = paper.model(runs["run_id"].iloc[0])
+    state = checkpoint(model)
+    np.testing.assert_equal(weights_of(wb.from_mingpt(state, 2)), weights_of(model))
+    with pytest.raises(wb.WorkbenchError, match="n_heads=1 .* far more with 2"):
+        wb.from_mingpt(state, 1)
+    untrained = checkpoint(wb.build_model(1, 2, d_model=8))
+    assert wb.from_mingpt(untrained, 4).cfg.n_heads == 4
 
 
 def test_the_authors_initial_weights():

@@ -54,7 +54,12 @@ def batches(
     texts = as_strings(strings)
     texts = list(map(alphabet.tidy, texts)) if alphabet.words else texts
     for rows, batch in by_length(alphabet.encode(texts), device_of(model)):
-        yield rows, with_strings(batch, [texts[row] for row in rows])
+        size = len(rows)
+        if model.cfg.use_attn_result:  # TransformerLens then holds d_model squared for each token.
+            size = max(1, 2**26 // (batch.shape[1] * model.cfg.d_model**2))
+        for start in range(0, len(rows), size):
+            part = rows[start : start + size]
+            yield part, with_strings(batch[start : start + size], [texts[row] for row in part])
 
 
 def pattern_hook_name(layer: int) -> str:

@@ -3,20 +3,26 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformer_lens import HookedTransformer
 
+from workbench.data.config import DataConfig
+from workbench.data.dataset import Split
 from workbench.data.task import Task
 from workbench.errors import WorkbenchError
 from workbench.models.build import Weights, check_shapes, from_weights
 from workbench.models.config import ModelConfig
 from workbench.models.mingpt import mingpt_shapes, to_lens_names
-from workbench.tasks.lookup import TaskLike, find_task
+from workbench.models.readout import class_logits
+from workbench.tasks.lookup import TaskLike, find_task, make_dataset
 
 _WRAPPERS = ("model_state_dict", "state_dict", "model")
+_PROBES = DataConfig(n_train=2, n_id=400, n_ood=1, pool_size=2_000)
+_MOST_HEADS = 16
 
 
 def _load(path: Path) -> Any:
@@ -52,8 +58,9 @@ def _convert(state: Any, n_heads: int, task: Task) -> tuple[ModelConfig, Weights
         n_heads=n_heads,
         d_model=max(widths, key=widths.count, default=64),
     )
-    check_shapes(tensors, mingpt_shapes(config, task.alphabet))
-    return config, {name: t.numpy() for name, t in to_lens_names(tensors, config).items()}
+    check_shapes(tensors, mingpt_shapes(config, task.alphabet, len(task.classes)))
+    renamed = to_lens_names(tensors, config, len(task.classes))
+    return config, {name: t.numpy() for name, t in renamed.items()}
 
 
 def read_mingpt(source: object, n_heads: int, task: Task) -> tuple[ModelConfig, Weights]:
@@ -63,6 +70,29 @@ def read_mingpt(source: object, n_heads: int, task: Task) -> tuple[ModelConfig, 
         return _convert(_load(Path(source).expanduser()), n_heads, task)
     except WorkbenchError as error:
         raise WorkbenchError(f"{source}: {error}") from None
+
+
+@torch.no_grad()
+def check_heads(source: object, n_heads: int, task: Task, id_strings: Split) -> None:
+    """Refuse a count of heads if another makes a quarter of its errors, and 3 in 100 fewer."""
+    split = id_strings.take(range(min(len(id_strings), _PROBES.n_id)))
+    tokens = torch.from_numpy(task.alphabet.encode(split)).long()
+
+    def errors(count: int) -> float:
+        model = from_weights(*read_mingpt(source, count, task), task)
+        logits = torch.cat([class_logits(model, batch) for batch in tokens.split(32)])
+        return float((logits.argmax(1).numpy() != split.targets).mean())
+
+    given, width = errors(n_heads), read_mingpt(source, n_heads, task)[0].d_model
+    if (bar := min(given / 4, given - 0.03)) < 0:
+        return
+    counts = [n for n in range(1, _MOST_HEADS + 1) if width % n == 0 and n != n_heads]
+    if better := [str(count) for count in counts if errors(count) <= bar]:
+        raise WorkbenchError(
+            f"With n_heads={n_heads} this checkpoint gets {1 - given:.0%} of the ID strings of "
+            f"{task.name!r} right, and far more with {' or '.join(better)}. Give the number of "
+            "heads that it was trained with."
+        )
 
 
 def from_mingpt(
@@ -75,11 +105,17 @@ def from_mingpt(
     Args:
         path_or_state_dict: A state dict, or a `.pt` file of one. Files are read with
             `weights_only`, so they cannot run code.
-        n_heads: Heads per layer. The weights do not show it, and a wrong value that divides the
-            width gives a different model without any error.
+        n_heads: Heads per layer, which the weights do not show. It is refused if another count
+            does far better on ID strings drawn from the task. Counts can do equally well there and
+            differ OOD, so take it from your training config.
         task: What it was trained on, with our order of tokens.
     """
     task = find_task(task)
     model = from_weights(*read_mingpt(path_or_state_dict, n_heads, task), task)
+    probes = None
+    with suppress(WorkbenchError):  # Not every task can draw strings.
+        probes = make_dataset(_PROBES, task).id
+    if probes is not None:
+        check_heads(path_or_state_dict, n_heads, task, probes)
     assert isinstance(model, HookedTransformer)
     return model
