@@ -80,7 +80,8 @@ class Pieces(Alphabet):
         vars(self).update(symbols=names if self.from_hub else names[len(SPECIAL_TOKENS) :])
         if not self.from_hub:
             self._check_length()
-        for token in (*self.opening, *self.closing, self.pad, backend.token_to_id(names[-1])):
+        last = backend.token_to_id(names[-1]) or 0
+        for token in (*self.opening, *self.closing, self.pad, last):
             if not 0 <= token < self.d_vocab or backend.id_to_token(token) is None:
                 raise WorkbenchError(
                     f"The tokenizer does not fit the model: one of them has no token {token}."
