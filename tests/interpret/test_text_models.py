@@ -12,7 +12,6 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import workbench as wb
 from workbench.data.task import AS_LABELLED
-from workbench.interpret.predictions import probabilities
 from workbench.models.build import from_weights
 from workbench.models.description import describe
 from workbench.models.fold import folded
@@ -34,10 +33,8 @@ KINDS = {
 }
 
 
-def task_over(pieces, classes=STARS):
-    task = wb.Task("reviews", "ab", 9, {AS_LABELLED: bool, "other": bool}, classes=classes)
-    vars(task)["alphabet"] = pieces
-    return task
+def task_over(pieces):
+    return wb.Task("reviews", (), 1, {AS_LABELLED: bool, "b": bool}, classes=STARS, pieces=pieces)
 
 
 def built(kind, seed=0):
@@ -73,14 +70,14 @@ def test_probabilities_are_those_of_each_text_alone(model):
     expected = torch.cat([model(text)[:, -1] for text in TEXTS]).softmax(1).detach()
     tokens = model.to_tokens(TEXTS)
     assert torch.equal(tokens, wb.tokenize(TEXTS, model.task)[:, : tokens.shape[1]])
-    table = probabilities(model, TEXTS)
+    table = wb.probabilities(model, TEXTS)
     assert (list(table.index), tuple(table)) == (TEXTS, STARS)
     for found in table, plain(model), plain(model, side="left"):
         close(found, expected)
     close(wb.predict(model, TEXTS, of=4), expected[:, 3])
     close(wb.margins(model, TEXTS, of="1"), expected[:, 0].logit())
-    close(probabilities(folded(model), TEXTS), expected)
-    assert probabilities(model, []).shape == (0, 5)
+    close(wb.probabilities(folded(model), TEXTS), expected)
+    assert wb.probabilities(model, []).shape == (0, 5)
     for function in wb.predict, wb.margins, wb.attribute:
         with pytest.raises(wb.WorkbenchError, match="5 classes, so say which"):
             function(model, TEXTS)
@@ -98,10 +95,10 @@ def test_probabilities_are_those_of_each_text_alone(model):
     ],
 )
 def test_interventions_act_alike_on_any_padding_and_attribution_stays_exact(model, intervention):
-    intact, fold = probabilities(model, TEXTS), folded(model)
+    intact, fold = wb.probabilities(model, TEXTS), folded(model)
     with wb.intervene(model, intervention), wb.intervene(fold, intervention):
-        expected = probabilities(model, TEXTS)
-        for found in plain(model), plain(model, side="left"), probabilities(fold, TEXTS):
+        expected = wb.probabilities(model, TEXTS)
+        for found in plain(model), plain(model, side="left"), wb.probabilities(fold, TEXTS):
             close(found, expected)
         parts = wb.attribute(model, TEXTS, of=2)
         close(parts.sum(axis=1), wb.margins(model, TEXTS, of=2))
@@ -154,9 +151,9 @@ def test_one_heads_keys_and_values_change_alone_or_not_at_all(model):
 def test_a_transplant_works_on_parallel_layers_and_names_what_else_is_in_the_way():
     model, donor = built("neox"), built("neox", 1)
     with wb.intervene(model, wb.Transplant(donor, 1)):
-        found = probabilities(model, TEXTS)
+        found = wb.probabilities(model, TEXTS)
     model.blocks[1].load_state_dict(donor.blocks[1].state_dict())
-    close(found, probabilities(model, TEXTS))
+    close(found, wb.probabilities(model, TEXTS))
     with pytest.raises(wb.WorkbenchError, match="gated_mlp"):
         wb.intervene(llama := built("llama"), wb.Transplant(llama, 0)).__enter__()
 
@@ -173,15 +170,15 @@ def test_what_a_pretrained_model_cannot_do_is_refused(tmp_path):
 
 def test_effects_count_each_class_by_its_name():
     model = built("ours")
-    labels = probabilities(model, TEXTS).idxmax(axis=1).tolist()
+    labels = wb.probabilities(model, TEXTS).idxmax(axis=1).tolist()
     data = wb.Dataset(wb.Split(list("abcde"), STARS), wb.Split(TEXTS, labels))
     assert wb.effects(model, {"none": []}, data)["id_accuracy"].tolist() == [1]
 
 
 def test_five_classes_on_text_are_described_and_exported(tmp_path):
     model = built("ours")
-    expected = probabilities(model, TEXTS)
-    close(probabilities(from_weights(*describe(model), model.task), TEXTS), expected)
+    expected = wb.probabilities(model, TEXTS)
+    close(wb.probabilities(from_weights(*describe(model), model.task), TEXTS), expected)
     folder = wb.export_model(model, tmp_path)
     batch = AutoTokenizer.from_pretrained(folder)(TEXTS, padding=True, return_tensors="pt")
     assert torch.equal(batch["input_ids"], model.to_tokens(TEXTS))
@@ -193,6 +190,8 @@ def test_five_classes_on_text_are_described_and_exported(tmp_path):
 def test_classes_may_outnumber_tokens(tmp_path):
     task = task_over(wb.Alphabet(("a",), 3, False, "letter"))
     lstm, model = wb.build_lstm(1, 4, task=task), sharpen(wb.build_model(1, 1, task=task))
-    close(probabilities(lstm, ["aa"]), lstm(wb.tokenize(["aa"], task)).softmax(1).detach())
+    close(wb.probabilities(lstm, ["aa"]), lstm(wb.tokenize(["aa"], task)).softmax(1).detach())
     exported = AutoModelForSequenceClassification.from_pretrained(wb.export_model(model, tmp_path))
-    close(exported(model.to_tokens("aa")).logits.softmax(1).detach(), probabilities(model, ["aa"]))
+    close(
+        exported(model.to_tokens("aa")).logits.softmax(1).detach(), wb.probabilities(model, ["aa"])
+    )

@@ -90,13 +90,6 @@ def outputs_and_attention(
     return outputs, attention.numpy()
 
 
-def margins_and_attention(
-    model: nn.Module, strings: Iterable[object]
-) -> tuple[torch.Tensor, torch.Tensor]:
-    outputs, attention = outputs_and_attention(model, strings)
-    return torch.from_numpy(outputs), torch.from_numpy(attention)
-
-
 def attention_patterns(
     model: nn.Module, string: str
 ) -> Float[torch.Tensor, "layer head query key"]:
