@@ -2,7 +2,6 @@ import pytest
 
 import workbench as wb
 from workbench.data.labelled_file import read_labelled
-from workbench.tasks.files import read_split
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*never occur in training")
 PLAIN = "split,string,label\ntrain,a b,1\ntrain,b a,0\nid,a a b,1\nid,b a a,0\nood,b b a,0\n"
@@ -135,7 +134,9 @@ def test_a_named_column_must_exist(saved):
 
 
 def test_quoted_line_breaks_and_commas_are_text(saved):
-    split = read_split(saved('text,label\n"Late,cold and dear\nnever again",0\n"Hot, good\nyes",1'))
+    split = wb.read_split(
+        saved('text,label\n"Late,cold and dear\nnever again",0\n"Hot, good\nyes",1')
+    )
     assert split.strings == ["Late,cold and dear never again", "Hot, good yes"]
 
 
@@ -160,15 +161,15 @@ def test_a_given_task_checks_each_line(saved):
     text = "split,string,label\ntrain,( ),1\ntrain,((,0\nid,(()),1\nid,(((,0\nood,)(,0\n"
     data = wb.read_dataset(saved(text), "brackets")
     assert data.task is wb.tasks.brackets and data.train.strings == ["()", "(("]
-    for read in wb.read_dataset, read_split:
+    for read in wb.read_dataset, wb.read_split:
         with pytest.raises(wb.WorkbenchError, match="line 7.*'x' at position 2"):
             read(saved(text + "id,(x,0"), "brackets")
 
 
 def test_a_test_set(saved):
-    split = read_split(saved("text,label\ngood,Positive\nbad,negative\nfine,positive\n"))
+    split = wb.read_split(saved("text,label\ngood,Positive\nbad,negative\nfine,positive\n"))
     assert (split.strings, split.labels.tolist()) == (["good", "bad", "fine"], [True, False, True])
-    assert read_split(saved(PLAIN)).strings == ["b b a"]
-    assert read_split(saved("split,text,label\ntest,a,1\nTest,b,0\n")).strings == ["a", "b"]
+    assert wb.read_split(saved(PLAIN)).strings == ["b b a"]
+    assert wb.read_split(saved("split,text,label\ntest,a,1\nTest,b,0\n")).strings == ["a", "b"]
     with pytest.raises(wb.WorkbenchError, match="no row's split is ood"):
-        read_split(saved(PLAIN.replace("ood,", "id,")))
+        wb.read_split(saved(PLAIN.replace("ood,", "id,")))

@@ -113,5 +113,6 @@ def test_reading_says_what_it_took(tmp_path, capsys):
 def test_too_many_strings(tmp_path, monkeypatch):
     monkeypatch.setattr(strings_file, "MAX_STRINGS", 5000)
     assert len(wb.read_strings(saved(tmp_path, "s\n" + "()\n\n" * 5000))) == 5000
-    with pytest.raises(wb.WorkbenchError, match="over 5,000 rows"):
-        wb.read_strings(saved(tmp_path, "()\n" * 5001))
+    for line in "()\n", '"()"\n':
+        with pytest.raises(wb.WorkbenchError, match="over 5,000 rows"):
+            wb.read_strings(saved(tmp_path, line * 5001))

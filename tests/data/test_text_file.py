@@ -5,7 +5,6 @@ import pytest
 import workbench as wb
 from workbench.data import text_file
 from workbench.data.text_file import read_text
-from workbench.tasks.files import read_split
 
 RUSSIAN = "\n".join(["text,label", "очень вкусная еда,1", "очень медленный официант,0"])
 
@@ -37,7 +36,7 @@ def test_a_late_accent_is_seen(path):
 
 def test_a_given_encoding_overrules_detection(path):
     path.write_bytes(RUSSIAN.encode("koi8-r"))
-    assert read_split(path, encoding="koi8-r").strings[0] == "очень вкусная еда"
+    assert wb.read_split(path, encoding="koi8-r").strings[0] == "очень вкусная еда"
     for wrong in "utf-8", "klingon", 8:
         with pytest.raises(wb.WorkbenchError, match=f"mine.csv as {wrong!r}"):
             read_text(path, wrong)

@@ -113,6 +113,10 @@ class Table:
 
     def rows(self, needed: int, limit: int = MAX_STRINGS, spaces: bool = False) -> list[Row]:
         """The rows under the header, each of `needed` cells or more. `spaces` keeps outer ones."""
+        too_many = self.error(0, f"there are over {limit:,} rows, the limit. Split it.")
+        filled = islice(re.finditer(r"[^\s,;|].*", self.text), limit + self.line, None)
+        if self.text.count("\n") > limit and '"' not in self.text and any(filled):
+            raise too_many  # Counting lines is far quicker than reading them.
         lines = islice(self._lines(), self.line, None)
         reader = csv.reader(
             lines if spaces else (line.rstrip(" \n") + "\n" for line in lines),
@@ -130,7 +134,7 @@ class Table:
                     self._check(line, cells, needed)
                     rows.append((line, raw if spaces else cells))
                 if len(rows) > limit:
-                    raise self.error(0, f"there are over {limit:,} rows, the limit. Split it.")
+                    raise too_many
                 line = self.line + reader.line_num + 1
         except csv.Error as error:
             advice = 'Write a cell that starts with a quote as """Yes"", she said"'

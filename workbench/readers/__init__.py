@@ -1,1 +1,0 @@
-"""Users' files to strings, data sets and tables, through one table reader."""
