@@ -133,23 +133,6 @@ def _zero_output(heads: list[int]) -> Hook:
     return zero
 
 
-def ablation_hooks(
-    model: HookedTransformer,
-    heads: Iterable[Head],
-    mode: str,
-    means: MeanPatterns | None = None,
-) -> list[tuple[str, Hook]]:
-    """The `(hook name, function)` pairs of an ablation. The mean modes use `means`."""
-    hooks = []
-    for layer, chosen in by_layer(heads).items():
-        if mode == "zero":
-            hooks.append((f"blocks.{layer}.attn.hook_z", _zero_output(chosen)))
-        else:
-            check_mode(mode, means)
-            hooks += _pattern_hooks(model, layer, chosen, means)
-    return hooks
-
-
 @dataclass(frozen=True)
 class Ablation(Intervention):
     """What `ablate` does, as a value. The arguments are those of `ablate`."""
@@ -170,7 +153,13 @@ class Ablation(Intervention):
             means = intact_mean_patterns(model, means, self.mode)
         if means is not None and means.eos.shape[:2] != (model.cfg.n_layers, model.cfg.n_heads):
             raise WorkbenchError("These mean patterns are of a model with other layers or heads.")
-        return ablation_hooks(model, heads, self.mode, means)
+        hooks = []
+        for layer, chosen in by_layer(heads).items():
+            if self.mode == "zero":
+                hooks.append((f"blocks.{layer}.attn.hook_z", _zero_output(chosen)))
+            else:
+                hooks += _pattern_hooks(model, layer, chosen, means)
+        return hooks
 
 
 @contextmanager
