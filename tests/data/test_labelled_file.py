@@ -99,7 +99,7 @@ def test_reading_says_what_it_took(saved, capsys):
         (PLAIN + "train,b,#DIV/0!", "line 7: the label is '#DIV/0!'"),
         (PLAIN + "train,b,about 1", "line 7: the label is 'about 1'.*mistyped"),
         (reviews("text,label\n") + "\nTotal,60", "line 32: the label is '60'.*a total"),
-        ("text,label\na,good\nb,bad\nc,good.\nd,good\n", "line 4: the label is 'good.'"),
+        ("text,label\na,good\nb,bad\nc,good.\nd,good\n", "line 4: the label is 'good.'.*'good'"),
         (PLAIN + "id,b,", "line 7: the label is empty"),
         (PLAIN + "id,,1", "line 7: the text is empty"),
         (PLAIN + "test,b,1", "line 7: the split is 'test'"),

@@ -93,7 +93,9 @@ class _Labelled:
             cell = self.cells["label"][row := int(np.argmax(targets == n))]
             odd = 1 < numbers == len(names) - 1 and not NUMBER.fullmatch(cell)
             odd |= plain(self.cells["text"][row]) in ("total", "sum")
-            if _MISSING.fullmatch(cell) or keys.count(keys[n]) > 1 or (count == 1 and odd):
+            if twins := [name for m, name in enumerate(names) if m != n and keys[m] == keys[n]]:
+                raise self.error("label", cell, f"Elsewhere it is {twins[0]!r}: use one spelling.")
+            if _MISSING.fullmatch(cell) or (count == 1 and odd):
                 raise self.error("label", cell, "It looks missing, mistyped or a total.")
 
     def error(self, column: str, value: str, advice: str) -> WorkbenchError:
