@@ -2,6 +2,9 @@
 
 from unittest import mock
 
+import numpy as np
+import pandas as pd
+
 import workbench as wb
 from workbench.workers import InlinePool
 
@@ -45,3 +48,20 @@ def inline(jobs=None):
 def sweep(out=None, jobs=None, **options):
     with inline(jobs):
         return wb.sweep(out=out, **{"progress": False, "device": "cpu", **options})
+
+
+def reviews(count, n_classes=2, conflict=False):
+    """Made-up reviews, labelled by the food. The service agrees with it, unless in `conflict`."""
+    rng, rows = np.random.default_rng([n_classes, conflict]), {}
+    dishes, staff = ["soup", "fish", "pie", "rice", "stew"], ["waiter", "host", "staff", "owner"]
+    food = [["awful", "stale", "bland"], ["great", "tasty", "fresh"], ["okay", "plain", "fair"]]
+    service = [["rude", "slow", "cold"], ["kind", "quick", "warm"], ["there", "quiet", "busy"]]
+    names = ["negative", "positive"] if n_classes == 2 else ["1", "3", "2"]
+    while len(rows) < count:
+        label = len(rows) % n_classes
+        first = f"The {rng.choice(dishes)} was {rng.choice(food[label])}"
+        second = (
+            f"the {rng.choice(staff)} was {rng.choice(service[(label + conflict) % n_classes])}"
+        )
+        rows[f"{first}, and {second}{rng.choice(['.', '!', ' too.'])}"] = names[label]
+    return pd.DataFrame({"text": list(rows), "label": list(rows.values())})

@@ -18,7 +18,10 @@ def test_the_wheel_trains_reports_and_classifies(tmp_path):
     subprocess.run(build, check=True, capture_output=True)
     site = tmp_path / "site"
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        assert {name.split("/")[0].split("-")[0] for name in wheel.namelist()} == {"workbench"}
+        assert {name.split("/")[0].split("-")[0] for name in wheel.namelist()} == {
+            "workbench",
+            "ood_workbench",
+        }
         wheel.extractall(site)
     requirements = map(Requirement, next(metadata.distributions(path=[str(site)])).requires)
     (lens,) = (r.specifier for r in requirements if r.name == "transformer-lens")

@@ -10,7 +10,7 @@ import pytest
 from conftest import python, wait_until
 
 import workbench as wb
-from workbench.workers import LocalPool, WorkerLost, run_all
+from workbench.workers import LocalPool, WorkerLost, outcomes
 
 MORE_THAN_A_PIPE_HOLDS = 1 << 22
 
@@ -31,8 +31,9 @@ def worker_of(pool):
 
 def test_results_match_a_plain_loop():
     arguments = [bytes([n]) * 4**n for n in range(12)]
-    done = {i: future.result() for i, future in run_all(lambda b: b + b"!", arguments, 2)}
-    assert done == {i: b + b"!" for i, b in enumerate(arguments)}
+    for workers, threads in (1, False), (2, False), (2, True):
+        found = outcomes(lambda b: b + b"!", arguments, workers, threads)
+        assert {i: f.result() for i, f in found} == {i: b + b"!" for i, b in enumerate(arguments)}
 
 
 def test_a_worker_that_dies_halfway_through_its_result_is_lost(pool):

@@ -200,7 +200,7 @@ def outcomes(
     With one worker, as by default for few arguments, the calls are made in this process.
     """
     few = workers is None and len(arguments) < _WORTH_WORKERS and not threads
-    size = 1 if few else min(worker_count(workers), len(arguments))
+    size = 1 if few else worker_count(workers)
     pool: Any = InlinePool() if size < 2 else (_ThreadPool if threads else LocalPool)(size)
     waiting, running = enumerate(arguments), dict[Future[Any], int]()
     with closing(pool):

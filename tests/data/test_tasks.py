@@ -11,7 +11,6 @@ from own_tasks import SMALL, vowels
 import workbench as wb
 from workbench.data.criteria import lost_task, rule_of
 from workbench.data.draws import disambiguating_strings
-from workbench.data.labelled import prepared
 from workbench.data.stored_task import from_record, matched, to_record
 from workbench.tasks.lookup import find_task
 
@@ -125,35 +124,6 @@ def test_a_stored_task_answers_as_its_code_did():
     ):
         with pytest.raises(wb.WorkbenchError, match=message):
             matched(vowels(**changes), stored, drawn)
-
-
-def labelled(**splits):
-    usual = {"train": {"a b": 1, "b a": 0}, "id": {"a a": 1}, "ood": {"b b b": 0}}
-    return wb.Dataset(**{k: wb.Split(v, list(v.values())) for k, v in (usual | splits).items()})
-
-
-def test_labelled_strings_give_their_own_symbols_and_length():
-    task = prepared(labelled(id={" a  a": True})).task
-    assert (task.symbols, task.max_length, task.alphabet.words) == (("a", "b"), 3, True)
-    assert [task.says(rule, "b b b") for rule in task.rules] == [False, True]
-    with pytest.warns(wb.WorkbenchWarning, match="1 of the 2 ID strings also occur in training"):
-        prepared(labelled(id={"a b": 1, "a a": 0}))
-
-
-@pytest.mark.parametrize(
-    ("splits", "message"),
-    [
-        ({"id": {}}, "id split has no strings"),
-        ({"ood": {"a  b": 0}}, "'a b' has two labels: True in train and False in ood"),
-        ({"train": {"a": 1, "b": 1}}, "Every training string is labelled True"),
-        ({"id": {"a": 2}}, "Label 0 is 2"),
-        ({"id": {"a": "False"}}, "Label 0 is 'False'"),
-        ({"id": {"a": float("nan")}}, "Label 0 is nan"),
-    ],
-)
-def test_bad_labelled_strings_are_refused(splits, message):
-    with pytest.raises(wb.WorkbenchError, match=message):
-        prepared(labelled(**splits))
 
 
 def test_a_later_rule_that_resembles_the_first_does_not_take_its_models():

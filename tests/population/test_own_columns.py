@@ -14,6 +14,7 @@ import workbench as wb
 from workbench.store.files import write_atomically
 
 QUIET = {"progress": False}
+NOT_TABLES = "against_ood", "seed_interval", "chance_of", "learned_bar", "lost_task"
 
 
 def norms(model):
@@ -131,7 +132,10 @@ def test_given_models_are_measured_like_trained_ones(tiny, tmp_path):
     )
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
     pop = wb.load_population(pop.path)
-    assert pop.runs.run_id.tolist() == list(models) and pop.runs.init_seed.isna().all()
+    assert pop.runs.run_id.tolist() == list(models)
+    assert pop.runs.init_seed.fillna(0).tolist() == [365, 365, 0]
+    assert pop.runs.parents.fillna("").tolist() == ["365:161", "365:161", ""]
+    assert pop.recipe.learning_rate is None
     assert pop.runs.kind.tolist() == ["old", "old", "new"] and pop.runs.share[1] == 0.25
     assert pop.runs.d_model.tolist() == [64, 64, 8]
     ours, theirs = pop.select("as it was"), tiny.select(tiny.runs.run_id[2])
@@ -141,7 +145,7 @@ def test_given_models_are_measured_like_trained_ones(tiny, tmp_path):
     )
     assert torch.equal(pop.model("../25%").W_E, models["../25%"].W_E)
     for name in wb.analysis.__all__:
-        if name.islower() and name not in ("against_ood", "seed_interval"):
+        if name.islower() and name not in NOT_TABLES:
             assert isinstance(getattr(wb.analysis, name)(pop), pd.DataFrame)
     assert len(wb.analysis.ablation_effects(pop)) == 3
     history = wb.analysis.head_emergence(pop, "open", wb.analysis.ID_TYPED.replace(threshold=1e-9))

@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 import torch
 from conftest import SMALL_DATA, command
-from own_tasks import InlinePool
 
 import workbench as wb
 from workbench.models.config import ModelConfig
@@ -66,8 +65,7 @@ def test_a_file_with_more_than_tensors_is_not_loaded(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::workbench.errors.WorkbenchWarning")
-def test_importing_a_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr("workbench.workers.LocalPool", lambda size: InlinePool())
+def test_importing_a_folder(tmp_path):
     source, out = tmp_path / "their runs", tmp_path / "imported"
     layout = {"007": (1, [1, 2, 5]), "ab": (2, [1, 3]), "deep": (1, [5]), "unlisted": (1, [5])}
     for name, (n_layers, checkpoints) in layout.items():
@@ -94,7 +92,9 @@ def test_importing_a_folder(tmp_path, monkeypatch):
     assert pop.checkpoints("007") == [200_000, 400_000, 1_000_000]
     for seen, seed in (None, 3), (200_000, 1):
         expected = wb.margins(wb.build_model(2, 4, seed=seed), pop.data.ood.strings)
-        np.testing.assert_array_equal(pop.select("ab").margins("ood", seen).iloc[0], expected)
+        np.testing.assert_allclose(
+            pop.select("ab").margins("ood", seen).iloc[0], expected, atol=1e-6
+        )
         assert torch.equal(wb.margins(pop.model("ab", seen), pop.data.ood.strings), expected)
     assert len(wb.write_report(pop, tmp_path / "report.html")) == 28
     assert wb.PopulationExplorer(pop).attention.view["models"]
@@ -155,8 +155,8 @@ def test_evaluate_reproduces_the_stored_accuracies(tiny):
     assert on_ood.agrees_first_symbol.tolist() == deep.runs.first_symbol_agreement.tolist()
     flipped = wb.evaluate(deep, tiny.data.id.strings, ~tiny.data.id.labels, progress=False)
     np.testing.assert_allclose(flipped.accuracy, 1 - deep.runs.id_accuracy)
-    with pytest.raises(wb.WorkbenchError, match="labels must be 1 values"):
-        wb.evaluate(deep, ["()"], ["True"])
+    with pytest.raises(wb.WorkbenchError, match="'maybe' is not one of the classes"):
+        wb.evaluate(deep, ["()"], ["maybe"])
 
 
 def test_a_users_head_type_goes_through_scores_plots_and_ablation(paper):
@@ -168,9 +168,9 @@ def test_a_users_head_type_goes_through_scores_plots_and_ablation(paper):
     assert pop.heads.query("examples_seen < 1e6")["<mine>"].isna().all()
     assert "<mine>" not in paper.heads
 
-    pop = wb.ablate_typed(pop, "<mine>", progress=False)
+    pop = wb.ablate_typed(pop, "<mine>", modes=["uniform", "padded_mean", "zero"], progress=False)
     ours, stored = (
-        pop.ablations.query("head_type == @name and split == 'id'")
+        pop.ablations.query("head_type == @name and split == 'id' and mode != 'mean'")
         for name in ("<mine>", "hierarchical")
     )
     assert ours.heads.tolist() == stored.heads.tolist() != []

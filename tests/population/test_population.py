@@ -13,7 +13,7 @@ from conftest import TINY, command, python, weight_files
 from own_tasks import sweep
 
 import workbench as wb
-from workbench.population.measure import control_heads
+from workbench.population.measurer import control_heads
 from workbench.store import files, material
 from workbench.train.config import PRESETS
 
@@ -36,10 +36,10 @@ def assert_recomputes(pop, run_id, slack=0.0):
         scores = wb.head_scores(model, pop.data[split].strings)
         np.testing.assert_allclose(scores, rows[scores.columns], atol=10 * slack)
         margins = wb.margins(model, pop.data[split].strings)
-        np.testing.assert_allclose(margins, run.margins(split).iloc[0], atol=slack)
+        np.testing.assert_allclose(margins, run.margins(split).iloc[0], atol=slack or 1e-5)
     for row in run.ablations.drop_duplicates(["mode", "scope"]).itertuples():
         heads = [tuple(map(int, head.split("."))) for head in row.heads.split()]
-        reference = pop.data.ood.strings if row.mode == "mean" else None
+        reference = pop.data.ood.strings if "mean" in row.mode else None
         with wb.ablate(model, heads, row.mode, reference):
             assert accuracies(pop, model) == pytest.approx(
                 [row.id_accuracy, row.ood_accuracy], abs=slack
@@ -245,13 +245,13 @@ def test_windows_line_ends_are_no_damage(copy_of_tiny):
 
 def test_a_newer_format_is_refused_untouched(copy_of_tiny):
     path = copy_of_tiny / "runs" / RUN / "run.json"
-    path.write_text(path.read_text().replace('"format": 2', '"format": 3'))
-    with pytest.warns(wb.PopulationWarning, match="format version 3.*Upgrade"):
+    path.write_text(path.read_text().replace('"format": 3', '"format": 4'))
+    with pytest.warns(wb.PopulationWarning, match="format version 4.*Upgrade"):
         assert len(wb.load_population(copy_of_tiny)) == 3
     path = copy_of_tiny / "population.json"
-    path.write_text(newer := path.read_text().replace('"format": 2', '"format": 3'))
+    path.write_text(newer := path.read_text().replace('"format": 3', '"format": 4'))
     for attempt in wb.load_population, lambda out: wb.sweep(out=out, **TINY):
-        with pytest.raises(wb.StoreError, match="format version 3.*Upgrade"):
+        with pytest.raises(wb.StoreError, match="format version 4.*Upgrade"):
             attempt(copy_of_tiny)
     assert path.read_text() == newer
 

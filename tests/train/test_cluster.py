@@ -11,12 +11,12 @@ from unittest import mock
 
 import pytest
 from conftest import command, wait_until, weight_files, write_toml
-from own_tasks import GRID, SMALL, InlinePool, vowels
+from own_tasks import GRID, SMALL, vowels
 
 import workbench as wb
 from workbench.store.provenance import installation
 from workbench.train import cluster as pools
-from workbench.workers import WorkerLost
+from workbench.workers import InlinePool, WorkerLost
 
 
 @pytest.fixture

@@ -77,7 +77,9 @@ def test_bad_grids_are_refused_before_any_work(tmp_path, options, message):
 def mine(tmp_path_factory):
     axes = {"learning_rate": [1e-4, 3e-3], "disambiguate": [0, 0.1], "replicates": 1}
     folder = tmp_path_factory.mktemp("own") / "vowels"
-    return sweep(folder, task=vowels(), data=SMALL, checkpoints="log", **GRID, **axes)
+    return sweep(
+        folder, task=vowels(), data=SMALL, preset="quick", checkpoints="log", **GRID, **axes
+    )
 
 
 @pytest.fixture
@@ -149,7 +151,7 @@ def test_resuming_never_crosses_the_seeds(mine, folder):
 
 def test_an_edited_task_cannot_join_its_old_folder(folder):
     shorter = vowels(sample=lambda rng: "".join(rng.choice(list("aeiobcd"), 7)))
-    options = {"data": SMALL, "checkpoints": "log", "replicates": 1, **GRID}
+    options = {"preset": "quick", "data": SMALL, "checkpoints": "log", "replicates": 1, **GRID}
     with pytest.raises(wb.StoreError, match="other strings than this task gives now"):
         sweep(folder, task=shorter, **options)
     with pytest.raises(wb.StoreError, match="the task is 'vowels', not 'brackets'"):
@@ -229,7 +231,7 @@ def test_every_engine_trains_a_data_set_of_words(tmp_path, engine):
     how = {"architecture": "lstm", "hidden": 8} if engine == "lstm" else {"engine": engine}
     pop = sweep(tmp_path, dataset=data, replicates=2, **{**GRID, "examples": 80}, **how)
     assert pop.data.fingerprint == drawn.fingerprint and pop.head_types == []
-    assert pop.task.max_length == max(len(s.split()) for s in [*data.train, *data.id, *data.ood])
+    assert pop.task.alphabet.split("the old cats") == ["the", " old", " cats"]
     table = wb.evaluate(wb.load_population(tmp_path), data.ood, progress=False)
     assert table.accuracy.tolist() == pop.runs.ood_accuracy.tolist()
     assert len(pop.ablations) == (0 if engine == "lstm" else 12)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from conftest import SMALL_DATA, command
+from conftest import SMALL_DATA
 
 import workbench as wb
 
@@ -27,18 +27,41 @@ def test_data_and_initial_weights_are_bit_identical(paper):
     assert wb.make_dataset().fingerprint == paper.data_fingerprint
 
 
-def test_an_unfinished_folder_resumes_and_stays_in_its_version(tmp_path):
-    shutil.unpack_archive(HERE / "version-1.zip", tmp_path)
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_unfinished_folder_resumes_and_stays_in_its_version(tmp_path, version, capsys):
+    shutil.unpack_archive(HERE / f"version-{version}.zip", tmp_path)
     folder, expected = tmp_path / "unfinished", wb.load_population(tmp_path / "finished")
     kept = {p: p.read_bytes() for p in [*folder.glob("runs/*/*"), folder / "population.json"]}
-    done = command("train", "--resume", folder, "--engine", "hooked", "--workers", 1)
-    assert "continues from 160 examples" in done.stdout, done.stderr
+    wb.sweep(resume=folder, engine="hooked", workers=1)
+    assert "continues from 160 examples" in capsys.readouterr().out
     assert {path: path.read_bytes() for path in kept} == kept
     pop = wb.load_population(folder)
     pd.testing.assert_frame_equal(pop.curves, expected.curves, atol=1e-4)
+    pd.testing.assert_frame_equal(pop.ablations, expected.ablations)
+    assert set(pop.ablations["mode"]) == {"uniform", "padded_mean", "zero"}
     for run_id in expected.runs.run_id:
         ours, theirs = pop.stored(run_id).info, expected.stored(run_id).info
+        assert ours["format"] == version
+        assert "padded_mean" not in set(
+            pd.read_parquet(pop.stored(run_id).folder / "ablations.parquet")["mode"]
+        )
         assert all(ours[key] == theirs[key] for key in ("format", "spec", "recipe", "checkpoints"))
         for name, array in expected.weights(run_id).items():
             np.testing.assert_allclose(pop.weights(run_id)[name], array, atol=1e-3)
     assert pop.model(pop.runs.run_id[1], 80).cfg.d_model == 16
+
+
+def test_version_2_keeps_its_saved_columns_and_its_own_symbols(tmp_path):
+    shutil.unpack_archive(HERE / "version-2.zip", tmp_path)
+    pop = wb.load_population(tmp_path / "finished")
+    norm = pop.model(pop.runs.run_id[0]).W_Q.norm().item()
+    assert pop.runs.q_norm[0] == pytest.approx(norm) and pop.final_heads.per_head.notna().all()
+    words = wb.load_population(tmp_path / "labelled")
+    assert words.task.alphabet.split("the cats sleep") == ["the", "cats", "sleep"]
+    stored, flipped = words.data.ood, wb.Split(words.data.ood.strings, ~words.data.ood.labels)
+    assert words.with_ood(flipped).runs.ood_accuracy[0] == pytest.approx(
+        1 - words.runs.ood_accuracy[0]
+    )
+    splits = (wb.Split(s.strings, s.labels) for s in (words.data.train, words.data.id, stored))
+    grown = wb.sweep(resume=words.path, dataset=wb.Dataset(*splits), replicates=2, workers=1)
+    assert len(grown) == 2 and grown.task.symbols == words.task.symbols
