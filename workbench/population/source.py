@@ -97,7 +97,7 @@ class Source:
 
     @cached_property
     def baselines(self) -> pd.DataFrame:
-        return baselines(self.data, bag_of_words=not self.manifest.recipe.data)
+        return baselines(self.data, with_words=not self.manifest.recipe.data)
 
     @cached_property
     def trained_on(self) -> list[str]:
