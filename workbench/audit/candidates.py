@@ -60,7 +60,11 @@ class Editor:
         if kind < 2 or is_text(self._alphabet):  # Replace one, or add one after it.
             adding = kind == 1 and not is_text(self._alphabet)
             options = self._between.get((row[here + adding], row[here + 2]), [units[here]])
-            return [*units[: here + adding], options[rng.integers(len(options))], *units[here + 1 :]]
+            return [
+                *units[: here + adding],
+                options[rng.integers(len(options))],
+                *units[here + 1 :],
+            ]
         units = list(units)
         if kind == 2:
             units[here], units[there] = units[there], units[here]
@@ -71,7 +75,10 @@ class Editor:
         return units
 
     def _of_clauses(self, string: str, rng: np.random.Generator) -> str:
-        clauses, others = clauses_of(string), clauses_of(self._train[rng.integers(len(self._train))])
+        clauses, others = (
+            clauses_of(string),
+            clauses_of(self._train[rng.integers(len(self._train))]),
+        )
         kind, here, there = rng.integers([6, len(clauses), len(clauses)]).tolist()
         if kind == 0:
             del clauses[here]

@@ -70,7 +70,9 @@ def _readings(rows: list[list[str]], train: Split, unit: str) -> Iterator[tuple[
         yield from _counts([second], [first])
     if 2 < len(uses) <= _COMMON_WORDS:
         last = train.targets == len(train.classes) - 1
-        tied = {u: np.cov([row.count(u) / len(row or [0]) for row in rows], last)[0, 1] for u in uses}
+        tied = {
+            u: np.cov([row.count(u) / len(row or [0]) for row in rows], last)[0, 1] for u in uses
+        }
         yield from _counts(*(sorted(u for u in uses if (tied[u] > 0) == s) for s in (True, False)))
         yield (
             f"whether the {unit} that sorts highest comes before the lowest",
@@ -130,6 +132,12 @@ def cue_table(
             reliance = (answers == there)[:, there >= 0].mean(1)
             strength = (tie - chance) / (1 - chance) * np.ptp(reliance) * np.mean(there >= 0) ** 0.5
             table.append((name, tie, *reliance, (there >= 0).sum(), strength))
-    names = ["cue", "tie", *(f"group_{n + 1}" for n in range(len(answers))), "n_strings", "strength"]
+    names = [
+        "cue",
+        "tie",
+        *(f"group_{n + 1}" for n in range(len(answers))),
+        "n_strings",
+        "strength",
+    ]
     found = pd.DataFrame(table, columns=names)
     return found.sort_values("strength", ascending=False, kind="stable", ignore_index=True)

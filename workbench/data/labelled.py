@@ -38,7 +38,10 @@ def prepared(
             f"are {sizes}."
         )
     task = task or data.task
-    task = on_pieces(task, pieces) if task and pieces else task
+    if task and pieces:
+        task = on_pieces(task, pieces)
+    elif task and task.alphabet.from_hub:  # The strings of tuned runs, for training from scratch.
+        task, name = None, task.name
     words = (
         task.alphabet.words
         if task

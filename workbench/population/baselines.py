@@ -21,7 +21,9 @@ def bag_of_words(train: Split) -> Any:
     train = train.take(np.arange(0, len(train), 1 + len(train) // _MOST_STRINGS))
     words = any(" " in string for string in train)
     counts = CountVectorizer(token_pattern=WORD.pattern if words else r"\S", lowercase=words)
-    return make_pipeline(counts, LogisticRegression(max_iter=1000)).fit(train.strings, train.targets)
+    return make_pipeline(counts, LogisticRegression(max_iter=1000)).fit(
+        train.strings, train.targets
+    )
 
 
 def baselines(data: Dataset, with_words: bool) -> pd.DataFrame:

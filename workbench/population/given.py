@@ -33,6 +33,10 @@ class Given:
     notes: Row = field(default_factory=dict)
     """Where it came from."""
 
+    @property
+    def large(self) -> bool:
+        return self.spec.model.pretrained is not None
+
 
 def _measured(parcel: Parcel, run: Given) -> tuple[Mapping[int, Weights], Record]:
     measurer, record = measurer_of(parcel), Record()

@@ -1,6 +1,7 @@
 """Users' own head types, scored and ablated over a population."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import pandas as pd
 import pyarrow as pa
@@ -90,9 +91,8 @@ def ablate_typed(
 
     def measure(job: tuple[Member, list[Row]]) -> pa.Table:
         member, subject = job[0], job[0].subject()
-        plan = typed_ablations(
-            member.run.spec.run_id, subject.heads, job[1], [name], modes, threshold
-        )
+        every = list(product(range(subject.config.n_layers), range(subject.config.heads)))
+        plan = typed_ablations(member.run.spec.run_id, every, job[1], [name], modes, threshold)
         return pa.Table.from_pylist(member.source.measurer.ablations(subject, plan), ABLATIONS)
 
     found, old = each_member(jobs, measure, "Ablating", workers, progress), pop.ablations

@@ -28,7 +28,7 @@ def each_member(
     """`function(member)` for each run, by run id and in order.
 
     Args:
-        members: A population, or anything by run id that stands for its runs.
+        members: A population, or by run id each member, or a tuple that starts with it.
         function: Runs in worker processes, unless there are few runs.
         label: Of the progress bar.
         workers: How many at once. By default one per core.
@@ -39,6 +39,9 @@ def each_member(
     """
     by_id = members if isinstance(members, Mapping) else members.members
     run_ids, results = list(by_id), dict[str, Result]()
+    first = next(iter(by_id.values()), None)
+    if workers is None and getattr(first[0] if isinstance(first, tuple) else first, "large", False):
+        workers = 1  # Each process would hold the pretrained model, and torch has its own threads.
     found = outcomes(function, list(by_id.values()), workers, threads)
     with closing(found), progress_bar(label, len(by_id), progress) as bar:
         for index, future in found:
@@ -79,5 +82,5 @@ def map_models(
     """
     require_population(pop)
     expect(function, Callable, "a function of a run's id and its model")
-    named = {run_id: (run_id, member) for run_id, member in pop.members.items()}
-    return each_member(named, lambda p: function(p[0], p[1].model()), label, workers, progress)
+    named = {run_id: (member, run_id) for run_id, member in pop.members.items()}
+    return each_member(named, lambda p: function(p[1], p[0].model()), label, workers, progress)

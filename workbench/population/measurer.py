@@ -38,6 +38,8 @@ class Subject:
     config: ModelConfig
     weights: Mapping[str, np.ndarray] = field(repr=False)
     task: Task
+    device: str = "cpu"
+    """Where a pretrained model runs."""
 
     @cached_property
     def model(self) -> Any:
@@ -47,12 +49,19 @@ class Subject:
 
     @property
     def heads(self) -> list[Head]:
-        """Those that are ablated one by one."""
-        layers = range(self.config.n_layers)
+        """Those that a run trains, and whose ablations are stored with it."""
+        layers = range(self.config.frozen_layers, self.config.n_layers)
         return [(layer, head) for layer in layers for head in range(self.config.heads)]
+
+    def _tuned(self, split: Split, **options: Any) -> tuple[Outputs, Any]:
+        from workbench.engines.tuned import tuned_outputs
+
+        return tuned_outputs(self.config, self.weights, split.tokens, device=self.device, **options)
 
     def run(self, split: Split, attention: bool = False) -> tuple[Outputs, Any]:
         """The outputs, and if asked each head's attention from EOS."""
+        if self.config.pretrained:
+            return self._tuned(split, keep_attention=attention)
         if self.config.architecture == "lstm":
             from workbench.interpret.predictions import outputs
 
@@ -62,12 +71,14 @@ class Subject:
         return kernel_outputs(self.config, self.weights, split.tokens, attention)
 
     def ablated(self, split: Split, mode: str, heads: Sequence[Head], reference: Split) -> Outputs:
-        if mode not in _ZEROED:
+        if mode not in _ZEROED or not set(heads) <= set(self.heads):
             from workbench.interpret.ablation import ablate
             from workbench.interpret.predictions import outputs
 
-            with ablate(self.model, heads, mode, reference.strings):
+            with ablate(self.model, heads, mode, None if mode in _ZEROED else reference.strings):
                 return outputs(self.model, split.strings)
+        if self.config.pretrained:
+            return self._tuned(split, ablate=(mode, heads))[0]
         weights = {name: np.array(array, np.float32) for name, array in self.weights.items()}
         for layer, head in heads:
             for name in _ZEROED[mode]:
@@ -118,7 +129,8 @@ def usual_ablations(
                 {"mode": "uniform", "scope": "head", "layer": layer, "head": head},
                 [(layer, head)],
             )
-    yield from typed_ablations(run_id, heads, scores, names, modes)
+    own = [row for row in scores if (row["layer"], row["head"]) in heads]
+    yield from typed_ablations(run_id, heads, own, names, modes)
 
 
 class Measurer:

@@ -44,6 +44,10 @@ class Member:
         return self.checkpoints[-1] if examples_seen is None else int(examples_seen)
 
     @property
+    def large(self) -> bool:
+        return self.run.spec.model.pretrained is not None
+
+    @property
     def checksum(self) -> str:
         """Of the final weights."""
         return str(self.run.info["files"][WEIGHTS])

@@ -245,7 +245,7 @@ class Population:
             keep_ood(source.store, name, changed.data.ood)
         members = {run_id: Member(sources[m.source], m.run) for run_id, m in self.members.items()}
         result = Population(sources.values(), members, self._columns, self._types)
-        result.runs = result.runs.assign(**self.runs.filter(["source"]))
+        result.runs = result.runs.assign(**self.runs.filter(["source", "role"]))
         return result
 
     def with_ablations(self, mode: str, *, workers: int | None = None) -> "Population":
@@ -514,6 +514,8 @@ def given_population(
         )
     data, store = like.sources[0].manifest.recipe.data, Store(out)
     recipe = Recipe(architecture=kinds.pop(), precision="float32", data=data)
+    if base := runs[0].spec.model.pretrained:
+        recipe = recipe.replace(pretrained=base, d_model=base.d_model)
     material = Material(like.task, like.data, learned_bar=like.learned_bar)
     sums = {r.spec.run_id: sha256(tensors_to_bytes(r.weights(like.task)[0])) for r in runs}
     with open_writer(store, recipe, [], "given", print if progress else len, material) as writer:

@@ -11,8 +11,8 @@ from workbench.population.source import Source
 from workbench.store.spec import SEEDS, RunSpec
 
 _ALWAYS = ("n_layers", "n_heads", "weight_decay")
-_WHOLE = ("n_layers", "n_heads", "hidden", *SEEDS, "replicate")
-_NONE_IS_A_VALUE = ("teach", "schedule", "data_max_length", "data_ood_lengths")
+_WHOLE = ("n_layers", "n_heads", "hidden", "tune_layers", *SEEDS, "replicate")
+_NONE_IS_A_VALUE = ("teach", "schedule", "pretrained", "data_max_length", "data_ood_lengths")
 OF_THE_FOLDER = ["run_origin", "data_set"]
 """Settings that only joined folders differ in: how the runs came about, and their strings."""
 _RESULTS = {"id_accuracy": float, "ood_accuracy": float, "rule": str, "learned": bool}
@@ -44,7 +44,7 @@ def run_table(
 
     def is_column(name: str) -> bool:
         values = {setting.get(name) for setting in every}
-        if name in ("hidden", "disambiguate"):
+        if name in ("hidden", "tune_layers", "disambiguate"):
             return any(values)
         if name == "data_set" and len(values) > 1:  # Unless other columns tell them apart.
             drawn = [{k: v for k, v in s.items() if k.startswith("data_")} for s in every]

@@ -73,6 +73,8 @@ class Manifest(Settings):
     @property
     def modes(self) -> tuple[str, ...]:
         """The kinds of ablation that are stored with each run."""
+        if self.recipe.pretrained:  # A mean pattern would need the frozen layers again.
+            return "uniform", "zero"
         return "uniform", "mean" if self.format >= 3 else "padded_mean", "zero"
 
     def folder_name(self, run_id: str) -> str:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from workbench.data.config import DataConfig
 from workbench.models.config import ModelConfig
+from workbench.models.pretrained import Base
 from workbench.settings import Count, Decay, Rate, Seed, Settings, Share, optional
 from workbench.store.seeds import replicate_of
 
@@ -57,6 +58,8 @@ class Recipe(Settings):
 
     schedule: ScheduleName = optional()
     """`linear` lowers the learning rate to 0 at the end. By default it is constant."""
+    pretrained: Base | None = optional()
+    """The model that each run tunes. By default runs start from random weights."""
 
     def flat(self) -> dict[str, Any]:
         """Every setting by name, those of the data as `data.NAME`."""
@@ -74,7 +77,9 @@ class Recipe(Settings):
 
 def _flatten(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in settings:
-        if isinstance(value, Settings):
+        if isinstance(value, Base):
+            yield key, f"{value.name} ({value.checksum[:12]})"
+        elif isinstance(value, Settings):
             yield from _flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
@@ -114,7 +119,8 @@ class RunSpec(Settings):
         model = self.model
         width = f"H{model.n_heads}" if model.hidden is None else f"lstm{model.hidden}"
         own = (RECIPE_AXES.get(name, "dis") + _spelled(v) for name, v in self.own.items())
-        parts = f"L{model.n_layers}", width, f"wd{_spelled(self.weight_decay)}", *own
+        shape = f"T{model.tune_layers}" if model.pretrained else f"L{model.n_layers}-{width}"
+        parts = shape, f"wd{_spelled(self.weight_decay)}", *own
         return f"{'-'.join(parts)}-i{self.init_seed}-s{self.shuffle_seed}"
 
     def recipe_under(self, recipe: Recipe) -> Recipe:
@@ -124,7 +130,7 @@ class RunSpec(Settings):
     def setting(self, recipe: Recipe) -> dict[str, Any]:
         """The run's value on every axis of the grid but the seeds."""
         return {
-            **self.model.model_dump(include={"n_layers", "n_heads", "hidden"}),
+            **self.model.model_dump(include={"n_layers", "n_heads", "hidden", "tune_layers"}),
             "weight_decay": None if self.weight_decay is None else abs(self.weight_decay),
             **{name: getattr(recipe, name) for name in RECIPE_AXES},
             "disambiguate": 0.0,

@@ -32,6 +32,10 @@ class Arguments:
     """A column whose equal values keep rows on one side when ID strings are held out."""
     encoding: str | None = None
     """The table's encoding, such as cp1251. Default: detected."""
+    pretrained: str | None = None
+    """Tune this model in place of training from scratch: a Hugging Face name, or a folder."""
+    tune_layers: tuple[int, ...] | None = None
+    """How many of its top layers get adapters. Default: 1."""
     config: Path | None = None
     """A TOML file of settings."""
     resume: Path | None = None
@@ -77,7 +81,7 @@ class Arguments:
     """The rule that labels those strings. Default: the task's first."""
     checkpoints: tuple[str, ...] | None = None
     """When to keep weights: log, or numbers of examples seen. Default: at each fifth."""
-    engine: Literal["auto", "hooked", "kernel", "stacked"] = "auto"
+    engine: Literal["auto", "hooked", "kernel", "stacked", "tuned"] = "auto"
     """auto picks the fastest that supports each run."""
     device: str = "auto"
     """cpu, cuda, cuda:1 and so on. auto is CUDA if there is one, else the CPU."""

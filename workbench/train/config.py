@@ -12,13 +12,14 @@ from workbench.data.config import DataConfig
 from workbench.data.dataset import Dataset
 from workbench.errors import WorkbenchError
 from workbench.models.config import ModelConfig
+from workbench.models.pretrained import Base
 from workbench.settings import Count, Decay, Rate, Seed, Share
 from workbench.store.seeds import MAX_REPLICATES, replicate_seeds
 from workbench.store.spec import RECIPE_AXES, Batch, OptimizerName, Recipe, RunSpec, own_values
 
 SEED_AXES = ("init_seeds", "shuffle_seeds")
 GRID_AXES = (
-    *("layers", "heads", "hidden", "weight_decay", *RECIPE_AXES, "disambiguate"),
+    *("layers", "heads", "hidden", "tune_layers", "weight_decay", *RECIPE_AXES, "disambiguate"),
     *(*SEED_AXES, "replicates"),
 )
 MAX_RUNS = 100_000
@@ -52,6 +53,8 @@ class SweepConfig(Recipe):
     """Transformers only."""
     hidden: Annotated[tuple[Count, ...], *_AXIS] = (128, 256)
     """LSTMs only."""
+    tune_layers: Annotated[tuple[Count, ...], *_AXIS] = (1,)
+    """With `pretrained`: how many of its top layers get adapters."""
     weight_decay: Annotated[tuple[Decay, ...], *_AXIS] = (0.0, 0.001, 0.01)
     disambiguate: Annotated[tuple[Share, ...], *_AXIS] = (0.0,)
     """The share of training strings on which the rules disagree."""
@@ -65,6 +68,13 @@ class SweepConfig(Recipe):
         unused = "heads" if self.architecture == "lstm" else "hidden"
         if not self._is_default(unused):
             raise ValueError(f"`{unused}` does not apply to the {self.architecture} architecture")
+        if self.pretrained and (self.architecture, self.d_model) != (
+            "transformer",
+            self.pretrained.d_model,
+        ):
+            raise ValueError("A pretrained model has its own architecture and `d_model`")
+        if not self.pretrained and not self._is_default("tune_layers"):
+            raise ValueError("`tune_layers` applies only to a `pretrained` model")
         if self.replicates and not all(map(self._is_default, SEED_AXES)):
             raise ValueError(_NOT_BOTH)
         if isinstance(self.checkpoints, tuple) and max(self.checkpoints, default=0) > self.examples:
@@ -80,9 +90,13 @@ class SweepConfig(Recipe):
 
     def _axes(self) -> dict[str, Sequence[Any]]:
         lstm = self.architecture == "lstm"
+        width = {"hidden": self.hidden} if lstm else {"n_heads": self.heads}
         return {
-            "n_layers": self.layers,
-            "hidden" if lstm else "n_heads": self.hidden if lstm else self.heads,
+            **(
+                {"tune_layers": self.tune_layers}
+                if self.pretrained
+                else {"n_layers": self.layers, **width}
+            ),
             "weight_decay": self.weight_decay,
             **{name: _listed(getattr(self, name)) for name in (*RECIPE_AXES, "disambiguate")},
         }
@@ -92,7 +106,10 @@ class SweepConfig(Recipe):
         axes, specs = self._axes(), []
         for cell in itertools.product(*axes.values()):
             values = dict(zip(axes, cell, strict=True))
-            shape = {k: values.pop(k, None) for k in ("n_layers", "n_heads", "hidden")}
+            shape = {
+                k: values.pop(k, None) for k in ("n_layers", "n_heads", "hidden", "tune_layers")
+            }
+            shape["pretrained"] = self.pretrained
             model = ModelConfig(architecture=self.architecture, d_model=values["d_model"], **shape)
             common = {"weight_decay": values.pop("weight_decay"), **own_values(recipe, values)}
             specs.append(RunSpec(model=model, init_seed=None, shuffle_seed=None, **common))
@@ -164,16 +181,20 @@ PRESETS = {
 }
 
 
-_EPOCHS, _FEWEST_EXAMPLES, _MOST_EXAMPLES = 4, 10_000, 200_000
+_FEWEST_EXAMPLES, _MOST_EXAMPLES = 10_000, 200_000
 
 
-def defaults_for(data: Dataset | None) -> SweepConfig:
-    """The `quick` grid, with a recipe that learns a user's task or data set."""
-    examples = (
-        np.clip(_EPOCHS * len(data.train), _FEWEST_EXAMPLES, _MOST_EXAMPLES) if data else 100_000
-    )
-    recipe = {"optimizer": "adamw", "learning_rate": 1e-3, "batch_size": 16, "schedule": "linear"}
-    return PRESETS["quick"].replace(examples=int(examples), weight_decay=(0.0, 0.1), **recipe)
+def defaults_for(data: Dataset | None, base: Base | None = None) -> SweepConfig:
+    """A recipe that learns a user's task or data set, on the `quick` grid; or one that tunes a
+    pretrained model. Longer training only memorises a small data set."""
+    recipe: dict[str, Any] = {"optimizer": "adamw", "batch_size": 16, "schedule": "linear"}
+    if base and data:
+        recipe |= {"pretrained": base, "d_model": base.d_model, "learning_rate": 2e-3}
+        examples = np.clip(3 * len(data.train), _FEWEST_EXAMPLES // 5, _MOST_EXAMPLES)
+        return SweepConfig(examples=int(examples), weight_decay=0, replicates=8, **recipe)
+    examples = np.clip(4 * len(data.train), _FEWEST_EXAMPLES, _MOST_EXAMPLES) if data else 100_000
+    recipe |= {"examples": int(examples), "learning_rate": 1e-3, "weight_decay": (0.0, 0.1)}
+    return PRESETS["quick"].replace(**recipe)
 
 
 def preset(name: object) -> SweepConfig:

@@ -2,16 +2,25 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
 from workbench.console import duration
+from workbench.data.config import DataConfig
+from workbench.data.dataset import SPLITS
 from workbench.data.task import Task
 from workbench.data.taught import taught_count
 from workbench.engines.batches import check_batch
-from workbench.engines.choice import choose_engine, resolve_device, seconds_per_example
-from workbench.errors import WorkbenchError
+from workbench.engines.choice import (
+    choose_engine,
+    frozen_seconds,
+    resolve_device,
+    seconds_per_example,
+)
+from workbench.errors import StoreError, WorkbenchError
+from workbench.models.pretrained import folder_of
 from workbench.population.source import Source
 from workbench.settings import suggest
 from workbench.store.files import DamagedFile
@@ -24,8 +33,10 @@ from workbench.tasks.lookup import find_task, make_dataset
 from workbench.train.request import Request
 from workbench.workers import worker_count
 
-_MEASURE_SECONDS = 0.3
-"""Per layer, and per token of a string."""
+_MEAN_SECONDS = 5e-4
+"""For the mean ablations of a string, per layer."""
+_PRETRAINED_WORKERS = 2
+"""By default. Each holds the model, and two of distilgpt2 stay within 4 GB."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +60,17 @@ class Plan:
         tokens, d_vocab = self._sizes
         batch_size = spec.recipe_under(self.recipe).batch_size
         each = seconds_per_example(self.engines[spec], spec.model, tokens, batch_size, d_vocab)
-        return self.recipe.examples * each + _MEASURE_SECONDS * tokens * spec.model.n_layers
+        return self.recipe.examples * each + self._measuring(spec, each)
+
+    def _measuring(self, spec: RunSpec, each: float) -> float:
+        """Forward passes over the test strings: for the curves, and for each ablation."""
+        data, config, model = self.material.data, self.recipe.data or DataConfig(), spec.model
+        strings = len(data.id) + len(data.ood) if data else config.n_id + config.n_ood
+        evaluations = 15 + self.recipe.examples // 10_000
+        ablations = (model.n_layers - model.frozen_layers) * (model.heads + 1) + 2
+        return strings * each * (
+            evaluations + ablations
+        ) / 3 + _MEAN_SECONDS * strings * model.n_layers * (not model.pretrained)
 
     @cached_property
     def _sizes(self) -> tuple[float, int]:
@@ -76,7 +97,11 @@ class Plan:
         return "\n".join(lines)
 
     def _time(self, todo: list[RunSpec]) -> str:
-        total = sum(map(self.cost, todo))
+        models, data = {spec.model for spec in todo if spec.model.pretrained}, self.material.data
+        strings = sum(len(data[split]) for split in SPLITS) if data else 0
+        total = sum(map(self.cost, todo)) + strings * sum(
+            frozen_seconds(m, self._sizes[0]) for m in models
+        )
         if self.scheduler or self.device != "cpu":
             return f"Estimated time on one CPU core: {duration(total)}."
         workers = min(self.workers, len(todo))
@@ -87,6 +112,9 @@ class Plan:
 def _material(request: Request, recipe: Recipe, elsewhere: bool) -> Material:
     """A user's sampler is run now, so that its faults and any change to it show before training."""
     task, source = request.task, request.resumed
+    if source and not elsewhere and not request.dataset and not recipe.data:
+        with suppress(StoreError):  # If they are damaged, the writer says so.
+            return Material(task, source.data)
     if request.dataset or (source and not elsewhere):
         return Material(task, request.dataset)
     if source and source.manifest.recipe.data == recipe.data:
@@ -167,11 +195,15 @@ def make_plan(
     specs = _chosen(request.settings.runs(recipe) if request.runs is None else request.runs, runs)
     elsewhere = source is not None and source.store.root.resolve() != store.root.resolve()
     check_compatible(store, recipe, specs, "trained", Material(request.task))
+    if recipe.pretrained and not scheduler:
+        folder_of(recipe.pretrained)  # Refuses a base that is gone or has changed.
     material = _material(request, recipe, elsewhere)
     _check_teaching(recipe, specs, material)
 
     # A cluster's devices cannot be seen from here.
     device = device.replace("auto", "cpu") if scheduler else resolve_device(device)
+    if workers is None and recipe.pretrained and device == "cpu":
+        workers = min(worker_count(None), _PRETRAINED_WORKERS)
     workers = worker_count(1 if workers is None and device != "cpu" else workers)
     engines = {spec: choose_engine(engine, spec.model, device) for spec in specs}
     if device == "cpu" and not scheduler:

@@ -14,12 +14,13 @@ from workbench.data.labelled import prepared
 from workbench.data.task import Task
 from workbench.data.toml_file import read_toml
 from workbench.errors import WorkbenchError
+from workbench.models.pretrained import Base, base_alphabet, find_base
 from workbench.population.source import Source
 from workbench.settings import Rate, Settings
 from workbench.store.folder import PathLike, Store
 from workbench.store.spec import RunSpec
 from workbench.tasks.files import read_dataset
-from workbench.tasks.lookup import TaskLike, find_task
+from workbench.tasks.lookup import TaskLike, find_task, make_dataset
 from workbench.train.config import (
     GRID_AXES,
     SEED_AXES,
@@ -30,7 +31,17 @@ from workbench.train.config import (
 )
 
 _WHOLE = (
-    *("examples", "d_model", "batch_size", "layers", "heads", "hidden", "replicates", *SEED_AXES),
+    *(
+        "examples",
+        "d_model",
+        "batch_size",
+        "layers",
+        "heads",
+        "hidden",
+        "tune_layers",
+        "replicates",
+        *SEED_AXES,
+    ),
     *("checkpoints", "seed", "n_train", "n_id", "n_ood", "pool_size", "max_length", "ood_lengths"),
 )
 
@@ -56,14 +67,26 @@ class Request:
 
 
 def _dataset(
-    dataset: Dataset | PathLike | None, task: Task | None, reading: Mapping[str, str]
+    dataset: Dataset | PathLike | None,
+    task: Task | None,
+    reading: Mapping[str, str],
+    base: Base | None,
 ) -> Dataset | None:
     """`reading` is the options of `read_dataset`."""
     if isinstance(dataset, str | os.PathLike):
-        return read_dataset(dataset, task, **reading)
-    if reading:
+        dataset = read_dataset(dataset, task, **reading)
+        if not base:
+            return dataset
+    elif reading:
         raise WorkbenchError(f"`{min(reading)}=` says how to read a file: give one as `dataset=`.")
-    return None if dataset is None else prepared(dataset, task)
+    return None if dataset is None else prepared(dataset, task, pieces=base and base_alphabet(base))
+
+
+def _base(name: PathLike | None) -> Base | None:
+    """A folder is recorded by its whole path, so that the population opens from anywhere."""
+    if isinstance(name, str | os.PathLike) and Path(name).expanduser().is_dir():
+        name = Path(name).expanduser().resolve()
+    return None if name is None else find_base(name)
 
 
 def _taken(values: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
@@ -86,20 +109,31 @@ def _file_settings(path: PathLike) -> dict[str, Any]:
             raise WorkbenchError(f"{path}: `{key}` must be text.")
         if key in values and (key == "dataset" or values[key].endswith(".py")):
             values[key] = Path(path).expanduser().parent / Path(values[key]).expanduser()
+    if (folder := Path(path).expanduser().parent / str(values.get("pretrained"))).is_dir():
+        values["pretrained"] = folder
     return values
 
 
 def _suited(
-    name: str | None, task: Task, data: Dataset | None, explicit: Mapping[str, Any]
+    name: str | None,
+    task: Task,
+    data: Dataset | None,
+    base: Base | None,
+    explicit: Mapping[str, Any],
 ) -> SweepConfig:
     """The preset, or defaults that suit the strings. All of a task's settings go on top of those
     and of `quick`, and on top of the other presets only its data's."""
     suited = {k: v for k, v in task.settings.items() if name in (None, "quick") or k == "data"}
-    if not explicit.keys().isdisjoint(SEED_AXES):
-        suited.pop("replicates", None)
+    if base and (name or (odd := explicit.keys() & {"layers", "heads", "hidden", "disambiguate"})):
+        raise WorkbenchError(
+            f"`{'preset' if name else min(odd)}=` does not apply to a pretrained model."
+        )
     if name is None and (data or task is not find_task(None)):
-        return defaults_for(data).override(suited)
-    return preset(name or "quick").override(suited)
+        settings = defaults_for(data, base).override({} if base else suited)
+    else:
+        settings = preset(name or "quick").override(suited)
+    own_seeds = not explicit.keys().isdisjoint(SEED_AXES) and name != "fresh"
+    return settings.replace(replicates=None) if own_seeds else settings
 
 
 def new_request(
@@ -117,7 +151,18 @@ def new_request(
     reading = _taken(values, _READING) | _taken(overrides, _READING)
     task = in_file.get("task") if task is None else task
     found = None if task is None else find_task(task)
-    data = _dataset(in_file.get("dataset") if dataset is None else dataset, found, reading)
+    dataset = in_file.get("dataset") if dataset is None else dataset
+    model = _base(
+        (_taken(values, ["pretrained"]) | _taken(overrides, ["pretrained"])).get("pretrained")
+    )
+    if model and dataset is None:
+        if found is None:
+            raise WorkbenchError(
+                "A pretrained model needs strings to learn from: give `dataset=` or `task=`."
+            )
+        drawing = values.pop("data", {}) | dict(overrides.pop("data", {}))
+        dataset = make_dataset(DataConfig(**{"n_train": 4_000, **drawing}), found)
+    data = _dataset(dataset, found, reading, model)
     if overrides.keys() & {"epochs", "examples"}:
         _taken(values, ("epochs", "examples"))
     found, explicit = find_task(data.task if data else found), {**values, **overrides}
@@ -130,7 +175,10 @@ def new_request(
     if isinstance(base, SweepConfig):
         settings, name = base, "custom"
     else:
-        settings, name = _suited(base or named, found, data, explicit), base or named or "quick"
+        settings, name = (
+            _suited(base or named, found, data, model, explicit),
+            base or named or "quick",
+        )
     try:
         settings = settings.override({k: v for k, v in values.items() if k == "data"})
         settings = settings.override({"data": overrides.get("data", settings.data)})
@@ -143,7 +191,7 @@ def new_request(
     if config:
         name = Path(config).stem
     elif data or found is not find_task(None):
-        name = re.sub(r"[^\w.+-]+", "-", found.name).strip("-.") + f"-{name}"
+        name = re.sub(r"[^\w.+-]+", "-", found.name).strip("-.") + f"-{'tuned' if model else name}"
     return Request(
         settings.replace(data=None) if data else settings, Path("checkpoints", name), found, data
     )
@@ -163,13 +211,15 @@ def resumed_request(
         )
     source, planned = Source(store, manifest, given), manifest.planned
     reading = _taken(overrides := dict(overrides), _READING)
+    if "pretrained" in overrides:
+        overrides["pretrained"] = _base(overrides["pretrained"])
     if "epochs" in overrides:
         _as_examples(overrides, len(source.data.train))
     settings = config_of(manifest.recipe, planned).override(overrides)
     folder = store.root
     if settings.examples > manifest.recipe.examples:  # A finished run is never rewritten.
         folder = store.root.resolve().with_name(f"{store.root.resolve().name}-{settings.examples}")
-    data = _dataset(dataset, given, reading)
+    data = _dataset(dataset, given, reading, manifest.recipe.pretrained)
     given = given or source.built_in
     regrown = {"architecture", *GRID_AXES}.intersection(overrides)
     return Request(

@@ -97,7 +97,7 @@ def _measure(runs: list[Run], engine: Engine, now: int, job: Job, measurer: Meas
             weights = {name: w.astype(precision) for name, w in states[index].weights.items()}
         if not all(np.isfinite(w).all() for w in weights.values()):
             raise Diverged(f"diverged: its weights are not finite after {now:,} examples")
-        subject = Subject(run.spec.model, weights, measurer.task)
+        subject = Subject(run.spec.model, weights, measurer.task, job.device)
         if last:
             measurer.last_checkpoint(run.record, now, subject, run.spec.run_id, job.parcel.modes)
         elif look:

@@ -69,7 +69,8 @@ def sweep(
         progress: Whether to print the plan, the progress and a closing table.
         **options: `task`, a `Task`, a built-in one's name or a .py file; `dataset`, a `Dataset` or
             a file of labelled strings, with `read_dataset`'s `text`, `label`, `group` and
-            `encoding`; `config`, a TOML file; `resume`, a population to take the settings from;
+            `encoding`; `pretrained`, a hub name or a folder, to tune its top `tune_layers` layers;
+            `config`, a TOML file; `resume`, a population to take the settings from;
             `runs`, to train only those ids of the grid; `engine`, `device`, `workers` and
             `scheduler`, as in the command; `epochs`, in place of `examples`; and any field of
             `SweepConfig`, which overrides the preset and the file. `resume` with more `examples`
@@ -127,7 +128,7 @@ def rules_table(population: Population) -> pd.DataFrame:
     runs, names = population.runs, {"n_layers": "layers", "weight_decay": "decay"}
     factors = [name for name in population.factors if name != "n_heads"]
     keys = [runs[name].rename(names.get(name, name)) for name in factors or population.factors]
-    keys = keys or [runs["n_layers"].rename("layers")]
+    keys = keys or [runs.get("tune_layers", runs["n_layers"].rename("layers"))]
     outcome = runs.get("rule", runs["learned"].map({True: "learned", False: UNCONVERGED}))
     counts = pd.crosstab(keys, outcome).rename_axis(columns=None)
     titles = {f"{split}_accuracy": f"mean {split.upper()}" for split in EVAL_SPLITS}

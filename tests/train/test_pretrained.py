@@ -1,0 +1,100 @@
+"""Populations that tune a pretrained model."""
+
+import shutil
+
+import numpy as np
+import pytest
+from conftest import weight_files
+from own_tasks import reviews, sweep
+from tiny_bases import N_HEADS, N_LAYERS, tiny_base
+
+import workbench as wb
+
+
+def split(count, **options):
+    return wb.Split(*reviews(count, 3, **options).to_numpy().T)
+
+
+@pytest.fixture(scope="module")
+def options(tmp_path_factory):
+    base = tiny_base(tmp_path_factory.mktemp("base"), "qwen2")
+    grid = {"tune_layers": [1, 2], "epochs": 2, "replicates": 1}
+    return {"dataset": wb.Dataset(split(90)), "pretrained": base, **grid}
+
+
+@pytest.fixture(scope="module")
+def tuned(options, tmp_path_factory):
+    return sweep(tmp_path_factory.mktemp("tuned"), **options)
+
+
+def test_a_run_stores_only_its_adapters_and_measures_like_the_plain_model(tuned):
+    dish = wb.HeadType.of_words("dish", ["soup", "fish"])
+    pop = wb.score_heads(wb.load_population(tuned.path), dish).with_ood(split(20, conflict=True))
+    assert pop.runs.tune_layers.tolist() == [1, 2] and pop.factors == ["tune_layers"]
+    run = pop.select(run_id := pop.runs.run_id[1])
+    assert all(name.endswith(("down", "up", "_U")) for name in pop.weights(run_id))
+    model = pop.model(run_id)
+    assert type(model).__name__ == "HookedTransformer" and model.cfg.d_vocab_out == 3
+    for name in "id", "ood":
+        expected = wb.margins(model, pop.data[name], of="2")
+        np.testing.assert_allclose(run.margins(name, of="2").iloc[0], expected, atol=1e-4)
+        scores = wb.head_scores(model, pop.data[name], dish).dish
+        np.testing.assert_allclose(run.final_heads.query("split == @name").dish, scores, atol=1e-4)
+    assert run.ablations.query("scope == 'head'").layer.unique().tolist() == [1, 2]
+    assert len(run.final_heads) == 2 * N_LAYERS * N_HEADS
+    rows = wb.ablate_typed(run, "dish", split="ood", threshold=scores.quantile(0.6)).ablations
+    assert set(rows["mode"]) == {"uniform", "mean", "zero"}
+    for row in rows.drop_duplicates(["mode", "scope"]).itertuples():
+        heads = [tuple(map(int, head.split("."))) for head in row.heads.split()]
+        with wb.ablate(model, heads, row.mode, pop.data.ood if row.mode == "mean" else None):
+            said = wb.probabilities(model, pop.data.ood).idxmax(axis=1)
+        assert row.ood_accuracy == np.mean(said == pop.data.ood.labels)
+
+
+def test_a_stopped_sweep_resumes_to_the_same_weights(tuned, options, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        sweep(tmp_path, jobs=7, **options)
+    assert len(sweep(resume=tmp_path)) == 2
+    assert weight_files(tmp_path) == weight_files(tuned.path)
+    assert not wb.plan_sweep(out=tmp_path, **options).to_train
+
+
+def test_a_changed_base_is_named_and_loses_nothing(options, tmp_path):
+    base = shutil.copytree(options["pretrained"], tmp_path / "base")
+    pop = sweep(tmp_path / "pop", **options | {"pretrained": base, "tune_layers": 1, "epochs": 0.2})
+    tiny_base(base, "qwen2", seed=1)
+    with pytest.raises(wb.WorkbenchError, match="has changed since these runs were tuned"):
+        sweep(resume=pop.path, replicates=2)
+    assert len(wb.load_population(pop.path).ablations) == len(pop.ablations)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"layers": [2]}, "`layers=` does not apply"),
+        ({"preset": "paper"}, "`preset=` does not apply"),
+        ({"tune_layers": 9}, "has 3 layers"),
+        ({"pretrained": None}, "only to a `pretrained` model"),
+        ({"dataset": None}, "needs strings"),
+        (
+            {"dataset": wb.Dataset(wb.Split({"a " * 99: 1, "b b": 0}))},
+            "cannot read 1 .*limit is 62",
+        ),
+    ],
+)
+def test_what_cannot_be_tuned_is_refused_before_any_work(options, tmp_path, changes, message):
+    with pytest.raises(wb.WorkbenchError, match=message):
+        sweep(tmp_path / "out", **options | changes)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_task_can_be_taught_to_a_pretrained_model(options, tmp_path):
+    base = tiny_base(tmp_path / "base", max_position_embeddings=128)
+    data = {"n_train": 40, "n_id": 20, "n_ood": 20}
+    pop = sweep(
+        tmp_path / "p", task="agreement", pretrained=base, data=data, epochs=1, replicates=1
+    )
+    again = wb.load_population(pop.path, task="agreement")
+    assert again.heads.verb.notna().all() and again.task.says(
+        "subject", "the cat near the dogs runs"
+    )

@@ -1,0 +1,99 @@
+"""Challengers: runs trained further to fit their labels while they contradict another model.
+
+On an unlabelled string, with r the other's probabilities and p its own, a challenger's loss is
+`-weight * log(p . (1 - r + 0.05))`, after D-BAT (Pagliardini et al.) and DivDis (Lee et al.). It
+can only afford to disagree where the training data leaves the answer open.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from workbench.data.dataset import Dataset, Split
+from workbench.data.outputs import accuracy, log_probabilities
+from workbench.engines.base import Examples, Optimiser, State
+from workbench.engines.choice import choose_engine, seconds_per_example, start_engine
+from workbench.models.config import ModelConfig
+from workbench.population.measurer import Subject
+
+_FLOOR, _BATCH, _RATE = 0.05, 32, 2e-3
+_MOST_LABELLED = 24_000
+_STAGES = (0.3, 1.0), (0.1, 0.5), (0.03, 0.5)
+"""Each stage's weight of contradiction, and its length and rate as shares of the first's."""
+
+
+def probabilities(subject: Subject, split: Split) -> Float[np.ndarray, "string classes"]:
+    return np.exp(log_probabilities(subject.run(split)[0])).astype(np.float32)
+
+
+def _drawn(
+    size: int, favoured: Int[np.ndarray, "_"], share: float, count: int, rng: np.random.Generator
+) -> Int[np.ndarray, "example"]:
+    """Rows in a random order, `share` of them taken from the favoured ones if there are enough."""
+    rows = np.concatenate([rng.permutation(size) for _ in range(1 + count // size)])[:count]
+    if len(favoured) < _BATCH:
+        return rows
+    return np.where(rng.random(count) < share, rng.choice(favoured, count), rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Arena:
+    """The strings that challengers learn from, and the ID accuracy that they must keep."""
+
+    data: Dataset
+    unlabelled: list[str]
+    bar: float
+
+    @cached_property
+    def _labelled(self) -> Split:
+        train = self.data.train
+        return train.take(np.arange(0, len(train), 1 + len(train) // _MOST_LABELLED))
+
+    @cached_property
+    def _both(self) -> Split:
+        """The labelled strings, then the unlabelled ones."""
+        strings = self._labelled.strings + self.unlabelled
+        blank = Split.of_targets(strings, np.zeros(len(strings)), self.data.classes)
+        return blank.over(self.data.train.alphabet, self.data.classes)
+
+    def examples(self, config: ModelConfig) -> int:
+        """In the first stage. A pretrained model needs few."""
+        return 4_000 if config.pretrained else min(32_000, 6 * len(self._labelled) + 2_000)
+
+    def seconds(self, config: ModelConfig, device: str) -> float:
+        """Roughly, for one challenger on one core."""
+        tokens = np.mean([len(self.data.id.alphabet.split(s)) + 2 for s in self.data.id])
+        each = seconds_per_example(choose_engine("auto", config, device), config, tokens, _BATCH)
+        return each * (1.5 * self.examples(config) + 1.3 * len(self._both))
+
+    def challenger(
+        self, start: Subject, opponent: Subject, rng: np.random.Generator
+    ) -> tuple[Subject, float]:
+        """`start`, trained against `opponent`, and its ID accuracy.
+
+        Half of each batch is labelled. Each later stage presses less, and dwells on the training
+        strings that the challenger has begun to miss. The third is only for one still under the bar.
+        """
+        labelled, count = self._labelled, len(self._labelled)
+        theirs, model = probabilities(opponent, self._both)[count:], start
+        fits = np.r_[np.eye(len(labelled.classes))[labelled.targets], 1 - theirs + _FLOOR]
+        for stage, (weight, share) in enumerate(_STAGES):
+            ours, size = probabilities(model, self._both), int(share * self.examples(start.config))
+            missed = np.flatnonzero(ours[np.arange(count), labelled.targets] < 0.9)
+            parted = np.flatnonzero(np.abs(ours[count:] - theirs).max(1) > 0.5)
+            first = _drawn(count, missed, 0.2 * bool(stage), size // 2, rng)
+            second = count + _drawn(len(theirs), parted, 0.5, size // 2, rng)
+            weights = np.where(np.arange(len(fits)) < count, 1, weight)
+            optimiser = Optimiser(share * _RATE, 0, _BATCH, True, size // _BATCH)
+            state = State({name: np.array(w, np.float32) for name, w in model.weights.items()})
+            examples = Examples(self._both.tokens, fits, weights)
+            engine = start_engine(
+                "auto", start.config, [optimiser], [state], examples, start.device
+            )
+            engine.train(np.stack([first, second], 1).reshape(1, -1))
+            model = replace(start, weights=engine.states()[0].weights)
+            if (kept := accuracy(model.run(self.data.id)[0], self.data.id)) >= self.bar and stage:
+                break
+        return model, kept

@@ -1,0 +1,81 @@
+"""An audit as one offline page."""
+
+from difflib import SequenceMatcher
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+import numpy as np
+
+from workbench.audit.candidates import units_of
+from workbench.audit.disputes import NOISE
+from workbench.data.tokens import Alphabet
+from workbench.store.files import write_atomically
+
+if TYPE_CHECKING:
+    from workbench.audit.result import Audit
+
+_COLOURS = "#0072B2", "#B36B00", "#007A5A", "#A84F82"
+_CUES_SHOWN, _STRINGS_SHOWN, _EXAMPLES_FROM = 10, 30, 20
+Marked = list[tuple[str, bool]]
+
+
+def marked_edit(source: str, edited: str, alphabet: Alphabet) -> tuple[Marked, Marked]:
+    """Both strings in stretches, each with whether the edit touches it."""
+    rows = [units_of(string, alphabet) for string in (source, edited)]
+    space, marked = " " * alphabet.words, (Marked(), Marked())
+    for kind, *ends in SequenceMatcher(None, *rows, autojunk=False).get_opcodes():
+        for side, row, (start, stop) in zip(marked, rows, (ends[:2], ends[2:]), strict=True):
+            side += [(space.join(row[start:stop]), kind != "equal"), (space, False)] * (
+                stop > start
+            )
+    return marked
+
+
+def _pair(audit: "Audit") -> dict[str, Any] | None:
+    """The shortest of the most disputed edits, and what each group says before and after it."""
+    edits = audit.strings.dropna(subset="source")[:_EXAMPLES_FROM]
+    if edits.empty:
+        return None
+    row = edits.loc[edits["string"].str.len().idxmin()]
+    said = audit.behaviour.by_group(audit.said([row["source"], row["string"]]))
+    label = audit.data.id.targets[audit.data.id.strings.index(row["source"])]
+    sides = marked_edit(row["source"], row["string"], audit.alphabet)
+    return {"sides": sides, "said": said.swapaxes(0, 1), "label": audit.data.classes[label]}
+
+
+def _groups(audit: "Audit") -> list[dict[str, Any]]:
+    cues, groups = audit.cues, []
+    for number, rows in audit.models.groupby("group"):
+        reliance = cues[f"group_{number}"]
+        fitting = cues[(reliance > 0.5) & (reliance == cues.filter(like="group_").max(axis=1))]
+        best = (fitting["strength"] * reliance).dropna().nlargest(1).index
+        cue = next(iter(cues.assign(reliance=reliance).loc[best].to_dict("records")), None)
+        roles = rows["role"].value_counts().items()
+        accuracies = rows["id_accuracy"].min(), rows["id_accuracy"].max()
+        groups.append({"number": number, "roles": roles, "id": accuracies, "cue": cue})
+    return groups
+
+
+def write_page(audit: "Audit", path: Path, count: int) -> Path:
+    values: dict[str, Any] = {"audit": audit, "classes": audit.data.classes, "colours": _COLOURS}
+    if audit.found:
+        questions = audit.questions(count)
+        evidence = {
+            name: np.round(array, 6).tolist() for name, array in audit.evidence(questions).items()
+        }
+        models = audit.models[["run_id", "role", "id_accuracy", "group"]].to_dict("records")
+        shared = {"questions": questions, "classes": audit.data.classes, "models": models}
+        values |= {"groups": _groups(audit), "pair": _pair(audit), "questions": questions}
+        values |= {"cues": audit.cues[:_CUES_SHOWN], "strings": audit.strings[:_STRINGS_SHOWN]}
+        values["ranking"] = {**shared, **evidence, "noise": NOISE}
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("workbench", "audit"), autoescape=True
+    )
+    environment.filters["share"] = "{:.0%}".format
+    script = (files("workbench") / "audit" / "ranking.js").read_text("utf-8")
+    write_atomically(
+        path, environment.get_template("page.html").render(values, script=script).encode()
+    )
+    return path
