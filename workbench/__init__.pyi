@@ -86,6 +86,7 @@ from .train.sweep import sweep as sweep
 __version__: str
 from .audit.result import Audit as Audit
 from .audit.search import audit as audit
+from .interpret.attention import mean_patterns as mean_patterns
 from .interpret.predictions import probabilities as probabilities
 from .models.classifier import from_transformers as from_transformers
 from .tasks.files import read_split as read_split

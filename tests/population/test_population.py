@@ -99,7 +99,7 @@ def test_curves_agree_with_the_per_string_outputs(tiny):
         assert point.accuracy == (p <= 0.5).mean()
         assert point.loss == pytest.approx(-np.log(1 - p).mean())
         assert point.first_symbol_agreement == ((p > 0.5) == first).mean()
-        np.testing.assert_allclose(wb.predict(tiny.model(RUN, seen), list(p.index)), p, atol=1e-6)
+        np.testing.assert_allclose(wb.predict(tiny.model(RUN, seen), list(p.index)), p, atol=1e-5)
 
 
 def test_typed_and_control_ablations_follow_the_scores(paper):

@@ -74,7 +74,7 @@ class Arena:
         """`start`, trained against `opponent`, and its ID accuracy.
 
         Half of each batch is labelled. Each later stage presses less, and dwells on the training
-        strings that the challenger has begun to miss. The third is only for one still under the bar.
+        strings that the challenger has begun to miss. The last is only for one under the bar.
         """
         labelled, count = self._labelled, len(self._labelled)
         theirs, model = probabilities(opponent, self._both)[count:], start

@@ -27,7 +27,7 @@ def function_probabilities(
         values = np.stack([1 - values, values], 1)
     if values.shape != (shape := (len(strings), len(classes))):
         raise WorkbenchError(
-            f"The function {name!r} gave shape {values.shape}, not (string, class), which is {shape}."
+            f"The function {name!r} gave shape {values.shape}, not (string, class): {shape}."
         )
     if not ((values >= 0).all() and np.allclose(values.sum(1), 1, atol=0.01)):
         raise WorkbenchError(

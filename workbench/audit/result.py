@@ -113,17 +113,18 @@ class Audit:
         counts = ", ".join(f"{n:,} {role}{'s' * (n != 1)}" for role, n in roles.items())
         (opposite, total, _), (on_id, n_id, _) = self.opposed.itertuples(index=False)
         verdict = (
-            f"Found {self.models['group'].max()} groups that pass the same test and behave differently."
+            f"Found {self.models['group'].max()} groups that pass the same test, and differ."
             if self.found
-            else "Nothing found. That does not show that these classifiers are safe: they may differ, "
-            "or all be wrong alike, on strings of a kind that was not searched."
+            else "Nothing found. That does not show that these classifiers are safe: they may "
+            "differ, or all be wrong alike, on strings of a kind that was not searched."
         )
+        left_out = f" ({len(self.left_out):,} more had too low an ID accuracy)"
         return (
-            f"{verdict} Compared: {counts}; {len(self.left_out):,} more left out for low ID accuracy. "
-            f"Searched: {total - pooled:,} edits of ID strings ({self.editor.kinds})"
-            f"{f' and {pooled:,} strings of the pool' * bool(pooled)}. The two that are furthest "
-            f"apart stand by different answers on {opposite:,} of those {total:,}, and on {on_id:,} "
-            f"of {n_id:,} ID strings."
+            f"{verdict} Compared: {counts}{left_out * bool(len(self.left_out))}. Searched: "
+            f"{total - pooled:,} edits of ID strings ({self.editor.kinds})"
+            f"{f' and {pooled:,} strings of the pool' * bool(pooled)}. The two classifiers that "
+            f"are furthest apart stand by different answers on {opposite:,} of those {total:,}, "
+            f"and on {on_id:,} of {n_id:,} ID strings."
         )
 
     @cached_property
@@ -260,6 +261,6 @@ class Audit:
         return AttentionExplorer(self.population, self.typical[0], self.typical[1:], shown)
 
     def write(self, path: Any = "audit.html", questions: int = 20) -> Path:
-        """One offline page, on which the reader can answer the questions and download the answers."""
+        """One offline page, on which the reader answers the questions and downloads the answers."""
         expect(path, str | os.PathLike, "the path of the page")
         return write_page(self, Path(path).expanduser(), questions)

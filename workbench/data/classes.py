@@ -57,7 +57,7 @@ def as_classes(labels: object, count: int) -> tuple[Int[np.ndarray, "_"], Classe
     if (truths := _truths(spelling)) is not None:
         written = {
             truths[n.casefold()]: n
-            for n, v in zip(names, values, strict=True)
+            for n, v in zip(names[::-1], values[::-1], strict=True)
             if isinstance(v, str)
         }
         classes = (written[False], written[True]) if len(written) == 2 else TRUTH

@@ -71,8 +71,14 @@ def _tested(data: Dataset) -> list[str]:
 
 def _marks(head_type: HeadType, task: Task, strings: Sequence[str]) -> str:
     """A word of ones and zeros per string, or a dash where it is not eligible."""
-    found = (head_type.marks(string, task.alphabet) for string in strings)
-    return " ".join("-" if m is None else "".join("01"[int(b)] for b in m) for m in found)
+
+    def word(string: str) -> str:
+        if (marks := head_type.marks(string, task.alphabet)) is None:
+            return "-"
+        places, count = task.alphabet.places(string)  # Pieces take the mark of their word.
+        return "".join("01"[int(n > 0)] for n in np.bincount(places, marks, count))
+
+    return " ".join(map(word, strings))
 
 
 def _packed(labels: np.ndarray) -> str:
@@ -102,6 +108,7 @@ def to_record(task: Task, data: Dataset, splits: Sequence[str] = SPLITS) -> dict
         ],
         "head_types": [
             {"name": t.name, "either_way": t.either_way, "marks": _marks(t, task, _tested(data))}
+            | ({"share": True} if t.share else {})
             for t in task.head_types
         ],
     }
@@ -121,7 +128,9 @@ def from_record(record: Mapping[str, Any], data: Dataset) -> Task:
         words = dict(zip(_tested(data), entry["marks"].split(), strict=True))
         marks = StoredRule(name, {s: [c == "1" for c in word] for s, word in words.items()})
         eligible = StoredRule(name, {s: word != "-" for s, word in words.items()})
-        return HeadType(entry["name"], marks, eligible, entry["either_way"])
+        return HeadType(
+            entry["name"], marks, eligible, entry["either_way"], entry.get("share", False)
+        )
 
     alphabet = alphabet_from(record)
     return Task(
@@ -172,6 +181,6 @@ def matched(task: Task, stored: Task, data: Dataset) -> Task:
             raise refuse(f"rule {rule!r} differs on {differs.sum():,} strings, such as {example!r}")
     for ours, theirs in zip(task.head_types, stored.head_types, strict=True):
         same = _marks(ours, task, strings) == _marks(theirs, stored, strings)
-        if not same or ours.either_way != theirs.either_way:
+        if not same or (ours.either_way, ours.share) != (theirs.either_way, theirs.share):
             raise refuse(f"head type {ours.name!r} marks other symbols")
     return task

@@ -47,6 +47,10 @@ class Subject:
 
         return from_weights(self.config, self.weights, self.task)
 
+    @cached_property
+    def _means(self) -> dict[tuple[str, Split], Any]:
+        return {}
+
     @property
     def heads(self) -> list[Head]:
         """Those that a run trains, and whose ablations are stored with it."""
@@ -73,9 +77,12 @@ class Subject:
     def ablated(self, split: Split, mode: str, heads: Sequence[Head], reference: Split) -> Outputs:
         if mode not in _ZEROED or not set(heads) <= set(self.heads):
             from workbench.interpret.ablation import ablate
+            from workbench.interpret.attention import mean_patterns
             from workbench.interpret.predictions import outputs
 
-            with ablate(self.model, heads, mode, None if mode in _ZEROED else reference.strings):
+            if mode not in _ZEROED and (mode, reference) not in self._means:
+                self._means[mode, reference] = mean_patterns(self.model, reference, mode)
+            with ablate(self.model, heads, mode, self._means.get((mode, reference))):
                 return outputs(self.model, split.strings)
         if self.config.pretrained:
             return self._tuned(split, ablate=(mode, heads))[0]

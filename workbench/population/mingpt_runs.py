@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.data.config import DataConfig
+from workbench.data.dataset import Split
 from workbench.data.run_table import read_run_table
 from workbench.data.task import Task
 from workbench.errors import WorkbenchError, WorkbenchWarning, expect
@@ -106,8 +107,8 @@ def _require_unchanged(run: StoredRun, spec: RunSpec, files: Checkpoints) -> Non
         )
 
 
-def _read(spec: RunSpec, files: Checkpoints, task: Task) -> dict[int, Weights]:
-    from workbench.models.foreign import read_mingpt
+def _read(spec: RunSpec, files: Checkpoints, on_id: Split, task: Task) -> dict[int, Weights]:
+    from workbench.models.foreign import check_heads, read_mingpt
 
     weights = {}
     for seen, path in files.items():
@@ -117,6 +118,7 @@ def _read(spec: RunSpec, files: Checkpoints, task: Task) -> dict[int, Weights]:
                 f"{path} has {config.n_layers} layers of width {config.d_model}; expected "
                 f"{spec.model.n_layers}, as the CSV file says, of width {spec.model.d_model}."
             )
+    check_heads(files[max(files)], spec.model.heads, task, on_id)
     return weights
 
 
@@ -174,7 +176,7 @@ def import_population(
                     _require_unchanged(store.run(spec.run_id, writer.manifest), spec, files)
                 else:
                     notes = {"sources": _checksums(files)}
-                    todo.append(Given(spec, partial(_read, spec, files), notes))
+                    todo.append(Given(spec, partial(_read, spec, files, writer.data.id), notes))
             except WorkbenchError as error:
                 failures[spec.run_id] = str(error)
         failures |= store_given(writer, todo, workers, progress)
