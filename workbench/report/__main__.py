@@ -10,7 +10,7 @@ from workbench.console import parse, run_command
 
 @dataclass(frozen=True)
 class Arguments:
-    """Write one offline page about a population: the rules it learned, and what decides them."""
+    """Write one offline page about a population: what it learned, and what decides that."""
 
     population: Positional[Path]
     """A population's folder."""
@@ -24,6 +24,9 @@ class Arguments:
     """More runs of the same task with other seeds, to test the results again."""
     task: str | None = None
     """The .py file of a task of your own. Without it, the folder's record of the task is used."""
+    ood: str | None = None
+    """A test set to report on: the name of one that the folder keeps, or a file of labelled
+    strings."""
 
 
 def main() -> None:
@@ -31,20 +34,17 @@ def main() -> None:
 
     from workbench.population.loading import load_population
 
-    pop = load_population(arguments.population, arguments.task)
-    others = arguments.lstm, arguments.fresh
-    lstm, fresh = (load_population(path, arguments.task) if path else None for path in others)
+    paths = arguments.population, arguments.lstm, arguments.fresh
+    pop, lstm, fresh = (p and load_population(p, arguments.task, ood=arguments.ood) for p in paths)
+    assert pop is not None
 
     from workbench.report.page import write_report
 
     claims = write_report(pop, arguments.out, lstm, arguments.csv, fresh=fresh)
     counts = claims["verdict"].value_counts()
     verdicts = ", ".join(f"{verdict} {count}" for verdict, count in counts.items())
-    told = (
-        f"Claims tested on {len(pop)} runs: {verdicts}"
-        if verdicts
-        else f"It covers {len(pop)} runs"
-    )
+    runs = f"{len(pop)} run{'s' * (len(pop) > 1)}"
+    told = f"Claims tested on {runs}: {verdicts}" if verdicts else f"It covers {runs}"
     print(f"Wrote {arguments.out}. {told}.")
 
 

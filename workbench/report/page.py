@@ -1,27 +1,33 @@
 """Putting the page together."""
 
 import base64
-from pathlib import Path
 
 import jinja2
 import pandas as pd
+from plotly.io.json import to_json_plotly
 from plotly.offline import get_plotlyjs
 
-from workbench import __version__
+from workbench import __version__, analysis
+from workbench.analysis.intervals import shares_seeds
+from workbench.analysis.runs import shares_strings
+from workbench.data import criteria
+from workbench.data.head_types import TYPE_THRESHOLD
 from workbench.errors import WorkbenchError
-from workbench.papers import exhibits as papers
+from workbench.papers.figures import FIGURES
 from workbench.papers.findings import findings
 from workbench.papers.replication import replicate
 from workbench.population.population import Population
-from workbench.report import opening
+from workbench.report import background, estimates, sections
 from workbench.report.csv_folder import write_tables
-from workbench.report.sections import general_sections, general_tables
+from workbench.report.forecasts import find_scores
+from workbench.report.plates import Named, Plate, plain
 from workbench.spreadsheets import to_csv
 from workbench.store.files import write_atomically
 from workbench.store.folder import PathLike
-from workbench.viz.fitting import USUAL_WIDTH
-from workbench.viz.tables import readable
-from workbench.viz.theme import written
+from workbench.viz.layout import USUAL_WIDTH
+from workbench.viz.saving import path_of
+from workbench.viz.tables import HEADERS, readable
+from workbench.viz.theme import HTML_CONFIG, written
 
 
 def _check(pop: Population, lstm: Population | None, fresh: Population | None) -> None:
@@ -38,6 +44,8 @@ def _check(pop: Population, lstm: Population | None, fresh: Population | None) -
             raise WorkbenchError(f"`lstm` must be a population of LSTMs, but {given.path} is not.")
         if name != "lstm" and not len(given):
             raise WorkbenchError(f"{given.path} has no finished run to report on. {given.remedy}")
+        if given.has_ood != pop.has_ood:
+            raise WorkbenchError(f"Only one of {pop.path} and {given.path} has an OOD set.")
         if (given.task.symbols, list(given.task.rules)) != (pop.task.symbols, list(pop.task.rules)):
             raise WorkbenchError(
                 f"{given.path} is for task {given.task.name!r}, whose symbols or rules are not "
@@ -52,8 +60,28 @@ def _template() -> jinja2.Template:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    environment.filters |= {"readable": readable, "written": written}
+    environment.filters |= {"readable": readable, "written": written, "plain": plain}
+    environment.filters["plotly_json"] = to_json_plotly  # It escapes what could end a script.
+    environment.globals |= {"background": background, "estimates": estimates, "sections": sections}
+    environment.globals |= {"criteria": criteria, "threshold": TYPE_THRESHOLD, "headers": HEADERS}
+    environment.globals |= {"shares_seeds": shares_seeds, "sources": FIGURES}
+    environment.globals |= {"version": __version__, "width": USUAL_WIDTH, "config": HTML_CONFIG}
     return environment.get_template("page.html")
+
+
+def _plates(pop: Population, fresh: Population | None, tables: sections.Tables) -> dict[str, Plate]:
+    """Every figure that the population can have, but those of forecasts and of the papers."""
+    who = Named("pop", pop)
+    plates = dict(sections.accuracy(who)) | dict(sections.ablation(who, tables))
+    if pop.head_types:
+        plates |= sections.heads(who, tables)
+    if pop.has_ood:
+        plates |= [*sections.behaviour(who, tables), *sections.factors(who, tables)]
+    if "convergence_and_head_emergence" in tables:
+        plates |= sections.training(who, tables)
+    if fresh is not None and "rule-counts" in plates:
+        plates["fresh-rule-counts"] = sections.rule_counts(Named("fresh", fresh))
+    return plates
 
 
 def write_report(
@@ -66,8 +94,9 @@ def write_report(
 ) -> pd.DataFrame:
     """Write one HTML file that needs no network, and return the findings in it.
 
-    Any task gets the general sections. The task of the papers gets their claims and figures too;
-    for another, the returned table has no rows.
+    It shows what is known: with no OOD set, ID accuracy, heads and what ablation costs. The papers'
+    task, on its own OOD strings, gets their claims and figures too. Otherwise the returned table
+    has no rows.
 
     Args:
         pop: Transformers.
@@ -79,36 +108,42 @@ def write_report(
             and so is a forecaster that was fitted on `pop`.
     """
     _check(pop, lstm, fresh)
-    tables, replication = general_tables(pop), replicate(pop, lstm, fresh)
-    sections = general_sections(pop, fresh, tables)
-    claims = (
-        replication.claims.drop(columns=["exhibit", "cited"]) if replication else findings(pop)[:0]
-    )
+    page, folder = path_of(out, "out"), None if csv is None else path_of(csv, "csv")
+    tables, forecasts = sections.tables(pop), {}
+    plates = _plates(pop, fresh, tables)
+    tests = {"": None} | ({"_fresh": fresh} if fresh else {})
+    for end, test in tests.items() if pop.has_ood else ():
+        scores, _ = forecasts[end] = find_scores(pop, test)
+        if scores:
+            tables |= {f"forecast_scores{end}": scores.table, f"forecasts{end}": scores.forecasts}
+            who = Named(f"wb.score_forecasts(pop{', test=fresh' * bool(test)})", scores)
+            plates |= sections.forecast("forecast" + end.replace("_", "-"), pop, who)
+    replication = replicate(pop, lstm, fresh) if background.has_own_ood(pop) else None
     if replication:
-        tables = {"findings": claims, **tables, **papers.tables(pop)}
+        claims = replication.claims.drop(columns=["exhibit", "cited"])
+        tables = {"findings": claims, **tables}
         if replication.fresh is not None:
             tables["findings_fresh"] = replication.fresh
+        if shares_strings(pop):
+            tables["first_symbol_phases"] = analysis.first_symbol_phases(pop)
         if replication.tests_any:
-            papers.extend(sections, pop, lstm, tables["rule_clusters"])
-    drawn = [
-        exhibit for section in sections for exhibit in section.exhibits if not exhibit.why_empty
-    ]
-    every = tables | {f"figure-{exhibit.key}": exhibit.table for exhibit in drawn}
+            plates |= sections.papers(Named("pop", pop), lstm, tables)
+    else:
+        claims = findings(pop.select([]))[:0]
+    drawn = {f"figure-{key}": plate.table for key, plate in plates.items() if not plate.why_empty}
+    every = tables | {name: table for name, table in drawn.items() if len(table)}
     files = {f"{name}.csv": to_csv(table).encode() for name, table in every.items()}
-    page = _template().render(
+    text = _template().render(
         pop=pop,
         fresh=fresh,
-        opening=opening,
-        version=__version__,
         replication=replication,
         tables=tables,
-        sections=sections,
-        numbers={exhibit.key: number for number, exhibit in enumerate(drawn, 1)},
-        width=USUAL_WIDTH,
+        plates=plates,
+        forecasts=forecasts,
         downloads={name: base64.b64encode(content).decode() for name, content in files.items()},
         plotly=get_plotlyjs(),
     )
-    write_atomically(Path(out).expanduser(), page.encode(errors="replace"))
-    if csv is not None:
-        write_tables(Path(csv).expanduser(), files)
+    write_atomically(page, text.encode(errors="replace"))
+    if folder is not None:
+        write_tables(folder, files)
     return claims

@@ -1,4 +1,4 @@
-"""Figures and widgets. They draw the tables of `workbench.analysis` and compute no statistics.
+"""Figures. They draw the tables of `workbench.analysis` and compute no statistics.
 
 Every figure is a plotly `Figure`: show it, restyle it, or `save` it as PNG, SVG, PDF or HTML.
 """
@@ -11,7 +11,13 @@ from workbench.viz.ablation import (
     targeted_ablation,
 )
 from workbench.viz.attention import attention_strips, head_examples, pattern_heatmaps
-from workbench.viz.dynamics import convergence, head_emergence, training_curve, training_heatmap
+from workbench.viz.dynamics import (
+    convergence,
+    head_emergence,
+    learning_curves,
+    training_curve,
+    training_heatmap,
+)
 from workbench.viz.factors import accuracy_against, against_ood, factor_effects
 from workbench.viz.forecast import forecast_scatter, forecast_scores
 from workbench.viz.heads import accuracy_by_head_type, head_census, threshold_curves
@@ -56,6 +62,7 @@ __all__ = [
     "head_examples",
     "interpolation_path",
     "intervention_effects",
+    "learning_curves",
     "patching_map",
     "pattern_heatmaps",
     "rule_counts",

@@ -4,15 +4,17 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from workbench import analysis
-from workbench.analysis import OOD_TYPED, Convention
-from workbench.analysis.ablation import SCOPES
+from workbench.analysis import Convention
+from workbench.analysis.ablation import SCOPES, usual_convention
 from workbench.analysis.heads import type_groups
+from workbench.data.criteria import FEWEST_RUNS
 from workbench.interpret.modes import MODES
 from workbench.population.population import Population
 from workbench.viz.heads import NO_TYPES, Types, checked_types, type_colours
 from workbench.viz.levels import Level
 from workbench.viz.parts import (
     NO_RUNS,
+    accuracy_column,
     add_guide,
     add_levels,
     add_note,
@@ -26,9 +28,20 @@ from workbench.viz.parts import (
 )
 from workbench.viz.theme import GREY, INK, LEVELS, QUIET, SHARE_RANGE, label
 
-LOST = "lost the task"
+LOST, UNLEARNED = "lost the task", "never learned it"
 CONTRASTED = slice(-2, None)
-_CROSS = {"symbol": "x-thin", "size": 7, "line": {"width": 1.3, "color": INK}}
+_BELOW = (
+    f"Under each group: the models that keep the task and, if {FEWEST_RUNS} or more do, their mean "
+    "change in ID accuracy."
+)
+_APART = {
+    LOST: {"symbol": "x-thin", "size": 7, "line": {"width": 1.3, "color": INK}},
+    UNLEARNED: {"symbol": "circle-open", "size": 7, "color": INK, "line": {"width": 1}},
+}
+
+
+def _named(mode: str) -> str:
+    return f"{mode.replace('_', ' ').capitalize()} ablation"
 
 
 def _by_type(pop: Population, table: pd.DataFrame, names: list[str]) -> list[Level]:
@@ -38,29 +51,39 @@ def _by_type(pop: Population, table: pd.DataFrame, names: list[str]) -> list[Lev
 
 
 def _kept(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows[~rows["lost_task"]]
+    return rows[rows["learned"] & ~rows["lost_task"]]
 
 
-def _cost(rows: pd.DataFrame) -> str:
-    return f"ID {rows['id_change'].mean():+z.3f}"
+def _cost(rows: pd.DataFrame) -> list[str]:
+    """The mean change in ID accuracy, if there are enough models for one."""
+    return [f"ID {rows['id_change'].mean():+z.3f}"] * (len(rows) >= FEWEST_RUNS)
+
+
+def _apart(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The models whose change in OOD accuracy says nothing about a rule."""
+    learned = rows.get("learned", pd.Series(True, rows.index))
+    found = {LOST: rows[learned & rows["lost_task"]], UNLEARNED: rows[~learned]}
+    return {name: some for name, some in found.items() if len(some)}
 
 
 def add_lost(figure: go.Figure, table: pd.DataFrame, x: str, y: str) -> None:
-    if len(lost := table[table["lost_task"]]):
-        figure.add_trace(points(lost, x, y, f"{LOST} ({len(lost)}), {_cost(lost)}", **_CROSS))
+    """A cross for each model that loses the task, and a ring for each that never learned it."""
+    for name, rows in _apart(table).items():
+        text = ", ".join([f"{name} ({len(rows)})", *_cost(rows)])
+        figure.add_trace(points(rows, x, y, text, **_APART[name]))
 
 
 def _add_changes(figure: go.Figure, level: Level, y: str, col: int, cost: bool = True) -> None:
-    """A swarm of the models that keep the task, and beside it a cross for each that loses it."""
-    rows, lost = level.rows, level.rows[level.rows["lost_task"]]
-    below = [f"({len(rows) - len(lost)})", *[_cost(rows)] * (cost and len(rows) > 0)]
-    below += [f"{len(lost)} lost"] * (len(lost) > 0)
-    place = add_swarm(figure, level._replace(rows=_kept(rows)), y, col, "<br>".join(below))
-    if len(lost):
-        first = all(trace.name != LOST for trace in figure.data)
-        crosses = points(lost.assign(_place=place), "_place", y, LOST, **_CROSS)
+    """A swarm of the models that keep the task, and among them those that are set apart."""
+    kept, apart = _kept(level.rows), _apart(level.rows)
+    below = [f"({len(kept)})", *_cost(kept) * cost]
+    below += [f"{len(rows)} {'lost' if n == LOST else 'unlearned'}" for n, rows in apart.items()]
+    place = add_swarm(figure, level._replace(rows=kept), y, col, "<br>".join(below))
+    for name, rows in apart.items():
+        first = all(trace.name != name for trace in figure.data)
+        marks = points(rows.assign(_place=place), "_place", y, name, **_APART[name])
         hover = "%{text}<br>%{y:.3f}<extra></extra>"
-        figure.add_trace(crosses.update(showlegend=first, hovertemplate=hover), 1, col)
+        figure.add_trace(marks.update(showlegend=first, hovertemplate=hover), 1, col)
         figure.update_layout(showlegend=True, legend_orientation="h")
 
 
@@ -68,26 +91,26 @@ def ablation_scatter(
     pop: Population,
     scope: str = "all",
     split: str = "ood",
-    convention: Convention = OOD_TYPED,
+    convention: Convention | None = None,
     types: Types = None,
     mode: str = "uniform",
 ) -> go.Figure:
     """Accuracy before and after ablation, a point per model, coloured by its head types.
 
-    The legend gives each group's mean change in ID accuracy. `types` is by default the two that the
-    task contrasts. See `analysis.ablation_effects` for `scope` and `mode`.
+    The legend gives each group's mean change in ID accuracy. By default heads are typed on the OOD
+    strings if there are any, and `types` is the two that the task contrasts. See
+    `analysis.ablation_effects` for `scope` and `mode`.
     """
-    check_column(split, ["id", "ood"])
+    x, y = accuracy_column(pop, split, "ablation_scatter"), f"{split}_ablated"
+    convention = convention or usual_convention(pop)
     names, which = checked_types(pop, types, convention.split, CONTRASTED), split.upper()
     table = analysis.ablation_effects(pop, scope, mode, convention)
-    title = f"{mode.capitalize()} ablation of {SCOPES[scope]}"
+    title = f"{_named(mode)} of {SCOPES[scope]}"
     figure = canvas(title, f"{which} accuracy, intact", f"{which} accuracy, ablated")
-    x, y, groups = f"{split}_accuracy", f"{split}_ablated", _by_type(pop, table, names)
-    add_levels(figure, (group._replace(rows=_kept(group.rows)) for group in groups), x, y)
-    drawn = (group.rows for group in groups if len(_kept(group.rows)))
-    for trace, rows in zip(figure.data, drawn, strict=True):
-        lost = rows["lost_task"].sum()
-        trace.name += f", {_cost(rows)}" + f" with {lost} lost" * bool(lost)
+    groups = _by_type(pop, _kept(table), names)
+    add_levels(figure, groups, x, y)
+    for trace, rows in zip(figure.data, (g.rows for g in groups if len(g.rows)), strict=True):
+        trace.name = ", ".join([trace.name, *_cost(rows)])
     add_lost(figure, table, x, y)
     if len(table):
         low = 0 if split == "ood" else min(table[[x, y]].min().min(), 0.99)
@@ -101,7 +124,9 @@ def ablation_scatter(
             place = {"x": across, "y": up, "xref": "paper", "yref": "paper"}
             figure.add_annotation(text=text, showarrow=False, font_color=QUIET, **place)
     owner = "That head's type" if scope == "strongest" else "Head types"
-    legend = f"{owner} ({convention}),<br>" * bool(names) + "mean change in ID accuracy"
+    legend = f"{owner} ({convention})" * bool(names)
+    if any(", ID " in trace.name for trace in figure.data):
+        add_note(figure, "Beside each count of models: their mean change in ID accuracy.")
     return note_if_empty(figure.update_layout(legend_title=legend, height=480), NO_RUNS)
 
 
@@ -110,22 +135,24 @@ def _by_type_title(lead: str, names: list[str], convention: Convention) -> tuple
 
 
 def ablation_changes(
-    pop: Population, convention: Convention = OOD_TYPED, types: Types = None
+    pop: Population, convention: Convention | None = None, types: Types = None
 ) -> go.Figure:
-    """Change in ID and OOD accuracy under uniform ablation of all heads."""
+    """Change in ID accuracy, and OOD accuracy if known, under uniform ablation of all heads."""
+    convention, splits = convention or usual_convention(pop), ["id", "ood"][: 1 + pop.has_ood]
     names = checked_types(pop, types, convention.split, CONTRASTED)
     groups = _by_type(pop, analysis.ablation_effects(pop, convention=convention), names)
     titles = _by_type_title("Change under uniform ablation of all heads", names, convention)
-    figure = canvas(*titles, "Ablated minus intact", ["ID accuracy", "OOD accuracy"])
-    for col, column in enumerate(["id_change", "ood_change"], 1):
+    figure = canvas(*titles, "Ablated minus intact", [f"{s.upper()} accuracy" for s in splits])
+    for col, split in enumerate(splits, 1):
         for level in groups:
-            _add_changes(figure, level, column, col, cost=False)
+            _add_changes(figure, level, f"{split}_change", col, cost=False)
     return note_if_empty(mark_zero(figure), NO_RUNS)
 
 
 def effect_scatter(pop: Population, scope: str = "all", colour: str = "n_layers") -> go.Figure:
     """The effect of uniform ablation on ID accuracy against its effect on OOD accuracy, coloured by
     a column of `pop.runs`."""
+    pop.require_ood("effect_scatter")
     table = analysis.ablation_effects(pop, scope)
     title = f"ID against OOD effect of ablating {SCOPES[scope]}"
     figure = canvas(title, "Change in ID accuracy", "Change in OOD accuracy")
@@ -134,18 +161,24 @@ def effect_scatter(pop: Population, scope: str = "all", colour: str = "n_layers"
     return note_if_empty(mark_zero(figure), NO_RUNS)
 
 
+def stored_modes(pop: Population) -> list[str]:
+    return [mode for mode in MODES if (pop.ablations["mode"] == mode).any()]
+
+
 def ablation_modes(
-    pop: Population, split: str = "ood", convention: Convention = OOD_TYPED, types: Types = None
+    pop: Population, split: str = "ood", convention: Convention | None = None, types: Types = None
 ) -> go.Figure:
-    """Uniform, mean and zero ablation of all heads, side by side."""
-    check_column(split, ["id", "ood"])
+    """Each way of ablating all heads that `pop.ablations` holds, side by side."""
+    accuracy_column(pop, split, "ablation_modes")
+    convention, modes = convention or usual_convention(pop), stored_modes(pop)
     names = checked_types(pop, types, convention.split, CONTRASTED)
-    titles = _by_type_title("Three ablations of all heads", names, convention)
-    figure = canvas(*titles, f"Change in {split.upper()} accuracy", MODES)
-    for col, mode in enumerate(MODES, 1):
+    titles = _by_type_title("Ways to ablate all heads", names, convention)
+    panels = [mode.replace("_", " ") for mode in modes]
+    figure = canvas(*titles, f"Change in {split.upper()} accuracy", panels)
+    for col, mode in enumerate(modes, 1):
         for level in _by_type(pop, analysis.ablation_effects(pop, "all", mode, convention), names):
             _add_changes(figure, level, f"{split}_change", col)
-    add_note(figure, "Under each group: its mean change in ID accuracy, crosses included.")
+    add_note(figure, _BELOW)
     return note_if_empty(mark_zero(figure), NO_RUNS)
 
 
@@ -166,13 +199,13 @@ def targeted_ablation(
     `split` is the one that heads are typed on. A model that loses the task under either ablation is
     a cross under both, as `analysis.targeted_summary` leaves it out of both means.
     """
-    check_column(split, ["id", "ood"])
+    pop.require_ood("targeted_ablation")
     check_column(mode, MODES)
     table, paints = analysis.targeted_effects(pop), type_colours(pop)
     table = table[(table["split"] == split) & (table["mode"] == mode)]
     every = {n: table[table["head_type"] == n] for n in checked_types(pop, types, split)}
     pairs = {name: rows[rows["paired"]] for name, rows in every.items() if rows["paired"].any()}
-    title = f"{mode.capitalize()} ablation of {split.upper()}-typed heads, and of as many others"
+    title = f"{_named(mode)} of {split.upper()}-typed heads, and of as many others"
     panels = [label(name, pop.task) for name in pairs]
     figure = canvas(title, "Heads ablated (models)", "Change in OOD accuracy", panels)
     for col, (name, rows) in enumerate(pairs.items(), 1):
@@ -183,9 +216,7 @@ def targeted_ablation(
             )
     why = " ".join(_why_no_pair(pop, n, split, rows) for n, rows in every.items() if n not in pairs)
     if pairs:
-        add_note(
-            figure, f"Under each group: its mean change in ID accuracy, crosses included. {why}"
-        )
+        add_note(figure, f"{_BELOW} {why}")
         alone = {n: (~every[n]["paired"]).sum() for n in pairs if not every[n]["paired"].all()}
         if counts := ", ".join(f"{label(name, pop.task)} {n}" for name, n in alone.items()):
             add_note(figure, f"Not drawn, for lack of other heads: {counts}.")

@@ -9,24 +9,19 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-import workbench as wb
-from workbench.data.head_types import HeadType
+from workbench.analysis.ablation import usual_convention
+from workbench.data.classes import chosen_class
+from workbench.data.head_types import TYPE_THRESHOLD, HeadType
 from workbench.data.task import Profile, Task
 from workbench.errors import RulesNeeded, WorkbenchError
 from workbench.population.population import Population
 from workbench.viz.heads import NO_TYPES, Types, checked_types
 from workbench.viz.parts import add_note, canvas, note_if_empty
-from workbench.viz.theme import ATTENTION_SCALE, GREY, TEMPLATE, colour, escape, label
+from workbench.viz.theme import ATTENTION_SCALE, GREY, NO_UPLOAD, TEMPLATE, colour, escape, label
 
-_CANDIDATES, _LEAST_SCORE = 12, 0.5
+_CANDIDATES = 12
 _FLAT = 0.001
 """A head with less spread than this is called flat, and drawn faintly."""
-
-
-def _task_of(model: Any) -> Task:
-    from workbench.models.usable import task_of
-
-    return task_of(model)
 
 
 def _token_axis(labels: list[str], first: int = 0) -> dict[str, Any]:
@@ -96,10 +91,13 @@ def strips_figure(
     figure.update_yaxes(**order, showgrid=False, row=last)
     axis = {"colorscale": ATTENTION_SCALE, "cmin": 0, "cmax": 1, "colorbar": bar}
     height = 136 + max(sum(heights), 80)
+    figure.layout.modebar.remove = NO_UPLOAD
     return figure.update_layout(template=TEMPLATE, title=title, height=height, coloraxis=axis)
 
 
 def _answers(task: Task, string: str) -> str:
+    if not task.has_rules:
+        return ""
     try:
         said = [f"{label(rule, task)} {task.says(rule, string)}" for rule in task.listed_rules]
     except RulesNeeded:
@@ -107,29 +105,39 @@ def _answers(task: Task, string: str) -> str:
     return ", ".join(said)
 
 
-def attention_strips(model: Any, string: str, stretch: bool = True) -> go.Figure:
+def attention_strips(model: Any, string: str, stretch: bool = True, of: object = None) -> go.Figure:
     """Every head's EOS attention on one string, under the task's profile if it has one.
 
     Inside `with ablate(...)` it shows the ablated model. Head types depend only on the order of
     the weights, so by default each row is shaded from its lowest to its highest, and labelled with
-    its *spread*: highest minus lowest, over the highest. `stretch=False` shades from zero.
+    its *spread*: highest minus lowest, over the highest. `stretch=False` shades from zero. The
+    title gives the probability of the class `of`: by default True, or the likeliest of several.
     """
-    attention, task = wb.eos_attention(model, [string])[0].numpy(), _task_of(model)
+    from workbench.interpret.attention import eos_attention  # TransformerLens takes seconds.
+    from workbench.interpret.predictions import predict
+    from workbench.models.usable import task_of
+
+    attention, task = eos_attention(model, [string])[0].numpy(), task_of(model)
     (string,) = task.alphabet.checked([string])
     names = [f"head {layer}.{head}" for layer, head in np.ndindex(attention.shape[:2])]
     rows = attention.reshape(len(names), -1)[:, 1 : len(task.alphabet.split(string)) + 1]
-    title = f"P(True) = {wb.predict(model, [string]).item():.3f}"
+    classes = task.classes
+    if of is not None or len(classes) == 2:
+        classes = [classes[chosen_class(of, classes)]]
+    chance, name = max((predict(model, [string], of=name).item(), name) for name in classes)
+    title = f"P({escape(name)}) = {chance:.3f}"
     figure = strips_figure(title, task, string, names, rows, stretch)
     return note_if_empty(add_note(figure, _answers(task, string)), "")
 
 
 def example_string(pop: Population) -> str:
-    """The task's example, if its rules can answer for that; or else the first OOD string."""
+    """The task's example, if its rules can answer for that; or else the first test string."""
     with suppress(RulesNeeded):
         if example := pop.task.example:
             pop.task.says(pop.task.first_rule, example)
             return example
-    return str(pop.sources[0].data.ood.strings[0])
+    data = pop.sources[0].data
+    return str(data[data.tested[-1]].strings[0])
 
 
 def _marking(task: Task, string: str) -> dict[str, HeadType]:
@@ -148,41 +156,58 @@ def _distinct_types(pop: Population, string: str) -> list[str]:
     return list(first.values()) or pop.head_types
 
 
+def _eos_attention(pop: Population, run_id: str, string: str) -> np.ndarray:
+    """[layer, head, position]. The kernel spares the report from importing TransformerLens."""
+    if getattr(pop.stored(run_id).recipe, "pretrained", None):
+        from workbench.interpret.attention import eos_attention
+
+        return np.asarray(eos_attention(pop.model(run_id), [string])[0])
+
+    from workbench.engines.inference import kernel_eos_attention
+
+    tokens = pop.task.alphabet.encode([string])
+    return kernel_eos_attention(pop.stored(run_id).spec.model, pop.weights(run_id), tokens)[0]
+
+
 def _showing(
     pop: Population, heads: pd.DataFrame, name: str, string: str
 ) -> Iterator[tuple[np.ndarray, str]]:
     """The best heads of a type that show it on this string: their weights, and who they are."""
-    head_type, length = _marking(pop.task, string).get(name), len(pop.task.alphabet.split(string))
-    best = heads[heads[name] >= max(heads[name].max() - 0.05, _LEAST_SCORE)]
+    head_type, alphabet = _marking(pop.task, string).get(name), pop.task.alphabet
+    best = heads[heads[name] >= max(heads[name].max() - 0.05, TYPE_THRESHOLD)]
     for head in best.nlargest(_CANDIDATES, name).to_dict("records"):
-        model, place = pop.model(head["run_id"]), (head["layer"], head["head"])
+        weights = _eos_attention(pop, head["run_id"], string)
+        weights = weights[head["layer"], head["head"], 1 : len(alphabet.split(string)) + 1]
         if head_type:  # A high score does not make it pass on this string.
-            scores = wb.head_scores(model, [string], head_type).set_index(["layer", "head"])
-            if scores.loc[place, name] == 0:
+            marks = np.asarray(head_type.marks(string, alphabet))
+            sides = [marks, ~marks][: 1 + head_type.either_way]
+            if not any(weights[side].min() > weights[~side].max() for side in sides):
                 continue
-        weights = wb.eos_attention(model, [string]).numpy()[0][place][1 : length + 1]
         who = f"<b>{label(name, pop.task)}</b>, score {head[name]:.2f}<br>{escape(head['run_id'])}"
         yield weights, f"{who}<br>head {head['layer']}.{head['head']}"
 
 
 def head_examples(pop: Population, string: str | None = None, types: Types = None) -> go.Figure:
-    """An example of each type: of the last-layer heads with the highest OOD scores, the one that
-    shows the type on this string and whose attention is least even.
+    """An example of each type: of the last-layer heads that have it and score highest, the one that
+    shows it on this string and whose attention is least even.
 
-    By default the string is the task's example, and the types are those that differ on it.
+    Scores are those on the OOD strings, if there are any. By default the string is the task's
+    example, and the types are those that differ on it.
     """
     pop.require_attention("head_examples")
+    split = usual_convention(pop).split
     (string,) = pop.task.alphabet.checked([example_string(pop) if string is None else string])
-    wanted = _distinct_types(pop, string) if types is None else checked_types(pop, types, "ood")
+    wanted = _distinct_types(pop, string) if types is None else checked_types(pop, types, split)
     heads = pop.final_heads.merge(pop.runs[["run_id", "n_layers"]])
-    heads = heads[(heads["split"] == "ood") & (heads["layer"] == heads["n_layers"] - 1)]
+    heads = heads[(heads["split"] == split) & (heads["layer"] == heads["n_layers"] - 1)]
     found = {name: list(_showing(pop, heads, name, string)) for name in wanted if string}
     clearest = [
         max(options, key=lambda o: np.ptp(o[0]) / max(o[0].max(), 1e-30))
         for options in found.values()
         if options
     ]
-    title, why = "A clear example of each type of head", "No last-layer head scores 0.5 and shows"
+    title = "A high-scoring head of each type"
+    why = f"No last-layer head scores {TYPE_THRESHOLD:g} on {split.upper()} strings and shows"
     if not clearest:
         why = f"{why} its type on this string." if wanted else NO_TYPES
         return note_if_empty(canvas(title, "", ""), why)
@@ -195,7 +220,10 @@ def head_examples(pop: Population, string: str | None = None, types: Types = Non
 
 def pattern_heatmaps(model: Any, string: str, layer: int = -1) -> go.Figure:
     """The whole pattern of each head of one layer, by default the last."""
-    patterns = wb.attention_patterns(model, string).numpy()
+    from workbench.interpret.attention import attention_patterns
+    from workbench.models.usable import task_of
+
+    patterns = attention_patterns(model, string).numpy()
     if not -len(patterns) <= layer < len(patterns):
         raise WorkbenchError(f"No layer {layer}: this model has {len(patterns)}, from 0.")
     layer %= len(patterns)
@@ -208,6 +236,6 @@ def pattern_heatmaps(model: Any, string: str, layer: int = -1) -> go.Figure:
     figure.update_layout(
         coloraxis={"colorscale": ATTENTION_SCALE, "cmin": 0, "cmax": 1, "colorbar": bar}
     )
-    axis = _token_axis(_task_of(model).alphabet.token_labels(string)) | {"tickfont_size": 12}
+    axis = _token_axis(task_of(model).alphabet.token_labels(string)) | {"tickfont_size": 12}
     figure.update_xaxes(**axis).update_yaxes(**axis, autorange="reversed")
     return note_if_empty(figure, "")

@@ -8,6 +8,7 @@ import plotly.graph_objects as go
 from workbench import analysis
 from workbench.analysis.association import centred_values, leading_factor
 from workbench.analysis.factors import accuracy_summary, checked_columns
+from workbench.data.criteria import FEWEST_RUNS
 from workbench.population.population import Population
 from workbench.viz.levels import is_continuous, run_levels, split_panels
 from workbench.viz.parts import (
@@ -19,6 +20,7 @@ from workbench.viz.parts import (
     note_if_empty,
     points,
 )
+from workbench.viz.tables import withheld
 from workbench.viz.theme import (
     GREY,
     INK,
@@ -33,6 +35,7 @@ from workbench.viz.theme import (
 
 _MOST_LINES = 4
 _SIGNED_RANGE = (-1.08, 1.08)
+_NEEDS = f"needs {FEWEST_RUNS} runs to compare, and an interval"
 
 
 def lines_for(pop: Population, factor: str) -> list[str]:
@@ -56,11 +59,9 @@ def accuracy_against(
         by: Columns whose values each get a line. By default the other settings that vary, if that
             makes at most four lines; otherwise depth. `[]` gives one line.
     """
+    pop.require_ood("accuracy_against")
     checked_columns(pop, factor)
-    by, values = (
-        lines_for(pop, factor) if by is None else checked_columns(pop, by),
-        pop.runs[factor],
-    )
+    by, values = lines_for(pop, factor) if by is None else by, pop.runs[factor]
     title = f"OOD accuracy against {column_title(factor, lower=True)}"
     figure, step = canvas(title, column_title(factor), "Accuracy"), 0.0
     if is_continuous(values):
@@ -77,7 +78,8 @@ def accuracy_against(
     ):
         runs = runs.assign(_place=places + step * (n - (len(lines) - 1) / 2))
         means = pd.DataFrame(
-            {"place": place, **accuracy_summary(rows)} for place, rows in runs.groupby("_place")
+            {"place": place, **accuracy_summary(rows, pop)}
+            for place, rows in runs.groupby("_place")
         )
         name, x = f"{name or 'mean OOD accuracy'} ({len(runs)})", means["place"].tolist()
         dots = points(runs, "_place", "ood_accuracy", name, color=paint, size=5, opacity=0.35)
@@ -85,7 +87,7 @@ def accuracy_against(
         common = {"x": x, "legendgroup": name, "hovertemplate": "%{y:.3f}"}
         figure.add_scatter(
             y=means["ood_accuracy"].tolist(),
-            error_y=error_bars(means, "ood_accuracy"),
+            error_y=error_bars(withheld(means, "ood_accuracy"), "ood_accuracy"),
             name=name,
             mode="lines+markers",
             marker={"color": paint, "size": 8},
@@ -94,7 +96,9 @@ def accuracy_against(
         line = {"color": paint, "dash": "dot", "width": 1.5}
         look = {"line": line, "mode": "lines+markers", "marker": {"size": 3}, "showlegend": False}
         figure.add_scatter(y=means["id_accuracy"].tolist(), name="ID accuracy", **look, **common)
-    add_note(figure, "Solid: mean OOD accuracy, with 95% intervals. Dotted: mean ID accuracy.")
+    add_note(figure, "Solid: mean OOD accuracy. Dotted: mean ID accuracy.")
+    if any(pd.notna(list(trace.error_y.array or ())).any() for trace in figure.data):
+        add_note(figure, f"Bars: 95% intervals over seeds and strings, from {FEWEST_RUNS} runs.")
     if missing := places.isna().sum():
         add_note(figure, f"{missing} of {len(pop)} runs have no value, and are not drawn.")
     figure.update_yaxes(range=SHARE_RANGE).update_layout(showlegend=True)
@@ -106,11 +110,12 @@ def factor_effects(pop: Population, effects: pd.DataFrame | None = None) -> go.F
 
     `effects`, from `analysis.factor_effects`, saves computing them again.
     """
-    table = analysis.factor_effects(pop) if effects is None else effects
+    pop.require_ood("factor_effects")
+    table = withheld(analysis.factor_effects(pop) if effects is None else effects, "rank_biserial")
     x = "Effect on OOD accuracy (rank-biserial)"
     figure = canvas("What each setting does, with the others held equal", x, "")
     names = [
-        f"{column_title(row.factor)}<br>{escape(row.high)} against {escape(row.low)}"
+        f"{column_title(row.factor)} ({row.n_models})<br>" + escape(f"{row.high} against {row.low}")
         for row in table.itertuples()
     ]
     if (known := table["rank_biserial"].notna()).any():
@@ -122,13 +127,13 @@ def factor_effects(pop: Population, effects: pd.DataFrame | None = None) -> go.F
             marker={"color": LEVELS[2], "size": 10},
             hovertemplate="%{x:.2f}<extra></extra>",
         )
-        add_note(figure, "Bars are 95% intervals. At 1 every run is higher, and at -1 lower.")
+        add_note(figure, "Bars are 95% intervals over seeds. In brackets: the runs compared.")
         if not known.all():
-            add_note(figure, "A setting that never varies alone has no point.")
+            add_note(figure, f"A point {_NEEDS}.")
     figure.update_xaxes(range=_SIGNED_RANGE, zeroline=True, zerolinecolor=GREY)
     figure.update_yaxes(type="category", categoryarray=names, range=[len(names) - 0.5, -0.5])
     figure.update_layout(height=150 + 48 * len(names))
-    return note_if_empty(figure, "No two runs differ in just one setting.")
+    return note_if_empty(figure, f"An effect {_NEEDS}." if names else "No setting varies.")
 
 
 def against_ood(pop: Population, column: str, colour: str | None = None) -> go.Figure:
@@ -142,20 +147,22 @@ def against_ood(pop: Population, column: str, colour: str | None = None) -> go.F
         column: Numbers in `pop.runs`; or in `pop.heads`, where a model's highest on ID counts.
         colour: A column of `pop.runs`. By default the setting that explains most of `column`.
     """
-    table, runs = analysis.against_ood(pop, column), centred_values(pop, column)
+    pop.require_ood("against_ood")
+    table = withheld(analysis.against_ood(pop, column), "spearman")
+    runs = centred_values(pop, column)
     name, panels = column_title(column), ["All runs", "Within settings", "Correlation"]
     if column not in pop.runs:
         name = f"Highest {label(column, pop.task)}" + " score" * (column in pop.head_types)
     figure = canvas(f"{name} against OOD accuracy", "", "OOD accuracy", panels, shared_yaxes=False)
     if not len(runs):
         return note_if_empty(figure, "No run has a value.")
-    colour = colour or leading_factor(pop, column) or "rule"
+    colour = colour or leading_factor(pop, column) or "n_layers"
     add_runs(figure, pop, runs, "value", "ood_accuracy", colour)
     add_runs(figure, pop, runs, "value_centred", "ood_centred", colour, 2)
     figure.update_traces(marker_size=6).update_layout(legend_orientation="h")
     places = [
-        f"{place}<br>{'none' if pd.isna(rho) else f'{rho:.2f}'}"
-        for place, rho in zip(["all", "within"], table["spearman"], strict=True)
+        f"{place} ({row.n_models})<br>{'none' if pd.isna(row.spearman) else f'{row.spearman:z.2f}'}"
+        for place, row in zip(["all", "within"], table.itertuples(), strict=True)
     ]
     estimates = go.Scatter(
         x=places,
@@ -169,17 +176,18 @@ def against_ood(pop: Population, column: str, colour: str | None = None) -> go.F
     figure.add_trace(estimates, 1, 3)
     zero = {"zeroline": True, "zerolinecolor": QUIET}
     figure.update_layout(
-        xaxis={"title": name},
+        xaxis={"title_text": name},
         yaxis={"range": SHARE_RANGE},
         xaxis2={"title": f"{name}, minus its setting's mean", **zero},
         yaxis2={"title": "OOD accuracy, minus its setting's mean", **zero},
         xaxis3={"type": "category", "categoryarray": places, "range": [-0.5, 1.5]},
-        yaxis3={"title": "Spearman, with 95% interval", "range": _SIGNED_RANGE, **zero},
+        yaxis3={"title": "Spearman, with 95% interval over seeds", "range": _SIGNED_RANGE, **zero},
     )
-    if table["n_settings"].iloc[0] > 1 and pd.notna(share := table["set_by_settings"].iloc[0]):
-        add_note(figure, f"The settings fix {share:.0%} of its variance.")
-    for row in table[table["note"] != ""].itertuples():
-        add_note(figure, f"{row.scope.capitalize()}: {row.note}.")
+    overall = table.iloc[0]
+    if overall["n_settings"] > 1 and pd.notna(overall["spearman"]):
+        add_note(figure, f"The settings fix {overall['set_by_settings']:.0%} of its variance.")
+    for row in table[table["spearman"].isna()].itertuples():
+        add_note(figure, f"{row.scope.capitalize()}: {row.note or f'a correlation {_NEEDS}'}.")
     if missing := len(pop) - len(runs):
         add_note(figure, f"{missing} of {len(pop)} runs have no value, and are not drawn.")
     return note_if_empty(figure, NO_RUNS)

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 import plotly.graph_objects as go
 
-from workbench.viz.parts import add_guide, add_points, canvas, check_column, note_if_empty
+from workbench.viz.levels import levels, named_levels
+from workbench.viz.parts import add_guide, add_levels, canvas, check_column, note_if_empty
 from workbench.viz.theme import GREY, LEVELS, SHARE_RANGE, escape
 
 if TYPE_CHECKING:
@@ -74,12 +75,14 @@ def forecast_scatter(scores: "ForecastScores") -> go.Figure:
     kind = "Blind forecast" if scores.predictor.endswith("blind") else "Forecast"
     title = f"{kind} from ID data, {apart}"
     figure = canvas(title, "Forecast OOD accuracy", "Measured OOD accuracy")
-    order = scores.task.outcomes if scores.task else []
-    add_points(
-        figure, scores.forecasts, "forecast", "ood_accuracy", "rule", order, task=scores.task
-    )
+    task, table = scores.task, scores.forecasts
+    ruled = task is not None and task.has_rules
+    groups = named_levels(table, "rule", task) if task and ruled else levels(table, "n_layers")
+    add_levels(figure, groups, "forecast", "ood_accuracy")
     if figure.data:
         add_guide(figure, SHARE_RANGE, SHARE_RANGE)
     axis = {"range": SHARE_RANGE}
-    figure.update_layout(xaxis=axis, yaxis=axis, legend_title="Rule", height=460)
+    figure.update_layout(
+        xaxis=axis, yaxis=axis, legend_title="Rule" if ruled else "Layers", height=460
+    )
     return note_if_empty(figure, "Needs two init seeds.")

@@ -2,18 +2,30 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
 from workbench import analysis
-from workbench.analysis import ID_TYPED, OOD_TYPED, Convention
+from workbench.analysis import ID_TYPED, Convention
+from workbench.analysis.ablation import usual_convention
 from workbench.analysis.heads import scored_types, type_names, unscored_runs
 from workbench.analysis.thresholds import depths_with_types
+from workbench.data.criteria import FEWEST_RUNS
 from workbench.data.head_types import HeadType
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
+from workbench.viz.layout import wrap
 from workbench.viz.levels import Level, main_factor, run_levels, split_panels
-from workbench.viz.parts import NO_RUNS, add_note, add_swarm, canvas, mark_zero, note_if_empty
+from workbench.viz.parts import (
+    NO_RUNS,
+    accuracy_column,
+    add_note,
+    add_swarm,
+    canvas,
+    mark_zero,
+    note_if_empty,
+)
 from workbench.viz.theme import SHARE_RANGE, colours, column_title, label
 
 Types = str | HeadType | Sequence[str | HeadType] | None
@@ -33,6 +45,7 @@ def checked_types(
 ) -> list[str]:
     """The names of these types; by default a slice of the `usual_types`."""
     pop.require_attention("A figure of heads")
+    accuracy_column(pop, split, "Typing heads on OOD strings")
     if types is None:
         return usual_types(pop, split)[usual]
     given = [types] if isinstance(types, str | HeadType) else types
@@ -64,29 +77,38 @@ def accuracy_by_head_type(
     convention: Convention = ID_TYPED,
     by: str | Sequence[str] = (),
 ) -> go.Figure:
-    """OOD accuracy of models with a head of each type, and with none.
+    """OOD accuracy of models with a head of each type, beside that of all the others.
 
-    A model with several of the types is drawn under each. `types` is by default the task's first
-    featured one, and `by` names columns of `pop.runs` to make panels of.
+    `types` is by default the task's first featured one, and `by` names columns of `pop.runs` to
+    make panels of.
     """
+    pop.require_ood("accuracy_by_head_type")
     names, paints = checked_types(pop, types, convention.split, slice(1)), type_colours(pop)
     panels = split_panels(pop, by, analysis.head_presence(pop, convention)) if names else {}
     title = f"OOD accuracy by type of head ({convention})"
     figure = canvas(title, "Type of head (models)", "OOD accuracy", list(panels))
     for col, runs in enumerate(panels.values(), 1):
-        without = Level("none", paints["none"], runs[~runs[names].any(axis=1)])
-        for level in without, *(Level(label(n, pop.task), paints[n], runs[runs[n]]) for n in names):
-            add_swarm(figure, level, "ood_accuracy", col)
+        for name in names:
+            text = label(name, pop.task)
+            without = Level(
+                f"no {text}" if names[1:] else "none", paints["none"], runs[~runs[name]]
+            )
+            for level in without, Level(text, paints[name], runs[runs[name]]):
+                add_swarm(figure, level, "ood_accuracy", col)
     return note_if_empty(figure.update_yaxes(range=SHARE_RANGE), NO_RUNS if names else NO_TYPES)
 
 
 def head_census(
     pop: Population,
     types: Types = None,
-    convention: Convention = OOD_TYPED,
+    convention: Convention | None = None,
     factor: str | None = None,
 ) -> go.Figure:
-    """The share of models with a head of each type, by a column, as in `accuracy_by_factor`."""
+    """The share of models with a head of each type, by a column, as in `accuracy_by_factor`.
+
+    By default heads are typed on the OOD strings, if there are any.
+    """
+    convention = convention or usual_convention(pop)
     names, paints = checked_types(pop, types, convention.split), type_colours(pop)
     factor, table = factor or main_factor(pop), analysis.head_presence(pop, convention)
     groups = {name: rows for name, _, rows in run_levels(pop, factor, table) if len(rows)}
@@ -100,7 +122,7 @@ def head_census(
             text=[str(rows[name].sum()) for rows in groups.values()],
             textposition="outside",
             cliponaxis=False,
-            name=label(name, pop.task),
+            name=wrap(label(name, pop.task), 30),
             marker_color=paints[name],
             hovertemplate="%{text} models, %{y:.0%}",
         )
@@ -118,6 +140,7 @@ def threshold_curves(
     One-layer models are left out if only deeper ones have the task's first type of head. `sweep`,
     from `analysis.threshold_sweep`, saves computing it again or gives other thresholds.
     """
+    pop.require_ood("threshold_curves")
     names, paints = checked_types(pop, types, split), type_colours(pop)
     if sweep is None:
         sweep = analysis.threshold_sweep(pop, splits=[split], min_layers=depths_with_types(pop))
@@ -133,10 +156,14 @@ def threshold_curves(
         "id_change": ("Ablation's cost", "Mean change in ID accuracy"),
         "n_lost": ("Lost the task", "Models, left out of the OOD change"),
     }
-    if table["decay_gap"].isna().all():
-        del measures["decay_gap"]
-    if all_lost := bool(len(table)) and table["ood_change"].isna().all():
-        del measures["ood_change"]
+    counts = {
+        "rank_biserial": np.minimum(table["n_with"], table["n_models"] - table["n_with"]),
+        "decay_gap": table["n_models"],
+        "ood_change": table["n_with"] - table["n_lost"],
+        "id_change": table["n_with"],
+    }
+    table = table.assign(**{c: table[c].where(n >= FEWEST_RUNS) for c, n in counts.items()})
+    measures = {c: titles for c, titles in measures.items() if table[c].notna().any()}
     title = f"Results by threshold, for heads typed on {split.upper()} strings"
     figure = canvas(title, "Threshold", "", [n for n, _ in measures.values()], shared_yaxes=False)
     for col, (column, (_, title)) in enumerate(measures.items(), 1):
@@ -149,7 +176,7 @@ def threshold_curves(
                     x=rows["threshold"].tolist(),
                     y=rows[column].tolist(),
                     text=rows["n_with"].tolist(),
-                    name=label(name, pop.task),
+                    name=wrap(label(name, pop.task), 30),
                     legendgroup=name,
                     showlegend=col == 1,
                     mode="lines+markers",
@@ -157,8 +184,8 @@ def threshold_curves(
                     hovertemplate="%{x}: %{y:.3~f} (%{text} models)",
                 )
                 figure.add_trace(line, 1, col)
-    if all_lost:
-        add_note(figure, "Ablation breaks every model with such a head: no OOD change is drawn.")
+    if len(table):
+        add_note(figure, f"A mean or an effect over fewer than {FEWEST_RUNS} models is not drawn.")
     if len(table) and (counted := table["n_models"].max()) < len(pop):
         add_note(figure, f"For the {counted} of {len(pop)} models that have two or more layers.")
     figure.update_layout(legend_orientation="h", showlegend=True).update_xaxes(tickangle=0)

@@ -7,7 +7,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from workbench.errors import WorkbenchError
-from workbench.viz.fitting import fit
+from workbench.viz.layout import for_width
 from workbench.viz.parts import canvas
 from workbench.viz.theme import GREY, INK, SHARE_RANGE, escape
 
@@ -21,9 +21,18 @@ def _check(table: object, columns: Sequence[str], maker: str) -> None:
         raise WorkbenchError(f"This figure draws a table from wb.{maker}, with at least one row.")
 
 
+def _splits(table: pd.DataFrame) -> dict[str, tuple[str, str, str]]:
+    return {column: look for column, look in _SPLITS.items() if column in table}
+
+
+def _margin(table: pd.DataFrame, of: object) -> str:
+    of = table.attrs.get("of") if of is None else of
+    return "margin" if of is None else f"margin of {escape(str(of))}"
+
+
 def _curves(table: pd.DataFrame, x: str, title: str, x_title: str) -> go.Figure:
     figure, table = canvas(title, x_title, "Accuracy"), table.sort_values(x)
-    for column, (name, paint, symbol) in _SPLITS.items():
+    for column, (name, paint, symbol) in _splits(table).items():
         figure.add_scatter(
             x=table[x].tolist(),
             y=table[column].tolist(),
@@ -32,12 +41,12 @@ def _curves(table: pd.DataFrame, x: str, title: str, x_title: str) -> go.Figure:
             marker={"color": paint, "symbol": symbol},
             hovertemplate="%{x:g}: %{y:.3f}",
         )
-    return fit(figure.update_yaxes(range=SHARE_RANGE))
+    return for_width(figure.update_yaxes(range=SHARE_RANGE))
 
 
 def interpolation_path(table: pd.DataFrame) -> go.Figure:
     """ID and OOD accuracy between two models. Where ID dips, the blend is broken."""
-    _check(table, ["share", *_SPLITS], "interpolation_path")
+    _check(table, ["share", "id_accuracy"], "interpolation_path")
     title = "Accuracy on the line between two models"
     return _curves(table, "share", title, "Share of the way from the first to the second")
 
@@ -48,13 +57,13 @@ def intervention_effects(table: pd.DataFrame, x_title: str = "Strength") -> go.F
     Interventions named by numbers make two curves, over `x_title`. Others get a row each, with a
     point per model if several models' tables are joined.
     """
-    _check(table, ["intervention", *_SPLITS], "effects")
+    _check(table, ["intervention", "id_accuracy"], "effects")
     title = "Accuracy under each intervention"
     if pd.api.types.is_numeric_dtype(table["intervention"]):
         return _curves(table, "intervention", title, escape(x_title))
     rows, names = pd.factorize(table["intervention"])
-    figure = canvas(title, "Accuracy", "", ["ID strings", "OOD strings"])
-    for col, (column, (name, paint, symbol)) in enumerate(_SPLITS.items(), 1):
+    figure = canvas(title, "Accuracy", "", [f"{s[0]} strings" for s in _splits(table).values()])
+    for col, (column, (name, paint, symbol)) in enumerate(_splits(table).items(), 1):
         marker = {"color": paint, "symbol": symbol, "size": 9}
         trace = go.Scatter(
             x=table[column].tolist(),
@@ -73,14 +82,17 @@ def _rows(figure: go.Figure, names: list[object]) -> go.Figure:
     """Name rows 0, 1, ... from the top."""
     ticks = {"tickvals": list(range(len(names))), "ticktext": [escape(str(n)) for n in names]}
     figure.update_yaxes(**ticks, range=[len(names) - 0.5, -0.5])
-    return fit(figure.update_layout(height=max(260, 150 + 30 * len(names)), showlegend=False))
+    return for_width(figure.update_layout(height=max(260, 150 + 30 * len(names)), showlegend=False))
 
 
-def attribution(table: pd.DataFrame) -> go.Figure:
-    """What each component writes to the margin: a box over the strings of `wb.attribute`."""
+def attribution(table: pd.DataFrame, of: object = None) -> go.Figure:
+    """What each component writes to the margin: a box over the strings of `wb.attribute`.
+
+    `of` is the class that the table was made for, which the axis then names.
+    """
     _check(table, ["embed", "bias"], "attribute")
     strings = "one string" if len(table) == 1 else f"{len(table):,} strings"
-    x_title = "Part of the margin (below 0: towards False)"
+    x_title = f"Part of the {_margin(table, of)} (below 0: against the class)"
     figure = canvas(f"What each component writes, on {strings}", x_title, "")
     for row, column in enumerate(table):
         values, shared = table[column].tolist(), {"name": escape(str(column)), "orientation": "h"}
@@ -95,10 +107,11 @@ def attribution(table: pd.DataFrame) -> go.Figure:
     return _rows(figure, list(table))
 
 
-def patching_map(table: pd.DataFrame) -> go.Figure:
+def patching_map(table: pd.DataFrame, of: object = None) -> go.Figure:
     """The change in the margin from patching each place of `wb.patching_map`, one at a time.
 
-    Below each column are the target's token and, where it differs, the source's.
+    Below each column are the target's token and, where it differs, the source's. `of` is the class
+    that the table was made for, which the colour bar then names.
     """
     _check(table, ["layer", "position", "change", "component"], "patching_map")
     parts = ["layer", "head"] if "head" in table else ["layer"]
@@ -123,7 +136,10 @@ def patching_map(table: pd.DataFrame) -> go.Figure:
         colorscale=[[0, _FALSE], [0.5, "#F4F4F4"], [1, _TRUE]],
         cmin=-reach,
         cmax=reach,
-        colorbar={"title": {"text": "Change in margin", "side": "right"}, "thickness": 12},
+        colorbar={
+            "title": {"text": f"Change in {_margin(table, of)}", "side": "right"},
+            "thickness": 12,
+        },
     )
     if len(ticks) <= _MOST_TICKS:
         figure.update_xaxes(tickvals=tokens.index.tolist(), ticktext=ticks)

@@ -55,11 +55,9 @@ def levels(table: pd.DataFrame, column: str) -> list[Level]:
     return found + [Level(UNKNOWN, GREY, table[values.isna()])] * bool(values.hasnans)
 
 
-def named_levels(
-    table: pd.DataFrame, column: str, order: Sequence[str], task: Task | None
-) -> list[Level]:
-    """A level per rule or head type in `order`, even an empty one, and per other name found."""
-    paints = colours(dict.fromkeys([*order, *table[column].dropna()]), task)
+def named_levels(table: pd.DataFrame, column: str, task: Task) -> list[Level]:
+    """A level per outcome of the task, even an empty one, and per other name found."""
+    paints = colours(dict.fromkeys([*task.outcomes, *table[column].dropna()]), task)
     return [Level(label(n, task), paints[n], table[table[column] == n]) for n in paints]
 
 
@@ -67,7 +65,7 @@ def run_levels(pop: Population, column: str, table: pd.DataFrame | None = None) 
     """The levels of a column of `pop.runs`, holding the rows of `table` that are about them."""
     checked_columns(pop, column)
     if column == "rule":
-        found = named_levels(pop.runs, column, pop.task.outcomes, pop.task)
+        found = named_levels(pop.runs, column, pop.task)
     else:
         found = levels(pop.runs, column)
     if table is None:

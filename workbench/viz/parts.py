@@ -8,14 +8,15 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from workbench.analysis.factors import checked_columns
-from workbench.data.task import Task
+from workbench.data.dataset import EVAL_SPLITS
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
-from workbench.viz.fitting import PANEL, fit
-from workbench.viz.levels import Level, is_continuous, levels, named_levels, run_levels
+from workbench.viz.layout import PANEL, for_width, wrap
+from workbench.viz.levels import Level, is_continuous, run_levels
 from workbench.viz.theme import (
     ACCURACY_SCALE,
     GREY,
+    NO_UPLOAD,
     QUIET,
     TEMPLATE,
     UNKNOWN,
@@ -25,24 +26,35 @@ from workbench.viz.theme import (
 
 NO_RUNS = "No runs to show."
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up", "pentagon", "star", "triangle-down")
+_DASHED = {"color": GREY, "dash": "dash", "width": 1}
 _HOVER = "%{text}<br>%{x:,.4~r}, %{y:,.4~r}<extra></extra>"
 
 
-def canvas(title: str, x: str, y: str, panels: Sequence[str] = (), **options: Any) -> go.Figure:
-    """One plot, or a row of them with these headings. By default they share the y axis."""
-    options = {"shared_yaxes": True, "horizontal_spacing": 0.1 / max(len(panels), 2), **options}
-    figure = make_subplots(1, max(len(panels), 1), subplot_titles=list(panels), **options)
-    figure.update_layout(template=TEMPLATE, title=title, height=420)
-    figure.update_layout(meta={"panels": max(len(panels), 1)})
-    figure.update_annotations(font_size=13, name=PANEL)
-    figure.update_xaxes(title=x)
-    return figure.update_yaxes(title=y, col=1)
+def canvas(
+    title: str, x: str, y: str, panels: Sequence[str] = (), shared_yaxes: bool = True
+) -> go.Figure:
+    """One plot, or several with these headings, each a `col`. `for_width` puts them in rows."""
+    count = max(len(panels), 1)
+    figure = make_subplots(1, count, shared_yaxes=shared_yaxes, horizontal_spacing=0)
+    layout, headings = figure.layout, []
+    for n in range(1, count + 1):
+        layout[f"xaxis{n}"].domain = layout[f"yaxis{n}"].domain = None
+        layout[f"xaxis{n}"].title.text = x
+    for n, text in enumerate(panels, 1):
+        axes = {f"{letter}ref": f"{letter}{n if n > 1 else ''} domain" for letter in "xy"}
+        place = {"x": 0.5, "y": 1, "yanchor": "bottom", **axes}
+        headings.append({"text": text, "name": PANEL, "showarrow": False, **place})
+    layout.template, layout.annotations, layout.meta = TEMPLATE, headings, {"panels": count}
+    layout.title.text, layout.yaxis.title.text, layout.height = title, y, 420
+    layout.modebar.remove = NO_UPLOAD
+    return figure
 
 
 def add_note(figure: go.Figure, text: str) -> go.Figure:
     """A sentence under the title, such as which runs are not drawn."""
     notes = filter(None, [figure.layout.title.subtitle.text, text])
-    return figure.update_layout(title_subtitle_text=" ".join(notes))
+    figure.layout.title.subtitle.text = " ".join(notes)
+    return figure
 
 
 def note_if_empty(figure: go.Figure, why: str) -> go.Figure:
@@ -52,12 +64,20 @@ def note_if_empty(figure: go.Figure, why: str) -> go.Figure:
             text=why, x=0.5, y=0.5, xref="paper", yref="paper", showarrow=False, font_color=QUIET
         )
         figure.update_xaxes(visible=False).update_yaxes(visible=False).update_layout(height=180)
-    return fit(figure)
+    return for_width(figure)
 
 
 def check_column(column: str, allowed: Sequence[str]) -> None:
     if column not in allowed:
         raise WorkbenchError(f"Cannot draw by {column!r}: choose from {', '.join(allowed)}.")
+
+
+def accuracy_column(pop: Population, split: str, purpose: str) -> str:
+    """The column of `runs` for a split that the population has."""
+    check_column(split, EVAL_SPLITS)
+    if split == "ood":
+        pop.require_ood(purpose)
+    return f"{split}_accuracy"
 
 
 def run_names(rows: pd.DataFrame) -> list[str]:
@@ -89,21 +109,6 @@ def add_levels(figure: go.Figure, groups: Iterable[Level], x: str, y: str, col: 
     figure.update_layout(showlegend=True)
 
 
-def add_points(
-    figure: go.Figure,
-    table: pd.DataFrame,
-    x: str,
-    y: str,
-    by: str,
-    order: Sequence[str] | None = None,
-    col: int = 1,
-    task: Task | None = None,
-) -> None:
-    """Points by the value of `by`: the task's names in `order`, or else a setting's levels."""
-    groups = levels(table, by) if order is None else named_levels(table, by, order, task)
-    add_levels(figure, groups, x, y, col)
-
-
 def add_runs(
     figure: go.Figure, pop: Population, table: pd.DataFrame, x: str, y: str, by: str, col: int = 1
 ) -> None:
@@ -130,10 +135,11 @@ def add_swarm(
 ) -> str:
     """A box with its points, above the level's name and its count, or `below`. Gives its place."""
     name, paint, rows = level
-    place, axis = f"{name}<br>{below or f'({len(rows)})'}", next(figure.select_xaxes(col=col))
+    place = f"{wrap(name, 14)}<br>{below or f'({len(rows)})'}"
+    axis = figure.layout[f"xaxis{col}"]
     places = [*(axis.categoryarray or ()), place]  # An empty group keeps its place.
     axis.update(type="category", categoryarray=places, range=[-0.5, len(places) - 0.5])
-    axis.update(tickangle=0, showgrid=False)
+    axis.update(autotickangles=[0, 90], showgrid=False)
     if len(rows):
         trace = go.Box(
             x=[place] * len(rows),
@@ -161,10 +167,14 @@ def error_bars(table: pd.DataFrame, column: str) -> dict[str, Any]:
     return {"array": above.tolist(), "arrayminus": below.tolist(), "thickness": 1.5, "width": 4}
 
 
+def add_level_line(figure: go.Figure, y: float) -> None:
+    """A dashed reference line across every panel that has data."""
+    figure.add_hline(y, line=_DASHED, layer="below")
+
+
 def add_guide(figure: go.Figure, x: Sequence[float], y: Sequence[float]) -> None:
     """A dashed reference line behind the data of a one-panel figure."""
-    line = {"color": GREY, "dash": "dash", "width": 1}
-    figure.add_shape(type="line", x0=x[0], x1=x[1], y0=y[0], y1=y[1], line=line, layer="below")
+    figure.add_shape(type="line", x0=x[0], x1=x[1], y0=y[0], y1=y[1], line=_DASHED, layer="below")
 
 
 def mark_zero(figure: go.Figure) -> go.Figure:

@@ -10,11 +10,11 @@ from workbench import analysis
 from workbench.analysis.dynamics import FULL_LSTM_GRID, converged_lstms
 from workbench.analysis.factors import checked_columns
 from workbench.analysis.runs import shares_strings
-from workbench.data.criteria import CONVERGED
 from workbench.population.population import Population
 from workbench.viz.levels import Level, main_factor, run_levels, split_panels
 from workbench.viz.parts import (
     NO_RUNS,
+    accuracy_column,
     add_note,
     add_runs,
     add_swarm,
@@ -25,6 +25,7 @@ from workbench.viz.parts import (
 from workbench.viz.theme import LEVELS, SHARE_RANGE, column_title
 
 BINS = 10
+VARIED = {"shuffle_seed": "data order", "init_seed": "init"}
 _SHARE_AXIS = {"range": SHARE_RANGE, "tickvals": [0, 0.5, 1]}
 
 
@@ -35,6 +36,7 @@ def rule_map(
 
     `clusters`, from `analysis.rule_clusters`, saves computing the map again.
     """
+    pop.require_ood("rule_map")
     checked_columns(pop, colour)
     figure = canvas("Models placed by their OOD outputs", "t-SNE 1", "t-SNE 2")
     if not shares_strings(pop):
@@ -50,6 +52,7 @@ def rule_map(
 
 def rule_counts(pop: Population, by: str | Sequence[str] | None = None) -> go.Figure:
     """How many runs learned each rule: a bar per setting, or per value of the columns `by`."""
+    pop.require_ood("rule_counts")
     panels = split_panels(pop, checked_columns(pop, by))
     figure, places = canvas("The rule that each model learned", "Models", ""), list(panels)
     for name, paint, rows in run_levels(pop, "rule"):
@@ -67,19 +70,22 @@ def rule_counts(pop: Population, by: str | Sequence[str] | None = None) -> go.Fi
     return note_if_empty(figure, NO_RUNS)
 
 
-def accuracy_by_factor(pop: Population, factor: str | None = None) -> go.Figure:
-    """OOD accuracy at each depth, by any column of `pop.runs`: by default weight decay, or else
-    the first setting that varies. A column with many numbers is cut into five ranges."""
+def accuracy_by_factor(pop: Population, factor: str | None = None, split: str = "ood") -> go.Figure:
+    """OOD or ID accuracy at each depth, by any column of `pop.runs`: by default weight decay, or
+    else the first setting that varies. A column with many numbers is cut into five ranges."""
+    y, y_title = accuracy_column(pop, split, "accuracy_by_factor"), f"{split.upper()} accuracy"
     factor = main_factor(pop) if factor is None else factor
     checked_columns(pop, factor)
     panels, name = split_panels(pop, ["n_layers"] * (factor != "n_layers")), column_title(factor)
-    title = f"OOD accuracy by {'depth and ' * (len(panels) > 1)}{column_title(factor, lower=True)}"
-    figure = canvas(title, f"{name} (models)", "OOD accuracy", list(panels))
+    title = f"{y_title} by {'depth and ' * (len(panels) > 1)}{column_title(factor, lower=True)}"
+    figure = canvas(title, f"{name} (models)", y_title, list(panels))
     for col, runs in enumerate(panels.values(), 1):
         for level in run_levels(pop, factor, runs):
             if len(level.rows):
-                add_swarm(figure, level, "ood_accuracy", col)
-    return note_if_empty(figure.update_yaxes(range=SHARE_RANGE), NO_RUNS)
+                add_swarm(figure, level, y, col)
+    if split == "ood":
+        figure.update_yaxes(range=SHARE_RANGE)
+    return note_if_empty(figure, NO_RUNS)
 
 
 def accuracy_bins(runs: pd.DataFrame) -> pd.Series:
@@ -107,6 +113,7 @@ def _bars(name: str, paint: str, runs: pd.DataFrame) -> go.Bar:
 
 def accuracy_histograms(pop: Population, factor: str | None = None) -> go.Figure:
     """Final OOD accuracy at each depth, stacked by a column, as in `accuracy_by_factor`."""
+    pop.require_ood("accuracy_histograms")
     factor, panels = main_factor(pop) if factor is None else factor, split_panels(pop, "n_layers")
     figure, listed = canvas("Final OOD accuracy", "OOD accuracy", "Models", list(panels)), set()
     for name, paint, rows in run_levels(pop, factor):
@@ -123,8 +130,9 @@ def accuracy_histograms(pop: Population, factor: str | None = None) -> go.Figure
 
 def accuracy_by_architecture(pop: Population, lstm: Population | None = None) -> go.Figure:
     """Final OOD accuracy of the converged transformers, and LSTMs if given."""
+    pop.require_ood("accuracy_by_architecture")
     kind = "Transformers" if pop.architecture == "transformer" else "LSTMs"
-    groups = [(kind, pop.runs[pop.runs["id_accuracy"] >= CONVERGED], len(pop))]
+    groups = [(kind, pop.runs[pop.runs["learned"]], len(pop))]
     if lstm is not None:
         kind = "LSTMs" if len(lstm) >= FULL_LSTM_GRID else "LSTMs, a sample"
         groups.append((kind, converged_lstms(lstm), len(lstm)))
@@ -140,16 +148,18 @@ def accuracy_by_architecture(pop: Population, lstm: Population | None = None) ->
 
 
 def seed_ranges(pop: Population) -> go.Figure:
-    """How far OOD accuracy ranges over three data orders, and over three inits."""
+    """How far OOD accuracy ranges over three data orders, and over three inits; or, where no runs
+    share a seed, over three runs of one setting."""
+    pop.require_ood("seed_ranges")
     table = analysis.seed_ranges(pop)
     table = table.assign(run_id=[ids.split()[0] for ids in table["run_ids"]])
     panels = split_panels(pop, "n_layers", table)
     title = "Range of OOD accuracy over three seeds, with all else fixed"
     figure = canvas(title, "What varies (triples)", "Highest minus lowest", list(panels))
     for col, rows in enumerate(panels.values(), 1):
-        for n, (varied, name) in enumerate([("shuffle_seed", "data order"), ("init_seed", "init")]):
-            level = Level(name, LEVELS[n + 1], rows[rows["varied"] == varied])
+        for (varied, some), paint in zip(rows.groupby("varied"), LEVELS[1:], strict=False):
+            level = Level(VARIED.get(varied, "both seeds"), paint, some)
             add_swarm(figure, level, "range", col, hover="run_ids")
     if len(table) and (left := len(pop) - len(set(" ".join(table["run_ids"]).split()))):
         add_note(figure, f"{left} of {len(pop)} runs are in no such triple.")
-    return note_if_empty(figure, "Needs three runs that differ in one kind of seed alone.")
+    return note_if_empty(figure, "Needs three runs that differ only in their seeds.")

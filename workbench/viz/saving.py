@@ -1,6 +1,7 @@
 """Figures as files, at the sizes that papers use."""
 
 import os
+from numbers import Real
 from pathlib import Path
 from typing import Protocol
 
@@ -8,8 +9,8 @@ import plotly.graph_objects as go
 
 from workbench.errors import WorkbenchError
 from workbench.store.files import write_atomically
-from workbench.viz.fitting import fit
-from workbench.viz.lettering import SIZE
+from workbench.viz.layout import for_width
+from workbench.viz.theme import HTML_CONFIG, TEMPLATE
 
 INCHES = {"one-column": 3.25, "two-column": 6.75}
 POINTS = 7.5
@@ -23,11 +24,17 @@ class Drawable(Protocol):
     def figure(self) -> go.Figure: ...
 
 
+def path_of(value: object, name: str) -> Path:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise WorkbenchError(f"`{name}` must be a path, not {value!r:.60}.")
+    return Path(value).expanduser()
+
+
 def _sizes(figure: go.Figure, width: float | str) -> tuple[int, float | None]:
     """The width to lay the figure out in, in pixels, and its width on paper if it has one."""
     if isinstance(width, str) and width in INCHES:
-        return round(INCHES[width] * 72 * SIZE / POINTS), INCHES[width]
-    if isinstance(width, str) or not 200 <= width <= 10_000:
+        return round(INCHES[width] * 72 * TEMPLATE.layout.font.size / POINTS), INCHES[width]
+    if not isinstance(width, Real) or not 200 <= width <= 10_000:
         raise WorkbenchError(
             f"`width` must be 200 to 10000 pixels, {' or '.join(map(repr, INCHES))}; not {width!r}."
         )
@@ -41,7 +48,7 @@ def laid_out(figure: go.Figure | Drawable, width: float | str = 900) -> go.Figur
             raise WorkbenchError(f"Expected a figure or an explorer, not {type(figure).__name__}.")
         figure = draw()
     pixels, _ = _sizes(figure, width)
-    return fit(go.Figure(figure), pixels).update_layout(width=pixels)
+    return for_width(go.Figure(figure), pixels).update_layout(width=pixels)
 
 
 def save(
@@ -60,12 +67,14 @@ def save(
         width: In pixels; or `one-column` (3.25 inches) or `two-column` (6.75), with 7.5 point type.
         scale: A PNG's pixels per pixel of `width`. At a column's width, 2 gives 300 per inch.
     """
-    path = Path(path).expanduser()
+    path = path_of(path, "path")
     if (kind := path.suffix.lower().removeprefix(".")) not in ("png", "svg", "pdf", "html"):
         raise WorkbenchError(f"Cannot save {path}: use .png, .svg, .pdf or .html.")
+    if not isinstance(scale, Real) or not 0 < scale <= 20:
+        raise WorkbenchError(f"`scale` must be a number above 0, and at most 20; not {scale!r}.")
     drawn = laid_out(figure, width)
     if kind == "html":
-        return write_atomically(path, drawn.to_html(include_plotlyjs=True).encode())
+        return write_atomically(path, drawn.to_html(HTML_CONFIG, include_plotlyjs=True).encode())
 
     import kaleido
     from kaleido.errors import ChromeNotFoundError

@@ -2,16 +2,18 @@
 
 import os
 import re
-from pathlib import Path
 
 import pandas as pd
 
+from workbench.data.criteria import FEWEST_RUNS
+from workbench.data.task import UNCONVERGED
 from workbench.errors import WorkbenchError
 from workbench.store.files import write_atomically
+from workbench.viz.saving import path_of
 from workbench.viz.theme import COLUMN_TITLES
 
 NO_VALUE = "n/a"
-_HEADERS = COLUMN_TITLES | {
+HEADERS = COLUMN_TITLES | {
     "run_id": "Run",
     "head_type": "Head type",
     "n_models": "Models",
@@ -21,8 +23,8 @@ _HEADERS = COLUMN_TITLES | {
     "n_affected": "Changed at all",
     "ci_low": "95% interval",
     "p_value": "p",
-    "id_change": "ID change",
-    "ood_change": "OOD change",
+    "id_change": "Change in ID accuracy",
+    "ood_change": "Change in OOD accuracy",
     "typed_change": "OOD change, typed",
     "control_change": "OOD change, control",
     "typed_id_change": "ID change, typed",
@@ -38,27 +40,35 @@ _HEADERS = COLUMN_TITLES | {
     "set_by_settings": "Variance set by settings",
     "decay_gap": "Share with decay minus without",
     "examples_seen": "Examples seen",
-    "id_converged": "ID converges",
-    "ood_settled": "OOD settles",
+    "id_converged": "Examples until ID converges",
+    "ood_settled": "Examples until OOD settles",
     "settled_rule": "Settles on",
     "auroc": "AUROC",
     "mae": "Mean absolute error",
+    "lost_task": "Lost the task",
+    "n_following": "Evaluations that follow it",
+    "first_seen": "First at",
+    "last_seen": "Last at",
+    "lowest": "Lowest OOD accuracy",
+    "highest": "Highest OOD accuracy",
+    "run_ids": "Runs",
+    "first_symbol_agreement": "Agreement with FIRST-SYMBOL",
+    "x": "t-SNE 1",
+    "y": "t-SNE 2",
 }
 _WORDS = (
-    "appears coverage decay factor forecast group head high highest layer low lowest median mode "
+    "appears baseline coverage decay factor forecast group head high layer learned low median mode "
     "note predictor range scheme scope share split threshold varied"
 )
-_HEADERS |= {name: name.capitalize() for name in _WORDS.split()}
+HEADERS |= {name: name.capitalize() for name in _WORDS.split()}
 _EXACT = ("weight_decay", "learning_rate", "disambiguate", "threshold")
-_LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {c: f"{{{c}}}" for c in "[]*"}
-_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "`": r"\textasciigrave{}",
-}
-_LATEX |= {"≥": r"$\geq$", "≤": r"$\leq$", "\n": " ", "\r": " "}
+
+
+def withheld(table: pd.DataFrame, column: str, count: str = "n_models") -> pd.DataFrame:
+    """The table, without the statistic in rows that have too few runs or no interval."""
+    sure = (table[count] >= FEWEST_RUNS) & table["ci_low"].notna()
+    names = [name for name in (column, "ci_low", "ci_high", "p_value") if name in table]
+    return table.assign(**{name: table[name].where(sure) for name in names})
 
 
 def _cells(name: object, values: pd.Series, digits: int) -> list[str]:
@@ -67,12 +77,14 @@ def _cells(name: object, values: pd.Series, digits: int) -> list[str]:
         sizes = values.dropna().abs()
         form = f"z.{digits}f"
         if name == "p_value":
-            form = ".2g"
-        elif name in _EXACT:
+            return [
+                NO_VALUE if pd.isna(p) else f"{p:.2g}" if p >= 1e-3 else "< 0.001" for p in values
+            ]
+        if name in _EXACT:
             form = "g"
         elif sizes.max() > 1 and (sizes % 1 == 0).all():
             form = ",.0f"
-        elif 0 < sizes.max() < 10.0 ** (1 - digits) and name not in _HEADERS:
+        elif 0 < sizes.max() < 10.0 ** (1 - digits) and name not in HEADERS:
             form = f".{digits}g"
     return [NO_VALUE if pd.isna(value) else format(value, form) for value in values]
 
@@ -86,18 +98,14 @@ def readable(table: pd.DataFrame, digits: int = 3) -> pd.DataFrame:
         spans = [None if pd.isna(a) else f"[{a:z.{digits}f}, {b:z.{digits}f}]" for a, b in ends]
         table = table.assign(ci_low=pd.Series(spans, table.index, object)).drop(columns="ci_high")
     text = pd.DataFrame({n: _cells(k, v, digits) for n, (k, v) in enumerate(table.items())})
-    return text.set_axis([_HEADERS.get(name, str(name)) for name in table.columns], axis=1)
+    names = [HEADERS.get(name, str(name)) for name in table.columns]
+    if f"n_{UNCONVERGED}" in table:  # It counts the runs of each rule.
+        names = [name.removeprefix("n_") for name in names]
+    return text.set_axis(names, axis=1)
 
 
-def _escape(text: str) -> str:
-    escaped = "".join(_LATEX.get(character, character) for character in text)
-    return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)  # Doubled, these would join into one mark.
-
-
-def _number(text: str) -> str:
-    """With a true minus sign, and an exponent as a power of ten."""
-    text = re.sub(r"e\+?(-?)0*(\d+)$", r"\\times 10^{\1\2}", text).replace(",", "{,}")
-    return f"${text}$" if re.match(r"-?\d", text) else text
+def _in_math(cell: str) -> str:
+    return cell if cell == NO_VALUE else "$" + re.sub(r",(?=\d)", "{,}", cell) + "$"
 
 
 def to_latex(
@@ -112,21 +120,20 @@ def to_latex(
     """
     if not isinstance(table, pd.DataFrame) or not table.shape[1]:
         raise WorkbenchError("to_latex takes a DataFrame with at least one column.")
+    if not isinstance(digits, int) or not 0 <= digits <= 15:
+        raise WorkbenchError(f"`digits` must be a whole number from 0 to 15, not {digits!r}.")
     table = table.reset_index() if any(table.index.names) else table
-    text = readable(table, digits)
-    joined = ["ci_high"] * ({"ci_low", "ci_high"} <= set(table))
-    kinds, columns = "", []
-    for n, (name, values) in enumerate(table.drop(columns=joined).items()):
-        numeric = pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)
-        cells, kinds = text.iloc[:, n], kinds + "lr"[numeric]
-        if joined and name == "ci_low":
-            columns.append([cell if cell == NO_VALUE else f"${cell}$" for cell in cells])
-        else:
-            columns.append(list(map(_number if numeric else _escape, cells)))
-    rows = [map(_escape, text.columns), *zip(*columns, strict=True)]
-    header, *body = (" & ".join(row) + r" \\" for row in rows)
-    lines = [rf"\begin{{tabular}}{{{kinds}}}", r"\toprule", header, r"\midrule", *body]
-    latex = "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+    text = readable(table, digits).replace(r"\s+", " ", regex=True)
+    shown = table.drop(columns=["ci_high"] * ({"ci_low", "ci_high"} <= set(table)))
+    numeric = [kind.kind in "iuf" for kind in shown.dtypes]
+    names = text.columns.where(~text.columns.duplicated(keep=False), shown.columns.astype(str))
+    style = text.set_axis(names, axis=1).style.hide(axis="index")
+    # The braces stop a row that starts with [ or * from being read as part of the line break.
+    style.format("{{{}}}".format, escape="latex")
+    style.format(_in_math, subset=names[numeric])
+    style.format_index(escape="latex", axis=1)
+    kinds = "".join("lr"[number] for number in numeric)
+    latex = str(style.to_latex(column_format=kinds, hrules=True))
     if path is not None:
-        write_atomically(Path(path).expanduser(), latex.encode())
+        write_atomically(path_of(path, "path"), latex.encode())
     return latex

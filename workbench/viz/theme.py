@@ -38,6 +38,10 @@ COLUMN_TITLES = {
     "ood_accuracy": "OOD accuracy",
     "rule": "Rule",
     "source": "Source",
+    "run_origin": "Origin",
+    "data_set": "Data set",
+    "examples": "Examples",
+    "tune_layers": "Layers tuned",
 }
 
 _AXIS = {"gridcolor": FAINT, "linecolor": GREY, "showline": True, "zeroline": False}
@@ -58,6 +62,7 @@ TEMPLATE = go.layout.Template(
         "title": {
             "x": 0.01,
             "xanchor": "left",
+            "yanchor": "bottom",
             "font": {"size": 16},
             "subtitle": {"font": {"size": 12, "color": QUIET}},
         },
@@ -68,11 +73,13 @@ TEMPLATE = go.layout.Template(
         "height": 420,
     }
 )
+HTML_CONFIG, NO_UPLOAD = {"displaylogo": False, "showSendToCloud": False}, ["sendChartToCloud"]
+"""Plotly's "Share chart" button uploads a figure's data. Both pages and figures turn it off."""
 
 
 def escape(text: str) -> str:
-    """Plotly reads HTML, and LaTeX between dollar signs."""
-    return html.escape(text, quote=False).replace("$", "&#36;")
+    """Plotly reads HTML, LaTeX between dollar signs, and templates such as `%{y}`."""
+    return html.escape(text, quote=False).replace("$", "&#36;").replace("%{", "&#37;{")
 
 
 def written(name: object, task: Task | None = None) -> str:

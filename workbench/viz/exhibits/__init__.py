@@ -1,1 +1,0 @@
-"""Figures with what a reader needs beside them: what to see, and the numbers."""
