@@ -22,6 +22,7 @@ def methods(pop: Population) -> dict[str, list[Any]]:
         member.run.recipe.flat()
         | member.run.spec.setting(member.source.manifest.recipe)
         | {"run_id": member.run.spec.run_id + str(member.source.store.root)}
+        | {"schedule": member.run.recipe.flat().get("schedule") or "constant"}
         | {"n_train": len(member.source.data.train)}
         for member in members
         if member.source.manifest.origin == "trained"

@@ -24,6 +24,12 @@ _FLAT = 0.001
 """A head with less spread than this is called flat, and drawn faintly."""
 
 
+def _symbols(task: Task, string: str) -> slice:
+    """The positions of a string's own symbols."""
+    start = len(task.alphabet.opening)
+    return slice(start, start + len(task.alphabet.split(string)))
+
+
 def _token_axis(labels: list[str], first: int = 0) -> dict[str, Any]:
     places = list(range(first, first + len(labels)))
     return {"tickvals": places, "ticktext": list(map(escape, labels)), "showgrid": False}
@@ -120,7 +126,7 @@ def attention_strips(model: Any, string: str, stretch: bool = True, of: object =
     attention, task = eos_attention(model, [string])[0].numpy(), task_of(model)
     (string,) = task.alphabet.checked([string])
     names = [f"head {layer}.{head}" for layer, head in np.ndindex(attention.shape[:2])]
-    rows = attention.reshape(len(names), -1)[:, 1 : len(task.alphabet.split(string)) + 1]
+    rows = attention.reshape(len(names), -1)[:, _symbols(task, string)]
     classes = task.classes
     if of is not None or len(classes) == 2:
         classes = [classes[chosen_class(of, classes)]]
@@ -177,11 +183,11 @@ def _showing(
     best = heads[heads[name] >= max(heads[name].max() - 0.05, TYPE_THRESHOLD)]
     for head in best.nlargest(_CANDIDATES, name).to_dict("records"):
         weights = _eos_attention(pop, head["run_id"], string)
-        weights = weights[head["layer"], head["head"], 1 : len(alphabet.split(string)) + 1]
+        weights = weights[head["layer"], head["head"], _symbols(pop.task, string)]
         if head_type:  # A high score does not make it pass on this string.
             marks = np.asarray(head_type.marks(string, alphabet))
             sides = [marks, ~marks][: 1 + head_type.either_way]
-            if not any(weights[side].min() > weights[~side].max() for side in sides):
+            if not head_type.share and not any(weights[side].min() > weights[~side].max() for side in sides):
                 continue
         who = f"<b>{label(name, pop.task)}</b>, score {head[name]:.2f}<br>{escape(head['run_id'])}"
         yield weights, f"{who}<br>head {head['layer']}.{head['head']}"

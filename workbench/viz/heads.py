@@ -159,8 +159,8 @@ def threshold_curves(
     counts = {
         "rank_biserial": np.minimum(table["n_with"], table["n_models"] - table["n_with"]),
         "decay_gap": table["n_models"],
-        "ood_change": table["n_with"] - table["n_lost"],
-        "id_change": table["n_with"],
+        "ood_change": table["n_with"] - table["n_unlearned"] - table["n_lost"],
+        "id_change": table["n_with"] - table["n_unlearned"],
     }
     table = table.assign(**{c: table[c].where(n >= FEWEST_RUNS) for c, n in counts.items()})
     measures = {c: titles for c, titles in measures.items() if table[c].notna().any()}

@@ -25,8 +25,7 @@ def _splits(table: pd.DataFrame) -> dict[str, tuple[str, str, str]]:
     return {column: look for column, look in _SPLITS.items() if column in table}
 
 
-def _margin(table: pd.DataFrame, of: object) -> str:
-    of = table.attrs.get("of") if of is None else of
+def _margin(of: object) -> str:
     return "margin" if of is None else f"margin of {escape(str(of))}"
 
 
@@ -92,7 +91,7 @@ def attribution(table: pd.DataFrame, of: object = None) -> go.Figure:
     """
     _check(table, ["embed", "bias"], "attribute")
     strings = "one string" if len(table) == 1 else f"{len(table):,} strings"
-    x_title = f"Part of the {_margin(table, of)} (below 0: against the class)"
+    x_title = f"Part of the {_margin(of)} (below 0: against the class)"
     figure = canvas(f"What each component writes, on {strings}", x_title, "")
     for row, column in enumerate(table):
         values, shared = table[column].tolist(), {"name": escape(str(column)), "orientation": "h"}
@@ -137,7 +136,7 @@ def patching_map(table: pd.DataFrame, of: object = None) -> go.Figure:
         cmin=-reach,
         cmax=reach,
         colorbar={
-            "title": {"text": f"Change in {_margin(table, of)}", "side": "right"},
+            "title": {"text": f"Change in {_margin(of)}", "side": "right"},
             "thickness": 12,
         },
     )
