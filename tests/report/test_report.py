@@ -1,5 +1,7 @@
 import base64
+import html
 import io
+import json
 import re
 import shutil
 
@@ -9,14 +11,16 @@ import pytest
 from conftest import PAPER, command
 from overprint import FIND
 from own_tasks import GRID, SMALL, sweep, vowels
+from viz.plain_data import reviews
 
 import workbench as wb
 from workbench.forecast import activations
+from workbench.report import csv_folder
 from workbench.report.csv_folder import write_tables
 from workbench.report.forecasts import find_scores
 from workbench.spreadsheets import to_csv
 
-GENERAL = ["Rules learned", "What decides them", "Dynamics", "Heads", "Ablation", "Forecast"]
+GENERAL = ["What decides it", "Dynamics", "Heads", "Ablation", "Forecast"]
 
 
 def opened(page, path):
@@ -26,12 +30,11 @@ def opened(page, path):
     page.wait_for_function(
         f"document.querySelectorAll('figure .svg-container').length == {figures}"
     )
-    assert (
-        page.evaluate(f"[...document.querySelectorAll('.plotly-graph-div')].flatMap({FIND})") == []
-    )
+    assert page.evaluate(f"[...document.querySelectorAll('.plot')].flatMap({FIND})") == []
     broken = "links => links.map(a => a.hash).filter(h => !document.getElementById(h.slice(1)))"
     assert page.eval_on_selector_all("a[href^='#']", broken) == []
-    assert page.locator("figure table").count() == figures > 0
+    assert page.locator("figure .call").count() == figures > 0
+    assert not page.locator(".modebar-btn[data-title^='Share']").count()
     text = page.inner_text("body")
     assert not re.search(r"\bnan\b|<NA>", text, re.IGNORECASE)
     assert page.errors == page.blocked == []
@@ -39,14 +42,31 @@ def opened(page, path):
 
 
 def test_the_shipped_report_draws_offline(tmp_path, paper, lstm, page):
-    out, tables, fresh = tmp_path / "report.html", tmp_path / "tables", PAPER.with_name("fresh")
-    others = "--lstm", lstm.path, "--fresh", fresh, "--task", "brackets"
-    done = command("report", PAPER, "--out", out, "--csv", tables, *others)
-    assert done.returncode == 0, done.stderr
+    out, tables = tmp_path / "report.html", tmp_path / "tables"
+    wb.write_report(paper, out, lstm, tables, fresh=wb.load_population(PAPER.with_name("fresh")))
     text = opened(page, out)
-    opening = ["The question", "The answer", "The papers' claims"]
-    assert page.locator("h2").all_inner_texts() == [*opening, *GENERAL, "Tables"]
-    assert page.locator("#answer + ol li").count() == 5
+    opening = ["The question", "The numbers", "Methods", "The papers' claims", "ID accuracy"]
+    assert page.locator("h2").all_inner_texts() == [*opening, "Rules learned", *GENERAL, "Tables"]
+    assert page.locator("#answer ~ ol > li").count() == 6
+    assert " ".join(page.inner_text("#training-method").split()) == (
+        "We trained 270 decoder-only transformers from scratch, with 1, 2 or 3 layers, 2 or 4 "
+        "heads per layer and width 64. Training minimised cross-entropy at the last token over "
+        "200,000 strings, for 1,000,000 examples in batches of 8. The optimiser was Adam (with "
+        "weight decay as an L2 term), with weight decay 0, 0.001 or 0.01. The learning rate was "
+        "0.0001, and was held constant. Final models were tested on 1,000 ID strings and 1,000 "
+        "OOD strings."
+    )
+    for claim, figure in [
+        ("ablation_hurts_id_typed", "ablation-id-typed"),
+        ("ablation_hurts_violation", "ablation"),
+        ("ablation_helps_twins", "ablation"),
+    ]:
+        said = page.inner_text(f"#claim-{claim} td:nth-child(3) .estimate")
+        assert said in page.inner_text(f"#{figure} table").replace("+", "")
+    headers = page.locator("thead tr").evaluate_all(
+        "rows => rows.map(r => [...r.cells].map(c => c.textContent))"
+    )
+    assert all(len(set(row)) == len(row) and "_" not in "".join(row) for row in headers)
     for column, name in (3, "findings"), (4, "findings_fresh"):
         claims, cells = pd.read_csv(tables / f"{name}.csv"), f".claims td:nth-child({column})"
         assert page.locator(f"{cells} .verdict").all_inner_texts() == claims.verdict.tolist()
@@ -61,6 +81,38 @@ def test_the_shipped_report_draws_offline(tmp_path, paper, lstm, page):
     assert "They share 5 init seeds" in text and "No two share a seed" in text
     link = page.locator("a[download='runs.csv']").get_attribute("href")
     assert len(pd.read_csv(io.BytesIO(base64.b64decode(link.split(",")[1])))) == len(paper)
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 688, "height": 1000})  # A4, less the margins.
+    edges = "found => found.map(element => element.getBoundingClientRect().right)"
+    assert max(page.locator(".plot svg, table").evaluate_all(edges)) <= 688
+
+
+def test_each_figure_is_what_its_call_draws(tmp_path_factory, tmp_path):
+    pop = odd.hostile(tmp_path_factory)
+    wb.write_report(pop, tmp_path / "r.html")
+    text = (tmp_path / "r.html").read_text()
+    found = re.findall(r'<script>draw\("[^"]*", (.*?)\)</script>.*?"call">(.*?)<', text, re.DOTALL)
+    assert len(found) > 12
+    for drawn, call in found:
+        figure = eval(html.unescape(call), {"wb": wb, "pop": pop})
+        assert json.loads(drawn) == json.loads(figure.to_json()), call
+
+
+def test_the_command_takes_a_test_set(tmp_path_factory, tmp_path):
+    pop = reviews(tmp_path_factory)
+    test = tmp_path / "test.csv"
+    test.write_text("text,label\nso so so so so good,good\nso so so so so bad,bad\n")
+    done = command("report", pop.path, "--ood", test, "--out", tmp_path / "r.html")
+    assert done.returncode == 0, done.stderr
+    text = (tmp_path / "r.html").read_text()
+    assert "added after training" in text and "and 2 OOD strings" in text
+    assert "as-labelled" not in text and 'id="section-training"' not in text
+
+
+@pytest.mark.parametrize("wrong", [{"csv": True}, {"out": None}, {"out": 3}, {"fresh": "folder"}])
+def test_wrong_arguments_are_named(tiny, wrong):
+    with pytest.raises(wb.WorkbenchError, match=f"`{next(iter(wrong))}` must be a"):
+        wb.write_report(tiny, **wrong)
 
 
 @pytest.mark.parametrize("make", [odd.hostile, odd.sentences], ids=lambda f: f.__name__)
@@ -70,8 +122,9 @@ def test_another_task_gets_the_general_sections_in_its_own_words(
     pop = make(tmp_path_factory)
     assert wb.write_report(pop, tmp_path / "r.html", csv=tmp_path).empty
     text = opened(page, tmp_path / "r.html")
-    assert page.locator("h2").all_inner_texts()[2:-1] == GENERAL
-    assert all(name in text for name in [pop.task.name, *pop.task.rules, *pop.head_types])
+    assert page.locator("h2").all_inner_texts()[5:-1] == GENERAL
+    assert all(name in text for name in [pop.task.name, *pop.head_types])
+    assert all((name in text) == pop.task.has_rules for name in pop.task.rules)
     assert page.locator("u, s, h1 *").count() == 0
     assert not re.search("bracket|nested|violation|hierarchical|claim|papers", text, re.IGNORECASE)
     assert not (tmp_path / "findings.csv").exists()
@@ -82,11 +135,16 @@ def test_given_models_open_and_their_columns_are_shown(make, tmp_path_factory, t
     pop = make(tmp_path_factory)
     wb.write_report(pop, tmp_path / "r.html", csv=tmp_path)
     assert "<s>share against OOD accuracy" in opened(page, tmp_path / "r.html")
-    expected = wb.analysis.against_ood(pop, "<s>share").spearman
+    found = wb.analysis.against_ood(pop, "<s>share")
+    expected, sure = found.spearman, found.ci_low.notna()
     census = wb.analysis.head_census(pop.with_tables(runs=pop.runs.assign(share=1)), by="share")
     assert set(census.by_share) == {1} and census.share.max() < 1
     (table,) = tmp_path.glob("figure-column-*.csv")
-    pd.testing.assert_series_equal(pd.read_csv(table).spearman, expected)
+    pd.testing.assert_series_equal(
+        pd.read_csv(table).value, expected.where(sure), check_names=False
+    )
+    assert "How they were trained is not recorded" in page.inner_text("#training-method")
+    assert ("Adam" in page.inner_text("#training-method")) == (make is odd.joined)
 
 
 @pytest.mark.parametrize("query", ["n_layers == 1", "index == 3"])
@@ -111,7 +169,7 @@ def test_a_small_population_is_forecast_on_the_spot_and_on_fresh_runs(tmp_path, 
     everyone = sweep(tmp_path / "runs", replicates=7, disambiguate=[0, 0.2], **grid)
     pop, fresh = everyone.query("replicate < 5"), everyone.query("replicate >= 5")
     wb.write_report(pop, tmp_path / "r.html", csv=tmp_path, fresh=fresh)
-    assert "for 4 runs with fresh seeds" in opened(page, tmp_path / "r.html")
+    assert "Beside these runs stand 4 with fresh seeds" in opened(page, tmp_path / "r.html")
     assert "This is the clean test" in page.inner_text("#forecast-fresh")
     for name, scored in ("forecasts", pop), ("forecasts_fresh", fresh):
         assert set(pd.read_csv(tmp_path / f"{name}.csv").run_id) == set(scored.runs.run_id)
@@ -131,10 +189,26 @@ def test_only_tables_that_a_report_wrote_are_deleted(tmp_path):
     write_tables(tmp_path, {"a.csv": b"1", "stale.csv": b"2", "edited.csv": b"3"})
     for name in "edited.csv", "mine.csv", "forecasts.csv":
         (tmp_path / name).write_text("my notes")
-    with pytest.warns(wb.WorkbenchWarning, match=r"yours: edited.csv, forecasts.csv\.$"):
+    with pytest.warns(wb.WorkbenchWarning, match=r"changed: edited.csv\.$"):
         write_tables(tmp_path, {"a.csv": b"4"})
     left = {path.stem: path.read_text() for path in tmp_path.glob("*.csv")}
     assert left == {"a": "4"} | dict.fromkeys(["edited", "mine", "forecasts"], "my notes")
+
+
+def test_a_report_that_was_killed_leaves_nothing_stale(tmp_path, monkeypatch):
+    def dying(path, content):
+        if path.name == "c.csv":
+            path.with_name(".c.csv.123.tmp").write_bytes(content)
+            raise KeyboardInterrupt
+        write(path, content)
+
+    write = csv_folder.write_atomically
+    write_tables(tmp_path, {"a.csv": b"1", "c.csv": b"1"})
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(csv_folder, "write_atomically", dying)
+        write_tables(tmp_path, {"a.csv": b"2", "b.csv": b"2", "c.csv": b"2"})
+    write_tables(tmp_path, {"d.csv": b"3"})
+    assert {path.name for path in tmp_path.iterdir()} == {"d.csv", ".workbench-report.json"}
 
 
 def test_csv_text_cannot_run_as_a_formula():

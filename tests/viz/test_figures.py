@@ -1,8 +1,11 @@
 import json
+import re
 
 import numpy as np
 import odd_populations as odd
 import pytest
+from conftest import PAPER
+from viz.plain_data import reviews
 
 import workbench as wb
 from workbench import analysis, viz
@@ -80,7 +83,7 @@ def test_ablation_figures_show_their_tables(deep):
     assert swarmed(figure, "x") == by_run(table, "id_change")
     assert swarmed(figure, "x2") == by_run(table, "ood_change")
     assert plotted(viz.effect_scatter(deep)) == by_run(table, "id_change", "ood_change")
-    mean = analysis.ablation_effects(deep, mode="mean")
+    mean = analysis.ablation_effects(deep, mode="padded_mean")
     assert swarmed(viz.ablation_modes(deep), "x2") == by_run(mean, "ood_change")
 
 
@@ -91,7 +94,10 @@ def test_broken_models_are_crosses_and_their_cost_is_beside_them(paper):
     box, crosses = figure.data[:2]
     assert (crosses.name, len(crosses.y)) == ("lost the task", row.n_lost) and row.n_lost > 30
     assert np.mean(box.y) == pytest.approx(row.typed_change)
-    assert box.x[0].endswith(f"ID {row.typed_id_change:+.3f}<br>{row.n_lost:.0f} lost")
+    kept = analysis.targeted_effects(paper).query("scope == 'typed' and mode == 'zero'")
+    kept = kept[kept.run_id.isin(box.text) & (kept.split == "ood")]
+    cost = kept.query("head_type == 'twin_matching'").id_change.mean()
+    assert box.x[0].endswith(f"({len(box.y)})<br>ID {cost:+.3f}<br>{row.n_lost:.0f} lost")
     (only,) = viz.ablation_scatter(paper, mode="zero").data
     assert only.name.startswith("lost the task (270), ID -0.49")
 
@@ -126,6 +132,52 @@ def test_lines_and_intervals_are_those_of_the_tables(deep):
     columns = ["n_with", "rank_biserial", "decay_gap", "ood_change", "id_change", "n_lost"]
     curves = viz.threshold_curves(deep, "hierarchical", sweep=sweep).data
     np.testing.assert_array_equal([curve.y for curve in curves], sweep[columns].T)
+
+
+def test_no_statistic_is_drawn_from_a_few_runs(paper):
+    few = paper.select(paper.runs.run_id[:4])
+    assert not viz.factor_effects(few).data
+    assert np.isnan(viz.against_ood(few, "hierarchical").data[-1].y).all()
+    assert "Bars" not in note(viz.accuracy_against(few, "weight_decay"))
+    assert not any("ID" in trace.name for trace in viz.ablation_scatter(few).data)
+
+
+def test_each_head_type_is_compared_with_all_the_other_models(deep):
+    names, table = ["violation", "twin_matching"], analysis.head_presence(deep)
+    drawn = [set(box.text) for box in viz.accuracy_by_head_type(deep, names).data]
+    assert drawn == [set(table.run_id[table[n] == has]) for n in names for has in (False, True)]
+
+
+def test_luck_is_drawn_for_runs_that_share_no_seed():
+    pop = wb.load_population(PAPER.with_name("fresh")).query("n_layers == 2 and n_heads == 2")
+    (box,) = viz.seed_ranges(pop).data
+    accuracy = pop.runs.set_index("run_id").ood_accuracy
+    assert list(box.y) == [np.ptp(accuracy[ids.split()]) for ids in box.text] != []
+
+
+def test_without_an_ood_set_figures_show_id_or_say_how_to_add_one(tmp_path_factory):
+    pop = reviews(tmp_path_factory)
+    run_id, everyone = pop.runs.run_id[0], set(pop.runs.run_id)
+    assert [trace.name for trace in viz.training_curve(pop, run_id).data] == ["ID accuracy"]
+    assert swarmed(viz.accuracy_by_factor(pop, split="id")) == by_run(pop.runs, "id_accuracy")
+    assert set(plotted(viz.ablation_scatter(pop, split="id"))) == everyone
+    assert set(swarmed(viz.ablation_changes(pop))) == everyone
+    (lines,) = viz.learning_curves(pop).data
+    np.testing.assert_array_equal(lines.y[~np.isnan(lines.y)], pop.curves.accuracy)
+    for draw in {*OF_A_POPULATION, viz.rule_counts, viz.factor_effects} - {viz.ablation_changes}:
+        with pytest.raises(wb.WorkbenchError, match="with_ood"):
+            draw(pop)
+
+
+def test_strips_name_the_class_of_their_probability(tmp_path_factory):
+    pop = reviews(tmp_path_factory)
+    model, text = pop.model(pop.runs.run_id[0]), pop.data.id.strings[0]
+    chances = wb.probabilities(model, [text]).iloc[0]
+    for of, name in (None, chances.idxmax()), ("bad", "bad"):
+        title = viz.attention_strips(model, text, of=of).layout.title.text
+        assert title == f"P({name}) = {chances[name]:.3f}"
+    figure = viz.attribution(wb.attribute(model, [text], of="bad"), of="bad")
+    assert "margin of bad" in figure.layout.xaxis.title.text
 
 
 def test_the_heatmap_hides_only_evaluations_under_99_percent(deep):
@@ -222,5 +274,8 @@ def test_each_example_head_shows_its_type_on_the_string(paper):
     string = paper.task.example
     (strips,) = (t for t in wb.viz.head_examples(paper).data if t.type == "heatmap")
     marks, opens = np.array(wb.violations(string)), np.array(list(string)) == "("
+    run_id, head = re.search(r"<br>(.*)<br>head (\d.\d)", strips.y[0]).groups()
+    slow = wb.eos_attention(paper.model(run_id), [string])[0, int(head[0]), int(head[2])]
+    np.testing.assert_allclose(strips.customdata[0], slow[1 : len(string) + 1], atol=1e-5)
     for row, favoured in zip(np.array(strips.z), (marks, ~marks, opens, ~opens), strict=True):
         assert row[favoured].min() > row[~favoured].max()

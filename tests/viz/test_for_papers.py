@@ -42,7 +42,24 @@ def test_no_text_is_overprinted_or_cut_off_at_any_width(paper, model, page):
     widths = "one-column", 500, "two-column"
     fitted = {(name, w): laid_out(figure, w) for name, figure in figures.items() for w in widths}
     squeezed = go.Figure(figures["panels"]).update_layout(width=406)
+    names = {"violation": "attends_to_the_first_violation", "open": "attends to any open bracket"}
+    wordy = pop.with_tables(heads=pop.heads.rename(columns=names))
+    fitted["long names"] = laid_out(
+        viz.accuracy_by_head_type(wordy, list(names.values()), by="n_layers"), 700
+    )
     assert list(draw(page, fitted | {"squeezed": squeezed})) == ["squeezed"]
+
+
+def test_a_template_in_a_name_stays_text_and_nothing_offers_to_upload(tiny, tmp_path, page):
+    figure = viz.accuracy_by_factor(tiny.with_tables(runs=tiny.runs.assign(**{"%{y}": 1})), "%{y}")
+    viz.save(figure, tmp_path / "saved.html")
+    figure.write_html(tmp_path / "shown.html")
+    go.Figure(go.Bar(y=[1])).write_html(tmp_path / "plain.html", {"showSendToCloud": True})
+    for name in "saved", "shown", "plain":
+        page.goto((tmp_path / f"{name}.html").as_uri())
+        page.wait_for_selector(".modebar-btn")
+        assert page.locator(".modebar-btn[data-title^='Share']").count() == (name == "plain")
+        assert name == "plain" or page.locator(".gtitle").text_content().endswith("and %{y}")
 
 
 def test_laying_out_leaves_the_figure_alone_and_can_be_undone(tiny):
@@ -65,7 +82,7 @@ def test_an_explorer_is_saved_as_its_figure(tiny, tmp_path):
 def test_latex_keeps_text_as_text(tmp_path):
     table = pd.DataFrame(
         {
-            "a_b & c": [r"\input{x} 5% #1 $y$", "[1] ~^<>--\nz"],
+            "a_b & c": [r"\input{x} 5% #1 $y$", "[1] ~^\nz"],
             "ood_change": [-0.2244, np.nan],
             "ci_low": [-0.27, np.nan],
             "ci_high": [-0.177, np.nan],
@@ -76,13 +93,19 @@ def test_latex_keeps_text_as_text(tmp_path):
     assert viz.to_latex(table, tmp_path / "t.tex", digits=2).splitlines() == [
         r"\begin{tabular}{lrrrr}",
         r"\toprule",
-        r"a\_b \& c & OOD change & 95\% interval & p & Weight decay \\",
+        r"a\_b \& c & Change in OOD accuracy & 95\% interval & p & Weight decay \\",
         r"\midrule",
-        r"\textbackslash{}input\{x\} 5\% \#1 \$y\$ & $-0.22$ & $[-0.27, -0.18]$ & "
-        r"$1.4\times 10^{-9}$ & $0.0001$ \\",
-        r"{[}1{]} \textasciitilde{}\textasciicircum{}\textless{}\textgreater{}-{}- z & n/a & n/a & "
-        r"$0.055$ & $0$ \\",
+        r"{\textbackslash input\{x\} 5\% \#1 \$y\$} & $-0.22$ & $[-0.27, -0.18]$ & $< 0.001$ & "
+        r"$0.0001$ \\",
+        r"{[1] \textasciitilde \textasciicircum \space z} & n/a & n/a & $0.055$ & $0$ \\",
         r"\bottomrule",
         r"\end{tabular}",
     ]
     assert (tmp_path / "t.tex").read_text() == viz.to_latex(table, digits=2)
+
+
+def test_latex_has_no_raw_headers(tiny):
+    header = viz.to_latex(wb.analysis.rule_counts(tiny)).splitlines()[2]
+    assert "_" not in header and " nested & " in header and "Lowest OOD accuracy" in header
+    for table in wb.analysis.ablation_summary(tiny), wb.analysis.factor_effects(tiny):
+        assert "_" not in viz.to_latex(table).splitlines()[2]

@@ -5,7 +5,6 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.analysis.runs import shares_strings
 from workbench.data.dataset import Split
 from workbench.errors import RulesNeeded
 from workbench.population.population import Population
@@ -17,14 +16,12 @@ _MOST_EXAMPLES, _PLAIN_LENGTH, _LOOKED_AT = 6, 6, 1000
 def methods(pop: Population) -> dict[str, list[Any]]:
     """The values of each setting among the runs that were trained here. Of the others, the folder
     cannot say how they were made."""
-    members = (pop.member(run_id) for run_id in pop.runs["run_id"])
     rows = [
         member.run.recipe.flat()
         | member.run.spec.setting(member.source.manifest.recipe)
-        | {"run_id": member.run.spec.run_id + str(member.source.store.root)}
-        | {"schedule": member.run.recipe.flat().get("schedule") or "constant"}
-        | {"n_train": len(member.source.data.train)}
-        for member in members
+        | {"run_id": run_id, "n_train": len(member.source.data.train)}
+        | {"schedule": member.run.recipe.schedule or "constant"}
+        for run_id, member in pop.members.items()
         if member.source.manifest.origin == "trained"
     ]
     names = dict.fromkeys(name for row in rows for name in row)
@@ -72,8 +69,7 @@ def marked_examples(pop: Population) -> dict[str, list[tuple[str, bool]]]:
 
 def has_own_ood(pop: Population) -> bool:
     """Whether the OOD strings are those that the runs were made with, and not an added set."""
-    own = {source.manifest.data_fingerprint for source in pop.sources}
-    return pop.has_ood and (pop.data_fingerprint in own if shares_strings(pop) else True)
+    return pop.has_ood and not any(source.added for source in pop.sources)
 
 
 def common_seeds(pop: Population, fresh: Population) -> int:

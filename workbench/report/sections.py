@@ -32,11 +32,12 @@ def tables(pop: Population) -> Tables:
     """Those of `analysis` that the population can fill. The page offers them as CSV."""
     found = {
         "runs": pop.runs,
-        "baselines": pop.baselines,
         "head_census": analysis.head_census(pop, usual_convention(pop)),
         "ablation_effects": analysis.ablation_effects(pop),
         "targeted_summary": analysis.targeted_summary(pop),
     }
+    if shares_strings(pop):
+        found["baselines"] = pop.baselines
     if not pop.has_ood:
         return found
     if shares_strings(pop):
@@ -69,7 +70,7 @@ def _per_run(pop: Population, table: pd.DataFrame, *columns: str) -> pd.DataFram
 def accuracy(who: Named) -> Plates:
     pop = who.value
     by = ["n_layers", main_factor(pop)]
-    numbers = means(pop, "id_accuracy", _groups(pop, by))
+    numbers = means(pop, "id_accuracy", _groups(pop, [name for name in by if name in pop.factors]))
     yield "id-accuracy", draw(viz.accuracy_by_factor, who, split="id").of(numbers)
     if not has_history(pop, "ood"):
         rows = _per_run(pop, pop.runs, "id_accuracy", "learned")
@@ -152,7 +153,7 @@ def _by_type(who: Named, names: list[str], convention: Convention, *by: str) -> 
         for name in names:
             kind = f"{written(name, pop.task)} head" + f" ({panel})" * bool(by)
             groups |= {f"no {kind}": runs[~runs[name]], f"with {kind}": runs[runs[name]]}
-    plate = draw(viz.accuracy_by_head_type, who, names, convention, list(by))
+    plate = draw(viz.accuracy_by_head_type, who, names, convention, *[list(by)] * bool(by))
     return plate.of(means(pop, "ood_accuracy", groups))
 
 
@@ -172,8 +173,7 @@ def leading_types(pop: Population) -> list[str]:
 
 def heads(who: Named, found: Tables) -> Plates:
     pop, convention = who.value, usual_convention(who.value)
-    plate = draw(viz.head_examples, who)
-    yield "head-examples", plate
+    yield "head-examples", draw(viz.head_examples, who)
     compared = who.query("n_layers > 1") if depths_with_types(pop) > 1 else who
     if pop.has_ood and (leading := leading_types(pop)):
         yield "head-types", _by_type(compared, leading, ID_TYPED)
@@ -256,7 +256,8 @@ def papers(who: Named, lstm: Population | None, found: Tables) -> Plates:
     pop, sides, typed = who.value, ["violation", "non_violation"], ["hierarchical"]
     deep, shallow = who.query("n_layers > 1"), who.query("n_layers == 1 and weight_decay == 0")
     yield "depth-map", _map(who, "n_layers", found)
-    yield "architectures", draw(viz.accuracy_by_architecture, who, lstm and Named("lstm", lstm))
+    both = [who] if lstm is None else [who, Named("lstm", lstm)]
+    yield "architectures", draw(viz.accuracy_by_architecture, *both)
     phases = found.get("first_symbol_phases", base(pop))
     phases = phases[phases["run_id"].isin(shallow.value.runs["run_id"])]
     rows = _per_run(pop, phases, "rule", "n_following", "first_seen", "last_seen")
@@ -274,7 +275,7 @@ def papers(who: Named, lstm: Population | None, found: Tables) -> Plates:
     yield "workshop-types", _by_type(deep, sides, WORKSHOP)
     yield "workshop-census", _census(deep, [*sides, "open", "close"], WORKSHOP)
     yield "bracket-heads", _by_type(shallow, ["open", "close"], WORKSHOP)
-    numbers = _by_group(pop, "all", ID_TYPED, typed)
-    yield "ablation-id-typed", draw(viz.ablation_changes, who, ID_TYPED, typed).of(numbers)
+    numbers = _by_group(pop, "all", ID_TYPED, twins := ["twin_matching"])
+    yield "ablation-id-typed", draw(viz.ablation_changes, who, ID_TYPED, twins).of(numbers)
     plate = draw(viz.ablation_scatter, who, "last_layer", "ood", WORKSHOP, sides)
     yield "workshop-ablation", plate.of(_by_group(pop, "last_layer", WORKSHOP, sides))

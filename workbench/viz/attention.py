@@ -187,7 +187,9 @@ def _showing(
         if head_type:  # A high score does not make it pass on this string.
             marks = np.asarray(head_type.marks(string, alphabet))
             sides = [marks, ~marks][: 1 + head_type.either_way]
-            if not head_type.share and not any(weights[side].min() > weights[~side].max() for side in sides):
+            if not head_type.share and not any(
+                weights[side].min() > weights[~side].max() for side in sides
+            ):
                 continue
         who = f"<b>{label(name, pop.task)}</b>, score {head[name]:.2f}<br>{escape(head['run_id'])}"
         yield weights, f"{who}<br>head {head['layer']}.{head['head']}"

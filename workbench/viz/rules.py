@@ -150,7 +150,6 @@ def accuracy_by_architecture(pop: Population, lstm: Population | None = None) ->
 def seed_ranges(pop: Population) -> go.Figure:
     """How far OOD accuracy ranges over three data orders, and over three inits; or, where no runs
     share a seed, over three runs of one setting."""
-    pop.require_ood("seed_ranges")
     table = analysis.seed_ranges(pop)
     table = table.assign(run_id=[ids.split()[0] for ids in table["run_ids"]])
     panels = split_panels(pop, "n_layers", table)

@@ -20,6 +20,7 @@ HEADERS = COLUMN_TITLES | {
     "n_settings": "Settings",
     "n_with": "With such a head",
     "n_lost": "Lost the task",
+    "n_unlearned": "Never learned it",
     "n_affected": "Changed at all",
     "ci_low": "95% interval",
     "p_value": "p",

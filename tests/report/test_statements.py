@@ -1,0 +1,104 @@
+"""Whatever the population, a report gives each statistic its count, and each count one value."""
+
+import re
+from collections import defaultdict
+
+import pytest
+from own_tasks import GRID, SMALL, sweep, vowels
+from viz.plain_data import reviews
+
+import workbench as wb
+from workbench.data.criteria import FEWEST_RUNS
+from workbench.report.estimates import Estimate, as_table
+
+NUMBER = r"[-+]?[\d,.]+"
+ESTIMATE = rf"(?:({NUMBER}) \[({NUMBER}), ({NUMBER})\]|withheld: .+) \((\d+) runs?\)"
+READ = """html => {
+  const body = new DOMParser().parseFromString(html, "text/html").body;
+  const all = selector => [...body.querySelectorAll(selector)];
+  const text = element => element.textContent.replace(/\\s+/g, " ").trim();
+  const found = {
+    estimates: all(".estimate").map(text),
+    counts: all("[data-count]").map(element => [element.dataset.count, +text(element)]),
+    headers: all("thead tr").map(row => [...row.cells].map(text)),
+  };
+  // What is left is prose. Settings, strings and the rows that are drawn are no statistics.
+  const plain = "script, code, details, .estimate, .fact, #training-method, td:first-child";
+  all(plain).forEach(element => element.remove());
+  return {...found, prose: text(body)};
+}"""
+
+
+@pytest.fixture(scope="module")
+def populations(tmp_path_factory):
+    def trained(task, **changes):
+        grid = GRID | {"heads": [2], "replicates": 8} | changes
+        return sweep(tmp_path_factory.mktemp("runs"), task=task, data=SMALL, **grid)
+
+    # One rule reads the last letter, which is at hand, and the other a parity, which is not.
+    rules = {"last": lambda s: s[-1] in "aei", "parity": lambda s: s.count("a") % 2 == 0}
+    easy = trained(vowels(rules=rules), examples=6000, learning_rate=0.003)
+    assert set(easy.runs.rule) == {"last"}
+    chance = trained(vowels(), examples=8, learning_rate=1e-9)
+    assert not chance.runs.learned.any()
+    mixed = trained(vowels(), examples=4000, learning_rate=0.003, replicates=4, layers=[1, 2])
+    table = reviews(tmp_path_factory)
+    added = wb.Split({"so so so so so good": "bad", "so so so so so bad": "bad"})
+    return {
+        "one run": easy.query("index < 1"),
+        "two runs": mixed.query("index < 2"),
+        "eight runs": mixed,
+        "all at chance": chance,
+        "all on one rule": easy,
+        "no OOD set": table,
+        "an added set": table.with_ood(added),
+    }
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *("one run", "two runs", "eight runs", "all at chance", "all on one rule"),
+        *("no OOD set", "an added set"),
+    ],
+)
+def test_every_statistic_has_its_count_and_the_counts_agree(populations, kind, tmp_path, page):
+    pop = populations[kind]
+    wb.write_report(pop, tmp_path / "r.html")
+    text = (tmp_path / "r.html").read_text()
+    found = page.evaluate(READ, text[text.index("<body>") :])
+
+    assert found["estimates"]
+    for estimate in found["estimates"]:
+        *numbers, count = re.fullmatch(ESTIMATE, estimate).groups()
+        assert int(count) <= len(pop)
+        if numbers[0]:
+            value, low, high = (float(number.replace(",", "")) for number in numbers)
+            assert low <= value <= high and int(count) >= FEWEST_RUNS
+    prose = found["prose"].replace(wb.__version__, "")
+    assert not re.findall(r".{20}(?:\d\.\d|\bnan\b|\b1 (?:run|transformer|layer)s).{20}", prose)
+    assert all(len(set(row)) == len(row) for row in found["headers"])
+    assert not {name for row in found["headers"] for name in row if "_" in name} - {*pop.task.rules}
+
+    values = defaultdict(set)
+    for name, count in found["counts"]:
+        values[name].add(count)
+    assert all(len(each) == 1 for each in values.values()), values
+    counts = {name: each.pop() for name, each in values.items()}
+    assert (counts["runs"], counts["learned"]) == (len(pop), pop.runs.learned.sum())
+    assert counts["learned"] + counts["unlearned"] == len(pop)
+    assert counts["kept"] + counts["lost"] == counts["learned"]
+    if pop.task.has_rules:
+        following = sum(counts[f"rule {rule}"] for rule in pop.task.rules)
+        assert following + counts["intermediate"] == counts["learned"]
+    assert ("has no OOD set" in prose) == ("OOD accuracy" not in prose) == (not pop.has_ood)
+    assert "majority-class baseline scores" in prose
+
+
+def test_a_withheld_number_is_not_in_the_table_either():
+    rows = [(4, 0.5, 0.4, 0.6), (5, 0.5, None, None), (5, None, None, None), (5, 0.5, 0.4, 0.6)]
+    table = as_table(Estimate("spearman", "all", *row) for row in rows)
+    assert table.value.notna().tolist() == [False, False, False, True]
+    assert table.note.tolist() == [
+        *("under 5 runs", "too few seeds for an interval", "undefined for these runs", "")
+    ]
