@@ -7,7 +7,7 @@ import pandas as pd
 from workbench import analysis, viz
 from workbench.analysis import ID_TYPED, OOD_TYPED, WORKSHOP, Convention
 from workbench.analysis.ablation import usual_convention
-from workbench.analysis.heads import scored_types, type_groups
+from workbench.analysis.heads import scored_types
 from workbench.analysis.runs import base, shares_strings
 from workbench.analysis.thresholds import depths_with_types
 from workbench.forecast.scoring import ForecastScores
@@ -15,11 +15,12 @@ from workbench.papers import figures
 from workbench.population.population import Population
 from workbench.report.estimates import Estimate, from_row, means
 from workbench.report.plates import Named, Plate, draw, plain
-from workbench.viz.ablation import CONTRASTED, stored_modes
+from workbench.viz.ablation import CONTRASTED, by_type, stored_modes
 from workbench.viz.dynamics import has_history, settled
 from workbench.viz.factors import lines_for
 from workbench.viz.heads import checked_types, usual_types
 from workbench.viz.levels import main_factor, split_panels
+from workbench.viz.rules import seed_triples
 from workbench.viz.theme import COLUMN_TITLES, written
 
 Plates = Iterator[tuple[str, Plate]]
@@ -47,7 +48,7 @@ def tables(pop: Population) -> Tables:
         found["convergence_and_head_emergence"] = timing(pop)
     return found | {
         "factor_tests": analysis.factor_tests(pop),
-        "seed_ranges": analysis.seed_ranges(pop),
+        "seed_ranges": seed_triples(pop),
         "role_changes": analysis.role_changes(pop),
         "threshold_sweep": analysis.threshold_sweep(pop, min_layers=depths_with_types(pop)),
         "effect_correlations": analysis.effect_correlations(pop),
@@ -128,7 +129,9 @@ def factors(who: Named, found: Tables) -> Plates:
             yield f"column-{n}", _correlations(who, column)
         if not (numeric and pop.factors):  # With no grid, such a column stands in for one.
             yield f"by-column-{n}", _by_factor(who, column, swarm=not numeric)
-    yield "seed-ranges", draw(viz.seed_ranges, who).of(found["seed_ranges"])
+    triples = found["seed_ranges"]
+    plate = draw(viz.seed_ranges, who, triples=Named("", triples))
+    yield "seed-ranges", plate.of(triples.replace({"varied": COLUMN_TITLES}))
 
 
 def training(who: Named, found: Tables) -> Plates:
@@ -204,8 +207,8 @@ def _by_group(
     pop: Population, scope: str, convention: Convention, types: list[str] | None = None
 ) -> list[Estimate]:
     names = checked_types(pop, types, convention.split, CONTRASTED)
-    groups = type_groups(analysis.ablation_effects(pop, scope, convention=convention), names)
-    return changes(pop, {written(name, pop.task): rows for name, rows in groups.items()})
+    groups = by_type(pop, analysis.ablation_effects(pop, scope, convention=convention), names)
+    return changes(pop, {plain(level.name): level.rows for level in groups})
 
 
 def ablation(who: Named, found: Tables) -> Plates:
@@ -275,7 +278,9 @@ def papers(who: Named, lstm: Population | None, found: Tables) -> Plates:
     yield "workshop-types", _by_type(deep, sides, WORKSHOP)
     yield "workshop-census", _census(deep, [*sides, "open", "close"], WORKSHOP)
     yield "bracket-heads", _by_type(shallow, ["open", "close"], WORKSHOP)
-    numbers = _by_group(pop, "all", ID_TYPED, twins := ["twin_matching"])
-    yield "ablation-id-typed", draw(viz.ablation_changes, who, ID_TYPED, twins).of(numbers)
+    table, names = analysis.ablation_effects(pop, convention=ID_TYPED), pop.task.contrasted_types
+    groups = {f"any {written(name)} head": table[table[name]] for name in names}
+    numbers = changes(pop, groups | {"either": table[table[names].any(axis=1)]})
+    yield "ablation-id-typed", draw(viz.ablation_changes, who, ID_TYPED).of(numbers)
     plate = draw(viz.ablation_scatter, who, "last_layer", "ood", WORKSHOP, sides)
     yield "workshop-ablation", plate.of(_by_group(pop, "last_layer", WORKSHOP, sides))

@@ -44,10 +44,14 @@ def _named(mode: str) -> str:
     return f"{mode.replace('_', ' ').capitalize()} ablation"
 
 
-def _by_type(pop: Population, table: pd.DataFrame, names: list[str]) -> list[Level]:
+def by_type(pop: Population, table: pd.DataFrame, names: list[str]) -> list[Level]:
     """Each row under one name: its only type, or none, or several."""
     groups, paints = type_groups(table, names), type_colours(pop)
-    return [Level(label(n, pop.task), paints.get(n, LEVELS[2]), r) for n, r in groups.items()]
+    only = dict.fromkeys(names if len(groups) > len(names) + 1 else (), " only")
+    return [
+        Level(label(name, pop.task) + only.get(name, ""), paints.get(name, LEVELS[2]), rows)
+        for name, rows in groups.items()
+    ]
 
 
 def _kept(rows: pd.DataFrame) -> pd.DataFrame:
@@ -107,7 +111,7 @@ def ablation_scatter(
     table = analysis.ablation_effects(pop, scope, mode, convention)
     title = f"{_named(mode)} of {SCOPES[scope]}"
     figure = canvas(title, f"{which} accuracy, intact", f"{which} accuracy, ablated")
-    groups = _by_type(pop, _kept(table), names)
+    groups = [group._replace(rows=_kept(group.rows)) for group in by_type(pop, table, names)]
     add_levels(figure, groups, x, y)
     for trace, rows in zip(figure.data, (g.rows for g in groups if len(g.rows)), strict=True):
         trace.name = ", ".join([trace.name, *_cost(rows)])
@@ -140,7 +144,7 @@ def ablation_changes(
     """Change in ID accuracy, and OOD accuracy if known, under uniform ablation of all heads."""
     convention, splits = convention or usual_convention(pop), ["id", "ood"][: 1 + pop.has_ood]
     names = checked_types(pop, types, convention.split, CONTRASTED)
-    groups = _by_type(pop, analysis.ablation_effects(pop, convention=convention), names)
+    groups = by_type(pop, analysis.ablation_effects(pop, convention=convention), names)
     titles = _by_type_title("Change under uniform ablation of all heads", names, convention)
     figure = canvas(*titles, "Ablated minus intact", [f"{s.upper()} accuracy" for s in splits])
     for col, split in enumerate(splits, 1):
@@ -176,7 +180,7 @@ def ablation_modes(
     panels = [mode.replace("_", " ") for mode in modes]
     figure = canvas(*titles, f"Change in {split.upper()} accuracy", panels)
     for col, mode in enumerate(modes, 1):
-        for level in _by_type(pop, analysis.ablation_effects(pop, "all", mode, convention), names):
+        for level in by_type(pop, analysis.ablation_effects(pop, "all", mode, convention), names):
             _add_changes(figure, level, f"{split}_change", col)
     add_note(figure, _BELOW)
     return note_if_empty(mark_zero(figure), NO_RUNS)

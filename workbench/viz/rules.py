@@ -25,7 +25,7 @@ from workbench.viz.parts import (
 from workbench.viz.theme import LEVELS, SHARE_RANGE, column_title
 
 BINS = 10
-VARIED = {"shuffle_seed": "data order", "init_seed": "init"}
+_VARIED = {"shuffle_seed": "data order", "init_seed": "init"}
 _SHARE_AXIS = {"range": SHARE_RANGE, "tickvals": [0, 0.5, 1]}
 
 
@@ -147,17 +147,27 @@ def accuracy_by_architecture(pop: Population, lstm: Population | None = None) ->
     return note_if_empty(figure, NO_RUNS)
 
 
-def seed_ranges(pop: Population) -> go.Figure:
+def seed_triples(pop: Population) -> pd.DataFrame:
+    """`analysis.seed_ranges`; or, if no three runs differ in one seed alone, triples in which both
+    seeds vary."""
+    if len(table := analysis.seed_ranges(pop)):
+        return table
+    either = pop.with_tables(runs=pop.runs.assign(shuffle_seed=0))
+    return analysis.seed_ranges(either).query("varied == 'init_seed'").assign(varied="both seeds")
+
+
+def seed_ranges(pop: Population, triples: pd.DataFrame | None = None) -> go.Figure:
     """How far OOD accuracy ranges over three data orders, and over three inits; or, where no runs
-    share a seed, over three runs of one setting."""
-    table = analysis.seed_ranges(pop)
+    share a seed, over three runs of one setting. `triples`, from `analysis.seed_ranges`, saves
+    computing them again."""
+    table = seed_triples(pop) if triples is None else triples
     table = table.assign(run_id=[ids.split()[0] for ids in table["run_ids"]])
     panels = split_panels(pop, "n_layers", table)
     title = "Range of OOD accuracy over three seeds, with all else fixed"
     figure = canvas(title, "What varies (triples)", "Highest minus lowest", list(panels))
     for col, rows in enumerate(panels.values(), 1):
         for (varied, some), paint in zip(rows.groupby("varied"), LEVELS[1:], strict=False):
-            level = Level(VARIED.get(varied, "both seeds"), paint, some)
+            level = Level(_VARIED.get(varied, varied), paint, some)
             add_swarm(figure, level, "range", col, hover="run_ids")
     if len(table) and (left := len(pop) - len(set(" ".join(table["run_ids"]).split()))):
         add_note(figure, f"{left} of {len(pop)} runs are in no such triple.")
