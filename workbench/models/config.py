@@ -7,7 +7,6 @@ from pydantic import model_validator
 from workbench.models.pretrained import Base
 from workbench.settings import Count, Settings, optional
 
-N_CLASSES = 2
 LAYER_NORM_EPS = 1e-5
 MLP_RATIO = 4
 

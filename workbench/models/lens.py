@@ -50,7 +50,8 @@ def _settings(hub: Any) -> dict[str, Any]:
     if hub.model_type == "gpt2":
         return {
             "d_mlp": hub.n_inner or 4 * hub.n_embd,
-            "act_fn": hub.activation_function,
+            # The same function, which torch computes in one pass.
+            "act_fn": hub.activation_function.replace("gelu_new", "gelu_pytorch_tanh"),
             "eps": hub.layer_norm_epsilon,
             "use_attn_scale": hub.scale_attn_weights,
             "scale_attn_by_inverse_layer_idx": hub.scale_attn_by_inverse_layer_idx,
