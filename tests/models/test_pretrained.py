@@ -1,6 +1,8 @@
 """Finding a pretrained model, and reading it into a `HookedTransformer`."""
 
+import gc
 import json
+import weakref
 from types import SimpleNamespace
 
 import huggingface_hub
@@ -58,6 +60,15 @@ def test_editing_a_model_leaves_the_base_alone(tmp_path):
         parameter.detach().zero_()
     first.cfg.n_layers = 1
     assert torch.equal(untuned(base)(tokens), before) and before.requires_grad
+
+
+def test_a_models_weights_are_freed_as_soon_as_it_is_dropped(tmp_path):
+    base = find_base(tiny_base(tmp_path))
+    gc.disable()
+    try:
+        assert weakref.ref(untuned(base).W_E)() is None
+    finally:
+        gc.enable()
 
 
 def test_a_config_has_its_bases_sizes_and_others_keep_their_form(tmp_path):

@@ -115,7 +115,7 @@ def seconds_per_example(
     """Roughly, on one CPU core. `tokens` is the mean per string, with BOS and EOS."""
     if model.pretrained and model.tune_layers:
         keys = 0 if model.pretrained.architecture == "gpt2" else tokens / 8
-        passes = 4 + keys + 2.5 * tokens * (model.tune_layers - 1)
+        passes = 6 + keys + 2.5 * tokens * (model.tune_layers - 1)
         return passes * _PRETRAINED_SECONDS * model.d_model**2
     work = batch_size / _BATCH * tokens / _TOKENS
     if model.hidden is not None:
