@@ -53,7 +53,11 @@ def plain_loop(data: wb.Dataset, out: Path, runs: int) -> list[float]:
 
     for seed in range(runs):
         torch.manual_seed(seed)
-        settings = {"num_labels": len(data.classes), "pad_token_id": pad, "use_cache": False}
+        settings = {
+            "id2label": dict(enumerate(data.classes)),
+            "pad_token_id": pad,
+            "use_cache": False,
+        }
         model = AutoModelForSequenceClassification.from_pretrained(BASE, **settings)
         lora = {"r": 4, "lora_alpha": 16, "target_modules": top, "fan_in_fan_out": True}
         model = peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS", **lora))

@@ -66,7 +66,8 @@ def test_a_models_weights_are_freed_as_soon_as_it_is_dropped(tmp_path):
     base = find_base(tiny_base(tmp_path))
     gc.disable()
     try:
-        assert weakref.ref(untuned(base).W_E)() is None
+        weight = weakref.ref(untuned(base).W_E)
+        assert weight() is None
     finally:
         gc.enable()
 
