@@ -23,6 +23,7 @@ Reading = Callable[[Sequence[str]], Hashable]
 Answers = Int[np.ndarray, "string"]
 """A class for each string, or -1 where the cue says nothing."""
 _MOST_READ, _FEWEST_CASES, _FEW_SYMBOLS, _COMMON_WORDS = 5_000, 10, 6, 40
+_SAME = 0.97
 _PLACES = {0: "first", 1: "second", 2: "third", -3: "third last", -2: "second last", -1: "last"}
 
 
@@ -122,13 +123,16 @@ def cue_table(
     rows, asked = list(map(cut, train)), list(map(cut, strings))
     readings = _readings(rows, train, "word" if text else alphabet.unit)
     cues = [(name, _looked_up(read, rows, train, asked)) for name, read in readings]
-    table = []
+    table, earlier = [], list[Answers]()
     for name, said in [*cues, *(_clause_cues(train, strings) if text else ())]:
         on_id, there = np.split(said, [len(data.id)])
         if min((known := on_id >= 0).sum(), (there >= 0).sum()) < _FEWEST_CASES:
             continue
         tie, chance = np.mean((on_id == data.id.targets)[known]), chance_of(data.id.take(known))
         if tie - chance > 2 * np.sqrt(chance * (1 - chance) / known.sum()):
+            if any(np.mean((said == other)[said >= 0]) > _SAME for other in earlier):
+                continue  # It only repeats a simpler cue.
+            earlier.append(said)
             reliance = (answers == there)[:, there >= 0].mean(1)
             strength = (tie - chance) / (1 - chance) * np.ptp(reliance) * np.mean(there >= 0) ** 0.5
             table.append((name, tie, *reliance, (there >= 0).sum(), strength))

@@ -52,7 +52,7 @@ def _groups(audit: "Audit") -> list[dict[str, Any]]:
         fitting = cues[(reliance > 0.5) & (reliance == cues.filter(like="group_").max(axis=1))]
         best = (fitting["strength"] * reliance).dropna().nlargest(1).index
         cue = next(iter(cues.assign(reliance=reliance).loc[best].to_dict("records")), None)
-        roles = rows["role"].value_counts().items()
+        roles = rows["role"].value_counts(sort=False).items()
         accuracies = rows["id_accuracy"].min(), rows["id_accuracy"].max()
         groups.append({"number": number, "roles": roles, "id": accuracies, "cue": cue})
     return groups

@@ -107,7 +107,7 @@ class Audit:
     def summary(self) -> str:
         """What was searched and what was found, in a few sentences."""
         roles, pooled = (
-            self.entrants["role"].value_counts(),
+            self.entrants["role"].value_counts(sort=False),
             list(self.sources.values()).count(None),
         )
         counts = ", ".join(f"{n:,} {role}{'s' * (n != 1)}" for role, n in roles.items())

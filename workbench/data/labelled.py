@@ -15,8 +15,6 @@ from workbench.data.task import Task
 from workbench.data.tokens import MAX_LENGTH, Alphabet
 from workbench.errors import WorkbenchError, WorkbenchWarning, expect
 
-__all__ = ["held_out", "prepared"]
-
 _MOST_CHARACTERS = 100
 _MOST_IN_DOUBT = 0.02
 """The share of strings that may have two labels, as short reviews do, before it is a mistake."""

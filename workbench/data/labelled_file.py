@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.data.config import MAX_STRINGS
 from workbench.data.dataset import SPLITS, Dataset, Split
-from workbench.data.labelled import held_out
+from workbench.data.holdout import held_out
 from workbench.data.strings_file import TEXT_NAMES, string_in
 from workbench.data.table import NUMBER, Table, plain
 from workbench.data.text_file import FilePath

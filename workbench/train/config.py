@@ -192,7 +192,9 @@ def defaults_for(data: Dataset | None, base: Base | None = None) -> SweepConfig:
         recipe |= {"pretrained": base, "d_model": base.d_model, "learning_rate": 2e-3}
         examples = np.clip(3 * len(data.train), _FEWEST_EXAMPLES // 5, _MOST_EXAMPLES)
         return SweepConfig(examples=int(examples), weight_decay=0, replicates=8, **recipe)
-    examples = np.clip(4 * len(data.train), _FEWEST_EXAMPLES, _MOST_EXAMPLES) if data else 100_000
+    examples = (
+        np.clip(4 * len(data.train), _FEWEST_EXAMPLES, _MOST_EXAMPLES) if data else _MOST_EXAMPLES
+    )
     recipe |= {"examples": int(examples), "learning_rate": 1e-3, "weight_decay": (0.0, 0.1)}
     return PRESETS["quick"].replace(**recipe)
 
