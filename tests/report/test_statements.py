@@ -36,12 +36,13 @@ def populations(tmp_path_factory):
         return sweep(tmp_path_factory.mktemp("runs"), task=task, data=SMALL, **grid)
 
     # One rule reads the last letter, which is at hand, and the other a parity, which is not.
-    rules = {"last": lambda s: s[-1] in "aei", "parity": lambda s: s.count("a") % 2 == 0}
-    easy = trained(vowels(rules=rules), examples=6000, learning_rate=0.003)
+    rules = {"last": lambda s: s[-1] == "a", "parity": lambda s: s.count("a") % 2 == 0}
+    task = vowels(rules=rules, sample=lambda rng: "".join(rng.choice(["a", "b"], 12)))
+    easy = trained(task, examples=4000, learning_rate=0.003)
     assert set(easy.runs.rule) == {"last"}
     chance = trained(vowels(), examples=8, learning_rate=1e-9)
     assert not chance.runs.learned.any()
-    mixed = trained(vowels(), examples=4000, learning_rate=0.003, replicates=4, layers=[1, 2])
+    mixed = trained(task, examples=400, learning_rate=0.003, replicates=4, layers=[1, 2])
     table = reviews(tmp_path_factory)
     added = wb.Split({"so so so so so good": "bad", "so so so so so bad": "bad"})
     return {

@@ -42,7 +42,7 @@ def test_no_text_is_overprinted_or_cut_off_at_any_width(paper, model, page):
     widths = "one-column", 500, "two-column"
     fitted = {(name, w): laid_out(figure, w) for name, figure in figures.items() for w in widths}
     squeezed = go.Figure(figures["panels"]).update_layout(width=406)
-    names = {"violation": "attends_to_the_first_violation", "open": "attends to any open bracket"}
+    names = {"close": "attends_to_the_closing_brackets", "open": "attends to any open bracket"}
     wordy = pop.with_tables(heads=pop.heads.rename(columns=names))
     fitted["long names"] = laid_out(
         viz.accuracy_by_head_type(wordy, list(names.values()), by="n_layers"), 700

@@ -1,5 +1,6 @@
 """`python -m workbench.report`."""
 
+import gc
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +32,8 @@ class Arguments:
 
 def main() -> None:
     arguments = parse(Arguments, "report")
+
+    gc.set_threshold(100_000)  # Sweeping for cycles as often as usual takes a tenth of the time.
 
     from workbench.population.loading import load_population
 

@@ -71,14 +71,14 @@ def _template() -> jinja2.Template:
 
 def _plates(pop: Population, fresh: Population | None, tables: sections.Tables) -> dict[str, Plate]:
     """Every figure that the population can have, but those of forecasts and of the papers."""
-    who = Named("pop", pop)
+    who = Named("pop", sections.final(pop))
     plates = dict(sections.accuracy(who)) | dict(sections.ablation(who, tables))
     if pop.head_types:
         plates |= sections.heads(who, tables)
     if pop.has_ood:
         plates |= [*sections.behaviour(who, tables), *sections.factors(who, tables)]
     if "convergence_and_head_emergence" in tables:
-        plates |= sections.training(who, tables)
+        plates |= sections.training(Named("pop", pop), tables)
     if fresh is not None and "rule-counts" in plates:
         plates["fresh-rule-counts"] = sections.rule_counts(Named("fresh", fresh))
     return plates
@@ -127,7 +127,7 @@ def write_report(
         if shares_strings(pop):
             tables["first_symbol_phases"] = analysis.first_symbol_phases(pop)
         if replication.tests_any:
-            plates |= sections.papers(Named("pop", pop), lstm, tables)
+            plates |= sections.papers(Named("pop", sections.final(pop)), lstm, tables)
     else:
         claims = findings(pop.select([]))[:0]
     drawn = {f"figure-{key}": plate.table for key, plate in plates.items() if not plate.why_empty}

@@ -29,8 +29,14 @@ ALL = "all runs"
 _AS_SWARMS = ("weight_decay", "n_heads", "source")
 
 
-def tables(pop: Population) -> Tables:
+def final(pop: Population) -> Population:
+    """Without the heads of earlier checkpoints, which each table would sift out again."""
+    return pop.with_tables(heads=pop.final_heads)
+
+
+def tables(whole: Population) -> Tables:
     """Those of `analysis` that the population can fill. The page offers them as CSV."""
+    pop = final(whole)
     found = {
         "runs": pop.runs,
         "head_census": analysis.head_census(pop, usual_convention(pop)),
@@ -45,7 +51,7 @@ def tables(pop: Population) -> Tables:
         found["rule_clusters"] = analysis.rule_clusters(pop)
     if has_history(pop, "ood"):
         timing = analysis.head_emergence if pop.task.head_types else analysis.convergence_times
-        found["convergence_and_head_emergence"] = timing(pop)
+        found["convergence_and_head_emergence"] = timing(whole)
     return found | {
         "factor_tests": analysis.factor_tests(pop),
         "seed_ranges": seed_triples(pop),

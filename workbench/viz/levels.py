@@ -70,7 +70,8 @@ def run_levels(pop: Population, column: str, table: pd.DataFrame | None = None) 
         found = levels(pop.runs, column)
     if table is None:
         return found
-    return [Level(n, paint, table[table["run_id"].isin(r["run_id"])]) for n, paint, r in found]
+    ids = table["run_id"].astype(object)  # pandas looks Arrow's strings up far more slowly.
+    return [Level(name, paint, table[ids.isin(rows["run_id"])]) for name, paint, rows in found]
 
 
 def heading(columns: Sequence[str], names: Sequence[str]) -> str:

@@ -57,7 +57,7 @@ def rule_counts(pop: Population, by: str | Sequence[str] | None = None) -> go.Fi
     figure, places = canvas("The rule that each model learned", "Models", ""), list(panels)
     for name, paint, rows in run_levels(pop, "rule"):
         if len(rows):
-            counts = [int(runs["run_id"].isin(rows["run_id"]).sum()) for runs in panels.values()]
+            counts = [len(runs.index.intersection(rows.index)) for runs in panels.values()]
             bars = {"name": f"{name} ({len(rows)})", "marker_color": paint, "orientation": "h"}
             figure.add_bar(x=counts, y=[place or "all runs" for place in places], **bars)
     order = {"categoryarray": [place or "all runs" for place in places], "autorange": "reversed"}
@@ -118,7 +118,7 @@ def accuracy_histograms(pop: Population, factor: str | None = None) -> go.Figure
     figure, listed = canvas("Final OOD accuracy", "OOD accuracy", "Models", list(panels)), set()
     for name, paint, rows in run_levels(pop, factor):
         for col, runs in enumerate(panels.values(), 1):
-            if len(some := rows[rows["run_id"].isin(runs["run_id"])]):
+            if len(some := rows[rows.index.isin(runs.index)]):
                 bars = _bars(name, paint, some).update(showlegend=name not in listed)
                 figure.add_trace(bars, 1, col)
                 listed.add(name)
