@@ -9,6 +9,7 @@ from viz.plain_data import reviews
 
 import workbench as wb
 from workbench.data.criteria import FEWEST_RUNS
+from workbench.data.head_types import TYPE_THRESHOLD
 from workbench.report.estimates import Estimate, as_table
 
 NUMBER = r"[-+]?[\d,.]+"
@@ -76,7 +77,7 @@ def test_every_statistic_has_its_count_and_the_counts_agree(populations, kind, t
         if numbers[0]:
             value, low, high = (float(number.replace(",", "")) for number in numbers)
             assert low <= value <= high and int(count) >= FEWEST_RUNS
-    prose = found["prose"].replace(wb.__version__, "")
+    prose = re.sub(rf"{wb.__version__}|score(s| ≥) {TYPE_THRESHOLD}", "", found["prose"])
     assert not re.findall(r".{20}(?:\d\.\d|\bnan\b|\b1 (?:run|transformer|layer)s).{20}", prose)
     assert all(len(set(row)) == len(row) for row in found["headers"])
     assert not {name for row in found["headers"] for name in row if "_" in name} - {*pop.task.rules}
