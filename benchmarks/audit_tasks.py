@@ -1,0 +1,41 @@
+"""The toy tasks of the audit's benchmark."""
+
+import numpy as np
+
+import workbench as wb
+
+
+def _drawing(symbols: str, shortest: int, longest: int):  # noqa: ANN202
+    return lambda rng: "".join(rng.choice(list(symbols), rng.integers(shortest, longest + 1)))
+
+
+def _mostly_vowels(string: str) -> bool:
+    return sum(c in "aeio" for c in string) > len(string) / 2
+
+
+VOWELS = wb.Task(
+    "vowels",
+    list("aeiobcd"),
+    12,
+    {"mostly_vowels": _mostly_vowels, "starts_with_one": lambda s: s[0] in "aeio"},
+    _drawing("aeiobcd", 6, 12),
+    settings={"data": {"n_train": 20_000}, "examples": 40_000},
+)
+RISE = wb.Task(
+    "rise",
+    list("0123456789"),
+    10,
+    {
+        "last_above_first": lambda s: s[-1] > s[0],
+        "highest_after_lowest": lambda s: s.index(max(s)) > s.index(min(s)),
+    },
+    _drawing("0123456789", 5, 10),
+)
+DEVELOPED_ON = VOWELS, RISE
+
+_rng = np.random.default_rng(0)
+_strings = list(dict.fromkeys(VOWELS.sample(_rng) for _ in range(20_000)))
+SETTLED = wb.Dataset(wb.Split(_strings, list(map(_mostly_vowels, _strings))))
+"""Vowels, with the strings on which the two rules disagree left in."""
+
+HELD_OUT: tuple[wb.Task, ...] = ()
