@@ -17,6 +17,7 @@ import pandas as pd
 import torch
 
 import workbench as wb
+from workbench.forecast.estimator import OUTSIDE, UNLEARNED
 from workbench.papers.features import DEVELOPMENT_SEEDS
 
 EACH = 8
@@ -85,7 +86,8 @@ def main(folder: str) -> None:
         forecaster = wb.fit_forecaster(known, evidence)
         table = pd.concat([forecaster.rank(new), forecaster.rank(models)], ignore_index=True)
         table[["kind", "measured"]] = [truth[name] for name in table["name"]]
-        table = table.assign(evidence=evidence, warned=table.pop("caveats") != "")
+        withheld = table.pop("caveats").str.startswith((OUTSIDE, UNLEARNED))
+        table = table.assign(evidence=evidence, withheld=withheld)
         parts.append(table.drop(columns=["name", "rule"]).astype({"measured": float}))
     stored = pd.concat(parts).round(4).to_dict("list")
     Path(__file__).with_suffix(".json").write_text(json.dumps(stored) + "\n")

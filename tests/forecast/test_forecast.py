@@ -61,7 +61,7 @@ def test_a_forecast_runs_only_whole_unedited_id_strings(forecaster, paper, stran
         watch(point)
     forecaster.explain(model)
     assert len(seen) > 1000
-    assert seen <= set(paper.data.train.strings)
+    assert seen <= {*paper.data.train, *paper.data.id}
     assert all(wb.nested(s) == wb.equal_count(s) for s in seen)
     with pytest.raises(wb.WorkbenchError, match="only ID strings"):
         Probes([")("], np.array(["positive"]), [])
@@ -80,9 +80,10 @@ def test_the_forecast_and_its_evidence_agree(forecaster, paper, stranger):
 
 
 def test_forecasts_that_mean_little_say_so(forecaster, paper):
-    assert "this very model" in repr(forecaster.explain(paper.model(paper.runs.run_id[7])))
-    with pytest.warns(UserWarning, match="means little"):
-        assert 0 <= forecaster.predict(wb.build_model(4, 8, d_model=32)) <= 1
+    assert forecaster.skill.scheme == "runs" and "share an init seed" in repr(forecaster)
+    assert "This very model" in repr(forecaster.explain(paper.model(paper.runs.run_id[7])))
+    with pytest.warns(UserWarning, match="has not learned"):
+        assert np.isnan(forecaster.predict(wb.build_model(4, 8, d_model=32)))
     with pytest.raises(wb.WorkbenchError, match="an LSTM has none"):
         forecaster.predict(wb.build_lstm(1, 8))
 
@@ -91,9 +92,7 @@ def test_cached_features_are_what_the_code_computes(paper, stranger):
     """If this fails after a change to the features, raise FEATURES_VERSION."""
     cached = wb.forecast_features(paper.select(stranger.run_id), progress=False).iloc[0]
     model, probes = paper.model(stranger.run_id), choose_probes(paper.data)
-    quick, plain = (model_features(model, probes, of_run) for of_run in (True, False))
-    assert cached.to_dict() == pytest.approx(quick, rel=0.02, abs=0.01)
-    assert cached[list(plain)].to_dict() == pytest.approx(plain, rel=0.02, abs=0.01)
+    assert cached.to_dict() == pytest.approx(model_features(model, probes), rel=0.02, abs=0.01)
 
 
 def test_the_cache_follows_content_and_survives_damage(copy_of_tiny, monkeypatch):
@@ -173,9 +172,8 @@ def test_every_feature_has_a_sentence_of_its_own(forecaster, paper, stranger):
     assert words.is_unique and not words.str.contains(r"[._{]").any()
 
 
-def test_a_blend_that_fools_the_features_is_warned_of(forecaster, paper):
+def test_a_blend_that_fools_the_features_gets_an_interval_that_holds(forecaster, paper):
     a, b = (paper.model(f"L3-H2-wd{decay}-i105-s161") for decay in (0.001, 0))
-    blend = wb.interpolate(a, b, 0.25)
-    assert "edited" not in repr(forecaster.explain(a))
-    with pytest.warns(wb.WorkbenchWarning, match="edited"):
-        assert forecaster.predict(blend) < 0.6  # It scores 0.85.
+    assert "unusual" not in repr(forecaster.explain(a))
+    forecast = forecaster.explain(wb.interpolate(a, b, 0.25))
+    assert forecast.ood_accuracy < 0.6 and forecast.interval == (0, 1)  # It scores 0.85.

@@ -4,11 +4,12 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import workbench as wb
-from workbench.analysis.stats import spearman_within
-from workbench.forecast import baselines, schemes, scoring
+from workbench.forecast import baselines, schemes
+from workbench.forecast.baselines import Predictor
 from workbench.forecast.known import Known, conformal
-from workbench.forecast.metrics import spearmans, summarise
-from workbench.forecast.predictors import Predictor, cross_validate
+from workbench.forecast.metrics import summarise
+from workbench.forecast.scoring import cross_validate
+from workbench.forecasters import cached_scores
 from workbench.papers.features import DEVELOPMENT_SEEDS, HELD_OUT_SEEDS
 
 SETTINGS = ["n_layers", "n_heads", "weight_decay"]
@@ -18,7 +19,7 @@ def made_up(**grid):
     runs = pd.DataFrame(spec.columns() for spec in wb.SweepConfig(**grid).runs())
     rng = np.random.default_rng(0)
     runs["ood_accuracy"] = rng.random(len(runs))
-    return Known(runs, SETTINGS, rng.random((len(runs), 9)) < 0.5)
+    return Known(runs, SETTINGS, rng.random((len(runs), 9, 2)) < 0.5)
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +71,7 @@ def test_a_new_population_is_never_fitted_on():
 
 def test_the_shipped_scores_are_those_of_the_public_forecaster(paper):
     """Another processor may round a feature across a few of the trees' splits."""
-    scores = scoring.cached_scores(paper)
+    scores = cached_scores(paper)
     assert set(scores.forecasts.run_id) == set(paper.runs.run_id)
     forecaster = wb.fit_forecaster(paper.query("init_seed != 105"), progress=False)
     runs = scores.forecasts.query("init_seed == 105").set_index("run_id")
@@ -114,20 +115,20 @@ def test_scores_match_scikit_learn(grid):
     assert (table.spearman_low[:, "hint", "all"][:3] > 0.3).all()
 
 
-def test_spearmans_match_the_plain_one():
-    rng = np.random.default_rng(0)
-    x, y, strata = rng.integers(8, size=40), rng.random(40), rng.integers(5, size=40)
-    kept = rng.random((6, 40)) < 0.7
-    expected = [spearman_within(x[rows], y[rows], strata[rows])[0] for rows in kept]
-    np.testing.assert_allclose(spearmans(x, y, strata, kept.astype(float)), expected)
+def test_folds_keep_a_seed_together_unless_most_runs_share_it(grid):
+    for query, by_seed in ("init_seed in (92, 105)", True), ("init_seed == 92 or index < 9", False):
+        some = grid[grid.runs.query(query).index.to_numpy()]
+        seeds = some.runs.init_seed
+        assert some.by_seed == by_seed
+        assert all({*seeds[fit]}.isdisjoint(seeds[test]) for fit, test in some.folds()) == by_seed
 
 
 def test_the_settings_mean_votes_within_a_setting_or_else_among_all():
     runs = pd.DataFrame({"ood_accuracy": [0.0, 0.5, 1.0]})
-    known = Known(runs, [], np.array([[False, False], [False, True], [True, True]]))
+    known = Known(runs, [], np.eye(2, dtype=bool)[[[0, 0], [0, 1], [1, 1]]])
     guess = baselines.setting_mean(np.array([0, 0, 1]), known, np.array([0, 1, 7]))
     assert guess.accuracy.tolist() == [0.25, 1, 0.5]
-    np.testing.assert_allclose(guess.strings, [[0, 0.5], [1, 1], [1 / 3, 2 / 3]])
+    np.testing.assert_allclose(guess.strings[..., 1], [[0, 0.5], [1, 1], [1 / 3, 2 / 3]])
 
 
 def test_a_conformal_bound_holds_four_times_in_five():

@@ -214,7 +214,7 @@ def test_the_settling_times_of_one_depth_stand_beside_the_pooled_ones(paper):
 def test_models_that_ablation_breaks_are_set_aside_in_the_text_alone(planted):
     ablations = planted.ablations.copy()
     broken = ablations.run_id.isin(planted.runs.run_id[:9])
-    ablations.loc[broken, "id_accuracy"] = 0.5
+    ablations.loc[broken, ["id_accuracy", "lost_task"]] = 0.5, True
     row = wb.findings(planted.with_tables(ablations=ablations)).set_index("key")
     row = row.loc["id_barely_moves"]
     rest = wb.analysis.ablation_effects(planted).id_change[9:].mean()
@@ -296,3 +296,8 @@ def test_tables_beyond_the_papers(planted):
     emergence = wb.analysis.head_emergence(planted)
     has = wb.analysis.head_presence(planted).hierarchical
     pd.testing.assert_series_equal(emergence.appears.notna(), has, check_names=False)
+
+
+def test_claims_are_not_tested_on_an_added_set(tiny):
+    table = wb.findings(tiny.with_ood(wb.Split(["()()(())()(()"], [False])))
+    assert set(table.verdict) == {"not testable"} and table.reason.str.contains("OOD strings").all()

@@ -19,7 +19,7 @@ from workbench.analysis.heads import (
 from workbench.analysis.intervals import seed_interval
 from workbench.analysis.runs import base, change
 from workbench.analysis.stats import mean, pearson, wilcoxon
-from workbench.data.criteria import FEWEST_RUNS, chance_of, lost_task
+from workbench.data.criteria import FEWEST_RUNS
 from workbench.errors import WorkbenchError
 from workbench.interpret.modes import MODES
 from workbench.population.population import Population
@@ -30,16 +30,10 @@ _OF_OOD = ["ood_change", "typed_change", "control_change", "p_value", "ci_low", 
 
 def _with_changes(pop: Population, ablations: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     names = {"id_accuracy": "id_ablated", "ood_accuracy": "ood_ablated"}
-    table = runs.merge(
-        ablations.drop(columns="lost_task", errors="ignore").rename(columns=names), on="run_id"
-    )
+    table = runs.merge(ablations.rename(columns=names), on="run_id")
     for split in ("id", "ood") if pop.has_ood else ("id",):
         table[f"{split}_change"] = change(table[f"{split}_ablated"], table[f"{split}_accuracy"])
-    chances = {source: chance_of(source.data.id) for source in pop.sources}
-    chance = np.array([chances[pop.member(run_id).source] for run_id in table["run_id"]])
-    before, after = (table[name].to_numpy(float) for name in ("id_accuracy", "id_ablated"))
-    lost = lost_task(before, after, chance)
-    return table.assign(lost_task=lost, kept_task=table["learned"] & ~lost)
+    return table.assign(kept_task=table["learned"] & ~table["lost_task"])
 
 
 def usual_convention(pop: Population) -> Convention:
@@ -74,8 +68,7 @@ def ablation_effects(
             f"`all` has {', '.join(MODES)}."
         )
     (convention := convention or usual_convention(pop)).check(pop)
-    if pop.ablations.loc[pop.ablations["mode"] == mode, "run_id"].nunique() < len(pop):
-        pop = pop.with_ablations(mode)
+    pop = pop.with_ablations(mode)
     stored = {"all": "all", "last_layer": "layer", "strongest": "head"}[scope]
     rows = pop.ablations[(pop.ablations["scope"] == stored) & (pop.ablations["mode"] == mode)]
     rows = rows.drop(columns=["split", "head_type"]).assign(scope=scope)

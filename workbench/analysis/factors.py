@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.analysis.intervals import SHARE, seed_interval
-from workbench.analysis.runs import base, setting_numbers, shares_strings
+from workbench.analysis.runs import base, setting_numbers
 from workbench.analysis.stats import (
     mann_whitney,
     mean,
@@ -114,8 +114,8 @@ def accuracy_summary(runs: pd.DataFrame, pop: Population | None = None) -> dict[
         return means
     accuracy, variance = runs["ood_accuracy"], 0.0
     if pop is not None:  # As if all runs erred on the same strings, which is the widest case.
-        data = [pop.data] if shares_strings(pop) else [source.data for source in pop.sources]
-        variance = accuracy.mean() * (1 - accuracy.mean()) / min(len(each.ood) for each in data)
+        strings = min(len(source.data.ood) for source in pop.sources)
+        variance = accuracy.mean() * (1 - accuracy.mean()) / strings
     low, high = seed_interval(runs, lambda t: mean(t.ood_accuracy), SHARE, variance)
     spread = {"ci_low": low, "ci_high": high, "lowest": accuracy.min(), "highest": accuracy.max()}
     return {**means, "ood_accuracy": accuracy.mean(), **spread}

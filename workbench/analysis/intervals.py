@@ -30,11 +30,12 @@ def _codes(table: pd.DataFrame, seed: str) -> np.ndarray:
     Behind a row stand its run, a second one whose seeds are in `other_` columns, and its `parents`.
     """
     columns = [table[name] for name in (seed, f"other_{seed}") if name in table]
-    rows = [[int(v) for v in row if pd.notna(v)] for row in zip(*columns, strict=True)]
+    rows = [[str(int(v)) for v in row if pd.notna(v)] for row in zip(*columns, strict=True)]
     for row, parents in zip(rows, table.get("parents", ()), strict=False):
         if isinstance(parents, str):
-            row += [int(pair.split(":")[SEEDS.index(seed)]) for pair in parents.split()]
-    known = {value: n for n, value in enumerate(sorted({value for row in rows for value in row}))}
+            row += [pair.split(":")[SEEDS.index(seed)] for pair in parents.split()]
+    seeds = sorted({value for row in rows for value in row}, key=lambda text: (len(text), text))
+    known = {value: n for n, value in enumerate(seeds)}
     runs = pd.factorize(table["run_id"])[0] if "run_id" in table else np.arange(len(table))
     codes = [[known[v] for v in row] or [len(known) + runs[n]] for n, row in enumerate(rows)]
     width = max(map(len, codes), default=1)

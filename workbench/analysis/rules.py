@@ -25,8 +25,8 @@ def rule_clusters(pop: Population, perplexity: float = PERPLEXITY, seed: int = 0
     from threadpoolctl import threadpool_limits
 
     pop.require_ood("The map of models")
-    classes = [{"of": name} for name in pop.classes] if len(pop.classes) > 2 else [{}]
-    outputs = np.hstack([pop.probabilities("ood", **each).to_numpy() for each in classes])
+    classes = pop.classes[len(pop.classes) == 2 :]  # Of two, one says it all.
+    outputs = np.hstack([pop.probabilities("ood", of=name).to_numpy() for name in classes])
     points = np.full((len(pop), 2), np.nan)
     if len(pop) >= 4:
         start = "pca" if outputs.shape[1] > 1 and np.ptp(outputs, axis=0).any() else "random"

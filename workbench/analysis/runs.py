@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from workbench.errors import WorkbenchError
 from workbench.population.population import Population
 from workbench.store.spec import SEEDS
 
@@ -32,7 +31,4 @@ def change(after: pd.Series, before: pd.Series) -> pd.Series:
 
 def shares_strings(pop: Population) -> bool:
     """Whether the runs have one data set. Those of joined folders may not."""
-    try:
-        return bool(pop.data_fingerprint)
-    except WorkbenchError:
-        return False
+    return len({source.fingerprint for source in pop.sources}) == 1

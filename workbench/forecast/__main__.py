@@ -22,6 +22,8 @@ class Arguments:
     """Fit on the population, and score the models in this folder."""
     test_where: str | None = None
     """Score only the runs of --test that match this query."""
+    ood: str | None = None
+    """Forecast another OOD set: the name of one kept in the folder, or a file."""
     evidence: str | None = None
     """One more forecaster to score: blind, or a saved column's name."""
     workers: int | None = None
@@ -33,19 +35,16 @@ def main() -> None:
     if arguments.test_where and not arguments.test:
         raise WorkbenchError("--test-where goes with --test DIR.")
 
-    from workbench.forecast.features import forecast_features, hand_built
-    from workbench.forecast.scoring import score_forecasts
+    from workbench.forecasters import score_forecasts
     from workbench.population.loading import load_population
     from workbench.population.population import Population
 
     def load(path: Path, query: str | None) -> Population:
-        pop = load_population(path)
+        pop = load_population(path, ood=arguments.ood)
         return pop.query(query) if query else pop
 
     pop = load(arguments.population, arguments.where)
     test = load(arguments.test, arguments.test_where) if arguments.test else None
-    if test is None and hand_built(pop):
-        forecast_features(pop, workers=arguments.workers)
     scores = score_forecasts(pop, test=test, evidence=arguments.evidence, workers=arguments.workers)
     table = scores.table.set_index(["scheme", "models", "predictor"])
     table = table.sort_index(level=[0, 1], sort_remaining=False)

@@ -1,6 +1,8 @@
 """The predictors that a forecaster must beat. Each gets the known models' inputs and outcomes, and
 the new models' inputs."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,17 @@ from sklearn.preprocessing import OneHotEncoder
 
 from workbench.forecast.known import CLASS_BOUNDARY, Guess, Known
 from workbench.population.population import Population
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    inputs: np.ndarray
+    """An entry per model."""
+    guess: Callable[[np.ndarray, Known, np.ndarray], Guess]
+    by_setting: bool = False
+    """Whether it reads nothing but the settings."""
+    slow: bool = False
+    """Whether to spare it the fifty random splits."""
 
 
 def _classify_and_regress(
@@ -39,7 +52,7 @@ def setting_mean(x: np.ndarray, known: Known, new: np.ndarray) -> Guess:
     same[~same.any(1)] = True
     weights = same / same.sum(1, keepdims=True)
     mean = (weights @ known.accuracy).round(12)
-    return Guess(mean, mean, strings=(weights @ known.answers).round(12))
+    return Guess(mean, mean, strings=np.tensordot(weights, known.answers, 1).round(12))
 
 
 def one_number(x: np.ndarray, known: Known, new: np.ndarray) -> Guess:
@@ -62,13 +75,28 @@ def largest_score(pop: Population, head_type: str) -> pd.Series:
 
 def weight_statistics(pop: Population) -> np.ndarray:
     """After Unterthiner et al. (2020): the mean, variance and quartiles of each tensor. Depths
-    differ, so of the blocks only the first and the last count."""
+    differ, so of the stored blocks only the first and the last count."""
     rows = []
-    for run_id, depth in zip(pop.runs["run_id"], pop.runs["n_layers"], strict=True):
-        weights = pop.weights(run_id)
-        first = sorted(name for name in weights if name.startswith("blocks.0."))
+    for weights in map(pop.weights, pop.runs["run_id"]):
+        layers = [int(name.split(".")[1]) for name in weights if name.startswith("blocks.")]
         names = sorted(name for name in weights if not name.startswith("blocks."))
-        names += first + [name.replace("0", str(depth - 1), 1) for name in first]
+        for layer in min(layers), max(layers):
+            names += sorted(name for name in weights if name.startswith(f"blocks.{layer}."))
         tensors = (weights[name].astype(np.float32) for name in names)
         rows.append([[t.mean(), t.var(), *np.quantile(t, np.linspace(0, 1, 5))] for t in tensors])
     return np.reshape(rows, (len(pop), -1))
+
+
+def baselines(pops: Sequence[Population], models: Known) -> dict[str, Predictor]:
+    """By name. `models` are the runs of `pops`, in order."""
+    codes = models.runs[models.settings].apply(lambda column: pd.factorize(column, sort=True)[0])
+    statistics = np.concatenate([weight_statistics(pop) for pop in pops])
+    found = {
+        "hyperparameters": Predictor(codes.to_numpy(), hyperparameters, by_setting=True),
+        "setting's mean": Predictor(models.setting, setting_mean, by_setting=True),
+        "weight statistics": Predictor(statistics, random_forest, slow=True),
+    }
+    for name in pops[0].task.featured_types[:1]:
+        scores = np.concatenate([largest_score(pop, name) for pop in pops])
+        found[f"largest {name} score"] = Predictor(scores, one_number)
+    return found

@@ -1,45 +1,21 @@
-"""The choice of what a forecast reads, and what each choice must offer."""
+"""The choice of what a forecast reads, with the estimator that goes with it."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
-
-import numpy as np
-import pandas as pd
 
 from workbench.errors import WorkbenchError
 from workbench.forecast.activations import Reader
 from workbench.forecast.blind import BlindEstimator
-from workbench.forecast.features import OWN, Columns, Features, as_features, hand_built
+from workbench.forecast.estimator import Estimator
+from workbench.forecast.features import OWN, Columns, Features, as_features
 from workbench.forecast.forest import FeatureEstimator
-from workbench.forecast.known import Guess, Known
+from workbench.forecast.known import Known
+from workbench.forecast.readings import Reading
 from workbench.population.population import Population
 from workbench.settings import suggest
 
 BLIND = "blind"
-Reading = Any
-"""What was read from one model. Only the estimator that goes with its reader looks inside."""
-
-
-class Estimator(Protocol):
-    """Fitted on known models' readings."""
-
-    def guess(self, readings: Sequence[Reading], /) -> Guess: ...
-
-    def held_out(self) -> Guess:
-        """Each known model's forecast, made without its fold."""
-
-    def weights(self, reading: Reading, /) -> np.ndarray:
-        """How alike each known model is. They add up to 1."""
-
-    def evidence(self, reading: Reading, /) -> pd.DataFrame:
-        """Rows with at least a `contribution` and a `meaning`."""
-
-    def is_known(self, reading: Reading, /) -> bool: ...
-
-    def doubts(self, reading: Reading, /) -> list[str]:
-        """Reasons not to trust this model's forecast."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +38,11 @@ def families(features: Features) -> dict[str, Evidence]:
     }
 
 
-def choose_evidence(pop: Population, evidence: object, features: object) -> Evidence:
-    """From the arguments of `fit_forecaster`."""
+def choose_evidence(
+    pop: Population, evidence: object, features: object, built: Features | None
+) -> Evidence:
+    """From the arguments of `fit_forecaster`, and the task's hand-built features."""
+    pop.require_ood("A forecast")
     if isinstance(evidence, str) and evidence == BLIND:
         if features is not None:
             raise WorkbenchError('evidence="blind" reads no features: give one or the other.')
@@ -75,9 +54,7 @@ def choose_evidence(pop: Population, evidence: object, features: object) -> Evid
         if not (names := list(evidence)) or not all(isinstance(name, str) for name in names):
             raise WorkbenchError(f"`evidence` must name one or more columns, not {names!r:.80}.")
         return families(Columns(own.read if own else lambda _: None, names=names))[OWN]
-    if own is None:
-        pop.require_attention("A forecast")
-    choices = families(found) if (found := own or hand_built(pop)) else {}
+    choices = families(found) if (found := own or built) else {}
     if evidence is None:
         return list(choices.values())[-1] if choices else blind(pop)
     if not isinstance(evidence, str) or evidence not in choices:

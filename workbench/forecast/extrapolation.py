@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.linalg import solve
 
+from workbench.data.outputs import Outputs
 from workbench.forecast.views import squared_distances
 
 Arrays = Mapping[str, np.ndarray]
@@ -45,41 +46,25 @@ def fit_mixture(total: Float[np.ndarray, "id_then_ood string"]) -> Mixture:
     return weights.T.astype(np.float32)
 
 
-def _directions(model: Arrays, stream: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The unit vectors that the next LayerNorm would leave, and the lengths that it would drop."""
-    whole = stream.astype(float) + model["centre"]
-    lengths = np.linalg.norm(whole, axis=1, keepdims=True) + 1e-30
-    return whole / lengths, lengths
-
-
-def _anchors(model: Arrays) -> tuple[np.ndarray, float]:
-    anchors = _directions(model, model["stream"][:_ANCHORS])[0]
-    return anchors, _BANDWIDTH * anchors.var(0).sum() + 1e-12
-
-
 def _closeness(model: Arrays, stream: np.ndarray) -> Float[np.ndarray, "_ anchor"]:
-    anchors, width = _anchors(model)
-    return np.exp(-squared_distances(_directions(model, stream)[0], anchors) / width)
+    """To the first ID strings, by the directions that the next norm would leave."""
+    wholes = (x.astype(float) + model["centre"] for x in (stream, model["stream"][:_ANCHORS]))
+    directions, anchors = (x / (np.linalg.norm(x, axis=1, keepdims=True) + 1e-30) for x in wholes)
+    width = _BANDWIDTH * anchors.var(0).sum() + 1e-12
+    return np.asarray(np.exp(-squared_distances(directions, anchors) / width))
 
 
-def fit_readout(model: Arrays) -> Float[np.ndarray, "anchor"]:
-    """Kernel ridge regression from the stream's direction to the margin, scaled to a size of 1."""
-    kernel, margins = _closeness(model, model["stream"][:_ANCHORS]), model["margins"][:_ANCHORS]
-    target = margins / (np.abs(margins).mean() + 1e-30)
-    weights: np.ndarray = np.linalg.solve(kernel + _READOUT_PENALTY * np.eye(len(kernel)), target)
-    return weights
+def fit_readout(model: Arrays) -> Float[np.ndarray, "anchor *classes"]:
+    """Kernel ridge regression from the stream's direction to the outputs, scaled so that the
+    leading class is ahead by 1 on average."""
+    kernel, outputs = _closeness(model, model["stream"][:_ANCHORS]), model["margins"][:_ANCHORS]
+    leads = np.abs(outputs)
+    if outputs.ndim > 1:
+        outputs, leads = outputs - outputs.mean(1, keepdims=True), np.diff(np.sort(outputs)[:, -2:])
+    target = outputs / (leads.mean() + 1e-30)
+    return np.asarray(np.linalg.solve(kernel + _READOUT_PENALTY * np.eye(len(kernel)), target))
 
 
-def extrapolate(model: Arrays, mixture: Mixture) -> Float[np.ndarray, "ood"]:
-    """The estimated margins."""
-    margins: np.ndarray = _closeness(model, mixture @ model["stream"]) @ model["readout"]
-    return margins
-
-
-def slopes(model: Arrays, mixture: Mixture) -> Float[np.ndarray, "ood d_model"]:
-    """The gradient of each estimated margin with respect to its sum."""
-    stream, (anchors, width) = mixture @ model["stream"], _anchors(model)
-    directions, lengths = _directions(model, stream)
-    pull = (_closeness(model, stream) * model["readout"]) @ anchors * 2 / width
-    across: np.ndarray = pull - directions * (pull * directions).sum(1, keepdims=True)
-    return across / lengths
+def extrapolate(model: Arrays, mixture: Mixture) -> Outputs:
+    """The estimated outputs on the OOD strings."""
+    return np.asarray(_closeness(model, mixture @ model["stream"]) @ model["readout"])

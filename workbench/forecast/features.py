@@ -1,6 +1,5 @@
 """Features: named numbers about a model. A user's own and the hand-built ones are one kind."""
 
-import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -9,16 +8,13 @@ import numpy as np
 import pandas as pd
 
 from workbench.errors import WorkbenchError
-from workbench.forecast.caching import JSON, content_keys, per_model
+from workbench.forecast.readings import content_keys, readings
 from workbench.population.population import Population
 from workbench.settings import suggest
 
 OWN = "features"
 ID_CHECK = "check.accuracy"
-"""A feature of this name is the model's ID accuracy. If it is low, the forecast has a caution."""
-_HAND_BUILT = "workbench.papers.features"
-"""Its `BY_TASK` makes `Features` for built-in tasks. That layer is later, so it is found by
-name."""
+"""A feature of this name is the model's ID accuracy. If it is low, there is no forecast."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +31,6 @@ class Features:
         families: The choices of `evidence`, each with the prefixes of its features' names. The
             last is the default.
         baselines: Predictors to compare with, each with the prefix of its features' names.
-        read_run: In place of `read`, for a population's models. It gives the baselines' too.
         design_seeds: The init seeds that the features were chosen on, and those kept to test them.
         calibrate: Whether to widen the forest's intervals, if cross-validation finds them narrow.
     """
@@ -46,7 +41,6 @@ class Features:
     meaning: Callable[[str], str] = str
     families: Mapping[str, tuple[str, ...]] = field(default_factory=lambda: {OWN: ("",)})
     baselines: Mapping[str, str] = field(default_factory=dict)
-    read_run: Callable[[Any], object] | None = None
     design_seeds: tuple[Sequence[int], Sequence[int]] | None = None
     calibrate: bool = True
 
@@ -57,8 +51,11 @@ class Features:
         return None if self.key is None else content_keys(pop, *self.key)
 
     def of_runs(self, pop: Population, **options: Any) -> list[dict[str, float]]:
-        read = self.read_run or self.read
-        return per_model(pop, lambda m: numbers(read(m)), JSON, self.keys(pop), **options)
+        return readings(pop, self.of_model, "features", self.keys(pop), **options)
+
+    def only_id(self) -> "Features":
+        """The reader for new models."""
+        return self
 
 
 def numbers(values: Any) -> dict[str, float]:
@@ -107,13 +104,6 @@ class Columns(Features):
         return [numbers(row) for row in pop.runs[list(self.names)].to_dict("records")]
 
 
-def hand_built(pop: Population) -> Features | None:
-    """The features that were designed for this population's task, if there are any."""
-    task = pop.sources[0].built_in
-    make = importlib.import_module(_HAND_BUILT).BY_TASK.get(task.name) if task else None
-    return make(pop.data) if make else None
-
-
 def as_features(features: object) -> Features:
     if not isinstance(features, Features) and not callable(features):
         raise WorkbenchError(
@@ -121,25 +111,3 @@ def as_features(features: object) -> Features:
             f"{features!r:.80}. Measured columns go in `evidence`."
         )
     return features if isinstance(features, Features) else Features(features)
-
-
-def forecast_features(
-    pop: Population,
-    *,
-    features: Features | Callable[[Any], object] | None = None,
-    workers: int | None = None,
-    progress: bool = True,
-) -> pd.DataFrame:
-    """A row per run and a column per feature: by default, the task's hand-built ones.
-
-    What is not cached yet is computed and cached.
-    """
-    if features is None:
-        pop.require_attention("A forecast")
-    if (chosen := hand_built(pop) if features is None else as_features(features)) is None:
-        raise WorkbenchError(
-            f"Task {pop.task.name!r} has no hand-built features. Give features=function, or call "
-            "fit_forecaster(pop), which needs none."
-        )
-    rows = chosen.of_runs(pop, workers=workers, progress=progress)
-    return pd.DataFrame(rows, index=pd.Index(pop.runs["run_id"], name="run_id"))

@@ -3,7 +3,7 @@
 import copy
 import textwrap
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,17 +11,18 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from workbench.data.classes import chosen_class
+from workbench.data.criteria import FEWEST_RUNS
 from workbench.data.task import Task
 from workbench.errors import WorkbenchError, WorkbenchWarning
-from workbench.forecast.activations import Reader
-from workbench.forecast.evidence import Evidence, Reading, choose_evidence
-from workbench.forecast.features import Features
+from workbench.forecast.estimator import OUTSIDE, UNLEARNED, Estimator
+from workbench.forecast.evidence import Evidence
 from workbench.forecast.known import COVERAGE, Known
-from workbench.forecast.schemes import FEWEST_RUNS
+from workbench.forecast.readings import Reading
 from workbench.forecast.skill import Skill, skill_of
 from workbench.population.population import Population
 
-_FITTED_ON = "The forecaster was fitted on this very model, so this is no test."
+_FITTED_ON = "This very model is a known one, so it is forecast without the fold that it is in."
 _NO_SKILL = "The known models give no forecast worth having: see the forecaster's `skill`."
 _RANKED = ["name", "ood_accuracy", "low", "high", "rule", "caveats"]
 
@@ -36,16 +37,15 @@ class Forecast:
 
     ood_accuracy: float
     interval: tuple[float, float]
-    """Where 80% of such models' OOD accuracies lie."""
+    """Where 80% of such models' OOD accuracies lie. It is 0 to 1 for an unusual model."""
     rule: str
     rule_probabilities: pd.Series
     evidence: pd.DataFrame
     """Strongest first, each row with its `contribution` and a sentence, its `meaning`.
 
-    With features, a row per `feature`, with its `value` and its `percentile` among the known
-    models; contributions add up to the forecast minus the known models' mean. For a blind
-    forecast, a row per ID `string`; its contribution is what the extrapolated accuracy would lose,
-    to first order, if the model placed it like the mean string of its label."""
+    Contributions add up to the forecast minus the known models' mean. With features, there is a
+    row per `feature`, with its `value` and its `percentile` among the known models. A blind
+    forecast has a row for its extrapolation, and one for the correction."""
     similar_runs: pd.DataFrame
     """The known models that are most like it, by `weight`."""
     caveats: tuple[str, ...]
@@ -76,51 +76,83 @@ class Forecaster:
     """
 
     def __init__(self, pop: Population, evidence: Evidence, **options: Any) -> None:
-        self._known, self._task = Known.of(pop), pop.task
-        reader = evidence.reader
-        self._estimator = evidence.fit(reader.of_runs(pop, **options), self._known)
-        self._reader = reader.only_id() if isinstance(reader, Reader) else reader
-        self._options = options
+        if len(pop) < FEWEST_RUNS:
+            raise WorkbenchError(
+                f"A forecaster needs {FEWEST_RUNS} runs or more; there are {len(pop)}. Train more "
+                "replicates first."
+            )
+        self._known, self._task, self._options = Known.of(pop), pop.task, options
+        self._readings, self._fit = evidence.reader.of_runs(pop, **options), evidence.fit
+        self._reader, self._without = evidence.reader.only_id(), dict[int, Estimator]()
+        self._estimator = self._fit(self._readings, self._known)
         self.skill: Skill = skill_of(self._known, self._estimator.held_out())
+        if not self.skill.worth_having:
+            warnings.warn(repr(self.skill), WorkbenchWarning, stacklevel=3)
 
     def __repr__(self) -> str:
         return f"Forecaster(fitted on {len(self._known)} runs, {self._estimator})\n{self.skill}"
 
     def _require_same_task(self, holder: Any) -> None:
         task = holder.task if isinstance(getattr(holder, "task", None), Task) else None
-        if task and (task.symbols != self._task.symbols or task.max_length < self._task.max_length):
+        ours, theirs = ((t.symbols, tuple(t.classes)) for t in (self._task, task or self._task))
+        if task and (ours != theirs or task.max_length < self._task.max_length):
             raise WorkbenchError(f"This forecaster is for {self._task!r}, not {task!r}.")
 
-    def _read(self, model: Any, warn: bool = False) -> Reading:
+    def _read(self, model: Any) -> Reading:
         self._require_same_task(model)
         if hasattr(model, "hook_dict") and getattr(model, "task", None) is None:
             vars(model := copy.copy(model))["task"] = self._task  # It was built elsewhere.
-        reading = self._reader.of_model(model)
-        for doubt in self._estimator.doubts(reading) if warn else ():
-            warnings.warn(doubt, WorkbenchWarning, stacklevel=3)
-        return reading
+        return self._reader.of_model(model)
+
+    def _estimator_for(self, reading: Reading) -> Estimator:
+        """For a known model, one that was fitted without its fold."""
+        if (row := self._estimator.known_row(reading)) is None:
+            return self._estimator
+        fit, test = next(fold for fold in self._known.folds() if row in fold[1])
+        if test[0] not in self._without:
+            self._without[test[0]] = self._fit([self._readings[n] for n in fit], self._known[fit])
+        return self._without[test[0]]
+
+    def _bare(self, model: Any) -> tuple[float, Float[np.ndarray, "string classes"]]:
+        """Numbers that come without an interval, and so are withheld if it would say nothing."""
+        estimator = self._estimator_for(reading := self._read(model))
+        guess, (doubt,) = estimator.guess([reading]), estimator.doubts([reading])
+        assert guess.strings is not None
+        withheld = doubt in (OUTSIDE, UNLEARNED)
+        if doubt:
+            so = (
+                "It gets NaN; `explain` has a guess."
+                if withheld
+                else "The forecast may be far off."
+            )
+            warnings.warn(f"{doubt} {so}", WorkbenchWarning, stacklevel=3)
+        scale = np.nan if withheld else 1.0
+        return scale * float(guess.accuracy[0]), scale * guess.strings[0]
 
     def predict(self, model: Any) -> float:
-        """The expected OOD accuracy of a `HookedTransformer` trained on this task."""
-        return float(self._estimator.guess([self._read(model, warn=True)]).accuracy[0])
+        """The expected OOD accuracy of a `HookedTransformer` trained on this task.
 
-    def predict_strings(self, model: Any) -> Float[np.ndarray, "string"]:
-        """The chance that the model says True, for each of `pop.data.ood.strings`. It runs none."""
-        strings = self._estimator.guess([self._read(model, warn=True)]).strings
-        assert strings is not None
-        return np.array(strings[0], float)
+        It is NaN for one that is more unusual than any known model, or has not learned the task.
+        """
+        return self._bare(model)[0]
+
+    def predict_strings(self, model: Any, of: object = None) -> Float[np.ndarray, "string"]:
+        """The chance that the model gives the class `of` to each of `pop.data.ood.strings`. It runs
+        none of them. With two classes, `of` is True unless given."""
+        return self._bare(model)[1][:, chosen_class(of, self._task.classes)]
 
     def explain(self, model: Any) -> Forecast:
         """The forecast with its interval, the likely rule, and the evidence."""
         return self._explain(self._read(model))
 
     def _explain(self, reading: Reading) -> Forecast:
-        estimator, guess = self._estimator, self._estimator.guess([reading])
+        guess = (estimator := self._estimator_for(reading)).guess([reading])
         assert guess.low is not None and guess.high is not None
-        similar = self._known.runs.assign(weight=estimator.weights(reading))
+        similar = estimator.known.runs.assign(weight=estimator.weights(reading))
         rules = similar.groupby("rule")["weight"].sum().sort_values(ascending=False)
         evidence = estimator.evidence(reading)
-        caveats = estimator.doubts(reading) + [_FITTED_ON] * estimator.is_known(reading)
+        caveats = [doubt for doubt in estimator.doubts([reading]) if doubt]
+        caveats += [_FITTED_ON] * (estimator is not self._estimator)
         return Forecast(
             float(guess.accuracy[0]),
             (float(guess.low[0]), float(guess.high[0])),
@@ -154,40 +186,3 @@ class Forecaster:
         ]
         table = pd.DataFrame(rows, columns=_RANKED)
         return table.sort_values("ood_accuracy", ascending=False, kind="stable", ignore_index=True)
-
-
-def fit_forecaster(
-    pop: Population,
-    evidence: str | Sequence[str] | None = None,
-    *,
-    features: Features | Callable[[Any], object] | None = None,
-    cache: bool = True,
-    workers: int | None = None,
-    progress: bool = True,
-) -> Forecaster:
-    """Learn, from a population's measured OOD behaviour, to forecast that of other models.
-
-    It warns if cross-validation finds the forecast no better than the settings alone.
-
-    Args:
-        pop: The known models. They may differ in depth and width, and may include edited ones.
-        evidence: `blind` needs nothing about the task, and is the default. Where a task has
-            hand-built features, the default is `both` of their families, `internals` and `outputs`.
-            Or one or more columns that `pop.measure` added.
-        features: Your own: a function from a model to a dict of numbers.
-        cache: Whether to keep what is read from each known model in its folder's `derived/`.
-        workers: Processes for the models that have not been read yet.
-        progress: Whether to show a progress bar for them.
-    """
-    if not isinstance(pop, Population):
-        raise WorkbenchError(f"fit_forecaster takes a population, not {type(pop).__name__}.")
-    if len(pop) < FEWEST_RUNS:
-        raise WorkbenchError(
-            f"A forecaster needs {FEWEST_RUNS} runs or more; there are {len(pop)}. Train more "
-            "replicates first."
-        )
-    chosen = choose_evidence(pop, evidence, features)
-    forecaster = Forecaster(pop, chosen, cache=cache, workers=workers, progress=progress)
-    if not forecaster.skill.worth_having:
-        warnings.warn(repr(forecaster.skill), WorkbenchWarning, stacklevel=2)
-    return forecaster

@@ -9,9 +9,9 @@ import pandas as pd
 from sklearn.ensemble import ExtraTreesRegressor
 
 from workbench.errors import WorkbenchError
+from workbench.forecast.estimator import Estimator
 from workbench.forecast.features import ID_CHECK, Features
 from workbench.forecast.known import COVERAGE, Guess, Known, conformal
-from workbench.forecast.novelty import Novelty, unconverged
 
 Row = Mapping[str, float]
 
@@ -38,7 +38,7 @@ class Forest:
             ]
         )
         mean = weights @ self._accuracy
-        strings = None if answers is None else (weights @ answers).clip(0, 1)
+        strings = None if answers is None else np.tensordot(weights, answers, 1).clip(0, 1)
         return Guess(mean, mean, np.minimum(low, mean), np.maximum(high, mean), strings)
 
     def contributions(self, x: np.ndarray) -> np.ndarray:
@@ -50,23 +50,25 @@ class Forest:
         return total / len(self.trees.estimators_)
 
 
-class FeatureEstimator:
+class FeatureEstimator(Estimator):
     """A forest on the features whose names start with one of `prefixes`."""
 
     def __init__(
         self, features: Features, prefixes: tuple[str, ...], rows: Sequence[Row], known: Known
     ) -> None:
-        self._features, self._known = features, known
-        self._names = [name for name in rows[0] if name.startswith(prefixes)]
-        self._x = self._matrix(rows)
-        self._forest = Forest(self._x, known.accuracy)
+        self._features, self._names = features, [n for n in rows[0] if n.startswith(prefixes)]
+        super().__init__(rows, known)
+        self._forest = Forest(self._signatures, known.accuracy)
 
     def __str__(self) -> str:
         return f"{len(self._names)} features"
 
-    def _matrix(self, rows: Sequence[Row]) -> np.ndarray:
+    def probe_accuracy(self, reading: Row) -> float:
+        return reading.get(ID_CHECK, 1)
+
+    def signatures(self, readings: Sequence[Row]) -> np.ndarray:
         try:
-            return np.array([[row[name] for name in self._names] for row in rows], float)
+            return np.array([[row[name] for name in self._names] for row in readings], float)
         except KeyError as error:
             raise WorkbenchError(
                 f"Every model needs the same features, but one has no {error.args[0]!r}."
@@ -74,32 +76,29 @@ class FeatureEstimator:
 
     @cached_property
     def _folded(self) -> Guess:
-        folds, accuracy = self._known.folds(), self._known.accuracy
-        parts = [Forest(self._x[fit], accuracy[fit]).guess(self._x[test]) for fit, test in folds]
+        x, folds, accuracy = self._signatures, self.known.folds(), self.known.accuracy
+        parts = [Forest(x[fit], accuracy[fit]).guess(x[test]) for fit, test in folds]
         return Guess.joined(parts, [test for _, test in folds])
 
-    def _widened(self, guess: Guess) -> Guess:
-        """By as much as the known models' own intervals fell short, when they were held out."""
+    def held_out(self) -> np.ndarray:
+        return self._folded.accuracy
+
+    def usual_guess(self, readings: Sequence[Row]) -> Guess:
+        """Widened by as much as the known models' own intervals fell short, when held out."""
+        guess = self._forest.guess(self.signatures(readings), self.known.answers)
         if not self._features.calibrate:
             return guess
-        folded, accuracy = self._folded, self._known.accuracy
+        folded, accuracy = self._folded, self.known.accuracy
         more = max(conformal(np.maximum(folded.low - accuracy, accuracy - folded.high)), 0)
         assert guess.low is not None and guess.high is not None
         return replace(guess, low=(guess.low - more).clip(0), high=(guess.high + more).clip(0, 1))
 
-    def held_out(self) -> Guess:
-        return self._widened(self._folded)
+    def weights(self, reading: Row) -> np.ndarray:
+        return np.asarray(self._forest.weights(self.signatures([reading]))[0])
 
-    def guess(self, rows: Sequence[Row]) -> Guess:
-        return self._widened(self._forest.guess(self._matrix(rows), self._known.answers))
-
-    def weights(self, row: Row) -> np.ndarray:
-        weights: np.ndarray = self._forest.weights(self._matrix([row]))[0]
-        return weights
-
-    def evidence(self, row: Row) -> pd.DataFrame:
-        (x,) = self._matrix([row])
-        percentile = 100 * (self._x < x).mean(0)
+    def evidence(self, reading: Row) -> pd.DataFrame:
+        (x,) = self.signatures([reading])
+        percentile = 100 * (self._signatures < x).mean(0)
         return pd.DataFrame(
             {
                 "feature": self._names,
@@ -113,18 +112,3 @@ class FeatureEstimator:
                 ],
             }
         )
-
-    def is_known(self, row: Row) -> bool:
-        alike = np.isclose(self._x, self._matrix([row]), rtol=1e-2, atol=1e-3).mean(1).max()
-        return bool(alike > 0.9 and len(self._names) >= 10)  # A few can match by chance.
-
-    @cached_property
-    def _novelty(self) -> Novelty:
-        return Novelty(self._x, self._known.folds())
-
-    def doubts(self, row: Row) -> list[str]:
-        (x,) = self._matrix([row])
-        found = unconverged(row.get(ID_CHECK, 1)) + self._novelty.doubts(x)
-        if np.mean((x < self._x.min(0)) | (x > self._x.max(0))) > 0.25:
-            found.append("Over a quarter of its features lie outside the known models' range.")
-        return found

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from sklearn.model_selection import StratifiedShuffleSplit
 
-from workbench.analysis.runs import setting_numbers
-from workbench.forecast.known import CLASS_BOUNDARY, Known
+from workbench.data.criteria import FEWEST_RUNS
+from workbench.forecast.known import CLASS_BOUNDARY, Known, groups_of
 
 RANDOM, UNSEEN_SETTING, UNSEEN_SEED = "random splits", "unseen setting", "unseen init seed"
 HELD_OUT, HELD_OUT_WITHIN = "held-out seeds", "held-out seeds, unseen setting"
@@ -14,28 +14,14 @@ HELD_OUT, HELD_OUT_WITHIN = "held-out seeds", "held-out seeds, unseen setting"
 NEW, NEW_WITHIN, NEW_UNSEEN = "new models", "within settings", "within unseen settings"
 """The schemes that fit on one population and score another."""
 CLEAN = (HELD_OUT, HELD_OUT_WITHIN, NEW, NEW_WITHIN, NEW_UNSEEN)
-FEWEST_RUNS = 5
-"""To fit on."""
 _SPLITS, _TEST_SHARE, _MOST_CELLS = 50, 120 / 270, 24
 Fold = tuple[str, np.ndarray, np.ndarray]
 """A scheme, the rows to fit on, and the rows to score."""
 
 
-def _groups(numbers: np.ndarray) -> list[np.ndarray]:
-    return [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
-
-
-def cells(models: Known) -> list[np.ndarray]:
-    """The rows that are held out together as one unseen setting. As in the authors' scheme, that
-    is every head count of it, unless only the head count varies."""
-    others = setting_numbers(models.runs, [s for s in models.settings if s != "n_heads"])
-    groups = _groups(others.to_numpy() if others.nunique() > 1 else models.setting)
-    # Each costs a fit, so a large grid is sampled evenly.
-    return groups[:: -(-len(groups) // _MOST_CELLS)]
-
-
 def _unseen(scheme: str, models: Known, known: np.ndarray, new: np.ndarray) -> Iterator[Fold]:
-    for cell in cells(models):
+    cells = models.cells()
+    for cell in cells[:: -(-len(cells) // _MOST_CELLS)]:  # Each costs a fit, so many are sampled.
         yield scheme, np.setdiff1d(known, cell), np.intersect1d(new, cell)
 
 
@@ -60,7 +46,7 @@ def folds(models: Known, design: tuple[Sequence[int], Sequence[int]] | None = No
     that were kept from them."""
     rows, seeds = np.arange(len(models)), models.runs["init_seed"]
     plan = list(_unseen(UNSEEN_SETTING, models, rows, rows))
-    plan += [(UNSEEN_SEED, np.setdiff1d(rows, t), t) for t in _groups(models.seed_groups())]
+    plan += [(UNSEEN_SEED, np.setdiff1d(rows, t), t) for t in groups_of(models.seed_groups)]
     if design and set(seeds.dropna()) >= {*design[0], *design[1]}:
         known, new = (np.flatnonzero(seeds.isin(part)) for part in design)
         plan += [(HELD_OUT, known, new), *_unseen(HELD_OUT_WITHIN, models, known, new)]

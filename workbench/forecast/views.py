@@ -4,30 +4,30 @@ ID strings, or per token."""
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float, Int
 
 VIEWS = ("arrangement", "attention", "saliency")
 _PAIRED = 120
-"""Strings of each label whose pairs are compared."""
+"""Strings of each class whose pairs are compared."""
 _FAINT = 1e-2
 """A direction with less than this share of the variance is not scaled up in full."""
 
 
-def whitener(x: Float[np.ndarray, "batch d_model"]) -> Float[np.ndarray, "d_model d_model"]:
+def whitener(x: Float[np.ndarray, "batch d_model"]) -> Float[np.ndarray, "d_model _"]:
     """The map that evens out centred activations' directions, and gives them a mean length of 1."""
-    variances, directions = np.linalg.eigh(x.T @ x / len(x))
-    variances = variances.clip(0)
+    _, sizes, directions = np.linalg.svd(x, full_matrices=False)
+    variances = sizes**2 / len(x)
     scales = 1 / (variances + _FAINT * variances.sum() + 1e-12)
-    result: np.ndarray = directions * np.sqrt(scales / (variances @ scales + 1e-12))
+    result: np.ndarray = directions.T * np.sqrt(scales / (variances @ scales + 1e-12))
     return result
 
 
 def arrangement(
-    stream: Float[np.ndarray, "batch d_model"], labels: Bool[np.ndarray, "batch"]
+    stream: Float[np.ndarray, "batch d_model"], targets: Int[np.ndarray, "batch"]
 ) -> Float[np.ndarray, "_"]:
-    """How alike each two strings of one label are, in the whitened stream."""
+    """How alike each two strings of one class are, in the whitened stream."""
     parts = []
-    for side in stream[labels], stream[~labels]:
+    for side in (stream[targets == target] for target in np.unique(targets)[::-1]):
         centred = side - side.mean(0)
         x = centred[:_PAIRED] @ whitener(centred)
         pairs = (x @ x.T)[np.triu_indices(len(x))]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from workbench.analysis.intervals import seed_interval
 from workbench.analysis.stats import Columns
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, expect
 from workbench.papers.claims import ablation, dynamics, heads, rules  # noqa: F401 (they register)
 from workbench.papers.claims.base import CLAIMS, Claim, NotTestable, Study, need_seeds, sentence
 from workbench.population.population import Population
@@ -36,6 +36,8 @@ def findings(pop: Population, lstm: Population | None = None) -> pd.DataFrame:
         pop: Transformers. Every run counts, converged or not.
         lstm: The baseline, for the one claim about it.
     """
+    expect(pop, Population, "a population")
+    expect(lstm, Population | None, "a population as `lstm`")
     if lstm is not None and lstm.architecture != "lstm":
         raise WorkbenchError(f"`lstm` must be a population of LSTMs, but {lstm.path} is not.")
     if pop.architecture == "lstm":
@@ -52,6 +54,9 @@ def _row(claim: Claim, study: Study) -> dict[str, Any]:
     try:
         if not is_brackets(study.pop):
             raise NotTestable(f"is about brackets, and this task is {study.pop.task.name!r}")
+        judged = study.lstm if claim is rules.lstms_lean_nested and study.lstm else study.pop
+        if not judged.has_ood or any(source.added for source in judged.sources):
+            raise NotTestable("is about the OOD strings of the papers' kind, which a sweep draws")
         if claim is not rules.lstms_lean_nested:
             if study.pop.architecture != "transformer":
                 raise NotTestable("needs transformers")

@@ -1,13 +1,8 @@
 """Finding the forecast scores for a report, without making it slow."""
 
 from workbench.errors import WorkbenchError
-from workbench.forecast.features import hand_built
-from workbench.forecast.scoring import (
-    ForecastScores,
-    cached_scores,
-    cached_test_scores,
-    score_forecasts,
-)
+from workbench.forecast.scoring import ForecastScores
+from workbench.forecasters import cached_scores, hand_built, score_forecasts
 from workbench.population.population import Population
 
 FEWEST_RUNS, QUICK_RUNS = 10, 24
@@ -30,7 +25,7 @@ def find_scores(
     none."""
     lead = "There are no scores on the fresh runs" if fresh else "There are no scores on these runs"
     try:
-        if found := cached_test_scores(pop, fresh) if fresh else cached_scores(pop):
+        if found := cached_scores(pop, fresh):
             return found, ""
         if pop.runs["init_seed"].isna().any():
             return None, f"{lead}: seeds are unknown, and related models give each other away."

@@ -15,11 +15,10 @@ DEVELOPMENT_SEEDS = (365, 495, 109)
 HELD_OUT_SEEDS = (92, 105)
 
 
-def model_features(model: Any, probes: Probes, of_run: bool = False) -> dict[str, float]:
-    """Features by name. A run's model is read more quickly, and for the authors' statistics too."""
-    from workbench.papers.features.reading import read_features, read_run
+def model_features(model: Any, probes: Probes) -> dict[str, float]:
+    from workbench.papers.features.families import read_features
 
-    return (read_run if of_run else read_features)(model, probes)
+    return read_features(model, probes)
 
 
 def bracket_features(data: Dataset) -> Features:
@@ -34,10 +33,6 @@ def bracket_features(data: Dataset) -> Features:
             "both": ("internals.", "outputs."),
         },
         baselines={"attention statistics": "blind."},
-        read_run=partial(model_features, probes=probes, of_run=True),
         design_seeds=(DEVELOPMENT_SEEDS, HELD_OUT_SEEDS),
         calibrate=False,
     )
-
-
-BY_TASK = {"brackets": bracket_features}

@@ -10,7 +10,7 @@ from transformer_lens import HookedTransformer
 
 from workbench.interpret.attention import visit_patterns
 from workbench.interpret.passes import by_length
-from workbench.models.readout import device_of, task_of
+from workbench.models.usable import device_of, task_of
 from workbench.papers.features.probes import CLOSE, OPEN
 
 _BINS = 10

@@ -15,8 +15,8 @@ from workbench.interpret.ablation import ablate
 from workbench.interpret.attention import visit_patterns
 from workbench.interpret.heads import favours
 from workbench.interpret.passes import Hook, attached, by_length, eos_only
-from workbench.interpret.predictions import margin_of, margins
-from workbench.models.readout import device_of
+from workbench.interpret.predictions import margins, outputs_from
+from workbench.models.usable import device_of
 from workbench.papers.features.geometry import geometry
 from workbench.papers.features.outputs import class_distance
 from workbench.papers.features.probes import Probes
@@ -68,7 +68,7 @@ def observe(model: HookedTransformer, probes: Probes) -> Observation:
         for rows, tokens in by_length(probes.tokens, device_of(model)):
             logits = visit_patterns(model, tokens, keep_pattern, to_the_end=True)
             assert logits is not None
-            seen.margins[rows] = margin_of(logits[:, -1]).numpy()
+            seen.margins[rows] = outputs_from(model, logits[:, -1])
     if not np.isfinite(seen.margins).all():
         raise WorkbenchError("This model's outputs are not finite, so it has no forecast.")
     with ablate(model):

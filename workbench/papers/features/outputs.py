@@ -7,7 +7,7 @@ scale and says little about the rule.
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from scipy.stats import rankdata
+from scipy.stats import spearmanr
 
 from workbench.papers.features.probes import GROUPS, Probes
 
@@ -24,10 +24,6 @@ def slopes(values: np.ndarray, facts: pd.DataFrame | np.ndarray) -> np.ndarray:
     design = np.column_stack([np.asarray(facts, float), np.ones(len(facts))])
     coefficients: np.ndarray = np.linalg.lstsq(design, values, rcond=None)[0]
     return coefficients
-
-
-def rank_correlation(a: np.ndarray, b: np.ndarray) -> float:
-    return float(np.corrcoef(rankdata(a), rankdata(b))[0, 1])
 
 
 def output_features(margins: Margins, probes: Probes) -> dict[str, float]:
@@ -51,8 +47,9 @@ def output_features(margins: Margins, probes: Probes) -> dict[str, float]:
         for name, slope in zip(names, fitted, strict=False):
             features[f"{side}.slope_{name}"] = slope
             features[f"{side}.relative_slope_{name}"] = slope / spread
-        features[f"{side}.rank_mean_depth"] = rank_correlation(
-            scaled[rows], facts["mean_depth"].to_numpy()[rows]
+        depths = facts["mean_depth"].to_numpy()[rows]
+        features[f"{side}.rank_mean_depth"] = (
+            spearmanr(scaled[rows], depths).statistic if spread and np.ptp(depths) else 0
         )
     for side, rows in ("open", gap > 0), ("close", gap < 0):
         # Where the trend over gaps of 2 and 4 would put a string with a violation at gap 0.
