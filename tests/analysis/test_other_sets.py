@@ -44,7 +44,7 @@ def test_without_an_ood_set_a_table_is_about_id_or_says_how_to_add_one(pop):
             with pytest.raises(wb.WorkbenchError, match="with_ood"):
                 function(pop)
     assert wb.analysis.rule_counts(pop).n_models.tolist() == [3, 3]
-    assert wb.analysis.convergence_times(pop).id_converged.notna().all()
+    assert wb.analysis.convergence_times(pop).id_converged.notna().equals(pop.runs.learned)
     strongest = wb.analysis.ablation_effects(pop, "strongest")
     assert strongest.run_id.tolist() == pop.runs.run_id.tolist()
 
@@ -55,4 +55,4 @@ def test_on_an_added_set_nothing_settles_and_id_keeps_its_history(pop):
     steps, times = wb.analysis.trajectories(added), wb.analysis.convergence_times(added)
     assert steps.id_accuracy.tolist() == wb.analysis.trajectories(pop).id_accuracy.tolist()
     assert steps.ood_accuracy.dropna().tolist() == added.runs.ood_accuracy.tolist()
-    assert times.ood_settled.isna().all() and times.id_converged.notna().all()
+    assert times.ood_settled.isna().all() and times.id_converged.notna().equals(pop.runs.learned)

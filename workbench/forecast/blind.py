@@ -38,6 +38,7 @@ def misses(inverse: np.ndarray, errors: np.ndarray, folds: Sequence[Rows]) -> np
 class BlindEstimator(Estimator):
     def __init__(self, reader: Reader, models: Sequence[Arrays], known: Known) -> None:
         self._probes, self._rows, self._targets = reader.probes, reader.ood_rows, reader.ood.targets
+        self._outputs = np.array([model["margins"].ravel() for model in models])
         super().__init__(models, known)
         self._views, folds = [View(name, models) for name in VIEWS], [t for _, t in known.folds()]
 
@@ -124,6 +125,10 @@ class BlindEstimator(Estimator):
         ]
         return pd.DataFrame({"contribution": [first - usual, last - first], "meaning": meanings})
 
+    def known_row(self, reading: Arrays) -> int | None:
+        gaps = np.abs(self._outputs - reading["margins"].ravel()).max(1)
+        return int(gaps.argmin()) if gaps.min() <= 1e-4 * np.abs(reading["margins"]).max() else None
+
     def probe_accuracy(self, reading: Arrays) -> float:
         return accuracy(reading["margins"], self._probes)
 
@@ -132,7 +137,7 @@ class BlindEstimator(Estimator):
         targets = self._probes.targets
         sides = [
             np.array([margins_of(model["margins"][targets == c], c) for model in readings], float)
-            for c in np.unique(targets)
+            for c in np.unique(targets).tolist()
         ]
         size = np.abs(np.hstack(sides)).mean(1) + 1e-30
         losses = [np.logaddexp(0, -side).mean(1) for side in sides]

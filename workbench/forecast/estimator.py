@@ -54,6 +54,10 @@ class Estimator(ABC):
     def evidence(self, reading: Reading) -> pd.DataFrame:
         """Rows with at least a `contribution` and a `meaning`."""
 
+    @abstractmethod
+    def known_row(self, reading: Reading) -> int | None:
+        """Which known model this is, to within rounding."""
+
     @cached_property
     def _bars(self) -> np.ndarray:
         """The distances that few known models, and none, exceed when their fold is held out."""
@@ -74,15 +78,6 @@ class Estimator(ABC):
         guess, usual = self.usual_guess(readings), np.array(self.doubts(readings)) == ""
         assert guess.low is not None and guess.high is not None
         return replace(guess, low=guess.low * usual, high=np.where(usual, guess.high, 1))
-
-    def known_row(self, reading: Reading) -> int | None:
-        """Which known model this is, to within rounding. A few numbers must match only one."""
-        x, known = self.signatures([reading]), self._signatures
-        if x.size < 10:
-            (same,) = np.isclose(known, x, rtol=1e-5, atol=0).all(1).nonzero()
-            return int(same[0]) if len(same) == 1 else None
-        alike = np.isclose(known, x, rtol=1e-2, atol=1e-2 * known.std(0)).mean(1)
-        return int(alike.argmax()) if alike.max() > 0.9 else None
 
 
 def _distances(known: np.ndarray, new: np.ndarray) -> Float[np.ndarray, "new"]:

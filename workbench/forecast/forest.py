@@ -93,6 +93,14 @@ class FeatureEstimator(Estimator):
         assert guess.low is not None and guess.high is not None
         return replace(guess, low=(guess.low - more).clip(0), high=(guess.high + more).clip(0, 1))
 
+    def known_row(self, reading: Row) -> int | None:
+        x, known = self.signatures([reading]), self._signatures
+        if x.size < 10:  # A few numbers can match by chance, so they must match one model alone.
+            (same,) = np.isclose(known, x, rtol=1e-5, atol=0).all(1).nonzero()
+            return int(same[0]) if len(same) == 1 else None
+        alike = np.isclose(known, x, rtol=1e-3, atol=1e-3 * known.std(0)).mean(1)
+        return int(alike.argmax()) if alike.max() > 0.9 else None
+
     def weights(self, reading: Row) -> np.ndarray:
         return np.asarray(self._forest.weights(self.signatures([reading]))[0])
 
