@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
-import torch
 from conftest import PAPER, python, sharpen
 from safetensors.numpy import load_file
 
 import workbench as wb
-from workbench.engines.inference import kernel_at_eos, kernel_eos_attention, kernel_margins
+from workbench.engines.inference import kernel_eos_attention, kernel_margins
 from workbench.models.build import from_weights, initial_weights, weights_of
 from workbench.models.config import ModelConfig
 from workbench.tasks import brackets
@@ -22,14 +21,6 @@ def assert_same_answers(config, weights, strings):
     attention = kernel_eos_attention(config, weights, tokens)
     np.testing.assert_allclose(attention, wb.eos_attention(model, strings), atol=1e-4, rtol=0)
     assert not attention.transpose(0, 3, 1, 2)[tokens == 1].any()
-    found, ids = kernel_at_eos(config, weights, tokens), torch.tensor(tokens).long()
-    logits, cache = model.run_with_cache(ids)
-    pairs = [(found.logits, logits), (found.stream, cache["resid_post", -1])]
-    pairs += [(found.neurons, cache["post", -1]), (found.mlp_out, cache["mlp_out", -1])]
-    pairs += [(out, cache["attn_out", layer]) for layer, out in enumerate(found.attn_out)]
-    for ours, theirs in pairs:
-        np.testing.assert_allclose(ours, theirs[ids == 2].detach(), atol=2e-4, rtol=1e-4)
-    np.testing.assert_array_equal(found.attention, attention)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float32, Int
 
 from workbench.data.outputs import Outputs, outputs_of
-from workbench.engines.kernel.evaluation import AtEos, eos_activations, forward_pass
+from workbench.engines.kernel.evaluation import forward_pass
 from workbench.engines.kernel.parameters import Parameters, flat_parameters, named_views, sizes_of
 from workbench.errors import WorkbenchError
 from workbench.models.config import ModelConfig
@@ -74,12 +74,3 @@ def kernel_eos_attention(
     Weights that are equal to within rounding may be in another order than TransformerLens's.
     """
     return kernel_outputs(config, weights, tokens, keep_attention=True)[1]
-
-
-def kernel_at_eos(
-    config: ModelConfig, weights: Mapping[str, np.ndarray], tokens: Int[np.ndarray, "batch pos"]
-) -> AtEos:
-    """The logits, attention and activations at each row's EOS."""
-    parameters, bias = _load(config, weights)
-    found = eos_activations(config, parameters, tokens)
-    return found._replace(logits=_finite(found.logits + bias, "outputs"))
