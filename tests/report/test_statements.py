@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import pytest
 from own_tasks import GRID, SMALL, sweep, vowels
+from tiny_bases import tiny_base
 from viz.plain_data import reviews
 
 import workbench as wb
@@ -95,6 +96,19 @@ def test_every_statistic_has_its_count_and_the_counts_agree(populations, kind, t
         assert following + counts["intermediate"] == counts["learned"]
     assert ("has no OOD set" in prose) == ("OOD accuracy" not in prose) == (not pop.has_ood)
     assert "majority-class baseline scores" in prose
+
+
+def test_the_methods_of_tuned_runs_name_their_base(tmp_path_factory, tmp_path):
+    data, base = reviews(tmp_path_factory).data, tiny_base(tmp_path / "base")
+    data = wb.Dataset(*(wb.Split(s.strings, s.labels) for s in (data.train, data.id)))
+    grid = {"tune_layers": [1], "replicates": 2, "examples": 64}
+    pop = sweep(tmp_path / "runs", dataset=data, pretrained=base, **grid)
+    wb.write_report(
+        wb.score_heads(pop, wb.HeadType.of_words("food", ["food"])), tmp_path / "r.html"
+    )
+    text = " ".join((tmp_path / "r.html").read_text().split())
+    assert f"We fine-tuned {base} (" in text and "from scratch" not in text
+    assert "in 2 runs. Each tuned a classification head, and low-rank adapters in the top 1" in text
 
 
 def test_a_withheld_number_is_not_in_the_table_either():

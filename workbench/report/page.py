@@ -131,7 +131,7 @@ def write_report(
     else:
         claims = findings(pop.select([]))[:0]
     drawn = {f"figure-{key}": plate.table for key, plate in plates.items() if not plate.why_empty}
-    every = tables | {name: table for name, table in drawn.items() if len(table)}
+    every = {name: table for name, table in (tables | drawn).items() if len(table)}
     files = {f"{name}.csv": to_csv(table).encode() for name, table in every.items()}
     text = _template().render(
         pop=pop,

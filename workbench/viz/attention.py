@@ -164,7 +164,7 @@ def _distinct_types(pop: Population, string: str) -> list[str]:
 
 def _eos_attention(pop: Population, run_id: str, string: str) -> np.ndarray:
     """[layer, head, position]. The kernel spares the report from importing TransformerLens."""
-    if getattr(pop.stored(run_id).recipe, "pretrained", None):
+    if pop.stored(run_id).recipe.pretrained:
         from workbench.interpret.attention import eos_attention
 
         return np.asarray(eos_attention(pop.model(run_id), [string])[0])

@@ -14,6 +14,7 @@ from workbench.viz.theme import GREY, LEVELS, UNKNOWN, colours, endless, escape,
 MOST_LEVELS, _RANGES = 12, 5
 _FORMS = {"n_layers": "{} layers", "n_heads": "{} heads", "weight_decay": "decay {}"}
 _FORMS |= {"learning_rate": "learning rate {}", "d_model": "width {}", "batch_size": "batch {}"}
+_FORMS |= {"tune_layers": "{} tuned"}
 
 
 class Level(NamedTuple):

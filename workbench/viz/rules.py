@@ -83,9 +83,9 @@ def accuracy_by_factor(pop: Population, factor: str | None = None, split: str = 
         for level in run_levels(pop, factor, runs):
             if len(level.rows):
                 add_swarm(figure, level, y, col)
-    if split == "ood":
-        figure.update_yaxes(range=SHARE_RANGE)
-    return note_if_empty(figure, NO_RUNS)
+    low = 0 if split == "ood" else pop.runs[y].to_numpy().min(initial=0.99)
+    span = [low + (1 - low) * edge for edge in SHARE_RANGE]
+    return note_if_empty(figure.update_yaxes(range=span), NO_RUNS)
 
 
 def accuracy_bins(runs: pd.DataFrame) -> pd.Series:
