@@ -1,0 +1,252 @@
+"""The audit on a task whose runs all take the shortcut, on functions, and on text."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import command, weight_files
+from hypothesis import given
+from hypothesis import strategies as st
+from own_tasks import reviews, sweep, vowels
+from tiny_bases import tiny_base
+
+import workbench as wb
+from workbench.audit.candidates import Editor
+from workbench.audit.challengers import Arena
+from workbench.audit.disputes import NOISE, Behaviour, intended
+from workbench.audit.page import marked_edit
+from workbench.data.labelled import prepared
+
+TASK = vowels(head_types=[])
+MOSTLY, STARTS = TASK.rules.values()
+
+
+@pytest.fixture(scope="module")
+def pop(tmp_path_factory):
+    grid = {"layers": 1, "weight_decay": 0, "replicates": 2, "d_model": 32, "examples": 3_000}
+    data = {"n_train": 2_000, "n_id": 300, "n_ood": 200}
+    return sweep(tmp_path_factory.mktemp("runs"), task=TASK, data=data, **grid)
+
+
+@pytest.fixture(scope="module")
+def audit(pop, tmp_path_factory):
+    return wb.audit(pop, out=tmp_path_factory.mktemp("audit"), progress=False)
+
+
+def answered(audit, rule):
+    return {question: rule(question) for question in audit.questions(10)}
+
+
+def test_it_finds_the_rule_that_no_run_learned(pop, audit):
+    assert audit.found and pop.runs.ood_accuracy.max() < 0.3
+    assert np.mean([MOSTLY(s) != STARTS(s) for s in audit.strings.string[:100]]) >= 0.9
+    assert audit.strings.source.is_unique and set(audit.strings.source) <= set(pop.data.id)
+    runs = audit.population.runs.set_index("run_id")
+    assert runs.ood_accuracy[audit.rank(answered(audit, MOSTLY)).run_id[0]] >= 0.9
+    assert runs.ood_accuracy[audit.rank(answered(audit, STARTS)).run_id[0]] <= 0.1
+    assert (runs.role == "challenger").sum() + len(audit.left_out) == 8
+    assert audit.models.id_accuracy.min() >= 0.99
+
+
+def test_cues_name_what_each_group_relies_on(audit):
+    cues = audit.cues.set_index("cue")[:2]
+    count = "the count of 'a', 'e', 'i', 'o' against that of 'b', 'c', 'd'"
+    assert set(cues.index) == {"the first symbol", count}
+    assert cues.group_1["the first symbol"] > 0.9 < cues.group_2[count]
+
+
+def test_a_challenger_is_an_ordinary_run(audit):
+    run_id = audit.typical[1]
+    assert wb.margins(audit.population.model(run_id), ["baeioa"]).item() > 0
+    assert len(audit.population.select(run_id).ablations)
+    explorer = audit.explore(3)
+    assert [panel["run_id"] for panel in explorer.panels] == audit.typical
+    assert explorer.string == audit.strings.string[3]
+
+
+def test_it_resumes_and_neither_rules_nor_ood_strings_change_it(pop, audit, tmp_path, monkeypatch):
+    before, train = weight_files(pop.path), Arena.challenger
+    data = wb.Dataset(*(wb.Split(s.strings, s.labels) for s in (pop.data.train, pop.data.id)))
+    grid = {"layers": 1, "weight_decay": 0, "replicates": 2, "d_model": 32, "examples": 3_000}
+    other = {"a": lambda s: False, "b": lambda s: False}
+    with pytest.warns(wb.WorkbenchWarning, match="labels .* are not those of 'a'"):
+        blind = sweep(
+            tmp_path / "blind", task=vowels(rules=other, head_types=[]), dataset=data, **grid
+        )
+    calls = iter(range(3))
+
+    def stopping(*arguments):
+        if next(calls, None) is None:
+            raise KeyboardInterrupt
+        return train(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Arena, "challenger", stopping)
+        wb.audit(blind, out=tmp_path, progress=False)
+    again = wb.audit(blind, out=tmp_path, progress=False)
+    pd.testing.assert_frame_equal(again.strings, audit.strings)
+    monkeypatch.setattr(Arena, "challenger", None)
+    assert wb.audit(blind, out=tmp_path, progress=False).questions(5) == audit.questions(5)
+    assert weight_files(pop.path) == before
+
+
+def test_models_trained_on_the_repaired_data_follow_the_answers(pop, audit, tmp_path):
+    answers = answered(audit, MOSTLY)
+    data = audit.repair(answers | {audit.strings.string.iloc[-1]: "Cannot say"})
+    assert data.train.strings[:2000] == pop.data.train.strings and data.id is pop.data.id
+    assert data.added.origin.tolist() == ["answer"] * 10 + ["model-labelled"] * (
+        len(data.added) - 10
+    )
+    assert np.mean(data.added.label == data.added.string.map(MOSTLY)) > 0.95
+    with pytest.warns(wb.WorkbenchWarning):  # The two rules now disagree on training strings.
+        again = sweep(tmp_path, dataset=data, layers=1, weight_decay=0, replicates=1, d_model=32)
+    assert again.runs.ood_accuracy.item() >= 0.85
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "text,label\nbaeioa,True\nabbbbb,\n",
+        "My answers\n\nText;Answer\nbaeioa;WAHR\nabbbbb;cannot say",
+    ],
+)
+def test_answers_come_from_a_file_too(audit, tmp_path, text):
+    (path := tmp_path / "answers.csv").write_text(text)
+    pd.testing.assert_frame_equal(audit.rank(path), audit.rank({"baeioa": True}))
+
+
+@pytest.mark.parametrize(
+    ("answers", "message"),
+    [
+        ({"baeioa": "perhaps"}, "The answer for 'baeioa': 'perhaps' is not one of the classes"),
+        ({"baeioa": None}, "None of the questions has an answer"),
+        ({"xyz": True}, "has 'x' at position 1"),
+        ([True, False], "Expected a dict"),
+    ],
+)
+def test_bad_answers_are_named(audit, answers, message):
+    with pytest.raises(wb.WorkbenchError, match=message):
+        audit.rank(answers)
+
+
+def test_the_page_ranks_as_python_does_and_gives_the_answers_back(audit, page, tmp_path):
+    page.goto(audit.write(tmp_path / "audit.html").as_uri())
+    assert "2 groups" in page.inner_text("h1") and page.locator("mark").count()
+    questions, items = audit.questions(20), page.locator("#questions li")
+    answers = {question: MOSTLY(question) for question in questions[:3]}
+    for n, label in enumerate([*answers.values(), "cannot say"]):
+        items.nth(n).get_by_role("button", name=str(label)).click()
+    shown = [row.split("\t") for row in page.locator("#ranking tbody tr").all_inner_texts()]
+    expected = audit.rank(answers).set_index("run_id")
+    assert [float(row[3]) for row in shown] == pytest.approx(list(expected.score[:8]), abs=0.006)
+    assert [row[2] for row in shown] == [f"{expected.right[row[0]]} of 3" for row in shown]
+    with page.expect_download() as download:
+        page.click("#download")
+    pd.testing.assert_frame_equal(audit.rank(download.value.path()), audit.rank(answers))
+    assert not page.errors and not page.blocked
+
+
+def test_functions_are_audited_without_challengers(pop, tmp_path):
+    rules = {"<b>count": MOSTLY, "first": STARTS, "backwards": lambda s: not STARTS(s)}
+    named = {name: lambda strings, f=f: list(map(f, strings)) for name, f in rules.items()}
+    audit = wb.audit(named, data=pop.data, pool=["baeioa", "aaaaaa"])
+    assert audit.population is None and audit.left_out.run_id.tolist() == ["backwards"]
+    assert audit.rank({"baeioa": True}).run_id.tolist() == ["<b>count", "first"]
+    assert audit.questions(1) == ["baeioa"]
+    assert "<b>count" not in audit.write(tmp_path / "audit.html").read_text()
+    same = wb.audit({"a": named["first"], "b": named["first"]}, data=pop.data)
+    assert not same.found and same.cues.empty and set(same.models.group) == {1}
+    text = same.write(tmp_path / "audit.html").read_text()
+    assert "Nothing found" in text and "6,000 edits" in text and "does not show that" in text
+    with pytest.raises(wb.WorkbenchError, match="found nothing"):
+        same.repair({"baeioa": True})
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda strings: np.ones((len(strings), 3)), r"gave shape \(300, 3\)"),
+        (lambda strings: np.full((len(strings), 2), 3.0), "apply a softmax"),
+        (lambda strings: 1 / 0, "'f' raised ZeroDivisionError"),
+        (lambda strings: list(map(STARTS, strings)), "needs two that have learned"),
+    ],
+)
+def test_a_function_that_is_no_classifier_is_named(pop, function, message):
+    with pytest.raises(wb.WorkbenchError, match=message):
+        wb.audit({"f": function}, data=pop.data)
+
+
+def test_in_text_of_three_classes_a_cue_is_a_clause():
+    data = prepared(wb.Dataset(wb.Split(*reviews(600, 3).to_numpy().T)))
+
+    def reader(place):
+        word = lambda text: text.split(" was ")[1:][place:][:1]  # noqa: E731
+        key = lambda text: "".join(word(text))[:4]  # noqa: E731
+        known = {key(s): label for s, label in zip(data.train, data.train.labels, strict=True)}
+        return lambda strings: pd.DataFrame(
+            [{name: known.get(key(s), "1") == name for name in "321"} for s in strings]
+        )
+
+    audit = wb.audit({"food": reader(0), "service": reader(-1)}, data=data)
+    best = [audit.cues.cue[audit.cues[f"group_{n}"] > 0.9].tolist() for n in (1, 2)]
+    assert "the words of the first clause" in best[0] and "the words of the last clause" in best[1]
+    said = {"The soup was great, and the host was rude.": "3"}
+    assert audit.rank(said).run_id[0] == "food"
+
+
+def test_a_pretrained_population_gets_challengers(tmp_path):
+    data = wb.Dataset(wb.Split(*reviews(400, 2).to_numpy().T))
+    options = {
+        "pretrained": tiny_base(tmp_path / "base", max_position_embeddings=128),
+        "tune_layers": 3,
+    }
+    pop = sweep(
+        tmp_path / "runs", dataset=data, replicates=1, learning_rate=0.02, epochs=3, **options
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Arena, "examples", lambda *_: 128)
+        audit = wb.audit(pop, out=tmp_path, progress=False)
+    run_id = audit.models.query("role == 'challenger'").run_id.iloc[0]
+    strings = list(audit.strings.string[:5])
+    expected = wb.probabilities(audit.population.model(run_id), strings)
+    np.testing.assert_allclose(
+        audit.said(strings)[list(audit.models.run_id).index(run_id)], expected, atol=1e-4
+    )
+
+
+def test_the_command_keeps_answers_that_were_typed_into_its_questions(pop, audit):
+    out = audit.population.sources[1].store.root.parent
+    (questions := out / "questions.csv").write_text(typed := "text,label\nbaeioa,yes\n")
+    done = command("audit", pop.path, "--out", out, "--answers", questions)
+    assert "Found 2 groups" in done.stdout, done.stderr
+    assert questions.read_text() == typed and (out / "audit.html").exists()
+    assert pd.read_csv(out / "ranking.csv").role[0] == "challenger"
+    origins = pd.read_csv(out / "repaired.csv").origin
+    assert set(origins) == {"data set", "answer", "model-labelled"}
+    assert len(wb.read_dataset(out / "repaired.csv").train) > len(pop.data.train)
+
+
+@given(st.lists(st.text("abc", min_size=1, max_size=7), min_size=1, max_size=30), st.integers(0, 9))
+def test_an_edit_has_only_lengths_and_runs_of_three_that_training_has(train, seed):
+    alphabet = wb.Alphabet(tuple("abc"), 7, False, "symbol")
+    edits = Editor(train, alphabet).edits(train, 5, set(train), np.random.default_rng(seed))
+    for edited, source in edits.items():
+        assert edited not in train and len(edited) in map(len, train)
+        padded = f"^{edited}^"
+        assert all(any(padded[n : n + 3] in f"^{s}^" for s in train) for n in range(len(edited)))
+        sides = marked_edit(source, edited, alphabet)
+        assert ["".join(text for text, _ in side) for side in sides] == [source, edited]
+        assert len({"".join(text for text, touched in side if not touched) for side in sides}) == 1
+
+
+def test_the_axes_give_what_a_gaussian_process_over_the_strings_gives():
+    rng = np.random.default_rng(0)
+    said = rng.dirichlet(np.ones(3), (6, 20))
+    behaviour, centred = Behaviour(said), (said - said.mean(0)).reshape(6, -1)
+    surprise, kernel = np.eye(3)[[0, 2, 1, 1]] - said.mean(0)[:4], centred.T @ centred / 6
+    plain = kernel[:, :12] @ np.linalg.solve(
+        kernel[:12, :12] + NOISE * np.eye(12), surprise.ravel()
+    )
+    effects = behaviour.effects(said)
+    np.testing.assert_allclose(
+        (effects @ intended(effects[:4], surprise)).ravel(), plain, atol=1e-9
+    )
