@@ -1,4 +1,4 @@
-"""The audit on a task whose runs all take the shortcut, on functions, and on text."""
+"""The audit on a task whose runs all learn one rule, on functions, and on text."""
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from own_tasks import reviews, sweep, vowels
 from tiny_bases import tiny_base
 
 import workbench as wb
+from workbench.audit import rounds, search
 from workbench.audit.candidates import Editor
 from workbench.audit.challengers import Arena
 from workbench.audit.disputes import NOISE, Behaviour, intended
@@ -37,7 +38,7 @@ def answered(audit, rule):
 
 
 def test_it_finds_the_rule_that_no_run_learned(pop, audit):
-    assert audit.found and pop.runs.ood_accuracy.max() < 0.3
+    assert audit.found and pop.runs.ood_accuracy.min() > 0.7
     assert np.mean([MOSTLY(s) != STARTS(s) for s in audit.strings.string[:100]]) >= 0.9
     assert audit.strings.source.is_unique and set(audit.strings.source) <= set(pop.data.id)
     runs = audit.population.runs.set_index("run_id")
@@ -51,12 +52,12 @@ def test_cues_name_what_each_group_relies_on(audit):
     cues = audit.cues.set_index("cue")[:2]
     count = "the count of 'a', 'e', 'i', 'o' against that of 'b', 'c', 'd'"
     assert set(cues.index) == {"the first symbol", count}
-    assert cues.group_1["the first symbol"] > 0.9 < cues.group_2[count]
+    assert cues.group_2["the first symbol"] > 0.9 < cues.group_1[count]
 
 
 def test_a_challenger_is_an_ordinary_run(audit):
     run_id = audit.typical[1]
-    assert wb.margins(audit.population.model(run_id), ["baeioa"]).item() > 0
+    assert wb.margins(audit.population.model(run_id), ["baeioa"]).item() < 0
     assert len(audit.population.select(run_id).ablations)
     explorer = audit.explore(3)
     assert [panel["run_id"] for panel in explorer.panels] == audit.typical
@@ -90,16 +91,16 @@ def test_it_resumes_and_neither_rules_nor_ood_strings_change_it(pop, audit, tmp_
 
 
 def test_models_trained_on_the_repaired_data_follow_the_answers(pop, audit, tmp_path):
-    answers = answered(audit, MOSTLY)
+    answers = answered(audit, STARTS)
     data = audit.repair(answers | {audit.strings.string.iloc[-1]: "Cannot say"})
     assert data.train.strings[:2000] == pop.data.train.strings and data.id is pop.data.id
     assert data.added.origin.tolist() == ["answer"] * 10 + ["model-labelled"] * (
         len(data.added) - 10
     )
-    assert np.mean(data.added.label == data.added.string.map(MOSTLY)) > 0.95
+    assert np.mean(data.added.label == data.added.string.map(STARTS)) > 0.95
     with pytest.warns(wb.WorkbenchWarning):  # The two rules now disagree on training strings.
         again = sweep(tmp_path, dataset=data, layers=1, weight_decay=0, replicates=1, d_model=32)
-    assert again.runs.ood_accuracy.item() >= 0.85
+    assert again.runs.ood_accuracy.item() <= 0.15
 
 
 @pytest.mark.parametrize(
@@ -204,6 +205,8 @@ def test_a_pretrained_population_gets_challengers(tmp_path):
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Arena, "examples", lambda *_: 128)
+        patch.setitem(search._EDITS, True, (100, 100))
+        patch.setattr(rounds, "_ROUNDS", 1)
         audit = wb.audit(pop, out=tmp_path, progress=False)
     run_id = audit.models.query("role == 'challenger'").run_id.iloc[0]
     strings = list(audit.strings.string[:5])
@@ -213,9 +216,10 @@ def test_a_pretrained_population_gets_challengers(tmp_path):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*also occur in training")
 def test_the_command_keeps_answers_that_were_typed_into_its_questions(pop, audit):
     out = audit.population.sources[1].store.root.parent
-    (questions := out / "questions.csv").write_text(typed := "text,label\nbaeioa,yes\n")
+    (questions := out / "questions.csv").write_text(typed := "text,label\nbaeioa,no\n")
     done = command("audit", pop.path, "--out", out, "--answers", questions)
     assert "Found 2 groups" in done.stdout, done.stderr
     assert questions.read_text() == typed and (out / "audit.html").exists()

@@ -124,7 +124,7 @@ def cue_table(
     readings = _readings(rows, train, "word" if text else alphabet.unit)
     cues = [(name, _looked_up(read, rows, train, asked)) for name, read in readings]
     table, earlier = [], list[Answers]()
-    for name, said in [*cues, *(_clause_cues(train, strings) if text else ())]:
+    for name, said in [*(_clause_cues(train, strings) if text else ()), *cues]:
         on_id, there = np.split(said, [len(data.id)])
         if min((known := on_id >= 0).sum(), (there >= 0).sum()) < _FEWEST_CASES:
             continue
