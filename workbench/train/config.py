@@ -181,7 +181,7 @@ PRESETS = {
 }
 
 
-_FEWEST_EXAMPLES, _MOST_EXAMPLES = 10_000, 200_000
+_FEWEST_TUNING, _FEWEST_EXAMPLES, _MOST_EXAMPLES = 3_000, 10_000, 200_000
 
 
 def defaults_for(data: Dataset | None, base: Base | None = None) -> SweepConfig:
@@ -190,7 +190,7 @@ def defaults_for(data: Dataset | None, base: Base | None = None) -> SweepConfig:
     recipe: dict[str, Any] = {"optimizer": "adamw", "batch_size": 16, "schedule": "linear"}
     if base and data:
         recipe |= {"pretrained": base, "d_model": base.d_model, "learning_rate": 2e-3}
-        examples = np.clip(3 * len(data.train), _FEWEST_EXAMPLES // 5, _MOST_EXAMPLES)
+        examples = np.clip(3 * len(data.train), _FEWEST_TUNING, _MOST_EXAMPLES)
         return SweepConfig(examples=int(examples), weight_decay=0, replicates=8, **recipe)
     examples = (
         np.clip(4 * len(data.train), _FEWEST_EXAMPLES, _MOST_EXAMPLES) if data else _MOST_EXAMPLES
