@@ -24,7 +24,6 @@ from workbench.data.outputs import log_probabilities
 
 ROOT = Path(__file__).parents[1]
 RESULTS, SEEDS, RUNS = ROOT / "docs/generate/audit.csv", (0, 1, 2), 4
-Teacher = Callable[[str], object]
 Row = dict[str, object]
 
 

@@ -53,12 +53,12 @@ from .models.tokens import tokenize as tokenize
 from .papers.findings import findings as findings
 from .papers.sample import sample_population as sample_population
 from .population.evaluation import evaluate as evaluate
+from .population.evaluation import map_models as map_models
 from .population.evaluation import predict_all as predict_all
 from .population.head_types import ablate_typed as ablate_typed
 from .population.head_types import score_heads as score_heads
 from .population.joining import concat as concat
 from .population.loading import load_population as load_population
-from .population.mapping import map_models as map_models
 from .population.mingpt_runs import import_population as import_population
 from .population.population import Population as Population
 from .population.population import RunsFailed as RunsFailed

@@ -38,8 +38,13 @@ def _prose(target: object) -> str:
 
 
 def _members(owner: type) -> list[str]:
-    entries = []
-    for name, member in vars(owner).items():
+    ours = [
+        base
+        for base in owner.__mro__[::-1]
+        if base.__module__.startswith("workbench.") and not hasattr(wb, base.__name__)
+    ]
+    entries, own = [], {k: v for base in (*ours, owner) for k, v in vars(base).items()}
+    for name, member in own.items():
         member = getattr(owner, name) if isinstance(member, staticmethod) else member
         is_property = isinstance(member, property | cached_property)
         if name[0] != "_" and (is_property or inspect.isfunction(member)) and member.__doc__:

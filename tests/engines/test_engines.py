@@ -20,7 +20,7 @@ from workbench.engines.choice import (
     seconds_per_example,
     start_engine,
 )
-from workbench.engines.denormals import flush_bits, flushed_denormals
+from workbench.engines.kernel.denormals import flush_bits, flushed_denormals
 from workbench.engines.stacked import StackedEngine
 from workbench.errors import WorkbenchWarning
 from workbench.models.build import initial_weights, weights_of

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import workbench as wb
-from workbench.interpret.attention import outputs_and_attention
 from workbench.interpret.heads import HeadScorer
 
 SCORES = wb.tasks.brackets.type_names
@@ -50,9 +49,6 @@ def test_eos_attention_matches_the_cache(model, strings):
     expected = torch.stack([patterns[n, :, :, len(s) + 1] for n, s in enumerate(strings)])
     close(wb.eos_attention(model, strings), expected)
     close(wb.attention_patterns(model, strings[3]), patterns[3, :, :, :6, :6])
-    margins, attention = outputs_and_attention(model, strings)
-    assert np.array_equal(margins, wb.margins(model, strings))
-    assert np.array_equal(attention, wb.eos_attention(model, strings))
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def test_concat_refuses_other_rules_of_the_same_names(tmp_path):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda pop: wb.predict_all("folder", ["()"]), "Expected a Population, not str"),
+        (lambda pop: wb.predict_all("folder", ["()"]), "Expected a Population, .* not str"),
         (lambda pop: wb.evaluate(wb.build_model(), ["()"]), "not HookedTransformer"),
         (lambda pop: wb.evaluate(pop, {"()", "("}, [1, 0]), "A set has no order"),
         (lambda pop: wb.score_heads(None, wb.HEAD_TYPES[0]), "Expected a Population"),

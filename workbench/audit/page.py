@@ -3,18 +3,16 @@
 from difflib import SequenceMatcher
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 import numpy as np
 
 from workbench.audit.candidates import units_of
 from workbench.audit.disputes import NOISE
+from workbench.audit.findings import Findings
 from workbench.data.tokens import Alphabet
 from workbench.store.files import write_atomically
-
-if TYPE_CHECKING:
-    from workbench.audit.result import Audit
 
 _COLOURS = "#0072B2", "#B36B00", "#007A5A", "#A84F82"
 _CUES_SHOWN, _STRINGS_SHOWN, _EXAMPLES_FROM = 10, 30, 20
@@ -33,7 +31,7 @@ def marked_edit(source: str, edited: str, alphabet: Alphabet) -> tuple[Marked, M
     return marked
 
 
-def _pair(audit: "Audit") -> dict[str, Any] | None:
+def _pair(audit: Findings) -> dict[str, Any] | None:
     """The shortest of the most disputed edits, and what each group says before and after it."""
     edits = audit.strings.dropna(subset="source")[:_EXAMPLES_FROM]
     if edits.empty:
@@ -45,7 +43,7 @@ def _pair(audit: "Audit") -> dict[str, Any] | None:
     return {"sides": sides, "said": said.swapaxes(0, 1), "label": audit.data.classes[label]}
 
 
-def _groups(audit: "Audit") -> list[dict[str, Any]]:
+def _groups(audit: Findings) -> list[dict[str, Any]]:
     cues, groups = audit.cues, []
     for number, rows in audit.models.groupby("group"):
         reliance = cues[f"group_{number}"]
@@ -58,7 +56,7 @@ def _groups(audit: "Audit") -> list[dict[str, Any]]:
     return groups
 
 
-def write_page(audit: "Audit", path: Path, count: int) -> Path:
+def write_page(audit: Findings, path: Path, count: int) -> Path:
     values: dict[str, Any] = {"audit": audit, "classes": audit.data.classes, "colours": _COLOURS}
     if audit.found:
         questions = audit.questions(count)

@@ -1,9 +1,8 @@
-"""What an audit found, and what a few answers make of it."""
+"""An audit's result, and what a few answers make of it."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,23 +10,19 @@ import numpy as np
 import pandas as pd
 
 from workbench.audit.answers import as_answers
-from workbench.audit.candidates import Editor, is_text
-from workbench.audit.cues import cue_table
-from workbench.audit.disputes import SURE, Behaviour, Probabilities, intended, most_telling, opposed
+from workbench.audit.candidates import is_text
+from workbench.audit.disputes import SURE, intended
+from workbench.audit.findings import Findings
 from workbench.audit.page import write_page
 from workbench.data.dataset import SPLITS, Dataset, Split
 from workbench.data.stored_task import has_code
-from workbench.data.tokens import Alphabet
 from workbench.errors import WorkbenchError, expect
-from workbench.population.population import Population
 
 if TYPE_CHECKING:
     from workbench.explorers.attention import AttentionExplorer
 
 MODEL_LABELLED = "model-labelled"
 Answers = Mapping[str, object] | Split | str | os.PathLike[str]
-_LISTED, _ASKED_FROM, _NEAR_COPY = 1_000, 200, 0.6
-_FEWEST_OPPOSED, _LEAST_EXCESS = 20, 0.02
 _LABELLERS, _MOST_EDITS = 3, 60_000
 
 
@@ -53,8 +48,7 @@ class Repaired(Dataset):
         return table
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Audit:
+class Audit(Findings):
     """What `wb.audit` found. Only classifiers that have learned the task take part.
 
     Attributes:
@@ -62,136 +56,6 @@ class Audit:
         left_out: The runs, challengers and functions that did not learn or keep the task, each
             with its `run_id`, `role` and `id_accuracy`.
     """
-
-    data: Dataset
-    alphabet: Alphabet
-    editor: Editor
-    sources: Mapping[str, str | None]
-    """Each searched string, and the ID string that it is an edit of; None for the pool's."""
-    entrants: pd.DataFrame
-    classify: Callable[[list[str], list[str]], Probabilities]
-    """What the classifiers with these ids say of these strings."""
-    behaviour: Behaviour
-    left_out: pd.DataFrame
-    population: Population | None = None
-
-    def __repr__(self) -> str:
-        return self.summary
-
-    def said(self, strings: list[str]) -> Probabilities:
-        """What every classifier says. Searched strings are looked up."""
-        if not all(string in self.sources for string in strings):
-            return self.classify(list(self.entrants["run_id"]), strings)
-        place = {string: n for n, string in enumerate(self.sources)}
-        return self.behaviour.said[:, [place[string] for string in strings]]
-
-    @cached_property
-    def opposed(self) -> pd.DataFrame:
-        """On how many searched strings, and on how many ID strings, the two classifiers that are
-        furthest apart stand by different answers: `n_opposed` of `n_strings`, a `share`."""
-        ends = list(self.behaviour.ends)
-        on_id = self.classify(list(self.entrants["run_id"].iloc[ends]), self.data.id.strings)
-        marks = {"searched": opposed(*self.behaviour.said[ends]), "id": opposed(*on_id)}
-        rows = {name: (m.sum(), len(m), m.mean()) for name, m in marks.items()}
-        return pd.DataFrame.from_dict(rows, "index", columns=["n_opposed", "n_strings", "share"])
-
-    @property
-    def found(self) -> bool:
-        """Whether those two differ on at least 20 searched strings, and on a share of them that is
-        twice that of the ID strings, and 2 points more. Less is what their errors alone give."""
-        searched, on_id = self.opposed["share"]
-        enough = self.opposed["n_opposed"].iloc[0] >= _FEWEST_OPPOSED
-        return bool(enough and searched >= max(2 * on_id, on_id + _LEAST_EXCESS))
-
-    @property
-    def summary(self) -> str:
-        """What was searched and what was found, in a few sentences."""
-        roles, pooled = (
-            self.entrants["role"].value_counts(sort=False),
-            list(self.sources.values()).count(None),
-        )
-        counts = ", ".join(f"{n:,} {role}{'s' * (n != 1)}" for role, n in roles.items())
-        (opposite, total, _), (on_id, n_id, _) = self.opposed.itertuples(index=False)
-        verdict = (
-            f"Found {self.models['group'].max()} groups that pass the same test, and differ."
-            if self.found
-            else "Nothing found. That does not show that these classifiers are safe: they may "
-            "differ, or all be wrong alike, on strings of a kind that was not searched."
-        )
-        left_out = f" ({len(self.left_out):,} more had too low an ID accuracy)"
-        return (
-            f"{verdict} Compared: {counts}{left_out * bool(len(self.left_out))}. Searched: "
-            f"{total - pooled:,} edits of ID strings ({self.editor.kinds})"
-            f"{f' and {pooled:,} strings of the pool' * bool(pooled)}. The two classifiers that "
-            f"are furthest apart stand by different answers on {opposite:,} of those {total:,}, "
-            f"and on {on_id:,} of {n_id:,} ID strings."
-        )
-
-    @cached_property
-    def models(self) -> pd.DataFrame:
-        """A row per classifier: `run_id`, `role`, `id_accuracy`, its place on each axis of
-        behaviour, and its `group`. If nothing is found, all are in group 1."""
-        axes = {f"axis_{n + 1}": place for n, place in enumerate(self.behaviour.places.T[:3])}
-        return self.entrants.assign(**axes, group=1 + self.behaviour.groups * self.found)
-
-    @cached_property
-    def strings(self) -> pd.DataFrame:
-        """Up to 1,000 searched strings, most disputed first: `string`, the ID string that is its
-        `source`, its `dispute`, and each group's answer.
-
-        The dispute is the largest gap between two groups in the mean probability of a class. A
-        source has one edit here, and a text that shares most of its words with an earlier one none.
-        """
-        table = pd.DataFrame({"string": list(self.sources), "source": list(self.sources.values())})
-        table["dispute"], names = self.behaviour.dispute, np.array(self.data.classes, object)
-        for group, said in enumerate(
-            self.behaviour.by_group(self.behaviour.said) if self.found else ()
-        ):
-            table[f"group_{group + 1}"] = names[said.argmax(1)]
-        table = table.sort_values("dispute", ascending=False, kind="stable")
-        table = table[~table["source"].fillna(table["string"]).duplicated()][:_LISTED]
-        kept: dict[int, set[str]] = {}
-        for row, string in table["string"].items() if is_text(self.alphabet) else ():
-            words = set(string.casefold().split())
-            if all(len(words & other) < _NEAR_COPY * len(words | other) for other in kept.values()):
-                kept[row] = words
-        return (table.loc[list(kept)] if kept else table).reset_index(drop=True)
-
-    @cached_property
-    def disputed(self) -> pd.DataFrame:
-        """The rows of `strings` that have at least half of the highest dispute."""
-        return self.strings[self.strings["dispute"] >= self.strings["dispute"].max() / 2]
-
-    @cached_property
-    def cues(self) -> pd.DataFrame:
-        """A row per cue that beats the majority class, strongest first; none if nothing is found.
-
-        `tie` is the cue's accuracy on ID strings. `group_N` is that group's reliance on it: the
-        share of `n_strings` disputed strings on which the group answers as the cue does. `strength`
-        grows with the tie, with the gap between the groups, and with `n_strings`.
-        """
-        strings = list(self.disputed["string"]) if self.found else []
-        answers = self.behaviour.by_group(self.said(strings)).argmax(-1)
-        return cue_table(self.data, self.alphabet, strings, answers)
-
-    def questions(self, count: int = 10) -> list[str]:
-        """The strings most worth a label. They are the pool's where it has enough disputed ones,
-        since real text is easier to judge."""
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise WorkbenchError(f"Ask for a whole number of questions, not {count!r}.")
-        real = self.disputed[self.disputed["source"].isna()]
-        table = real if len(real) >= count else self.disputed
-        table = table if len(table) >= count else self.strings[:count]
-        strings = list(table["string"][: max(_ASKED_FROM, count)])
-        return [strings[n] for n in most_telling(self.behaviour.effects(self.said(strings)), count)]
-
-    def evidence(self, strings: list[str]) -> dict[str, np.ndarray]:
-        """All that a ranking needs to know of some questions. The page ranks from the same."""
-        said, there = self.said(strings), self.said(list(self.disputed["string"]))
-        each = np.einsum("msc,sca->ma", there, self.behaviour.effects(there)) / there.shape[1]
-        start = np.einsum("msc,sc->m", there, there.mean(0)) / there.shape[1]
-        questions = {"effects": self.behaviour.effects(said), "mean": said.mean(0)}
-        return {**questions, "answers": said.argmax(-1), "start": start, "slopes": each}
 
     def rank(self, answers: Answers) -> pd.DataFrame:
         """`models`, best first, with how many of the `n_answers` each gets `right`, and a `score`.

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from workbench.engines.base import Engine, Examples, Optimiser, State
-from workbench.engines.denormals import flushed_denormals
+from workbench.engines.kernel.denormals import flushed_denormals
 from workbench.errors import WorkbenchError
 
 

@@ -14,7 +14,7 @@ from workbench.data.tokens import eos_positions
 from workbench.engines.autograd import AutogradEngine
 from workbench.engines.base import Examples, Optimiser, State
 from workbench.engines.batches import check_batch, evaluation_batches, rows_by_length
-from workbench.engines.denormals import flushed_denormals
+from workbench.engines.kernel.denormals import flushed_denormals
 from workbench.errors import WorkbenchError
 from workbench.models.build import FROZEN, weights_of
 from workbench.models.config import ModelConfig

@@ -16,7 +16,7 @@ from workbench.data.tokens import eos_positions
 from workbench.engines.autograd import example_losses
 from workbench.engines.base import BETA_1, BETA_2, EPS, Engine, Examples, Optimiser, State
 from workbench.engines.batches import check_batch, evaluation_batches
-from workbench.engines.denormals import flushed_denormals
+from workbench.engines.kernel.denormals import flushed_denormals
 from workbench.models.build import FROZEN
 from workbench.models.config import LAYER_NORM_EPS, ModelConfig
 

@@ -11,7 +11,6 @@ from jaxtyping import Float
 from torch import nn
 from transformer_lens import HookedTransformer, TransformerLensKeyValueCache
 
-from workbench.data.outputs import Outputs
 from workbench.data.tokens import PAD, as_strings, eos_positions
 from workbench.errors import WorkbenchError
 from workbench.interpret.hooks import attached, muted
@@ -19,11 +18,9 @@ from workbench.interpret.means import MeanPatterns, aligned_means
 from workbench.interpret.passes import (
     batch_size,
     batches,
-    eos_only,
     pattern_hook_name,
     score_checks,
 )
-from workbench.interpret.predictions import blank_outputs, outputs_from
 from workbench.models.usable import device_of, finite, hooked_parts, require_transformer, task_of
 
 
@@ -53,25 +50,6 @@ def visit_patterns(
     return None
 
 
-def _eos_pass(
-    model: HookedTransformer, strings: Iterable[object], to_the_end: bool
-) -> tuple[Outputs, torch.Tensor]:
-    texts = as_strings(strings)
-    count, size = task_of(model).alphabet.encode(texts).shape
-    attention = torch.zeros(count, model.cfg.n_layers, model.cfg.n_heads, size, dtype=torch.float32)
-    outputs = blank_outputs(model, count)
-
-    def keep(rows: np.ndarray, layer: int, pattern: torch.Tensor) -> None:
-        attention[rows, layer, :, : pattern.shape[-1]] = pattern[:, :, -1].float().cpu()
-
-    with attached(model, eos_only(model)):
-        for rows, batch in batches(model, texts):
-            logits = visit_patterns(model, batch, partial(keep, rows), to_the_end)
-            if logits is not None:
-                outputs[rows] = outputs_from(model, logits[:, -1])
-    return outputs, attention
-
-
 def eos_attention(
     model: nn.Module, strings: Iterable[object]
 ) -> Float[torch.Tensor, "batch layer head pos"]:
@@ -79,15 +57,16 @@ def eos_attention(
 
     A pretrained model's positions end with the longest string's.
     """
-    return _eos_pass(require_transformer(model, "eos_attention"), strings, False)[1]
+    transformer, texts = require_transformer(model, "eos_attention"), as_strings(strings)
+    (count, size), cfg = task_of(model).alphabet.encode(texts).shape, transformer.cfg
+    attention = torch.zeros(count, cfg.n_layers, cfg.n_heads, size, dtype=torch.float32)
 
+    def keep(rows: np.ndarray, layer: int, pattern: torch.Tensor) -> None:
+        attention[rows, layer, :, : pattern.shape[-1]] = pattern[:, :, -1].float().cpu()
 
-def outputs_and_attention(
-    model: nn.Module, strings: Iterable[object]
-) -> tuple[Outputs, Float[np.ndarray, "batch layer head pos"]]:
-    """`outputs` and `eos_attention` from one pass, as arrays."""
-    outputs, attention = _eos_pass(require_transformer(model, "eos_attention"), strings, True)
-    return outputs, attention.numpy()
+    for rows, batch in batches(transformer, texts):
+        visit_patterns(transformer, batch, partial(keep, rows))
+    return attention
 
 
 def attention_patterns(

@@ -20,10 +20,6 @@ _CHUNK = 50_000
 """Strings tokenised at once, which bounds memory."""
 
 
-def margin_of(logits: Float[torch.Tensor, "batch d_vocab_out"]) -> Float[torch.Tensor, "batch"]:
-    return finite((logits[:, 1] - logits[:, 0]).float().cpu(), "outputs")
-
-
 def blank_outputs(model: nn.Module, count: int) -> Outputs:
     return outputs_of(np.zeros((count, len(task_of(model).classes)), np.float32))
 

@@ -1,7 +1,7 @@
-"""A population on a user's own strings."""
+"""A population on a user's own strings, or under a user's own function."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,14 @@ from workbench.data.dataset import Split
 from workbench.data.holdout import occur_in
 from workbench.data.outputs import Outputs, answers, log_probabilities
 from workbench.data.task import Task, column_name
-from workbench.errors import RulesNeeded, WorkbenchError, WorkbenchWarning
-from workbench.population.mapping import each_member, require_population
+from workbench.errors import RulesNeeded, WorkbenchError, WorkbenchWarning, expect
+from workbench.population.mapping import Result, each_member
 from workbench.population.member import Member
-from workbench.population.population import Population
+from workbench.population.population import POPULATION, Population
 
 
 def _checked(pop: Population, strings: Iterable[str]) -> list[str]:
-    require_population(pop)
+    expect(pop, Population, POPULATION)
     shortest = min((source.task.alphabet for source in pop.sources), key=lambda a: a.max_length)
     return shortest.checked(strings)
 
@@ -126,3 +126,23 @@ def evaluate(
     return pop.runs.join(pd.DataFrame(rows, pop.runs.index, list(targets))).assign(
         n_seen=seen.sum()
     )
+
+
+def map_models(
+    pop: Population,
+    function: Callable[[str, Any], Result],
+    *,
+    label: str = "Models",
+    workers: int | None = None,
+    progress: bool = True,
+) -> dict[str, Result]:
+    """`function(run_id, model)` for each final model, by run id, with a progress bar.
+
+    By default a large population uses a process per core. The function may be a lambda or come
+    from a notebook. With `workers=1` it runs in this process, which a function that uses
+    `multiprocessing` needs: workers are daemons, and daemons may not start processes.
+    """
+    expect(pop, Population, POPULATION)
+    expect(function, Callable, "a function of a run's id and its model")
+    named = {run_id: (member, run_id) for run_id, member in pop.members.items()}
+    return each_member(named, lambda p: function(p[1], p[0].model()), label, workers, progress)

@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from workbench.data.dataset import EVAL_SPLITS
 from workbench.data.head_types import TYPE_THRESHOLD, HeadType, as_head_types
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, expect
 from workbench.interpret.modes import MODES
-from workbench.population.mapping import each_member, require_population
+from workbench.population.mapping import each_member
 from workbench.population.measurer import typed_ablations
 from workbench.population.member import Member
-from workbench.population.population import Population
+from workbench.population.population import POPULATION, Population
 from workbench.population.tables import ablations_table, with_types
 from workbench.store.records import ABLATIONS, HEAD_KEYS, Row, stack
 
@@ -26,7 +26,7 @@ def score_heads(
     Final models are scored on the ID and OOD strings; rows of earlier checkpoints get NaN. The
     result goes to the analyses and figures, which take a type by name. The folder is unchanged.
     """
-    require_population(pop)
+    expect(pop, Population, POPULATION)
     pop.require_attention("score_heads")
     types = as_head_types(t for given in types for t in as_head_types(given))
     if not (names := [head_type.name for head_type in types]):
@@ -68,7 +68,7 @@ def ablate_typed(
         workers: Processes; see `map_models`.
         progress: Whether to show a progress bar.
     """
-    require_population(pop)
+    expect(pop, Population, POPULATION)
     pop.require_attention("ablate_typed")
     modes = [modes] if isinstance(modes, str) else list(modes)
     if split not in (None, *EVAL_SPLITS) or not 0 < threshold <= 1 or not set(modes) <= set(MODES):

@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from workbench.console import progress_bar
-from workbench.errors import WorkbenchError, expect
 from workbench.workers import WorkerLost, outcomes
-
-if TYPE_CHECKING:
-    from workbench.population.population import Population
 
 Result = TypeVar("Result")
 
 
+class HasMembers(Protocol):
+    @property
+    def members(self) -> Mapping[str, Any]: ...
+
+
 def each_member(
-    members: "Population | Mapping[str, Any]",
+    members: HasMembers | Mapping[str, Any],
     function: Callable[[Any], Result],
     label: str,
     workers: int | None = None,
@@ -57,30 +58,3 @@ def each_member(
                 raise error
             bar.update()
     return {run_id: results[run_id] for run_id in run_ids if run_id in results}
-
-
-def require_population(pop: object) -> None:
-    if not hasattr(pop, "members"):
-        raise WorkbenchError(
-            f"Expected a Population, not {type(pop).__name__}. wb.load_population opens a folder."
-        )
-
-
-def map_models(
-    pop: "Population",
-    function: Callable[[str, Any], Result],
-    *,
-    label: str = "Models",
-    workers: int | None = None,
-    progress: bool = True,
-) -> dict[str, Result]:
-    """`function(run_id, model)` for each final model, by run id, with a progress bar.
-
-    By default a large population uses a process per core. The function may be a lambda or come
-    from a notebook. With `workers=1` it runs in this process, which a function that uses
-    `multiprocessing` needs: workers are daemons, and daemons may not start processes.
-    """
-    require_population(pop)
-    expect(function, Callable, "a function of a run's id and its model")
-    named = {run_id: (member, run_id) for run_id, member in pop.members.items()}
-    return each_member(named, lambda p: function(p[1], p[0].model()), label, workers, progress)

@@ -20,7 +20,7 @@ from workbench.errors import WorkbenchError, expect
 from workbench.interpret.modes import MODES
 from workbench.population import columns as own
 from workbench.population.given import KNOWN_SETTINGS, Given, column_table, given_model, store_given
-from workbench.population.mapping import each_member, require_population
+from workbench.population.mapping import each_member
 from workbench.population.member import Member, members_of
 from workbench.population.run_table import run_table
 from workbench.population.source import Source
@@ -39,6 +39,8 @@ from workbench.tasks.lookup import TaskLike, find_task
 if TYPE_CHECKING:
     from torch import nn
     from transformer_lens import HookedTransformer
+
+POPULATION = "a Population, as from wb.load_population"
 
 
 class Population:
@@ -455,7 +457,7 @@ class Population:
         Raises:
             RunsFailed: After the other models are stored, if any could not be measured.
         """
-        require_population(like)
+        expect(like, Population, POPULATION)
         if not isinstance(models, Mapping) or not models:
             raise WorkbenchError("from_models takes a dict of models by name.")
         table = column_table({} if columns is None else columns, list(models))

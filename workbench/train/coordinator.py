@@ -13,11 +13,18 @@ from tqdm import tqdm
 from workbench.console import progress_bar
 from workbench.errors import WorkbenchError
 from workbench.store.writer import Writer
-from workbench.train.jobs import Job, Run, do_job, schedule_of
+from workbench.train.jobs import Job, Run, schedule_of
 from workbench.train.plan import Plan
 from workbench.workers import Pool, WorkerLost
 
 _ATTEMPTS = 3
+
+
+def do_job(job: Job) -> list[Run]:
+    """What workers call. The heavy imports happen there, never in the coordinating process."""
+    from workbench.train.stage import advance
+
+    return advance(job)
 
 
 def _say(show: bool, line: str) -> None:

@@ -72,10 +72,3 @@ def optimiser_of(recipe: Recipe, weight_decay: float | None, n_train: int) -> Op
     steps = passes * math.ceil(n_train / recipe.batch_size) + math.ceil(rest / recipe.batch_size)
     settings = recipe.learning_rate, weight_decay or 0.0, recipe.batch_size
     return Optimiser(*settings, recipe.optimizer == "adamw", steps if recipe.schedule else None)
-
-
-def do_job(job: Job) -> list[Run]:
-    """What workers call. The heavy imports happen there, never in the coordinating process."""
-    from workbench.train.stage import advance
-
-    return advance(job)

@@ -7,9 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from workbench.errors import WorkbenchError, WorkbenchWarning
-from workbench.population.mapping import require_population
-from workbench.population.population import Population
+from workbench.errors import WorkbenchError, WorkbenchWarning, expect
+from workbench.population.population import POPULATION, Population
 from workbench.store.cache import key_of
 from workbench.store.folder import PathLike
 from workbench.store.writer import write_checkpoint
@@ -64,7 +63,7 @@ def remake_checkpoints(
         progress: Whether to print the progress and the result.
         **options: `engine`, `device` or `scheduler`, as in `sweep`.
     """
-    require_population(pop)
+    expect(pop, Population, POPULATION)
     member = pop.member(run_id)
     store, manifest, spec = member.source.store, member.source.manifest, member.run.spec
     if manifest.origin != "trained":

@@ -16,7 +16,7 @@ from workbench.data.outputs import outputs_of
 from workbench.data.taught import with_taught
 from workbench.engines.base import Engine, Examples, State
 from workbench.engines.choice import start_engine
-from workbench.engines.denormals import flushed_denormals
+from workbench.engines.kernel.denormals import flushed_denormals
 from workbench.errors import WorkbenchError
 from workbench.models.build import initial_weights
 from workbench.population.measurer import Diverged, Measurer, Subject, measurer_of

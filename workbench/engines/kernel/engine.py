@@ -7,7 +7,7 @@ from jaxtyping import Float, Int
 
 from workbench.engines.base import Engine, Examples, Optimiser, State, checked_tokens
 from workbench.engines.batches import check_batch
-from workbench.engines.denormals import flushed_denormals
+from workbench.engines.kernel.denormals import flushed_denormals
 from workbench.engines.kernel.evaluation import forward_pass
 from workbench.engines.kernel.memory import workspace
 from workbench.engines.kernel.network import train_steps

@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float32, Int
 
 from workbench.engines.base import checked_tokens
-from workbench.engines.denormals import flushed_denormals
+from workbench.engines.kernel.denormals import flushed_denormals
 from workbench.engines.kernel.memory import workspace
 from workbench.engines.kernel.network import evaluate
 from workbench.engines.kernel.parameters import Parameters

@@ -1,1 +1,0 @@
-from workbench.population.mapping import map_models as map_models
