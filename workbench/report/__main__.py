@@ -2,6 +2,7 @@
 
 import gc
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tyro.conf import Positional
@@ -33,13 +34,13 @@ class Arguments:
 def main() -> None:
     arguments = parse(Arguments, "report")
 
-    gc.set_threshold(100_000)  # Sweeping for cycles as often as usual takes a tenth of the time.
+    gc.set_threshold(100_000)  # The tables and figures make many objects, and few cycles.
 
     from workbench.population.loading import load_population
 
-    paths = arguments.population, arguments.lstm, arguments.fresh
-    pop, lstm, fresh = (p and load_population(p, arguments.task, ood=arguments.ood) for p in paths)
-    assert pop is not None
+    load = partial(load_population, task=arguments.task, ood=arguments.ood)
+    pop = load(arguments.population)
+    lstm, fresh = (load(path) if path else None for path in (arguments.lstm, arguments.fresh))
 
     from workbench.report.page import write_report
 

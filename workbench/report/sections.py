@@ -157,7 +157,7 @@ def training(who: Named, found: Tables) -> Plates:
 
 
 def _by_type(who: Named, names: list[str], convention: Convention, *by: str) -> Plate:
-    pop, groups = who.value, {}
+    pop, groups = who.value, Tables()
     for panel, runs in _groups(pop, by, analysis.head_presence(pop, convention)).items():
         for name in names:
             kind = f"{written(name, pop.task)} head" + f" ({panel})" * bool(by)
