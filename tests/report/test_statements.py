@@ -106,7 +106,7 @@ def test_the_methods_of_tuned_runs_name_their_base(tmp_path_factory, tmp_path):
     wb.write_report(
         wb.score_heads(pop, wb.HeadType.of_words("food", ["food"])), tmp_path / "r.html"
     )
-    text = " ".join((tmp_path / "r.html").read_text().split())
+    text = " ".join((tmp_path / "r.html").read_text().split("</head>")[-1].split())
     assert f"We fine-tuned {base} (" in text and "from scratch" not in text
     assert "in 2 runs. Each tuned a classification head, and low-rank adapters in the top 1" in text
 
