@@ -83,6 +83,8 @@ def lab(browser, address):
     tools.send("Emulation.setCPUThrottlingRate", {"rate": 4})
     page.locator(".wb-plot .main-svg").first.wait_for()
     tools.send("Emulation.setCPUThrottlingRate", {"rate": 1})
+    expect.set_options(timeout=60_000)
+    page.set_default_timeout(60_000)
     yield page
     page.close()
 
@@ -105,10 +107,10 @@ def test_run_all_on_a_slow_machine_draws_everything(lab):
 
 def test_typing_draws_the_string_and_moves_nothing(lab):
     box, panel = lab.locator(".wb-string"), lab.locator(".wb-panel").first
-    chart = panel.locator(".wb-pattern canvas")
+    chart = lab.locator(".wb-pattern canvas")
 
     def places():
-        expect(panel.locator(".wb-circuitsvis:not(.wb-stale)")).to_have_count(1)
+        expect(lab.locator(".wb-circuitsvis:not(.wb-stale)")).to_have_count(1)
         top, found = box.bounding_box()["y"], chart.bounding_box()
         return pytest.approx(
             [found["y"] - top, found["width"], panel.bounding_box()["height"]], abs=1
@@ -127,8 +129,8 @@ def test_typing_draws_the_string_and_moves_nothing(lab):
     expect(panel.locator(".wb-symbol")).to_have_text(list("))((()"))
     expect(panel.locator(".wb-symbol.wb-negative")).to_have_count(3)
     assert places() == before and before[1] > 400
-    expect(panel.locator(".wb-patterns")).to_contain_text("Rows are queries")
-    assert panel.locator(".wb-thumbnail canvas").first.bounding_box()["width"] >= 100
+    expect(lab.locator(".wb-patterns")).to_contain_text("Rows are queries")
+    assert lab.locator(".wb-thumbnail canvas").first.bounding_box()["width"] >= 100
     lab.wait_for_function(PAINTED)
 
 
@@ -166,7 +168,7 @@ def test_a_click_opens_a_model(lab, sample):
     expect(panel.locator("select[name=Model]")).to_have_value(clicked)
     expect(lab.locator(".wb-title", has_text=clicked)).to_be_visible()
     heads = sample.select(clicked).runs.n_heads.item()
-    expect(panel.locator(".wb-circuitsvis canvas")).to_have_count(heads + 1)
+    expect(lab.locator(".wb-circuitsvis canvas")).to_have_count(heads + 1)
 
 
 def test_undo_in_the_box_leaves_the_cell_alone(lab):

@@ -52,14 +52,15 @@ class Scatters:
         self._shown = runs if shown is None else runs[runs["run_id"].isin(shown)]
         self._titles = {name: escape(title) for name, title in columns_of(pop).items()}
 
-    def _draw(self, figure: go.Figure, places: pd.DataFrame, colour: str, lost: bool) -> go.Figure:
-        """A point for each shown run at its `x` and `y`; with `lost`, a cross for a broken one."""
-        table = self._shown[["run_id", "id_change"]].assign(
-            lost_task=self._shown["lost_task"] & lost
-        )
+    def _draw(
+        self, figure: go.Figure, places: pd.DataFrame, colour: str, ablated: bool
+    ) -> go.Figure:
+        """A point for each shown run at its `x` and `y`; if `ablated`, broken ones stand apart."""
+        table = self._shown[["run_id", "id_change", "learned", "lost_task"]]
         table = table.merge(places[["run_id", "x", "y"]].dropna())
-        add_runs(figure, self._wide, table[~table["lost_task"]], "x", "y", colour)
-        add_lost(figure, table, "x", "y")
+        apart = (table["lost_task"] | ~table["learned"]) & ablated
+        add_runs(figure, self._wide, table[~apart], "x", "y", colour)
+        add_lost(figure, table[apart], "x", "y")
         if (scale := figure.layout.coloraxis).colorscale and scale.cmin is None:
             scale.update(cmin=self._wide.runs[colour].min(), cmax=self._wide.runs[colour].max())
         (scale.colorbar if scale.colorscale else figure.layout.legend).title = self._titles[colour]
