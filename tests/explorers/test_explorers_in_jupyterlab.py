@@ -83,8 +83,6 @@ def lab(browser, address):
     tools.send("Emulation.setCPUThrottlingRate", {"rate": 4})
     page.locator(".wb-plot .main-svg").first.wait_for()
     tools.send("Emulation.setCPUThrottlingRate", {"rate": 1})
-    expect.set_options(timeout=60_000)
-    page.set_default_timeout(60_000)
     yield page
     page.close()
 
@@ -180,7 +178,11 @@ def test_undo_in_the_box_leaves_the_cell_alone(lab):
     box.press_sequentially("(())")
     expect(lab.locator(".wb-symbol")).to_have_count(4)
     box.press("ControlOrMeta+z")
-    expect(box).not_to_have_value("(())")
+    expect(box).to_have_value("(()")
+    box.press("ControlOrMeta+Shift+z")
+    expect(box).to_have_value("(())")
+    for _ in range(8):  # Further back than the typing goes.
+        box.press("ControlOrMeta+z")
     expect(code).to_contain_text("# mine")
 
 

@@ -163,3 +163,24 @@ def test_capitals_and_a_full_stop_get_a_hint():
     explorer = wb.AttentionExplorer(model)
     explorer.string = (plain := explorer.string).capitalize() + "."
     assert explorer.message.endswith(f"Without capitals and punctuation it can be read: {plain!r}.")
+
+
+def test_a_pretrained_model_shows_one_layer_at_a_time(page, tmp_path):
+    sizes = {"num_hidden_layers": 9, "num_attention_heads": 8, "max_position_embeddings": 256}
+    base = find_base(tiny_base(tmp_path, **sizes))
+    config, task = ModelConfig(pretrained=base, tune_layers=1), task_for(base, list("abcdefg"))
+    model = from_weights(config, initial_weights(config, 0, task), task)
+    explorer = wb.AttentionExplorer(model, string=(text := " ".join(["the food"] * 50)))
+    explorer.layer = 2
+    explorer.toggle(8, 7)
+    (view,), count = explorer.view["models"], len(explorer.view["symbols"])
+    patterns = np.frombuffer(base64.b64decode(view["patterns"]), "<f4")
+    np.testing.assert_array_equal(patterns, wb.attention_patterns(model, text)[2].flatten())
+    assert count >= 100 and len(view["heads"]) == 72
+    page.set_content(f"<style>{explorer._css}</style>")
+    page.evaluate(DRAW, [explorer._esm, explorer.get_state()])
+    expect(page.locator(".wb-head")).to_have_text([f"2.{head} on" for head in range(8)])
+    expect(page.locator(".wb-symbol")).to_have_count(count)
+    expect(page.locator(".wb-panel")).to_contain_text("8 of 72 heads. Off: 8.7")
+    expect(page.locator(".wb-figure")).to_have_count(5)
+    assert page.errors == []

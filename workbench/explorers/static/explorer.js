@@ -13,17 +13,29 @@ function wbStringRow(model, set, act) {
   const step = (by) => act("step", kind.select.value, by), place = wbElement("span.wb-quiet.wb-example");
   const button = (text, title, by) => wbElement("button", { title, ariaLabel: title, onclick: () => step(by) }, text);
   const controls = examples && [kind.label, button("◀", "Previous example", -1), button("▶", "Next example", 1), place];
+  const history = [];
+  let at = -1;
 
   /** Arrows step, except where they already mean something: left and right in the box do. */
   function onkeydown(event) {
+    if ((event.ctrlKey || event.metaKey) && /^[zy]$/i.test(event.key)) return travel(event);
     const taken = event.target === input ? /Left|Right/.test(event.key) : event.target.matches("input, select");
     if (!examples || taken || !WB_STEPS[event.key] || event.altKey || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
     step(WB_STEPS[event.key]);
   }
 
+  /** Undo and redo are ours: the browser's own history runs on into the notebook's cells. */
+  function travel(event) {
+    event.preventDefault();
+    at = Math.max(0, Math.min(at + (event.shiftKey || /y/i.test(event.key) ? 1 : -1), history.length - 1));
+    set("string", history[at]);
+  }
+
   function showString() {
-    if (input.value !== model.get("string")) input.value = model.get("string");
+    const string = model.get("string");
+    if (input.value !== string) input.value = string;
+    if (history[at] !== string) history.splice(++at, Infinity, string);
   }
 
   model.on("change:string", showString);
