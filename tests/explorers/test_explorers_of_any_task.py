@@ -1,13 +1,20 @@
 """The explorers away from brackets: words, awkward names, no code, no head types, given models."""
 
 # ruff: noqa: F811
+import base64
+
+import numpy as np
 import pytest
 from explored import MARKUP, NEW, QUICK, TASK, own, reviews  # noqa: F401
 from own_tasks import sweep
 from playwright.sync_api import expect
+from tiny_bases import task_for, tiny_base
 
 import workbench as wb
 from workbench.explorers import panel
+from workbench.models.build import from_weights, initial_weights
+from workbench.models.config import ModelConfig
+from workbench.models.pretrained import find_base
 
 DRAW = """async ([script, state]) => {
     const url = URL.createObjectURL(new Blob([script], { type: "text/javascript" }));
