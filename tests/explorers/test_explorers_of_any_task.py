@@ -190,4 +190,14 @@ def test_a_pretrained_model_shows_one_layer_at_a_time(page, tmp_path):
     expect(page.locator(".wb-symbol")).to_have_count(count)
     expect(page.locator(".wb-panel")).to_contain_text("8 of 72 heads. Off: 8.7")
     expect(page.locator(".wb-figure")).to_have_count(5)
+    expect(page.locator(".wb-panel")).to_contain_text(f"Scroll sideways for all {count} pieces")
     assert page.errors == []
+
+
+def test_a_model_that_never_learned_is_not_said_to_lose_the_task(own):
+    explorer = wb.AttentionExplorer(own, own.query("not learned").runs.run_id[0])
+    explorer.mode = "zero"
+    explorer.toggle(0, 0)
+    explorer.toggle(0, 1)
+    note = explorer.figure().layout.title.subtitle.text.replace(" <br>", " ")
+    assert "has not learned the task" in note and "loses" not in note

@@ -118,6 +118,7 @@ class RunPanel(Panel):
             "checkpoints": pop.checkpoints(run_id, available=True),
         }
         self.facts |= {"rule": "rule" in run and named(str(run["rule"]), self.task), "sample": {}}
+        self.facts["learned"] = bool(float(run["id_accuracy"]) >= one.learned_bar)
         self.examples["misjudged"], slow = [], self.size > _SLOW
         for split in data.tested:
             strings, right = data[split].strings, answers(given[split]) == data[split].targets

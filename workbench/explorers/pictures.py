@@ -27,7 +27,9 @@ def _summary(task: Task, facts: Plain, view: Plain, now: Plain, mode: str) -> st
     if facts["checkpoints"] and facts["examples_seen"] != facts["checkpoints"][-1]:
         who += f" after {facts['examples_seen']:,} examples"
     who += f", {mode} ablation" * bool(facts["ablated"])
-    return f"{who}: {', '.join(numbers)}." + " It loses the task." * now.get("lost_task", False)
+    verdict = " It loses the task." * now.get("lost_task", False)
+    verdict = verdict if facts.get("learned", True) else " It has not learned the task."
+    return f"{who}: {', '.join(numbers)}.{verdict}"
 
 
 def attention_picture(

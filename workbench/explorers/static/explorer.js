@@ -4,8 +4,8 @@ const WB_STEPS = { ArrowUp: -1, ArrowDown: 1, ArrowLeft: -1, ArrowRight: 1 };
 
 /** The box to type in, and the controls that step through examples. */
 function wbStringRow(model, set, act) {
-  const { unit, words, splits, typing } = model.get("setup"), examples = splits.length > 0;
-  const input = wbElement(words ? "input.wb-string.wb-words" : "input.wb-string", {
+  const { unit, words, symbols, splits, typing } = model.get("setup"), examples = splits.length > 0;
+  const input = wbElement(`${symbols.length ? "input" : "textarea"}.wb-string${words ? ".wb-words" : ""}`, {
     spellcheck: false, readOnly: !typing, placeholder: `Type ${unit}s`, ariaLabel: "String", oninput: () => set("string", input.value),
   });
   const kinds = [...splits.map((split) => [split, split.toUpperCase()]).reverse(), ["misjudged", "misjudged"]];

@@ -98,10 +98,11 @@ function wbPanel(model, index, act, set) {
     const scores = [...setup.splits.map((split) => wbFigure(`${split.toUpperCase()} accuracy`, intact(split), now?.[split], ablated)), rule];
     const chances = wbClassFigures(setup.classes, shown, ablated), rows = chances.length > 1 ? [chances, scores] : [[...chances, ...scores]];
     wbFill(figures, rows.map((row) => wbElement(".wb-row.wb-figures", {}, row)));
-    const lost = ablated && now?.lost_task, thinned = setup.splits.filter((split) => ablated && sample[split].count < sample[split].of);
+    const lost = ablated && facts.learned && now?.lost_task, thinned = setup.splits.filter((split) => ablated && sample[split].count < sample[split].of);
     const counts = thinned.map((split) => `${sample[split].count.toLocaleString("en")} of ${sample[split].of.toLocaleString("en")} ${split.toUpperCase()}`);
     verdict.classList.toggle("wb-lost", Boolean(lost));
     verdict.textContent = [
+      facts.learned === false && "This model has not learned the task.",
       lost && "This ablation loses the task: it breaks the model.",
       ablated && now?.progress !== undefined && `Running the test strings: ${Math.round(100 * now.progress)}%.`,
       counts.length && `Before and after are on ${counts.join(" and ")} strings.`,

@@ -81,7 +81,7 @@ function wbHeadRow(name, toggle, setup) {
     const [opening, closing] = setup.frame, weights = head.weights.slice(opening, opening + symbols.length), uneven = wbSpread(weights);
     if (button.ariaPressed !== String(off)) {
       Object.assign(button, { title: `${off ? "Restore" : "Ablate"} head ${name}`, ariaPressed: String(off) });
-      button.textContent = `${name} ${off ? "off" : "on"}`;
+      button.textContent = button.disabled ? name : `${name} ${off ? "off" : "on"}`;
     }
     wbShade(strip, weights, symbols, stretch);
     strip.classList.toggle("wb-faint", off || (stretch && uneven < WB_FLAT));
@@ -103,7 +103,14 @@ function wbStrips(setup, toggle, look) {
   const bars = wbElement(".wb-cells.wb-profile"), keys = wbElement(".wb-cells.wb-keys");
   const legend = setup.profile && wbChip(`${setup.profile.negative}: ${setup.profile.name} below 0`, "var(--wb-alert)");
   let rows = [], layout = "", columns = [], width = Infinity;
-  const fit = () => wbSetColumns(grid, columns, setup.words, width);
+  const more = wbQuiet("");
+
+  function fit() {
+    wbSetColumns(grid, columns, setup.words, width);
+    const cut = columns.length * (setup.words ? 13 : 6) > width - WB_SWITCHES;
+    more.textContent = cut ? `Scroll sideways for all ${columns.length} ${setup.unit}s.` : "";
+  }
+
   new ResizeObserver(([{ contentRect }]) => requestAnimationFrame(() => ((width = contentRect.width), fit()))).observe(node);
 
   function lay(heads) {
@@ -140,5 +147,5 @@ function wbStrips(setup, toggle, look) {
     });
   }
 
-  return { node: wbElement("", {}, chooser, node), update };
+  return { node: wbElement("", {}, chooser, node, more), update };
 }
