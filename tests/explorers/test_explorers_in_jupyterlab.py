@@ -249,7 +249,7 @@ def test_a_reload_shows_the_same(lab):
     lab.locator(".wb-controls").get_by_label("Colour").select_option("Weight decay")
     expect(plots.locator(".legendtitletext")).to_have_text(["Weight decay"] * 2)
     do(lab, "docmanager:save")
-    expect(lab.locator(".jp-mod-dirty")).to_have_count(0)
+    expect(lab.locator(".lm-TabBar-tab.jp-mod-dirty")).to_have_count(0)
     lab.reload()
     expect_plots(lab, 8)
     expect(plots.locator(".legendtitletext")).to_have_text(["Weight decay"] * 2)
@@ -281,3 +281,4 @@ def test_a_restart_is_announced_at_once_and_in_sight(lab):
     expect(lab.locator(".wb-kernel:visible")).to_have_text([re.compile("Run its cell again")] * 2)
     expect(lab.locator(".wb-explorer .wb-kernel")).to_be_in_viewport(ratio=1)
     expect(lab.locator(".wb-plots").first).to_have_css("opacity", "0.35")
+    lab.get_by_text("| Idle").wait_for()  # The server cannot stop in the middle of a restart.
