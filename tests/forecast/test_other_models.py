@@ -1,14 +1,12 @@
-"""The blind forecaster on text with more than two classes, and on models that are not our own."""
+"""The blind forecaster on text with more than two classes, and on pretrained models."""
 
 import numpy as np
 import pytest
 import torch
 from own_tasks import sweep
-from transformer_lens import HookedTransformer, HookedTransformerConfig
+from tiny_bases import tiny_base
 
 import workbench as wb
-from workbench.data.pieces import Pieces
-from workbench.data.task import AS_LABELLED
 from workbench.forecast import observation, views
 
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.WorkbenchWarning")
@@ -40,24 +38,22 @@ def test_text_with_three_classes_is_forecast_and_scored(tmp_path):
         forecaster.predict_strings(model)
 
 
-def test_a_wide_rotary_model_with_a_hubs_tokens_is_read_at_each_strings_end():
-    split, fitted = reviews(12, 0, 0), Pieces.fitted(reviews(99, 1, 0))
-    alphabet = Pieces.of_hub(fitted.tokenizer, 64, [0], [0], 0, fitted.d_vocab)
-    split = split.over(alphabet, CLASSES)
-    sizes = {"n_layers": 2, "d_model": 64, "d_head": 16, "n_ctx": 66, "d_vocab_out": 3}
-    kinds = {"normalization_type": "RMS", "positional_embedding_type": "rotary", "act_fn": "silu"}
-    with torch.random.fork_rng():
-        config = HookedTransformerConfig(d_vocab=alphabet.d_vocab, seed=0, **sizes, **kinds)
-        model = HookedTransformer(config, move_to_device=False)
-    rules = dict.fromkeys([AS_LABELLED, "otherwise"], bool)
-    model.task = wb.Task("hub", ["a"], 64, rules, classes=CLASSES, pieces=alphabet)
+@pytest.mark.parametrize(("architecture", "point"), [("llama", "mid"), ("gpt_neox", "post")])
+def test_pretrained_models_are_read_at_each_strings_end(tmp_path, architecture, point):
+    data = wb.Dataset(reviews(40, 0, 0), reviews(20, 1, 0), reviews(20, 2, 1))
+    base = tiny_base(tmp_path / "base", architecture, max_position_embeddings=128)
+    pop = sweep(tmp_path / "tuned", dataset=data, pretrained=base, epochs=1, replicates=10)
+    model, split = pop.model(pop.runs.run_id[0]), pop.data.id.take([0, 1, 2])
     stream, outputs, _ = observation.at_last_attention(model, split)
     for row, tokens in enumerate(split.tokens):
         logits, cache = model.run_with_cache(torch.tensor(tokens[tokens >= 0]).long()[None])
-        np.testing.assert_allclose(stream[row], cache["resid_mid", 1][0, -1], atol=1e-4)
+        plain = cache[f"resid_{point}", -1][0, -1]
+        centred = plain if architecture == "llama" else plain - plain.mean()
+        np.testing.assert_allclose(stream[row], centred, atol=1e-4)
         np.testing.assert_allclose(outputs[row], logits[0, -1].detach(), atol=1e-4)
-    found = observation.observe(model, split, 5, split.take([0, 1]))
-    assert found["whitener"].shape == (64, 12) and found["readout"].shape == (12, 3)
+    scored = wb.score_forecasts(pop, workers=1, progress=False).forecasts.set_index("run_id")
+    own = wb.fit_forecaster(pop, workers=1).explain(model)
+    assert own.ood_accuracy == pytest.approx(scored.forecast[pop.runs.run_id[0]], abs=1e-4)
 
 
 def test_the_thin_whitener_gives_the_products_of_the_full_one():

@@ -1,6 +1,5 @@
 """What ablations do to accuracy."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -95,7 +94,14 @@ def ablation_summary(
     convention = convention or usual_convention(pop)
     table = ablation_effects(pop, scope, mode, convention)
     groups = {name: table[table[name]] for name in scored_types(pop, convention.split)}
-    summary = summarise_effects([("any", table), *groups.items()])
+    rows = []
+    for name, group in [("any", table), *groups.items()]:
+        rows.append(row := {"head_type": name, **tally(group)})
+        if pop.has_ood:
+            kept = group[group["kept_task"]]
+            row["ci_low"], row["ci_high"] = seed_interval(kept, lambda t: mean(t.ood_change))
+    names = ["head_type", "n_models", "n_lost", "ood_change", "ci_low", "ci_high", "id_change"]
+    summary = pd.DataFrame(rows, columns=[*names, "n_unlearned"])
     return summary if pop.has_ood else summary.drop(columns=_OF_OOD, errors="ignore")
 
 
@@ -110,18 +116,6 @@ def tally(effects: pd.DataFrame) -> dict[str, Any]:
         "ood_change": mean(kept.get("ood_change", ())),
         "id_change": mean(learned["id_change"]),
     }
-
-
-def summarise_effects(groups: Iterable[tuple[str, pd.DataFrame]]) -> pd.DataFrame:
-    """A row of `ablation_summary` for each named group of rows of `ablation_effects`."""
-    rows = []
-    for name, group in groups:
-        rows.append(row := {"head_type": name, **tally(group)})
-        if "ood_change" in group:
-            kept = group[group["kept_task"]]
-            row["ci_low"], row["ci_high"] = seed_interval(kept, lambda t: mean(t.ood_change))
-    names = ["head_type", "n_models", "n_lost", "ood_change", "ci_low", "ci_high", "id_change"]
-    return pd.DataFrame(rows, columns=[*names, "n_unlearned"])
 
 
 def targeted_effects(pop: Population) -> pd.DataFrame:

@@ -104,18 +104,16 @@ def factor_effects(pop: Population) -> pd.DataFrame:
     )
 
 
-def accuracy_summary(runs: pd.DataFrame, pop: Population | None = None) -> dict[str, float]:
+def accuracy_summary(runs: pd.DataFrame, pop: Population) -> dict[str, float]:
     """Mean ID accuracy, and OOD accuracy's mean with a 95% interval, its lowest and its highest.
 
-    The interval covers the luck of the seeds and, given the runs' population, of the OOD strings.
+    The interval covers the luck of the seeds, and of the OOD strings of the runs' population.
     """
     means = {"n_models": len(runs), "id_accuracy": runs["id_accuracy"].mean()}
     if "ood_accuracy" not in runs:
         return means
-    accuracy, variance = runs["ood_accuracy"], 0.0
-    if pop is not None:  # As if all runs erred on the same strings, which is the widest case.
-        strings = min(len(source.data.ood) for source in pop.sources)
-        variance = accuracy.mean() * (1 - accuracy.mean()) / strings
+    accuracy, strings = runs["ood_accuracy"], min(len(source.data.ood) for source in pop.sources)
+    variance = accuracy.mean() * (1 - accuracy.mean()) / strings  # At most, if all err alike.
     low, high = seed_interval(runs, lambda t: mean(t.ood_accuracy), SHARE, variance)
     spread = {"ci_low": low, "ci_high": high, "lowest": accuracy.min(), "highest": accuracy.max()}
     return {**means, "ood_accuracy": accuracy.mean(), **spread}

@@ -9,8 +9,6 @@ seeds add nothing: the same jackknife then resamples runs. An edited or blended 
 with any of the runs that it came from.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 from scipy import sparse, stats
@@ -56,7 +54,7 @@ def families(runs: pd.DataFrame) -> np.ndarray:
     return np.unique(labels[codes[:, 0]], return_inverse=True)[1]
 
 
-def without_each(table: pd.DataFrame, seed: str) -> np.ndarray:
+def _without_each(table: pd.DataFrame, seed: str) -> np.ndarray:
     """(value of that seed, row): which rows remain without it.
 
     No shuffle seed is left out if each goes with one init seed, since it leaves with that.
@@ -69,46 +67,30 @@ def without_each(table: pd.DataFrame, seed: str) -> np.ndarray:
     return remain
 
 
-def jackknife_interval(
-    estimate: float,
-    by_init: Sequence[float],
-    by_shuffle: Sequence[float],
-    limits: Limits,
-    other_variance: float = 0.0,
-) -> tuple[float, float]:
-    """Student's 95% interval, from the statistic's values without each seed.
-
-    The two variances add, with Satterthwaite's degrees of freedom. Noise that belongs to neither
-    seed counts twice, which errs on the wide side. The init shapes the outcome, so a statistic that
-    rests on one init seed gets NaN. One that rests on one shuffle seed is taken for that seed.
-    `other_variance` is known, such as that from the choice of strings, and adds too.
-    """
-    if len(by_init) < 2 or not np.isfinite([estimate, *by_init]).all():
-        return np.nan, np.nan
-    parts = [np.array(by_init), np.array([v for v in by_shuffle if np.isfinite(v)])]
-    variance, freedom = np.transpose(
-        [((len(part) - 1) * part.var(), len(part) - 1) for part in parts if len(part) > 1]
-        + [(other_variance, np.inf)]
-    )
-    half = 0.0
-    if variance.sum() > 1e-24:
-        degrees = variance.sum() ** 2 / max((variance**2 / freedom).sum(), 1e-60)
-        half = float(stats.t.ppf(0.975, degrees) * np.sqrt(variance.sum()))
-    low, high = min(limits[0], estimate), max(limits[1], estimate)
-    return max(estimate - half, low), min(estimate + half, high)
-
-
 def seed_interval(
     table: pd.DataFrame, statistic: Statistic, limits: Limits = SIGNED, other_variance: float = 0.0
 ) -> tuple[float, float]:
     """A 95% interval for a statistic of rows that carry their runs' seeds, cut to `limits`.
 
     It covers the luck of the seeds, on the strings that were measured, and any `other_variance`.
-    It is NaN if all rows come from one init seed.
+    The init shapes the outcome, so a statistic that rests on one init seed gets NaN. One that rests
+    on one shuffle seed is taken for that seed.
     """
     columns = Columns.of(table)
     by_init, by_shuffle = (
-        [statistic(columns[rows]) if rows.any() else np.nan for rows in without_each(table, seed)]
+        np.array([statistic(columns[r]) if r.any() else np.nan for r in _without_each(table, seed)])
         for seed in SEEDS
     )
-    return jackknife_interval(statistic(columns), by_init, by_shuffle, limits, other_variance)
+    if len(by_init) < 2 or not np.isfinite([estimate := statistic(columns), *by_init]).all():
+        return np.nan, np.nan
+    # The variances add, with Satterthwaite's degrees of freedom. Noise that belongs to neither seed
+    # counts twice, which errs on the wide side.
+    parts = [part for part in (by_init, by_shuffle[np.isfinite(by_shuffle)]) if len(part) > 1]
+    variances = [((len(part) - 1) * part.var(), len(part) - 1) for part in parts]
+    variance, freedom = np.transpose([*variances, (other_variance, np.inf)])
+    half = 0.0
+    if variance.sum() > 1e-24:
+        degrees = variance.sum() ** 2 / max((variance**2 / freedom).sum(), 1e-60)
+        half = float(stats.t.ppf(0.975, degrees) * np.sqrt(variance.sum()))
+    low, high = min(limits[0], estimate), max(limits[1], estimate)
+    return max(estimate - half, low), min(estimate + half, high)
