@@ -252,11 +252,11 @@ def forecast(key: str, pop: Population, who: Named) -> Plates:
 
 
 def contests(found: list[Estimate], ours: str) -> Iterator[tuple[str, Estimate, Estimate]]:
-    """Under each scheme: its name, our forecaster's score, and the best baseline's."""
+    """Under each scheme: its name, our forecaster's score and the best baseline's, if given."""
     for own in (estimate for estimate in found if estimate.group.endswith(f": {ours}")):
         scheme = own.group.removesuffix(f": {ours}")
         others = [e for e in found if e.group.startswith(f"{scheme}: ") and ": ours" not in e.group]
-        if others:
+        if not own.withheld and (others := [e for e in others if not e.withheld]):
             yield scheme, own, (min if own.measure == "mae" else max)(others, key=lambda e: e.value)
 
 
