@@ -57,8 +57,10 @@ def _profile(task: Task, string: str) -> list[float] | None:
 
 def reading(task: Task, string: str) -> Plain:
     """All that the task itself says of a string. Where a rule has no answer, the note says why."""
-    rules, note = [named(r, task) | {"says": None} for r in task.listed_rules if task.has_rules], ""
+    rules: list[Plain] = [named(rule, task) for rule in task.listed_rules if task.has_rules]
+    note = ""
     for rule in rules:
+        rule["says"] = None
         try:
             rule["says"] = task.says(rule["name"], string)
         except RulesNeeded:

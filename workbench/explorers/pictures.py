@@ -17,7 +17,8 @@ def _summary(task: Task, facts: Plain, view: Plain, now: Plain, mode: str) -> st
         return f"{name} " + f"{before:.3f} → " * bool(facts["ablated"]) + f"{after:.3f}"
 
     before, after = np.atleast_1d(view["intact_probability"], view["probability"])
-    likeliest, names = sorted({before.argmax(), after.argmax()}), task.classes[-len(before) :]
+    likeliest = sorted({int(before.argmax()), int(after.argmax())})
+    names = task.classes[-len(before) :]
     numbers = [moved(f"P({escape(names[n])})", before[n], after[n]) for n in likeliest]
     for split, sample in facts.get("sample", {}).items():
         thinned = facts["ablated"] and sample["count"] < sample["of"]

@@ -99,6 +99,8 @@ class Scatters:
         else:
             x, y = x or f"{split}_accuracy", y or f"{split}_ablated"
             figure = self._columns(x, y, colour or ("rule" if self._pop.has_ood else "learned"))
+        if self._pop.recipe.pretrained:
+            add_note(figure, "Only heads of the tuned layers are ablated.")
         texts = {run["run_id"]: self._hover(run) for run in self._shown.to_dict("records")}
         hover = "%{text}" + "<br>at %{x}, %{y}" * bool(x) + "<extra></extra>"
         for trace in figure.data:
