@@ -9,7 +9,7 @@ from generate.markdown import table as markdown
 
 import workbench as wb
 from workbench.forecast import schemes
-from workbench.forecast.scoring import cached_scores, cached_test_scores
+from workbench.forecasters import cached_scores
 
 HERE = Path(__file__).parent
 CHECKPOINTS = HERE.parents[1] / "checkpoints"
@@ -23,8 +23,7 @@ COLUMNS = {
     "Spearman": (schemes.NEW, "spearman"),
     "Strings right": (schemes.NEW, "strings_right"),
 }
-BEST_BASELINES = ["setting's mean", "weight statistics", "largest hierarchical score"]
-HEADLINE = [*BEST_BASELINES, "ours: blind", "ours: both"]
+AUTHORS = ["hyperparameters", "largest hierarchical score", "attention statistics"]
 
 
 def cell(row: pd.Series, measure: str) -> str:
@@ -58,9 +57,20 @@ def in_full(scores: wb.ForecastScores) -> str:
     return f"{markdown(table)}\n\nOf the 80% intervals, {'; '.join(shares)}."
 
 
+def headline(scores: wb.ForecastScores) -> str:
+    rows = overall(scores).loc[schemes.NEW]
+    best = rows["mae"][~rows.index.isin(NAMES)].idxmin()
+    blind, baseline = (cell(rows.loc[name], "mae") for name in ("ours: blind", best))
+    return (
+        f"On {rows['n_models'].max()} bracket models with new seeds, a forecaster that knows "
+        f"nothing of the task misses OOD accuracy by {blind} on average. The best baseline, "
+        f"{best}, misses by {baseline}."
+    )
+
+
 def clean_test(known: wb.Population, new: wb.Population) -> wb.ForecastScores:
     assert not (known.missing or new.missing), "A part of a population is no clean test."
-    scores = cached_test_scores(known, new)
+    scores = cached_scores(known, new)
     assert scores, "Run the commands under 'The clean tests' in docs/forecasting.md."
     return scores
 
@@ -73,7 +83,7 @@ def against_the_authors(paper: wb.Population) -> str:
     scores = cached_scores(paper)
     assert scores, "Run python -m workbench.forecast checkpoints/paper."
     rows = overall(scores)
-    names = list(rows.index.unique("predictor"))
+    names = AUTHORS + [name for name in rows.index.unique("predictor") if name in NAMES]
     table = {"Predictor": [NAMES.get(name, name) for name in names]}
     theirs = {schemes.RANDOM: (0.881, 0.882, 0.881), schemes.UNSEEN_SETTING: (0.474, 0.737, 0.731)}
     for scheme, published in theirs.items():
@@ -87,15 +97,15 @@ def against_the_authors(paper: wb.Population) -> str:
 def edits(table: pd.DataFrame) -> str:
     inside = table["measured"].between(table["low"], table["high"])
     error = (table["ood_accuracy"] - table["measured"]).abs()
-    table = table.assign(inside=inside, either=inside | table["warned"], error=error)
+    table = table.assign(inside=inside, widest=table["high"] - table["low"] == 1, error=error)
     rows = [
         {
             "Models": f"{len(part)} {kind}",
             "Forecaster": NAMES[f"ours: {evidence}"].strip("*"),
             "Error": f"{part['error'].mean():.2f}",
             "Inside the interval": part["inside"].sum(),
-            "Warned of": part["warned"].sum(),
-            "Either": part["either"].sum(),
+            "Given 0 to 1": part["widest"].sum(),
+            "NaN from `predict`": part["withheld"].sum(),
         }
         for kind in ["plain", *table["kind"][table["kind"] != "plain"].sort_values().unique()]
         for evidence, part in table[table["kind"] == kind].groupby("evidence", sort=False)
@@ -108,7 +118,7 @@ def blocks() -> dict[str, str]:
     brackets = clean_test(paper, fresh)
     halves = (agreement.query(f"replicate {side} 6") for side in ("<", ">="))
     return {
-        "forecast summary": markdown(side_by_side(brackets).loc[HEADLINE, :"Error"]),
+        "forecast summary": headline(brackets),
         "forecast fresh": in_full(brackets),
         "forecast agreement": in_full(clean_test(*halves)),
         "forecast authors": against_the_authors(paper),

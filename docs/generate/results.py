@@ -1,5 +1,6 @@
 """The tables of results.md, methods.md and the READMEs, from the shipped bracket populations."""
 
+import json
 from pathlib import Path
 
 import pandas as pd
@@ -8,7 +9,7 @@ from generate.markdown import interval, table
 import workbench as wb
 from workbench.analysis.ablation import SCOPES
 from workbench.analysis.dynamics import converged_lstms
-from workbench.population.loading import read_population
+from workbench.data.criteria import CONVERGED
 
 CHECKPOINTS = Path(__file__).parents[2] / "checkpoints"
 _WORDS = {"replicates": "replicate", "differs": "differ", "not testable": "cannot be tested"}
@@ -37,32 +38,79 @@ def _rules(pops: dict[str, wb.Population]) -> str:
         counts = wb.analysis.rule_counts(pop, keys := ["n_layers", "weight_decay"]).set_index(keys)
         means = map(interval, counts["ood_accuracy"], counts["ci_low"], counts["ci_high"])
         columns[f"{name}: OOD accuracy"] = pd.Series(means, counts.index)
-        columns[f"{name}: NESTED"] = (
-            counts["n_nested"].astype(str) + " of " + counts["n_models"].astype(str)
-        )
+        columns[f"{name}: NESTED"] = _of(counts["n_nested"], counts["n_models"])
     frame = pd.DataFrame(columns).rename_axis(["Layers", "Decay"]).reset_index()
     return table(frame.assign(Decay=frame["Decay"].map("{:g}".format)))
 
 
-def _targeted(pop: wb.Population) -> str:
-    rows = wb.analysis.targeted_summary(pop).query(
-        "split == 'ood' and head_type in ('violation', 'twin_matching')"
-    )
-    kept, signed = rows["n_models"] - rows["n_lost"], "{:+.3f}".format
-    gap = map(
-        interval, rows["typed_change"] - rows["control_change"], rows["ci_low"], rows["ci_high"]
-    )
+def _differences(findings: pd.DataFrame) -> str:
+    differing = findings[findings["verdict"] == "differs"]
+    return "\n".join(f"- **{row.claim}.** {row.because}" for row in differing.itertuples())
+
+
+def _of(part: pd.Series, whole: pd.Series) -> pd.Series:
+    return part.astype(str) + " of " + whole.astype(str)
+
+
+def _targeted(pops: dict[str, wb.Population]) -> str:
+    rows = pd.concat(wb.analysis.targeted_summary(p).assign(pop=name) for name, p in pops.items())
+    rows = rows.query("split == 'ood' and head_type in ('violation', 'twin_matching')")
+    rows, signed = rows.reset_index(), "{:+.3f}".format
+    enough = rows["n_models"] - rows["n_lost"] - rows["n_unlearned"] >= wb.analysis.FEWEST_RUNS
+    gap = rows["typed_change"] - rows["control_change"], rows["ci_low"], rows["ci_high"]
     columns = {
+        "Runs": rows["pop"],
         "Heads": rows["head_type"].str.replace("_", "-"),
-        "Ablation": rows["mode"],
-        "Lose the task, here or in the control": rows["n_lost"].astype(str)
-        + " of "
-        + rows["n_models"].astype(str),
+        "Ablation": rows["mode"].str.replace("_", " "),
+        "Lose the task, here or in the control": _of(rows["n_lost"], rows["n_models"]),
         "ID change": rows["typed_id_change"].map(signed),
-        "OOD change": rows["typed_change"].map(signed).where(kept >= 5, "too few left"),
-        "Minus the control's": pd.Series(gap, rows.index).where(kept >= 5, ""),
+        "OOD change": rows["typed_change"].map(signed).where(enough, "too few left"),
+        "Minus the control's": pd.Series(map(interval, *gap)).where(enough, ""),
     }
     return table(pd.DataFrame(columns))
+
+
+def _notebook() -> dict[str, str]:
+    stored = json.loads(Path(__file__).with_name("results_notebook.json").read_text())
+    paper, fresh, blends, grafts = map(pd.DataFrame, stored.values())
+    tilts = {"Change to the head's attention": paper["change"]}
+    for name, rows in ("Ours", paper), ("Fresh", fresh):
+        effects = rows[["ood_change", "low", "high"]].to_numpy()
+        tilts[f"{name}: OOD change"] = [interval(*effect, "+.3f") for effect in effects]
+        tilts[f"{name}: raised, lowered, broken"] = [
+            f"{r.raised:g}, {r.lowered:g}, {r.broken:g}" for r in rows.itertuples()
+        ]
+        tilts[f"{name}: ID change"] = rows["id_change"].map("{:+z.3f}".format)
+    kept = (blends["halfway"] >= CONVERGED).groupby([blends["same_init"], blends["decay"]])
+    blends = _of(kept.sum(), kept.size()).reset_index()
+    blends.columns = ["Same init seed", "Decay", "The halfway blend is converged"]
+    transplants = {
+        "Part": grafts["intervention"],
+        "Donor": grafts["donor"].str.upper(),
+        "Same init seed": grafts["same_init"],
+        "Carried": _of(grafts["carried"], grafts["pairs"]),
+        "Broken": grafts["broken"],
+        "OOD change in the rest": [interval(v, None, 0, "+z.2f") for v in grafts["ood_change"]],
+    }
+    tables = {"tilts": tilts, "blends": blends, "transplants": transplants}
+    words = {"True": "yes", "False": "no"}
+    return {k: table(pd.DataFrame(v).astype(str).replace(words)) for k, v in tables.items()}
+
+
+def _settings(pop: wb.Population) -> str:
+    counts = pop.runs["rule"].value_counts()
+    rows = [
+        (
+            f"`{r.factor}`",
+            f"{r.low} to {r.high}",
+            f"{r.mean_low:.2f} to {r.mean_high:.2f}",
+            interval(r.rank_biserial, r.ci_low, r.ci_high),
+        )
+        for r in wb.analysis.factor_effects(pop).itertuples()
+    ]
+    names = ["Setting", "From", "Mean OOD accuracy", "Rank-biserial, all else equal"]
+    rules = ", ".join(f"{count} `{rule}`" for rule, count in counts.items())
+    return f"Its {len(pop)} runs: {rules}.\n\n{table(pd.DataFrame(rows, columns=names))}"
 
 
 def _scores_against_ood(pop: wb.Population) -> str:
@@ -80,7 +128,7 @@ def _ablations(pop: wb.Population) -> str:
     for scope in "all", "last_layer":
         row = wb.analysis.ablation_summary(pop, scope).iloc[0]
         effect = interval(row.ood_change, row.ci_low, row.ci_high, "+.3f") or "none left"
-        lost = f"{row.n_lost} of {row.n_models}"
+        lost = f"{row.n_lost} of the {row.n_models - row.n_unlearned} that learned it"
         rows.append([SCOPES[scope], lost, f"{row.id_change:+.3f}", effect])
     names = ["Uniform attention in", "Lose the task", "ID change", "OOD change in the rest"]
     return table(pd.DataFrame(rows, columns=names))
@@ -109,20 +157,22 @@ def _cost(pop: wb.Population) -> str:
 
 
 def blocks() -> dict[str, str]:
-    pops = {n: read_population(CHECKPOINTS / n) for n in ("paper", "fresh", "lstm", "agreement")}
+    pops = {n: wb.load_population(CHECKPOINTS / n) for n in ("paper", "fresh", "lstm", "agreement")}
     assert not any(pop.missing for pop in pops.values()), "A shipped population lacks runs."
     paper, fresh, lstm, agreement = pops.values()
     ours, again = wb.findings(paper, lstm), wb.findings(fresh)
-    differing = ours[ours["verdict"] == "differs"]
     return {
         "verdicts": (
             f"- Of the papers' {len(ours)} claims, on the authors' seeds: {_tally(ours)}.\n"
             f"- On seeds that no two runs share: {_tally(again)}."
         ),
-        "differences": "\n".join(f"- **{r.claim}.** {r.because}" for r in differing.itertuples()),
+        "differences": _differences(ours),
+        "fresh differences": _differences(again),
         "claims": _claims(ours, again),
         "rules": _rules({"Ours": paper, "Fresh": fresh}),
-        "targeted": _targeted(paper),
+        "targeted": _targeted({"Ours": paper, "Fresh": fresh}),
+        **_notebook(),
+        "agreement rules": _settings(agreement),
         "criteria": table(ours[["claim", "criterion"]].rename(columns=str.capitalize)),
         "agreement heads": _scores_against_ood(agreement),
         "agreement ablations": _ablations(agreement),

@@ -86,11 +86,11 @@ def seed_interval(
     # The variances add, with Satterthwaite's degrees of freedom. Noise that belongs to neither seed
     # counts twice, which errs on the wide side.
     parts = [part for part in (by_init, by_shuffle[np.isfinite(by_shuffle)]) if len(part) > 1]
-    variances = [((len(part) - 1) * part.var(), len(part) - 1) for part in parts]
-    variance, freedom = np.transpose([*variances, (other_variance, np.inf)])
+    variance, freedom = np.transpose([((len(p) - 1) * p.var(), len(p) - 1) for p in parts])
     half = 0.0
     if variance.sum() > 1e-24:
-        degrees = variance.sum() ** 2 / max((variance**2 / freedom).sum(), 1e-60)
-        half = float(stats.t.ppf(0.975, degrees) * np.sqrt(variance.sum()))
+        degrees = variance.sum() ** 2 / (variance**2 / freedom).sum()
+        half = stats.t.ppf(0.975, degrees) * np.sqrt(variance.sum())
+    half = float(np.hypot(half, stats.norm.ppf(0.975) * np.sqrt(other_variance)))
     low, high = min(limits[0], estimate), max(limits[1], estimate)
     return max(estimate - half, low), min(estimate + half, high)

@@ -44,7 +44,7 @@ class BlindEstimator(Estimator):
 
         # Each known model is extrapolated by a mixture from the other folds.
         parts = [products([models[row] for row in test]) for test in folds]
-        total, estimated = np.sum(parts, 0), {}
+        total, estimated = np.sum(parts, 0), dict[int, np.ndarray]()
         for part, test in zip(parts, folds, strict=True):
             mixture = fit_mixture(total - part)
             estimated |= {row: extrapolate(models[row], mixture) for row in test}

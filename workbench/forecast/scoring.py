@@ -167,7 +167,8 @@ class Contest:
         return Known(runs, [name for name in both.settings if name not in OF_THE_FOLDER], answers)
 
     def _predictors(self, models: Known, **options: Any) -> dict[str, Predictor]:
-        found, (pop, *test), read = baselines(self._pops, models), self._pops, {}
+        found, (pop, *test) = baselines(self._pops, models), self._pops
+        read: dict[Features | Reader, list[Any]] = {}
         for reader in self._readers:
             read[reader] = reader.of_runs(pop, **options)
             read[reader] += reader.only_id().of_runs(*test, **options) if test else []
