@@ -39,8 +39,8 @@ def write_sample(source: PathLike, out: PathLike = FOLDER) -> None:
     table = head_presence(pop, OOD_TYPED)
     chosen = [table.query(kind)["run_id"].iloc[0] for kind in KINDS]
     shutil.rmtree(store.runs, ignore_errors=True)
-    for run_id in chosen:
-        shutil.copytree(pop.store.run_folder(run_id), store.run_folder(run_id))
+    for folder in (pop.stored(run_id).folder for run_id in chosen):
+        shutil.copytree(folder, store.runs / folder.name)
     shutil.copyfile(pop.path / DATA, store.root / DATA)
     planned = tuple(pop.stored(run_id).spec for run_id in chosen)
     write_manifest(store, pop.store.manifest().replace(planned=planned))
