@@ -128,6 +128,7 @@ def main() -> None:
     counts = {"sweep": RUNS, "plain": given.plain_runs}
     table = pd.DataFrame({name: measure(name, given.table, n) for name, n in counts.items()})
     print(table.round(3).to_string())
+    table.to_csv(Path(__file__).parents[1] / "docs/generate/pretrained.csv", float_format="%.4g")
     each = table.loc["seconds a run"]
     print(
         f"A run of the sweep takes 1/{each['plain'] / each['sweep']:.1f} of the plain loop's time."
