@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install sweep lab report sample docs test lint
+.PHONY: install audit sweep lab report sample docs test lint
 
 install: $(READY)
 
@@ -10,6 +10,9 @@ $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[dev]"
 	touch $@
+
+audit: $(READY)
+	$(BIN)/python -m workbench.audit agreement --out audit $(ARGS)
 
 sweep: $(READY)
 	$(BIN)/python -m workbench.train $(ARGS)
