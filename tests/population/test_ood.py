@@ -29,7 +29,9 @@ def assert_is_as_by_hand(pop, split):
         )
         for row in one.ablations.itertuples():
             heads = [tuple(map(int, head.split("."))) for head in row.heads.split()]
-            with wb.ablate(model, heads, row.mode, split if "mean" in row.mode else None):
+            with wb.ablate(
+                model, heads, row.mode, {"mean": pop.data.id, "padded_mean": split}.get(row.mode)
+            ):
                 assert (row.id_accuracy, row.ood_accuracy) == (
                     by_hand(model, pop.data.id),
                     by_hand(model, split),

@@ -39,7 +39,7 @@ def assert_recomputes(pop, run_id, slack=0.0):
         np.testing.assert_allclose(margins, run.margins(split).iloc[0], atol=slack or 1e-5)
     for row in run.ablations.drop_duplicates(["mode", "scope"]).itertuples():
         heads = [tuple(map(int, head.split("."))) for head in row.heads.split()]
-        reference = pop.data.ood.strings if "mean" in row.mode else None
+        reference = {"mean": pop.data.id, "padded_mean": pop.data.ood}.get(row.mode)
         with wb.ablate(model, heads, row.mode, reference):
             assert accuracies(pop, model) == pytest.approx(
                 [row.id_accuracy, row.ood_accuracy], abs=slack

@@ -46,7 +46,7 @@ def test_a_run_stores_only_its_adapters_and_measures_like_the_plain_model(tuned)
     assert set(rows["mode"]) == {"uniform", "mean", "zero"}
     for row in rows.drop_duplicates(["mode", "scope"]).itertuples():
         heads = [tuple(map(int, head.split("."))) for head in row.heads.split()]
-        with wb.ablate(model, heads, row.mode, pop.data.ood if row.mode == "mean" else None):
+        with wb.ablate(model, heads, row.mode, pop.data.id if row.mode == "mean" else None):
             said = wb.probabilities(model, pop.data.ood).idxmax(axis=1)
         assert row.ood_accuracy == np.mean(said == pop.data.ood.labels)
 

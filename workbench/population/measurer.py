@@ -16,6 +16,7 @@ from workbench.data.outputs import Outputs, accuracy
 from workbench.data.stored_task import to_record
 from workbench.data.task import Task
 from workbench.errors import RulesNeeded, WorkbenchError
+from workbench.interpret.modes import reference_split
 from workbench.models.config import ModelConfig
 from workbench.store.cache import key_of
 from workbench.store.material import Parcel
@@ -188,12 +189,12 @@ class Measurer:
         return outputs, [{"examples_seen": seen, "split": split, **row} for row in rows]
 
     def ablations(self, subject: Subject, plan: Iterable[tuple[Row, list[Head]]]) -> list[Row]:
-        """Rows of `ablations`. Mean patterns are of the OOD strings, or else of the ID strings."""
-        reference = self.data[self.data.tested[-1]]
+        """Rows of `ablations`."""
 
         @lru_cache(None)
         def accuracies(mode: str, *heads: Head) -> Row:
             splits = {name: self.data[name] for name in self.data.tested}
+            reference = self.data[reference_split(mode, self.data.tested)]
             found = {n: subject.ablated(s, mode, heads, reference) for n, s in splits.items()}
             named = {f"{name}_accuracy": accuracy(found[name], splits[name]) for name in splits}
             return named | {"heads": " ".join(f"{layer}.{head}" for layer, head in heads)}
