@@ -11,7 +11,7 @@ from itertools import accumulate, combinations
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from workbench.audit.candidates import clauses_of, is_text, units_of
 from workbench.data.criteria import chance_of
@@ -108,15 +108,12 @@ def _clause_cues(train: Split, strings: list[str]) -> Iterator[tuple[str, Answer
 
 
 def cue_table(
-    data: Dataset, alphabet: Alphabet, disputed: list[str], answers: Int[np.ndarray, "group string"]
+    data: Dataset,
+    alphabet: Alphabet,
+    disputed: list[str],
+    votes: Float[np.ndarray, "group string classes"],
 ) -> pd.DataFrame:
-    """A row per cue that beats the majority class, strongest first.
-
-    `tie` is its accuracy on the ID strings of which it says anything. `group_N` is the share of
-    the `n_strings` disputed ones of which it says anything, on which that group answers as it does.
-    `strength` is its lead over chance, times the gap between the groups, times the root of the
-    share of the disputed strings that it speaks of.
-    """
+    """`Audit.cues`. `votes` is the share of each group that gives each answer."""
     train = data.train.take(np.arange(0, len(data.train), 1 + len(data.train) // _MOST_READ))
     strings, text = data.id.strings + disputed, is_text(alphabet)
     cut = (lambda s: WORD.findall(s.lower())) if text else partial(units_of, alphabet=alphabet)
@@ -133,13 +130,13 @@ def cue_table(
             if any(np.mean((said == other)[said >= 0]) > _SAME for other in earlier):
                 continue  # It only repeats a simpler cue.
             earlier.append(said)
-            reliance = (answers == there)[:, there >= 0].mean(1)
+            reliance = votes[:, np.flatnonzero(there >= 0), there[there >= 0]].mean(1)
             strength = (tie - chance) / (1 - chance) * np.ptp(reliance) * np.mean(there >= 0) ** 0.5
             table.append((name, tie, *reliance, (there >= 0).sum(), strength))
     names = [
         "cue",
         "tie",
-        *(f"group_{n + 1}" for n in range(len(answers))),
+        *(f"group_{n + 1}" for n in range(len(votes))),
         "n_strings",
         "strength",
     ]

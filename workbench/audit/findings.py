@@ -125,12 +125,13 @@ class Findings:
         """A row per cue that beats the majority class, strongest first; none if nothing is found.
 
         `tie` is the cue's accuracy on ID strings. `group_N` is that group's reliance on it: the
-        share of `n_strings` disputed strings on which the group answers as the cue does. `strength`
-        grows with the tie, with the gap between the groups, and with `n_strings`.
+        share of `n_strings` disputed strings on which its members answer as the cue does.
+        `strength` is the tie's lead over chance, times the gap between the groups, times the root
+        of the share of the disputed strings that the cue speaks of.
         """
         strings = list(self.disputed["string"]) if self.found else []
-        answers = self.behaviour.by_group(self.said(strings)).argmax(-1)
-        return cue_table(self.data, self.alphabet, strings, answers)
+        answers = np.eye(len(self.data.classes))[self.said(strings).argmax(-1)]
+        return cue_table(self.data, self.alphabet, strings, self.behaviour.by_group(answers))
 
     def questions(self, count: int = 10) -> list[str]:
         """The strings most worth a label. They are the pool's where it has enough disputed ones,

@@ -15,7 +15,7 @@ from workbench.data.tokens import Alphabet
 from workbench.store.files import write_atomically
 
 _COLOURS = "#0072B2", "#B36B00", "#007A5A", "#A84F82"
-_CUES_SHOWN, _STRINGS_SHOWN, _EXAMPLES_FROM = 10, 30, 20
+_CUES_SHOWN, _STRINGS_SHOWN, _EXAMPLES_FROM = 10, 30, 50
 Marked = list[tuple[str, bool]]
 
 
@@ -32,11 +32,16 @@ def marked_edit(source: str, edited: str, alphabet: Alphabet) -> tuple[Marked, M
 
 
 def _pair(audit: Findings) -> dict[str, Any] | None:
-    """The shortest of the most disputed edits, and what each group says before and after it."""
-    edits = audit.strings.dropna(subset="source")[:_EXAMPLES_FROM]
-    if edits.empty:
+    """The plainest of the most disputed edits, and what each group says before and after it."""
+    if (edits := audit.disputed.dropna(subset="source")[:_EXAMPLES_FROM]).empty:
         return None
-    row = edits.loc[edits["string"].str.len().idxmin()]
+
+    def plainness(row: dict[str, str]) -> tuple[int, int]:
+        """The stretches that are kept or changed, and the length."""
+        sides = marked_edit(row["source"], row["string"], audit.alphabet)
+        return sum(map(len, sides)), len(row["string"])
+
+    row = min(edits.to_dict("records"), key=plainness)
     said = audit.behaviour.by_group(audit.said([row["source"], row["string"]]))
     label = audit.data.id.targets[audit.data.id.strings.index(row["source"])]
     sides = marked_edit(row["source"], row["string"], audit.alphabet)
