@@ -100,11 +100,23 @@ def _ablations() -> str:
     return table(pd.DataFrame(rows, columns=names))
 
 
-def _spread(values: pd.Series) -> str:
+def _speed() -> str:
+    groups = pd.read_csv(HERE / "pretrained.csv").groupby("contender", sort=False)
+    columns = {
+        "Runs timed": groups.size(),
+        "CPU seconds a run": groups["cpu_seconds"].mean().round().astype(int),
+        "ID accuracy": groups["id_accuracy"].agg(lambda values: _spread(values, ".3f")),
+        "MB stored a run": groups["stored_mb"].mean().round(2),
+        "Peak memory, GB": groups["peak_gb"].max().round(1),
+    }
+    return table(pd.DataFrame(columns).rename_axis("").reset_index())
+
+
+def _spread(values: pd.Series, form: str = ".2f") -> str:
     if values.isna().all():
         return ""
-    low, high = f"{values.min():.2f}", f"{values.max():.2f}"
-    return f"{values.mean():.2f}" + f" ({low} to {high})" * (low != high)
+    low, high = f"{values.min():{form}}", f"{values.max():{form}}"
+    return f"{values.mean():{form}}" + f" ({low} to {high})" * (low != high)
 
 
 def _audits(part: str, measures: dict[str, str], own: dict[str, str]) -> str:
@@ -138,12 +150,11 @@ def _audit_times() -> str:
 def blocks() -> dict[str, str]:
     both = {"conflicts": "Conflicts", "chosen": "Chosen"}
     toy = {"best_run": "Best plain run", "repaired": "Repaired"}
-    speed = pd.read_csv(HERE / "pretrained.csv", dtype=str).rename(columns={"Unnamed: 0": ""})
     return {
         "cebab reading": _reading(),
         "cebab forecasts": _forecasts(),
         "cebab ablations": _ablations(),
-        "pretrained benchmark": table(speed),
+        "pretrained benchmark": _speed(),
         "audit toys": _audits("toys", both, toy),
         "audit held out": _audits("held-out", both, toy),
         "audit functions": _audits("functions", {"spearman": "Spearman"}, {}),

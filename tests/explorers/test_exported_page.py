@@ -74,7 +74,7 @@ def test_the_browser_computes_what_transformer_lens_does(tab, file, sample, stri
             for head in ablated * (mode == "uniform"):
                 tab.click(switch(*head))
             found = tab.evaluate(RUN, [strings, mode])
-            reference = sample.data.ood.strings if mode == "mean" else None
+            reference = sample.data.id.strings if mode == "mean" else None
             with wb.ablate(model, ablated, mode, reference):
                 logits = wb.at_eos(model(tokens), tokens).detach()
                 patterns = wb.attention_patterns(model, strings[-1])[-1].flatten()

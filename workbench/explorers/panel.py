@@ -1,7 +1,7 @@
 """What the attention explorer shows of one model, as plain data for the browser."""
 
 import base64
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from workbench.errors import WorkbenchError
 from workbench.explorers.catalogue import Plain, named, readable
 from workbench.interpret.ablation import Head, ablate, intact_mean_patterns
 from workbench.interpret.attention import attention_patterns
-from workbench.interpret.modes import MEAN_MODES
+from workbench.interpret.modes import MEAN_MODES, reference_split
 from workbench.interpret.predictions import outputs, probabilities
 from workbench.models.usable import require_transformer, task_of
 from workbench.population.population import Population
@@ -129,8 +129,12 @@ class RunPanel(Panel):
             self.facts[f"{split}_accuracy"] = run[f"{split}_accuracy"]
             sample = {"accuracy": float(right[rows].mean()), "count": len(rows), "of": len(strings)}
             self.facts["sample"][split] = sample
-        reference = self.tests[data.tested[-1]] if slow else data[data.tested[-1]]
-        self.means = cache(partial(intact_mean_patterns, self.model, reference))
+        references = self.tests if slow else {split: data[split] for split in data.tested}
+        self.means = cache(
+            lambda mode: intact_mean_patterns(
+                self.model, references[reference_split(mode, data.tested)], mode
+            )
+        )
         paints = colours(one.head_types, self.task)
         for row in one.heads[one.heads["examples_seen"] == seen].to_dict("records"):
             self.facts["types"].setdefault(f"{row['layer']}.{row['head']}", []).extend(

@@ -40,6 +40,11 @@ _APART = {
 }
 
 
+def scope_name(pop: Population, scope: str = "all") -> str:
+    """A pretrained model's frozen layers are not ablated."""
+    return "all tuned heads" if scope == "all" and pop.recipe.pretrained else SCOPES[scope]
+
+
 def _named(mode: str) -> str:
     return f"{mode.replace('_', ' ').capitalize()} ablation"
 
@@ -109,7 +114,7 @@ def ablation_scatter(
     convention = convention or usual_convention(pop)
     names, which = checked_types(pop, types, convention.split, CONTRASTED), split.upper()
     table = analysis.ablation_effects(pop, scope, mode, convention)
-    title = f"{_named(mode)} of {SCOPES[scope]}"
+    title = f"{_named(mode)} of {scope_name(pop, scope)}"
     figure = canvas(title, f"{which} accuracy, intact", f"{which} accuracy, ablated")
     groups = [group._replace(rows=_kept(group.rows)) for group in by_type(pop, table, names)]
     add_levels(figure, groups, x, y)
@@ -145,7 +150,9 @@ def ablation_changes(
     convention, splits = convention or usual_convention(pop), ["id", "ood"][: 1 + pop.has_ood]
     names = checked_types(pop, types, convention.split, CONTRASTED)
     groups = by_type(pop, analysis.ablation_effects(pop, convention=convention), names)
-    titles = _by_type_title("Change under uniform ablation of all heads", names, convention)
+    titles = _by_type_title(
+        f"Change under uniform ablation of {scope_name(pop)}", names, convention
+    )
     figure = canvas(*titles, "Ablated minus intact", [f"{s.upper()} accuracy" for s in splits])
     for col, split in enumerate(splits, 1):
         for level in groups:
@@ -158,7 +165,7 @@ def effect_scatter(pop: Population, scope: str = "all", colour: str = "n_layers"
     a column of `pop.runs`."""
     pop.require_ood("effect_scatter")
     table = analysis.ablation_effects(pop, scope)
-    title = f"ID against OOD effect of ablating {SCOPES[scope]}"
+    title = f"ID against OOD effect of ablating {scope_name(pop, scope)}"
     figure = canvas(title, "Change in ID accuracy", "Change in OOD accuracy")
     add_runs(figure, pop, _kept(table), "id_change", "ood_change", colour)
     add_lost(figure, table, "id_change", "ood_change")
@@ -176,7 +183,7 @@ def ablation_modes(
     accuracy_column(pop, split, "ablation_modes")
     convention, modes = convention or usual_convention(pop), stored_modes(pop)
     names = checked_types(pop, types, convention.split, CONTRASTED)
-    titles = _by_type_title("Ways to ablate all heads", names, convention)
+    titles = _by_type_title(f"Ways to ablate {scope_name(pop)}", names, convention)
     panels = [mode.replace("_", " ") for mode in modes]
     figure = canvas(*titles, f"Change in {split.upper()} accuracy", panels)
     for col, mode in enumerate(modes, 1):
