@@ -20,7 +20,7 @@ from .explorers.population import PopulationExplorer as PopulationExplorer
 from .forecast.features import Features as Features
 from .forecast.forecaster import Forecast as Forecast
 from .forecast.forecaster import Forecaster as Forecaster
-from .forecast.scoring import ForecastScores as ForecastScores
+from .forecast.scores import ForecastScores as ForecastScores
 from .forecast.skill import Skill as Skill
 from .forecasters import fit_forecaster as fit_forecaster
 from .forecasters import forecast_features as forecast_features
@@ -55,13 +55,13 @@ from .papers.sample import sample_population as sample_population
 from .population.evaluation import evaluate as evaluate
 from .population.evaluation import map_models as map_models
 from .population.evaluation import predict_all as predict_all
+from .population.folders import load_population as load_population
 from .population.head_types import ablate_typed as ablate_typed
 from .population.head_types import score_heads as score_heads
-from .population.joining import concat as concat
-from .population.loading import load_population as load_population
 from .population.mingpt_runs import import_population as import_population
 from .population.population import Population as Population
 from .population.population import RunsFailed as RunsFailed
+from .population.union import concat as concat
 from .report.page import write_report as write_report
 from .store.spec import Recipe as Recipe
 from .store.spec import RunSpec as RunSpec

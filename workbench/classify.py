@@ -43,7 +43,7 @@ class Arguments:
 def main() -> None:
     arguments = parse(Arguments, "classify")
 
-    from workbench.population.loading import load_population
+    from workbench.population.folders import load_population
     from workbench.spreadsheets import to_csv
     from workbench.store.files import replacing
     from workbench.tasks.files import read_strings

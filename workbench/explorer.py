@@ -31,7 +31,7 @@ class Arguments:
 def main() -> None:
     arguments = parse(Arguments, "explorer")
 
-    from workbench.population.loading import load_population
+    from workbench.population.folders import load_population
 
     pop = load_population(arguments.population, arguments.task, ood=arguments.ood)
 

@@ -10,7 +10,7 @@ from workbench.errors import WorkbenchError, expect
 from workbench.forecast.evidence import choose_evidence
 from workbench.forecast.features import Features, as_features
 from workbench.forecast.forecaster import Forecaster
-from workbench.forecast.scoring import Contest, ForecastScores
+from workbench.forecast.scores import Contest, ForecastScores
 from workbench.papers.features import bracket_features
 from workbench.papers.findings import is_brackets
 from workbench.population.population import Population

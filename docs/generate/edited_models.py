@@ -17,7 +17,6 @@ import pandas as pd
 import torch
 
 import workbench as wb
-from workbench.forecast.estimator import OUTSIDE, UNLEARNED
 from workbench.papers.features import DEVELOPMENT_SEEDS
 
 EACH = 8
@@ -86,8 +85,7 @@ def main(folder: str) -> None:
         forecaster = wb.fit_forecaster(known, evidence)
         table = pd.concat([forecaster.rank(new), forecaster.rank(models)], ignore_index=True)
         table[["kind", "measured"]] = [truth[name] for name in table["name"]]
-        withheld = table.pop("caveats").str.startswith((OUTSIDE, UNLEARNED))
-        table = table.assign(evidence=evidence, withheld=withheld)
+        table = table.drop(columns="caveats").assign(evidence=evidence)
         parts.append(table.drop(columns=["name", "rule"]).astype({"measured": float}))
     stored = pd.concat(parts).round(4).to_dict("list")
     Path(__file__).with_suffix(".json").write_text(json.dumps(stored) + "\n")

@@ -104,8 +104,7 @@ def edits(table: pd.DataFrame) -> str:
             "Forecaster": NAMES[f"ours: {evidence}"].strip("*"),
             "Error": f"{part['error'].mean():.2f}",
             "Inside the interval": part["inside"].sum(),
-            "Given 0 to 1": part["widest"].sum(),
-            "NaN from `predict`": part["withheld"].sum(),
+            "Given 0 to 1, and NaN from `predict`": part["widest"].sum(),
         }
         for kind in ["plain", *table["kind"][table["kind"] != "plain"].sort_values().unique()]
         for evidence, part in table[table["kind"] == kind].groupby("evidence", sort=False)

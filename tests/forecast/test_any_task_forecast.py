@@ -72,7 +72,7 @@ def test_it_forecasts_new_models_better_than_the_known_mean(forecaster, known, n
     plain = np.abs(known.runs.ood_accuracy.mean() - truth).mean()
     assert np.abs(ranked.ood_accuracy - truth).mean() < plain / 2
     said = np.array([forecaster.predict_strings(model) for model in models.values()])
-    given = ~ranked.set_index("name").caveats[list(models)].str.startswith(OUTSIDE).to_numpy()
+    given = (ranked.high - ranked.low < 1).set_axis(ranked.name)[list(models)].to_numpy()
     assert said.shape == (8, 160) and np.isnan(said[~given]).all()
     said, answers = said[given], new.margins().to_numpy()[given] > 0
     assert 0 <= said.min() <= said.max() <= 1

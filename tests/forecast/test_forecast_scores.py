@@ -8,7 +8,7 @@ from workbench.forecast import baselines, schemes
 from workbench.forecast.baselines import Predictor
 from workbench.forecast.known import Known, conformal
 from workbench.forecast.metrics import summarise
-from workbench.forecast.scoring import cross_validate
+from workbench.forecast.scores import cross_validate
 from workbench.forecasters import cached_scores
 from workbench.papers.features import DEVELOPMENT_SEEDS, HELD_OUT_SEEDS
 

@@ -46,7 +46,7 @@ class Arguments:
 
 
 def _population(arguments: Arguments, out: Path) -> "Population":
-    from workbench.population.loading import load_population
+    from workbench.population.folders import load_population
     from workbench.tasks import BUILT_IN
     from workbench.train.sweep import sweep
 

@@ -20,8 +20,8 @@ from workbench.data.labelled import prepared
 from workbench.data.strings_file import strings_in
 from workbench.data.tokens import Alphabet, as_strings
 from workbench.errors import WorkbenchError, expect
-from workbench.population.joining import concat
 from workbench.population.population import Population
+from workbench.population.union import concat
 from workbench.settings import Seed, Settings
 from workbench.store.folder import PathLike
 

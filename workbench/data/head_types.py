@@ -20,7 +20,7 @@ RESERVED = (
     *("mode", "scope", "subtype", "id_ablated", "ood_ablated", "id_change", "ood_change"),
     *("hidden", "d_model", "batch_size", "learning_rate", "optimizer", "disambiguate"),
     *("replicate", "source", "lost_task", "teach", "examples", "setting", "value", "group"),
-    *("run_origin", "data_set", "learned", "parents", "role", "tune_layers"),
+    *("run_origin", "data_set", "learned", "parents", "role", "kept_task", "tune_layers"),
 )
 """Columns of the tables that a type's column is joined to."""
 

@@ -36,7 +36,7 @@ def main() -> None:
         raise WorkbenchError("--test-where goes with --test DIR.")
 
     from workbench.forecasters import score_forecasts
-    from workbench.population.loading import load_population
+    from workbench.population.folders import load_population
     from workbench.population.population import Population
 
     def load(path: Path, query: str | None) -> Population:

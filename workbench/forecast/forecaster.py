@@ -15,7 +15,7 @@ from workbench.data.classes import chosen_class
 from workbench.data.criteria import FEWEST_RUNS
 from workbench.data.task import Task
 from workbench.errors import WorkbenchError, WorkbenchWarning
-from workbench.forecast.estimator import OUTSIDE, UNLEARNED, Estimator
+from workbench.forecast.estimator import Estimator
 from workbench.forecast.evidence import Evidence
 from workbench.forecast.known import COVERAGE, Known
 from workbench.forecast.readings import Reading
@@ -118,21 +118,16 @@ class Forecaster:
         estimator = self._estimator_for(reading := self._read(model))
         guess, (doubt,) = estimator.guess([reading]), estimator.doubts([reading])
         assert guess.strings is not None
-        withheld = doubt in (OUTSIDE, UNLEARNED)
         if doubt:
-            so = (
-                "It gets NaN; `explain` has a guess."
-                if withheld
-                else "The forecast may be far off."
-            )
-            warnings.warn(f"{doubt} {so}", WorkbenchWarning, stacklevel=3)
-        scale = np.nan if withheld else 1.0
+            warnings.warn(f"{doubt} It gets NaN; `explain` has a guess.", WorkbenchWarning, 3)
+        scale = np.nan if doubt else 1.0
         return scale * float(guess.accuracy[0]), scale * guess.strings[0]
 
     def predict(self, model: Any) -> float:
         """The expected OOD accuracy of a `HookedTransformer` trained on this task.
 
-        It is NaN for one that is more unusual than any known model, or has not learned the task.
+        It is NaN for one that is more unusual than 90% of the known models, as edited ones often
+        are, or that has not learned the task.
         """
         return self._bare(model)[0]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from workbench.papers.claims.rules import lstms_lean_nested
-from workbench.papers.exhibits import EXHIBIT_OF
+from workbench.papers.figures import EXHIBIT_OF
 from workbench.papers.findings import findings, is_brackets
 from workbench.population.population import Population
 

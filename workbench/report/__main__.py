@@ -36,7 +36,7 @@ def main() -> None:
 
     gc.set_threshold(100_000)  # The tables and figures make many objects, and few cycles.
 
-    from workbench.population.loading import load_population
+    from workbench.population.folders import load_population
 
     load = partial(load_population, task=arguments.task, ood=arguments.ood)
     pop = load(arguments.population)

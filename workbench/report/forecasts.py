@@ -1,13 +1,13 @@
 """Finding the forecast scores for a report, without making it slow."""
 
 from workbench.errors import WorkbenchError
-from workbench.forecast.scoring import ForecastScores
+from workbench.forecast.scores import ForecastScores
 from workbench.forecasters import cached_scores, hand_built, score_forecasts
 from workbench.population.population import Population
 
 FEWEST_RUNS, QUICK_RUNS = 10, 24
 """Between these numbers of runs, forecasts are scored on the spot, unless their task has slower
-features of its own."""
+features of its own, or their model is pretrained."""
 
 
 def _how_to_score(pop: Population, fresh: Population | None) -> str:
@@ -30,7 +30,8 @@ def find_scores(
         if pop.runs["init_seed"].isna().any():
             return None, f"{lead}: seeds are unknown, and related models give each other away."
         too_few = len(pop) < FEWEST_RUNS  # Scoring refuses at once, and says why.
-        if too_few or (len(pop) + len(fresh or ()) <= QUICK_RUNS and not hand_built(pop)):
+        slow = hand_built(pop) or pop.recipe.pretrained
+        if too_few or (len(pop) + len(fresh or ()) <= QUICK_RUNS and not slow):
             return score_forecasts(pop, test=fresh), ""
     except WorkbenchError as error:
         return None, f"{lead}. {error}"

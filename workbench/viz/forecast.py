@@ -9,7 +9,7 @@ from workbench.viz.parts import add_guide, add_levels, canvas, check_column, not
 from workbench.viz.theme import GREY, LEVELS, SHARE_RANGE, escape
 
 if TYPE_CHECKING:
-    from workbench.forecast.scoring import ForecastScores
+    from workbench.forecast.scores import ForecastScores
 
 _MEASURES = {
     "auroc": "AUROC",

@@ -12,8 +12,6 @@ from workbench.store.folder import PathLike
 from workbench.store.ood_sets import ood_names, read_ood
 from workbench.tasks.lookup import TaskLike
 
-__all__ = ["load_population", "read_population"]
-
 
 def _ood_set(pop: Population, ood: PathLike) -> Split:
     expect(ood, str | os.PathLike, "a kept OOD set's name, or a file")

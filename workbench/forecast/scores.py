@@ -21,9 +21,9 @@ from workbench.forecast.features import Features
 from workbench.forecast.known import Guess, Known
 from workbench.forecast.metrics import summarise
 from workbench.forecast.readings import content_keys
-from workbench.population.joining import concat
 from workbench.population.population import Population
 from workbench.population.run_table import OF_THE_FOLDER
+from workbench.population.union import concat
 from workbench.store import cache as derived
 
 SCORES_VERSION = 4
