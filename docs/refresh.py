@@ -8,13 +8,16 @@ import re
 import sys
 from pathlib import Path
 
-from generate import forecasts, pictures, reference, results
+from generate import forecasts, pictures, reference, results, studies
 
 ROOT = Path(__file__).parents[1]
 
 
 def main() -> None:
-    check, texts = "--check" in sys.argv, results.blocks() | forecasts.blocks() | reference.blocks()
+    check, texts = (
+        "--check" in sys.argv,
+        results.blocks() | forecasts.blocks() | reference.blocks() | studies.blocks(),
+    )
     for path in [ROOT / "README.md", ROOT / "checkpoints/README.md", *ROOT.glob("docs/*.md")]:
         new = re.sub(
             r"<!-- (?!not run)([\w ]+) -->\n.*?<!-- end -->",
@@ -29,6 +32,7 @@ def main() -> None:
     if not check:
         pictures.draw()
         forecasts.draw()
+        studies.draw()
 
 
 if __name__ == "__main__":

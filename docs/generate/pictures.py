@@ -23,3 +23,11 @@ def draw() -> None:
         page.add_style_tag(content=".wb-patterns { display: none }")
         page.get_by_text("Compare two models").click()
         page.locator(".wb-explorer").last.screenshot(path=IMAGES / "explorer.png")
+        runs = wb.load_population(ROOT / "checkpoints/agreement").query(
+            "n_layers == 2 and replicate < 2"
+        )
+        page.goto(wb.audit(runs, out=folder).write(Path(folder, "audit.html")).as_uri())
+        bottom = page.get_by_text("Which do you mean?").bounding_box()["y"] - 15
+        page.screenshot(
+            path=IMAGES / "audit.png", clip={"x": 0, "y": 15, "width": 1100, "height": bottom - 15}
+        )

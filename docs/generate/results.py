@@ -1,6 +1,5 @@
 """The tables of results.md, methods.md and the READMEs, from the shipped bracket populations."""
 
-import json
 from pathlib import Path
 
 import pandas as pd
@@ -9,7 +8,6 @@ from generate.markdown import interval, table
 import workbench as wb
 from workbench.analysis.ablation import SCOPES
 from workbench.analysis.dynamics import converged_lstms
-from workbench.data.criteria import CONVERGED
 
 CHECKPOINTS = Path(__file__).parents[2] / "checkpoints"
 _WORDS = {"replicates": "replicate", "differs": "differ", "not testable": "cannot be tested"}
@@ -68,33 +66,6 @@ def _targeted(pops: dict[str, wb.Population]) -> str:
         "Minus the control's": pd.Series(map(interval, *gap)).where(enough, ""),
     }
     return table(pd.DataFrame(columns))
-
-
-def _notebook() -> dict[str, str]:
-    stored = json.loads(Path(__file__).with_name("results_notebook.json").read_text())
-    paper, fresh, blends, grafts = map(pd.DataFrame, stored.values())
-    tilts = {"Change to the head's attention": paper["change"]}
-    for name, rows in ("Ours", paper), ("Fresh", fresh):
-        effects = rows[["ood_change", "low", "high"]].to_numpy()
-        tilts[f"{name}: OOD change"] = [interval(*effect, "+.3f") for effect in effects]
-        tilts[f"{name}: raised, lowered, broken"] = [
-            f"{r.raised:g}, {r.lowered:g}, {r.broken:g}" for r in rows.itertuples()
-        ]
-        tilts[f"{name}: ID change"] = rows["id_change"].map("{:+z.3f}".format)
-    kept = (blends["halfway"] >= CONVERGED).groupby([blends["same_init"], blends["decay"]])
-    blends = _of(kept.sum(), kept.size()).reset_index()
-    blends.columns = ["Same init seed", "Decay", "The halfway blend is converged"]
-    transplants = {
-        "Part": grafts["intervention"],
-        "Donor": grafts["donor"].str.upper(),
-        "Same init seed": grafts["same_init"],
-        "Carried": _of(grafts["carried"], grafts["pairs"]),
-        "Broken": grafts["broken"],
-        "OOD change in the rest": [interval(v, None, 0, "+z.2f") for v in grafts["ood_change"]],
-    }
-    tables = {"tilts": tilts, "blends": blends, "transplants": transplants}
-    words = {"True": "yes", "False": "no"}
-    return {k: table(pd.DataFrame(v).astype(str).replace(words)) for k, v in tables.items()}
 
 
 def _settings(pop: wb.Population) -> str:
@@ -171,7 +142,6 @@ def blocks() -> dict[str, str]:
         "claims": _claims(ours, again),
         "rules": _rules({"Ours": paper, "Fresh": fresh}),
         "targeted": _targeted({"Ours": paper, "Fresh": fresh}),
-        **_notebook(),
         "agreement rules": _settings(agreement),
         "criteria": table(ours[["claim", "criterion"]].rename(columns=str.capitalize)),
         "agreement heads": _scores_against_ood(agreement),
