@@ -60,8 +60,8 @@ def _population(arguments: Arguments, out: Path) -> "Population":
         return load_population(source)
     is_task = source.suffix == ".py" or (arguments.source in BUILT_IN and not source.exists())
     options |= {"task": arguments.source} if is_task else {"dataset": source}
-    shape = {} if arguments.pretrained else {"layers": 2}
-    return sweep(out=out / "population", weight_decay=0, replicates=_RUNS, **shape, **options)
+    options |= {} if arguments.pretrained else {"layers": 2}
+    return sweep(out=out / "population", weight_decay=0, replicates=_RUNS, **options)
 
 
 def main() -> None:

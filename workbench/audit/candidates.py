@@ -77,7 +77,7 @@ class Editor:
     def _of_clauses(self, string: str, rng: np.random.Generator) -> str:
         clauses, others = (
             clauses_of(string),
-            clauses_of(self._train[rng.integers(len(self._train))]),
+            clauses_of(self._train[int(rng.integers(len(self._train)))]),
         )
         kind, here, there = rng.integers([6, len(clauses), len(clauses)]).tolist()
         if kind == 0:

@@ -13,6 +13,7 @@ from jaxtyping import Float, Int
 
 from workbench.data.dataset import Dataset, Split
 from workbench.data.outputs import accuracy, log_probabilities
+from workbench.data.tokens import eos_positions
 from workbench.engines.base import Examples, Optimiser, State
 from workbench.engines.choice import choose_engine, seconds_per_example, start_engine
 from workbench.models.config import ModelConfig
@@ -64,7 +65,7 @@ class Arena:
 
     def seconds(self, config: ModelConfig, device: str) -> float:
         """Roughly, for one challenger on one core."""
-        tokens = np.mean([len(self.data.id.alphabet.split(s)) + 2 for s in self.data.id])
+        tokens = float(np.mean(eos_positions(self.data.id.tokens) + 1))
         each = seconds_per_example(choose_engine("auto", config, device), config, tokens, _BATCH)
         return each * (1.5 * self.examples(config) + 1.3 * len(self._both))
 

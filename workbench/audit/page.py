@@ -23,7 +23,7 @@ def marked_edit(source: str, edited: str, alphabet: Alphabet) -> tuple[Marked, M
     """Both strings in stretches, each with whether the edit touches it."""
     rows = [units_of(string, alphabet) for string in (source, edited)]
     space, marked = " " * alphabet.words, (Marked(), Marked())
-    for kind, *ends in SequenceMatcher(None, *rows, autojunk=False).get_opcodes():
+    for kind, *ends in SequenceMatcher(None, rows[0], rows[1], autojunk=False).get_opcodes():
         for side, row, (start, stop) in zip(marked, rows, (ends[:2], ends[2:]), strict=True):
             side += [(space.join(row[start:stop]), kind != "equal"), (space, False)] * (
                 stop > start

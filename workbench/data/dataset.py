@@ -39,7 +39,7 @@ class Split:
         if isinstance(strings, set | frozenset):
             raise WorkbenchError("A set has no order to match labels by: give a list or a dict.")
         if isinstance(strings, Mapping) and labels is None:
-            strings, labels = list(strings), list(strings.values())
+            labels = list(strings.values())
         self.strings, self.alphabet = as_strings(strings), alphabet
         self.targets, self.classes = as_classes(labels, len(self.strings))
 

@@ -39,7 +39,7 @@ def prepared(
     if task and pieces:
         task = on_pieces(task, pieces)
     elif task and task.alphabet.from_hub:  # The strings of tuned runs, for training from scratch.
-        task, name = None, task.name
+        name, task = task.name, None
     words = (
         task.alphabet.words
         if task

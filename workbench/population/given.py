@@ -111,7 +111,10 @@ def given_model(name: str, model: Any, task: Task, row: pd.Series) -> Given:
             vars(model := copy.copy(model))["task"] = task
         config, weights = describe(model)
         from_weights(config, weights, task)  # Refuses the shapes of another task.
-        known, parents = {s: row.get(s) for s in KNOWN_SETTINGS}, getattr(model, "parents", ())
+        known, parents = (
+            {s: row.get(s) for s in KNOWN_SETTINGS},
+            list(getattr(model, "parents", ())),
+        )
         if len(parents) == 1 and known["init_seed"] is None:
             seeds = zip(SEEDS, parents[0].split(":"), strict=True)
             known |= {seed: int(value) for seed, value in seeds if value.isdigit()}

@@ -46,7 +46,10 @@ def _differing_rule(first: Population, second: Population) -> str | None:
 def _require_joinable(parts: Mapping[str, Population]) -> None:
     def kind(part: Population) -> dict[str, object]:
         task = part.task
-        found = {"architecture": part.architecture, "symbols": list(task.symbols)}
+        found: dict[str, object] = {
+            "architecture": part.architecture,
+            "symbols": list(task.symbols),
+        }
         found |= {"classes": task.classes, "OOD sets, which only one has": part.has_ood}
         return found | {"rules": list(task.rules), "head types": sorted(part.head_types)}
 

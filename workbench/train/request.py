@@ -79,7 +79,11 @@ def _dataset(
             return dataset
     elif reading:
         raise WorkbenchError(f"`{min(reading)}=` says how to read a file: give one as `dataset=`.")
-    return None if dataset is None else prepared(dataset, task, pieces=base and base_alphabet(base))
+    return (
+        None
+        if dataset is None
+        else prepared(dataset, task, pieces=base_alphabet(base) if base else None)
+    )
 
 
 def _base(name: PathLike | None) -> Base | None:
