@@ -1,18 +1,22 @@
 """Candidates: small edits of known strings that still look like the training strings."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 
 import numpy as np
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
+from workbench.data.dataset import Split
 from workbench.data.tokens import Alphabet
+from workbench.population.baselines import WORD
 
 _EDGE = ""
 """Stands before a string and after it, so that how strings start and end is learned too."""
 _MOST_READ = 50_000
 _TRIES = 30
 """Edits that are tried for each one that is asked for."""
+_MOST_TOPICS, _TOPIC_SHARE, _NEUTRAL, _SPLICES, _FEWEST_SPLICES = 3, 0.1, 0.15, 500, 50
 _CLAUSE_END = re.compile(r"(?<=[.!?;,])\s+|(?<=[。！？；，])|\s+(?=(?:but|and|while)\s)")  # noqa: RUF001
 
 
@@ -27,6 +31,43 @@ def units_of(string: str, alphabet: Alphabet) -> list[str]:
 
 def clauses_of(string: str) -> list[str]:
     return [clause for clause in _CLAUSE_END.split(string) if clause]
+
+
+def words_of(string: str) -> list[str]:
+    return WORD.findall(string.lower())
+
+
+def _topics(train: Split) -> list[str]:
+    """The commonest words that name something, and alone say little about the label."""
+    words, classes = [set(words_of(string)) for string in train], len(train.classes)
+    uses, found = Counter(word for row in words for word in sorted(row)), list[str]()
+    for word, count in uses.most_common():
+        if count < _TOPIC_SHARE * len(train) or len(found) == _MOST_TOPICS:
+            break
+        labels = np.eye(classes)[train.targets]
+        lean = np.abs(labels[[word in row for row in words]].mean(0) - labels.mean(0)).max()
+        if len(word) > 3 and word not in ENGLISH_STOP_WORDS and lean < _NEUTRAL:
+            found.append(word)
+    return found
+
+
+def splices(train: Split, alphabet: Alphabet, rng: np.random.Generator) -> list[Split]:
+    """For each topic of a text data set, training strings in which the clauses that mention it
+    come from a string of another class. They keep their old labels."""
+    train, found = train.take(np.arange(0, len(train), 1 + len(train) // _MOST_READ)), []
+    for topic in _topics(train) if is_text(alphabet) else ():
+        clauses, made = list(map(clauses_of, train)), dict[str, int]()
+        about = [[c for c in row if topic in words_of(c)] for row in clauses]
+        for host, donor in rng.choice(np.flatnonzero(list(map(bool, about))), (10 * _SPLICES, 2)):
+            rest = [clause for clause in clauses[host] if clause not in about[host]]
+            place = clauses[host].index(about[host][0])
+            string = " ".join([*rest[:place], *about[donor], *rest[place:]])
+            differ = train.targets[host] != train.targets[donor]
+            if rest and differ and len(made) < _SPLICES and not alphabet.fault_in(string):
+                made[string] = train.targets[host]
+        if len(made) >= _FEWEST_SPLICES:
+            found.append(Split.of_targets(list(made), list(made.values()), train.classes))
+    return found
 
 
 def _triples(units: Sequence[str]) -> zip:

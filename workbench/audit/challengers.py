@@ -19,13 +19,14 @@ from workbench.engines.choice import choose_engine, seconds_per_example, start_e
 from workbench.models.config import ModelConfig
 from workbench.population.measurer import Subject
 
+Said = Float[np.ndarray, "string classes"]
 _FLOOR, _BATCH, _RATE = 0.05, 32, 2e-3
 _MOST_LABELLED = 24_000
 _STAGES = (0.3, 1.0), (0.1, 0.5), (0.03, 0.5)
 """Each stage's weight of contradiction, and its length and rate as shares of the first's."""
 
 
-def probabilities(subject: Subject, split: Split) -> Float[np.ndarray, "string classes"]:
+def probabilities(subject: Subject, split: Split) -> Said:
     return np.exp(log_probabilities(subject.run(split)[0])).astype(np.float32)
 
 
@@ -69,16 +70,20 @@ class Arena:
         each = seconds_per_example(choose_engine("auto", config, device), config, tokens, _BATCH)
         return each * (1.5 * self.examples(config) + 1.3 * len(self._both))
 
+    def said(self, model: Subject) -> Said:
+        return probabilities(
+            model, self._both.take(np.arange(len(self._labelled), len(self._both)))
+        )
+
     def challenger(
-        self, start: Subject, opponent: Subject, rng: np.random.Generator
+        self, start: Subject, theirs: Said, rng: np.random.Generator
     ) -> tuple[Subject, float]:
-        """`start`, trained against `opponent`, and its ID accuracy.
+        """`start`, trained against these answers to the unlabelled strings, and its ID accuracy.
 
         Half of each batch is labelled. Each later stage presses less, and dwells on the training
         strings that the challenger has begun to miss. The last is only for one under the bar.
         """
-        labelled, count = self._labelled, len(self._labelled)
-        theirs, model = probabilities(opponent, self._both)[count:], start
+        labelled, count, model = self._labelled, len(self._labelled), start
         fits = np.r_[np.eye(len(labelled.classes))[labelled.targets], 1 - theirs + _FLOOR]
         for stage, (weight, share) in enumerate(_STAGES):
             ours, size = probabilities(model, self._both), int(share * self.examples(start.config))

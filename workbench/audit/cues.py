@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from workbench.audit.candidates import clauses_of, is_text, units_of
+from workbench.audit.candidates import clauses_of, is_text, units_of, words_of
 from workbench.data.criteria import chance_of
 from workbench.data.dataset import Dataset, Split
 from workbench.data.tokens import Alphabet
-from workbench.population.baselines import WORD, bag_of_words
+from workbench.population.baselines import bag_of_words
 
 Reading = Callable[[Sequence[str]], Hashable]
 Answers = Int[np.ndarray, "string"]
@@ -94,7 +94,7 @@ def _looked_up(
 def _clause_cues(train: Split, strings: list[str]) -> Iterator[tuple[str, Answers]]:
     """What a bag of words makes of one part of a text."""
     model = bag_of_words(train)
-    words = lru_cache(None)(lambda text: set(WORD.findall(text.lower())))
+    words = lru_cache(None)(lambda text: set(words_of(text)))
     clauses = [clauses_of(string) for string in strings]
     parts = {"all the words, in any order": strings}
     parts["the words of the first clause"] = [" ".join(found[:1]) for found in clauses]
@@ -116,7 +116,7 @@ def cue_table(
     """`Audit.cues`. `votes` is the share of each group that gives each answer."""
     train = data.train.take(np.arange(0, len(data.train), 1 + len(data.train) // _MOST_READ))
     strings, text = data.id.strings + disputed, is_text(alphabet)
-    cut = (lambda s: WORD.findall(s.lower())) if text else partial(units_of, alphabet=alphabet)
+    cut = words_of if text else partial(units_of, alphabet=alphabet)
     rows, asked = list(map(cut, train)), list(map(cut, strings))
     readings = _readings(rows, train, "word" if text else alphabet.unit)
     cues = [(name, _looked_up(read, rows, train, asked)) for name, read in readings]

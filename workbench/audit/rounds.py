@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count as count_from
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from workbench.audit.challengers import Arena
+from workbench.audit.candidates import splices
+from workbench.audit.challengers import Arena, Said
 from workbench.audit.disputes import Behaviour, Probabilities
 from workbench.console import duration
 from workbench.data.outputs import log_probabilities
@@ -25,7 +28,17 @@ from workbench.store.files import read_sealed_tensors, write_sealed_tensors
 from workbench.store.folder import PathLike, Store
 from workbench.workers import worker_count
 
-_ROUNDS, _VERSION = 4, 1
+_ROUNDS, _VERSION = 4, 2
+
+
+class _Entrant(NamedTuple):
+    parent: Member
+    """The run that it is, or descends from."""
+    model: Subject
+
+
+_Job = tuple[_Entrant, Arena, Subject | Said]
+"""Who is trained, on what, and against whom or which answers."""
 
 
 def classify(
@@ -35,14 +48,12 @@ def classify(
     return np.exp([log_probabilities(found[run_id]) for run_id in run_ids]).astype(np.float32)
 
 
-def _starts(runs: Population, behaviour: Behaviour) -> list[tuple[Member, Member]]:
-    """Two lines of descent. Each is a run at an end of the main axis, which the first challenger
-    contradicts, and the run that it starts from: the furthest from that end that is deep enough."""
+def _ends(runs: Population, behaviour: Behaviour) -> list[Member]:
+    """The runs at the two ends of the main axis, of those that are deep enough to change rule."""
     members, place = list(runs.members.values()), behaviour.places[:, 0]
     depths = np.array([m.run.spec.model.n_layers - m.run.spec.model.frozen_layers for m in members])
     deep = np.flatnonzero(depths >= min(2, depths.max()))
-    low, high = (members[n] for n in deep[[place[deep].argmin(), place[deep].argmax()]])
-    return [(low, high), (high, low)]
+    return [members[n] for n in deep[[place[deep].argmin(), place[deep].argmax()]]]
 
 
 def _recorded(path: Path, key: str) -> tuple[dict[str, np.ndarray], float] | None:
@@ -63,51 +74,73 @@ def challenge(
 ) -> tuple[Population | None, pd.DataFrame]:
     """The challengers that keep the task, and a row for each of the others.
 
-    In a line, each challenger contradicts the one before, and goes on from the one before that.
+    In text, the first ones each follow one topic, against the rest of a spliced string. Then two
+    lines start from the models that differ most. In a line, each challenger contradicts the one
+    before, and goes on from the one before that.
     """
-    arena, lines = Arena(runs.data, list(unlabelled), runs.learned_bar), _starts(runs, behaviour)
-    training = runs.data.train.strings, runs.data.train.targets.tolist(), list(unlabelled)
-    key = key_of(_VERSION, seed, [m.checksum for line in lines for m in line], training)
+    arena, ends = Arena(runs.data, list(unlabelled), runs.learned_bar), _ends(runs, behaviour)
+    train = runs.data.train
+    topics = splices(train, runs.task.alphabet, np.random.default_rng([seed, 3]))
+    training = train.strings, train.targets.tolist(), list(unlabelled)
+    key = key_of(_VERSION, seed, [member.checksum for member in ends], training)
     store = Store(Path("checkpoints", "audit") if out is None else out)
     store = Store(store.root / f"challengers-{key[:8]}")
-    first = lines[0][0]
-    device = resolve_device("auto") if first.large else "cpu"
-    workers = 1 if first.large else min(worker_count(None), len(lines))
+    large, config = ends[0].large, ends[0].run.spec.model
+    device = resolve_device("auto") if large else "cpu"
+    workers = 1 if large else min(worker_count(None), len(ends))
     if progress:
-        config = first.run.spec.model
-        seconds = _ROUNDS * len(lines) * arena.seconds(config, device)
-        seconds += frozen_seconds(config, 30) * len(unlabelled) if first.large else 0
+        count = _ROUNDS * len(ends) + len(topics)
+        seconds = count * arena.seconds(config, device)
+        seconds += frozen_seconds(config, 30) * (len(unlabelled) + sum(map(len, topics))) * large
         wait = duration(15 + seconds / min(worker_count(None), 2))
-        print(
-            f"Training {_ROUNDS * len(lines)} challengers in {store.root}. Estimated time: {wait}."
-        )
+        print(f"Training {count} challengers in {store.root}. Estimated time: {wait}.")
+    kept, failed = list[Given](), list[tuple[str, str, float]]()
 
-    def train(job: tuple[Subject, Subject, str, list[int]]) -> tuple[Subject, float]:
-        start, opponent, name, entropy = job
+    def trained(job: tuple[str, int, _Job]) -> tuple[Subject, float]:
+        name, number, (start, where, against) = job
         path = store.local / "trained" / f"{name}.safetensors"
         if known := _recorded(path, key):
-            return replace(start, weights=known[0]), known[1]
-        model, accuracy = arena.challenger(start, opponent, np.random.default_rng(entropy))
+            return replace(start.model, weights=known[0]), known[1]
+        theirs = where.said(against) if isinstance(against, Subject) else against
+        model, accuracy = where.challenger(
+            start.model, theirs, np.random.default_rng([seed, 1, number])
+        )
         write_sealed_tensors(path, model.weights, {"key": key, "id_accuracy": accuracy})
         return model, accuracy
 
-    history = [[(m, replace(m.subject(), device=device)) for m in line[::-1]] for line in lines]
-    kept, failed = list[Given](), []
-    for step in range(_ROUNDS):
-        names = [f"challenger-{'ab'[n]}{step + 1}-{key[:4]}" for n in range(len(lines))]
-        jobs = {
-            name: (line[-2][1], line[-1][1], name, [seed, 1, step, n])
-            for n, (name, line) in enumerate(zip(names, history, strict=True))
-        }
-        label = f"Challengers, round {step + 1} of {_ROUNDS}"
-        found = each_member(jobs, train, label, workers, progress, threads=True)
-        for (name, (model, accuracy)), line in zip(found.items(), history, strict=True):
-            line.append((parent := line[-2][0], model))
+    def round_of(jobs: dict[str, _Job], label: str) -> list[_Entrant]:
+        names, done = [f"challenger-{name}-{key[:4]}" for name in jobs], len(kept) + len(failed)
+        work = {job[0]: job for job in zip(names, count_from(done), jobs.values())}
+        entrants = []
+        for name, (model, accuracy) in each_member(
+            work, trained, label, workers, progress, threads=True
+        ).items():
+            entrants.append(_Entrant(parent := work[name][2][0].parent, model))
             if accuracy < arena.bar:
                 failed.append((name, "challenger", accuracy))
                 continue
             spec = parent.run.spec.model_copy(update={"name": name})
             notes = {"parents": " ".join(parent.parents)}
             kept.append(Given(spec, lambda _, w=dict(model.weights): {0: w}, notes))  # type: ignore[misc]
+        return entrants
+
+    field = [_Entrant(member, replace(member.subject(), device=device)) for member in ends]
+    if topics:
+        labels = np.eye(len(train.classes), dtype=np.float32)
+        jobs: dict[str, _Job] = {
+            f"t{n + 1}": (
+                field[n % 2],
+                replace(arena, unlabelled=made.strings),
+                labels[made.targets],
+            )
+            for n, made in enumerate(topics)
+        }
+        field += round_of(jobs, "Challengers of one topic")
+        field = [field[n] for n in Behaviour(np.stack([arena.said(e.model) for e in field])).ends]
+    lines = {"a": field[::-1], "b": field}
+    for step in range(1, _ROUNDS + 1):
+        jobs = {f"{name}{step}": (line[-2], arena, line[-1].model) for name, line in lines.items()}
+        found = round_of(jobs, f"Challengers, round {step} of {_ROUNDS}")
+        lines = {name: [*line, new] for (name, line), new in zip(lines.items(), found, strict=True)}
     rivals = given_population(kept, runs, store.root, {}, None, progress) if kept else None
     return rivals, pd.DataFrame(failed, columns=["run_id", "role", "id_accuracy"])
