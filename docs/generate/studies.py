@@ -147,10 +147,40 @@ def _audit_times() -> str:
     return table(pd.DataFrame(columns).rename_axis("Case").reset_index())
 
 
+def _tilt() -> dict[str, str]:
+    rows = pd.read_csv(HERE / "tilt.csv")
+    rows["Lose the task"] = [
+        f"{r.broken:.0f} of {max(r.tried, r.pairs):.0f}" for r in rows.fillna(0).itertuples()
+    ]
+    rows["ID change"] = rows["id_change"].map("{:+.3f}".format)
+    rows["OOD change in the rest"] = [
+        interval(r.ood_change, r.low, r.high, "+.3f") for r in rows.itertuples()
+    ]
+    by = dict(list(rows.groupby("table")))
+    effects = ["Lose the task", "ID change", "OOD change in the rest"]
+    changes = by["paper"].set_index("change")[effects]
+    changes["The same in `fresh`"] = by["fresh"].set_index("change")[effects[-1]]
+    blends, grafts = by["blends"], by["transplants"]
+    held = [f"{r.held:.0f} of {r.pairs:.0f}" for r in blends.itertuples()]
+    named = {
+        "Transplanted": grafts["intervention"],
+        "Donor": grafts["donor"].str.upper(),
+        "Init": grafts["same_init"].map({True: "same", False: "other"}),
+        "Carry the rule": grafts["carried"].astype(int),
+    }
+    return {
+        "tilt changes": table(changes.rename_axis("Change").reset_index()),
+        "tilt blends": table(
+            pd.DataFrame({"Pairs": blends["group"], "Keep the task halfway": held})
+        ),
+        "tilt transplants": table(pd.DataFrame(named).join(grafts[effects])),
+    }
+
+
 def blocks() -> dict[str, str]:
     both = {"conflicts": "Conflicts", "chosen": "Chosen"}
     toy = {"best_run": "Best plain run", "repaired": "Repaired"}
-    return {
+    return _tilt() | {
         "cebab reading": _reading(),
         "cebab forecasts": _forecasts(),
         "cebab ablations": _ablations(),

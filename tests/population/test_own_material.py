@@ -106,7 +106,7 @@ def test_importing_a_folder(tmp_path):
     with pytest.raises(wb.RunsFailed, match="007: .*checkpoint_3.pt"):
         wb.import_population(source, out, data=wb.DataConfig(**SMALL_DATA), workers=1)
     (source / "runs.csv").write_text(f"{rows[0]}\nx,007,1,2,0,01,365,161")
-    with pytest.raises(wb.WorkbenchError, match="runs.csv, line 2: 8 cells under 7 names"):
+    with pytest.raises(wb.WorkbenchError, match="runs.csv, line 2: too many cells: 8, not 7"):
         wb.import_population(source, out)
     refused = command("import_mingpt", tmp_path, "--out", out)
     assert refused.returncode == 2 and "no files named run_ID" in refused.stderr

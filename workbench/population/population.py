@@ -223,6 +223,7 @@ class Population:
         for run_id in sorted(wanted, key=str):
             self.member(run_id)
         chosen = copy.copy(self)
+        chosen.settings = list(self.settings)
         for name in {"runs", *TABLES}.intersection(vars(self)):
             table = vars(self)[name]
             vars(chosen)[name] = table[table["run_id"].isin(wanted)].reset_index(drop=True)
