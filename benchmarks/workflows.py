@@ -1,10 +1,11 @@
-"""Seconds and peak memory of what users wait for: python benchmarks/workflows.py [POPULATION]
+"""What users wait for: python benchmarks/workflows.py EARLIER, on an idle machine.
 
-Each line is a new process, imports included, with its CPU time, on a copy of the population. Its
-runs are repeated to make 270 if it has fewer, and 2,700 for the last lines.
+EARLIER is a checkout of the last release, whose report and first sweep are timed too. Each row is a
+new process, imports included, on a copy of checkpoints/paper, whose runs are repeated ten times for
+the last rows. They go to docs/generate/workflows.csv, from which `make docs` writes the tables.
 """
 
-import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,14 +14,16 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import pandas as pd
 import psutil
 
 import workbench as wb
 from workbench.store.files import seal
 
+ROOT = Path(__file__).parents[1]
 LOAD = "import time, workbench as wb; pop = wb.load_population(folder); pop.runs\n"
 REPORT = "wb.write_report(pop, folder + '.html')"
-TIMED = "t = time.perf_counter(); {}; print(f'(the call: {{time.perf_counter() - t:.3f}} s)')"
+TIMED = "t = time.perf_counter(); {}; print(f'the call: {{time.perf_counter() - t:.3f}} s')"
 DEEPEST = "run_id = pop.runs.sort_values(['n_layers', 'n_heads']).run_id.iloc[-1]\n"
 PREDICTING = """
 import torch
@@ -34,49 +37,61 @@ for run_id in some.runs.run_id:
     model = pop.model(run_id).requires_grad_(False)
     [model(batch) for batch in wb.tokenize(strings).split(128)]
 plain = (time.process_time() - start) / len(some)
-print(f"({1e3 * ours:.0f} ms a model; {plain / ours:.0f} times a plain loop)")
+print(f"{1e3 * ours:.0f} ms a model, {plain / ours:.0f} times a plain loop's speed")
 """
-FIRST_SWEEP = """
-import os
-os.environ["NUMBA_CACHE_DIR"] = folder + "-cache"
-wb.sweep(out=folder + "-new", layers=1, weight_decay=0, replicates=1, examples=8, progress=False)
-"""
+FRESH = "import os; os.environ['NUMBA_CACHE_DIR'] = scratch\n"
+ONE_RUN = "wb.sweep(out=scratch + '/out', layers=1, weight_decay=0, replicates=1, examples=8)"
+COMPARED = {"Write the report": REPORT, "A first sweep of one tiny run": FRESH + ONE_RUN}
 TASKS = {
-    "tables": "",
-    "report": REPORT,
-    "fit the forecaster": "wb.fit_forecaster(pop)",
-    "one forecast": f"{DEEPEST}f, m = wb.fit_forecaster(pop), pop.model(run_id)\n"
+    "Load the tables": "",
+    "Fit the hand-built forecaster": "wb.fit_forecaster(pop)",
+    "One forecast": f"{DEEPEST}f, m = wb.fit_forecaster(pop), pop.model(run_id)\n"
     + TIMED.format("f.explain(m)"),
-    "one keystroke": f"{DEEPEST}e = wb.AttentionExplorer(pop, run_id)\n"
+    "One keystroke in the explorer": f"{DEEPEST}e = wb.AttentionExplorer(pop, run_id)\n"
     + TIMED.format("e.string = ')(' * 20"),
-    "predict_all, one core": PREDICTING,
-    "first sweep, one run": FIRST_SWEEP,
-    "score a new head type": "wb.score_heads(pop, wb.HeadType('mine', wb.violations))",
-    "forecast features, uncached": "import shutil; shutil.rmtree(pop.store.derived, True)\n"
+    "`predict_all` on 1,000 strings, one core": PREDICTING,
+    "`with_ood` on 1,000 strings": "pop.with_ood(pop.data.train.take(range(1000))).runs",
+    "Score a new head type": "wb.score_heads(pop, wb.HeadType('mine', wb.violations))",
+    "Compute the hand-built features": "import shutil; shutil.rmtree(pop.store.derived, True)\n"
     "wb.forecast_features(pop)",
 }
+TENFOLD = {
+    "Load the tables of 2,700 runs": "",
+    "`evaluate` 2,700 runs on 100 strings": "wb.evaluate(pop, pop.data.ood.strings[:100])",
+    "Write the report of 2,700 runs": REPORT,
+}
+SWEEP = "wb.sweep(out=scratch + '/out', weight_decay=0, replicates=2, {})"
+ESTIMATED = {
+    "`kernel`, with compilation": FRESH + SWEEP.format("layers=2, examples=40_000"),
+    "`kernel`": SWEEP.format("task='agreement', layers=[1, 2, 3]"),
+    "`stacked`, on the CPU": SWEEP.format("layers=2, examples=40_000, engine='stacked'"),
+    "`hooked`": SWEEP.format("layers=2, examples=16_000, engine='hooked'"),
+    "`hooked`, LSTMs": SWEEP.format("architecture='lstm', layers=2, examples=16_000"),
+    "`tuned`": "import os; os.environ['WORKBENCH_CACHE_DIR'] = scratch\n"
+    + SWEEP.format("task='agreement', data={'n_train': 3000}, pretrained='distilgpt2'"),
+    "An audit": "wb.audit(pop.query('n_layers == 2 and n_heads == 2'), out=scratch)",
+}
+"""Each prints an estimate of its time."""
 
 
-def cpu_seconds() -> float:
-    """Of the processes that have ended, their workers included."""
-    return os.times().children_user + os.times().children_system
-
-
-def measure(name: str, code: str, folder: Path) -> None:
-    started, peak, before = time.perf_counter(), 0, cpu_seconds()
-    line = [sys.executable, "-W", "ignore", "-c", f"folder = {str(folder)!r}\n{LOAD}{code}"]
-    process = psutil.Popen(line, stdout=subprocess.PIPE, text=True)
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, *(p.memory_info().rss for p in [process, *process.children()]))
-        time.sleep(0.05)
-    seconds, note = time.perf_counter() - started, process.communicate()[0].strip()
-    cpu = cpu_seconds() - before
-    note = "FAILED" if process.returncode else note
-    print(
-        f"{name:<30}{seconds:7.1f} s {cpu:7.1f} s CPU {peak / 1e6:6.0f} MB {note}",
-        flush=True,
-    )
+def measure(name: str, code: str, folder: Path, source: Path = ROOT) -> dict[str, object]:
+    with tempfile.TemporaryDirectory() as scratch:
+        names = f"folder, scratch = {str(folder)!r}, {scratch!r}\n"
+        line = [sys.executable, "-W", "ignore", "-c", names + LOAD + code]
+        started, peak = time.perf_counter(), 0
+        process = psutil.Popen(line, stdout=subprocess.PIPE, text=True, cwd=source)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, *(p.memory_info().rss for p in [process, *process.children()]))
+            time.sleep(0.05)
+        row = {"task": name, "seconds": time.perf_counter() - started, "peak_gb": peak / 1e9}
+    if process.returncode:
+        sys.exit(f"{name} failed.")
+    printed = process.communicate()[0].strip()
+    said = re.search(r"Estimated time.*: (\d+) (s|min)", printed)
+    row |= {"estimate": int(said[1]) * {"s": 1, "min": 60}[said[2]]} if said else {"note": printed}
+    print(row, flush=True)
+    return row
 
 
 def grow(folder: Path, size: int) -> None:
@@ -92,19 +107,20 @@ def grow(folder: Path, size: int) -> None:
 
 
 def main() -> None:
-    source = sys.argv[1] if len(sys.argv) > 1 else "checkpoints/paper"
+    rows = []
     with tempfile.TemporaryDirectory() as scratch:
-        folder = shutil.copytree(
-            source, Path(scratch, "pop"), ignore=shutil.ignore_patterns("local")
-        )
-        wb.forecast_features(wb.load_population(folder))
-        grow(folder, 270)
-        for name, code in TASKS.items():
-            measure(name, code, folder)
+        for part, source in {"before": Path(sys.argv[1]), "after": ROOT}.items():
+            local = shutil.ignore_patterns("local")
+            folder = shutil.copytree(ROOT / "checkpoints/paper", Path(scratch, part), ignore=local)
+            measure("Fill the caches", f"wb.forecast_features(pop); {REPORT}", folder, source)
+            for task in [*COMPARED.items()] * 3:
+                rows.append(measure(*task, folder, source) | {"part": part})
+        for part, tasks in {"tasks": TASKS, "estimates": ESTIMATED}.items():
+            rows += [measure(*task, folder) | {"part": part} for task in tasks.items()]
         grow(folder, 2700)
-        measure("tables, 2,700 runs", "", folder)
-        measure("evaluate, 2,700 runs", "wb.evaluate(pop, pop.data.ood.strings[:100])", folder)
-        measure("report, 2,700 runs", REPORT, folder)
+        rows += [measure(*task, folder) | {"part": "tasks"} for task in TENFOLD.items()]
+    out = ROOT / "docs/generate/workflows.csv"
+    pd.DataFrame(rows).to_csv(out, index=False, float_format="%.3g")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,8 @@
 """The audit on a task whose runs all learn one rule, on functions, and on text."""
 
+import re
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +14,7 @@ from tiny_bases import tiny_base
 
 import workbench as wb
 from workbench.audit import rounds, search
-from workbench.audit.candidates import Editor
+from workbench.audit.candidates import Editor, splices
 from workbench.audit.challengers import Arena
 from workbench.audit.disputes import NOISE, Behaviour, intended
 from workbench.audit.page import marked_edit
@@ -192,6 +195,23 @@ def test_in_text_of_three_classes_a_cue_is_a_clause():
     assert "the words of the first clause" in best[0] and "the words of the last clause" in best[1]
     said = {"The soup was great, and the host was rude.": "3"}
     assert audit.rank(said).run_id[0] == "food"
+
+
+def test_a_splice_takes_its_topic_from_another_class_and_keeps_its_label():
+    words = {"up": ["good", "fine", "neat", "best"], "down": ["poor", "weak", "dull", "vile"]}
+    rows = [
+        (f"The screen is {a}, and the battery is {b}. It is {c}.", label)
+        for label, some in words.items()
+        for a, b, c in product(some, repeat=3)
+    ]
+    data = prepared(wb.Dataset(wb.Split(*zip(*rows, strict=True))))
+    found = splices(data.train, data.task.alphabet, np.random.default_rng(0))
+    odd_ones = []
+    for made in found:
+        pairs = zip(made, np.array(made.classes)[made.targets], strict=True)
+        kept = {tuple(w in words[label] for w in re.findall(r"is (\w+)", s)) for s, label in pairs}
+        odd_ones += kept
+    assert sorted(odd_ones) == [(False, True, True), (True, False, True)]
 
 
 def test_a_pretrained_population_gets_challengers(tmp_path):

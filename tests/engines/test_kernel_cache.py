@@ -6,9 +6,13 @@ import numba
 import numpy as np
 import pytest
 from numba.core.caching import IndexDataCacheFile
+from own_tasks import sweep, vowels
 
 from workbench.engines.kernel import cache, elementwise, network
 from workbench.engines.kernel.jit import entry
+from workbench.models.config import ModelConfig
+from workbench.train import warm_up
+from workbench.train.plan import Plan
 
 KERNEL = Path(cache.__file__).parent
 
@@ -25,6 +29,18 @@ def run_afresh():
     clear(ones)
     assert not ones.any()
     return bool(clear.stats.cache_hits)
+
+
+def test_a_first_sweep_waits_for_the_very_code_that_it_needs(tmp_path, monkeypatch):
+    monkeypatch.setattr(Plan, "compiles", True)
+    sweep(tmp_path, task=vowels(), replicates=1)
+    entries = network.train_steps, network.evaluate
+    needed = [list(function.signatures) for function in entries]
+    warm_up._compile(ModelConfig(n_layers=1, n_heads=1))
+    assert all(needed) and needed == [function.signatures for function in entries]
+    assert cache.is_cached()
+    monkeypatch.setattr(cache, "CACHE_FOLDER", str(tmp_path))
+    assert not cache.is_cached()
 
 
 def test_compiled_code_is_cached_outside_the_install():

@@ -65,17 +65,22 @@ def chosen_type(pop: Population, head_type: str | HeadType | None) -> str:
     return name
 
 
+def _score_counts(pop: Population, split: str, names: list[str]) -> pd.DataFrame:
+    heads = pop.heads.loc[pop.heads["split"] == split, ["run_id", *names]]
+    return heads.groupby("run_id", sort=False).count()
+
+
 def unscored_runs(pop: Population, split: str, name: str) -> list[str]:
     """The runs that have no value of this column of `heads`, and so may have such a head or not."""
-    heads = pop.heads[pop.heads["split"] == split]
-    counts = heads.groupby("run_id", sort=False)[name].count()
+    counts = _score_counts(pop, split, [name])[name]
     return list(counts.index[counts == 0])
 
 
 def scored_types(pop: Population, split: str) -> list[str]:
     """The types that the split scores in every run. If no string is eligible, nobody knows who has
     one."""
-    return [name for name in pop.head_types if not unscored_runs(pop, split, name)]
+    counts = _score_counts(pop, split, list(pop.head_types))
+    return [name for name in counts if counts[name].all()]
 
 
 def subtype(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
@@ -110,9 +115,9 @@ def head_presence(pop: Population, convention: Convention = ID_TYPED) -> pd.Data
     """A row per run, with a flag for each type that it has a head of, and its `subtype`:
     which of the task's two contrasted types it has."""
     heads, table = typed_heads(pop, convention), base(pop)
-    table = table.reset_index(drop=True)
-    for name in type_names(pop):
-        table[name] = table["run_id"].isin(heads["run_id"][heads[name]])
+    flags = heads.groupby("run_id")[type_names(pop)].any()
+    flags = flags.reindex(table["run_id"], fill_value=False).reset_index(drop=True)
+    table = table.drop(columns=list(flags), errors="ignore").reset_index(drop=True).join(flags)
     return table.assign(subtype=subtype(table, pop.task.contrasted_types))
 
 

@@ -27,9 +27,9 @@ def _codes(table: pd.DataFrame, seed: str) -> np.ndarray:
 
     Behind a row stand its run, a second one whose seeds are in `other_` columns, and its `parents`.
     """
-    columns = [table[name] for name in (seed, f"other_{seed}") if name in table]
+    columns = [table[name].tolist() for name in (seed, f"other_{seed}") if name in table]
     rows = [[str(int(v)) for v in row if pd.notna(v)] for row in zip(*columns, strict=True)]
-    for row, parents in zip(rows, table.get("parents", ()), strict=False):
+    for row, parents in zip(rows, np.asarray(table.get("parents", ())), strict=False):
         if isinstance(parents, str):
             row += [pair.split(":")[SEEDS.index(seed)] for pair in parents.split()]
     seeds = sorted({value for row in rows for value in row}, key=lambda text: (len(text), text))

@@ -42,10 +42,12 @@ def mean(values: ArrayLike) -> float:
 
 def auroc(scores: np.ndarray, positive: np.ndarray) -> float:
     """The chance that a positive outscores a negative, ties counting half. NaN with one class."""
-    from sklearn.metrics import roc_auc_score
-
-    both = positive.any() and not positive.all()
-    return float(roc_auc_score(positive, scores)) if both else np.nan
+    scores, positive = np.asarray(scores, float), np.asarray(positive, bool)
+    ours, others = scores[positive], np.sort(scores[~positive])
+    if not len(ours) or not len(others) or np.isnan(scores).any():
+        return np.nan
+    beaten = np.searchsorted(others, ours, "left") + np.searchsorted(others, ours, "right")
+    return float(beaten.mean() / (2 * len(others)))
 
 
 def rank_biserial(values: np.ndarray, group: np.ndarray) -> float:

@@ -14,6 +14,7 @@ from workbench.audit.candidates import is_text
 from workbench.audit.disputes import SURE, intended
 from workbench.audit.findings import Findings
 from workbench.audit.page import write_page
+from workbench.data.classes import TRUTH
 from workbench.data.dataset import SPLITS, Dataset, Split
 from workbench.data.stored_task import has_code
 from workbench.errors import WorkbenchError, expect
@@ -99,7 +100,8 @@ class Audit(Findings):
         parts = data.train, given.take([string not in known for string in given]), found
         targets = np.concatenate([part.targets for part in parts])
         train = Split.of_targets([s for part in parts for s in part], targets, data.classes)
-        added = pd.DataFrame({"string": train.strings, "label": train.labels})[len(data.train) :]
+        labels = train.labels if data.classes == TRUTH else np.array(data.classes)[targets]
+        added = pd.DataFrame({"string": train.strings, "label": labels})[len(data.train) :]
         added["origin"] = ["answer"] * len(parts[1]) + [MODEL_LABELLED] * len(found)
         task = data.task if data.task and has_code(data.task) else None
         return Repaired(train, data.id, data.ood, added.reset_index(drop=True), task=task)

@@ -260,7 +260,7 @@ class Population:
             raise WorkbenchError(f"Unknown ablation mode {mode!r}: choose from {', '.join(MODES)}.")
         self.require_attention("An ablation")
         old = self.ablations
-        have = set(old["run_id"][(old["mode"] == mode) & (old["scope"] == "all")])
+        have = set(old["run_id"][(old["mode"] == mode) & (old["scope"] == "all")].tolist())
         if not (lacking := {r: m for r, m in self.members.items() if r not in have}):
             return self
         found = each_member(lacking, lambda m: m.ablations([mode]), "Ablating", workers)

@@ -35,8 +35,14 @@ from workbench.workers import worker_count
 
 _MEAN_SECONDS = 5e-4
 """For the mean ablations of a string, per layer."""
+_START_SECONDS, _COMPILE_SECONDS = 8, 6
+"""For a worker's imports and the strings; and what compiling beside them adds."""
 _PRETRAINED_WORKERS = 2
 """By default. Each holds the model, and two of distilgpt2 stay within 4 GB."""
+
+
+def _runs(count: int) -> str:
+    return f"{count} run{'s' * (count != 1)}"
 
 
 @dataclass(frozen=True)
@@ -84,15 +90,24 @@ class Plan:
     def to_train(self) -> list[RunSpec]:
         return [spec for spec in self.engines if spec not in self.finished]
 
+    @cached_property
+    def compiles(self) -> bool:
+        """Whether this machine must compile the kernel first."""
+        if self.scheduler or "kernel" not in map(self.engines.get, self.to_train):
+            return False
+        from workbench.engines.kernel.cache import is_cached
+
+        return not is_cached()
+
     def __str__(self) -> str:
         todo = self.to_train
         lines = [
-            f"{len(self.engines)} runs of {self.recipe.examples:,} examples in {self.store.root}: "
-            f"{len(self.finished)} finished, {len(todo)} to train."
+            f"{_runs(len(self.engines))} of {self.recipe.examples:,} examples in "
+            f"{self.store.root}: {len(self.finished)} finished, {len(todo)} to train."
         ]
         if todo:
             counts = Counter(self.engines[spec] for spec in todo)
-            engines = ", ".join(f"{name} ({count} runs)" for name, count in counts.items())
+            engines = ", ".join(f"{name} ({_runs(count)})" for name, count in counts.items())
             lines.append(f"Engine: {engines}, on {self.device}. {self._time(todo)}")
         return "\n".join(lines)
 
@@ -106,6 +121,7 @@ class Plan:
             return f"Estimated time on one CPU core: {duration(total)}."
         workers = min(self.workers, len(todo))
         wall = max(total / min(workers, worker_count(None)), *map(self.cost, todo))
+        wall += _START_SECONDS + _COMPILE_SECONDS * self.compiles
         return f"Estimated time with {workers} worker{'s' * (workers > 1)}: {duration(wall)}."
 
 

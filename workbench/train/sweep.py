@@ -20,6 +20,7 @@ from workbench.train.coordinator import Coordinator
 from workbench.train.plan import Plan, make_plan
 from workbench.train.request import new_request, resumed_request
 from workbench.train.starts import unfinished_runs
+from workbench.train.warm_up import warming_up
 from workbench.workers import InlinePool, LocalPool, Pool
 
 
@@ -103,7 +104,8 @@ def run_plan(plan: Plan, progress: bool = True) -> Population:
         opening = open_writer(
             plan.store, plan.recipe, list(plan.engines), "trained", say, plan.material
         )
-        writer = stack.enter_context(opening)
+        with warming_up(plan, pool):
+            writer = stack.enter_context(opening)
         failures = Coordinator(plan, writer, unfinished_runs(plan, writer, say), progress).run(pool)
     population = read_population(plan.store.root, writer.task if has_code(writer.task) else None)
     if len(population) and progress:

@@ -40,6 +40,11 @@ def _cache_folder() -> str | None:
 CACHE_FOLDER = _cache_folder()
 
 
+def is_cached() -> bool:
+    """Whether the training step has been compiled on this machine."""
+    return bool(CACHE_FOLDER and any(Path(CACHE_FOLDER).rglob("*train_steps*.nbc")))
+
+
 class _ForgivingCache(FunctionCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:

@@ -1,0 +1,46 @@
+"""A machine's first sweep compiles the kernel on a spare core, while it draws its strings."""
+
+import importlib
+from collections.abc import Iterator
+from concurrent.futures import wait
+from contextlib import closing, contextmanager
+
+import numpy as np
+
+from workbench.data.tokens import BOS, EOS
+from workbench.engines.base import Examples, Optimiser, State
+from workbench.engines.choice import start_engine
+from workbench.models.config import ModelConfig
+from workbench.train.plan import Plan
+from workbench.workers import LocalPool, Pool, worker_count
+
+
+def _compile(config: ModelConfig) -> None:
+    """One step of any model leaves the code for all of them in the cache."""
+    from workbench.engines.kernel.cache import CACHE_FOLDER
+    from workbench.engines.kernel.parameters import flat_parameters, named_views
+
+    if not CACHE_FOLDER:
+        return
+    weights = named_views(flat_parameters(config, EOS + 1, 2, 2)[1], config)
+    data = Examples(np.array([[BOS, EOS]]), np.ones((1, 2)), np.ones(1))
+    state = State(weights | {"unembed.b_U": np.zeros(2, np.float32)})
+    engine = start_engine("kernel", config, [Optimiser()], [state], data)
+    engine.train(np.zeros((1, 1), int))
+    engine.logits(data.tokens)
+
+
+def _load(module: str) -> None:
+    importlib.import_module(module)
+
+
+@contextmanager
+def warming_up(plan: Plan, pool: Pool) -> Iterator[None]:
+    """If this fails, the workers compile for themselves, and report any fault."""
+    with closing(LocalPool(1)) as helper:
+        wanted = plan.compiles and worker_count(None) > 1
+        compiling = wanted and helper.submit(_compile, ModelConfig(n_layers=1, n_heads=1))
+        yield
+        if compiling:
+            size = min(pool.capacity(), len(plan.to_train))
+            wait([compiling, *(pool.submit(_load, "workbench.train.stage") for _ in range(size))])
