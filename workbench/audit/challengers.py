@@ -47,6 +47,8 @@ class Arena:
     data: Dataset
     unlabelled: list[str]
     bar: float
+    pressure: float = 1.0
+    """Multiplies the weight of contradiction."""
 
     @cached_property
     def _labelled(self) -> Split:
@@ -62,7 +64,7 @@ class Arena:
 
     def examples(self, config: ModelConfig) -> int:
         """In the first stage. A pretrained model needs few."""
-        return 4_000 if config.pretrained else min(32_000, 6 * len(self._labelled) + 2_000)
+        return 8_000 if config.pretrained else min(32_000, 6 * len(self._labelled) + 2_000)
 
     def seconds(self, config: ModelConfig, device: str) -> float:
         """Roughly, for one challenger on one core."""
@@ -91,7 +93,7 @@ class Arena:
             parted = np.flatnonzero(np.abs(ours[count:] - theirs).max(1) > 0.5)
             first = _drawn(count, missed, 0.2 * bool(stage), size // 2, rng)
             second = count + _drawn(len(theirs), parted, 0.5, size // 2, rng)
-            weights = np.where(np.arange(len(fits)) < count, 1, weight)
+            weights = np.where(np.arange(len(fits)) < count, 1, weight * self.pressure)
             optimiser = Optimiser(share * _RATE, 0, _BATCH, True, size // _BATCH)
             state = State({name: np.array(w, np.float32) for name, w in model.weights.items()})
             examples = Examples(self._both.tokens, fits, weights)

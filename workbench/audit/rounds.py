@@ -28,7 +28,9 @@ from workbench.store.files import read_sealed_tensors, write_sealed_tensors
 from workbench.store.folder import PathLike, Store
 from workbench.workers import worker_count
 
-_ROUNDS, _VERSION = 4, 2
+_ROUNDS, _VERSION = 4, 3
+_TOPIC_PRESSURE = 5.0
+"""Every splice is a conflict, unlike most edits, so contradicting them all costs little."""
 
 
 class _Entrant(NamedTuple):
@@ -130,7 +132,7 @@ def challenge(
         jobs: dict[str, _Job] = {
             f"t{n + 1}": (
                 field[n % 2],
-                replace(arena, unlabelled=made.strings),
+                replace(arena, unlabelled=made.strings, pressure=_TOPIC_PRESSURE),
                 labels[made.targets],
             )
             for n, made in enumerate(topics)
