@@ -177,10 +177,29 @@ def _tilt() -> dict[str, str]:
     }
 
 
+def _waiting() -> dict[str, str]:
+    by = dict(list(pd.read_csv(HERE / "workflows.csv").groupby("part")))
+    compared = {
+        title: by[part].groupby("task", sort=False)["seconds"].agg(_spread, ".1f")
+        for part, title in {"before": "Seconds in 0.2", "after": "Seconds now"}.items()
+    }
+    tasks = by["tasks"].round({"seconds": 1, "peak_gb": 1}).fillna({"note": ""})
+    titles = {"task": "Task", "seconds": "Seconds", "peak_gb": "Largest process, GB", "note": ""}
+    said = by["estimates"].round().astype({"estimate": int, "seconds": int})
+    named = {"task": "Work", "estimate": "Estimated seconds", "seconds": "Seconds"}
+    return {
+        "waiting compared": table(pd.DataFrame(compared).rename_axis("Task").reset_index()),
+        "waiting": table(tasks[list(titles)].rename(columns=titles)),
+        "waiting estimated": table(said[list(named)].rename(columns=named)),
+    }
+
+
 def blocks() -> dict[str, str]:
     both = {"conflicts": "Conflicts", "chosen": "Chosen"}
     toy = {"best_run": "Best plain run", "repaired": "Repaired"}
-    return _tilt() | {
+    return {
+        **_tilt(),
+        **_waiting(),
         "cebab reading": _reading(),
         "cebab forecasts": _forecasts(),
         "cebab ablations": _ablations(),
