@@ -73,11 +73,10 @@ def toy(pop: wb.Population, folder: Path, seed: int) -> Iterator[Row]:
             row |= {"chosen": following[audit.rank(answers).run_id[0]], **facts}
             row["best_run"] = following[(runs.role == "run") & runs.learned].max()
             if audit.found:
-                data, grid = (
-                    audit.repair(answers),
-                    {"layers": 2, "weight_decay": 0, "replicates": 2},
+                grid = {"layers": 2, "weight_decay": 0, "replicates": 2, "workers": 1}
+                again = wb.sweep(
+                    out=folder / f"repaired-{rule}", dataset=audit.repair(answers), **grid
                 )
-                again = wb.sweep(out=folder / f"repaired-{rule}", dataset=data, **grid)
                 mean = again.runs.ood_accuracy.mean()
                 row["repaired"] = mean if rule == task.first_rule else 1 - mean
             yield row

@@ -20,7 +20,7 @@ from workbench.models.config import ModelConfig
 from workbench.population.measurer import Subject
 
 Said = Float[np.ndarray, "string classes"]
-_FLOOR, _BATCH, _RATE = 0.05, 32, 2e-3
+_FLOOR, _BATCH = 0.05, 32
 _MOST_LABELLED = 24_000
 _STAGES = (0.3, 1.0), (0.1, 0.5), (0.03, 0.5)
 """Each stage's weight of contradiction, and its length and rate as shares of the first's."""
@@ -49,6 +49,7 @@ class Arena:
     bar: float
     pressure: float = 1.0
     """Multiplies the weight of contradiction."""
+    rate: float = 2e-3
 
     @cached_property
     def _labelled(self) -> Split:
@@ -94,7 +95,7 @@ class Arena:
             first = _drawn(count, missed, 0.2 * bool(stage), size // 2, rng)
             second = count + _drawn(len(theirs), parted, 0.5, size // 2, rng)
             weights = np.where(np.arange(len(fits)) < count, 1, weight * self.pressure)
-            optimiser = Optimiser(share * _RATE, 0, _BATCH, True, size // _BATCH)
+            optimiser = Optimiser(share * self.rate, 0, _BATCH, True, size // _BATCH)
             state = State({name: np.array(w, np.float32) for name, w in model.weights.items()})
             examples = Examples(self._both.tokens, fits, weights)
             engine = start_engine(

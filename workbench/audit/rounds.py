@@ -28,7 +28,7 @@ from workbench.store.files import read_sealed_tensors, write_sealed_tensors
 from workbench.store.folder import PathLike, Store
 from workbench.workers import worker_count
 
-_ROUNDS, _VERSION = 4, 3
+_ROUNDS, _VERSION = 4, 4
 _TOPIC_PRESSURE = 5.0
 """Every splice is a conflict, unlike most edits, so contradicting them all costs little."""
 
@@ -141,7 +141,9 @@ def challenge(
         field = [field[n] for n in Behaviour(np.stack([arena.said(e.model) for e in field])).ends]
     lines = {"a": field[::-1], "b": field}
     for step in range(1, _ROUNDS + 1):
-        jobs = {f"{name}{step}": (line[-2], arena, line[-1].model) for name, line in lines.items()}
+        # One that goes on from a challenger has found its rule, and can bear to be pressed to it.
+        where = replace(arena, pressure=3.0, rate=arena.rate / 2) if step > 2 else arena
+        jobs = {f"{name}{step}": (line[-2], where, line[-1].model) for name, line in lines.items()}
         found = round_of(jobs, f"Challengers, round {step} of {_ROUNDS}")
         lines = {name: [*line, new] for (name, line), new in zip(lines.items(), found, strict=True)}
     rivals = given_population(kept, runs, store.root, {}, None, progress) if kept else None
