@@ -1,5 +1,7 @@
 """The toy tasks of the audit's benchmark."""
 
+from itertools import pairwise
+
 import numpy as np
 
 import workbench as wb
@@ -38,4 +40,27 @@ _strings = list(dict.fromkeys(VOWELS.sample(_rng) for _ in range(20_000)))
 SETTLED = wb.Dataset(wb.Split(_strings, list(map(_mostly_vowels, _strings))))
 """Vowels, with the strings on which the two rules disagree left in."""
 
-HELD_OUT: tuple[wb.Task, ...] = ()
+_ERRANDS = ["open", "shut", "wait", "look", "knock"]
+HELD_OUT = (
+    wb.Task(
+        "echo",
+        list("abcdefgh"),
+        10,
+        {
+            "first_comes_again": lambda s: s[0] in s[1:],
+            "has_a_double": lambda s: any(a == b for a, b in pairwise(s)),
+        },
+        _drawing("abcdefgh", 6, 10),
+    ),
+    wb.Task(
+        "door",
+        _ERRANDS,
+        12,
+        {
+            "left_shut": lambda s: s.rfind("shut") > s.rfind("open"),
+            "mostly_shut": lambda s: s.count("shut") > s.count("open"),
+        },
+        lambda rng: " ".join(rng.choice(_ERRANDS, rng.integers(6, 13))),
+    ),
+)
+"""Written after the method was frozen. A change to the method needs new ones."""
