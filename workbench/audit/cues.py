@@ -92,8 +92,8 @@ def _looked_up(
 
 
 def _clause_cues(train: Split, strings: list[str]) -> Iterator[tuple[str, Answers]]:
-    """What a bag of words makes of one part of a text."""
-    model = bag_of_words(train)
+    """What a bag of words makes of one part of a text, once fitted to that part alone."""
+    strings = train.strings + strings
     words = lru_cache(None)(lambda text: set(words_of(text)))
     clauses = [clauses_of(string) for string in strings]
     parts = {"all the words, in any order": strings}
@@ -104,7 +104,10 @@ def _clause_cues(train: Split, strings: list[str]) -> Iterator[tuple[str, Answer
         texts = [" ".join(clause for clause in found if word in words(clause)) for found in clauses]
         parts[f"the words of the clause that mentions {word!r}"] = texts
     for name, texts in parts.items():
-        yield name, np.where(list(map(bool, texts)), model.predict(texts), -1)
+        known, asked = texts[: len(train)], texts[len(train) :]
+        part = Split.of_targets(known, train.targets, train.classes).take(list(map(bool, known)))
+        if len(set(part.targets)) > 1:
+            yield name, np.where(list(map(bool, asked)), bag_of_words(part).predict(asked), -1)
 
 
 def cue_table(

@@ -9,7 +9,7 @@ import jinja2
 import numpy as np
 
 from workbench.audit.candidates import units_of
-from workbench.audit.disputes import NOISE
+from workbench.audit.disputes import NOISE, SURE
 from workbench.audit.findings import Findings
 from workbench.data.tokens import Alphabet
 from workbench.store.files import write_atomically
@@ -36,16 +36,18 @@ def _pair(audit: Findings) -> dict[str, Any] | None:
     if (edits := audit.disputed.dropna(subset="source")[:_EXAMPLES_FROM]).empty:
         return None
 
-    def plainness(row: dict[str, str]) -> tuple[int, int]:
-        """The stretches that are kept or changed, and the length."""
-        sides = marked_edit(row["source"], row["string"], audit.alphabet)
-        return sum(map(len, sides)), len(row["string"])
+    sources, strings, held = list(edits["source"]), list(edits["string"]), audit.data.id
+    before, after = (audit.behaviour.by_group(audit.said(some)) for some in (sources, strings))
+    labels = held.targets[list(map(held.strings.index, sources))]
+    sides = [marked_edit(*pair, audit.alphabet) for pair in zip(sources, strings, strict=True)]
 
-    row = min(edits.to_dict("records"), key=plainness)
-    said = audit.behaviour.by_group(audit.said([row["source"], row["string"]]))
-    label = audit.data.id.targets[audit.data.id.strings.index(row["source"])]
-    sides = marked_edit(row["source"], row["string"], audit.alphabet)
-    return {"sides": sides, "said": said.swapaxes(0, 1), "label": audit.data.classes[label]}
+    def plainness(n: int) -> tuple[float, int, int]:
+        """All groups should be right before the edit. Then few stretches, and a short string."""
+        return -min(SURE, before[:, n, labels[n]].min()), sum(map(len, sides[n])), len(strings[n])
+
+    n = min(range(len(edits)), key=plainness)
+    said = np.stack([before[:, n], after[:, n]])
+    return {"sides": sides[n], "said": said, "label": audit.data.classes[labels[n]]}
 
 
 def _groups(audit: Findings) -> list[dict[str, Any]]:

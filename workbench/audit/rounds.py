@@ -90,8 +90,8 @@ def challenge(
     large, config = ends[0].large, ends[0].run.spec.model
     device = resolve_device("auto") if large else "cpu"
     workers = 1 if large else min(worker_count(None), len(ends))
-    if progress:
-        count = _ROUNDS * len(ends) + len(topics)
+    count = _ROUNDS * len(ends) + len(topics) - len(list(store.local.glob("trained/challenger-*")))
+    if progress and count > 0:
         seconds = count * arena.seconds(config, device)
         seconds += frozen_seconds(config, 30) * (len(unlabelled) + sum(map(len, topics))) * large
         wait = duration(15 + seconds / min(worker_count(None), 2))
