@@ -1,7 +1,5 @@
 """The toy tasks of the audit's benchmark."""
 
-from itertools import pairwise
-
 import numpy as np
 
 import workbench as wb
@@ -43,14 +41,11 @@ SETTLED = wb.Dataset(wb.Split(_strings, list(map(_mostly_vowels, _strings))))
 _ERRANDS = ["open", "shut", "wait", "look", "knock"]
 HELD_OUT = (
     wb.Task(
-        "echo",
-        list("abcdefgh"),
-        10,
-        {
-            "first_comes_again": lambda s: s[0] in s[1:],
-            "has_a_double": lambda s: any(a == b for a, b in pairwise(s)),
-        },
-        _drawing("abcdefgh", 6, 10),
+        "motif",
+        list("abcd"),
+        12,
+        {"has_ab": lambda s: "ab" in s, "is_long": lambda s: len(s) > 9},
+        _drawing("abcd", 7, 12),
     ),
     wb.Task(
         "door",
