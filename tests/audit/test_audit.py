@@ -1,6 +1,7 @@
 """The audit on a task whose runs all learn one rule, on functions, and on text."""
 
 import re
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -177,6 +178,26 @@ def test_functions_are_audited_without_challengers(pop, tmp_path):
 def test_a_function_that_is_no_classifier_is_named(pop, function, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.audit({"f": function}, data=pop.data)
+
+
+def test_the_errors_of_the_two_ends_do_not_hide_a_finding(audit):
+    """Each end errs on its own tenth of the ID strings. The first departs on most of the rest."""
+    count, n_id = len(audit.sources), len(audit.data.id)
+
+    def saying(size, *stretches):
+        flips = [(a <= np.arange(size) / size) & (np.arange(size) / size < b) for a, b in stretches]
+        return np.eye(2)[np.array(flips, int)]
+
+    def finds(share):
+        on_id = dict(zip("abc", saying(n_id, (0, 0.1), (0.9, 1), (0, 0)), strict=True))
+        return replace(
+            audit,
+            entrants=pd.DataFrame({"run_id": list("abc"), "id_accuracy": [0.9, 0.9, 1]}),
+            behaviour=Behaviour(saying(count, (0, share), (0.9, 1), (0, 0))),
+            classify=lambda names, _: np.stack([on_id[name] for name in names]),
+        ).found
+
+    assert finds(0.25) and not finds(0.15)
 
 
 def test_in_text_of_three_classes_a_cue_is_a_clause():

@@ -17,6 +17,13 @@ from workbench.population.population import Population
 
 _LISTED, _ASKED_FROM, _NEAR_COPY = 1_000, 200, 0.6
 _FEWEST_OPPOSED, _LEAST_EXCESS = 20, 0.02
+_COUNTS = ["n_opposed", "n_strings", "share"]
+
+
+def _beyond_errors(counts: pd.DataFrame) -> bool:
+    searched, on_id = counts["share"]
+    enough = counts["n_opposed"].iloc[0] >= _FEWEST_OPPOSED
+    return bool(enough and searched >= max(2 * on_id, on_id + _LEAST_EXCESS))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,21 +52,28 @@ class Findings:
 
     @cached_property
     def opposed(self) -> pd.DataFrame:
-        """On how many searched strings, and on how many ID strings, the two classifiers that are
-        furthest apart stand by different answers: `n_opposed` of `n_strings`, a `share`."""
-        ends = list(self.behaviour.ends)
-        on_id = self.classify(list(self.entrants["run_id"].iloc[ends]), self.data.id.strings)
-        marks = {"searched": opposed(*self.behaviour.said[ends]), "id": opposed(*on_id)}
-        rows = {name: (m.sum(), len(m), m.mean()) for name, m in marks.items()}
-        return pd.DataFrame.from_dict(rows, "index", columns=["n_opposed", "n_strings", "share"])
+        """On how many searched strings, and on how many ID strings, two classifiers stand by
+        different answers: `n_opposed` of `n_strings`, a `share`.
+
+        They are the two that are furthest apart. If both err too much for that to tell, they are
+        one of those and the most accurate.
+        """
+        three = [*self.behaviour.ends, int(self.entrants["id_accuracy"].argmax())]
+        names = list(self.entrants["run_id"].iloc[three])
+        distinct = list(dict.fromkeys(names))
+        on_id = self.classify(distinct, self.data.id.strings)[list(map(distinct.index, names))]
+        said, tables = {"searched": self.behaviour.said[three], "id": on_id}, []
+        for pair in [0, 1], [0, 2], [1, 2]:
+            marks = {name: opposed(*rows[pair]) for name, rows in said.items()}
+            counts = {name: (m.sum(), len(m), m.mean()) for name, m in marks.items()}
+            tables.append(pd.DataFrame.from_dict(counts, "index", columns=_COUNTS))
+        return max(tables, key=_beyond_errors)
 
     @property
     def found(self) -> bool:
         """Whether those two differ on at least 20 searched strings, and on a share of them that is
         twice that of the ID strings, and 2 points more. Less is what their errors alone give."""
-        searched, on_id = self.opposed["share"]
-        enough = self.opposed["n_opposed"].iloc[0] >= _FEWEST_OPPOSED
-        return bool(enough and searched >= max(2 * on_id, on_id + _LEAST_EXCESS))
+        return _beyond_errors(self.opposed)
 
     @property
     def summary(self) -> str:
@@ -80,8 +94,8 @@ class Findings:
         return (
             f"{verdict} Compared: {counts}{left_out * bool(len(self.left_out))}. Searched: "
             f"{total - pooled:,} edits of ID strings ({self.editor.kinds})"
-            f"{f' and {pooled:,} strings of the pool' * bool(pooled)}. The two classifiers that "
-            f"are furthest apart stand by different answers on {opposite:,} of those {total:,}, "
+            f"{f' and {pooled:,} strings of the pool' * bool(pooled)}. Two classifiers that "
+            f"are far apart stand by different answers on {opposite:,} of those {total:,}, "
             f"and on {on_id:,} of {n_id:,} ID strings."
         )
 

@@ -54,7 +54,8 @@ def _groups(audit: Findings) -> list[dict[str, Any]]:
     cues, groups = audit.cues, []
     for number, rows in audit.models.groupby("group"):
         reliance = cues[f"group_{number}"]
-        fitting = cues[(reliance > 0.5) & (reliance == cues.filter(like="group_").max(axis=1))]
+        unlikely = reliance > 0.5 + cues["n_strings"] ** -0.5  # Two standard errors above a coin.
+        fitting = cues[unlikely & (reliance == cues.filter(like="group_").max(axis=1))]
         best = (fitting["strength"] * reliance).dropna().nlargest(1).index
         cue = next(iter(cues.assign(reliance=reliance).loc[best].to_dict("records")), None)
         roles = rows["role"].value_counts(sort=False).items()
