@@ -39,6 +39,13 @@ for run_id in some.runs.run_id:
 plain = (time.process_time() - start) / len(some)
 print(f"{1e3 * ours:.0f} ms a model, {plain / ours:.0f} times a plain loop's speed")
 """
+NEW_OOD = """
+import numpy as np
+rng = np.random.default_rng(0)
+strings = {"".join(rng.permutation(list("()" * 15))) for _ in range(2000)}
+strings = sorted(s for s in strings if not pop.task.says("nested", s))[:1000]
+pop.with_ood(wb.Split(strings, [False] * 1000)).runs
+"""
 FRESH = "import os; os.environ['NUMBA_CACHE_DIR'] = scratch\n"
 ONE_RUN = "wb.sweep(out=scratch + '/out', layers=1, weight_decay=0, replicates=1, examples=8)"
 COMPARED = {"Write the report": REPORT, "A first sweep of one tiny run": FRESH + ONE_RUN}
@@ -50,7 +57,7 @@ TASKS = {
     "One keystroke in the explorer": f"{DEEPEST}e = wb.AttentionExplorer(pop, run_id)\n"
     + TIMED.format("e.string = ')(' * 20"),
     "`predict_all` on 1,000 strings, one core": PREDICTING,
-    "`with_ood` on 1,000 strings": "pop.with_ood(pop.data.train.take(range(1000))).runs",
+    "`with_ood` on 1,000 strings": NEW_OOD,
     "Score a new head type": "wb.score_heads(pop, wb.HeadType('mine', wb.violations))",
     "Compute the hand-built features": "import shutil; shutil.rmtree(pop.store.derived, True)\n"
     "wb.forecast_features(pop)",

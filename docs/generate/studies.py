@@ -208,7 +208,7 @@ def blocks() -> dict[str, str]:
         "audit held out": _audits("held-out", both, toy),
         "audit functions": _audits("functions", {"spearman": "Spearman"}, {}),
         "audit reviews": _audits(
-            "reviews", both, {"best_run": "Best plain run", "id_accuracy": "Its ID accuracy"}
+            "reviews", both, {"id_accuracy": "Chosen: ID accuracy", "best_run": "Best plain run"}
         ),
         "audit times": _audit_times(),
     }

@@ -35,7 +35,7 @@ from workbench.workers import worker_count
 
 _MEAN_SECONDS = 5e-4
 """For the mean ablations of a string, per layer."""
-_START_SECONDS, _COMPILE_SECONDS = 8, 6
+_START_SECONDS, _COMPILE_SECONDS = 10, 10
 """For a worker's imports and the strings; and what compiling beside them adds."""
 _PRETRAINED_WORKERS = 2
 """By default. Each holds the model, and two of distilgpt2 stay within 4 GB."""
