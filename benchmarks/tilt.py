@@ -17,13 +17,12 @@ LIMITS = {"MODELS": 100, "PAIRS": 15, "STRINGS": 500}
 
 def main() -> None:
     os.environ["WORKBENCH_POPULATION"] = str(ROOT / "checkpoints/paper")
-    names: dict[str, Any] = {}
+    names: dict[str, Any] = dict(LIMITS)
+    limits = f"{', '.join(LIMITS)} = "
     with patch("plotly.io.show"):
         for cell in nbformat.read(ROOT / "notebooks/5-why-ablation-helps.ipynb", 4).cells:
             if cell.cell_type == "code":
-                limits = f"{', '.join(LIMITS)} = "
                 lines = [line for line in cell.source.splitlines() if not line.startswith(limits)]
-                names |= LIMITS
                 exec("\n".join(lines), names)
     tables = {
         "paper": names["ours"],

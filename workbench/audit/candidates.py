@@ -7,7 +7,7 @@ from collections.abc import Container, Sequence
 import numpy as np
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-from workbench.data.dataset import Split
+from workbench.data.dataset import Split, thinned
 from workbench.data.tokens import Alphabet
 from workbench.population.baselines import WORD
 
@@ -39,24 +39,28 @@ def words_of(string: str) -> list[str]:
 
 def _topics(train: Split) -> list[str]:
     """The commonest words that name something, and alone say little about the label."""
-    words, classes = [set(words_of(string)) for string in train], len(train.classes)
+    words = [set(words_of(string)) for string in train]
+    labels = np.eye(len(train.classes))[train.targets]
     uses, found = Counter(word for row in words for word in sorted(row)), list[str]()
     for word, count in uses.most_common():
         if count < _TOPIC_SHARE * len(train) or len(found) == _MOST_TOPICS:
             break
-        labels = np.eye(classes)[train.targets]
-        lean = np.abs(labels[[word in row for row in words]].mean(0) - labels.mean(0)).max()
-        if len(word) > 3 and word not in ENGLISH_STOP_WORDS and lean < _NEUTRAL:
-            found.append(word)
+        if len(word) > 3 and word not in ENGLISH_STOP_WORDS:
+            lean = labels[[word in row for row in words]].mean(0) - labels.mean(0)
+            if np.abs(lean).max() < _NEUTRAL:
+                found.append(word)
     return found
 
 
 def splices(train: Split, alphabet: Alphabet, rng: np.random.Generator) -> list[Split]:
     """For each topic of a text data set, training strings in which the clauses that mention it
     come from a string of another class. They keep their old labels."""
-    train, found = train.take(np.arange(0, len(train), 1 + len(train) // _MOST_READ)), []
-    for topic in _topics(train) if is_text(alphabet) else ():
-        clauses, made = list(map(clauses_of, train)), dict[str, int]()
+    if not is_text(alphabet):
+        return []
+    train = thinned(train, _MOST_READ)
+    clauses, found = list(map(clauses_of, train)), []
+    for topic in _topics(train):
+        made: dict[str, int] = {}
         about = [[c for c in row if topic in words_of(c)] for row in clauses]
         for host, donor in rng.choice(np.flatnonzero(list(map(bool, about))), (10 * _SPLICES, 2)):
             rest = [clause for clause in clauses[host] if clause not in about[host]]

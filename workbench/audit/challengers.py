@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float, Int
 
-from workbench.data.dataset import Dataset, Split
+from workbench.data.dataset import Dataset, Split, thinned
 from workbench.data.outputs import accuracy, log_probabilities
 from workbench.data.tokens import eos_positions
 from workbench.engines.base import Examples, Optimiser, State
@@ -53,8 +53,7 @@ class Arena:
 
     @cached_property
     def _labelled(self) -> Split:
-        train = self.data.train
-        return train.take(np.arange(0, len(train), 1 + len(train) // _MOST_LABELLED))
+        return thinned(self.data.train, _MOST_LABELLED)
 
     @cached_property
     def _both(self) -> Split:

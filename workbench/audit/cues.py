@@ -15,7 +15,7 @@ from jaxtyping import Float, Int
 
 from workbench.audit.candidates import clauses_of, is_text, units_of, words_of
 from workbench.data.criteria import chance_of
-from workbench.data.dataset import Dataset, Split
+from workbench.data.dataset import Dataset, Split, thinned
 from workbench.data.tokens import Alphabet
 from workbench.population.baselines import bag_of_words
 
@@ -117,7 +117,7 @@ def cue_table(
     votes: Float[np.ndarray, "group string classes"],
 ) -> pd.DataFrame:
     """`Audit.cues`. `votes` is the share of each group that gives each answer."""
-    train = data.train.take(np.arange(0, len(data.train), 1 + len(data.train) // _MOST_READ))
+    train = thinned(data.train, _MOST_READ)
     strings, text = data.id.strings + disputed, is_text(alphabet)
     cut = words_of if text else partial(units_of, alphabet=alphabet)
     rows, asked = list(map(cut, train)), list(map(cut, strings))

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count as count_from
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,8 +38,11 @@ class _Entrant(NamedTuple):
     model: Subject
 
 
-_Job = tuple[_Entrant, Arena, Subject | Said]
-"""Who is trained, on what, and against whom or which answers."""
+class _Job(NamedTuple):
+    start: _Entrant
+    arena: Arena
+    against: Subject | Said
+    """A model to contradict, or answers to the arena's unlabelled strings."""
 
 
 def classify(
@@ -98,8 +100,8 @@ def challenge(
         print(f"Training {count} challengers in {store.root}. Estimated time: {wait}.")
     kept, failed = list[Given](), list[tuple[str, str, float]]()
 
-    def trained(job: tuple[str, int, _Job]) -> tuple[Subject, float]:
-        name, number, (start, where, against) = job
+    def trained(job: tuple[int, str, _Job]) -> tuple[Subject, float]:
+        number, name, (start, where, against) = job
         path = store.local / "trained" / f"{name}.safetensors"
         if known := _recorded(path, key):
             return replace(start.model, weights=known[0]), known[1]
@@ -111,13 +113,13 @@ def challenge(
         return model, accuracy
 
     def round_of(jobs: dict[str, _Job], label: str) -> list[_Entrant]:
-        names, done = [f"challenger-{name}-{key[:4]}" for name in jobs], len(kept) + len(failed)
-        work = {job[0]: job for job in zip(names, count_from(done), jobs.values())}
-        entrants = []
-        for name, (model, accuracy) in each_member(
-            work, trained, label, workers, progress, threads=True
-        ).items():
-            entrants.append(_Entrant(parent := work[name][2][0].parent, model))
+        named = {f"challenger-{name}-{key[:4]}": job for name, job in jobs.items()}
+        numbers = enumerate(named, len(kept) + len(failed))
+        work = {name: (number, name, named[name]) for number, name in numbers}
+        results, entrants = each_member(work, trained, label, workers, progress, threads=True), []
+        for name, (model, accuracy) in results.items():
+            parent = named[name].start.parent
+            entrants.append(_Entrant(parent, model))
             if accuracy < arena.bar:
                 failed.append((name, "challenger", accuracy))
                 continue
@@ -129,8 +131,8 @@ def challenge(
     field = [_Entrant(member, replace(member.subject(), device=device)) for member in ends]
     if topics:
         labels = np.eye(len(train.classes), dtype=np.float32)
-        jobs: dict[str, _Job] = {
-            f"t{n + 1}": (
+        jobs = {
+            f"t{n + 1}": _Job(
                 field[n % 2],
                 replace(arena, unlabelled=made.strings, pressure=_TOPIC_PRESSURE),
                 labels[made.targets],
@@ -143,7 +145,9 @@ def challenge(
     for step in range(1, _ROUNDS + 1):
         # One that goes on from a challenger has found its rule, and can bear to be pressed to it.
         where = replace(arena, pressure=3.0, rate=arena.rate / 2) if step > 2 else arena
-        jobs = {f"{name}{step}": (line[-2], where, line[-1].model) for name, line in lines.items()}
+        jobs = {
+            f"{name}{step}": _Job(line[-2], where, line[-1].model) for name, line in lines.items()
+        }
         found = round_of(jobs, f"Challengers, round {step} of {_ROUNDS}")
         lines = {name: [*line, new] for (name, line), new in zip(lines.items(), found, strict=True)}
     rivals = given_population(kept, runs, store.root, {}, None, progress) if kept else None

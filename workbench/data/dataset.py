@@ -108,6 +108,11 @@ class Split:
         return self._changed(alphabet=alphabet, classes=classes, targets=places[each])
 
 
+def thinned(split: Split, most: int) -> Split:
+    """At most so many of its strings, evenly spaced."""
+    return split.take(np.arange(0, len(split), 1 + len(split) // most))
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """The strings that a whole population is trained and measured on.

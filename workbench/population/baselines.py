@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.data.dataset import Dataset, Split
+from workbench.data.dataset import Dataset, Split, thinned
 
 WORD = re.compile(r"\w+|[^\w\s]")
 _MOST_STRINGS = 200_000
@@ -18,7 +18,7 @@ def bag_of_words(train: Split) -> Any:
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
 
-    train = train.take(np.arange(0, len(train), 1 + len(train) // _MOST_STRINGS))
+    train = thinned(train, _MOST_STRINGS)
     words = any(" " in string for string in train)
     counts = CountVectorizer(token_pattern=WORD.pattern if words else r"\S", lowercase=words)
     return make_pipeline(counts, LogisticRegression(max_iter=1000)).fit(
