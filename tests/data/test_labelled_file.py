@@ -69,6 +69,7 @@ def test_strings_stay_text(saved):
         (reviews(""), {}),
         (reviews("My reviews\t\n\nStars\tReview\n", "{label}\t{text}"), {}),
         (reviews(",Review,Stars\n", '{n},"{text}",{label}'), {}),
+        (reviews("Nr,Review,Stars,Note\n", '{n},"{text}",{label},checked'), {}),
         (
             reviews("text;Review;Stars\n", "{n};{text};{label}"),
             {"text": "review", "label": "Stars"},
@@ -110,7 +111,8 @@ def test_reading_says_what_it_took(saved, capsys):
         (PLAIN + 'id,"a,1\n', "line 7: broken quoting"),
         ("id,b,1\n" + PLAIN, "line 1: this could be data"),
         ("text,food,service\na,1,0\n", "line 1.*as the label.*'text', 'food', 'service'.*label="),
-        (reviews("Nr,Review,Stars\n", '{n},"{text}",{label}'), "line 1.*'Nr'.*--text and --label"),
+        (reviews("Review;Food;Wine\n", "{text};{label};{label}"), "line 1.*'Wine'.*--label"),
+        (reviews("Title;Review;Stars\n", "No. {n};{text};{label}"), "line 1.*'Title'.*--text"),
         (reviews("Nr,Review\n", '{n},"{text}"'), "line 1.*--text and --label"),
         (reviews("Nr,Stars\n", "{n},{label}"), "line 1.*--text and --label"),
         (reviews("Pilot, week 2\nReview,Stars\n"), "line 1.*--text and --label"),

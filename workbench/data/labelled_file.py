@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from itertools import product
 
 import numpy as np
 
@@ -29,18 +30,24 @@ _SPLIT_OF = {word: split for split, words in _SPELLINGS.items() for word in word
 _MISSING = re.compile(r"nan|n/?a|<na>|null|-?inf(inity)?|[-?]|#[\w/]+[?!]|#n/a", re.IGNORECASE)
 
 
-def _of_two(table: Table, places: dict[str, int | None]) -> dict[str, int]:
-    """Of two columns, the label is the one whose values recur while the other's do not."""
+def _by_values(table: Table, places: dict[str, int | None]) -> dict[str, int]:
+    """The one pair of columns in which the label's values recur, and the text's do not."""
     table.take_any_header()
     others = {places["split"], places.get("group")}
     spare = [n for n, name in enumerate(table.header) if name and n not in others]
-    rows = [cells for _, cells in table.rows(spare[1] + 1)] if len(spare) == 2 else []
-    for text, label in (spare, spare[::-1]) if rows else ():
-        texts, labels = {c[text] for c in rows}, Counter(c[label].casefold() for c in rows)
-        clear = len(texts) >= max(2 * len(labels), len(rows) / 2) and len(labels) > 1
-        clear &= labels[rows[0][label].casefold()] > 1 and not all(map(NUMBER.fullmatch, texts))
-        if clear and places["text"] in (None, text) and places["label"] in (None, label):
-            if table.header[label].casefold() in labels or NUMBER.fullmatch(table.header[label]):
+    rows = [cells for _, cells in table.rows(spare[-1] + 1)] if len(spare) > 1 else []
+    values = {n: Counter(cells[n].casefold() for cells in rows) for n in spare if rows}
+    worded = [n for n in values if not all(map(NUMBER.fullmatch, values[n]))]
+    pairs = [
+        (text, label)
+        for text, label in product(worded, values)
+        if places["text"] in (None, text) and places["label"] in (None, label)
+        if len(values[text]) >= max(2 * len(values[label]), len(rows) / 2)
+        and len(values[label]) > 1
+    ]
+    for text, label in pairs if len(pairs) == 1 else ():
+        if values[label][rows[0][label].casefold()] > 1:
+            if (name := table.header[label]).casefold() in values[label] or NUMBER.fullmatch(name):
                 table.line, table.header = table.line - 1, [""] * len(table.header)  # It is data.
             return {"text": text, "label": label}
     absent = [column for column in ("text", "label") if places[column] is None]
@@ -62,7 +69,7 @@ class _Labelled:
             table.take_any_header()
             raise table.unsettled(f"there is no column {given[absent[0]]!r}", *absent)
         if found["text"] is None or found["label"] is None:
-            found |= _of_two(table, found)
+            found |= _by_values(table, found)
         self.places = at = {column: n for column, n in found.items() if n is not None}
         if at["text"] == at["label"]:
             raise table.unsettled("the text and the label are one column", "text", "label")
