@@ -35,8 +35,8 @@ def _by_values(table: Table, places: dict[str, int | None]) -> dict[str, int]:
     table.take_any_header()
     others = {places["split"], places.get("group")}
     spare = [n for n, name in enumerate(table.header) if name and n not in others]
-    rows = [cells for _, cells in table.rows(spare[-1] + 1)] if len(spare) > 1 else []
-    values = {n: Counter(cells[n].casefold() for cells in rows) for n in spare if rows}
+    rows = table.rows(spare[-1] + 1) if len(spare) > 1 else []
+    values = {n: Counter(cells[n].casefold() for _, cells in rows) for n in spare if rows}
     worded = [n for n in values if not all(map(NUMBER.fullmatch, values[n]))]
     pairs = [
         (text, label)
@@ -45,13 +45,18 @@ def _by_values(table: Table, places: dict[str, int | None]) -> dict[str, int]:
         if len(values[text]) >= max(2 * len(values[label]), len(rows) / 2)
         and len(values[label]) > 1
     ]
-    for text, label in pairs if len(pairs) == 1 else ():
-        if values[label][rows[0][label].casefold()] > 1:
-            if (name := table.header[label]).casefold() in values[label] or NUMBER.fullmatch(name):
-                table.line, table.header = table.line - 1, [""] * len(table.header)  # It is data.
-            return {"text": text, "label": label}
     absent = [column for column in ("text", "label") if places[column] is None]
-    raise table.unsettled(f"no column is named as the {' or the '.join(absent)}", *absent)
+    cause = f"no column is named as the {' or the '.join(absent)}"
+    if len(pairs) != 1:
+        raise table.unsettled(cause, *absent)
+    ((text, label),) = pairs
+    line, first = rows[0]
+    if values[label][first[label].casefold()] == 1:  # It may be the header, under a title.
+        odd = f"line {line} may be a header or a slip: no other row has its {first[label][:60]!r}"
+        raise table.unsettled(f"{cause}, and {odd}", *absent)
+    if (name := table.header[label]).casefold() in values[label] or NUMBER.fullmatch(name):
+        table.line, table.header = table.line - 1, [""] * len(table.header)  # It is data.
+    return {"text": text, "label": label}
 
 
 class _Labelled:
