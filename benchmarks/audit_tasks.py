@@ -31,7 +31,6 @@ RISE = wb.Task(
     },
     _drawing("0123456789", 5, 10),
 )
-DEVELOPED_ON = VOWELS, RISE
 
 _rng = np.random.default_rng(0)
 _strings = list(dict.fromkeys(VOWELS.sample(_rng) for _ in range(20_000)))
@@ -39,7 +38,9 @@ SETTLED = wb.Dataset(wb.Split(_strings, list(map(_mostly_vowels, _strings))))
 """Vowels, with the strings on which the two rules disagree left in."""
 
 _ERRANDS = ["open", "shut", "wait", "look", "knock"]
-HELD_OUT = (
+DEVELOPED_ON = (
+    VOWELS,
+    RISE,
     wb.Task(
         "motif",
         list("abcd"),
@@ -58,4 +59,5 @@ HELD_OUT = (
         lambda rng: " ".join(rng.choice(_ERRANDS, rng.integers(6, 13))),
     ),
 )
+HELD_OUT = ()
 """Written after the method was frozen. A change to the method needs new ones."""

@@ -48,7 +48,7 @@ def test_it_finds_the_rule_that_no_run_learned(pop, audit):
     runs = audit.population.runs.set_index("run_id")
     assert runs.ood_accuracy[audit.rank(answered(audit, MOSTLY)).run_id[0]] >= 0.9
     assert runs.ood_accuracy[audit.rank(answered(audit, STARTS)).run_id[0]] <= 0.1
-    assert (runs.role == "challenger").sum() + len(audit.left_out) == 8
+    assert (runs.role == "challenger").sum() + len(audit.left_out) == 12
     assert audit.models.id_accuracy.min() >= 0.99
 
 

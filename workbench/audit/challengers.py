@@ -21,6 +21,8 @@ from workbench.population.measurer import Subject
 
 Said = Float[np.ndarray, "string classes"]
 _FLOOR, _BATCH = 0.05, 32
+_DECAY = 0.3
+"""Without it, two challengers can settle into mirror images: a rule with an odd exception, each."""
 _MOST_LABELLED = 24_000
 _STAGES = (0.3, 1.0), (0.1, 0.5), (0.03, 0.5)
 """Each stage's weight of contradiction, and its length and rate as shares of the first's."""
@@ -94,7 +96,7 @@ class Arena:
             first = _drawn(count, missed, 0.2 * bool(stage), size // 2, rng)
             second = count + _drawn(len(theirs), parted, 0.5, size // 2, rng)
             weights = np.where(np.arange(len(fits)) < count, 1, weight * self.pressure)
-            optimiser = Optimiser(share * self.rate, 0, _BATCH, True, size // _BATCH)
+            optimiser = Optimiser(share * self.rate, _DECAY, _BATCH, True, size // _BATCH)
             state = State({name: np.array(w, np.float32) for name, w in model.weights.items()})
             examples = Examples(self._both.tokens, fits, weights)
             engine = start_engine(

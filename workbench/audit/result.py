@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 MODEL_LABELLED = "model-labelled"
 Answers = Mapping[str, object] | Split | str | os.PathLike[str]
-_LABELLERS, _MOST_EDITS = 3, 60_000
+_MOST_EDITS = 60_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +61,9 @@ class Audit(Findings):
     def rank(self, answers: Answers) -> pd.DataFrame:
         """`models`, best first, with how many of the `n_answers` each gets `right`, and a `score`.
 
-        The answers place the intended rule on the axes of behaviour. The score is a classifier's
-        expected agreement with that rule on all the disputed strings, so it also orders those that
-        get the same answers right.
+        The answers place the intended rule on the axes of behaviour. The score rises with a
+        classifier's agreement with that rule on all the disputed strings, so it also orders those
+        that get the same answers right. It is not an accuracy.
 
         Args:
             answers: A dict from string to label, or a file such as a filled-in `questions.csv`.
@@ -80,23 +80,19 @@ class Audit(Findings):
     def repair(self, answers: Answers, *, seed: int = 0) -> Repaired:
         """A data set to train on: the old one, the answers, and model-labelled counterexamples.
 
-        Those are edits of training strings on which the best classifiers by `rank` are sure, and
-        the worst is not with them. `.added` lists what is new.
+        Those are edits of training strings on which the best classifier by `rank` is sure, and the
+        worst is not with it. `.added` lists what is new.
         """
         if not self.found:
             raise WorkbenchError("The audit found nothing, so there are no counterexamples to add.")
         given, data = as_answers(answers, self.alphabet, self.data.classes), self.data
-        ranked = self.rank(given)
-        alike = ranked["group"] == ranked["group"].iloc[0]
-        close = ranked["right"] >= ranked["right"].iloc[0]
-        best = list(ranked["run_id"][alike & close][:_LABELLERS])
+        ranked = list(self.rank(given)["run_id"])
         known, rng = {*data.train, *data.id}, np.random.default_rng([seed, 2])
         count = min(_MOST_EDITS, len(data.train) * (1 if is_text(self.alphabet) else 5))
         edits = list(self.editor.edits(data.train.strings, count, known | set(given), rng))
-        said = self.classify([*best, ranked["run_id"].iloc[-1]], edits)
-        theirs = said[:-1].mean(0)
-        counter = (theirs.max(1) >= SURE) & (theirs.argmax(1) != said[-1].argmax(1))
-        found = Split.of_targets(edits, theirs.argmax(1), data.classes).take(counter)
+        best, worst = self.classify([ranked[0], ranked[-1]], edits)
+        counter = (best.max(1) >= SURE) & (best.argmax(1) != worst.argmax(1))
+        found = Split.of_targets(edits, best.argmax(1), data.classes).take(counter)
         parts = data.train, given.take([string not in known for string in given]), found
         targets = np.concatenate([part.targets for part in parts])
         train = Split.of_targets([s for part in parts for s in part], targets, data.classes)

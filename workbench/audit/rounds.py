@@ -27,7 +27,7 @@ from workbench.store.files import read_sealed_tensors, write_sealed_tensors
 from workbench.store.folder import PathLike, Store
 from workbench.workers import worker_count
 
-_ROUNDS, _VERSION = 4, 4
+_ROUNDS, _ROUNDS_AFTER_TOPICS, _VERSION = 6, 4, 5
 _TOPIC_PRESSURE = 5.0
 """Every splice is a conflict, unlike most edits, so contradicting them all costs little."""
 
@@ -92,7 +92,8 @@ def challenge(
     large, config = ends[0].large, ends[0].run.spec.model
     device = resolve_device("auto") if large else "cpu"
     workers = 1 if large else min(worker_count(None), len(ends))
-    count = _ROUNDS * len(ends) + len(topics) - len(list(store.local.glob("trained/challenger-*")))
+    rounds = _ROUNDS_AFTER_TOPICS if topics else _ROUNDS
+    count = rounds * len(ends) + len(topics) - len(list(store.local.glob("trained/challenger-*")))
     if progress and count > 0:
         seconds = count * arena.seconds(config, device)
         seconds += frozen_seconds(config, 30) * (len(unlabelled) + sum(map(len, topics))) * large
@@ -142,13 +143,13 @@ def challenge(
         field += round_of(jobs, "Challengers of one topic")
         field = [field[n] for n in Behaviour(np.stack([arena.said(e.model) for e in field])).ends]
     lines = {"a": field[::-1], "b": field}
-    for step in range(1, _ROUNDS + 1):
+    for step in range(1, rounds + 1):
         # One that goes on from a challenger has found its rule, and can bear to be pressed to it.
         where = replace(arena, pressure=3.0, rate=arena.rate / 2) if step > 2 else arena
         jobs = {
             f"{name}{step}": _Job(line[-2], where, line[-1].model) for name, line in lines.items()
         }
-        found = round_of(jobs, f"Challengers, round {step} of {_ROUNDS}")
+        found = round_of(jobs, f"Challengers, round {step} of {rounds}")
         lines = {name: [*line, new] for (name, line), new in zip(lines.items(), found, strict=True)}
     rivals = given_population(kept, runs, store.root, {}, None, progress) if kept else None
     return rivals, pd.DataFrame(failed, columns=["run_id", "role", "id_accuracy"])
