@@ -53,13 +53,13 @@ def convergence_times(pop: Population, forgiven: int = 1) -> pd.DataFrame:
     "Stays" allows `forgiven` later evaluations to fail. A time is NaN if that never happens, or if
     there is no history: of a model that was given, or on an OOD set that was added later.
     """
-    rows, bar, task = [], pop.learned_bar, pop.task
-    for run_id, run in trajectories(pop).groupby("run_id", sort=False):
-        times, on_id = run["examples_seen"].to_numpy(), run["id_accuracy"].to_numpy()
+    rows, bar, task, steps = [], pop.learned_bar, pop.task, trajectories(pop)
+    curves = steps.reindex(columns=["examples_seen", "id_accuracy", "ood_accuracy"]).to_numpy(float)
+    for run_id, places in steps.groupby("run_id", sort=False).indices.items():
+        times, on_id, ood = curves[places].T
         converged = holds_from(times, on_id >= bar, forgiven) if len(times) > 1 else np.nan
         options = {}
-        if pop.has_ood and run["ood_accuracy"].count() > 1:
-            ood = run["ood_accuracy"].to_numpy()
+        if np.isfinite(ood).sum() > 1:
             options[task.second_rule] = holds_from(times, ood <= round(1 - FOLLOWS, 9), forgiven)
             options[task.first_rule] = holds_from(times, ood >= FOLLOWS, forgiven)
         in_time = [(t, rule) for rule, t in options.items() if t <= LATEST_SETTLING * times[-1]]

@@ -11,7 +11,7 @@ with any of the runs that it came from.
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
+from scipy import sparse, special
 
 from workbench.analysis.stats import SEEDS, Columns, Statistic
 
@@ -27,8 +27,9 @@ def _codes(table: pd.DataFrame, seed: str) -> np.ndarray:
 
     Behind a row stand its run, a second one whose seeds are in `other_` columns, and its `parents`.
     """
-    columns = [table[name].tolist() for name in (seed, f"other_{seed}") if name in table]
-    rows = [[str(int(v)) for v in row if pd.notna(v)] for row in zip(*columns, strict=True)]
+    given = (table[name] for name in (seed, f"other_{seed}") if name in table)
+    columns = [column.to_numpy(object, na_value=None) for column in given]
+    rows = [[str(int(v)) for v in row if v is not None] for row in zip(*columns, strict=True)]
     for row, parents in zip(rows, np.asarray(table.get("parents", ())), strict=False):
         if isinstance(parents, str):
             row += [pair.split(":")[SEEDS.index(seed)] for pair in parents.split()]
@@ -54,12 +55,12 @@ def families(runs: pd.DataFrame) -> np.ndarray:
     return np.unique(labels[codes[:, 0]], return_inverse=True)[1]
 
 
-def _without_each(table: pd.DataFrame, seed: str) -> np.ndarray:
+def _without_each(table: pd.DataFrame, seed: str, inits: np.ndarray) -> np.ndarray:
     """(value of that seed, row): which rows remain without it.
 
     No shuffle seed is left out if each goes with one init seed, since it leaves with that.
     """
-    used, inits = _codes(table, seed), _codes(table, SEEDS[0])
+    used = inits if seed == SEEDS[0] else _codes(table, seed)
     if seed != SEEDS[0] and len({*zip(used.flat, inits.flat, strict=True)}) == len(np.unique(used)):
         return np.zeros((0, len(table)), bool)
     used = used % _MOST_PARTS
@@ -76,10 +77,10 @@ def seed_interval(
     The init shapes the outcome, so a statistic that rests on one init seed gets NaN. One that rests
     on one shuffle seed is taken for that seed.
     """
-    columns = Columns.of(table)
+    columns, inits = Columns.of(table), _codes(table, SEEDS[0])
     by_init, by_shuffle = (
-        np.array([statistic(columns[r]) if r.any() else np.nan for r in _without_each(table, seed)])
-        for seed in SEEDS
+        np.array([statistic(columns[r]) if r.any() else np.nan for r in remaining])
+        for remaining in (_without_each(table, seed, inits) for seed in SEEDS)
     )
     if len(by_init) < 2 or not np.isfinite([estimate := statistic(columns), *by_init]).all():
         return np.nan, np.nan
@@ -90,7 +91,7 @@ def seed_interval(
     half = 0.0
     if variance.sum() > 1e-24:
         degrees = variance.sum() ** 2 / (variance**2 / freedom).sum()
-        half = stats.t.ppf(0.975, degrees) * np.sqrt(variance.sum())
-    half = float(np.hypot(half, stats.norm.ppf(0.975) * np.sqrt(other_variance)))
+        half = special.stdtrit(degrees, 0.975) * np.sqrt(variance.sum())
+    half = float(np.hypot(half, special.ndtri(0.975) * np.sqrt(other_variance)))
     low, high = min(limits[0], estimate), max(limits[1], estimate)
     return max(estimate - half, low), min(estimate + half, high)

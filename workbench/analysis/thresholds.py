@@ -41,11 +41,14 @@ def threshold_sweep(
     deep, rows = pop.query(f"n_layers >= {min_layers}"), []
     for split in splits:
         names = scored_types(pop, split)
+        table = ablation_effects(deep, convention=Convention(split=split))
+        accuracy, decay = (table[name].to_numpy() for name in ("ood_accuracy", "weight_decay"))
+        heads = deep.final_heads.query("split == @split")
+        best = heads.groupby("run_id")[names].max().reindex(table["run_id"])
         for threshold in thresholds:
-            table = ablation_effects(deep, convention=Convention(split=split, threshold=threshold))
-            accuracy, decay = (table[name].to_numpy() for name in ("ood_accuracy", "weight_decay"))
+            Convention(split=split, threshold=threshold)  # Refuses one that is out of range.
             for name in names:
-                has = table[name].to_numpy(bool)
+                has = best[name].to_numpy() >= threshold
                 row = {"split": split, "threshold": threshold, "head_type": name}
                 row |= tally(table[has]) | {"n_models": len(has), "n_with": has.sum()}
                 if len(has) >= FEWEST_RUNS:

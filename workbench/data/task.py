@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
+from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from workbench.settings import suggest
 
 Rule = Callable[[str], object]
 Draw = Callable[[Kind, int, DataConfig, np.random.Generator], Sequence[str]]
+_WHOLE = int, np.integer, np.bool_
 INTERMEDIATE, UNCONVERGED = "intermediate", "unconverged"
 AS_LABELLED = "as-labelled"
 """The first rule of a data set that has only its labels."""
@@ -213,7 +215,7 @@ class Task:
             raise
         except Exception as error:
             raise WorkbenchError(f"Rule {rule!r} raised {error!r} on {string!r}.") from error
-        if not isinstance(answer, int | np.integer | np.bool_) or answer not in (0, 1):
+        if not isinstance(answer, _WHOLE) or answer not in (0, 1):
             raise WorkbenchError(
                 f"Rule {rule!r} must give True or False, but for {string!r} it gave {answer!r}. "
                 "Labels are two classes."
@@ -222,7 +224,7 @@ class Task:
 
     def labels(self, rule: str, strings: Iterable[str]) -> Bool[np.ndarray, "_"]:
         """One rule's label for each string."""
-        return np.fromiter((self.says(rule, string) for string in strings), bool)
+        return np.fromiter(map(self.says, repeat(rule), strings), bool)
 
 
 def column_name(rule: str) -> str:

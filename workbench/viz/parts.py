@@ -1,6 +1,7 @@
 """What figures are assembled from."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import pandas as pd
@@ -30,23 +31,29 @@ _DASHED = {"color": GREY, "dash": "dash", "width": 1}
 _HOVER = "%{text}<br>%{x:,.4~r}, %{y:,.4~r}<extra></extra>"
 
 
+@cache
+def _blank(count: int, shared_yaxes: bool) -> go.Figure:
+    """Copying this is far quicker than making it."""
+    figure = make_subplots(1, count, shared_yaxes=shared_yaxes, horizontal_spacing=0)
+    figure.update_xaxes(domain=None).update_yaxes(domain=None)
+    figure.layout.template, figure.layout.modebar.remove = TEMPLATE, NO_UPLOAD
+    return figure
+
+
 def canvas(
     title: str, x: str, y: str, panels: Sequence[str] = (), shared_yaxes: bool = True
 ) -> go.Figure:
     """One plot, or several with these headings, each a `col`. `for_width` puts them in rows."""
-    count = max(len(panels), 1)
-    figure = make_subplots(1, count, shared_yaxes=shared_yaxes, horizontal_spacing=0)
+    figure = go.Figure(_blank(count := max(len(panels), 1), shared_yaxes))
     layout, headings = figure.layout, []
     for n in range(1, count + 1):
-        layout[f"xaxis{n}"].domain = layout[f"yaxis{n}"].domain = None
         layout[f"xaxis{n}"].title.text = x
     for n, text in enumerate(panels, 1):
         axes = {f"{letter}ref": f"{letter}{n if n > 1 else ''} domain" for letter in "xy"}
         place = {"x": 0.5, "y": 1, "yanchor": "bottom", **axes}
         headings.append({"text": text, "name": PANEL, "showarrow": False, **place})
-    layout.template, layout.annotations, layout.meta = TEMPLATE, headings, {"panels": count}
+    layout.annotations, layout.meta = headings, {"panels": count}
     layout.title.text, layout.yaxis.title.text, layout.height = title, y, 420
-    layout.modebar.remove = NO_UPLOAD
     return figure
 
 
@@ -138,8 +145,8 @@ def add_swarm(
     place = f"{wrap(name, 14)}<br>{below or f'({len(rows)})'}"
     axis = figure.layout[f"xaxis{col}"]
     places = [*(axis.categoryarray or ()), place]  # An empty group keeps its place.
-    axis.update(type="category", categoryarray=places, range=[-0.5, len(places) - 0.5])
-    axis.update(autotickangles=[0, 90], showgrid=False)
+    axis.categoryarray, axis.range = places, [-0.5, len(places) - 0.5]
+    axis.type, axis.autotickangles, axis.showgrid = "category", [0, 90], False
     if len(rows):
         trace = go.Box(
             x=[place] * len(rows),

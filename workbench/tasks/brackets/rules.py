@@ -10,7 +10,7 @@ _STEP = {"(": 1, ")": -1}
 def depths(string: str) -> list[int]:
     """Opens minus closes, up to and including each position."""
     try:
-        return list(accumulate(_STEP[symbol] for symbol in string))
+        return list(accumulate(map(_STEP.__getitem__, string)))
     except KeyError as error:
         raise WorkbenchError(f"{string!r} holds {error}, which is not a bracket.") from None
 
@@ -29,7 +29,7 @@ def equal_count(string: str) -> bool:
 
 def nested(string: str) -> bool:
     """NESTED: equal counts and no violation."""
-    return equal_count(string) and min(depths(string), default=0) >= 0
+    return equal_count(string) and -1 not in accumulate(map(_STEP.__getitem__, string))
 
 
 def first_symbol(string: str) -> bool:

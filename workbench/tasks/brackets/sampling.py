@@ -7,6 +7,7 @@ same bits packed into bytes, with a further 1 just after the last position to ma
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Int64, Shaped
 
 from workbench.data.config import DataConfig, Kind
@@ -128,7 +129,11 @@ def fill_pool(kind: Kind, config: DataConfig, rng: np.random.Generator) -> Codes
         count, before = max(size // 2, min(2 * size, _DRAW)), len(pool)
         lengths = draw_lengths(kind, config, count, rng)
         stream = np.concatenate([pool, encode(SAMPLERS[kind](lengths, rng), lengths, longest)])
-        pool = stream[np.sort(np.unique(stream, return_index=True)[1])]
+        pool = (
+            pd.unique(stream)
+            if longest < 64
+            else np.array([*dict.fromkeys(stream.tolist())], stream.dtype)
+        )
         drawn += count
         # New strings only get rarer, so the last draw's rate is the best to hope for.
         hope = max(len(pool) - before, 1) * (_MAX_DRAWS_PER_STRING * size - drawn) / count
