@@ -14,6 +14,10 @@ from workbench.errors import WorkbenchError, WorkbenchWarning
 Arguments = TypeVar("Arguments")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"

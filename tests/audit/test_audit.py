@@ -142,7 +142,7 @@ def test_the_page_ranks_as_python_does_and_gives_the_answers_back(audit, page, t
         items.nth(n).get_by_role("button", name=str(label)).click()
     shown = [row.split("\t") for row in page.locator("#ranking tbody tr").all_inner_texts()]
     expected = audit.rank(answers).set_index("run_id")
-    assert [float(row[3]) for row in shown] == pytest.approx(list(expected.score[:8]), abs=0.006)
+    assert [float(row[3]) for row in shown] == pytest.approx(list(expected.score[:8]), abs=0.001)
     assert [row[2] for row in shown] == [f"{expected.right[row[0]]} of 3" for row in shown]
     with page.expect_download() as download:
         page.click("#download")
@@ -150,9 +150,30 @@ def test_the_page_ranks_as_python_does_and_gives_the_answers_back(audit, page, t
     assert not page.errors and not page.blocked
 
 
+def as_functions(rules):
+    return {name: lambda strings, f=f: list(map(f, strings)) for name, f in rules.items()}
+
+
+def test_the_questions_tell_a_rule_from_many_copies_of_a_blend(pop):
+    blends = {f"blend {n}": lambda s: STARTS(s) if len(s) > 10 else MOSTLY(s) for n in range(6)}
+    audit = wb.audit(as_functions(blends | {"count": MOSTLY, "first": STARTS}), data=pop.data)
+    assert audit.rank(answered(audit, MOSTLY)).run_id[0] == "count"
+    assert audit.rank(answered(audit, blends["blend 0"])).run_id[0] == "blend 0"
+
+
+def test_a_repair_spells_two_classes_as_the_data_does(pop):
+    names = "few", "many"
+    splits = (
+        wb.Split(s.strings, [names[n] for n in s.targets]) for s in (pop.data.train, pop.data.id)
+    )
+    audit = wb.audit(as_functions({"count": MOSTLY, "first": STARTS}), data=wb.Dataset(*splits))
+    added = audit.repair(answered(audit, lambda s: names[MOSTLY(s)])).added
+    assert len(added) > 10 and added.label.tolist() == [names[MOSTLY(s)] for s in added.string]
+
+
 def test_functions_are_audited_without_challengers(pop, tmp_path):
     rules = {"<b>count": MOSTLY, "first": STARTS, "backwards": lambda s: not STARTS(s)}
-    named = {name: lambda strings, f=f: list(map(f, strings)) for name, f in rules.items()}
+    named = as_functions(rules)
     audit = wb.audit(named, data=pop.data, pool=["baeioa", "aaaaaa"])
     assert audit.population is None and audit.left_out.run_id.tolist() == ["backwards"]
     assert audit.rank({"baeioa": True}).run_id.tolist() == ["<b>count", "first"]

@@ -38,6 +38,12 @@ def test_dry_run_counts_estimates_and_writes_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_more_workers_do_not_shorten_the_estimate_for_one_stack(tmp_path):
+    grid = {"out": tmp_path, "layers": 2, "weight_decay": 0, "replicates": 2, "engine": "stacked"}
+    one, two = (str(wb.plan_sweep(**grid, device="cpu", workers=n)).split(": ")[-1] for n in (1, 2))
+    assert one == two
+
+
 def test_flags_override_the_file_which_overrides_the_preset(tmp_path):
     (config := tmp_path / "c.toml").write_text(
         'preset = "paper"\nlayers = 2\nexamples = 5\n[data]\nseed = 3'

@@ -10,6 +10,7 @@ import pandas as pd
 from workbench.audit.candidates import Editor, is_text
 from workbench.audit.cues import cue_table
 from workbench.audit.disputes import Behaviour, Probabilities, most_telling, opposed
+from workbench.console import counted
 from workbench.data.dataset import Dataset
 from workbench.data.tokens import Alphabet
 from workbench.errors import WorkbenchError
@@ -17,8 +18,6 @@ from workbench.population.population import Population
 
 _LISTED, _NEAR_COPY = 1_000, 0.6
 _FEWEST_OPPOSED, _LEAST_EXCESS = 20, 0.02
-_RANKED_ON = 0.25
-"""The best classifiers differ from the next best on strings that are only mildly disputed."""
 _MAJORITY = 0.2
 """How far a ranking trusts what most classifiers say. Near copies of one another are most of them,
 and more trust would rank a blend of two rules above the rule itself."""
@@ -87,7 +86,7 @@ class Findings:
             self.entrants["role"].value_counts(sort=False),
             list(self.sources.values()).count(None),
         )
-        counts = ", ".join(f"{n:,} {role}{'s' * (n != 1)}" for role, n in roles.items())
+        counts = ", ".join(counted(n, str(role)) for role, n in roles.items())
         (opposite, total, _), (on_id, n_id, _) = self.opposed.itertuples(index=False)
         verdict = (
             f"Found {self.models['group'].max()} groups that pass the same test, and differ."
@@ -134,9 +133,10 @@ class Findings:
                 kept[row] = words
         return (table.loc[list(kept)] if kept else table).reset_index(drop=True)
 
-    def disputed(self, share: float = 0.5) -> pd.DataFrame:
-        """The rows of `strings` that have at least this share of the highest dispute."""
-        return self.strings[self.strings["dispute"] >= share * self.strings["dispute"].max()]
+    @cached_property
+    def disputed(self) -> pd.DataFrame:
+        """The rows of `strings` that have at least half of the highest dispute."""
+        return self.strings[self.strings["dispute"] >= self.strings["dispute"].max() / 2]
 
     @cached_property
     def cues(self) -> pd.DataFrame:
@@ -147,7 +147,7 @@ class Findings:
         `strength` is the tie's lead over chance, times the gap between the groups, times the root
         of the share of the disputed strings that the cue speaks of.
         """
-        strings = list(self.disputed()["string"]) if self.found else []
+        strings = list(self.disputed["string"]) if self.found else []
         answers = np.eye(len(self.data.classes))[self.said(strings).argmax(-1)]
         return cue_table(self.data, self.alphabet, strings, self.behaviour.by_group(answers))
 
@@ -156,14 +156,14 @@ class Findings:
         since real text is easier to judge."""
         if not isinstance(count, int | np.integer) or count < 1:
             raise WorkbenchError(f"Ask for a whole number of questions, not {count!r}.")
-        table = self.disputed(_RANKED_ON)
-        table = real if len(real := table[table["source"].isna()]) >= count else table
-        strings = list((table if len(table) >= count else self.strings[:count])["string"])
+        # Not only the disputed ones: a group's best classifier differs from the rest on others.
+        pooled = self.disputed["source"].isna().sum() >= count
+        strings = list(self.strings["string"][self.strings["source"].isna() | (not pooled)])
         return [strings[n] for n in most_telling(self.behaviour.effects(self.said(strings)), count)]
 
     def evidence(self, strings: list[str]) -> dict[str, np.ndarray]:
         # All that a ranking needs to know of some questions. The page ranks from the same.
-        said, there = self.said(strings), self.said(list(self.disputed(_RANKED_ON)["string"]))
+        said, there = self.said(strings), self.said(list(self.strings["string"]))
         each = np.einsum("msc,sca->ma", there, self.behaviour.effects(there)) / there.shape[1]
         prior = _MAJORITY * there.mean(0) + (1 - _MAJORITY) / there.shape[2]
         start = np.einsum("msc,sc->m", there, prior) / there.shape[1]

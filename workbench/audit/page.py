@@ -33,7 +33,7 @@ def marked_edit(source: str, edited: str, alphabet: Alphabet) -> tuple[Marked, M
 
 def _pair(audit: Findings) -> dict[str, Any] | None:
     """The plainest of the most disputed edits, and what each group says before and after it."""
-    if (edits := audit.disputed().dropna(subset="source")[:_EXAMPLES_FROM]).empty:
+    if (edits := audit.disputed.dropna(subset="source")[:_EXAMPLES_FROM]).empty:
         return None
 
     sources, strings, held = list(edits["source"]), list(edits["string"]), audit.data.id

@@ -42,7 +42,7 @@ function draw() {
     const row = body.insertRow(), chip = document.createElement("span");
     Object.assign(chip, { className: "group", textContent: `Group ${model.group}` });
     chip.style.background = colours[model.group - 1];
-    for (const cell of [model.run_id, chip, `${model.right} of ${given.length}`, model.score.toFixed(2)]) {
+    for (const cell of [model.run_id, chip, `${model.right} of ${given.length}`, model.score.toFixed(3)]) {
       row.insertCell().append(cell);
     }
     row.cells[2].className = "number";

@@ -62,7 +62,7 @@ class Audit(Findings):
         """`models`, best first, with how many of the `n_answers` each gets `right`, and a `score`.
 
         The answers place the intended rule on the axes of behaviour. The score rises with a
-        classifier's agreement with that rule on all the disputed strings, so it also orders those
+        classifier's agreement with that rule on all of `strings`, so it also orders those
         that get the same answers right. It is not an accuracy.
 
         Args:

@@ -17,9 +17,9 @@ EngineName = Literal["auto", "hooked", "kernel", "stacked", "tuned"]
 # Milliseconds per step of 8 strings of 22 tokens at width 64: for each layer's weights, whatever
 # the batch; for the batch in the last layer; and in each other layer. Rounded from
 # benchmarks/engines.py, and used only for estimates of time.
-_STEP_MS = {"kernel": (0.05, 0.05, 0.8), "stacked": (0.5, 0.5, 2.7), "hooked": (4.0, 5.0, 3.5)}
+_STEP_MS = {"kernel": (0.06, 0.06, 1.0), "stacked": (0.5, 0.5, 2.7), "hooked": (2.4, 3.0, 2.1)}
 _LSTM_LAYER_MS = 4.0
-_PRETRAINED_SECONDS = 4e-10
+_PRETRAINED_SECONDS = 4.5e-10
 """For a token to pass forwards through a layer, divided by the square of its width."""
 _BATCH, _TOKENS, _WIDTH = 8, 22, 64
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from workbench.console import counted
 from workbench.data.classes import chosen_class
 from workbench.data.dataset import EVAL_SPLITS, Dataset, Split
 from workbench.data.head_types import RESERVED, HeadType
@@ -475,7 +476,7 @@ class RunsFailed(WorkbenchError):
 
     def __init__(self, failures: Mapping[str, str], population: Population) -> None:
         lines = "".join(f"\n  {name}: {why}" for name, why in failures.items())
-        super().__init__(f"{len(failures)} run{'s' * (len(failures) > 1)} failed:{lines}")
+        super().__init__(f"{counted(len(failures), 'run')} failed:{lines}")
         self.failures, self.population = dict(failures), population
 
     def __reduce__(self) -> tuple[Any, ...]:

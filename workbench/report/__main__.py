@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from workbench.console import parse, run_command
+from workbench.console import counted, parse, run_command
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def main() -> None:
     claims = write_report(pop, arguments.out, lstm, arguments.csv, fresh=fresh)
     counts = claims["verdict"].value_counts()
     verdicts = ", ".join(f"{verdict} {count}" for verdict, count in counts.items())
-    runs = f"{len(pop)} run{'s' * (len(pop) > 1)}"
+    runs = counted(len(pop), "run")
     told = f"Claims tested on {runs}: {verdicts}" if verdicts else f"It covers {runs}"
     print(f"Wrote {arguments.out}. {told}.")
 

@@ -1,13 +1,13 @@
 """From a request to a checked list of runs, before any work is done."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
-from workbench.console import duration
+from workbench.console import counted, duration
 from workbench.data.config import DataConfig
 from workbench.data.dataset import SPLITS
 from workbench.data.task import Task
@@ -39,10 +39,6 @@ _START_SECONDS, _COMPILE_SECONDS = 10, 10
 """For a worker's imports and the strings; and what compiling beside them adds."""
 _PRETRAINED_WORKERS = 2
 """By default. Each holds the model, and two of distilgpt2 stay within 4 GB."""
-
-
-def _runs(count: int) -> str:
-    return f"{count} run{'s' * (count != 1)}"
 
 
 @dataclass(frozen=True)
@@ -102,12 +98,14 @@ class Plan:
     def __str__(self) -> str:
         todo = self.to_train
         lines = [
-            f"{_runs(len(self.engines))} of {self.recipe.examples:,} examples in "
+            f"{counted(len(self.engines), 'run')} of {self.recipe.examples:,} examples in "
             f"{self.store.root}: {len(self.finished)} finished, {len(todo)} to train."
         ]
         if todo:
             counts = Counter(self.engines[spec] for spec in todo)
-            engines = ", ".join(f"{name} ({_runs(count)})" for name, count in counts.items())
+            engines = ", ".join(
+                f"{name} ({counted(count, 'run')})" for name, count in counts.items()
+            )
             lines.append(f"Engine: {engines}, on {self.device}. {self._time(todo)}")
         return "\n".join(lines)
 
@@ -120,9 +118,12 @@ class Plan:
         if self.scheduler or self.device != "cpu":
             return f"Estimated time on one CPU core: {duration(total)}."
         workers = min(self.workers, len(todo))
-        wall = max(total / min(workers, worker_count(None)), *map(self.cost, todo))
+        jobs = defaultdict[object, float](float)
+        for spec in todo:  # One worker has all the runs of a stack.
+            jobs[spec.model if self.engines[spec] == "stacked" else spec] += self.cost(spec)
+        wall = max(total / min(workers, worker_count(None)), *jobs.values())
         wall += _START_SECONDS + _COMPILE_SECONDS * self.compiles
-        return f"Estimated time with {workers} worker{'s' * (workers > 1)}: {duration(wall)}."
+        return f"Estimated time with {counted(workers, 'worker')}: {duration(wall)}."
 
 
 def _material(request: Request, recipe: Recipe, elsewhere: bool) -> Material:
