@@ -10,7 +10,7 @@ from sklearn.metrics import silhouette_score
 
 Probabilities = Float[np.ndarray, "model string classes"]
 _MOST_AXES, _MOST_GROUPS = 8, 4
-NOISE = 0.1
+NOISE = 0.25
 """The variance, around what the axes explain, of an answer as a probability."""
 SURE = 0.75
 """A classifier stands by an answer that it gives at least this probability."""
@@ -67,8 +67,8 @@ class Behaviour:
 
     @cached_property
     def dispute(self) -> Float[np.ndarray, "string"]:
-        """The largest gap between two groups in the mean probability of a class."""
-        return np.asarray(np.ptp(self.by_group(self.said), axis=0).max(-1))
+        """1 where the classifiers are sure and evenly split, and 0 where they are all alike."""
+        return np.asarray(4 * self.said.var(0).max(-1))
 
     @cached_property
     def ends(self) -> tuple[int, int]:

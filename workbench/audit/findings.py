@@ -18,9 +18,6 @@ from workbench.population.population import Population
 
 _LISTED, _NEAR_COPY = 1_000, 0.6
 _FEWEST_OPPOSED, _LEAST_EXCESS = 20, 0.02
-_MAJORITY = 0.2
-"""How far a ranking trusts what most classifiers say. Near copies of one another are most of them,
-and more trust would rank a blend of two rules above the rule itself."""
 _COUNTS = ["n_opposed", "n_strings", "share"]
 
 
@@ -115,8 +112,9 @@ class Findings:
         """Up to 1,000 searched strings, most disputed first: `string`, the ID string that is its
         `source`, its `dispute`, and each group's answer.
 
-        The dispute is the largest gap between two groups in the mean probability of a class. A
-        source has one edit here, and a text that shares most of its words with an earlier one none.
+        The dispute is four times the variance of the classifiers' probabilities, in the class where
+        that is highest, so 1 is an even split of sure answers. A source has one edit here, and a
+        text that shares most of its words with an earlier one none.
         """
         table = pd.DataFrame({"string": list(self.sources), "source": list(self.sources.values())})
         table["dispute"], names = self.behaviour.dispute, np.array(self.data.classes, object)
@@ -164,8 +162,6 @@ class Findings:
     def evidence(self, strings: list[str]) -> dict[str, np.ndarray]:
         # All that a ranking needs to know of some questions. The page ranks from the same.
         said, there = self.said(strings), self.said(list(self.strings["string"]))
-        each = np.einsum("msc,sca->ma", there, self.behaviour.effects(there)) / there.shape[1]
-        prior = _MAJORITY * there.mean(0) + (1 - _MAJORITY) / there.shape[2]
-        start = np.einsum("msc,sc->m", there, prior) / there.shape[1]
+        each = np.einsum("msc,sca->ma", there - there.mean(0), self.behaviour.effects(there))
         questions = {"effects": self.behaviour.effects(said), "mean": said.mean(0)}
-        return {**questions, "answers": said.argmax(-1), "start": start, "slopes": each}
+        return {**questions, "answers": said.argmax(-1), "slopes": each / there.shape[1]}

@@ -28,7 +28,7 @@ function ranked(given) {
   const scored = audit.models.map((model, n) => ({
     ...model,
     right: given.filter(([question, answer]) => audit.answers[n][question] === answer).length,
-    score: audit.start[n] + dot(audit.slopes[n], intended),
+    score: dot(audit.slopes[n], intended),
   }));
   return scored.sort((a, b) => b.score - a.score);
 }

@@ -61,9 +61,10 @@ class Audit(Findings):
     def rank(self, answers: Answers) -> pd.DataFrame:
         """`models`, best first, with how many of the `n_answers` each gets `right`, and a `score`.
 
-        The answers place the intended rule on the axes of behaviour. The score rises with a
-        classifier's agreement with that rule on all of `strings`, so it also orders those
-        that get the same answers right. It is not an accuracy.
+        The answers place the intended rule on the axes of behaviour. The score is how far a
+        classifier departs from the average one in that rule's direction, on all of `strings`, so it
+        also orders those that get the same answers right. Agreeing with the majority earns nothing:
+        that would put many near copies of a blend of two rules above the rule itself.
 
         Args:
             answers: A dict from string to label, or a file such as a filled-in `questions.csv`.
@@ -72,7 +73,7 @@ class Audit(Findings):
         given = as_answers(answers, self.alphabet, self.data.classes)
         known = self.evidence(given.strings)
         surprise = np.eye(len(given.classes))[given.targets] - known["mean"]
-        score = known["start"] + known["slopes"] @ intended(known["effects"], surprise)
+        score = known["slopes"] @ intended(known["effects"], surprise)
         right = (known["answers"] == given.targets).sum(1)
         table = self.models.assign(right=right, n_answers=len(given), score=score)
         return table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
