@@ -17,6 +17,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import psutil
 
@@ -32,6 +33,18 @@ def sweep(data: wb.Dataset, out: Path, seed: int) -> tuple[list[float], float]:
     settings = {"pretrained": BASE, "tune_layers": [1], "epochs": EPOCHS, "replicates": RUNS}
     pop = wb.sweep(out=out, dataset=data, workers=1, device="cpu", **settings)
     return pop.runs.id_accuracy.tolist(), time.process_time()
+
+
+def tenfold(data: wb.Dataset, out: Path, seed: int) -> tuple[list[float], float]:
+    """For its memory: ten numbered copies of every string, one epoch, and the default workers."""
+    splits = (
+        wb.Split([f"{n}. {s}" for n in range(10) for s in split], np.tile(split.labels, 10))
+        for split in (data.train, data.id)
+    )
+    pop = wb.sweep(
+        out=out, dataset=wb.Dataset(*splits), pretrained=BASE, epochs=1, replicates=2, device="cpu"
+    )
+    return pop.runs.id_accuracy.tolist(), sum(os.times()[:4])
 
 
 def plain_loop(data: wb.Dataset, out: Path, seed: int) -> tuple[list[float], float]:
@@ -82,18 +95,19 @@ def plain_loop(data: wb.Dataset, out: Path, seed: int) -> tuple[list[float], flo
     return [accuracy], time.process_time() - started
 
 
-CONTENDERS = {"sweep": sweep, "plain": plain_loop}
+CONTENDERS = {"sweep": (sweep, RUNS), "plain": (plain_loop, RUNS), "tenfold": (tenfold, 2)}
 
 
 def measure(name: str, table: str, seed: int) -> pd.DataFrame:
-    """A row per run, from a process of its own, whose memory is sampled ten times a second."""
+    """A row per run, from a process of its own, whose memory and its workers' is sampled."""
     with tempfile.TemporaryDirectory() as folder:
         line = [sys.executable, __file__, table, "--only", name, str(seed), folder]
         environment = os.environ | {"OMP_NUM_THREADS": "1", "WORKBENCH_CACHE_DIR": folder}
         process, peak = psutil.Popen(line, env=environment), 0
         while process.poll() is None:
             with suppress(psutil.Error):
-                peak = max(peak, process.memory_info().rss)
+                family = process, *process.children(recursive=True)
+                peak = max(peak, sum(member.memory_info().rss for member in family))
             time.sleep(0.1)
         if process.returncode:
             sys.exit(process.returncode)
@@ -114,13 +128,13 @@ def main() -> None:
     given = parser.parse_args()
     if given.only:
         name, seed, folder = given.only
-        found = CONTENDERS[name](wb.read_dataset(given.table), Path(folder, "out"), int(seed))
+        found = CONTENDERS[name][0](wb.read_dataset(given.table), Path(folder, "out"), int(seed))
         Path(folder, "result.json").write_text(json.dumps(found))
         return
     find_base(BASE)  # The download is not timed.
     rows = pd.read_csv(RESULTS) if RESULTS.exists() else pd.DataFrame({"contender": []})
-    for name in CONTENDERS:
-        while (done := int((rows["contender"] == name).sum())) < RUNS:
+    for name, (_, runs) in CONTENDERS.items():
+        while (done := int((rows["contender"] == name).sum())) < runs:
             rows = pd.concat([rows, measure(name, given.table, done)])
             rows.to_csv(RESULTS, index=False, float_format="%.4g")
     print(rows.groupby("contender").mean().round(3).to_string())
