@@ -59,5 +59,25 @@ DEVELOPED_ON = (
         lambda rng: " ".join(rng.choice(_ERRANDS, rng.integers(6, 13))),
     ),
 )
-HELD_OUT = ()
+_SKIES = ["sun", "wind", "cloud", "rain", "hail", "snow"]
+HELD_OUT = (
+    wb.Task(
+        "ends",
+        list("xyz"),
+        12,
+        {"same_ends": lambda s: s[0] == s[-1], "few_z": lambda s: 3 * s.count("z") < len(s)},
+        _drawing("xyz", 8, 12),
+        settings={"data": {"n_train": 50_000}},
+    ),
+    wb.Task(
+        "weather",
+        _SKIES,
+        10,
+        {
+            "sun_before_rain": lambda s: f"{s} sun".find("sun") < f"{s} rain".find("rain"),
+            "ends_dry": lambda s: s.split()[-1] in _SKIES[:3],
+        },
+        lambda rng: " ".join(rng.choice(_SKIES, rng.integers(6, 11))),
+    ),
+)
 """Written after the method was frozen. A change to the method needs new ones."""
