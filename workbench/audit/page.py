@@ -41,9 +41,11 @@ def _pair(audit: Findings) -> dict[str, Any] | None:
     labels = held.targets[list(map(held.strings.index, sources))]
     sides = [marked_edit(*pair, audit.alphabet) for pair in zip(sources, strings, strict=True)]
 
-    def plainness(n: int) -> tuple[float, int, int]:
-        """All groups should be right before the edit. Then few stretches, and a short string."""
-        return -min(SURE, before[:, n, labels[n]].min()), sum(map(len, sides[n])), len(strings[n])
+    def plainness(n: int) -> tuple[bool, float, int, int]:
+        """The groups should part after the edit, and all be right before it. Then few stretches,
+        and a short string."""
+        alike, right = len(set(after[:, n].argmax(-1))) == 1, before[:, n, labels[n]].min()
+        return alike, -min(SURE, right), sum(map(len, sides[n])), len(strings[n])
 
     n = min(range(len(edits)), key=plainness)
     said = np.stack([before[:, n], after[:, n]])
