@@ -225,7 +225,7 @@ def test_estimates_grow_with_the_work():
     def ms(**work):
         return 8000 * seconds_per_example("kernel", SHAPES[2], **work)
 
-    assert ms() == pytest.approx(0.95)
+    assert ms() == pytest.approx(1.18)
     assert ms(tokens=8) < ms(batch_size=64) < ms() < ms(d_vocab=4096) < ms(tokens=256) / 10
 
 

@@ -202,6 +202,7 @@ def test_a_zoom_and_a_hidden_group_outlast_a_click(lab):
     )
     changed, model = plot.evaluate(view), lab.locator("select[name=Model]").first
     chosen = model.input_value()
+    lab.wait_for_timeout(500)  # Plotly takes a press so soon after the last for a double click.
     place = plot.locator(".scatterlayer .trace:not(:last-child) .point").last.bounding_box()
     lab.mouse.click(place["x"] + place["width"] / 2, place["y"] + place["height"] / 2, delay=50)
     expect(model).not_to_have_value(chosen)
