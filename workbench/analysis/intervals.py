@@ -11,7 +11,7 @@ with any of the runs that it came from.
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import sparse, stats
 
 from workbench.analysis.stats import SEEDS, Columns, Statistic
 
@@ -91,7 +91,7 @@ def seed_interval(
     half = 0.0
     if variance.sum() > 1e-24:
         degrees = variance.sum() ** 2 / (variance**2 / freedom).sum()
-        half = special.stdtrit(degrees, 0.975) * np.sqrt(variance.sum())
-    half = float(np.hypot(half, special.ndtri(0.975) * np.sqrt(other_variance)))
+        half = stats.t.ppf(0.975, degrees) * np.sqrt(variance.sum())
+    half = float(np.hypot(half, stats.norm.ppf(0.975) * np.sqrt(other_variance)))
     low, high = min(limits[0], estimate), max(limits[1], estimate)
     return max(estimate - half, low), min(estimate + half, high)
