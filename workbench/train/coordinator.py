@@ -54,12 +54,10 @@ class Coordinator:
         return share * self._plan.cost(run.spec)
 
     def _jobs(self, runs: Iterable[Run]) -> list[Job]:
-        """A job per run; for `stacked`, one for all that differ only in decay and seeds."""
-        plan, groups = self._plan, dict[object, list[Run]]()
+        groups = dict[object, list[Run]]()
         for run in runs:
-            alike = run.spec.model, *run.spec.own.items(), run.seen, run.state is None
-            stacked = plan.engines[run.spec] == "stacked"
-            groups.setdefault(alike if stacked else run.spec, []).append(run)
+            alike = self._plan.job_of(run.spec), run.seen, run.state is None
+            groups.setdefault(alike, []).append(run)
         return [self._job(group) for group in groups.values()]
 
     def _job(self, runs: list[Run]) -> Job:

@@ -57,6 +57,11 @@ class Plan:
     continued: Source | None = None
     """A folder that holds these runs at fewer examples."""
 
+    def job_of(self, spec: RunSpec) -> object:
+        """Equal for runs that one worker trains at once: in `stacked`, those that differ only in
+        decay and seeds."""
+        return (spec.model, *spec.own.items()) if self.engines[spec] == "stacked" else spec
+
     def cost(self, spec: RunSpec) -> float:
         """Estimated seconds of one core for a whole run."""
         tokens, d_vocab = self._sizes
@@ -119,8 +124,8 @@ class Plan:
             return f"Estimated time on one CPU core: {duration(total)}."
         workers = min(self.workers, len(todo))
         jobs = defaultdict[object, float](float)
-        for spec in todo:  # One worker has all the runs of a stack.
-            jobs[spec.model if self.engines[spec] == "stacked" else spec] += self.cost(spec)
+        for spec in todo:
+            jobs[self.job_of(spec)] += self.cost(spec)
         wall = max(total / min(workers, worker_count(None)), *jobs.values())
         wall += _START_SECONDS + _COMPILE_SECONDS * self.compiles
         return f"Estimated time with {counted(workers, 'worker')}: {duration(wall)}."
