@@ -17,6 +17,7 @@ import workbench as wb
 from workbench.audit import rounds, search
 from workbench.audit.candidates import Editor, splices
 from workbench.audit.challengers import Arena
+from workbench.audit.cues import cue_table
 from workbench.audit.disputes import NOISE, Behaviour, intended
 from workbench.audit.page import marked_edit
 from workbench.data.labelled import prepared
@@ -60,12 +61,22 @@ def test_cues_name_what_each_group_relies_on(audit):
 
 
 def test_a_challenger_is_an_ordinary_run(audit):
-    run_id = audit.typical[1]
+    explorer = audit.explore(3)
+    run_id = explorer.panels[1]["run_id"]
     assert wb.margins(audit.population.model(run_id), ["baeioa"]).item() < 0
     assert len(audit.population.select(run_id).ablations)
-    explorer = audit.explore(3)
-    assert [panel["run_id"] for panel in explorer.panels] == audit.typical
     assert explorer.string == audit.strings.string[3]
+
+
+def test_the_explorer_shows_each_group_giving_its_answer(audit):
+    members, said = audit.models.set_index("run_id").group, audit.said(list(audit.strings.string))
+    split = said[members == 2].argmax(-1).std(0)
+    for row in 0, *np.argsort(-split)[:8].tolist():
+        shown = [panel["run_id"] for panel in audit.explore(row).panels]
+        assert members[shown].tolist() == sorted(set(members))
+        answers = audit.classify(shown, [audit.strings.string[row]])[:, 0].argmax(1)
+        expected = audit.strings.filter(like="group_").iloc[row]
+        assert [audit.data.classes[n] for n in answers] == expected.tolist()
 
 
 def test_it_resumes_and_neither_rules_nor_ood_strings_change_it(pop, audit, tmp_path, monkeypatch):
@@ -219,6 +230,19 @@ def test_the_errors_of_the_two_ends_do_not_hide_a_finding(audit):
         ).found
 
     assert finds(0.25) and not finds(0.15)
+
+
+def test_a_bag_of_words_does_not_hide_the_plainer_cue_that_it_repeats():
+    rng, topics = np.random.default_rng(0), {"bye": "parcel", "thanks": "refund"}
+    fillers = ["hello", "my", "the", "is", "was", "not", "very", "again", "today", "still"]
+    rows = [
+        (" ".join([*rng.permutation([*rng.choice(fillers, 5), topic]), end]).capitalize(), topic)
+        for end, topic in [*topics.items()] * 300
+    ]
+    data = prepared(wb.Dataset(wb.Split(*zip(*dict(rows).items(), strict=True))))
+    strings = [f"Hello {topics[end]} {word} {end}" for end in topics for word in fillers]
+    table = cue_table(data, data.task.alphabet, strings, np.ones((2, len(strings), 2)) / 2)
+    assert "the last word" in set(table.cue)
 
 
 def test_in_text_of_three_classes_a_cue_is_a_clause():

@@ -9,6 +9,7 @@ from own_tasks import reviews, sweep
 from tiny_bases import N_HEADS, N_LAYERS, tiny_base
 
 import workbench as wb
+from workbench.analysis.association import values_by_run
 
 
 def split(count, **options):
@@ -25,6 +26,17 @@ def options(tmp_path_factory):
 @pytest.fixture(scope="module")
 def tuned(options, tmp_path_factory):
     return sweep(tmp_path_factory.mktemp("tuned"), **options)
+
+
+def test_a_frozen_head_does_not_hide_what_tuning_did(tuned):
+    pop = tuned.with_ood(split(20, conflict=True))
+    # Layer 0 is frozen in both runs, and layer 1 only in the first.
+    pop = pop.with_tables(heads=pop.heads.assign(mine=pop.heads.layer.map({0: 1, 1: 0.9, 2: 0.1})))
+    assert wb.analysis.head_presence(pop).mine.tolist() == [False, True]
+    assert values_by_run(pop, "mine").value.tolist() == [0.1, 0.9]
+    model = pop.model(pop.runs.run_id[0])
+    top, every = (wb.viz.attention_strips(model, "Soup.", layer=n).data[-1] for n in (-1, None))
+    assert len(top.y) == N_HEADS and list(top.y) == list(every.y)[-N_HEADS:]
 
 
 def test_a_run_stores_only_its_adapters_and_measures_like_the_plain_model(tuned):

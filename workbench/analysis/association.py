@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from workbench.analysis.heads import own_heads
 from workbench.analysis.intervals import seed_interval
 from workbench.analysis.runs import base, setting_numbers
 from workbench.analysis.stats import spearman_within, variance_explained
@@ -24,7 +25,7 @@ def values_by_run(pop: Population, column: str) -> pd.DataFrame:
     if column in pop.runs:
         values = pop.runs[column]
     elif column in pop.heads.columns.difference(["examples_seen", "split", "layer", "head"]):
-        best = pop.final_heads.query("split == 'id'").groupby("run_id")[column].max()
+        best = own_heads(pop, "id").groupby("run_id")[column].max()
         values = runs["run_id"].map(best)
     else:
         known = [*pop.runs.select_dtypes("number"), *pop.head_types]

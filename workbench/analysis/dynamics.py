@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from workbench.analysis.heads import ID_TYPED, Convention, chosen_type
+from workbench.analysis.heads import ID_TYPED, Convention, chosen_type, own_heads
 from workbench.analysis.runs import base
 from workbench.data.criteria import CONVERGED, FOLLOWS, FOLLOWS_LATER_RULE
 from workbench.data.head_types import HeadType
@@ -88,7 +88,7 @@ def head_emergence(
     if (head_type := chosen_type(pop, head_type)) not in pop.task.type_names:
         raise WorkbenchError(f"Only final models are scored for {head_type!r}: it has no history.")
     convention.check(pop)
-    heads = pop.heads[pop.heads["split"] == convention.split]
+    heads = own_heads(pop, convention.split, final=False)
     if convention.last_layer:
         heads = heads[heads["layer"] == heads.groupby("run_id")["layer"].transform("max")]
     best = heads.groupby(["run_id", "examples_seen"])[head_type].max().dropna()

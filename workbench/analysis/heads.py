@@ -93,18 +93,27 @@ def subtype(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
 def type_groups(table: pd.DataFrame, names: Sequence[str]) -> dict[str, pd.DataFrame]:
     """Flagged rows, each under one name: that of its only type among these, or none, or several."""
     if not names:
-        return {"all models": table}
+        return {"kept the task": table}
     none, several = ("neither", "both") if len(names) == 2 else ("none", "several")
     count = table[list(names)].sum(axis=1)
     groups = {none: table[count == 0]} | {name: table[table[name] & (count == 1)] for name in names}
     return groups | {several: table[count > 1]} if (count > 1).any() else groups
 
 
+def own_heads(pop: Population, split: str, final: bool = True) -> pd.DataFrame:
+    """The rows of `heads` that tell runs apart. A pretrained model's frozen heads are alike in all
+    runs, so one of them with a high score would hide whatever tuning did."""
+    heads, runs = pop.final_heads if final else pop.heads, pop.runs
+    if "tune_layers" in runs:
+        frozen = (runs["n_layers"] - runs["tune_layers"]).fillna(0).set_axis(runs["run_id"])
+        heads = heads[heads["layer"] >= frozen[heads["run_id"]].to_numpy(int)]
+    return heads[heads["split"] == split]
+
+
 def typed_heads(pop: Population, convention: Convention = ID_TYPED) -> pd.DataFrame:
-    """A row per head of each final model, with a flag per type."""
+    """A row per head of each final model, with a flag per type. Frozen heads are left out."""
     convention.check(pop)
-    heads, names = pop.final_heads, type_names(pop)
-    heads = heads[heads["split"] == convention.split]
+    heads, names = own_heads(pop, convention.split), type_names(pop)
     flags = heads[names] >= convention.threshold
     if convention.last_layer:
         flags.loc[heads["layer"] < heads.groupby("run_id")["layer"].transform("max")] = False

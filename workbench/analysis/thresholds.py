@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from workbench.analysis.ablation import ablation_effects, tally
-from workbench.analysis.heads import Convention, head_presence, scored_types
+from workbench.analysis.heads import Convention, head_presence, own_heads, scored_types
 from workbench.analysis.stats import mann_whitney, mean, rank_biserial
 from workbench.data.criteria import FEWEST_RUNS
 from workbench.population.population import Population
@@ -43,7 +43,7 @@ def threshold_sweep(
         names = scored_types(pop, split)
         table = ablation_effects(deep, convention=Convention(split=split))
         accuracy, decay = (table[name].to_numpy() for name in ("ood_accuracy", "weight_decay"))
-        heads = deep.final_heads.query("split == @split")
+        heads = own_heads(deep, split)
         best = heads.groupby("run_id")[names].max().reindex(table["run_id"])
         for threshold in thresholds:
             Convention(split=split, threshold=threshold)  # Refuses one that is out of range.

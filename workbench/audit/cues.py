@@ -123,8 +123,10 @@ def cue_table(
     rows, asked = list(map(cut, train)), list(map(cut, strings))
     readings = _readings(rows, train, "word" if text else alphabet.unit)
     cues = [(name, _looked_up(read, rows, train, asked)) for name, read in readings]
+    singles = 1 + len(_PLACES)  # The length, or one word, is plainer than any bag of words.
+    cues[singles:singles] = _clause_cues(train, strings) if text else ()
     table, earlier = [], list[Answers]()
-    for name, said in [*(_clause_cues(train, strings) if text else ()), *cues]:
+    for name, said in cues:
         on_id, there = np.split(said, [len(data.id)])
         if min((known := on_id >= 0).sum(), (there >= 0).sum()) < _FEWEST_CASES:
             continue

@@ -103,15 +103,12 @@ class Audit(Findings):
         task = data.task if data.task and has_code(data.task) else None
         return Repaired(train, data.id, data.ood, added.reset_index(drop=True), task=task)
 
-    @property
-    def typical(self) -> list[str]:
-        """For each group, the id of the classifier nearest to its middle."""
-        axes = self.models.filter(like="axis_")
-        offsets = (axes - axes.groupby(self.models["group"]).transform("mean")).pow(2).sum(axis=1)
-        return list(self.models["run_id"][offsets.groupby(self.models["group"]).idxmin()])
-
     def explore(self, string: str | int = 0) -> "AttentionExplorer":
-        """A string, or a row of `strings`, in the attention explorer with a model of each group."""
+        """A string, or a row of `strings`, in the attention explorer with a model of each group.
+
+        The groups are in order. Of the members that give a group's answer to this string, the one
+        nearest to its middle is shown.
+        """
         from workbench.explorers.attention import AttentionExplorer
 
         if self.population is None:
@@ -121,7 +118,14 @@ class Audit(Findings):
                 f"Give a string, or a row below {len(self.strings)}, not {string!r}."
             )
         shown = string if isinstance(string, str) else self.strings["string"][string]
-        return AttentionExplorer(self.population, self.typical[0], self.typical[1:], shown)
+        said, axes = self.said([shown])[:, 0], self.models.filter(like="axis_")
+        groups = self.models["group"]
+        answers = pd.DataFrame(said).groupby(groups).transform("mean").idxmax(axis=1)
+        offsets = (axes - axes.groupby(groups).transform("mean")).pow(2).sum(axis=1)
+        table = self.models.assign(dissents=said.argmax(1) != answers, offset=offsets)
+        table = table.sort_values(["group", "dissents", "offset"]).drop_duplicates("group")
+        first, *others = table["run_id"]
+        return AttentionExplorer(self.population, first, others, shown)
 
     def write(self, path: Any = "audit.html", questions: int = 20) -> Path:
         """One offline page, on which the reader answers the questions and downloads the answers."""

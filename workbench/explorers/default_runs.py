@@ -1,6 +1,6 @@
 """Which runs to show when the user names none."""
 
-from workbench.analysis.heads import Convention, head_presence
+from workbench.analysis.heads import Convention, head_presence, own_heads
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
 
@@ -20,8 +20,8 @@ def first_run(pop: Population) -> str:
     it; or, without types, the one with the highest OOD accuracy, or else ID accuracy."""
     runs = pop.runs[pop.runs["learned"] == pop.runs["learned"].max()]
     for name in pop.task.featured_types[:1]:
-        heads = pop.final_heads
-        heads = heads[(heads["split"] == "id") & heads["run_id"].isin(runs["run_id"])]
+        heads = own_heads(pop, "id")
+        heads = heads[heads["run_id"].isin(runs["run_id"])]
         if heads[name].max() > 0:
             return str(heads["run_id"][heads[name].idxmax()])
     return str(runs["run_id"][runs.get("ood_accuracy", runs["id_accuracy"]).idxmax()])

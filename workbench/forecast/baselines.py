@@ -12,6 +12,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
+from workbench.analysis.heads import own_heads
 from workbench.forecast.known import CLASS_BOUNDARY, Guess, Known
 from workbench.population.population import Population
 
@@ -69,7 +70,7 @@ def random_forest(x: np.ndarray, known: Known, new: np.ndarray) -> Guess:
 
 def largest_score(pop: Population, head_type: str) -> pd.Series:
     """Each run's highest ID score of any head."""
-    best = pop.final_heads.query("split == 'id'").groupby("run_id")[head_type].max()
+    best = own_heads(pop, "id").groupby("run_id")[head_type].max()
     return pop.runs["run_id"].map(best).fillna(0)
 
 

@@ -111,8 +111,16 @@ def _answers(task: Task, string: str) -> str:
     return ", ".join(said)
 
 
-def attention_strips(model: Any, string: str, stretch: bool = True, of: object = None) -> go.Figure:
-    """Every head's EOS attention on one string, under the task's profile if it has one.
+def _checked_layer(layer: int, count: int) -> int:
+    if not -count <= layer < count:
+        raise WorkbenchError(f"No layer {layer}: this model has {count}, from 0.")
+    return layer % count
+
+
+def attention_strips(
+    model: Any, string: str, stretch: bool = True, of: object = None, layer: int | None = None
+) -> go.Figure:
+    """The EOS attention of every head, or of one `layer`'s, under the task's profile if it has one.
 
     Inside `with ablate(...)` it shows the ablated model. Head types depend only on the order of
     the weights, so by default each row is shaded from its lowest to its highest, and labelled with
@@ -125,8 +133,9 @@ def attention_strips(model: Any, string: str, stretch: bool = True, of: object =
 
     attention, task = eos_attention(model, [string])[0].numpy(), task_of(model)
     (string,) = task.alphabet.checked([string])
-    names = [f"head {layer}.{head}" for layer, head in np.ndindex(attention.shape[:2])]
-    rows = attention.reshape(len(names), -1)[:, _symbols(task, string)]
+    layers = range(len(attention)) if layer is None else [_checked_layer(layer, len(attention))]
+    names = [f"head {n}.{head}" for n in layers for head in range(attention.shape[1])]
+    rows = attention[layers].reshape(len(names), -1)[:, _symbols(task, string)]
     classes = task.classes
     if of is not None or len(classes) == 2:
         classes = [classes[chosen_class(of, classes)]]
@@ -232,9 +241,7 @@ def pattern_heatmaps(model: Any, string: str, layer: int = -1) -> go.Figure:
     from workbench.models.usable import task_of
 
     patterns = attention_patterns(model, string).numpy()
-    if not -len(patterns) <= layer < len(patterns):
-        raise WorkbenchError(f"No layer {layer}: this model has {len(patterns)}, from 0.")
-    layer %= len(patterns)
+    layer = _checked_layer(layer, len(patterns))
     panels = [f"head {layer}.{head}" for head in range(patterns.shape[1])]
     figure = canvas("Attention patterns", "Key (attended to)", "Query (attending)", panels)
     for col, pattern in enumerate(patterns[layer], 1):

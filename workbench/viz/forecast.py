@@ -36,7 +36,7 @@ def forecast_scores(
     table = scores.table[scores.table["held_out"] == held_out]
     reason = "These scores have no such number for these models."
     if measure == "auroc":
-        reason = "No fold has such models on both sides of 0.5."
+        reason = "AUROC needs models with OOD accuracy on both sides of 0.5, in one fold."
     if held_out and table.empty:
         reason = "No clean test here. Score another population, with test=."
     table = table[table["models"] == models].dropna(subset=measure)

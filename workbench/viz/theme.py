@@ -31,6 +31,7 @@ COLUMN_TITLES = {
     "d_model": "Width",
     "batch_size": "Batch size",
     "optimizer": "Optimiser",
+    "schedule": "Schedule",
     "disambiguate": "Share of disambiguating examples",
     "init_seed": "Init seed",
     "shuffle_seed": "Shuffle seed",
