@@ -88,9 +88,9 @@ def measure(name: str, code: str, folder: Path, source: Path = ROOT) -> dict[str
         started, peak = time.perf_counter(), 0
         process = psutil.Popen(line, stdout=subprocess.PIPE, text=True, cwd=source)
         while process.poll() is None:
-            with suppress(psutil.Error):
+            with suppress(psutil.Error):  # Looking more often would take time from the workers.
                 peak = max(peak, *(p.memory_info().rss for p in [process, *process.children()]))
-            time.sleep(0.05)
+                process.wait(0.25)
         row = {"task": name, "seconds": time.perf_counter() - started, "peak_gb": peak / 1e9}
     if process.returncode:
         sys.exit(f"{name} failed.")

@@ -10,7 +10,7 @@ import pytest
 from conftest import python, wait_until
 
 import workbench as wb
-from workbench.workers import LocalPool, WorkerLost, outcomes
+from workbench.workers import LocalPool, WorkerLost, meanwhile, outcomes
 
 MORE_THAN_A_PIPE_HOLDS = 1 << 22
 
@@ -27,6 +27,21 @@ def call(pool, function, argument=None):
 
 def worker_of(pool):
     return psutil.Process(call(pool, lambda _: os.getpid()))
+
+
+def test_work_begun_meanwhile_is_done_here_if_it_cannot_be_done_there(monkeypatch):
+    monkeypatch.setattr("workbench.workers.worker_count", lambda _: 2)
+    here, lock = os.getpid(), threading.Lock()
+    for function, worth_it, elsewhere in [
+        (os.getpid, True, True),
+        (os.getpid, False, False),
+        (lambda: lock and os.getpid(), True, False),  # It cannot be pickled.
+        (lambda: here if os.getpid() == here else os._exit(1), True, False),
+    ]:
+        with meanwhile(function, worth_it) as result:
+            assert (result() != here) == elsewhere
+    with meanwhile(lambda: 1 / 0, True) as result, pytest.raises(ZeroDivisionError):
+        result()
 
 
 def test_results_match_a_plain_loop():

@@ -1,23 +1,26 @@
 """Worker processes on this machine: one thread each, and gone when their parent is."""
 
+import gc
 import os
 import pickle
 import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import cloudpickle
+from tqdm import tqdm
 
 from workbench.errors import WorkbenchError
 
+Result = TypeVar("Result")
 _ENVIRONMENT = {
     **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"),
     # glibc otherwise hands each large tensor back to the system and faults it in again.
@@ -55,6 +58,18 @@ def worker_count(requested: int | None) -> int:
     return requested
 
 
+@contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """For importing, compiling and drawing, which make millions of objects that stay. Searching
+    them for garbage as often as Python would takes a tenth of the time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(500_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
 def _leave_with(parent: int) -> None:
     import psutil
 
@@ -81,6 +96,7 @@ def _answer(task: bytes) -> tuple[bytes, str | None]:
 
 def _serve(pipe: Connection, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a killed worker would leak.
     threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
     with suppress(EOFError, OSError):
         while True:
@@ -185,6 +201,18 @@ class InlinePool:
 
     def close(self) -> None:
         pass
+
+
+@contextmanager
+def meanwhile(function: Callable[[], Result], worth_it: bool) -> Iterator[Callable[[], Result]]:
+    """Start a function on a spare core, and give a call that waits for its result. If it was not
+    started, or failed there, that call runs it here."""
+    with closing(LocalPool(1)) as helper:
+        early = None
+        if worth_it and worker_count(None) > 1:
+            with suppress(Exception):  # Pickled now, since the caller goes on using what it holds.
+                early = helper.submit(lambda b: pickle.loads(b)(), cloudpickle.dumps(function))
+        yield lambda: early.result() if early and not early.exception() else function()
 
 
 class _ThreadPool(ThreadPoolExecutor):

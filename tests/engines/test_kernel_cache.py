@@ -10,7 +10,6 @@ from own_tasks import GRID, sweep, vowels
 
 from workbench.engines.kernel import cache, elementwise, network
 from workbench.engines.kernel.jit import entry
-from workbench.models.config import ModelConfig
 from workbench.train import warm_up
 from workbench.train.plan import Plan
 
@@ -36,7 +35,7 @@ def test_a_first_sweep_waits_for_the_very_code_that_it_needs(tmp_path, monkeypat
     sweep(tmp_path, task=vowels(), replicates=1, **GRID)
     entries = network.train_steps, network.evaluate
     needed = [list(function.signatures) for function in entries]
-    warm_up._compile(ModelConfig(n_layers=1, n_heads=1))
+    warm_up._compile()
     assert all(needed) and needed == [function.signatures for function in entries]
     assert cache.is_cached()
     monkeypatch.setattr(cache, "CACHE_FOLDER", str(tmp_path))

@@ -41,6 +41,15 @@ def opened(page, path):
     return text
 
 
+def test_a_second_process_changes_nothing_in_a_report(tmp_path, paper, monkeypatch, capfd):
+    some = paper.select(paper.runs.run_id[::9])
+    for name, fewest in ("one", 1000), ("two", 1):
+        monkeypatch.setattr("workbench.report.page._WORTH_A_CORE", fewest)
+        wb.write_report(some, tmp_path / name)
+    assert (tmp_path / "one").read_bytes() == (tmp_path / "two").read_bytes()
+    assert not capfd.readouterr().err
+
+
 def test_the_shipped_report_draws_offline(tmp_path, paper, lstm, page):
     out, tables = tmp_path / "report.html", tmp_path / "tables"
     wb.write_report(paper, out, lstm, tables, fresh=wb.load_population(PAPER.with_name("fresh")))

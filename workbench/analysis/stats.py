@@ -1,6 +1,7 @@
 """Tests and effect sizes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -18,18 +19,18 @@ _EXACT_UP_TO = 500
 class Columns:
     """Some rows of a table, as NumPy arrays by attribute."""
 
-    def __init__(self, arrays: Mapping[str, np.ndarray], rows: np.ndarray) -> None:
-        self._arrays, self._rows = arrays, rows
+    def __init__(self, column: Callable[[str], np.ndarray], rows: np.ndarray) -> None:
+        self._column, self._rows = column, rows
 
     @staticmethod
     def of(table: pd.DataFrame) -> "Columns":
-        return Columns({name: table[name].to_numpy() for name in table}, np.arange(len(table)))
+        return Columns(cache(lambda name: table[name].to_numpy()), np.arange(len(table)))
 
     def __getattr__(self, name: str) -> np.ndarray:
-        return self._arrays[name][self._rows]
+        return self._column(name)[self._rows]
 
     def __getitem__(self, which: np.ndarray) -> "Columns":
-        return Columns(self._arrays, self._rows[which])
+        return Columns(self._column, self._rows[which])
 
 
 Statistic = Callable[[Columns], float]

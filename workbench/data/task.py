@@ -215,6 +215,8 @@ class Task:
             raise
         except Exception as error:
             raise WorkbenchError(f"Rule {rule!r} raised {error!r} on {string!r}.") from error
+        if answer is True or answer is False:
+            return answer
         if not isinstance(answer, _WHOLE) or answer not in (0, 1):
             raise WorkbenchError(
                 f"Rule {rule!r} must give True or False, but for {string!r} it gave {answer!r}. "

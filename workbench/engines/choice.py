@@ -1,7 +1,9 @@
 """Which engine trains a model, and roughly how long it takes."""
 
+import sys
 import warnings
 from collections.abc import Sequence
+from importlib.metadata import version
 from typing import Literal, get_args
 
 import numpy as np
@@ -64,8 +66,10 @@ def _disagreement_on(device: str) -> str | None:
 def resolve_device(device: str) -> str:
     """`auto` is CUDA if there is one that trains as the CPU does, else the CPU. Never MPS, where
     TransformerLens has been reported to give wrong numbers without an error."""
-    if device == "cpu":
-        return device
+    # A build without CUDA says so in its version, which is seconds quicker than importing it.
+    unloaded = device == "auto" and "torch" not in sys.modules
+    if device == "cpu" or (unloaded and version("torch").endswith("+cpu")):
+        return "cpu"
     import torch
 
     if device == "auto":

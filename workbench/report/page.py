@@ -1,6 +1,7 @@
 """Putting the page together."""
 
 import base64
+from functools import partial
 
 import jinja2
 import pandas as pd
@@ -15,7 +16,7 @@ from workbench.data.head_types import TYPE_THRESHOLD
 from workbench.errors import WorkbenchError
 from workbench.papers.figures import FIGURES
 from workbench.papers.findings import findings
-from workbench.papers.replication import replicate
+from workbench.papers.replication import Replication, replicate
 from workbench.population.population import Population
 from workbench.report import background, estimates, sections
 from workbench.report.csv_folder import write_tables
@@ -28,6 +29,10 @@ from workbench.viz.layout import USUAL_WIDTH
 from workbench.viz.saving import path_of
 from workbench.viz.tables import HEADERS, readable
 from workbench.viz.theme import HTML_CONFIG, written
+from workbench.workers import meanwhile, seldom_collecting
+
+_WORTH_A_CORE = 100
+"""Runs. An added OOD set never is, since both processes would measure it."""
 
 
 def _check(pop: Population, lstm: Population | None, fresh: Population | None) -> None:
@@ -69,21 +74,30 @@ def _template() -> jinja2.Template:
     return environment.get_template("page.html")
 
 
-def _plates(pop: Population, fresh: Population | None, tables: sections.Tables) -> dict[str, Plate]:
-    """Every figure that the population can have, but those of forecasts and of the papers."""
+@seldom_collecting()
+def _slowest(
+    pop: Population, lstm: Population | None, fresh: Population | None
+) -> tuple[sections.Tables, Replication | None]:
+    """The map of models, and the papers' claims."""
+    mapped = pop.has_ood and shares_strings(pop)
+    tables = {"rule_clusters": analysis.rule_clusters(pop)} if mapped else {}
+    return tables, replicate(pop, lstm, fresh) if background.has_own_ood(pop) else None
+
+
+def _plates(pop: Population, tables: sections.Tables) -> dict[str, Plate]:
+    """Every figure that needs no more than `sections.tables`."""
     who = Named("pop", sections.final(pop))
     plates = dict(sections.accuracy(who)) | dict(sections.ablation(who, tables))
     if pop.head_types:
         plates |= sections.heads(who, tables)
     if pop.has_ood:
-        plates |= [*sections.behaviour(who, tables), *sections.factors(who, tables)]
+        plates |= sections.factors(who, tables)
     if "convergence_and_head_emergence" in tables:
         plates |= sections.training(Named("pop", pop), tables)
-    if fresh is not None and "rule-counts" in plates:
-        plates["fresh-rule-counts"] = sections.rule_counts(Named("fresh", fresh))
     return plates
 
 
+@seldom_collecting()
 def write_report(
     pop: Population,
     out: PathLike = "report.html",
@@ -109,8 +123,16 @@ def write_report(
     """
     _check(pop, lstm, fresh)
     page, folder = path_of(out, "out"), None if csv is None else path_of(csv, "csv")
-    tables, forecasts = sections.tables(pop), {}
-    plates = _plates(pop, fresh, tables)
+    large = len(pop) >= _WORTH_A_CORE and background.has_own_ood(pop)
+    with meanwhile(partial(_slowest, pop, lstm, fresh), large) as slowest:
+        tables, forecasts = sections.tables(pop), {}
+        plates = _plates(pop, tables)
+        clusters, replication = slowest()
+    tables |= clusters
+    if pop.has_ood:
+        plates |= sections.behaviour(Named("pop", sections.final(pop)), tables)
+    if fresh is not None and "rule-counts" in plates:
+        plates["fresh-rule-counts"] = sections.rule_counts(Named("fresh", fresh))
     tests = {"": None} | ({"_fresh": fresh} if fresh else {})
     for end, test in tests.items() if pop.has_ood else ():
         scores, _ = forecasts[end] = find_scores(pop, test)
@@ -118,7 +140,6 @@ def write_report(
             tables |= {f"forecast_scores{end}": scores.table, f"forecasts{end}": scores.forecasts}
             who = Named(f"wb.score_forecasts(pop{', test=fresh' * bool(test)})", scores)
             plates |= sections.forecast("forecast" + end.replace("_", "-"), pop, who)
-    replication = replicate(pop, lstm, fresh) if background.has_own_ood(pop) else None
     if replication:
         claims = replication.claims.drop(columns=["exhibit", "cited"])
         tables = {"findings": claims, **tables}

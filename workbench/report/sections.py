@@ -35,7 +35,7 @@ def final(pop: Population) -> Population:
 
 
 def tables(whole: Population) -> Tables:
-    """Those of `analysis` that the population can fill. The page offers them as CSV."""
+    """Those of `analysis` that the population can fill, but the map. Each is offered as CSV."""
     pop = final(whole)
     found = {
         "runs": pop.runs,
@@ -47,8 +47,6 @@ def tables(whole: Population) -> Tables:
         found["baselines"] = pop.baselines
     if not pop.has_ood:
         return found
-    if shares_strings(pop):
-        found["rule_clusters"] = analysis.rule_clusters(pop)
     if has_history(pop, "ood"):
         timing = analysis.head_emergence if pop.task.head_types else analysis.convergence_times
         found["convergence_and_head_emergence"] = timing(whole)

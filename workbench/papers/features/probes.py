@@ -6,7 +6,7 @@ some do not at the same count gap, and among the positives some come closer to o
 
 import hashlib
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,7 @@ GROUPS = {
     "close_far": ("gap == -4", 100),
 }
 """Each group's condition, and the most strings that it takes."""
+_USUALLY_ENOUGH = 20_000
 
 
 def _depths(tokens: Int[np.ndarray, "batch pos"]) -> Int[np.ndarray, "batch pos"]:
@@ -133,9 +134,11 @@ class Probes:
 
 def choose_probes(data: Dataset) -> Probes:
     """The first training strings of each group."""
-    facts, strings, groups = describe(data.train.tokens), list[str](), list[str]()
+    start = describe(data.train.take(range(len(data.train))[:_USUALLY_ENOUGH]).tokens)
+    whole, strings, groups = cache(lambda: describe(data.train.tokens)), list[str](), list[str]()
     for name, (condition, size) in GROUPS.items():
-        rows = facts.query(condition).index[:size]
+        if len(rows := start.query(condition).index[:size]) < size:
+            rows = whole().query(condition).index[:size]
         if len(rows) < 5:
             raise WorkbenchError(
                 f"The training set is too small for forecasting: only {len(rows)} strings have "

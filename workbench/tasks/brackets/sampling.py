@@ -45,14 +45,13 @@ def _walk(
 ) -> tuple[Bits, Bool[np.ndarray, "batch"]]:
     """Write strings left to right. Returns their bits, and whether each has a violation."""
     bits = np.zeros((lengths.max(initial=0), len(lengths)), bool)
-    depth = np.zeros_like(lengths)
+    left, depth = lengths.astype(np.int32), np.zeros(len(lengths), np.int32)
     violated = np.zeros(len(lengths), bool)
-    for position in range(len(bits)):
-        active = position < lengths
-        left = np.maximum(lengths - position, 1)
-        opens = rng.random(len(lengths)) >= chance_to_close(depth, left)
-        bits[position] = opens & active
-        depth += np.where(opens, 1, -1) * active
+    for opens in bits:
+        chances, active = chance_to_close(depth, np.maximum(left, 1)), left > 0
+        opens[:] = (rng.random(len(lengths)) >= chances) & active
+        depth += 2 * opens.view(np.int8) - active
+        left -= 1
         violated |= depth < 0
     return bits.T, violated
 
