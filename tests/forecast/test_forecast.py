@@ -177,3 +177,10 @@ def test_a_blend_that_fools_the_features_gets_an_interval_that_holds(forecaster,
     assert "unusual" not in repr(forecaster.explain(a))
     forecast = forecaster.explain(wb.interpolate(a, b, 0.25))
     assert forecast.ood_accuracy < 0.6 and forecast.interval == (0, 1)  # It scores 0.85.
+
+
+def test_probes_from_the_first_strings_are_those_from_all(paper, monkeypatch):
+    quick = choose_probes(paper.data)
+    for enough in 900, len(paper.data.train):
+        monkeypatch.setattr("workbench.papers.features.probes._USUALLY_ENOUGH", enough)
+        assert choose_probes(paper.data).fingerprint == quick.fingerprint
