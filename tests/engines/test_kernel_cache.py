@@ -1,5 +1,6 @@
 import ast
 import errno
+import shutil
 from pathlib import Path
 
 import numba
@@ -40,6 +41,17 @@ def test_a_first_sweep_waits_for_the_very_code_that_it_needs(tmp_path, monkeypat
     assert cache.is_cached()
     monkeypatch.setattr(cache, "CACHE_FOLDER", str(tmp_path))
     assert not cache.is_cached()
+
+
+def test_another_install_is_not_taken_for_compiled(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    ours = cache._cache_folder()
+    shutil.copytree(KERNEL, tmp_path / "kernel")
+    monkeypatch.setattr(cache, "__file__", str(tmp_path / "kernel/cache.py"))
+    elsewhere = cache._cache_folder()
+    assert elsewhere == cache._cache_folder()
+    (tmp_path / "kernel/network.py").touch()  # As installing again does.
+    assert len({ours, elsewhere, cache._cache_folder()}) == 3
 
 
 def test_compiled_code_is_cached_outside_the_install():

@@ -93,7 +93,7 @@ class Plan:
 
     @cached_property
     def compiles(self) -> bool:
-        """Whether this machine must compile the kernel first."""
+        """Whether this install must compile the kernel first."""
         if self.scheduler or "kernel" not in map(self.engines.get, self.to_train):
             return False
         from workbench.engines.kernel.cache import is_cached

@@ -1,4 +1,4 @@
-"""A machine's first sweep compiles the kernel on a spare core, while it draws its strings."""
+"""An install's first sweep compiles the kernel on a spare core, while it draws its strings."""
 
 import importlib
 from collections.abc import Iterator

@@ -1,6 +1,7 @@
 """Where compiled code is kept. Whatever goes wrong there costs a compilation, and nothing more."""
 
 import hashlib
+import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,11 +23,12 @@ def _cache_folder() -> str | None:
 
     Numba only notices changes to a function's own file, and would otherwise keep running an old
     copy of the functions and constants that it uses. The folder is the user's, so the install may
-    be read-only.
+    be read-only. Numba compiles anew for another install, so that has another folder.
     """
-    digest = hashlib.sha256(repr((BETA_1, BETA_2, EPS, LAYER_NORM_EPS)).encode())
+    settled = BETA_1, BETA_2, EPS, LAYER_NORM_EPS, numba.__version__, sys.version
+    digest = hashlib.sha256(repr(settled).encode())
     for path in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(path.read_bytes())
+        digest.update(repr((path, path.stat().st_mtime)).encode() + path.read_bytes())
     root = _numba_config.CACHE_DIR or platformdirs.user_cache_dir("workbench")
     folder = Path(root, f"kernel-{digest.hexdigest()[:16]}")
     try:
@@ -41,7 +43,7 @@ CACHE_FOLDER = _cache_folder()
 
 
 def is_cached() -> bool:
-    """Whether the training step has been compiled on this machine."""
+    """Whether the training step has been compiled for this install."""
     return bool(CACHE_FOLDER and any(Path(CACHE_FOLDER).rglob("*train_steps*.nbc")))
 
 
