@@ -151,6 +151,8 @@ def test_the_page_ranks_as_python_does_and_gives_the_answers_back(audit, page, t
     answers = {question: MOSTLY(question) for question in questions[:3]}
     for n, label in enumerate([*answers.values(), "cannot say"]):
         items.nth(n).get_by_role("button", name=str(label)).click()
+    page.reload()
+    assert page.locator("[aria-pressed=true]").count() == 4
     shown = [row.split("\t") for row in page.locator("#ranking tbody tr").all_inner_texts()]
     expected = audit.rank(answers).set_index("run_id")
     assert [float(row[3]) for row in shown] == pytest.approx(list(expected.score[:8]), abs=0.001)
@@ -194,6 +196,7 @@ def test_functions_are_audited_without_challengers(pop, tmp_path):
     assert not same.found and same.cues.empty and set(same.models.group) == {1}
     text = same.write(tmp_path / "audit.html").read_text()
     assert "Nothing found" in text and "6,000 edits" in text and "does not show that" in text
+    assert "A finding needs 20 such" in text and "A finding needs" not in audit.summary
     with pytest.raises(wb.WorkbenchError, match="found nothing"):
         same.repair({"baeioa": True})
 
@@ -243,6 +246,21 @@ def test_a_bag_of_words_does_not_hide_the_plainer_cue_that_it_repeats():
     strings = [f"Hello {topics[end]} {word} {end}" for end in topics for word in fillers]
     table = cue_table(data, data.task.alphabet, strings, np.ones((2, len(strings), 2)) / 2)
     assert "the last word" in set(table.cue)
+
+
+def test_a_cue_counts_only_the_id_strings_that_it_speaks_of():
+    """A quarter of the texts mention the battery, and nothing else tells the label."""
+    words = {"up": "good", "down": "poor"}
+    rows = [
+        (f"Order {n} came. {f'The battery is {word}.' * (n % 4 == 0)} Thanks, {n + k}.", label)
+        for k, (label, word) in enumerate(words.items())
+        for n in range(600)
+    ]
+    data = prepared(wb.Dataset(wb.Split(*zip(*rows, strict=True))))
+    strings = [f"Order {n} came. The battery is good." for n in range(20)]
+    table = cue_table(data, data.task.alphabet, strings, np.ones((2, len(strings), 2)) / 2)
+    best = table.query("tie == 1").iloc[0]
+    assert best.n_id == sum("battery" in s for s in data.id) < len(data.id) / 2
 
 
 def test_in_text_of_three_classes_a_cue_is_a_clause():
@@ -307,12 +325,15 @@ def test_the_command_keeps_answers_that_were_typed_into_its_questions(pop, audit
     out = audit.population.sources[1].store.root.parent
     (questions := out / "questions.csv").write_text(typed := "text,label\nbaeioa,no\n")
     done = command("audit", pop.path, "--out", out, "--answers", questions)
-    assert "Found 2 groups" in done.stdout, done.stderr
+    assert done.returncode == 0 and "Found 2 groups" in done.stdout, done.stderr
     assert questions.read_text() == typed and (out / "audit.html").exists()
     assert pd.read_csv(out / "ranking.csv").role[0] == "challenger"
     origins = pd.read_csv(out / "repaired.csv").origin
     assert set(origins) == {"data set", "answer", "model-labelled"}
     assert len(wb.read_dataset(out / "repaired.csv").train) > len(pop.data.train)
+    assert f"with {(origins == 'model-labelled').sum():,} counterexamples" in done.stdout
+    best = eval(re.search(r"The best is (.*)\.", done.stdout)[1])
+    assert wb.predict(best, ["baeioa"])[0] < 0.5
 
 
 @given(st.lists(st.text("abc", min_size=1, max_size=7), min_size=1, max_size=30), st.integers(0, 9))

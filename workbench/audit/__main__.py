@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from tyro.conf import Positional
 
-from workbench.console import parse, run_command
+from workbench.console import counted, parse, run_command
 from workbench.errors import WorkbenchError
 
 if TYPE_CHECKING:
@@ -74,6 +74,7 @@ def main() -> None:
     import pandas as pd
 
     from workbench.audit.answers import is_blank
+    from workbench.audit.result import MODEL_LABELLED
     from workbench.audit.search import audit
     from workbench.spreadsheets import to_csv
     from workbench.store.files import write_atomically
@@ -84,14 +85,27 @@ def main() -> None:
 
     found = audit(_population(arguments, out), pool=arguments.pool, out=out, seed=arguments.seed)
     print(f"\n{found.summary}\n")
-    if is_blank(out / "questions.csv"):  # One that holds answers is the user's work.
-        questions = found.questions(_QUESTIONS) if found.found else []
-        write("questions.csv", pd.DataFrame({"text": questions, "label": ""}))
-    print(f"Wrote {found.write(out / 'audit.html', _QUESTIONS)}. Open it in a browser.")
-    if arguments.answers:
-        write("ranking.csv", ranking := found.rank(arguments.answers))
-        print(ranking[["run_id", "role", "group", "right", "n_answers", "score"]].head().round(3))
-        write("repaired.csv", found.repair(arguments.answers).table)
+    if is_blank(questions := out / "questions.csv"):  # One that holds answers is the user's work.
+        questions.unlink(missing_ok=True)
+        if found.found:
+            write(questions.name, pd.DataFrame({"text": found.questions(_QUESTIONS), "label": ""}))
+    page = found.write(out / "audit.html", _QUESTIONS)
+    if not arguments.answers:
+        then = "Answer a few of its questions, and run this again with --answers FILE."
+        print(f"Wrote {page}. Open it in a browser. {then * found.found}")
+        return
+
+    write("ranking.csv", ranking := found.rank(arguments.answers))
+    print(ranking[["run_id", "role", "group", "right", "n_answers", "score"]].head().round(3))
+    assert found.population
+    folder = found.population.members[best := ranking["run_id"][0]].source.store.root
+    print(f"The best is wb.load_population({str(folder)!r}).model({best!r}).\n")
+    write("repaired.csv", (repaired := found.repair(arguments.answers)).table)
+    guessed = list(repaired.added["origin"]).count(MODEL_LABELLED)
+    print(
+        f"It is your data and answers, to train on, with {counted(guessed, 'counterexample')} that "
+        f"the best model labelled. Some may be wrong: their origin is {MODEL_LABELLED!r}."
+    )
 
 
 if __name__ == "__main__":

@@ -137,13 +137,7 @@ def cue_table(
             earlier.append(said)
             reliance = votes[:, np.flatnonzero(there >= 0), there[there >= 0]].mean(1)
             strength = (tie - chance) / (1 - chance) * np.ptp(reliance) * np.mean(there >= 0) ** 0.5
-            table.append((name, tie, *reliance, (there >= 0).sum(), strength))
-    names = [
-        "cue",
-        "tie",
-        *(f"group_{n + 1}" for n in range(len(votes))),
-        "n_strings",
-        "strength",
-    ]
-    found = pd.DataFrame(table, columns=names)
+            table.append((name, tie, known.sum(), *reliance, (there >= 0).sum(), strength))
+    groups = [f"group_{n + 1}" for n in range(len(votes))]
+    found = pd.DataFrame(table, columns=["cue", "tie", "n_id", *groups, "n_strings", "strength"])
     return found.sort_values("strength", ascending=False, kind="stable", ignore_index=True)

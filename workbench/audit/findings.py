@@ -84,20 +84,25 @@ class Findings:
             list(self.sources.values()).count(None),
         )
         counts = ", ".join(counted(n, str(role)) for role, n in roles.items())
-        (opposite, total, _), (on_id, n_id, _) = self.opposed.itertuples(index=False)
+        (opposite, total, share), (on_id, n_id, id_share) = self.opposed.itertuples(index=False)
         verdict = (
             f"Found {self.models['group'].max()} groups that pass the same test, and differ."
             if self.found
             else "Nothing found. That does not show that these classifiers are safe: they may "
             "differ, or all be wrong alike, on strings of a kind that was not searched."
         )
+        too_few = (
+            f" A finding needs {_FEWEST_OPPOSED} such strings, and a share that is twice that of "
+            f"the ID strings, and {100 * _LEAST_EXCESS:g} points more. Less is taken for error."
+        )
         left_out = f" ({len(self.left_out):,} more had too low an ID accuracy)"
         return (
             f"{verdict} Compared: {counts}{left_out * bool(len(self.left_out))}. Searched: "
             f"{total - pooled:,} edits of ID strings ({self.editor.kinds})"
             f"{f' and {pooled:,} strings of the pool' * bool(pooled)}. Two classifiers that "
-            f"are far apart stand by different answers on {opposite:,} of those {total:,}, "
-            f"and on {on_id:,} of {n_id:,} ID strings."
+            f"are far apart stand by different answers on {opposite:,} of those {total:,} "
+            f"({share:.1%}), and on {on_id:,} of {n_id:,} ID strings ({id_share:.1%})."
+            f"{too_few * (not self.found)}"
         )
 
     @cached_property
@@ -140,8 +145,9 @@ class Findings:
     def cues(self) -> pd.DataFrame:
         """A row per cue that beats the majority class, strongest first; none if nothing is found.
 
-        `tie` is the cue's accuracy on ID strings. `group_N` is that group's reliance on it: the
-        share of `n_strings` disputed strings on which its members answer as the cue does.
+        A cue says nothing of a string that lacks what it reads. `tie` is its accuracy on the `n_id`
+        ID strings that it speaks of. `group_N` is that group's reliance on it: the share of
+        `n_strings` disputed strings on which its members answer as the cue does.
         `strength` is the tie's lead over chance, times the gap between the groups, times the root
         of the share of the disputed strings that the cue speaks of.
         """

@@ -2,6 +2,7 @@
 // after the last class is "cannot say".
 const SHOWN = 8;
 const answers = new Map();
+const labels = [...audit.classes, "cannot say"];
 const dot = (a, b) => a.reduce((sum, value, n) => sum + value * b[n], 0);
 
 // Gauss-Jordan on the rows of [A | b]. A is positive definite, so no pivot is 0.
@@ -56,21 +57,29 @@ function draw() {
 function download() {
   // A leading ' keeps a spreadsheet from running text as a formula.
   const cell = (text) => `"${text.replace(/^(?=\s*[=+@-])/, "'").replaceAll('"', '""')}"`;
-  const labels = [...audit.classes, "cannot say"];
   const lines = audit.questions.map((text, n) => `${cell(text)},${cell(labels[answers.get(n)] ?? "")}\n`);
   const file = new Blob(["\ufefftext,label\n", ...lines], { type: "text/csv" });
   Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: "answers.csv" }).click();
 }
 
+// The tab's history keeps the answers over a reload: by their text, as the page may be written anew.
+const kept = new Map(history.state);
 document.querySelectorAll("#questions li").forEach((item, question) => {
-  const buttons = [...item.querySelectorAll("button")];
+  const buttons = [...item.querySelectorAll("button")], text = audit.questions[question];
+  const show = () => {
+    const answer = labels.indexOf(kept.get(text));
+    answer < 0 ? answers.delete(question) : answers.set(question, answer);
+    buttons.forEach((button, n) => button.setAttribute("aria-pressed", answer === n));
+  };
   buttons.forEach((button, answer) => {
     button.onclick = () => {
-      answers.get(question) === answer ? answers.delete(question) : answers.set(question, answer);
-      buttons.forEach((other, n) => other.setAttribute("aria-pressed", answers.get(question) === n));
+      answers.get(question) === answer ? kept.delete(text) : kept.set(text, labels[answer]);
+      show();
       draw();
+      history.replaceState([...kept], "");
     };
   });
+  show();
 });
 document.querySelector("#download").onclick = download;
 draw();
