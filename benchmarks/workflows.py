@@ -1,8 +1,9 @@
 """What users wait for: python benchmarks/workflows.py EARLIER, on an idle machine.
 
-EARLIER is a checkout of the last release, whose report and first sweep are timed too. Each row is a
-new process, imports included, on a copy of checkpoints/paper, whose runs are repeated ten times for
-the last rows. They go to docs/generate/workflows.csv, from which `make docs` writes the tables.
+EARLIER is a checkout of the last release, whose report, first sweep and tests are timed too. Each
+row is a new process, imports included, on a copy of checkpoints/paper, whose runs are repeated ten
+times for the last rows. They go to docs/generate/workflows.csv, from which `make docs` writes the
+tables. It takes about an hour.
 """
 
 import re
@@ -49,6 +50,12 @@ pop.with_ood(wb.Split(strings, [False] * 1000)).runs
 FRESH = "import os; os.environ['NUMBA_CACHE_DIR'] = scratch\n"
 ONE_RUN = "wb.sweep(out=scratch + '/out', layers=1, weight_decay=0, replicates=1, examples=8)"
 COMPARED = {"Write the report": REPORT, "A first sweep of one tiny run": FRESH + ONE_RUN}
+TURNS = 5
+MAKE_TEST = """
+import subprocess
+printed = subprocess.run(["make", "test"], stdout=subprocess.PIPE, text=True).stdout
+print(printed.splitlines()[-1].strip("= "))
+"""
 TASKS = {
     "Load the tables": "",
     "Fit the hand-built forecaster": "wb.fit_forecaster(pop)",
@@ -116,12 +123,16 @@ def grow(folder: Path, size: int) -> None:
 def main() -> None:
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
-        for part, source in {"before": Path(sys.argv[1]), "after": ROOT}.items():
+        sources = {"before": Path(sys.argv[1]).resolve(), "after": ROOT}
+        for part, source in sources.items():
+            subprocess.run(["make", "install"], cwd=source, check=True)
             local = shutil.ignore_patterns("local")
             folder = shutil.copytree(ROOT / "checkpoints/paper", Path(scratch, part), ignore=local)
             measure("Fill the caches", f"wb.forecast_features(pop); {REPORT}", folder, source)
-            for task in [*COMPARED.items()] * 3:
-                rows.append(measure(*task, folder, source) | {"part": part})
+        # In turns, so that a change in the host's speed falls on both alike.
+        for task in [*[*COMPARED.items()] * TURNS, ("`make test`", MAKE_TEST)]:
+            for part, source in sources.items():
+                rows.append(measure(*task, Path(scratch, part), source) | {"part": part})
         for part, tasks in {"tasks": TASKS, "estimates": ESTIMATED}.items():
             rows += [measure(*task, folder) | {"part": part} for task in tasks.items()]
         grow(folder, 2700)
