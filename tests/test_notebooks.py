@@ -28,7 +28,9 @@ RENAMED = {
     "most": lambda s: 2 * sum(c in "aeio" for c in s) > len(s),
     "$1st": lambda s: s[0] in "aeio",
 }
-ANEW = """%reset -f
+ANEW = """import gc
+gc.freeze()  # Or the reset searches all that was imported for garbage.
+%reset -f
 %cd -q {folder}
 import os
 for name in ("POPULATION", "OOD", "TASK", "TABLE", "PRETRAINED"):

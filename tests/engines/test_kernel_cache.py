@@ -7,7 +7,7 @@ import numba
 import numpy as np
 import pytest
 from numba.core.caching import IndexDataCacheFile
-from own_tasks import GRID, sweep, vowels
+from own_tasks import GRID, SMALL, sweep, vowels
 
 from workbench.engines.kernel import cache, elementwise, network
 from workbench.engines.kernel.jit import entry
@@ -33,7 +33,7 @@ def run_afresh():
 
 def test_a_first_sweep_waits_for_the_very_code_that_it_needs(tmp_path, monkeypatch):
     monkeypatch.setattr(Plan, "compiles", True)
-    sweep(tmp_path, task=vowels(), replicates=1, **GRID)
+    sweep(tmp_path, task=vowels(), data=SMALL, replicates=1, **GRID)
     entries = network.train_steps, network.evaluate
     needed = [list(function.signatures) for function in entries]
     warm_up._compile()

@@ -1,5 +1,7 @@
 """The checks on a model that come before any measurement, edit or export."""
 
+import math
+
 import torch
 from jaxtyping import Float
 from torch import nn
@@ -86,7 +88,7 @@ def _check_task(model: HookedTransformer | LSTMClassifier, purpose: str) -> None
 
 def _is_finite(values: Float[torch.Tensor, "..."]) -> bool:
     # The sum is the quick test, but it can overflow.
-    return bool(values.sum().isfinite() or values.isfinite().all())
+    return math.isfinite(values.detach().sum().item()) or bool(values.isfinite().all())
 
 
 def finite(values: Float[torch.Tensor, "*shape"], what: str) -> Float[torch.Tensor, "*shape"]:
