@@ -53,7 +53,7 @@ COMPARED = {"Write the report": REPORT, "A first sweep of one tiny run": FRESH +
 TURNS = 5
 MAKE_TEST = """
 import subprocess
-printed = subprocess.run(["make", "test"], stdout=subprocess.PIPE, text=True).stdout
+printed = subprocess.run(["make", "test"], stdout=subprocess.PIPE, text=True, check=True).stdout
 print(printed.splitlines()[-1].strip("= "))
 """
 TASKS = {
