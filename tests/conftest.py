@@ -32,6 +32,11 @@ TINY = {
     "data": SMALL_DATA,
 }
 
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+ENGINES = [("kernel", "cpu"), *(("stacked", device) for device in DEVICES)]
+ENGINES += [("hooked", device) for device in DEVICES[1:]]
+"""Each is compared with `hooked` on the CPU."""
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)

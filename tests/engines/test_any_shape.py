@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from conftest import ENGINES
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -46,18 +47,18 @@ def test_engines_agree(shape, symbols, length, batch_size, decoupled):
     task, split, weights = random_problem(config, symbols, length, count, rng)
     optimiser = Optimiser(1e-4, 0.01, batch_size, decoupled)
 
-    def observe(name):
+    def observe(name, device):
         runs = 2 if name == "stacked" else 1
         states = [State({key: 0 * w for key, w in weights.items()}), State(weights)][-runs:]
-        engine = start_engine(name, config, [optimiser] * runs, states, split)
+        engine = start_engine(name, config, [optimiser] * runs, states, split, device)
         orders = np.tile(np.arange(count), (runs, 1))
         logits = engine.logits(split.tokens)[-1]
         engine.train(orders[:, :batch_size])
         return logits, engine.gradients()[-1], engine.train(orders)[-1]
 
-    logits, gradients, losses = observe("hooked")
+    logits, gradients, losses = observe("hooked", "cpu")
     largest = max(np.abs(gradient).max() for gradient in gradients.values())
-    for ours in observe("kernel"), observe("stacked"):
+    for ours in (observe(*engine) for engine in ENGINES):
         np.testing.assert_allclose(ours[0], logits, atol=1e-4)
         for name, expected in gradients.items():
             np.testing.assert_allclose(ours[1][name], expected, atol=1e-4 * largest, err_msg=name)

@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from conftest import sharpen
+from conftest import DEVICES, ENGINES, sharpen
 from llvmlite import binding
 
 import workbench as wb
@@ -39,8 +39,8 @@ def train(data):
     return Split(strings, np.array([wb.nested(s) for s in strings]), data.train.alphabet)
 
 
-def start(name, config, optimiser, state, split):
-    return start_engine(name, config, [optimiser], [state], split)
+def start(name, config, optimiser, state, split, device="cpu"):
+    return start_engine(name, config, [optimiser], [state], split, device)
 
 
 def assert_same_gradient(ours, reference):
@@ -78,22 +78,26 @@ def test_engines_match_hooked(config, trained, train, paper):
         engine_for = partial(start, name, config, optimisers[n], states[n])
         return observe(engine_for, [n], examples)[0]
 
-    stacked = observe(lambda s: start_engine("stacked", config, optimisers, states, s), [0, 1])
+    stacks = [
+        observe(partial(start_engine, "stacked", config, optimisers, states, device=device), [0, 1])
+        for device in DEVICES
+    ]
     for n in range(2):
         # `hooked` is slow. In each shape it goes all the way once per decay and once per start.
         steps = 200 if n == (trained + config.n_heads // 2) % 2 else 10
         logits, gradient, short_gradient, losses = alone("hooked", n, 8 * steps)
         kernel = alone("kernel", n)
         assert len(losses) == steps and len(kernel[3]) == 200
-        np.testing.assert_allclose(kernel[3], stacked[n][3], atol=1e-3, rtol=1e-2)
-        for ours in kernel, stacked[n]:
+        for stacked in stacks:
+            np.testing.assert_allclose(kernel[3], stacked[n][3], atol=1e-3, rtol=1e-2)
+        for ours in kernel, *(stacked[n] for stacked in stacks):
             np.testing.assert_allclose(ours[0], logits, atol=1e-4, rtol=1e-4)
             assert_same_gradient(ours[1], gradient)
             assert_same_gradient(ours[2], short_gradient)
             np.testing.assert_allclose(ours[3][:steps], losses, atol=1e-3, rtol=1e-2)
 
 
-@pytest.mark.parametrize("name", ["kernel", "stacked"])
+@pytest.mark.parametrize(("name", "device"), ENGINES)
 @pytest.mark.parametrize(
     ("n_heads", "d_model", "optimiser"),
     [
@@ -103,11 +107,12 @@ def test_engines_match_hooked(config, trained, train, paper):
         (3, 96, Optimiser(decay=0.1, batch_size=21)),
     ],
 )
-def test_every_tensor_moves_as_under_hooked(name, n_heads, d_model, optimiser, train):
+def test_every_tensor_moves_as_under_hooked(name, device, n_heads, d_model, optimiser, train):
     """Each tensor against its own scale, so that a small one cannot hide behind a large one."""
     config = ModelConfig(n_layers=3, n_heads=n_heads, d_model=d_model)
     state = State(weights_of(sharpen(wb.build_model(3, n_heads, d_model=d_model))))
-    ours, hooked = (start(n, config, optimiser, state, train) for n in (name, "hooked"))
+    ours = start(name, config, optimiser, state, train, device)
+    hooked = start("hooked", config, optimiser, state, train)
     for engine in ours, hooked:
         engine.train(np.arange(5 * optimiser.batch_size)[None])
     (after,), (expected,) = ours.states(), hooked.states()

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from conftest import DEVICES
 from tiny_bases import ARCHITECTURES, END, task_for, texts, tiny_base
 
 import workbench as wb
@@ -78,21 +79,25 @@ def one_by_one(model, tokens):
     return torch.stack(logits), attention
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("tune_layers", [1, 2, 3])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_logits_attention_and_gradients_are_transformer_lenss(architecture, tune_layers, bases):
+def test_logits_attention_and_gradients_are_transformer_lenss(
+    architecture, tune_layers, device, bases
+):
     config, task, weights, data = problem(bases[architecture], tune_layers)
     model = from_weights(config, weights, task)
     logits, attention = one_by_one(model, data.tokens)
     wide = np.pad(data.tokens, ((0, 0), (0, 5)), constant_values=-1)
     for rows in [1], np.arange(len(data))[::-2], np.arange(len(data)):
-        ours, seen = tuned_outputs(config, weights, wide[rows], keep_attention=True)
+        ours, seen = tuned_outputs(config, weights, wide[rows], keep_attention=True, device=device)
         np.testing.assert_allclose(ours, logits.detach().numpy()[rows], atol=1e-4)
         np.testing.assert_allclose(seen[..., :-5], attention[rows], atol=1e-4)
 
     fit = (logits.softmax(1) * torch.tensor(data.fits)).sum(1)
     (loss := -(torch.tensor(data.weights) * fit.log()).mean()).backward()
-    engine = start_engine("auto", config, [Optimiser(batch_size=99)], [State(weights)], data)
+    optimiser = Optimiser(batch_size=99)
+    engine = start_engine("auto", config, [optimiser], [State(weights)], data, device)
     np.testing.assert_allclose(engine.logits(data.tokens)[0], logits.detach(), atol=1e-4)
     assert engine.train(np.arange(len(data))[None]).item() == pytest.approx(loss.item(), abs=1e-5)
     expected = {name: model.get_parameter(name).grad for name in ("unembed.W_U", "unembed.b_U")}
@@ -113,15 +118,16 @@ def test_logits_attention_and_gradients_are_transformer_lenss(architecture, tune
         )
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("mode", ["uniform", "zero"])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_ablations_are_those_of_the_hooks(architecture, mode, bases):
+def test_ablations_are_those_of_the_hooks(architecture, mode, device, bases):
     config, task, weights, data = problem(bases[architecture], 2, STRINGS[:8])
     model, intact = from_weights(config, weights, task), tuned_outputs(config, weights, data.tokens)
     for heads in [(2, 1)], [(1, 2)], [(1, 0), (1, 3), (2, 2)]:
         with wb.ablate(model, heads, mode):
             logits, attention = one_by_one(model, data.tokens)
-        ours, seen = tuned_outputs(config, weights, data.tokens, True, (mode, heads))
+        ours, seen = tuned_outputs(config, weights, data.tokens, True, (mode, heads), device)
         np.testing.assert_allclose(ours, logits.detach(), atol=1e-4)
         np.testing.assert_allclose(seen, attention, atol=1e-4)
         assert np.abs(ours - intact[0]).max() > 0.01
