@@ -14,6 +14,8 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from workbench.engines.kernel.views import parts_of, start_of
+
 LANES = 16
 Vector = Any
 """Exists only inside compiled code."""
@@ -81,9 +83,8 @@ _define_operator([operator.truediv], "fdiv")
 
 def _address(context: Any, builder: Any, kinds: Any, values: Any, pointee: Any) -> Any:
     """A pointer to `matrix[row, column]`, given as three arguments."""
-    matrix = context.make_array(kinds[0])(context, builder, values[0])
-    pointer = builder.bitcast(matrix.data, ir.IntType(8).as_pointer())
-    strides = cgutils.unpack_tuple(builder, matrix.strides)
+    matrix = context, builder, kinds[0], values[0]
+    pointer, strides = start_of(*matrix), parts_of(*matrix, "strides")
     for kind, index, stride in zip(kinds[1:3], values[1:3], strides, strict=True):
         offset = builder.mul(context.cast(builder, index, kind, types.intp), stride)
         pointer = builder.gep(pointer, [offset])
