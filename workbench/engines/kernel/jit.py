@@ -59,7 +59,10 @@ def jit(function: Function, inline: bool = False) -> Function:
         flags.nrt, flags.error_model, flags.forceinline = False, "numpy", inline
         contexts = cpu_target.typing_context, cpu_target.target_context
         library = _Unfinished(contexts[1].codegen(), function.__qualname__)
-        return compiler.compile_extra(*contexts, function, arguments, None, flags, {}, library)
+        result = compiler.compile_extra(*contexts, function, arguments, None, flags, {}, library)
+        if not inline:  # A copy in each caller is slower to compile, and no faster to run.
+            library.get_function(result.fndesc.llvm_func_name).add_function_attribute("noinline")
+        return result
 
     class Typing(AbstractTemplate):
         key = function
