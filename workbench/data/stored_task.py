@@ -76,7 +76,9 @@ def _marks(head_type: HeadType, task: Task, strings: Sequence[str]) -> str:
         if (marks := head_type.marks(string, task.alphabet)) is None:
             return "-"
         places, count = task.alphabet.places(string)  # Pieces take the mark of their word.
-        return "".join("01"[int(n > 0)] for n in np.bincount(places, marks, count))
+        digits = np.full(count, b"0")
+        digits[places[marks]] = b"1"
+        return digits.tobytes().decode()
 
     return " ".join(map(word, strings))
 

@@ -153,7 +153,7 @@ class Measurer:
         return Judge(self.task, self.data)
 
     @cached_property
-    def _scorers(self) -> dict[str, Any]:
+    def scorers(self) -> dict[str, Any]:
         from workbench.interpret.heads import HeadScorer
 
         def scorer(split: Split) -> HeadScorer:
@@ -183,7 +183,7 @@ class Measurer:
         config = subject.config
         outputs, attention = subject.run(self.data[split], bool(self.types and config.heads))
         if attention is not None and self.types:
-            rows = self._scorers[split].score(attention).to_dict("records")
+            rows = self.scorers[split].score(attention).to_dict("records")
         else:
             rows = [{"layer": n, "head": h} for n, h in np.ndindex(config.n_layers, config.heads)]
         return outputs, [{"examples_seen": seen, "split": split, **row} for row in rows]

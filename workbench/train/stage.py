@@ -42,6 +42,14 @@ def _training_set(parcel: Parcel, share: float | None) -> Examples:
     return Examples.of(with_taught(measurer_of(parcel).data.train, Split(*parcel.taught), share))
 
 
+def prepare(parcel: Parcel, share: float | None) -> None:
+    """Fill the caches that a first job would."""
+    _training_set(parcel, share)
+    _ = measurer_of(parcel).scorers
+    with flushed_denormals():  # Its first use starts Numba.
+        pass
+
+
 def advance(job: Job) -> list[Run]:
     """The job's runs at their next stop. A diverged run has `failure` set."""
     measurer = measurer_of(job.parcel)

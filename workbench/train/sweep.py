@@ -104,8 +104,10 @@ def run_plan(plan: Plan, progress: bool = True) -> Population:
         opening = open_writer(
             plan.store, plan.recipe, list(plan.engines), "trained", say, plan.material
         )
-        with warming_up(plan, pool):
+        with warming_up(plan, pool) as finish:
             writer = stack.enter_context(opening)
+            if plan.compiles:
+                finish(writer.parcel)
         failures = Coordinator(plan, writer, unfinished_runs(plan, writer, say), progress).run(pool)
     population = read_population(plan.store.root, writer.task if has_code(writer.task) else None)
     if len(population) and progress:

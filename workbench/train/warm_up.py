@@ -1,9 +1,9 @@
 """An install's first sweep compiles the kernel on a spare core, while it draws its strings."""
 
-import importlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,8 +11,11 @@ from workbench.data.tokens import BOS, EOS
 from workbench.engines.base import Examples, Optimiser, State
 from workbench.engines.choice import start_engine
 from workbench.models.config import ModelConfig
-from workbench.train.plan import Plan
 from workbench.workers import Pool, meanwhile, seldom_collecting
+
+if TYPE_CHECKING:  # The process that compiles would wait for pandas.
+    from workbench.store.material import Parcel
+    from workbench.train.plan import Plan
 
 
 @seldom_collecting()
@@ -33,21 +36,22 @@ def _compile() -> None:
 
 
 @seldom_collecting()
-def _load(module: str) -> None:
-    """What a worker can do before the kernel is there."""
-    from workbench.engines.kernel.denormals import flushed_denormals
+def _prepare(job: tuple["Parcel", float | None]) -> None:
+    from workbench.train.stage import prepare
 
-    importlib.import_module(module)
-    with flushed_denormals():  # Its first use starts Numba.
-        pass
+    prepare(*job)
 
 
 @contextmanager
-def warming_up(plan: Plan, pool: Pool) -> Iterator[None]:
+def warming_up(plan: "Plan", pool: Pool) -> Iterator[Callable[["Parcel"], None]]:
+    """Starts compiling, if that is needed. The call that it gives waits for the end of that, while
+    the workers do what they can without the kernel."""
+
+    def finish(parcel: "Parcel") -> None:
+        first = plan.to_train[: pool.capacity()]
+        preparing = [pool.submit(_prepare, (parcel, spec.disambiguate)) for spec in first]
+        compiled()
+        wait(preparing)
+
     with meanwhile(_compile, plan.compiles) as compiled:
-        yield
-        if plan.compiles:
-            size = min(pool.capacity(), len(plan.to_train))
-            loading = [pool.submit(_load, "workbench.train.stage") for _ in range(size)]
-            compiled()
-            wait(loading)
+        yield finish
