@@ -1,5 +1,6 @@
 """What commands share: progress with time left, and errors without tracebacks."""
 
+import gc
 import os
 import re
 import sys
@@ -68,4 +69,5 @@ def run_command(main: Callable[[], None], interrupted: str = "Interrupted.") -> 
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         print(f"error: {error}", file=sys.stderr)
         status = 2
+    gc.freeze()  # Or Python searches all that was imported for garbage, which takes 2 s.
     sys.exit(status)

@@ -7,10 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
-from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
 
 from workbench.analysis.heads import own_heads
 from workbench.forecast.known import CLASS_BOUNDARY, Guess, Known
@@ -40,6 +36,10 @@ def _classify_and_regress(
 
 def hyperparameters(x: np.ndarray, known: Known, new: np.ndarray) -> Guess:
     """Each setting's values, one-hot, with effects that add."""
+    from sklearn.linear_model import LinearRegression, LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder
+
     classifier, regressor = (
         make_pipeline(OneHotEncoder(handle_unknown="ignore", sparse_output=False), kind())
         for kind in (LogisticRegression, LinearRegression)
@@ -58,11 +58,15 @@ def setting_mean(x: np.ndarray, known: Known, new: np.ndarray) -> Guess:
 
 def one_number(x: np.ndarray, known: Known, new: np.ndarray) -> Guess:
     """A number that should rise with OOD accuracy ranks the models, and a line scales it."""
+    from sklearn.linear_model import LinearRegression
+
     line = LinearRegression().fit(x[:, None], known.accuracy)
     return Guess(new, line.predict(new[:, None]).clip(0, 1))
 
 
 def random_forest(x: np.ndarray, known: Known, new: np.ndarray) -> Guess:
+    from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+
     options = {"min_samples_leaf": 2, "max_features": "sqrt", "random_state": 0}
     forests = RandomForestClassifier(300, **options), RandomForestRegressor(300, **options)
     return _classify_and_regress(*forests, x, known, new)

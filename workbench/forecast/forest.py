@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import ExtraTreesRegressor
 
 from workbench.errors import WorkbenchError
 from workbench.forecast.estimator import Estimator
@@ -21,6 +20,8 @@ class Forest:
     the same weights give its interval."""
 
     def __init__(self, x: np.ndarray, accuracy: np.ndarray) -> None:
+        from sklearn.ensemble import ExtraTreesRegressor
+
         self.trees = ExtraTreesRegressor(300, min_samples_leaf=2, max_features=0.33, random_state=0)
         self._leaves, self._accuracy = self.trees.fit(x, accuracy).apply(x), accuracy
 

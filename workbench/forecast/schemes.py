@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from sklearn.model_selection import StratifiedShuffleSplit
 
 from workbench.data.criteria import FEWEST_RUNS
 from workbench.forecast.known import CLASS_BOUNDARY, Known, groups_of
@@ -33,6 +32,8 @@ def _usable(plan: list[Fold]) -> list[Fold]:
 
 def random_folds(models: Known) -> list[Fold]:
     """The authors' stratified splits, if there are models on both sides of the boundary."""
+    from sklearn.model_selection import StratifiedShuffleSplit
+
     above = models.accuracy >= CLASS_BOUNDARY
     if min(above.sum(), (~above).sum()) < 2:
         return []

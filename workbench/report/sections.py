@@ -30,8 +30,9 @@ _AS_SWARMS = ("weight_decay", "n_heads", "source")
 
 
 def final(pop: Population) -> Population:
-    """Without the heads of earlier checkpoints, which each table would sift out again."""
-    return pop.with_tables(heads=pop.final_heads)
+    """Without the heads of earlier checkpoints, which each table would sift out again. The other
+    tables are read now, so that each such copy shares them."""
+    return pop.with_tables(heads=pop.final_heads, curves=pop.curves, ablations=pop.ablations)
 
 
 def tables(whole: Population) -> Tables:
