@@ -99,8 +99,8 @@ class Findings:
         return (
             f"{verdict} Compared: {counts}{left_out * bool(len(self.left_out))}. Searched: "
             f"{total - pooled:,} edits of ID strings ({self.editor.kinds})"
-            f"{f' and {pooled:,} strings of the pool' * bool(pooled)}. Two classifiers that "
-            f"are far apart stand by different answers on {opposite:,} of those {total:,} "
+            f"{f' and {pooled:,} strings of the pool' * bool(pooled)}. Two classifiers, picked "
+            f"to differ if any do, stand by different answers on {opposite:,} of those {total:,} "
             f"({share:.1%}), and on {on_id:,} of {n_id:,} ID strings ({id_share:.1%})."
             f"{too_few * (not self.found)}"
         )
