@@ -123,6 +123,15 @@ def test_the_lstm_is_torchs_default_one_read_after_the_padding(strings):
     torch.testing.assert_close(wb.predict(wb.build_lstm(2, 32, seed=5), strings), expected.detach())
 
 
+def test_the_lstm_runs_without_cudnn_and_leaves_it_on_for_others():
+    model, seen = wb.build_lstm(1, 8), []
+    model.lstm.register_forward_pre_hook(lambda *_: seen.append(torch.backends.cudnn.enabled))
+    wb.predict(model, ["()"])
+    with pytest.raises(IndexError):
+        model(torch.tensor([[99]]))
+    assert seen == [False] and torch.backends.cudnn.enabled
+
+
 @pytest.mark.parametrize("function", ["eos_attention", "head_scores", "ablate"])
 def test_attention_functions_refuse_an_lstm(function):
     with pytest.raises(wb.WorkbenchError, match="an LSTM has none"):

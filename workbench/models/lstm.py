@@ -3,6 +3,7 @@
 import torch
 from jaxtyping import Float, Int
 from torch import nn
+from torch.backends import cudnn
 
 from workbench.data.task import Task
 from workbench.models.config import ModelConfig
@@ -32,7 +33,12 @@ class LSTMClassifier(nn.Module):
     def forward(
         self, tokens: Int[torch.Tensor, "batch pos"]
     ) -> Float[torch.Tensor, "batch classes"]:
-        states, _ = self.lstm(self.embed(tokens))
+        # cuDNN would compute in TF32, which keeps 10 bits of each mantissa.
+        usual, cudnn.enabled = cudnn.enabled, False
+        try:
+            states, _ = self.lstm(self.embed(tokens))
+        finally:
+            cudnn.enabled = usual
         logits: torch.Tensor = self.unembed(states[:, -1])
         return logits
 
