@@ -35,8 +35,8 @@ from workbench.workers import worker_count
 
 _MEAN_SECONDS = 5e-4
 """For the mean ablations of a string, per layer."""
-_START_SECONDS, _COMPILE_SECONDS = 10, 10
-"""For a worker's imports and the strings; and what compiling beside them adds."""
+_START_SECONDS, _COMPILE_SECONDS = 10, 9
+"""For a worker's imports and the strings; and for compiling, of which a spare core hides most."""
 _PRETRAINED_WORKERS = 2
 """By default. Each holds the model, and two of distilgpt2 stay within 4 GB."""
 
@@ -127,7 +127,8 @@ class Plan:
         for spec in todo:
             jobs[self.job_of(spec)] += self.cost(spec)
         wall = max(total / min(workers, worker_count(None)), *jobs.values())
-        wall += _START_SECONDS + _COMPILE_SECONDS * self.compiles
+        compiling = _COMPILE_SECONDS / (3 if worker_count(None) > 1 else 1)
+        wall += _START_SECONDS + compiling * self.compiles
         return f"Estimated time with {counted(workers, 'worker')}: {duration(wall)}."
 
 
