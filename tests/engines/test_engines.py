@@ -164,6 +164,25 @@ def test_auto_takes_a_gpu_only_if_it_trains_as_the_cpu_does(gain, device, monkey
 
 
 @pytest.mark.parametrize(
+    ("options", "device"),
+    [
+        ({}, "cpu"),
+        ({"preset": "paper"}, "cuda"),
+        ({"preset": "paper", "workers": 16}, "cpu"),
+        ({"preset": "paper", "engine": "kernel"}, "cpu"),
+        ({"layers": 2, "d_model": 512, "workers": 16}, "cuda"),
+        ({"architecture": "lstm"}, "cuda"),
+        ({"engine": "stacked"}, "cuda"),
+        ({"device": "cuda"}, "cuda"),
+    ],
+)
+def test_auto_leaves_a_gpu_idle_if_the_kernel_is_quicker(options, device, monkeypatch, tmp_path):
+    monkeypatch.setattr("workbench.train.plan.resolve_device", lambda d: d.replace("auto", "cuda"))
+    monkeypatch.setattr("loky.cpu_count", lambda **_: 16)
+    assert wb.plan_sweep(out=tmp_path, **{"workers": 2} | options).device == device
+
+
+@pytest.mark.parametrize(
     ("config", "d_vocab"),
     [
         (ModelConfig(n_layers=1, n_heads=2, d_model=16384), 5),

@@ -120,7 +120,8 @@ def test_a_sweep_takes_the_gpu_and_gives_the_cpus_runs(engine, tmp_path):
         splits = (sorted(set(texts(300)))[n::3] for n in range(3))
         data = wb.Dataset(*(wb.Split(some, ["good" in s for s in some]) for some in splits))
         grid = {"dataset": data, "pretrained": tiny_base(tmp_path / "base"), "replicates": 2}
-    there, here = (wb.sweep(out=tmp_path / d, device=d, **grid, **QUIET) for d in ("auto", "cpu"))
+    there = wb.sweep(out=tmp_path / "there", engine=engine, **grid, **QUIET)
+    here = wb.sweep(out=tmp_path / "here", device="cpu", **grid, **QUIET)
     for run_id in here.runs.run_id:
         notes = json.loads((there.path / "runs" / run_id / "run.json").read_text())["provenance"]
         assert (notes["engine"], notes["device"]) == (engine, GPU)

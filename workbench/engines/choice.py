@@ -133,6 +133,11 @@ def seconds_per_example(
     return step / batch_size / 1000
 
 
+def gpu_step_seconds(model: ModelConfig) -> float:
+    """The least that a step of `stacked` takes there: the time to launch its many operations."""
+    return (0.7 + 3.8 * model.n_layers) / 1000
+
+
 def frozen_seconds(model: ModelConfig, tokens: float) -> float:
     """What a pretrained model's frozen layers take for a string, once for all runs."""
     return model.frozen_layers * tokens * _PRETRAINED_SECONDS * model.d_model**2

@@ -16,6 +16,7 @@ from workbench.engines.batches import check_batch
 from workbench.engines.choice import (
     choose_engine,
     frozen_seconds,
+    gpu_step_seconds,
     resolve_device,
     seconds_per_example,
 )
@@ -41,6 +42,18 @@ _PRETRAINED_WORKERS = 2
 """By default. Each holds the model, and two of distilgpt2 stay within 4 GB."""
 
 
+def _sizes_of(material: Material) -> tuple[float, int]:
+    """Tokens per string, taken as 60% of the most if the strings are not drawn yet; and d_vocab."""
+    data = material.data
+    alphabet = find_task(data.task if data else material.task).alphabet
+    lengths = [len(alphabet.split(string)) + 2 for string in data.id] if data else []
+    return fmean(lengths or [0.6 * alphabet.n_ctx]), alphabet.d_vocab
+
+
+def _stack_of(spec: RunSpec) -> object:
+    return spec.model, *spec.own.items()
+
+
 @dataclass(frozen=True)
 class Plan:
     """A sweep that is ready to run. `str(plan)` is what `--dry-run` prints."""
@@ -60,7 +73,7 @@ class Plan:
     def job_of(self, spec: RunSpec) -> object:
         """Equal for runs that one worker trains at once: in `stacked`, those that differ only in
         decay and seeds."""
-        return (spec.model, *spec.own.items()) if self.engines[spec] == "stacked" else spec
+        return _stack_of(spec) if self.engines[spec] == "stacked" else spec
 
     def cost(self, spec: RunSpec) -> float:
         """Estimated seconds of one core for a whole run."""
@@ -81,11 +94,7 @@ class Plan:
 
     @cached_property
     def _sizes(self) -> tuple[float, int]:
-        """Tokens per string, taken as 60% of the most if the strings are not drawn yet."""
-        data = self.material.data
-        alphabet = find_task(data.task if data else self.material.task).alphabet
-        lengths = [len(alphabet.split(string)) + 2 for string in data.id] if data else []
-        return fmean(lengths or [0.6 * alphabet.n_ctx]), alphabet.d_vocab
+        return _sizes_of(self.material)
 
     @property
     def to_train(self) -> list[RunSpec]:
@@ -201,6 +210,20 @@ def _chosen(specs: Sequence[RunSpec], run_ids: Sequence[str] | str | None) -> li
     return [by_id[run_id] for run_id in wanted]
 
 
+def _kernel_outruns_a_gpu(
+    recipe: Recipe, specs: Sequence[RunSpec], material: Material, cores: int
+) -> bool:
+    """A step on a GPU takes as long for one run as for hundreds, so few runs are quicker here."""
+    if any(choose_engine("auto", spec.model, "cpu") != "kernel" for spec in specs):
+        return False
+    (tokens, d_vocab), here, there = _sizes_of(material), [0.0], {}
+    for spec in specs:
+        batch_size = spec.recipe_under(recipe).batch_size
+        here.append(seconds_per_example("kernel", spec.model, tokens, batch_size, d_vocab))
+        there[_stack_of(spec)] = gpu_step_seconds(spec.model) / batch_size
+    return max(sum(here) / cores, *here) < sum(there.values())
+
+
 def make_plan(
     request: Request,
     out: PathLike | None,
@@ -223,8 +246,12 @@ def make_plan(
     material = _material(request, recipe, elsewhere)
     _check_teaching(recipe, specs, material)
 
-    # A cluster's devices cannot be seen from here.
-    device = device.replace("auto", "cpu") if scheduler else resolve_device(device)
+    if scheduler or engine == "kernel":  # A cluster's devices cannot be seen from here.
+        device = device.replace("auto", "cpu")
+    elif device == engine == "auto":
+        cores = min(worker_count(workers), worker_count(None))
+        device = "cpu" if _kernel_outruns_a_gpu(recipe, specs, material, cores) else device
+    device = device if scheduler else resolve_device(device)
     if workers is None and recipe.pretrained and device == "cpu":
         workers = min(worker_count(None), _PRETRAINED_WORKERS)
     workers = worker_count(1 if workers is None and device != "cpu" else workers)
