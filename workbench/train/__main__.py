@@ -84,7 +84,7 @@ class Arguments:
     engine: Literal["auto", "hooked", "kernel", "stacked", "tuned"] = "auto"
     """auto picks the fastest that supports each run."""
     device: str = "auto"
-    """cpu, cuda, cuda:1 and so on. auto is CUDA if there is one, else the CPU."""
+    """cpu, cuda, cuda:1 and so on. auto is CUDA if there is one and it is quicker, else the CPU."""
     workers: int | None = None
     """Worker processes. Default: one per core, or one for a GPU."""
     scheduler: str | None = None
