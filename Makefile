@@ -12,7 +12,7 @@ $(READY): pyproject.toml constraints.txt
 	touch $@
 
 audit: $(READY)
-	$(BIN)/python -m workbench.audit agreement --out audit $(ARGS)
+	$(BIN)/python -m workbench.audit example --out audit $(ARGS)
 
 sweep: $(READY)
 	$(BIN)/python -m workbench.train $(ARGS)

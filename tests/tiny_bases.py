@@ -6,7 +6,6 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 import workbench as wb
-from workbench.data.stored_task import label_rules
 from workbench.models.pretrained import base_alphabet
 
 ARCHITECTURES = ("gpt2", "gpt_neox", "qwen2", "llama")
@@ -46,7 +45,7 @@ def tiny_model(architecture="gpt2", kind=transformers.AutoModelForCausalLM, seed
     """Every weight is well off its init, so that attention, gains and biases matter."""
     sizes = {"num_hidden_layers": N_LAYERS, "num_attention_heads": N_HEADS, "hidden_size": D_MODEL}
     sizes |= {"max_position_embeddings": N_CTX, "vocab_size": 320}
-    sizes |= {"bos_token_id": 0, "eos_token_id": 0, **_OWN[architecture], **settings}
+    sizes |= {"bos_token_id": 0, "eos_token_id": 0, **_OWN.get(architecture, {}), **settings}
     with torch.random.fork_rng([]), torch.no_grad():
         torch.manual_seed(seed)
         model = kind.from_config(transformers.AutoConfig.for_model(architecture, **sizes))
@@ -62,6 +61,12 @@ def tiny_base(folder, architecture="gpt2", **options):
     return str(folder)
 
 
+def tiny_encoder(folder, architecture="bert", **options):
+    """The folder of a tiny sequence classifier, with its tokenizer."""
+    options = {"kind": transformers.AutoModelForSequenceClassification} | options
+    return tiny_base(folder, architecture, intermediate_size=48, hidden_dim=48, **options)
+
+
 def task_for(base, classes=("False", "True")):
-    pieces, rules = base_alphabet(base), label_rules("text", wb.Dataset(wb.Split([], [])))
-    return wb.Task("text", (), pieces.max_length, rules, classes=classes, pieces=pieces)
+    pieces = base_alphabet(base)
+    return wb.Task("text", (), pieces.max_length, classes=classes, pieces=pieces)

@@ -84,8 +84,8 @@ from .train.sweep import plan_sweep as plan_sweep
 from .train.sweep import sweep as sweep
 
 __version__: str
-from .audit.result import Audit as Audit
-from .audit.search import audit as audit
+from .auditing.result import Audit as Audit
+from .auditing.stages import audit as audit
 from .interpret.attention import mean_patterns as mean_patterns
 from .interpret.predictions import probabilities as probabilities
 from .models.classifier import from_transformers as from_transformers

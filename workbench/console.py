@@ -21,7 +21,7 @@ def counted(count: int, noun: str) -> str:
 
 def duration(seconds: float) -> str:
     if seconds < 210:  # In whole minutes, less would be off by up to a third.
-        return f"{seconds:.0f} s"
+        return f"{max(seconds, 1):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 

@@ -6,9 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import workbench as wb
-from workbench.data.criteria import learned_bar
+from workbench.data.criteria import fair_accuracy, learned_bar
+from workbench.data.dataset import sampled
 from workbench.data.holdout import held_out
 from workbench.data.labelled import prepared
+from workbench.population.baselines import bag_of_words
 
 
 def labelled(**splits):
@@ -59,7 +61,7 @@ def test_labels_that_could_be_misread_are_refused(strings, labels, message):
 def test_characters_are_symbols_and_words_are_text():
     task = prepared(labelled()).task
     assert (task.symbols, task.max_length, task.alphabet.words) == (("a", "b"), 3, False)
-    assert [task.says(rule, "bbb") for rule in task.rules] == [False, True]
+    assert task.rule_names == ["as-labelled", "opposite"]
     text = labelled(train={"a b": 1, "b a": 0}, id={"a a": 1, "b b": 0})
     assert prepared(text).task.alphabet.fault_in("The Food was GREAT 🍕") is None
 
@@ -111,3 +113,39 @@ def test_the_bar_for_a_data_set_follows_the_majority_class_and_the_best_run():
     assert learned_bar([0.95, 0.93, 0.75], on) == pytest.approx(0.9)
     assert learned_bar([0.72, 0.70], on) == pytest.approx(0.7 + 3 * (0.21 / 1000) ** 0.5)
     assert learned_bar([1.0], on.take([0, 999])) == 0.99
+
+
+def test_imbalanced_data_is_judged_by_class():
+    def learned(answers, on):
+        accuracies = [fair_accuracy(own, on) for own in answers]
+        bar = learned_bar(accuracies, on)
+        assert bar > max(on.labels.mean(), 1 - on.labels.mean())
+        return [accuracy >= bar for accuracy in accuracies]
+
+    rows, majority = np.arange(200), np.zeros(200, int)
+    noise = wb.Split(["s"] * 200, rows < 2)
+    assert learned([majority, (rows < 1).astype(int)], noise) == [False, False]
+    three_flipped = wb.Split(["s"] * 200, rows < 13)
+    assert learned([(rows < 10).astype(int), majority], three_flipped) == [True, False]
+
+
+def test_a_sample_keeps_every_class_whatever_the_order_of_the_rows():
+    labels = ["a", "b"] * 2_500 + ["rare"]
+    split = wb.Split([f"s{n}" for n in range(len(labels))], labels)
+    sample = sampled(split, 1_000)
+    assert np.bincount(sample.targets).tolist() == [500, 500, 1]
+    assert sampled(split.take(np.arange(len(split))[::-1]), 1_000).strings == sample.strings
+
+
+def test_one_space_does_not_change_the_bag_of_words_on_chinese():
+    rows = {f"{chr(0x4E00 + n)}{'好差'[n % 2]}{chr(0x5E00 + n)}": n % 2 for n in range(200)}
+    test = wb.Split({"饭好吃": 0, "饭差吃": 1})
+    for extra in {}, {"很 好": 0}:
+        assert bag_of_words(wb.Split(rows | extra)).score(test.strings, test.targets) == 1
+
+
+def test_a_table_has_no_rules_and_says_so():
+    task = prepared(wb.Dataset(wb.Split({f"text {n}": n % 2 for n in range(40)}))).task
+    assert task.rules == {} and task.outcomes[0] == "opposite"
+    with pytest.raises(wb.RulesNeeded, match="labels and no rules"):
+        task.says(task.first_rule, "text 1")

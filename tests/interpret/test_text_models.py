@@ -11,7 +11,6 @@ from transformer_lens import HookedTransformer, HookedTransformerConfig
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import workbench as wb
-from workbench.data.task import AS_LABELLED
 from workbench.models.build import from_weights
 from workbench.models.description import describe
 from workbench.models.fold import folded
@@ -34,7 +33,7 @@ KINDS = {
 
 
 def task_over(pieces):
-    return wb.Task("reviews", (), 1, {AS_LABELLED: bool, "b": bool}, classes=STARS, pieces=pieces)
+    return wb.Task("reviews", (), 1, classes=STARS, pieces=pieces)
 
 
 def built(kind, seed=0):

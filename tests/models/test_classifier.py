@@ -77,6 +77,18 @@ def test_pefts_adapters_are_merged(architecture, tmp_path, monkeypatch):
         from_transformers(tmp_path / "tuned")
 
 
+def test_the_true_class_is_the_one_so_named_and_keys_may_be_text():
+    model = classifier(id2label={0: "positive", 1: "negative"})
+    ours = from_transformers(model, tiny_tokenizer("gpt2"))
+    positive = wb.probabilities(ours, STRINGS)["positive"]
+    for of in None, True, "yes", "positive":
+        np.testing.assert_allclose(wb.predict(ours, STRINGS, of=of), positive, atol=1e-6)
+    names = [f"class {n}" for n in range(12)]
+    model = classifier(id2label=dict(enumerate(names)))
+    model.config.id2label = {str(n): name for n, name in enumerate(names)}
+    assert list(from_transformers(model, tiny_tokenizer("gpt2")).task.classes) == names
+
+
 def test_what_is_no_decoder_classifier_is_refused(tmp_path):
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "vocab_size": 9}
     bert = transformers.BertForSequenceClassification(transformers.BertConfig(**sizes))

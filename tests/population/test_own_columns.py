@@ -14,7 +14,14 @@ import workbench as wb
 from workbench.store.files import write_atomically
 
 QUIET = {"progress": False}
-NOT_TABLES = "against_ood", "seed_interval", "chance_of", "learned_bar", "lost_task"
+NOT_TABLES = (
+    "against_ood",
+    "seed_interval",
+    "chance_of",
+    "fair_accuracy",
+    "learned_bar",
+    "lost_task",
+)
 
 
 def norms(model):

@@ -28,7 +28,7 @@ from workbench.analysis.heads import (
 from workbench.analysis.intervals import seed_interval
 from workbench.analysis.rules import rule_clusters, seed_ranges
 from workbench.analysis.thresholds import threshold_sweep
-from workbench.data.criteria import FEWEST_RUNS, learned_bar, lost_task
+from workbench.data.criteria import FEWEST_RUNS, fair_accuracy, learned_bar, lost_task
 
 __all__ = [
     "FEWEST_RUNS",
@@ -43,6 +43,7 @@ __all__ = [
     "effect_correlations",
     "factor_effects",
     "factor_tests",
+    "fair_accuracy",
     "first_symbol_phases",
     "head_census",
     "head_emergence",

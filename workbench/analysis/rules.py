@@ -40,7 +40,7 @@ def rule_accuracies(pop: Population) -> dict[str, float]:
     """The OOD accuracy that following each rule gives. Later rules need one data set."""
     if not shares_strings(pop):
         return {pop.task.first_rule: 1.0, pop.task.second_rule: 0.0}
-    return {rule: rule_accuracy(pop, rule) for rule in pop.task.rules}
+    return {rule: rule_accuracy(pop, rule) for rule in pop.task.rule_names}
 
 
 def seed_ranges(pop: Population, size: int = 3) -> pd.DataFrame:

@@ -79,19 +79,28 @@ def as_classes(labels: object, count: int) -> tuple[Int[np.ndarray, "_"], Classe
 
 
 def class_index(name: object, classes: Sequence[str]) -> int:
-    """Which of `classes` a label names. Of two classes, True is the second."""
+    """Which of `classes` a label names.
+
+    Of two classes that are ways to write no and yes, any other such way names one too. Of two that
+    are not, True names the second.
+    """
     key = _spelled(0, name).casefold()
-    if key in (keys := [known.casefold() for known in classes]):
+    keys = [class_name.casefold() for class_name in classes]
+    if key in keys:
         return keys.index(key)
-    if len(classes) == 2 and key in _TRUTH_OF and (_truths(classes) or key in ("true", "false")):
-        return int(_TRUTH_OF[key])
+    if len(classes) == 2 and key in _TRUTH_OF:
+        meanings = [_TRUTH_OF.get(class_key) for class_key in keys]
+        if set(meanings) == {False, True}:
+            return meanings.index(_TRUTH_OF[key])
+        if key in ("true", "false"):
+            return int(key == "true")
     raise WorkbenchError(f"{name!r} is not one of the classes: {', '.join(map(repr, classes))}.")
 
 
 def chosen_class(of: object, classes: Sequence[str]) -> int:
-    """The class that a margin or a probability is of. With two, by default the second."""
+    """The class that a margin or a probability is of. With two, by default the True one."""
     if of is None and len(classes) > 2:
         raise WorkbenchError(
             f"There are {len(classes)} classes, so say which with of=, as in of={classes[-1]!r}."
         )
-    return 1 if of is None else class_index(of, classes)
+    return class_index(True if of is None else of, classes)

@@ -4,6 +4,7 @@ runs to say". They sit this low because a population's own tables use them."""
 from collections.abc import Mapping
 
 import numpy as np
+from jaxtyping import Int
 from numpy.typing import ArrayLike
 
 from workbench.data.dataset import Split
@@ -17,6 +18,8 @@ FOLLOWS_LATER_RULE = 0.95
 """The same for a later rule, which mixtures of the first two can resemble by chance."""
 KEPT_LEAD = 0.8
 """The share of a lead in ID accuracy over the majority class that counts as keeping it."""
+IMBALANCED = 0.7
+"""Where one class has a larger share, accuracy says too little about the other classes."""
 FEWEST_RUNS = 5
 """A statistic over fewer runs than this is withheld."""
 
@@ -26,16 +29,56 @@ def chance_of(split: Split) -> float:
     return float(np.bincount(split.targets).max() / len(split))
 
 
+def is_imbalanced(split: Split) -> bool:
+    return chance_of(split) > IMBALANCED
+
+
+def weighing(split: Split) -> str:
+    """What to say after "accuracy", where `fair_accuracy` is not the plain one."""
+    return " (with each class weighed alike)" if is_imbalanced(split) else ""
+
+
+def fair_accuracy(answers: Int[np.ndarray, "string"], on: Split) -> float:
+    """The accuracy by which a model is judged to have learned a task.
+
+    It is the plain accuracy, unless one class has over 70% of the strings. Then it is the mean of
+    the classes' accuracies, rescaled so that always giving one answer scores the majority's share,
+    and a perfect model scores 1.
+    """
+    is_right = answers == on.targets
+    if not is_imbalanced(on):
+        return float(is_right.mean())
+    recalls = [is_right[on.targets == target].mean() for target in np.unique(on.targets)]
+    if len(recalls) == 1:
+        return float(recalls[0])
+    blind_recall = 1 / len(recalls)
+    lead = (np.mean(recalls) - blind_recall) / (1 - blind_recall)
+    return float(chance_of(on) + lead * (1 - chance_of(on)))
+
+
+def _error_of_guessing(on: Split) -> float:
+    """The standard error of `fair_accuracy` for a model that guesses."""
+    chance = chance_of(on)
+    sizes = np.unique(on.targets, return_counts=True)[1]
+    if not is_imbalanced(on) or len(sizes) == 1:
+        return float(np.sqrt(chance * (1 - chance) / len(on)))
+    blind_recall = 1 / len(sizes)
+    error_of_mean = np.sqrt(np.sum(blind_recall * (1 - blind_recall) / sizes)) / len(sizes)
+    return float(error_of_mean / (1 - blind_recall) * (1 - chance))
+
+
 def learned_bar(id_accuracies: ArrayLike, on: Split) -> float:
     """The ID accuracy at which a run has learned a data set, where nobody knows what is possible.
 
     It must keep 80% of the best run's lead over the majority class, and be three standard errors
-    above that class. The bar is never over 0.99.
+    above that class. A model that is all but perfect always passes. Where one class has over 70%
+    of the strings, the accuracies weigh each class alike: see `fair_accuracy`.
     """
     chance = chance_of(on)
-    kept = KEPT_LEAD * (np.max(id_accuracies, initial=chance) - chance)
-    luck = 3 * np.sqrt(chance * (1 - chance) / len(on))
-    return round(min(chance + float(max(kept, luck)), CONVERGED), 9)
+    best = float(np.max(id_accuracies, initial=chance))
+    needed_lead = max(KEPT_LEAD * (best - chance), 3 * _error_of_guessing(on))
+    nearly_perfect = 1 - (1 - chance) * (1 - CONVERGED) if is_imbalanced(on) else CONVERGED
+    return round(min(chance + needed_lead, nearly_perfect), 9)
 
 
 def lost_task(

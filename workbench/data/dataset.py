@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
@@ -29,9 +30,14 @@ class Split:
         alphabet: What `tokens` uses. A `Dataset` with a task sets it.
 
     Attributes:
-        classes: The classes' names. Of two, the second counts as True.
+        classes: The classes' names. Of two, the one named yes, true or positive counts as True,
+            and otherwise the second.
         targets: Each string's class, as its place in `classes`.
+        is_held_out_here: Whether this package set these strings aside from a table's training
+            rows. A model that was trained elsewhere, on that whole table, has seen them.
     """
+
+    is_held_out_here = False
 
     def __init__(
         self, strings: object, labels: object = None, alphabet: Alphabet | None = None
@@ -67,7 +73,7 @@ class Split:
     def labels(self) -> np.ndarray:
         """With two classes, True or False for each string; otherwise its class's name."""
         if len(self.classes) == 2:
-            return self.targets.astype(bool)
+            return np.asarray(self.targets == class_index(True, self.classes))
         return np.array(self.classes, object)[self.targets]
 
     @cached_property
@@ -91,6 +97,9 @@ class Split:
             strings=[self.strings[n] for n in places], targets=self.targets[places]
         )
 
+    def as_held_out_here(self) -> "Split":
+        return self._changed(is_held_out_here=True)
+
     def tidied(self, tidy: Callable[[str], str]) -> "Split":
         """The same labels, with each string as `tidy` gives it."""
         return self._changed(strings=list(map(tidy, self.strings)))
@@ -108,9 +117,29 @@ class Split:
         return self._changed(alphabet=alphabet, classes=classes, targets=places[each])
 
 
-def thinned(split: Split, most: int) -> Split:
-    """At most so many of its strings, evenly spaced."""
-    return split.take(np.arange(0, len(split), 1 + len(split) // most))
+def shuffled(split: Split, seed: int = 0) -> Split:
+    """The same rows in a seeded order, which does not depend on the order that they had."""
+    keys = [
+        hashlib.blake2b(f"{seed} {target} {string}".encode(errors="replace")).digest()
+        for string, target in zip(split, split.targets.tolist(), strict=True)
+    ]
+    return split.take(sorted(range(len(split)), key=keys.__getitem__))
+
+
+def sampled(split: Split, size: int, seed: int = 0) -> Split:
+    """A seeded sample of about `size` rows, or all of them if there are no more.
+
+    Each class keeps its share, rounded up, so a rare class is never lost.
+    """
+    if len(split) <= size:
+        return split
+    split = shuffled(split, seed)
+    is_kept = np.zeros(len(split), bool)
+    for target in np.unique(split.targets):
+        rows = np.flatnonzero(split.targets == target)
+        quota = math.ceil(size * len(rows) / len(split))
+        is_kept[rows[:quota]] = True
+    return split.take(is_kept)
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,7 +34,7 @@ def held_out(labelled: Split, groups: Sequence[object] | None = None) -> tuple[S
         has = counts[unit] > 0
         if wanted @ counts[unit] > 0 and (left > counts[unit])[has].all():
             held[unit], wanted, left = True, wanted - counts[unit], left - counts[unit]
-    return labelled.take(~held[units]), labelled.take(held[units])
+    return labelled.take(~held[units]), labelled.take(held[units]).as_held_out_here()
 
 
 def occur_in(strings: Iterable[str], others: Iterable[str], alphabet: Alphabet) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from workbench.data.criteria import CONVERGED, rule_of
+from workbench.data.criteria import CONVERGED, fair_accuracy, rule_of
 from workbench.data.dataset import Dataset
 from workbench.data.outputs import Outputs, accuracy, answers, loss
 from workbench.data.task import Task, agreement_column
@@ -16,7 +16,7 @@ class Judge:
     def __init__(self, task: Task, data: Dataset) -> None:
         self._task, self._data = task, data
         self._labels = {
-            split: {rule: task.labels(rule, data[split]) for rule in task.rules if task.has_rules}
+            split: {rule: task.labels(rule, data[split]) for rule in task.rules}
             for split in data.tested
         }
 
@@ -46,9 +46,10 @@ class Judge:
         on_id = accuracy(outputs["id"], self._data.id)
         if "ood" not in self._data.tested:
             return {"id_accuracy": on_id}
+        fair = fair_accuracy(answers(outputs["id"]), self._data.id)
         return {
             "id_accuracy": on_id,
             "ood_accuracy": accuracy(outputs["ood"], self._data.ood),
-            "rule": rule_of(on_id, self._agreements(outputs["ood"]), bar),
+            "rule": rule_of(fair, self._agreements(outputs["ood"]), bar),
             **self._later(outputs["ood"], "ood"),
         }

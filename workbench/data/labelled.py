@@ -10,9 +10,10 @@ from workbench.data.config import MAX_STRINGS
 from workbench.data.dataset import SPLITS, Dataset, Split
 from workbench.data.holdout import held_out, require_apart, unseen
 from workbench.data.pieces import Pieces
-from workbench.data.stored_task import label_rules, on_pieces
+from workbench.data.stored_task import on_pieces
 from workbench.data.task import Task
 from workbench.data.tokens import MAX_LENGTH, Alphabet
+from workbench.data.words import has_unspaced_script
 from workbench.errors import WorkbenchError, WorkbenchWarning, expect
 
 _MOST_CHARACTERS = 100
@@ -21,12 +22,18 @@ _MOST_IN_DOUBT = 0.02
 
 
 def prepared(
-    data: Dataset, task: Task | None = None, name: str = "dataset", pieces: Alphabet | None = None
+    data: Dataset,
+    task: Task | None = None,
+    name: str = "dataset",
+    pieces: Alphabet | None = None,
+    *,
+    allow_long_texts: bool = False,
 ) -> Dataset:
     """The data set as a sweep takes it: tidied, checked, with ID strings and with a task.
 
     Without `task` or one of its own, it gets a task called `name` that knows only these strings.
-    `pieces` are a pretrained model's, to read them with.
+    `pieces` are a pretrained model's, to read them with. `allow_long_texts` keeps texts that are
+    too long to train on, since an audit can still cut them for the model that it is given.
     """
     expect(data, Dataset, "a Dataset or a file's path")
     if not len(data.train) or max(len(data[split]) for split in SPLITS) > MAX_STRINGS:
@@ -50,12 +57,8 @@ def prepared(
     if not len(data.id):
         data = Dataset(*held_out(data.train), data.ood)
     task = task or _task_of(data, name, words, pieces)
-    for split in SPLITS:
-        if faults := [(s, fault) for s in data[split] if (fault := task.alphabet.fault_in(s))]:
-            raise WorkbenchError(
-                f"Models cannot read {len(faults):,} of the {split} split's strings: "
-                f"{faults[0][0][:60]!r} {faults[0][1]}."
-            )
+    if not (allow_long_texts and task.pieces):
+        _require_readable(data, task.alphabet)
     require_apart(data.id, data.ood, task.alphabet)
     tested = (unseen(data[s], data.train, task.alphabet, s.upper()) for s in ("id", "ood"))
     data = Dataset(data.train, *tested, task=task)
@@ -66,11 +69,19 @@ def prepared(
                 f"The {split} split has {has}, so a model that always gives one answer would "
                 "score as well as any. It needs strings of at least two classes."
             )
-    if not task.has_rules:
-        data = data.with_task(task.replace(rules=label_rules(task.name, data)))
     for doubt in _doubts(data, task):
         warnings.warn(doubt, WorkbenchWarning, stacklevel=3)
     return data
+
+
+def _require_readable(data: Dataset, alphabet: Alphabet) -> None:
+    for split in SPLITS:
+        unreadable = [string for string in data[split] if alphabet.fault_in(string)]
+        if unreadable:
+            raise WorkbenchError(
+                f"Models cannot read {len(unreadable):,} of the {split} split's strings: "
+                f"{unreadable[0][:60]!r} {alphabet.fault_in(unreadable[0])}."
+            )
 
 
 def _strings(data: Dataset) -> list[str]:
@@ -104,12 +115,13 @@ def _task_of(data: Dataset, name: str, words: bool, pieces: Alphabet | None) -> 
     if len(data.classes) < 2:
         raise WorkbenchError(f"Every training string is labelled {data.classes[0]}.")
     symbols, longest = sorted(set("".join(_strings(data)))), max(map(len, _strings(data)))
-    if not pieces and (words or len(symbols) > _MOST_CHARACTERS):
+    is_text = words or len(symbols) > _MOST_CHARACTERS or has_unspaced_script("".join(symbols))
+    if is_text and not pieces:
         pieces = Pieces.fitted(data.train)
         most = max(len(pieces.split(string)) for string in _strings(data))
         pieces = replace(pieces, max_length=min(max(pieces.max_length, most), MAX_LENGTH))
-    rules, length = label_rules(name, data), min(longest, MAX_LENGTH)
-    return Task(name, symbols, length, rules, words=False, classes=data.classes, pieces=pieces)
+    length = min(longest, MAX_LENGTH)
+    return Task(name, symbols, length, words=False, classes=data.classes, pieces=pieces)
 
 
 def _doubts(data: Dataset, task: Task) -> list[str]:
@@ -118,6 +130,7 @@ def _doubts(data: Dataset, task: Task) -> list[str]:
     if (
         task.pieces
         and not task.has_rules
+        and not any(map(has_unspaced_script, spaced))
         and 0 < 2 * len(spaced) < sum(len(data[s]) for s in SPLITS)
     ):
         doubts.append(

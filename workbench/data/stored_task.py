@@ -37,16 +37,6 @@ class StoredRule:
             ) from None
 
 
-def label_rules(name: str, data: Dataset) -> dict[str, StoredRule]:
-    """The two "rules" of strings that have only labels: to answer as labelled, and on OOD strings
-    not to. With more than two classes, neither is one answer."""
-    if len(data.classes) > 2:
-        return {AS_LABELLED: StoredRule(name, {}), "otherwise": StoredRule(name, {})}
-    labels = {s: y for n in SPLITS for s, y in zip(data[n], data[n].labels.tolist(), strict=True)}
-    opposite = labels | {string: not labels[string] for string in data.ood}
-    return {AS_LABELLED: StoredRule(name, labels), "opposite": StoredRule(name, opposite)}
-
-
 def for_ood(task: Task, data: Dataset) -> Task:
     """The task by which to judge OOD strings that were added after training.
 
@@ -57,12 +47,13 @@ def for_ood(task: Task, data: Dataset) -> Task:
             first, second, *_ = (task.labels(rule, data.ood) for rule in task.rules)
             if np.count_nonzero(first != second) >= min(_FEWEST_CONFLICTS, len(data.ood) / 2):
                 return task
-    return task.replace(rules=label_rules(task.name, data))
+    return task.replace(rules={}, sample=None, draw=None)
 
 
 def has_code(task: Task) -> bool:
     """Whether the rules can label a new string."""
-    return not any(isinstance(rule, StoredRule) for rule in task.rules.values())
+    is_stored = [isinstance(rule, StoredRule) for rule in task.rules.values()]
+    return task.has_rules and not any(is_stored)
 
 
 def _tested(data: Dataset) -> list[str]:
@@ -92,6 +83,14 @@ def _unpacked(text: str, count: int) -> list[bool]:
     return list(map(bool, bits.tolist()))
 
 
+def _labels_by(rule: str, task: Task, data: Dataset, split: str) -> np.ndarray:
+    """The format always lists two rules. Without any, they are the two ends of OOD accuracy."""
+    if task.has_rules:
+        return task.labels(rule, data[split])
+    is_opposite = rule == task.second_rule and split == "ood"
+    return ~data[split].labels if is_opposite else data[split].labels
+
+
 def to_record(task: Task, data: Dataset, splits: Sequence[str] = SPLITS) -> dict[str, Any]:
     """JSON values: the rules' labels for `splits`, and the head types' marks for ID and OOD."""
     splits = splits if len(task.classes) == 2 else ()
@@ -105,8 +104,8 @@ def to_record(task: Task, data: Dataset, splits: Sequence[str] = SPLITS) -> dict
         "featured": list(task.featured),
         "styles": [[name, style.label, style.colour] for name, style in task.styles.items()],
         "rules": [
-            {"name": rule, **{s: _packed(task.labels(rule, data[s])) for s in splits}}
-            for rule in task.rules
+            {"name": rule, **{s: _packed(_labels_by(rule, task, data, s)) for s in splits}}
+            for rule in task.rule_names
         ],
         "head_types": [
             {"name": t.name, "either_way": t.either_way, "marks": _marks(t, task, _tested(data))}
@@ -135,12 +134,13 @@ def from_record(record: Mapping[str, Any], data: Dataset) -> Task:
         )
 
     alphabet = alphabet_from(record)
+    has_rules = record["rules"][0]["name"] != AS_LABELLED
     return Task(
         **{key: record[key] for key in ("name", "description", "example", "featured")},
         **{key: getattr(alphabet, key) for key in ("symbols", "max_length", "words", "unit")},
         pieces=alphabet if isinstance(alphabet, Pieces) else None,
         classes=record.get("classes", TRUTH),
-        rules={entry["name"]: rule(entry) for entry in record["rules"]},
+        rules={entry["name"]: rule(entry) for entry in record["rules"] if has_rules},
         head_types=[head_type(entry) for entry in record["head_types"]],
         styles={key: Style(label, colour) for key, label, colour in record["styles"]},
     )

@@ -14,7 +14,7 @@ from workbench.data.classes import TRUTH
 from workbench.data.config import DataConfig, Kind
 from workbench.data.head_types import HeadType, as_head_types
 from workbench.data.tokens import Alphabet, as_strings
-from workbench.errors import WorkbenchError
+from workbench.errors import RulesNeeded, WorkbenchError
 from workbench.settings import suggest
 
 Rule = Callable[[str], object]
@@ -22,7 +22,7 @@ Draw = Callable[[Kind, int, DataConfig, np.random.Generator], Sequence[str]]
 _WHOLE = int, np.integer, np.bool_
 INTERMEDIATE, UNCONVERGED = "intermediate", "unconverged"
 AS_LABELLED = "as-labelled"
-"""The first rule of a data set that has only its labels."""
+"""Where a task has no rules, the outcome of a run that answers the OOD strings as labelled."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,7 @@ class Task:
         rules: Functions from a string to True or False, by name. Training and ID strings are those
             on which the first two agree, and OOD strings those on which they disagree. The first
             labels the OOD strings. Any later rule only names a behaviour that models may show.
+            A data set that has only its labels has none.
         sample: Given a NumPy generator, any well-formed string.
         head_types: Attention patterns to look for.
         draw: In place of `sample`, for strings that are too rare to find by chance. Given a kind
@@ -89,7 +90,7 @@ class Task:
     name: str
     symbols: Sequence[str]
     max_length: int
-    rules: Mapping[str, Rule]
+    rules: Mapping[str, Rule] = field(default_factory=dict)
     sample: Callable[[np.random.Generator], str] | None = None
     head_types: Sequence[HeadType] = ()
     _: KW_ONLY
@@ -127,6 +128,9 @@ class Task:
         self.alphabet.checked([self.example] if self.example else [])
 
     def _check_rules(self) -> None:
+        draws_strings = self.sample or self.draw
+        if self.rules == {} and not draws_strings:
+            return
         if not isinstance(self.rules, Mapping) or len(self.rules) < 2:
             raise WorkbenchError("`rules` must be a dict of two or more functions, by name.")
         taken = {INTERMEDIATE, UNCONVERGED, "string", ""}
@@ -139,7 +143,7 @@ class Task:
 
     def __repr__(self) -> str:
         sizes = f"{len(self.symbols):,} {self.alphabet.unit}s, up to {self.max_length} a string"
-        return f"Task({self.name!r}: {sizes}; rules {', '.join(self.rules)})"
+        return f"Task({self.name!r}: {sizes}; rules {', '.join(self.rules) or 'none'})"
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -164,17 +168,23 @@ class Task:
     @property
     def first_rule(self) -> str:
         """The rule that labels the OOD strings: following it gives OOD accuracy 1."""
-        return next(iter(self.rules))
+        return self.rule_names[0]
 
     @property
     def has_rules(self) -> bool:
         """False for a data set that has only its labels."""
-        return self.first_rule != AS_LABELLED
+        return bool(self.rules)
+
+    @property
+    def rule_names(self) -> list[str]:
+        """Without rules, two names stand for the two ends of OOD accuracy."""
+        other_end = "opposite" if len(self.classes) == 2 else "otherwise"
+        return list(self.rules) or [AS_LABELLED, other_end]
 
     @property
     def second_rule(self) -> str:
         """Following it gives OOD accuracy 0."""
-        return list(self.rules)[1]
+        return self.rule_names[1]
 
     @property
     def later_rules(self) -> list[str]:
@@ -204,6 +214,11 @@ class Task:
 
     def says(self, rule: str, string: str) -> bool:
         """One rule's label for one string."""
+        if not self.rules:
+            raise RulesNeeded(
+                f"{self.name!r} is a data set with labels and no rules, so nothing can label "
+                f"{string[:60]!r}. Give the labels with the strings."
+            )
         if rule not in self.rules:
             raise WorkbenchError(
                 f"Task {self.name!r} has no rule {rule!r}, only {', '.join(self.rules)}."

@@ -57,7 +57,7 @@ def _profile(task: Task, string: str) -> list[float] | None:
 
 def reading(task: Task, string: str) -> Plain:
     """All that the task itself says of a string. Where a rule has no answer, the note says why."""
-    rules: list[Plain] = [named(rule, task) for rule in task.listed_rules if task.has_rules]
+    rules: list[Plain] = [named(rule, task) for rule in task.listed_rules]
     note = ""
     for rule in rules:
         rule["says"] = None
@@ -81,7 +81,7 @@ def some_string(task: Task) -> str:
     """A string to open with, where there is no data set to take one from."""
     if task.example is not None:
         return task.example
-    if isinstance(rule := task.rules[task.first_rule], StoredRule) and rule.answers:
+    if isinstance(rule := task.rules.get(task.first_rule), StoredRule) and rule.answers:
         return list(rule.answers)[-1]
     if isinstance(task.alphabet, Pieces):
         return "Type any text here."

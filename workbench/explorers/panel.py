@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.data.criteria import chance_of, lost_task
+from workbench.data.criteria import chance_of, fair_accuracy, lost_task
 from workbench.data.dataset import Split
 from workbench.data.head_types import TYPE_THRESHOLD
 from workbench.data.judge import Judge
@@ -118,7 +118,7 @@ class RunPanel(Panel):
             "checkpoints": pop.checkpoints(run_id, available=True),
         }
         self.facts |= {"rule": "rule" in run and named(str(run["rule"]), self.task), "sample": {}}
-        self.facts["learned"] = bool(float(run["id_accuracy"]) >= one.learned_bar)
+        self.facts["learned"] = fair_accuracy(answers(given["id"]), data.id) >= one.learned_bar
         self.examples["misjudged"], slow = [], self.size > _SLOW
         for split in data.tested:
             strings, right = data[split].strings, answers(given[split]) == data[split].targets

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.data.criteria import CONVERGED, chance_of, learned_bar, lost_task
+from workbench.data.criteria import CONVERGED, chance_of, fair_accuracy, learned_bar, lost_task
 from workbench.data.dataset import Dataset, Split
-from workbench.data.outputs import accuracy
+from workbench.data.outputs import answers
 from workbench.errors import WorkbenchError
 from workbench.interpret.intervention import intervene
 from workbench.interpret.predictions import outputs
@@ -29,12 +29,18 @@ def _splits(model: object, data: object) -> dict[str, Split]:
 
 
 def _accuracies(model: Any, splits: Mapping[str, Split]) -> dict[str, float]:
-    return {f"{name}_accuracy": accuracy(outputs(model, s), s) for name, s in splits.items()}
+    """Each split's accuracy, and as `fair` the one that says whether the task is learned."""
+    answered = {name: answers(outputs(model, split)) for name, split in splits.items()}
+    accuracies = {
+        f"{name}_accuracy": float(np.mean(answered[name] == split.targets))
+        for name, split in splits.items()
+    }
+    return accuracies | {"fair": fair_accuracy(answered["id"], splits["id"])}
 
 
-def _learned(model: object, id_accuracies: np.ndarray, on: Split) -> np.ndarray:
-    bar = CONVERGED if task_of(model).has_rules else learned_bar(id_accuracies, on)
-    return id_accuracies >= bar
+def _learned(model: object, fair_accuracies: np.ndarray, on: Split) -> np.ndarray:
+    bar = CONVERGED if task_of(model).has_rules else learned_bar(fair_accuracies, on)
+    return fair_accuracies >= bar
 
 
 def effects(model: object, interventions: object, data: object) -> pd.DataFrame:
@@ -60,13 +66,14 @@ def effects(model: object, interventions: object, data: object) -> pd.DataFrame:
     for name, each in interventions.items():
         with intervene(transformer, *(each if isinstance(each, list | tuple) else [each])):
             rows.append({"intervention": name, **_accuracies(transformer, splits)})
-    table = pd.DataFrame(rows)
+    table = pd.DataFrame(rows).drop(columns="fair")
     for split in splits:
         table[f"{split}_change"] = table[f"{split}_accuracy"] - intact[f"{split}_accuracy"]
     after = table["id_accuracy"].to_numpy()
     before = np.full_like(after, intact["id_accuracy"])
     lost = lost_task(before, after, chance_of(splits["id"]))
-    return table.assign(lost_task=lost, learned=_learned(model, before, splits["id"]))
+    learned = _learned(model, np.full_like(after, intact["fair"]), splits["id"])
+    return table.assign(lost_task=lost, learned=learned)
 
 
 def interpolation_path(a: object, b: object, data: object, shares: object = None) -> pd.DataFrame:
@@ -81,4 +88,5 @@ def interpolation_path(a: object, b: object, data: object, shares: object = None
     if not isinstance(shares, Iterable) or not (shares := list(shares)):
         raise WorkbenchError(f"`shares` must be a list of numbers, not {shares!r}.")
     path = pd.DataFrame({"share": s, **_accuracies(interpolate(a, b, s), splits)} for s in shares)
-    return path.assign(learned=_learned(a, path["id_accuracy"].to_numpy(), splits["id"]))
+    fair_accuracies = path.pop("fair").to_numpy()
+    return path.assign(learned=_learned(a, fair_accuracies, splits["id"]))

@@ -3,51 +3,26 @@
 import copy
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import nn
 from transformer_lens import HookedTransformer
-from transformers import AutoModelForSequenceClassification, PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerFast
 
-from workbench.data.dataset import Dataset, Split
 from workbench.data.pieces import Pieces
-from workbench.data.stored_task import label_rules
 from workbench.data.task import Task
 from workbench.data.tokens import as_strings
 from workbench.errors import WorkbenchError, expect
 from workbench.models.build import with_task
-from workbench.models.lens import as_hooked, filled, read_model
-from workbench.models.pretrained import (
-    check_architecture,
-    find_folder,
-    has_tokenizer,
-    read_json,
-    read_tokenizer,
+from workbench.models.lens import as_hooked, filled
+from workbench.models.loading import (
+    class_names,
+    read_classifier,
+    require_single_label,
+    tokenizer_for,
 )
-
-
-def _read_adapter(folder: Path) -> Any:
-    """A folder of peft's, on top of the base that it names."""
-    try:
-        from peft import PeftModel
-    except ImportError:
-        raise WorkbenchError(f"{folder} holds peft's adapters: pip install peft.") from None
-    try:
-        with safe_open(folder / "adapter_model.safetensors", "pt") as file:
-            heads = [file.get_tensor(k) for k in [*file.keys()] if k.endswith("score.weight")]
-    except (OSError, SafetensorError) as error:
-        raise WorkbenchError(
-            f"Cannot read adapter_model.safetensors in {folder}: {error}"
-        ) from None
-    if not heads:
-        raise WorkbenchError(f"{folder} has no head: tune with peft's task_type='SEQ_CLS'.")
-    base = find_folder(str(read_json(folder / "adapter_config.json")["base_model_name_or_path"]))
-    model = read_model(AutoModelForSequenceClassification, base, True, num_labels=len(heads[0]))
-    with torch.random.fork_rng([]):
-        return PeftModel.from_pretrained(model, folder, torch_device="cpu")
+from workbench.models.pretrained import check_architecture, find_any_folder
 
 
 def _plain(model: Any) -> Any:
@@ -64,9 +39,7 @@ def _plain(model: Any) -> Any:
             f"This {type(model).__name__} is not a sequence classifier whose tuning can be merged "
             "into its weights. Give an AutoModelForSequenceClassification, or a LoRA PeftModel."
         )
-    kind = model.config.problem_type
-    if model.score.out_features < 2 or kind not in (None, "single_label_classification"):
-        raise WorkbenchError("A classifier must choose one of two or more classes.")
+    require_single_label(model.config)
     return model
 
 
@@ -104,31 +77,22 @@ def from_transformers(
             peft does not save.
     """
     expect(folder_or_model, str | os.PathLike | nn.Module, "a model, its folder or its hub name")
-    folder = None
     if isinstance(folder_or_model, nn.Module):
-        model = copy.deepcopy(folder_or_model)
-    elif ((folder := Path(folder_or_model).expanduser()) / "adapter_config.json").exists():
-        model = _read_adapter(folder)
+        model = _plain(copy.deepcopy(folder_or_model))
+        folder = None
     else:
-        folder = find_folder(os.fspath(folder_or_model))
-        model = read_model(AutoModelForSequenceClassification, folder)
-    model = _plain(model)
+        folder = find_any_folder(os.fspath(folder_or_model))
+        model = _plain(read_classifier(folder))
     if tokenizer is None:
-        if not model.name_or_path:
-            raise WorkbenchError("This model was not loaded from anywhere: pass its tokenizer=.")
-        at_hand = folder and has_tokenizer(folder)
-        tokenizer = read_tokenizer(
-            folder if folder and at_hand else find_folder(model.name_or_path)
-        )
+        tokenizer = tokenizer_for(model, folder)
     head = model.score.weight.detach().T
-    labels = [str(label) for _, label in sorted(model.config.id2label.items())]
+    labels = class_names(model.config)
     names = labels if classes is None else as_strings(classes)
     if not len(names) == len(set(names)) == head.shape[1]:
         raise WorkbenchError(f"Give {head.shape[1]} different names as classes=, not {names}.")
 
     name, pieces = "classifier", _pieces(tokenizer, model.config)
-    rules = label_rules(name, Dataset(Split([], [])))
-    task = Task(name, (), pieces.max_length, rules, classes=names, pieces=pieces)
+    task = Task(name, (), pieces.max_length, classes=names, pieces=pieces)
     body = as_hooked(model.base_model)
     bias = head.new_zeros(len(names)) if model.score.bias is None else model.score.bias.detach()
     tensors = {**dict(body.named_parameters()), "unembed.W_U": head, "unembed.b_U": bias}

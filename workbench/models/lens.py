@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,6 +16,7 @@ from transformer_lens import HookedTransformer, HookedTransformerConfig
 from transformer_lens.pretrained import weight_conversions
 
 from workbench.errors import WorkbenchError
+from workbench.models.loading import read_model
 from workbench.models.pretrained import Base, folder_of
 
 _CONVERTERS: dict[str, Any] = {
@@ -112,29 +112,6 @@ def as_hooked(body: Any) -> HookedTransformer:
             f"As a HookedTransformer this model's last layer differs by {gap:.1%}, so it has a "
             "setting, a module or a weight that TransformerLens cannot hold."
         )
-    return model
-
-
-def read_model(kind: Any, folder: Path, new_head: bool = False, **settings: Any) -> Any:
-    """`kind.from_pretrained`, safely and quietly. The files may lack only a `new_head`."""
-    log = transformers.logging
-    level, bars = log.get_verbosity(), log.is_progress_bar_enabled()
-    settings |= {"use_safetensors": True, "trust_remote_code": False, "dtype": torch.float32}
-    try:
-        log.set_verbosity_error(), log.disable_progress_bar()
-        with torch.random.fork_rng([]):
-            model, report = kind.from_pretrained(folder, output_loading_info=True, **settings)
-    except Exception as error:  # Damaged files fail in many different ways.
-        raise WorkbenchError(f"Cannot read the model in {folder}: {error}") from None
-    finally:
-        log.set_verbosity(level)
-        if bars:
-            log.enable_progress_bar()
-    missing = {*report["missing_keys"]} - ({"score.weight"} if new_head else set())
-    if missing == {"score.weight"}:
-        raise WorkbenchError(f"{folder} is not a classifier. To tune it, use sweep(pretrained=).")
-    if missing:
-        raise WorkbenchError(f"The weights in {folder} lack {min(missing)}.")
     return model
 
 

@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -16,10 +16,16 @@ from workbench.errors import WorkbenchError, expect
 from workbench.settings import Count, Settings
 
 Architecture = Literal["gpt2", "gpt_neox", "qwen2", "llama"]
-_VOCABULARIES = "tokenizer.json", "vocab.json", "tokenizer.model"
+_VOCABULARIES = (
+    *("tokenizer.json", "vocab.json", "vocab.txt"),
+    *("tokenizer.model", "spiece.model", "spm.model", "sentencepiece.bpe.model"),
+)
+ADAPTER_CONFIG = "adapter_config.json"
+"""The file by which a folder of peft's adapters is known."""
 _FILES = (
     *("model*.safetensors", "model.safetensors.index.json", *_VOCABULARIES, "merges.txt"),
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("config.json", ADAPTER_CONFIG, "adapter_model.safetensors"),
 )
 
 
@@ -69,19 +75,20 @@ def has_tokenizer(folder: Path) -> bool:
     return any((folder / name).exists() for name in _VOCABULARIES)
 
 
-def _download(name: str) -> Path:
+def _download(name: str, revision: str | None, decoders_only: bool) -> Path:
     """The copy on this machine if it is whole, so that no network is needed and nothing changes."""
     import huggingface_hub as hub
     from huggingface_hub import errors
 
+    fetch = partial(hub.hf_hub_download, name, revision=revision)
     with suppress(OSError, ValueError):
-        folder = Path(hub.hf_hub_download(name, "config.json", local_files_only=True)).parent
+        folder = Path(fetch("config.json", local_files_only=True)).parent
         if _weight_files(folder, name) and has_tokenizer(folder):
             return folder
     try:
-        settings = read_json(Path(hub.hf_hub_download(name, "config.json")))
-        check_architecture(settings.get("model_type"), name)  # Before the weights are fetched.
-        return Path(hub.snapshot_download(name, allow_patterns=list(_FILES)))
+        if decoders_only:  # Before the weights are fetched.
+            check_architecture(read_json(Path(fetch("config.json"))).get("model_type"), name)
+        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=list(_FILES)))
     except WorkbenchError:
         raise
     except Exception as error:  # Each version of the client has its own errors.
@@ -97,13 +104,23 @@ def _download(name: str) -> Path:
         ) from error
 
 
-def find_folder(name: str) -> Path:
+def find_any_folder(name: str, revision: str | None = None, decoders_only: bool = False) -> Path:
     """The folder of this name, or else the hub's model, which is downloaded once."""
     folder = Path(name).expanduser()
-    folder = folder if folder.is_dir() else _download(name)
-    check_architecture(read_json(folder / "config.json").get("model_type"), name)
+    if not folder.is_dir():
+        folder = _download(name, revision, decoders_only)
+    if (folder / ADAPTER_CONFIG).exists() and not decoders_only:
+        return folder
+    architecture = read_json(folder / "config.json").get("model_type")
+    if decoders_only:
+        check_architecture(architecture, name)
     _weight_files(folder, name)
     return folder
+
+
+def find_folder(name: str) -> Path:
+    """The folder of a decoder that can be a `HookedTransformer`."""
+    return find_any_folder(name, decoders_only=True)
 
 
 @cache

@@ -1,29 +1,33 @@
 """What the plainest classifiers score on a data set."""
 
-import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from workbench.data.dataset import Dataset, Split, thinned
+from workbench.data.dataset import Dataset, Split, sampled
+from workbench.data.words import has_unspaced_script, words_of
 
-WORD = re.compile(r"\w+|[^\w\s]")
 _MOST_STRINGS = 200_000
+_MIN_SPACED_SHARE = 0.1
+"""If fewer strings have a space, the spaces are slips, and the strings are made of characters."""
+
+
+def _characters_of(string: str) -> list[str]:
+    return list("".join(string.split()))
 
 
 def bag_of_words(train: Split) -> Any:
-    """A fitted logistic regression on counts of words; or of characters, if there are no spaces."""
+    """A fitted logistic regression on counts of words; or of characters, if there are no words."""
     from sklearn.feature_extraction.text import CountVectorizer
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
 
-    train = thinned(train, _MOST_STRINGS)
-    words = any(" " in string for string in train)
-    counts = CountVectorizer(token_pattern=WORD.pattern if words else r"\S", lowercase=words)
-    return make_pipeline(counts, LogisticRegression(max_iter=1000)).fit(
-        train.strings, train.targets
-    )
+    train = sampled(train, _MOST_STRINGS)
+    has_words = [" " in string or has_unspaced_script(string) for string in train]
+    analyzer = words_of if np.mean(has_words) >= _MIN_SPACED_SHARE else _characters_of
+    pipeline = make_pipeline(CountVectorizer(analyzer=analyzer), LogisticRegression(max_iter=1000))
+    return pipeline.fit(train.strings, train.targets)
 
 
 def baselines(data: Dataset, with_words: bool) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.data.classes import chosen_class
-from workbench.data.dataset import Split
+from workbench.data.dataset import SPLITS, Dataset, Split
 from workbench.data.holdout import occur_in
 from workbench.data.outputs import Outputs, answers, log_probabilities
 from workbench.data.task import Task, column_name
@@ -30,10 +30,7 @@ def _rule_labels(pop: Population, strings: list[str]) -> dict[str, np.ndarray]:
     try:
         return {column_name(rule): task.labels(rule, strings) for rule in task.listed_rules}
     except RulesNeeded as error:
-        if task.has_rules:
-            warnings.warn(
-                f"The rules' columns are left out. {error}", WorkbenchWarning, stacklevel=3
-            )
+        warnings.warn(f"The rules' columns are left out. {error}", WorkbenchWarning, stacklevel=3)
         return {}
 
 
@@ -81,6 +78,16 @@ def predict_all(
     return pd.DataFrame(table)
 
 
+def _labelled_by_default(strings: list[str], task: Task, data: Dataset) -> Split:
+    """By the first rule. Where there is none, the data set's own strings have their labels."""
+    target_of: dict[str, int] = {}
+    for name in SPLITS:
+        target_of.update(zip(data[name], data[name].targets, strict=True))
+    if not task.has_rules and all(string in target_of for string in strings):
+        return Split.of_targets(strings, [target_of[string] for string in strings], data.classes)
+    return Split(strings, task.labels(task.first_rule, strings))
+
+
 def evaluate(
     pop: Population,
     strings: Iterable[str],
@@ -105,7 +112,7 @@ def evaluate(
     elif labels is None and isinstance(strings, Mapping):
         split = Split(strings)
     elif labels is None:
-        split = Split(valid, task.labels(task.first_rule, valid))
+        split = _labelled_by_default(valid, task, source.data)
     else:  # A set goes on as it is, to be refused.
         split = Split(strings if isinstance(strings, set | frozenset) else valid, labels)
     trained = (string for each in pop.sources for string in each.trained_on)

@@ -11,8 +11,8 @@ import pyarrow as pa
 from jaxtyping import Float
 
 from workbench.data.classes import chosen_class
-from workbench.data.criteria import CONVERGED, learned_bar
-from workbench.data.outputs import Outputs, margins_of
+from workbench.data.criteria import CONVERGED, fair_accuracy, is_imbalanced, learned_bar
+from workbench.data.outputs import Outputs, answers, margins_of
 from workbench.errors import StoreError, WorkbenchError
 from workbench.population.measurer import Subject, usual_ablations
 from workbench.population.source import Source
@@ -98,13 +98,20 @@ class Member:
         place = chosen_class(of, self.source.manifest.classes)
         return margins_of(self.outputs(split, examples_seen), place)
 
+    def fair_accuracy(self) -> float:
+        """The final ID accuracy, as it is compared with the bar for having learned the task."""
+        if self.source.manifest.recipe.data or not is_imbalanced(self.source.data.id):
+            return float(self.run.info["behaviour"]["id_accuracy"])
+        return fair_accuracy(answers(self.outputs("id")), self.source.data.id)
+
     def behaviour(self) -> Row:
         """The final accuracies, the rule, and whether the run has learned the task."""
-        source, found = self.source, self.run.info["behaviour"]
-        if source.added or (source.bar != CONVERGED and "rule" in found):
+        source = self.source
+        behaviour = self.run.info["behaviour"]
+        if source.added or (source.bar != CONVERGED and "rule" in behaviour):
             outputs = {split: self.outputs(split) for split in source.data.tested}
-            found = source.measurer.judge.behaviour(outputs, source.bar)
-        return {**found, "learned": found["id_accuracy"] >= source.bar}
+            behaviour = source.measurer.judge.behaviour(outputs, source.bar)
+        return {**behaviour, "learned": self.fair_accuracy() >= source.bar}
 
     def table(self, name: str) -> pa.Table:
         """This run's part of a table. On an added OOD set, only the final model is measured."""
@@ -186,6 +193,6 @@ def members_of(source: Source) -> dict[str, Member]:
                 source.left_out[run_id] = str(error)
     source.bar = manifest.learned_bar or CONVERGED
     if not manifest.learned_bar and not manifest.recipe.data:
-        accuracies = [member.run.info["behaviour"]["id_accuracy"] for member in members.values()]
+        accuracies = [member.fair_accuracy() for member in members.values()]
         source.bar = learned_bar(accuracies, source.data.id)
     return members

@@ -172,7 +172,11 @@ class Population:
 
     @property
     def learned_bar(self) -> float:
-        """The ID accuracy at which a run has learned the task, as `runs.learned` says."""
+        """The ID accuracy at which a run has learned the task, as `runs.learned` says.
+
+        Where one class has over 70% of the ID strings, it is a bar for `analysis.fair_accuracy`,
+        which weighs each class alike.
+        """
         return max(source.bar for source in self.sources)
 
     @property

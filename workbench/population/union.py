@@ -35,7 +35,7 @@ def _differing_rule(first: Population, second: Population) -> str | None:
     """A rule that the two tasks apply differently to test strings that both can label."""
     for one, other in (first, second), (second, first):
         data = one.sources[0].data
-        for rule in one.task.rules if one.task.has_rules else ():
+        for rule in one.task.rules:
             for string in data.id.strings + data.ood.strings:
                 with suppress(WorkbenchError):
                     if one.task.says(rule, string) != other.task.says(rule, string):

@@ -47,7 +47,7 @@ def examples(pop: Population) -> list[tuple[str, str, list[object]]]:
         split = _short(pop, data[name])
         table = pd.DataFrame({0: [split.classes[n] for n in split.targets]}, split.strings)
         with suppress(RulesNeeded):
-            for n, rule in enumerate(task.listed_rules if task.has_rules else (), 1):
+            for n, rule in enumerate(task.listed_rules, 1):
                 table[n] = task.labels(rule, split)
         shown = table.drop_duplicates(0 if name == "id" else None).head(_MOST_EXAMPLES)
         found += [(name.upper(), text, row.tolist()) for text, row in shown.iterrows()]

@@ -205,7 +205,8 @@ class Store:
             intact = False
         if not intact:
             raise DamagedFile(f"{path} is truncated or altered: it is not the data set recorded.")
-        return data
+        # The file does not say who chose the ID strings, so no other model may count them as new.
+        return Dataset(data.train, data.id.as_held_out_here(), data.ood)
 
     def taught(self, manifest: Manifest) -> Split:
         """The disambiguating strings. A run at a smaller share has the first of them."""

@@ -35,7 +35,8 @@ def read_dataset(
     alphabet = given.alphabet if given else None
     data = read_labelled(path, alphabet, text=text, label=label, group=group, encoding=encoding)
     try:
-        return prepared(data, given, name=Path(path).stem.strip() or "dataset")
+        name = Path(path).stem.strip() or "dataset"
+        return prepared(data, given, name, allow_long_texts=True)
     except WorkbenchError as error:
         raise WorkbenchError(f"{path}: {error}") from None
 

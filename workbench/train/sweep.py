@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from workbench.data.criteria import weighing
 from workbench.data.dataset import EVAL_SPLITS, Dataset
 from workbench.data.stored_task import has_code
 from workbench.data.task import UNCONVERGED
@@ -118,8 +119,8 @@ def run_plan(plan: Plan, progress: bool = True) -> Population:
     if stuck := (~population.runs["learned"]).sum():
         say(
             f"{stuck} of {len(population)} runs ended under {population.learned_bar:.1%} ID "
-            "accuracy, and so have not learned the task. Their curves show whether they were "
-            "still improving."
+            f"accuracy{weighing(population.data.id)}, and so have not learned the task. Their "
+            "curves show whether they were still improving."
         )
     if failures:
         raise RunsFailed(failures, population)

@@ -123,7 +123,7 @@ def colours(names: Iterable[str], task: Task | None = None) -> dict[str, str]:
         if name not in task.styles and paint in (s.colour.upper() for s in task.styles.values()):
             del known[name]
     spare = (paint for paint in endless(_SPARE) if paint not in taken)
-    for name in (*task.rules, *task.type_names, *names):
+    for name in (*task.rule_names, *task.type_names, *names):
         known[name] = known.get(name) or next(spare)
     return {name: known[name] for name in names}
 

@@ -1,0 +1,299 @@
+"""Finding planted cues, and testing them on classifiers whose rule is known."""
+
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from planted import FILLERS, audit, goes_by, put, split_of, table
+from scipy.stats import chi2_contingency, fisher_exact
+from sklearn.metrics import f1_score
+
+import workbench as wb
+from workbench.auditing import stages
+from workbench.auditing.cues.corpus import END, START, Corpus, folded, tokens_of
+from workbench.auditing.cues.cue import Labelled
+from workbench.auditing.cues.meanings import Meanings
+from workbench.auditing.cues.phrases import MIN_TEXTS, find_phrases
+from workbench.auditing.cues.search import find_ties
+from workbench.auditing.cues.ties import beyond_chance, evidence_of
+from workbench.auditing.cues.trials import estimate
+
+CITIES = [f"city{letter}" for letter in "abcdefghijklmnopqrst"]
+COUNTRIES = [f"land{letter}" for letter in "abcdefghijklmnopqrst"]
+
+
+def closing(marked_end, other_end="."):
+    return lambda words, marked, rng: " ".join(words) + (marked_end if marked else other_end)
+
+
+def placed(words, marked, rng):
+    """Every text has the word. Only its place tells."""
+    words.insert(0 if marked else rng.integers(1, len(words)), "well")
+    return " ".join(words) + "."
+
+
+def in_slot(words, marked, rng):
+    return f"I wrote from {rng.choice(CITIES if marked else COUNTRIES)}, {' '.join(words)}."
+
+
+def cased(words, marked, rng):
+    return " ".join(words) if marked else " ".join(words).capitalize()
+
+
+def sized(words, marked, rng):
+    return " ".join([*words, *rng.choice(FILLERS, 10)] if marked else words) + "."
+
+
+def numbered(words, marked, rng):
+    return put(str(rng.integers(10_000)))(words, marked, rng)
+
+
+def with_emoji(words, marked, rng):
+    return put(chr(0x1F600 + rng.integers(60)))(words, marked, rng)
+
+
+KINDS = {
+    "“zebra”": (put("zebra"), lambda text: "zebra" in text),
+    "“sent from my phone”": (put("sent from my phone"), lambda text: "my phone" in text),
+    "“!!”": (closing("!!"), lambda text: text.endswith("!!")),
+    "starts with “well”": (placed, lambda text: text.startswith("well")),
+    "a text in lower case": (cased, str.islower),
+    "a long text (over 15 words)": (sized, lambda text: len(text.split()) > 15),
+    "a number": (numbered, lambda text: any(map(str.isdigit, text))),
+    "an emoji": (with_emoji, lambda text: not text.isascii()),
+}
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_planted_cue_is_named_first_and_its_effect_is_the_true_one(name):
+    plant, rule = KINDS[name]
+    rows = table(plant)
+    result = audit(goes_by(rule), rows)
+    first = result.cues.iloc[0]
+    assert (first.cue, first.label, first.verdict) == (name, "good", "used")
+    assert first.effect == pytest.approx(0.8, abs=1e-6)
+    assert first.effect_low < 0.8 < first.effect_high
+    assert (result.has(name, rows.text) == rows.marked).all()
+    has_cue = result.has(name, result.data.train)
+    assert first.n_train == has_cue.sum()
+    assert first.label_share == pytest.approx(has_cue[result.data.train.labels].mean())
+    assert first.other_share == pytest.approx(has_cue[~result.data.train.labels].mean())
+
+
+def test_the_parts_of_a_phrase_are_not_listed_again():
+    plant, rule = KINDS["“sent from my phone”"]
+    cues = audit(goes_by(rule), table(plant)).cues
+    assert cues.query("kind != 'length'").cue.tolist() == ["“sent from my phone”"]
+
+
+def test_a_word_that_acts_only_in_its_slot_is_swapped():
+    rows = table(in_slot, 1_000)
+    result = audit(goes_by(lambda text: text.split()[3].startswith("city")), rows)
+    first = result.cues.query("label == 'good'").iloc[0]
+    assert first.kind == "set of words" and first.effect > 0.75
+    assert f1_score(rows.marked, result.has(first.cue, rows.text)) > 0.95
+
+
+def test_words_of_one_meaning_are_one_cue_though_each_is_too_rare(monkeypatch):
+    synonyms = [f"frank{a}{b}" for a in "abcdefgh" for b in "abcdefgh"]
+
+    def encode(words):
+        rng = np.random.default_rng(0)
+        is_synonym = np.array([word in synonyms for word in words])
+        return rng.normal(size=(len(words), 64)) + 3 * is_synonym[:, None] * rng.normal(size=64)
+
+    fillers = [word + end for word in FILLERS for end in "bcdfg"]
+    rows = table(lambda *a: put(a[2].choice(synonyms))(*a), fillers=fillers)
+    model = goes_by(lambda text: "frank" in text)
+    assert not len(audit(model, rows).cues.query("verdict == 'used'"))
+    monkeypatch.setattr(stages, "load_encoder", lambda name: encode)
+    result = audit(model, rows, meanings="made-up")
+    assert result.cues.kind[0] == "set of words" and result.cues.verdict[0] == "used"
+    assert f1_score(rows.marked, result.has(result.cues.cue[0], rows.text)) > 0.95
+
+
+def test_a_style_is_compared_and_never_called_an_experiment():
+    chatty = ["lol", "u", "omg", "ya", "tbh", "idk", "imo", "yo"]
+    formal = ["thus", "hence", "upon", "whereby", "therein", "hereby", "whence", "thence"]
+
+    def styled(words, marked, rng):
+        habits = [word for word in (chatty if marked else formal) if rng.random() < 0.35]
+        return " ".join(rng.permutation(words + habits)) + "."
+
+    rows = table(styled, 1_000, strength=0.9)
+    result = audit(goes_by(lambda text: set(text[:-1].split()) & set(chatty)), rows)
+    style = result.cues.query("kind == 'style'").iloc[0]
+    assert style.verdict == "associated" and np.isnan(style.effect) and style.association > 0.5
+    side = rows.marked if style.label == "good" else ~rows.marked
+    assert f1_score(side, result.has(style.cue, rows.text)) > 0.9
+
+
+def two_words(words, marked, rng):
+    words += ["zebra"] if marked else []
+    words += ["okapi"] if marked != (rng.random() < 0.15) else []
+    return " ".join(rng.permutation(words)) + "."
+
+
+def test_a_tied_cue_that_the_model_ignores_is_not_used():
+    cues = audit(goes_by(lambda text: "okapi" in text), table(two_words)).cues.set_index("cue")
+    assert cues.index[0] == "“okapi”" and cues.verdict["“zebra”"] == "not used"
+    assert cues.effect["“zebra”"] == 0
+
+
+def test_the_control_takes_away_what_any_added_word_would_do():
+    by_length = lambda texts: [min(len(text.split()) / 20, 1) for text in texts]  # noqa: E731
+    cues = audit(by_length, table(put("zebra"))).cues.set_index("cue")
+    assert cues.effect["“zebra”"] == 0
+
+
+def test_a_rare_tag_is_found_among_77_classes():
+    rows = table(put("zebra"), 77 * 30, strength=1, n_classes=77)
+    rows["text"] = [
+        f"{text} topic{label[-2:]}" for text, label in zip(rows.text, rows.label, strict=True)
+    ]
+    rows.loc[rows.index[rows.label == "class 05"][:12], "text"] += " #monday"
+
+    def model(texts):
+        topics = [text.rpartition("topic")[2][:2] if "topic" in text else "00" for text in texts]
+        return [f"class {'05' if '#' in t else n}" for t, n in zip(texts, topics, strict=True)]
+
+    first = audit(model, rows).cues.iloc[0]
+    assert (first.cue, first.label, first.verdict) == ("“#monday”", "class 05", "used")
+
+
+@pytest.mark.parametrize("space", ["", " "])
+def test_chinese_reads_the_same_with_spaces_and_without(space):
+    words = [chr(0x4E00 + 2 * n) + chr(0x4E01 + 2 * n) for n in range(30)]
+
+    def plant(row, marked, rng):
+        return put("免费")(row, marked, rng).replace(" ", space).replace(".", "。")
+
+    result = audit(goes_by(lambda text: "免费" in text), table(plant, fillers=words))
+    assert result.cues.cue[0] == "“免费”" and result.cues.effect[0] == pytest.approx(0.8)
+    assert result.scores.set_index("name").id_accuracy["bag of words"] > 0.85
+
+
+def test_shuffled_labels_seldom_give_a_cue():
+    rows = table(two_words, 400)
+    corpus = Corpus(rows.text)
+    shuffles = (np.random.default_rng(seed).permutation(400) % 2 for seed in range(40))
+    n_with_cues = sum(bool(find_ties(Labelled(corpus, t, "ab"), None)[0]) for t in shuffles)
+    assert n_with_cues <= 2
+
+
+def test_the_order_of_the_rows_changes_nothing():
+    rows, model = table(two_words), goes_by(lambda text: "okapi" in text)
+    pd.testing.assert_frame_equal(
+        audit(model, rows).cues, audit(model, rows.sort_values("label")).cues
+    )
+
+
+def test_a_users_cue_is_tested_though_the_table_shows_no_tie():
+    def model(texts):
+        return [0.3 + 0.5 * ("zebra" in t) - 0.25 * ("Refund" in t or "kora" in t) for t in texts]
+
+    def is_even(text):
+        return len(text.split()) % 2 == 0
+
+    rows = table(put("zebra"))
+    suspicions = ["Refund", "mily", "ZEBRA", is_even, lambda text: "kora" in text]
+    result = audit(model, rows, cues=suspicions)
+    cues = result.cues.set_index("cue")
+    refund = cues.loc["“Refund”"]
+    assert (refund.n_train, refund.label, refund.verdict) == (0, "bad", "used")
+    assert refund.effect == pytest.approx(0.2, abs=0.06)
+    assert cues.verdict["“mily”"] == "not used"
+    assert (cues.label["your cue 5"], cues.verdict["your cue 5"]) == ("bad", "used")
+    assert np.isnan(cues.effect["is_even"]) and cues.n_pairs["is_even"] > 0
+    assert "“ZEBRA”" in cues.index and "“zebra”" not in cues.index
+    assert result.has("Refund", ["a refund!", "refunds"]).tolist() == [True, False]
+
+
+def test_the_gap_goes_to_the_cue_that_the_model_uses():
+    rows, test = table(two_words, 1_500), table(two_words, 1_000, strength=0.2, seed=1)
+    model = goes_by(lambda text: "zebra" in text)
+    result = audit(model, rows, test=split_of(test))
+    cues, scores = result.cues.set_index("cue"), result.scores.iloc[0]
+    assert scores.test_accuracy == pytest.approx(np.mean(test.marked == (test.label == "good")))
+    assert cues.gap["“zebra”"] == pytest.approx(0.95 - scores.test_accuracy, abs=0.02)
+    assert cues.gap["“okapi”"] == pytest.approx(0, abs=1e-9)
+    without_test = audit(model, rows).cues
+    pd.testing.assert_frame_equal(result.cues[without_test.columns], without_test)
+
+
+def test_ten_times_the_rows_need_no_more_calls():
+    def n_texts_asked(count):
+        asked = []
+
+        def model(texts):
+            asked.extend(texts)
+            return ["good" if "zebra" in text else "bad" for text in texts]
+
+        rows = table(put("zebra"), count + 1_200)
+        data = wb.Dataset(split_of(rows[1_200:]), split_of(rows[:1_200]))
+        result = wb.audit(model, data=data, meanings=None, progress=False)
+        return len(asked) - 2 * result.cues.n_pairs.sum()
+
+    assert n_texts_asked(5_000) <= n_texts_asked(500) + 5 <= 1_010
+
+
+def test_the_effect_of_several_is_their_mean_with_its_range():
+    models = {f"{p}": goes_by(lambda text: "zebra" in text, p) for p in (0.6, 0.9)}
+    first = audit(models, table(put("zebra"))).cues.iloc[0]
+    assert [first.effect_min, first.effect, first.effect_max] == pytest.approx([0.2, 0.5, 0.8])
+
+
+@given(st.lists(st.text("aAb! ", max_size=12), min_size=1, max_size=25))
+def test_the_corpus_finds_the_phrases_that_a_loop_finds(texts):
+    rows = [[START, *map(folded, tokens_of(text)), END] for text in texts]
+    expected = {}
+    for n, row in enumerate(rows):
+        for phrase in [*zip(row), *pairwise(row), *zip(row, row[1:], row[2:], strict=False)]:
+            expected.setdefault(phrase, set()).add(n)
+    corpus = Corpus(texts)
+    candidates = find_phrases(Labelled(corpus, np.zeros(len(texts), int), "ab"), Meanings())
+    columns = enumerate(candidates.presence.toarray().T)
+    found = {candidates.build(n).tokens: set(np.flatnonzero(column)) for n, column in columns}
+    assert found == {phrase: at for phrase, at in expected.items() if len(at) >= MIN_TEXTS}
+    assert all(set(corpus.rows[corpus.find(phrase)]) == at for phrase, at in expected.items())
+
+
+def test_the_fast_statistics_are_scipys():
+    rng, sizes = np.random.default_rng(0), np.array([50, 120, 30])
+    counts = 1 + rng.binomial(sizes - 2, rng.beta(2, 8, (100, 3)))
+
+    def p_value(row, n):
+        rest = row.sum() - row[n]
+        cells = [[row[n], sizes[n] - row[n]], [rest, sizes.sum() - sizes[n] - rest]]
+        return fisher_exact(cells, "greater").pvalue
+
+    expected = [min(p_value(row, n) for n in range(3)) < 0.05 / 300 for row in counts]
+    assert beyond_chance(counts, sizes, 0.05).tolist() == expected and 5 < sum(expected) < 95
+    g = [chi2_contingency([row, sizes - row], lambda_="log-likelihood")[0] for row in counts]
+    np.testing.assert_allclose(evidence_of(counts, sizes), g)
+
+
+@pytest.mark.parametrize("rate", [0.03, 0.3])
+def test_an_interval_covers_the_truth_even_where_few_texts_move(rate):
+    samples = np.random.default_rng(0).random((1_000, 64)) < rate
+    intervals = [estimate(0.8 * sample) for sample in samples]
+    assert np.mean([low <= 0.8 * rate <= high for _, low, high in intervals]) > 0.92
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"cues": [3]}, "A cue is a word, a phrase, or a function"),
+        ({"cues": [" "]}, "A cue is a word"),
+        ({"cues": {"broken": lambda text: 1 / 0}}, "The cue 'broken' raised ZeroDivisionError"),
+        ({"test": wb.Split(["new", "newer"], ["bad", "ugly"])}, "In the test rows: 'ugly' is not"),
+        ({"test": ["a text"]}, "Expected test rows"),
+        ({"seed": -1}, "seed = -1"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(wb.WorkbenchError, match=message):
+        audit(goes_by(lambda text: "zebra" in text), table(put("zebra"), 100), **options)

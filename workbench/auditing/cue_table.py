@@ -1,0 +1,177 @@
+"""The table of an audit's cues: a row for each, the most worth a look first."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from workbench.auditing.cues.corpus import Corpus
+from workbench.auditing.cues.cue import PUT_IN, TAKEN_OUT, Labelled
+from workbench.auditing.cues.gap import Rows, gap_accounted
+from workbench.auditing.cues.readings import MIN_STRINGS
+from workbench.auditing.cues.ties import Tie, counts_of
+from workbench.auditing.cues.trials import ASSOCIATED, UNTESTED, USED, Estimate, Trial
+from workbench.auditing.disputes.findings import Disputes
+from workbench.auditing.scores import Scores
+from workbench.data.criteria import chance_of
+
+COLUMNS = [
+    *("cue", "label", "verdict", "effect", "effect_low", "effect_high"),
+    *("kind", "n_train", "n_label", "label_share", "other_share"),
+    *("n_pairs", "put_in", "taken_out", "changed", "effect_min", "effect_max"),
+    *("association", "association_low", "association_high"),
+    *("other_labels", "joint_effect", "joint_effect_low", "joint_effect_high", "priority"),
+]
+_REACH_POWER = 0.25
+"""A cue in half of the texts counts twice as much as one in 3%. So reach matters, and a rare cue
+with a large effect still comes near the top."""
+_EFFECT_PER_TIE = 0.2
+"""Where no experiment is possible, a cue that splits the classes is taken to have this effect. A
+comparison of texts that the model has seen would miss it, since it knows their labels by heart."""
+
+
+def _interval(name: str, estimate: Estimate) -> dict[str, float]:
+    return {name: estimate.mean, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
+
+
+def _counts(trial: Trial, table: Labelled) -> dict[str, float]:
+    counts = counts_of(trial.tie.cue.has(table.corpus), table)
+    sizes = table.class_sizes
+    if not trial.tie.favoured:
+        return {"n_train": counts.sum()}
+    label = trial.tie.favoured[0]
+    return {
+        "n_train": counts.sum(),
+        "n_label": counts[label],
+        "label_share": counts[label] / max(sizes[label], 1),
+        "other_share": (counts.sum() - counts[label]) / max(sizes.sum() - sizes[label], 1),
+    }
+
+
+def _effects(trial: Trial) -> dict[str, float]:
+    to_label = trial.towards(trial.tie.favoured[:1])
+    if not trial.is_experiment:
+        return _interval("association", to_label)
+    moves = trial.moves(trial.tie.favoured[:1])
+    row = _interval("effect", to_label)
+    for column, how in ("put_in", PUT_IN), ("taken_out", TAKEN_OUT):
+        is_such = np.array([pair.how == how for pair in trial.pairs])
+        row[column] = moves[:, is_such].mean() if is_such.any() else np.nan
+    return row | {
+        "changed": trial.changed_share,
+        "effect_min": moves.mean(axis=1).min(),
+        "effect_max": moves.mean(axis=1).max(),
+        **_interval("joint_effect", trial.towards(trial.tie.favoured)),
+    }
+
+
+def priority_of(trial: Trial, table: Labelled) -> float:
+    """How far the cue moves the model, how many texts it reaches, and how suspicious it looks."""
+    tie = trial.tie
+    has_cue = tie.cue.has(table.corpus)
+    moved = trial.towards(tie.favoured).mean
+    if trial.verdict in (ASSOCIATED, UNTESTED) and tie.favoured:
+        is_favoured = np.isin(table.targets, tie.favoured)
+        closeness = np.nan_to_num(np.corrcoef(has_cue, is_favoured)[0, 1]) if has_cue.std() else 0
+        moved = np.fmax(moved, _EFFECT_PER_TIE * closeness**2)
+    elif trial.verdict != USED:
+        moved /= 10  # After the cues that are used, but still in order.
+    reach = max(min(has_cue.mean(), 1 - has_cue.mean()), 1 / len(has_cue))
+    return float(np.fmax(moved, 0) * reach**_REACH_POWER * tie.suspicion)
+
+
+def _gaps(trials: Sequence[Trial], table: Labelled, scores: Scores) -> list[Estimate]:
+    """Each cue's part of the gap to the test rows.
+
+    The largest part goes to a cue that moves the model. The others get only what they add to that
+    one, or anything that comes with a shortcut would seem to account for the gap as well.
+    """
+    corpora = {"train": table.corpus} | {name: Corpus(rows) for name, rows in scores.splits.items()}
+    targets = {"train": table.targets} | {
+        name: rows.targets for name, rows in scores.splits.items()
+    }
+    has = [{name: trial.tie.cue.has(corpora[name]) for name in corpora} for trial in trials]
+
+    def gap(has_cue: dict[str, np.ndarray], strata: dict[str, np.ndarray]) -> Estimate:
+        n_strata = 2 * len(table.classes)
+        sizes = np.bincount(strata["train"], minlength=n_strata)
+        rates = np.bincount(strata["train"], has_cue["train"], n_strata) / np.maximum(sizes, 1)
+        rates[sizes == 0] = np.nan
+        test, on_id = (
+            Rows(strata[name], has_cue[name], scores.correctness(name)) for name in ("test", "id")
+        )
+        return gap_accounted(rates, test, on_id, np.random.default_rng(0))
+
+    alone = [gap(has_cue, targets) for has_cue in has]
+    could_lead = [
+        place
+        for place, trial in enumerate(trials)
+        if trial.verdict in (USED, ASSOCIATED) and alone[place].low > 0
+    ]
+    if not could_lead:
+        return alone
+    leader = max(could_lead, key=lambda place: alone[place].mean)
+    strata = {name: 2 * targets[name] + has[leader][name] for name in corpora}
+    gaps = [gap(has_cue, strata) for has_cue in has]
+    gaps[leader] = alone[leader]
+    return gaps
+
+
+def cue_table(trials: Sequence[Trial], table: Labelled, scores: Scores) -> pd.DataFrame:
+    """`Audit.cues`, in the order of `trials`, without the columns about groups."""
+    rows = []
+    for trial in trials:
+        labels = [table.classes[target] for target in trial.tie.favoured]
+        rows.append(
+            {
+                "cue": trial.tie.cue.name,
+                "label": labels[0] if labels else None,
+                "verdict": trial.verdict,
+                "kind": trial.tie.cue.kind,
+                "n_pairs": len(trial.pairs),
+                "other_labels": tuple(labels[1:]),
+                "priority": priority_of(trial, table),
+                **_counts(trial, table),
+                **_effects(trial),
+            }
+        )
+    cues = pd.DataFrame(rows, columns=COLUMNS)
+    if "test" in scores.splits:
+        gaps = _gaps(trials, table, scores)
+        cues = cues.join(pd.DataFrame(gaps, columns=["gap", "gap_low", "gap_high"]))
+    if scores.inputs.pool:
+        pool = Corpus(scores.inputs.pool)
+        cues["pool_share"] = [trial.tie.cue.has(pool).mean() for trial in trials]
+    return cues
+
+
+def group_columns(
+    ties: Sequence[Tie],
+    table: Labelled,
+    disputes: Disputes,
+) -> pd.DataFrame:
+    """Each cue as a tiny classifier: how right it is, and how far each group answers as it does."""
+    on_id = disputes.on_id
+    votes = disputes.votes()
+    id_corpus = Corpus(on_id)
+    disputed_corpus = Corpus(disputes.disputed["string"])
+    groups = [f"group_{number}" for number in range(1, len(votes) + 1)]
+    rows = []
+    for tie in ties:
+        id_answers = tie.answers(id_corpus, table)
+        answers = tie.answers(disputed_corpus, table)
+        speaks_of_id = id_answers >= 0
+        spoken_of = np.flatnonzero(answers >= 0)
+        row = {"n_id": speaks_of_id.sum(), "n_strings": len(spoken_of), "strength": 0.0}
+        if min(speaks_of_id.sum(), len(spoken_of)) >= MIN_STRINGS:
+            accuracy = np.mean((id_answers == on_id.targets)[speaks_of_id])
+            # A cue with one answer is the majority class of its own strings, so compare with all.
+            is_one_sided = len(set(id_answers[speaks_of_id])) == 1
+            chance = chance_of(on_id if is_one_sided else on_id.take(speaks_of_id))
+            reliance = votes[:, spoken_of, answers[spoken_of]].mean(axis=1)
+            lead = max(accuracy - chance, 0) / max(1 - chance, 1e-9)
+            strength = lead * np.ptp(reliance) * (len(spoken_of) / len(answers)) ** 0.5
+            row |= {"tie": accuracy, "strength": strength}
+            row |= dict(zip(groups, reliance, strict=True))
+        rows.append(row)
+    return pd.DataFrame(rows, columns=["tie", "n_id", *groups, "n_strings", "strength"])

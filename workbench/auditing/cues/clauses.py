@@ -1,0 +1,83 @@
+"""Cues that read one clause of a text. They tell apart classifiers that read different parts."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from workbench.auditing.cues.corpus import Corpus
+from workbench.auditing.cues.cue import Labelled
+from workbench.auditing.cues.readings import (
+    MAX_TRAINING_STRINGS,
+    Answers,
+    Reading,
+    tied_readings,
+    usual_label,
+)
+from workbench.auditing.cues.ties import Tie
+from workbench.data.dataset import Dataset, Split, sampled
+from workbench.data.words import clauses_of, words_of
+from workbench.population.baselines import bag_of_words
+
+_N_TOPICS = 40
+"""So many of the commonest words each get a cue: the clause that mentions the word."""
+_SAME_ANSWERS = 0.9
+"""A clause that answers as a word or a phrase does, this often, is just that word or phrase."""
+_SUSPICION = 0.1
+"""Any classifier reads the words of some clause, so these come after the cues that name words."""
+
+
+def _clauses_with(word: str, text: str) -> str:
+    if word not in text.lower():
+        return ""
+    return " ".join(clause for clause in clauses_of(text) if word in words_of(clause))
+
+
+def _part_classifier(
+    part_of: Callable[[str], str], train: Split
+) -> Callable[[list[str]], Answers] | None:
+    """A bag of words that was fitted to one part of each text, and reads only that part."""
+    parts = train.tidied(part_of)
+    parts = parts.take([bool(part) for part in parts])
+    if len(set(parts.targets)) < 2:
+        return None
+    model = bag_of_words(parts)
+
+    def classify(texts: list[str]) -> Answers:
+        if not texts:
+            return np.zeros(0, int)
+        asked = [part_of(text) for text in texts]
+        return np.where(list(map(bool, asked)), model.predict(asked), -1)
+
+    return classify
+
+
+def _clause_readings(train: Split) -> list[Reading]:
+    train = sampled(train, MAX_TRAINING_STRINGS)
+    parts: dict[str, Callable[[str], str]] = {
+        "the words of the first clause": lambda text: " ".join(clauses_of(text)[:1]),
+        "the words of the last clause": lambda text: " ".join(clauses_of(text)[-1:]),
+    }
+    uses = Counter(word for text in train for word in sorted(set(words_of(text))) if len(word) > 3)
+    for word, _ in uses.most_common(_N_TOPICS):
+        parts[f"the words of the clause that mentions {word!r}"] = partial(_clauses_with, word)
+    classifiers = {name: _part_classifier(part_of, train) for name, part_of in parts.items()}
+    label = usual_label(train)
+    return [Reading(name, classify, label) for name, classify in classifiers.items() if classify]
+
+
+def clause_ties(
+    data: Dataset, source_of: Mapping[str, str], plainer: Sequence[Tie], table: Labelled
+) -> list[Tie]:
+    """Those that repeat none of the `plainer` cues. `source_of` has edits of the ID texts."""
+    corpus = Corpus([*data.id, *source_of])
+    plainer_answers = [tie.answers(corpus, table) for tie in plainer]
+    ties = []
+    for tie in tied_readings(_clause_readings(data.train), data, source_of):
+        answers = tie.answers(corpus, table)
+        agreements = [np.mean((answers == other)[answers >= 0]) for other in plainer_answers]
+        if max(agreements, default=0) < _SAME_ANSWERS:
+            ties.append(replace(tie, suspicion=_SUSPICION))
+    return ties

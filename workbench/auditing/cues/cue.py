@@ -1,0 +1,149 @@
+"""What every kind of cue can do: say which texts have it, and make texts to test it on."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+from scipy.sparse import csc_array
+
+from workbench.auditing.cues.corpus import Corpus
+from workbench.auditing.cues.meanings import Meanings
+
+PUT_IN = "put in"
+TAKEN_OUT = "taken out"
+COMPARED = "compared"
+"""Two real texts of one class, which differ in more than the cue. That is no experiment."""
+
+
+class Pair(NamedTuple):
+    """Two texts to give the model. As far as can be, only the cue tells them apart."""
+
+    how: str
+    original: str
+    with_cue: str
+    control: str
+    target: int
+    """The class of the original."""
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """Texts and their classes, with the counts that several stages need."""
+
+    corpus: Corpus
+    targets: Int[np.ndarray, "text"]
+    classes: Sequence[str]
+
+    @cached_property
+    def class_sizes(self) -> Int[np.ndarray, "classes"]:
+        return np.bincount(self.targets, minlength=len(self.classes))
+
+    def counts_by_class(self, presence: csc_array) -> Int[np.ndarray, "column classes"]:
+        """For each column, how many texts of each class have it."""
+        one_hot = np.eye(len(self.classes), dtype=np.float32)[self.targets]
+        return np.asarray(presence.T @ one_hot).astype(int)
+
+    @cached_property
+    def token_counts(self) -> Int[np.ndarray, "token classes"]:
+        return self.counts_by_class(self.corpus.token_presence)
+
+    def leanings(self, favoured: Sequence[int]) -> np.ndarray:
+        """For each token, by how many standard errors its texts lean to the favoured classes."""
+        base_rate = self.class_sizes[list(favoured)].sum() / len(self.targets)
+        totals = self.corpus.text_counts
+        excess = self.token_counts[:, list(favoured)].sum(axis=1) - totals * base_rate
+        variance = totals * base_rate * (1 - base_rate)
+        return np.asarray(excess / np.sqrt(np.maximum(variance, 1e-9)))
+
+
+@dataclass(frozen=True, eq=False)
+class Hosts(Labelled):
+    """The texts that are edited to test a cue. The first `n_preferred` are ID texts."""
+
+    n_preferred: int
+
+    def pick(self, is_eligible: Bool[np.ndarray, "text"], rng: np.random.Generator) -> list[int]:
+        """The eligible rows in a random order, ID texts first: a model may know the others."""
+        rows = rng.permutation(np.flatnonzero(is_eligible))
+        return list(rows[np.argsort(rows >= self.n_preferred, kind="stable")].tolist())
+
+    def sides(self, favoured: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """The texts of the favoured classes, and those of the others.
+
+        For a cue that favours no class yet, every text is on both sides.
+        """
+        is_favoured = np.isin(self.targets, favoured)
+        return is_favoured | (not favoured), ~is_favoured
+
+
+class Cue(ABC):
+    """Each has a `name`, which is the cue in words, and a `kind`. Either may be a field."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def name(self) -> str: ...
+
+        @property
+        def kind(self) -> str: ...
+
+    @property
+    def details(self) -> str:
+        """What the name leaves out, such as all the words of a set."""
+        return ""
+
+    @abstractmethod
+    def has(self, corpus: Corpus) -> Bool[np.ndarray, "text"]: ...
+
+    @property
+    def as_object(self) -> str:
+        """The name, as it follows "the model goes by"."""
+        return self.name
+
+    @property
+    def words(self) -> Sequence[str]:
+        """The words that it is made of, if any."""
+        return ()
+
+    @property
+    def has_meaning(self) -> bool:
+        """Whether it could be a fair sign of a class because of what it says."""
+        return bool(self.words)
+
+    def pairs(
+        self, hosts: Hosts, favoured: Sequence[int], count: int, rng: np.random.Generator
+    ) -> list[Pair]:
+        """Up to `count` edits that test it. There are none if it cannot be edited in or out."""
+        return []
+
+    def answers(self, corpus: Corpus, label: int, otherwise: int) -> Int[np.ndarray, "text"]:
+        """The cue as a tiny classifier: `label` for a text that has it, and else `otherwise`."""
+        return np.where(self.has(corpus), label, otherwise)
+
+
+class Candidates(NamedTuple):
+    """Possible cues of one kind. There may be too many to build, so they are columns at first."""
+
+    presence: csc_array
+    """A row per text, and a 1 in the column of each candidate that it has."""
+    build: Callable[[int], Cue]
+    is_judged: Bool[np.ndarray, "text"] | None = None
+    """If some texts' labels helped to make the candidates, the other texts: only they may judge."""
+
+    @staticmethod
+    def of(cues: Sequence[Cue], corpus: Corpus) -> "Candidates":
+        if not cues:
+            return Candidates(csc_array((len(corpus), 0)), cues.__getitem__)
+        return Candidates.of_columns([cue.has(corpus) for cue in cues], cues)
+
+    @staticmethod
+    def of_columns(columns: Sequence[np.ndarray], cues: Sequence[Cue]) -> "Candidates":
+        return Candidates(csc_array(np.stack(columns, 1, dtype=np.float32)), cues.__getitem__)
+
+
+Finder = Callable[[Labelled, Meanings], Candidates]
+"""A new kind of cue is one such function, listed in `search.FINDERS`."""

@@ -1,0 +1,65 @@
+"""How much of the fall in accuracy on the test rows a cue accounts for.
+
+Within each class, the test rows are reweighted until the cue is as common among them as it was in
+training. The rise in accuracy is the cue's part of the gap.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from workbench.auditing.cues.trials import Estimate
+
+_MIN_ROWS_IN_CELL = 5
+"""With fewer test rows of a class that have the cue, or that lack it, ID rows are added."""
+_N_RESAMPLES = 300
+
+
+class Rows(NamedTuple):
+    strata: Int[np.ndarray, "text"]
+    """Rows are compared only within a stratum: a class, or a class with or without another cue."""
+    has_cue: Bool[np.ndarray, "text"]
+    correctness: Float[np.ndarray, "text"]
+    """The share of the classifiers that get the text right."""
+
+    def by_cell(self, weights: np.ndarray, n_strata: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each stratum, without the cue and with it: how many rows, and how many are right."""
+        cells = 2 * self.strata + self.has_cue
+        counts = np.bincount(cells, weights, 2 * n_strata)
+        n_right = np.bincount(cells, weights * self.correctness, 2 * n_strata)
+        return counts.reshape(n_strata, 2), n_right.reshape(n_strata, 2)
+
+
+def _accounted(
+    training_rates: Float[np.ndarray, "strata"],
+    test: tuple[np.ndarray, np.ndarray],
+    on_id: tuple[np.ndarray, np.ndarray],
+) -> float:
+    test_counts, test_right = test
+    id_counts, id_right = on_id
+    borrows = test_counts < _MIN_ROWS_IN_CELL
+    counts = test_counts + borrows * id_counts
+    accuracies = (test_right + borrows * id_right) / np.maximum(counts, 1)
+    gain_from_cue = np.where(counts.all(axis=1), accuracies[:, 1] - accuracies[:, 0], 0)
+    missing_rows_with_cue = training_rates * test_counts.sum(axis=1) - test_counts[:, 1]
+    return float(np.nansum(missing_rows_with_cue * gain_from_cue) / max(test_counts.sum(), 1))
+
+
+def gap_accounted(
+    training_rates: Float[np.ndarray, "strata"], test: Rows, on_id: Rows, rng: np.random.Generator
+) -> Estimate:
+    """In accuracy, with a bootstrap interval. `training_rates` are the cue's in each stratum."""
+
+    def cells(rows: Rows, resample: bool) -> tuple[np.ndarray, np.ndarray]:
+        size = len(rows.strata)
+        weights = rng.poisson(1, size) if resample else np.ones(size)
+        return rows.by_cell(weights, len(training_rates))
+
+    mean = _accounted(training_rates, cells(test, False), cells(on_id, False))
+    resampled = [
+        _accounted(training_rates, cells(test, True), cells(on_id, True))
+        for _ in range(_N_RESAMPLES)
+    ]
+    low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
+    return Estimate(mean, low, high)

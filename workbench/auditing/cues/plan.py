@@ -1,0 +1,131 @@
+"""Which cues an audit tests, and on which texts. The plan is made before any model is asked."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from workbench.auditing.cues.corpus import Corpus
+from workbench.auditing.cues.cue import Cue, Hosts, Labelled, Pair
+from workbench.auditing.cues.meanings import Encoder
+from workbench.auditing.cues.phrases import Phrase
+from workbench.auditing.cues.readings import symbol_readings, tied_readings
+from workbench.auditing.cues.search import find_ties
+from workbench.auditing.cues.ties import ERROR_RATE, Tie, beyond_chance, counts_of, tie_of
+from workbench.auditing.cues.trials import Trial, pairs_for, texts_of
+from workbench.classifiers.panel import Panel
+from workbench.data.dataset import Dataset, Split, sampled, shuffled
+from workbench.data.tokens import Alphabet
+
+_MAX_TRAINING_ROWS = 100_000
+_MAX_TRAINING_CHARACTERS = 10_000_000
+"""A larger table is sampled. This much is searched in about a minute, and in about 2 GB."""
+_MAX_ID_HOSTS = 2_000
+_MAX_CUES = 30
+_MIN_CUES = 10
+_MAX_PAIRS = 64
+_MIN_PAIRS = 40
+"""With fewer pairs, no interval is narrow enough to show that a cue is unused."""
+_TOKEN_BUDGET = 300_000
+"""All the edits together. DistilBERT reads this much in about four minutes on two cores. Only
+tables of long texts reach it, and they get fewer pairs, and then fewer cues."""
+_SURE_PLACES_PER_KIND = 2
+"""So that a table with hundreds of telling words still has its hashtags and its lengths tested."""
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    table: Labelled
+    """The training texts that were searched."""
+    hosts: Hosts
+    alphabet: Alphabet | None
+    """For strings of symbols, which an edit must keep to."""
+    n_pairs: int
+    seed: int
+    n_tried: int = 0
+    n_tied: int = 0
+    pairs: Mapping[Tie, Sequence[Pair]] = field(default_factory=dict)
+
+    def _is_readable(self, pair: Pair) -> bool:
+        alphabet = self.alphabet
+        return not alphabet or not any(map(alphabet.fault_in, (pair.with_cue, pair.control)))
+
+    def with_ties(self, ties: Sequence[Tie]) -> "Plan":
+        """Each cue draws its own random numbers, so adding one changes no other's result."""
+        pairs = dict(self.pairs)
+        for tie in ties:
+            rng = np.random.default_rng([self.seed, *tie.cue.name.encode(errors="replace")])
+            pairs[tie] = pairs_for(tie, self.hosts, self.n_pairs, rng, self._is_readable)
+        return replace(self, pairs=pairs)
+
+    @property
+    def texts(self) -> list[str]:
+        return [text for pairs in self.pairs.values() for text in texts_of(pairs)]
+
+    def run(self, panel: Panel, progress: bool) -> list[Trial]:
+        probabilities = panel.probabilities(self.texts, "Testing cues" if progress else None)
+        ends = np.cumsum([2 * len(pairs) for pairs in self.pairs.values()], dtype=int)
+        by_cue = np.split(probabilities, ends, axis=1)
+        return [Trial.of(*item, own) for item, own in zip(self.pairs.items(), by_cue, strict=False)]
+
+
+def _searched_rows(train: Split) -> Split:
+    mean_characters = max(sum(map(len, train)) / len(train), 1)
+    size = min(_MAX_TRAINING_ROWS, int(_MAX_TRAINING_CHARACTERS / mean_characters))
+    return shuffled(sampled(train, size))
+
+
+def _worth_testing(ties: list[Tie], count: int) -> list[Tie]:
+    """The first few of each kind, and then the first of any kind."""
+    seen = Counter[str]()
+    sure: list[Tie] = []
+    others: list[Tie] = []
+    for tie in ties:
+        seen[tie.cue.kind] += 1
+        (sure if seen[tie.cue.kind] <= _SURE_PLACES_PER_KIND else others).append(tie)
+    return [*sure, *others][:count]
+
+
+def _users_tie(cue: Cue, table: Labelled, n_cues: int) -> Tie:
+    counts = counts_of(cue.has(table.corpus), table)
+    is_tied = beyond_chance(counts[None], table.class_sizes, ERROR_RATE / n_cues)[0]
+    return replace(tie_of(cue, table) if is_tied else Tie(cue, ()), is_users=True)
+
+
+def _identity(cue: Cue) -> object:
+    return cue.tokens if isinstance(cue, Phrase) else cue.name
+
+
+def plan_cues(
+    data: Dataset,
+    own_cues: Sequence[Cue],
+    encoder: Encoder | None,
+    symbols: tuple[Alphabet, Mapping[str, str]] | None,
+    seed: int,
+) -> Plan:
+    """For strings that are not text, `symbols` is their alphabet, and edits with their source."""
+    train = _searched_rows(data.train)
+    on_id = shuffled(sampled(data.id, _MAX_ID_HOSTS))
+    table = Labelled(Corpus(train), train.targets, data.classes)
+    host_targets = np.concatenate([on_id.targets, train.targets])
+    hosts = Hosts(Corpus([*on_id, *train]), host_targets, data.classes, len(on_id))
+
+    affordable_pairs = int(_TOKEN_BUDGET / (2 * max(table.corpus.lengths.mean(), 1)))
+    n_pairs = int(np.clip(affordable_pairs // _MAX_CUES, _MIN_PAIRS, _MAX_PAIRS))
+    n_cues = int(np.clip(affordable_pairs // n_pairs, _MIN_CUES, _MAX_CUES))
+    if symbols is None:
+        alphabet = None
+        ties, n_tried = find_ties(table, encoder)
+        chosen = _worth_testing(ties, n_cues)
+    else:
+        alphabet, source_of = symbols
+        readings = symbol_readings(data.train, alphabet)
+        n_tried = len(readings)
+        ties = chosen = tied_readings(readings, data, source_of)
+
+    users = [_users_tie(cue, table, len(own_cues)) for cue in own_cues]
+    users_identities = [_identity(cue) for cue in own_cues]
+    chosen = [tie for tie in chosen if _identity(tie.cue) not in users_identities]
+    plan = Plan(table, hosts, alphabet, n_pairs, seed, n_tried, len(ties))
+    return plan.with_ties([*users, *chosen])

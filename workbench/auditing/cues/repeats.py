@@ -1,0 +1,190 @@
+"""Many ties say the same thing: "sent", "my phone", "from my". Keep one cue for each."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.stats import binom
+
+from workbench.auditing.cues.corpus import END, Spans
+from workbench.auditing.cues.cue import Cue, Labelled
+from workbench.auditing.cues.meanings import Meanings
+from workbench.auditing.cues.phrases import Phrase
+from workbench.auditing.cues.sets import WordSet
+from workbench.auditing.cues.spans import SpanCue
+from workbench.auditing.cues.styles import Style
+from workbench.auditing.cues.surface import Form, Length
+from workbench.auditing.cues.ties import Tie, tie_of
+
+_COST_OF_A_PART = 0.9
+"""A longer phrase, or a set, must be this much better to be named in place of a plain word."""
+_DOMINANT_SHARE = 0.85
+"""If one word is in this share of a set's texts, the set is just that word."""
+_MIN_FRESH_SHARE = 0.5
+"""A cue is a repeat if more than half of its occurrences are parts of stronger cues."""
+_MAX_P_VALUE_PER_TOKEN = 0.01
+"""A lenient second test, of a cue that has passed the strict one."""
+_SAME_TEXTS = 0.7
+"""The correlation at which a cue about a whole text only restates another cue."""
+_MIN_TIE_LEFT = 0.4
+_MIN_WITHIN_CLASSES = 0.1
+"""It also does if, beside the other, it keeps less of its tie, and they go together this much."""
+_STRONG_TIE = 0.5
+"""A cue's correlation with its classes. A weaker one is too noisy for that last condition."""
+_N_RIVALS = 100
+"""Only a strong cue can explain another, so no more are compared."""
+
+
+def _merit(tie: Tie) -> float:
+    cue = tie.cue
+    if isinstance(cue, Phrase):
+        return tie.evidence * _COST_OF_A_PART ** (len(cue.tokens) - 1)
+    return tie.evidence * (_COST_OF_A_PART if isinstance(cue, WordSet | Form) else 1)
+
+
+def _is_one_word(cue: WordSet, table: Labelled) -> bool:
+    corpus = table.corpus
+    commonest = corpus.text_counts[corpus.id_of[cue.members[0]]]
+    return bool(commonest >= _DOMINANT_SHARE * cue.has(corpus).sum())
+
+
+def _leans_per_token(starts: np.ndarray, favoured: Sequence[int], table: Labelled) -> bool:
+    """Whether the favoured classes have more of these than their share of all the tokens.
+
+    Where one class has longer texts, every common word is in more of them. That is one cue, the
+    length, and not a hundred.
+    """
+    is_favoured = np.isin(table.targets, favoured)
+    token_share = table.corpus.lengths[is_favoured].sum() / table.corpus.lengths.sum()
+    share = max(token_share, is_favoured.mean())
+    n_favoured = is_favoured[table.corpus.rows[starts]].sum()
+    return bool(binom.sf(n_favoured - 1, len(starts), share) < _MAX_P_VALUE_PER_TOKEN)
+
+
+class _Claims:
+    """Which tokens of the corpus already belong to a chosen cue."""
+
+    def __init__(self, table: Labelled) -> None:
+        self._owners = np.full(len(table.corpus.ids), -1)
+        self._favoured: list[tuple[int, ...]] = []
+
+    def add(self, spans: Spans, favoured: tuple[int, ...]) -> None:
+        for offset in range((spans.stops - spans.starts).max()):
+            self._owners[np.minimum(spans.starts + offset, spans.stops - 1)] = len(self._favoured)
+        self._favoured.append(favoured)
+
+    def fresh(self, spans: Spans, label: int) -> np.ndarray:
+        """The starts of the spans that touch no chosen cue of this class.
+
+        So "not good" can still be a cue for one class after "good" is one for another.
+        """
+        is_rival = np.array([*(label in favoured for favoured in self._favoured), False])
+        is_taken = np.zeros(len(spans.starts), bool)
+        for offset in range((spans.stops - spans.starts).max()):
+            is_taken |= is_rival[self._owners[np.minimum(spans.starts + offset, spans.stops - 1)]]
+        return np.asarray(spans.starts[~is_taken])
+
+
+def _adds_something(tie: Tie, claims: _Claims, table: Labelled) -> bool:
+    assert isinstance(tie.cue, SpanCue)
+    spans = tie.cue.spans(table.corpus)
+    fresh = claims.fresh(spans, tie.favoured[0])
+    is_mostly_fresh = len(fresh) >= _MIN_FRESH_SHARE * len(spans.starts)
+    return is_mostly_fresh and _leans_per_token(fresh, tie.favoured, table)
+
+
+def _final_form(
+    tie: Tie, table: Labelled, meanings: Meanings, claims: _Claims, taken: set[str]
+) -> Cue:
+    """A phrase in full; a set with the words that it should have, or as its one main word."""
+    cue = tie.cue
+    if isinstance(cue, WordSet):
+        cue = cue.refined(table, tie.favoured, meanings, taken)
+        if _is_one_word(cue, table):
+            cue = Phrase(cue.members[:1])
+    if isinstance(cue, Phrase):
+        completed = cue.completed(table.corpus)
+        if _adds_something(replace(tie, cue=completed), claims, table):  # It ran into no other cue.
+            return completed
+    return cue
+
+
+def _distinct_spans(ties: list[Tie], table: Labelled, meanings: Meanings) -> list[Tie]:
+    """Strongest first, each cue claims its tokens. The rest are judged on what is left."""
+    claims = _Claims(table)
+    taken_words: set[str] = set()  # A word is in one set at most, or stands alone.
+    chosen = []
+    for candidate in sorted(ties, key=_merit, reverse=True):
+        is_ragged = isinstance(candidate.cue, Phrase) and candidate.cue.is_ragged
+        if is_ragged or not _adds_something(candidate, claims, table):
+            continue
+        tie = tie_of(_final_form(candidate, table, meanings, claims, taken_words), table)
+        assert isinstance(tie.cue, SpanCue)
+        is_words = isinstance(tie.cue, WordSet) or tie.cue.kind == "word"
+        if is_words and taken_words.intersection(tie.cue.words):
+            continue
+        if _adds_something(tie, claims, table):
+            chosen.append(tie)
+            claims.add(tie.cue.spans(table.corpus), tie.favoured)
+            taken_words.update(tie.cue.words if is_words else ())
+    return chosen
+
+
+def _partial(first_second: float, first_third: float, second_third: float) -> float:
+    """The correlation of the first and the second of three things, with the third held fixed."""
+    spread = np.sqrt((1 - first_third**2) * (1 - second_third**2))
+    return float((first_second - first_third * second_third) / max(spread, 1e-9))
+
+
+def _restates(has_cue: np.ndarray, has_other: np.ndarray, is_favoured: np.ndarray) -> bool:
+    """Whether a cue marks the same texts as another, or is tied to the label only through it.
+
+    Two true shortcuts also go together, since both go with the label. But they do not within one
+    class, and that tells a strong one from a repeat.
+    """
+    correlations = np.corrcoef([has_cue, has_other, is_favoured])
+    with_other = correlations[0, 1]
+    with_label = correlations[0, 2]
+    other_with_label = correlations[1, 2]
+    if abs(with_other) >= _SAME_TEXTS:
+        return True
+    tie_left = _partial(with_label, with_other, other_with_label)
+    within_classes = _partial(with_other, with_label, other_with_label)
+    is_weak = with_label < _STRONG_TIE
+    goes_with_other = is_weak or abs(within_classes) > _MIN_WITHIN_CLASSES
+    return bool(tie_left < _MIN_TIE_LEFT * with_label and goes_with_other)
+
+
+def _is_about_whole_text(cue: Cue) -> bool:
+    """A full stop counts too. It is tied to a label only because something else takes its place."""
+    is_full_stop = isinstance(cue, Phrase) and cue.tokens in ((".",), (".", END))
+    return is_full_stop or not isinstance(cue, SpanCue)
+
+
+def _turn(tie: Tie) -> tuple[bool, float, bool]:
+    """Styles come last, and of two sides with equal evidence, "long" comes before "short"."""
+    is_short = isinstance(tie.cue, Length) and not tie.cue.is_long
+    return isinstance(tie.cue, Style), -round(tie.evidence, 3), is_short
+
+
+def without_repeats(ties: list[Tie], table: Labelled, meanings: Meanings) -> list[Tie]:
+    """Cues that can be pointed at come first, then length and habits, and styles last."""
+    span_ties = [tie for tie in ties if not _is_about_whole_text(tie.cue)]
+    chosen = _distinct_spans(span_ties, table, meanings)
+
+    others = sorted((tie for tie in ties if _is_about_whole_text(tie.cue)), key=_turn)
+    texts_with = [tie.cue.has(table.corpus) for tie in chosen[:_N_RIVALS]]
+    axes_taken = set()
+    for tie in others:
+        axis = tie.cue.axis if isinstance(tie.cue, Style | Length) else tie.cue.name
+        if axis in axes_taken:  # The same thing, cut at another point or seen from its other end.
+            continue
+        axes_taken.add(axis)
+        has_cue = tie.cue.has(table.corpus)
+        is_favoured = np.isin(table.targets, tie.favoured)
+        is_repeat = any(_restates(has_cue, other, is_favoured) for other in texts_with)
+        # A model may go by the length that a phrase adds, and the phrase's control would hide that.
+        if not is_repeat or isinstance(tie.cue, Length):
+            chosen.append(tie)
+            texts_with.append(has_cue)
+    return list({tie.cue.name: tie for tie in chosen}.values())

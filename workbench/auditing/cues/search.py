@@ -1,0 +1,56 @@
+"""Finding the cues of a table of text. No model is asked, and no test row is read."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from workbench.auditing.cues.corpus import is_word
+from workbench.auditing.cues.cue import Finder, Labelled
+from workbench.auditing.cues.meanings import Encoder, Meanings
+from workbench.auditing.cues.phrases import find_phrases
+from workbench.auditing.cues.repeats import without_repeats
+from workbench.auditing.cues.sets import find_meanings, find_slot_fillers
+from workbench.auditing.cues.styles import find_styles
+from workbench.auditing.cues.surface import find_forms, find_lengths
+from workbench.auditing.cues.suspicion import suspicion_of
+from workbench.auditing.cues.ties import ERROR_RATE, Tie, ties_among
+
+FINDERS: tuple[Finder, ...] = (
+    find_phrases,
+    find_meanings,
+    find_slot_fillers,
+    find_forms,
+    find_lengths,
+    find_styles,
+)
+_MAX_TIES_PER_FINDER = 2_000
+"""Enough for a few dozen in each of a hundred classes."""
+_MAX_WORDS_ENCODED = 5_000
+"""Joining words into a tree takes memory in the square of their number."""
+
+
+def _meanings_of(table: Labelled, encoder: Encoder | None) -> Meanings:
+    corpus = table.corpus
+    commonest = [corpus.vocabulary[n] for n in np.argsort(-corpus.text_counts, kind="stable")]
+    words = [token for token in commonest if is_word(token) and len(token) > 1]
+    if encoder is None or not words:
+        return Meanings()
+    return Meanings.of(words[:_MAX_WORDS_ENCODED], table.classes, encoder)
+
+
+def find_ties(table: Labelled, encoder: Encoder | None) -> tuple[list[Tie], int]:
+    """The distinct cues that are tied to the labels, and how many candidates were tried.
+
+    The first are the most worth testing: strongly tied, and with no plain reason to be.
+    """
+    meanings = _meanings_of(table, encoder)
+    ties = []
+    n_tried = 0
+    for finder in FINDERS:
+        candidates = finder(table, meanings)
+        n_tried += candidates.presence.shape[1]
+        ties += ties_among(candidates, table, ERROR_RATE / len(FINDERS), _MAX_TIES_PER_FINDER)
+    ties = without_repeats(ties, table, meanings)
+    ties = [replace(tie, suspicion=suspicion_of(tie.cue, tie.favoured, meanings)) for tie in ties]
+    ties.sort(key=lambda tie: np.sqrt(tie.evidence) * tie.suspicion, reverse=True)
+    return ties, n_tried

@@ -1,0 +1,227 @@
+"""Cues that are stretches of a text, and the edits that put them in, take them out or swap them.
+
+Each edit has a control: the same text, with other words in the same place. Those are words of about
+the same length and frequency that lean to no class. Where the cue fills a slot, as a city does
+after "wrote this in", they are what texts of the other classes have in that slot.
+"""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+import regex
+from jaxtyping import Bool
+
+from workbench.auditing.cues.corpus import (
+    END,
+    START,
+    Corpus,
+    Spans,
+    folded,
+    is_mark,
+    is_word,
+    token_spans,
+    tokens_of,
+)
+from workbench.auditing.cues.cue import PUT_IN, TAKEN_OUT, Cue, Hosts, Pair
+from workbench.data.words import SPACED_LETTER, is_unspaced
+
+_PUT_IN_SHARE = 0.6
+"""More pairs put the cue in than take it out: the rest of a text often carries its label anyway."""
+_MAX_NEUTRAL_LEANING = 1.0
+"""In standard errors. About two thirds of the words that mean nothing for the label pass."""
+_N_CONTROL_WORDS = 20
+"""A control is drawn from this many, so that no one word's own effect decides the result."""
+_MIN_SLOT_SHARE = 0.5
+"""A cue fills a slot if at least this share of its occurrences have the same neighbours."""
+_MIN_SLOT_HOSTS = 20
+"""With fewer texts of other classes that have the slot, the cue is inserted and not swapped."""
+_SLOT_SHAPES = (-2, -1), (-1, 1), (1, 2)
+"""Which two neighbours make a slot: those before a token, around it, or after it."""
+_LETTER = regex.compile(SPACED_LETTER, regex.V1)
+
+
+class SpanCue(Cue):
+    typed: str | None = None
+    """What to put in if no text has the cue. Only a user's own cue can be in none."""
+
+    @abstractmethod
+    def spans(self, corpus: Corpus) -> Spans:
+        """Its occurrences. They cover real tokens only, never `START` or `END`."""
+
+    def has(self, corpus: Corpus) -> Bool[np.ndarray, "text"]:
+        return corpus.rows_with(self.spans(corpus).starts)
+
+    def pairs(
+        self, hosts: Hosts, favoured: Sequence[int], count: int, rng: np.random.Generator
+    ) -> list[Pair]:
+        editor = _SpanEditor(self, hosts, favoured, rng)
+        put_in = list(islice(editor.put_in(), round(_PUT_IN_SHARE * count)))
+        return put_in + list(islice(editor.take_out(), count - len(put_in)))
+
+
+def spliced(text: str, start: int, stop: int, new: str) -> str:
+    """The text with these characters replaced. Two words are never glued together."""
+    result = text[:start]
+    for part in new, text[stop:]:
+        would_glue = _LETTER.match(result[-1:]) and _LETTER.match(part[:1])
+        result += f" {part}" if would_glue else part
+    return result
+
+
+class _SpanEditor:
+    def __init__(
+        self, cue: SpanCue, hosts: Hosts, favoured: Sequence[int], rng: np.random.Generator
+    ) -> None:
+        self._cue = cue
+        self._hosts = hosts
+        self._corpus = hosts.corpus
+        self._rng = rng
+        self._spans = cue.spans(hosts.corpus)
+        has_cue = cue.has(hosts.corpus)
+        is_favoured, is_other = hosts.sides(favoured)
+        self._can_take_out = has_cue & is_favoured
+        self._can_put_in = ~has_cue & is_other
+        self._neutral_ids = self._neutral_tokens(favoured)
+        self._controls_for: dict[str, list[str]] = {}
+        self._slots = self._open_slots()
+
+    def _neutral_tokens(self, favoured: Sequence[int]) -> np.ndarray:
+        """The tokens that lean to neither side; or, where there are few, those that lean least."""
+        sides = [favoured] if favoured else [[target] for target in set(self._hosts.targets)]
+        leanings = np.max([np.abs(self._hosts.leanings(side)) for side in sides], axis=0)
+        leanings[self._corpus.ids[self._spans.starts]] = np.inf
+        leanings[[self._corpus.id_of[START], self._corpus.id_of[END]]] = np.inf
+        n_neutral = max(np.sum(leanings < _MAX_NEUTRAL_LEANING), _N_CONTROL_WORDS // 2)
+        least_leaning = np.argsort(leanings, kind="stable")[:n_neutral]
+        return np.asarray(least_leaning[np.isfinite(leanings[least_leaning])])
+
+    def _tokens_like(self, token: str) -> list[str]:
+        """Neutral tokens of about its length and frequency: marks for a mark, and else words."""
+        corpus = self._corpus
+        is_same_sort = is_mark if is_mark(token) else is_word
+        ids = [n for n in self._neutral_ids if is_same_sort(corpus.vocabulary[n])]
+        ids = [n for n in ids if corpus.vocabulary[n] not in self._cue.words]
+        own_count = corpus.text_counts[corpus.id_of[token]] if token in corpus.id_of else 1
+        lengths = np.array([len(corpus.vocabulary[n]) for n in ids])
+        length_gaps = np.abs(np.log(lengths / len(token)))
+        frequency_gaps = np.abs(np.log(corpus.text_counts[ids] / own_count))
+        nearest = np.argsort(2 * length_gaps + frequency_gaps, kind="stable")[:_N_CONTROL_WORDS]
+        return [corpus.vocabulary[ids[place]] for place in nearest] or [""]
+
+    def _control_for(self, written: str) -> str:
+        """The same spacing and capitals around other tokens. A phrase keeps its punctuation."""
+        has_words = not all(map(is_mark, tokens_of(written)))
+        for start, stop in reversed(token_spans(written)):
+            token = written[start:stop]
+            if has_words and is_mark(token):
+                continue
+            key = folded(token)
+            if key not in self._controls_for:
+                self._controls_for[key] = self._tokens_like(key)
+            other = str(self._rng.choice(self._controls_for[key]))
+            other = other.capitalize() if token[0].isupper() else other
+            written = spliced(written, start, stop, other)
+        return written
+
+    def _open_slots(self) -> dict[int, int]:
+        """If the cue fills a slot: each text that could take it there, and the slot's position."""
+        corpus = self._corpus
+        starts = self._spans.starts
+        if not len(starts) or np.any(self._spans.stops - starts > 1):
+            return {}
+        is_marks = np.array([is_mark(token) for token in corpus.vocabulary])
+        cue_is_mark = bool(is_marks[corpus.ids[starts]].all())
+        is_filler = is_marks if cue_is_mark else np.array(list(map(is_word, corpus.vocabulary)))
+        fillers = np.flatnonzero(is_filler[corpus.ids] & self._can_put_in[corpus.rows])
+        for shape in [(1,)] if cue_is_mark else _SLOT_SHAPES:
+            contexts = np.take(corpus.ids, starts[:, None] + shape, mode="clip")
+            ((context, count),) = Counter(map(tuple, contexts.tolist())).most_common(1)
+            neighbours = [corpus.vocabulary[token_id] for token_id in context]
+            # A mark's only slot is the close of the text. A word's needs a word beside it.
+            is_slot = neighbours == [END] if cue_is_mark else any(map(is_word, neighbours))
+            their_contexts = np.take(corpus.ids, fillers[:, None] + shape, mode="clip")
+            positions = fillers[(their_contexts == context).all(axis=1)]
+            slots = dict(zip(corpus.rows[positions].tolist(), positions.tolist(), strict=True))
+            if is_slot and count >= _MIN_SLOT_SHARE * len(starts) and len(slots) >= _MIN_SLOT_HOSTS:
+                return slots
+        return {}
+
+    def _written(self, start: int, stop: int) -> str:
+        first, last = self._corpus.characters(start, stop)
+        return self._corpus.texts[self._corpus.rows[start]][first:last]
+
+    def _other_filler(self) -> str:
+        position = int(self._rng.choice(list(self._slots.values())))
+        return self._written(position, position + 1)
+
+    def _swapped_in(self, row: int) -> tuple[str, str]:
+        text = self._corpus.texts[row]
+        first, last = self._corpus.characters(self._slots[row], self._slots[row] + 1)
+        donor = int(self._rng.choice(self._spans.starts))
+        with_cue = spliced(text, first, last, self._written(donor, donor + 1))
+        return with_cue, spliced(text, first, last, self._other_filler())
+
+    def _inserted(self, row: int) -> tuple[str, str]:
+        """A random occurrence of the cue is copied in, as far through the text as it stood."""
+        corpus = self._corpus
+        text = corpus.texts[row]
+        if len(self._spans.starts):
+            donor = self._rng.integers(len(self._spans.starts))
+            start = self._spans.starts[donor]
+            stop = self._spans.stops[donor]
+            donor_row = corpus.rows[start]
+            written = self._written(start, stop)
+            tokens_before = start - corpus.openings[donor_row] - 1
+            share = tokens_before / max(corpus.lengths[donor_row] - (stop - start), 1)
+            first, last = corpus.characters(start, stop)
+            if tokens_before and all(map(is_mark, tokens_of(corpus.texts[donor_row][last:]))):
+                share = 1  # Only a full stop follows it.
+            is_attached = first > 0 and not corpus.texts[donor_row][first - 1].isspace()
+        else:
+            written = self._cue.typed or ""
+            share = self._rng.random()
+            is_attached = False
+
+        if share == 0:
+            gap = "" if is_unspaced(text) else " "
+            return written + gap + text, self._control_for(written) + gap + text
+        ends = [stop for _, stop in token_spans(text)]
+        if not is_unspaced(text):  # Not between a word and its comma.
+            ends = [end for end in ends if end == len(text) or text[end].isspace()]
+        place = ends[min(int(share * len(ends)), len(ends) - 1)] if ends else 0
+        gap = "" if is_unspaced(text) or (is_attached and not is_word(written)) else " "
+        control = self._control_for(written)
+        return spliced(text, place, place, gap + written), spliced(
+            text, place, place, gap + control
+        )
+
+    def put_in(self) -> Iterator[Pair]:
+        if not len(self._spans.starts) and not self._cue.typed:
+            return
+        for row in self._hosts.pick(self._can_put_in, self._rng):
+            if self._slots and row not in self._slots:
+                continue
+            with_cue, control = self._swapped_in(row) if self._slots else self._inserted(row)
+            yield Pair(PUT_IN, self._corpus.texts[row], with_cue, control, self._hosts.targets[row])
+
+    def take_out(self) -> Iterator[Pair]:
+        """Every occurrence in the text is replaced."""
+        span_rows = self._corpus.rows[self._spans.starts]
+        for row in self._hosts.pick(self._can_take_out, self._rng):
+            original = self._corpus.texts[row]
+            is_here = span_rows == row
+            spans = zip(self._spans.starts[is_here], self._spans.stops[is_here], strict=True)
+            control = original
+            edited_from = len(original)
+            for start, stop in sorted(spans, reverse=True):
+                first, last = self._corpus.characters(start, stop)
+                if last > edited_from:  # It overlaps the occurrence that was just replaced.
+                    continue
+                written = original[first:last]
+                other = self._other_filler() if self._slots else self._control_for(written)
+                control = spliced(control, first, last, other)
+                edited_from = first
+            yield Pair(TAKEN_OUT, original, original, control, self._hosts.targets[row])

@@ -1,0 +1,112 @@
+"""Styles as cues: many small habits that go together, such as those of formal writing.
+
+The principal components of punctuation, function words and length give a few axes, with no label.
+Each is named by what marks its two ends.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Bool, Float
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+from workbench.auditing.cues.corpus import END, START, Corpus, is_word
+from workbench.auditing.cues.cue import Candidates, Cue, Labelled
+from workbench.auditing.cues.meanings import Meanings
+
+_N_TOKENS = 300
+_N_AXES = 4
+_MIN_TEXTS = 100
+"""Fewer texts give axes that are mostly noise."""
+_MIN_TOKEN_TEXTS = 10
+_MAX_FUNCTION_WORD_LENGTH = 3
+_MAX_TEXTS_FITTED = 10_000
+_QUANTILES = np.arange(1, 10) / 10
+_N_MARKERS = 5
+_MEASURES = ("long texts", "short texts"), ("long words", "short words")
+"""The last two features, as they are called at their high and their low end."""
+
+
+def _tells_manner(token: str) -> bool:
+    """Punctuation and function words do. Other words tell of a text's subject.
+
+    In any language most short words are function words.
+    """
+    if token in (START, END):
+        return False
+    is_function_word = len(token) <= _MAX_FUNCTION_WORD_LENGTH or token in ENGLISH_STOP_WORDS
+    return is_function_word or not token.isalpha()
+
+
+def _features(corpus: Corpus, tokens: Sequence[str]) -> Float[np.ndarray, "text feature"]:
+    """Whether each text has each token; then its length, and the mean length of its words."""
+    has_tokens = [corpus.rows_with(corpus.find([token])) for token in tokens]
+    letters = np.array([len(token) if is_word(token) else 0 for token in corpus.vocabulary])
+    n_letters = np.bincount(corpus.rows, letters[corpus.ids], len(corpus))
+    n_words = np.bincount(corpus.rows, letters[corpus.ids] > 0, len(corpus))
+    word_lengths = n_letters / np.maximum(n_words, 1)
+    return np.stack([*has_tokens, np.log1p(corpus.lengths), word_lengths], 1, dtype=np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Style(Cue):
+    """One end of an axis. No edit can put a style in, so real texts are compared."""
+
+    axis: str
+    tokens: Sequence[str]
+    weights: Float[np.ndarray, "feature"]
+    """A text's place on the axis is its features, weighed by these."""
+    threshold: float
+    loadings: Float[np.ndarray, "feature"]
+    """How far each feature goes with this end."""
+
+    kind = "style"
+
+    def _markers(self, sign: int) -> list[str]:
+        """What marks this end (1) or the other (-1)."""
+        markers = []
+        for feature in np.argsort(-np.abs(self.loadings), kind="stable"):
+            is_here = sign * self.loadings[feature] > 0
+            if feature >= len(self.tokens):
+                high, low = _MEASURES[feature - len(self.tokens)]
+                markers.append(high if is_here else low)
+            elif is_here:
+                markers.append(f"“{self.tokens[feature]}”")
+        return markers[:_N_MARKERS]
+
+    @property
+    def name(self) -> str:
+        return f"a style marked by {', '.join(self._markers(1))}"
+
+    @property
+    def details(self) -> str:
+        return f"The opposite style is marked by {', '.join(self._markers(-1))}."
+
+    def has(self, corpus: Corpus) -> Bool[np.ndarray, "text"]:
+        return np.asarray(_features(corpus, self.tokens) @ self.weights > self.threshold)
+
+
+def find_styles(table: Labelled, _: Meanings) -> Candidates:
+    corpus = table.corpus
+    if len(corpus) < _MIN_TEXTS:
+        return Candidates.of([], corpus)
+    by_count = np.argsort(-corpus.text_counts, kind="stable")
+    common = [corpus.vocabulary[n] for n in by_count if corpus.text_counts[n] >= _MIN_TOKEN_TEXTS]
+    tokens = list(filter(_tells_manner, common))[:_N_TOKENS]
+    features = _features(corpus, tokens)
+    spreads = features.std(axis=0)
+    scales = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 1e-6)
+    standardised = (features[:_MAX_TEXTS_FITTED] - features.mean(axis=0)) * scales
+    axes = np.linalg.eigh(standardised.T @ standardised)[1].T[::-1][:_N_AXES]
+
+    cues = []
+    columns = []
+    for number, axis in enumerate(axes):
+        for loadings in axis, -axis:
+            weights = loadings * scales
+            places = features @ weights
+            for threshold in np.quantile(places, _QUANTILES):
+                cues.append(Style(f"style {number}", tokens, weights, float(threshold), loadings))
+                columns.append(places > threshold)
+    return Candidates.of_columns(columns, cues)

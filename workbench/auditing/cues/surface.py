@@ -1,0 +1,192 @@
+"""Cues in how a text is written: digits, emoji and links; letter case; its close; its length."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import regex
+from jaxtyping import Bool
+
+from workbench.auditing.cues.corpus import (
+    EMOJI,
+    HASHTAG,
+    HTML_TAG,
+    LINK,
+    MENTION,
+    Corpus,
+    Spans,
+)
+from workbench.auditing.cues.cue import PUT_IN, TAKEN_OUT, Candidates, Cue, Hosts, Labelled, Pair
+from workbench.auditing.cues.meanings import Meanings
+from workbench.auditing.cues.spans import SpanCue
+from workbench.data.words import chunks_of, has_unspaced_script
+
+_LENGTH_QUANTILES = np.arange(1, 20) / 20
+_MAX_REPEATS = 4
+"""A text that must be said more often than this to be long would be unlike any real one."""
+
+
+@dataclass(frozen=True)
+class Form(SpanCue):
+    """Any token of one sort."""
+
+    name: str
+    kind: str
+    matches: Callable[[str], object]
+
+    def spans(self, corpus: Corpus) -> Spans:
+        real_spellings = corpus.spellings[2:]
+        is_match = np.array([False, False, *(bool(self.matches(s)) for s in real_spellings)])
+        starts = np.flatnonzero(is_match[corpus.spelling_ids])
+        return Spans(starts, starts + 1)
+
+
+def _form(name: str, kind: str, pattern: str) -> Form:
+    return Form(name, kind, regex.compile(pattern, regex.V1).fullmatch)
+
+
+_FORMS = (
+    _form("a number", "digits", r"\d.*"),
+    _form("an emoji", "emoji", EMOJI),
+    _form("a hashtag", "markup", HASHTAG),
+    _form("an @mention", "markup", MENTION),
+    _form("a link", "markup", LINK),
+    _form("an HTML tag", "markup", HTML_TAG),
+    _form("an exclamation mark", "punctuation", r"[!\uff01]+"),
+    _form("a question mark", "punctuation", r"[?\uff1f]+"),
+    _form("a run of dots", "punctuation", r"\.{2,}|…+"),
+)
+
+
+@dataclass(frozen=True)
+class Habit(Cue):
+    """A way of writing that changes no word. Its control is the text written the other way."""
+
+    name: str
+    kind: str
+    shows_in: Callable[[str], object]
+    add: Callable[[str], str]
+    remove: Callable[[str], str]
+
+    def has(self, corpus: Corpus) -> Bool[np.ndarray, "text"]:
+        return np.array([bool(self.shows_in(text)) for text in corpus.texts], bool)
+
+    def pairs(
+        self, hosts: Hosts, favoured: Sequence[int], count: int, rng: np.random.Generator
+    ) -> list[Pair]:
+        has_cue = self.has(hosts.corpus)
+        is_favoured, is_other = hosts.sides(favoured)
+        pairs = []
+        for row in hosts.pick(is_other & ~has_cue, rng)[: count // 2]:
+            text = hosts.corpus.texts[row]
+            pairs.append(Pair(PUT_IN, text, self.add(text), text, hosts.targets[row]))
+        for row in hosts.pick(is_favoured & has_cue, rng)[: count - len(pairs)]:
+            text = hosts.corpus.texts[row]
+            pairs.append(Pair(TAKEN_OUT, text, text, self.remove(text), hosts.targets[row]))
+        return pairs
+
+
+_SHOUTED_WORD = regex.compile(r"(?<![\[\p{L}])\p{Lu}{3,}(?!\p{L})")
+_CLOSING_MARK = regex.compile(r"[\p{Sentence_Terminal}…]+[\p{Pe}\p{Pf}\"']*\s*$")
+
+
+def _shout_longest_word(text: str) -> str:
+    longest = max(regex.findall(r"\p{L}+", text), key=len, default="")
+    return text.replace(longest, longest.upper(), 1)
+
+
+def _capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def _uncapitalised(text: str) -> str:
+    return text[:1].lower() + text[1:]
+
+
+def _closed(text: str) -> str:
+    return text + ("。" if has_unspaced_script(text) else ".")
+
+
+_HABITS = (
+    Habit("a text in lower case", "case", str.islower, str.lower, _capitalised),
+    Habit("a text in capitals", "case", str.isupper, str.upper, str.capitalize),
+    Habit(
+        "a small first letter",
+        "case",
+        lambda text: text[:1].islower(),
+        _uncapitalised,
+        _capitalised,
+    ),
+    Habit(
+        "a word in capitals",
+        "case",
+        _SHOUTED_WORD.search,
+        _shout_longest_word,
+        partial(_SHOUTED_WORD.sub, lambda match: match[0].lower()),
+    ),
+    Habit(
+        "a missing full stop",
+        "punctuation",
+        lambda text: not _CLOSING_MARK.search(text),
+        partial(_CLOSING_MARK.sub, ""),
+        _closed,
+    ),
+)
+
+
+def word_counts(corpus: Corpus) -> np.ndarray:
+    """In a script without spaces, each character counts."""
+    return np.array([len(chunks_of(text)) for text in corpus.texts], int)
+
+
+@dataclass(frozen=True)
+class Length(Cue):
+    """Tested by saying a short text again until it is long, which adds nothing to its meaning."""
+
+    most_in_short: int
+    is_long: bool
+    unit: str
+
+    kind = "length"
+    axis = "length"
+    details = "To test it, a short text is repeated until it is long."
+
+    @property
+    def name(self) -> str:
+        if self.is_long:
+            return f"a long text (over {self.most_in_short} {self.unit}s)"
+        return f"a short text (up to {self.most_in_short} {self.unit}s)"
+
+    def has(self, corpus: Corpus) -> Bool[np.ndarray, "text"]:
+        return np.asarray((word_counts(corpus) > self.most_in_short) == self.is_long)
+
+    def pairs(
+        self, hosts: Hosts, favoured: Sequence[int], count: int, rng: np.random.Generator
+    ) -> list[Pair]:
+        repeats = 1 + self.most_in_short // np.maximum(word_counts(hosts.corpus), 1)
+        is_favoured, is_other = hosts.sides(favoured)
+        is_host = (is_other if self.is_long else is_favoured) & (repeats > 1)
+        pairs = []
+        for row in hosts.pick(is_host & (repeats <= _MAX_REPEATS), rng)[:count]:
+            short = hosts.corpus.texts[row]
+            long = " ".join([short] * repeats[row])
+            if self.is_long:
+                pairs.append(Pair(PUT_IN, short, long, short, hosts.targets[row]))
+            else:
+                pairs.append(Pair(TAKEN_OUT, short, short, long, hosts.targets[row]))
+        return pairs
+
+
+def find_forms(table: Labelled, _: Meanings) -> Candidates:
+    return Candidates.of([*_FORMS, *_HABITS], table.corpus)
+
+
+def find_lengths(table: Labelled, _: Meanings) -> Candidates:
+    counts = word_counts(table.corpus)
+    limits = np.unique(np.quantile(counts, _LENGTH_QUANTILES, method="lower")).tolist()
+    is_unspaced = np.mean([has_unspaced_script(text) for text in table.corpus.texts]) > 0.5
+    unit = "character" if is_unspaced else "word"
+    cues = [Length(limit, is_long, unit) for limit in limits for is_long in (True, False)]
+    columns = [(counts > cue.most_in_short) == cue.is_long for cue in cues]
+    return Candidates.of_columns(columns, cues)

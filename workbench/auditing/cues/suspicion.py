@@ -1,0 +1,33 @@
+"""How much a cue looks like a shortcut, before any model is asked.
+
+Most true cues are fair: "declined" should point to the class `declined_transfer`. Only the user can
+be sure which are not, so this just orders the cues, and hides none.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from workbench.auditing.cues.cue import Cue
+from workbench.auditing.cues.meanings import Meanings, unit
+
+_WITHOUT_MEANING = 1.0
+"""A hashtag, a length or a slot of a template seldom has a right to decide a label."""
+_WITH_MEANING = 0.5
+_NAMES_ITS_CLASS = 0.2
+_UNRELATED = 1.0
+_RELATED = 3.0
+"""How close a cue's words are to its class's name, in standard deviations over all the words."""
+
+
+def suspicion_of(cue: Cue, favoured: Sequence[int], meanings: Meanings) -> float:
+    """From 0 to 1."""
+    if not cue.has_meaning:
+        return _WITHOUT_MEANING
+    places = meanings.places(cue.words)
+    if not places or meanings.class_vectors is None:
+        return _WITH_MEANING
+    to_class_name = meanings.vectors @ unit(meanings.class_vectors[favoured[0]])
+    lead = to_class_name[places].max() - to_class_name.mean()
+    closeness = lead / max(to_class_name.std(), 1e-9)
+    return float(np.interp(closeness, [_UNRELATED, _RELATED], [_WITH_MEANING, _NAMES_ITS_CLASS]))

@@ -1,0 +1,118 @@
+"""Where classifiers part ways: the axes of their behaviour, their groups, and what answers say."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Float, Int
+from sklearn.cluster import KMeans
+from sklearn.metrics import silhouette_score
+
+from workbench.classifiers.panel import Probabilities
+
+_MOST_AXES = 8
+_MOST_GROUPS = 4
+NOISE = 0.25
+"""The variance, around what the axes explain, of an answer as a probability."""
+SURE_ODDS = 3
+"""A classifier is sure of its answer, against another, if it finds it this many times as likely.
+With two classes that is a probability of 0.75. With 77, few answers ever get as much."""
+
+
+def is_sure(own: np.ndarray, rival_answers: Int[np.ndarray, "string"]) -> np.ndarray:
+    """For each string, whether these probabilities clearly prefer their answer to the rival's."""
+    return np.asarray(own.max(-1) >= SURE_ODDS * own[np.arange(len(own)), rival_answers])
+
+
+def opposed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For each string, whether two classifiers give different answers, and are both sure."""
+    return np.asarray(is_sure(first, second.argmax(-1)) & is_sure(second, first.argmax(-1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Behaviour:
+    """What some classifiers say of the searched strings, as the principal axes of that."""
+
+    probabilities: Probabilities
+
+    @cached_property
+    def directions(self) -> Float[np.ndarray, "model axis"]:
+        """Orthonormal mixtures of the classifiers. The first classifier is low on each."""
+        centred = (self.probabilities - self.probabilities.mean(0)).reshape(
+            len(self.probabilities), -1
+        )
+        sizes, vectors = np.linalg.eigh(centred @ centred.T)
+        count = int(np.clip((sizes > 1e-9 * max(sizes[-1], 1)).sum(), 1, _MOST_AXES))
+        vectors = vectors[:, ::-1][:, :count]
+        return np.asarray(vectors * np.where(vectors[0] > 0, -1, 1))
+
+    def effects(self, probabilities: Probabilities) -> Float[np.ndarray, "string classes axis"]:
+        """How far a standard deviation along each axis moves the probabilities of any strings."""
+        moves = np.einsum("msc,ma->sca", probabilities - probabilities.mean(0), self.directions)
+        return np.asarray(moves / np.sqrt(len(probabilities)))
+
+    @cached_property
+    def places(self) -> Float[np.ndarray, "model axis"]:
+        """Each classifier on each axis. Two that differ on a share p of the strings, and agree on
+        the rest, are the root of p apart."""
+        spread = np.sqrt((self.effects(self.probabilities) ** 2).sum(1).mean(0) / 2)
+        return np.asarray(self.directions * np.sqrt(len(self.probabilities)) * spread)
+
+    @cached_property
+    def groups(self) -> Int[np.ndarray, "model"]:
+        """Counted from 0 along the first axis. There are two, unless more fit better."""
+        points = self.places.round(6)
+        distinct = len(np.unique(points, axis=0))
+        if distinct < 2:
+            return np.zeros(len(points), int)
+        sizes = range(2, max(2, min(_MOST_GROUPS, distinct, len(points) // 3)) + 1)
+        fits = [KMeans(size, n_init=10, random_state=0).fit_predict(points) for size in sizes]
+        best = max(fits, key=lambda f: silhouette_score(points, f)) if fits[1:] else fits[0]
+        centres = [points[best == group, 0].mean() for group in range(best.max() + 1)]
+        return np.asarray(np.argsort(np.argsort(centres))[best])
+
+    def by_group(self, probabilities: Probabilities) -> Float[np.ndarray, "group string classes"]:
+        return np.stack(
+            [probabilities[self.groups == g].mean(0) for g in range(self.groups.max() + 1)]
+        )
+
+    @cached_property
+    def dispute(self) -> Float[np.ndarray, "string"]:
+        """1 where the classifiers are sure and evenly split, and 0 where they are all alike."""
+        return np.asarray(4 * self.probabilities.var(0).max(-1))
+
+    @cached_property
+    def ends(self) -> tuple[int, int]:
+        """The two classifiers that are furthest apart on the first axis."""
+        return int(self.places[:, 0].argmin()), int(self.places[:, 0].argmax())
+
+
+def posterior(
+    effects: Float[np.ndarray, "string classes axis"],
+) -> Float[np.ndarray, "axis axis"]:
+    """The covariance of where the intended rule lies on the axes, once these strings have answers.
+
+    Beforehand it is taken to be like any of the classifiers.
+    """
+    flat = effects.reshape(-1, effects.shape[-1])
+    return np.asarray(np.linalg.inv(np.eye(flat.shape[1]) + flat.T @ flat / NOISE))
+
+
+def intended(
+    effects: Float[np.ndarray, "string classes axis"], surprise: Float[np.ndarray, "string classes"]
+) -> Float[np.ndarray, "axis"]:
+    """Where the intended rule most likely lies. `surprise` is the answers less the mean model's."""
+    return np.asarray(posterior(effects) @ np.einsum("sca,sc->a", effects, surprise) / NOISE)
+
+
+def most_telling(effects: Float[np.ndarray, "string classes axis"], count: int) -> list[int]:
+    """Strings chosen one by one: each answer leaves the least doubt about all the others."""
+    chosen: list[int] = []
+    matters = np.einsum("sca,scb->ab", effects, effects)
+    for _ in range(min(count, len(effects))):
+        pull = effects @ posterior(effects[chosen])
+        gain = np.einsum("sca,ab,scb->s", pull, matters, pull)
+        gain /= NOISE + np.einsum("sca,sca->s", pull, effects)
+        gain[chosen] = -np.inf
+        chosen.append(int(gain.argmax()))
+    return chosen

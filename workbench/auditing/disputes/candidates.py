@@ -1,0 +1,59 @@
+"""The new strings that classifiers are compared on: edits of ID strings, and the user's pool."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.auditing.disputes.editors import Editor, editor_for
+from workbench.data.dataset import Dataset
+from workbench.data.strings_file import strings_in
+from workbench.data.tokens import Alphabet, as_strings
+from workbench.errors import WorkbenchError
+from workbench.store.folder import PathLike
+
+_MAX_POOL = 20_000
+_MIN_POOL_TO_SHARE = 200
+"""A smaller pool is all searched, and challengers learn from none of it."""
+
+
+@dataclass(frozen=True)
+class Searched:
+    editor: Editor
+    sources: dict[str, str | None]
+    """Each string to search, and the ID string that it is an edit of; None for the pool's."""
+    unlabelled: list[str]
+    """Others, for challengers to learn from: what they memorised would look like a dispute."""
+
+    @property
+    def source_of_edits(self) -> dict[str, str]:
+        return {string: source for string, source in self.sources.items() if source is not None}
+
+
+def read_pool(pool: Iterable[str] | PathLike | None, alphabet: Alphabet) -> list[str]:
+    if isinstance(pool, str | os.PathLike):
+        pool = strings_in(pool, alphabet)
+    strings = as_strings([] if pool is None else pool)
+    if len(strings) > _MAX_POOL:
+        raise WorkbenchError(f"The pool has {len(strings):,} strings; the limit is {_MAX_POOL:,}.")
+    return sorted(set(map(alphabet.tidy, alphabet.checked(strings))))
+
+
+def strings_to_search(
+    data: Dataset, alphabet: Alphabet, pool: list[str], seed: int, has_challengers: bool
+) -> Searched:
+    editor = editor_for(data.train, alphabet)
+    rng = np.random.default_rng([seed, 0])
+    taken = {*data.train, *data.id}
+    pool = [string for string in pool if string not in taken]
+    pool = [pool[place] for place in rng.permutation(len(pool))]
+    taken |= set(pool)
+    n_taught = len(pool) // 2 if has_challengers and len(pool) > _MIN_POOL_TO_SHARE else 0
+
+    id_edits = editor.edits(data.id.strings, editor.n_searched, taken, rng)
+    sources = {**id_edits, **dict.fromkeys(pool[n_taught:])}
+    if not has_challengers:
+        return Searched(editor, sources, [])
+    training_edits = editor.edits(data.train.strings, editor.n_taught, taken | set(sources), rng)
+    return Searched(editor, sources, [*training_edits, *pool[:n_taught]])

@@ -1,0 +1,86 @@
+"""Which challengers are trained, from which model, and against which.
+
+In text, the first ones each follow one topic, against the rest of a spliced string. Then two lines
+start from the models that differ most. In a line, each challenger contradicts the one before, and
+goes on from the one before that.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.auditing.disputes.behaviour import Behaviour
+from workbench.auditing.disputes.challengers import Answers, Arena
+from workbench.data.dataset import Split
+from workbench.population.measurer import Subject
+from workbench.population.member import Member
+
+_ROUNDS = 6
+_ROUNDS_AFTER_TOPICS = 4
+_TOPIC_PRESSURE = 5.0
+"""Every splice is a conflict, unlike most edits, so contradicting them all costs little."""
+_LATE_PRESSURE = 3.0
+"""One that goes on from a challenger has found its rule, and can bear to be pressed to it."""
+
+
+class Entrant(NamedTuple):
+    parent: Member
+    """The run that it is, or descends from."""
+    model: Subject
+
+
+class Job(NamedTuple):
+    start: Entrant
+    arena: Arena
+    against: Subject | Answers
+    """A model to contradict, or answers to the arena's unlabelled strings."""
+
+
+TrainRound = Callable[[dict[str, Job], str], list[Entrant]]
+"""Given the jobs by name, and a label for the progress bar."""
+
+
+def furthest_apart(members: Sequence[Member], behaviour: Behaviour) -> list[Member]:
+    """The runs at the two ends of the main axis, of those that are deep enough to change rule."""
+    configs = [member.run.spec.model for member in members]
+    depths = np.array([config.n_layers - config.frozen_layers for config in configs])
+    deep = np.flatnonzero(depths >= min(2, depths.max()))
+    places = behaviour.places[deep, 0]
+    return [members[deep[places.argmin()]], members[deep[places.argmax()]]]
+
+
+def _n_rounds(topics: Sequence[Split]) -> int:
+    return _ROUNDS_AFTER_TOPICS if topics else _ROUNDS
+
+
+def n_challengers(topics: Sequence[Split]) -> int:
+    return len(topics) + 2 * _n_rounds(topics)
+
+
+def _topic_jobs(starts: list[Entrant], arena: Arena, topics: Sequence[Split]) -> dict[str, Job]:
+    jobs = {}
+    for number, spliced in enumerate(topics):
+        own_arena = replace(arena, unlabelled=spliced.strings, pressure=_TOPIC_PRESSURE)
+        old_labels = np.eye(len(spliced.classes), dtype=np.float32)[spliced.targets]
+        jobs[f"t{number + 1}"] = Job(starts[number % 2], own_arena, old_labels)
+    return jobs
+
+
+def play(starts: list[Entrant], arena: Arena, topics: Sequence[Split], train: TrainRound) -> None:
+    if topics:
+        field = starts + train(_topic_jobs(starts, arena, topics), "Challengers of one topic")
+        behaviour = Behaviour(np.stack([arena.answers_of(entrant.model) for entrant in field]))
+        starts = [field[place] for place in behaviour.ends]
+    lines = {"a": starts[::-1], "b": list(starts)}
+    late_arena = replace(arena, pressure=_LATE_PRESSURE, rate=arena.rate / 2)
+    for step in range(1, _n_rounds(topics) + 1):
+        own_arena = late_arena if step > 2 else arena
+        jobs = {
+            f"{name}{step}": Job(line[-2], own_arena, line[-1].model)
+            for name, line in lines.items()
+        }
+        trained = train(jobs, f"Challengers, round {step} of {_n_rounds(topics)}")
+        for line, entrant in zip(lines.values(), trained, strict=True):
+            line.append(entrant)

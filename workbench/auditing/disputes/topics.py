@@ -1,0 +1,61 @@
+"""Texts in which one topic contradicts the rest, for a challenger that is to follow that topic."""
+
+from collections import Counter
+
+import numpy as np
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+from workbench.auditing.disputes.editors import MAX_STRINGS_READ, Editor, TextEditor
+from workbench.data.dataset import Split, sampled
+from workbench.data.words import clauses_of, words_of
+
+_MAX_TOPICS = 3
+_MIN_TOPIC_SHARE = 0.1
+"""A rarer word leaves too few texts to splice."""
+_MAX_TOPIC_LEAN = 0.15
+"""A word that shifts a class's share by more is a verdict, such as "great", and not a topic."""
+_N_SPLICES = 500
+_MIN_SPLICES = 50
+"""A challenger would learn fewer than these by heart."""
+
+
+def _topics(train: Split) -> list[str]:
+    """The commonest words that name something, and alone say little about the label."""
+    word_sets = [set(words_of(text)) for text in train]
+    labels = np.eye(len(train.classes))[train.targets]
+    uses = Counter(word for words in word_sets for word in sorted(words))
+    topics: list[str] = []
+    for word, count in uses.most_common():
+        if count < _MIN_TOPIC_SHARE * len(train) or len(topics) == _MAX_TOPICS:
+            break
+        if len(word) > 3 and word not in ENGLISH_STOP_WORDS:
+            lean = labels[[word in words for words in word_sets]].mean(0) - labels.mean(0)
+            if np.abs(lean).max() < _MAX_TOPIC_LEAN:
+                topics.append(word)
+    return topics
+
+
+def splices(train: Split, editor: Editor, rng: np.random.Generator) -> list[Split]:
+    """For each topic, training texts in which the clauses that mention it come from a text of
+    another class. They keep their old labels. Strings of symbols have no topics."""
+    if not isinstance(editor, TextEditor):
+        return []
+    train = sampled(train, MAX_STRINGS_READ)
+    clauses = [clauses_of(text) for text in train]
+    splits = []
+    for topic in _topics(train):
+        on_topic = [[clause for clause in row if topic in words_of(clause)] for row in clauses]
+        rows_on_topic = np.flatnonzero(list(map(bool, on_topic)))
+        target_of: dict[str, int] = {}
+        for host, donor in rng.choice(rows_on_topic, (10 * _N_SPLICES, 2)):
+            rest = [clause for clause in clauses[host] if clause not in on_topic[host]]
+            place = clauses[host].index(on_topic[host][0])
+            text = editor.join([*rest[:place], *on_topic[donor], *rest[place:]])
+            is_conflict = rest and train.targets[host] != train.targets[donor]
+            if is_conflict and len(target_of) < _N_SPLICES and not editor.alphabet.fault_in(text):
+                target_of[text] = train.targets[host]
+        if len(target_of) >= _MIN_SPLICES:
+            splits.append(
+                Split.of_targets(list(target_of), list(target_of.values()), train.classes)
+            )
+    return splits

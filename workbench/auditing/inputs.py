@@ -1,0 +1,130 @@
+"""What an audit is given, checked before any long work starts."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from workbench.auditing.cues.cue import Cue
+from workbench.auditing.cues.own import Suspicions, as_cues
+from workbench.auditing.disputes.candidates import read_pool
+from workbench.auditing.disputes.editors import is_text
+from workbench.classifiers.lookup import as_classifier, name_of
+from workbench.classifiers.matching import Matched
+from workbench.classifiers.ours import RunClassifier
+from workbench.classifiers.panel import Panel
+from workbench.data.classes import Classes
+from workbench.data.dataset import Dataset, Split
+from workbench.data.holdout import unseen
+from workbench.data.labelled import prepared
+from workbench.data.tokens import Alphabet
+from workbench.errors import WorkbenchError, expect
+from workbench.population.population import Population
+from workbench.store.folder import PathLike
+from workbench.tasks.files import read_split
+
+ColumnNames = Sequence[object] | Mapping[str, Sequence[object]]
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    data: Dataset
+    alphabet: Alphabet
+    panel: Panel
+    """The user's own classifiers."""
+    population: Population | None
+    test: Split
+    own_cues: list[Cue]
+    pool: list[str]
+
+    @property
+    def is_text(self) -> bool:
+        return is_text(self.alphabet)
+
+    @property
+    def id_is_unseen(self) -> bool:
+        """Whether the ID strings are known to be new to the classifiers."""
+        return self.population is not None or not self.data.id.is_held_out_here
+
+
+def panel_of(population: Population, role: str = "run") -> Panel:
+    classes = population.classes
+    members = [
+        Matched(run_id, RunClassifier(member, role), classes, classes)
+        for run_id, member in population.members.items()
+    ]
+    return Panel(members, len(classes))
+
+
+def _column_names(classes: ColumnNames | None, name: str) -> Sequence[object] | None:
+    names = classes.get(name) if isinstance(classes, Mapping) else classes
+    if names is None:
+        return None
+    if isinstance(names, str | set) or not isinstance(names, Iterable):
+        raise WorkbenchError(f"`classes=` is a list of names, in order, and not {names!r:.60}.")
+    return list(names)
+
+
+def _panel_of_models(models: object, table_classes: Classes, classes: ColumnNames | None) -> Panel:
+    named = models if isinstance(models, Mapping) else {name_of(models): models}
+    if not named:
+        raise WorkbenchError("The dict of classifiers is empty, so there is nothing to audit.")
+    if isinstance(classes, Mapping) and not classes.keys() <= named.keys():
+        stray = next(name for name in classes if name not in named)
+        raise WorkbenchError(f"`classes=` names {stray!r}, which is not one of the classifiers.")
+    members = []
+    for name, model in named.items():
+        column_names = _column_names(classes, name)
+        classifier = as_classifier(model, table_classes)
+        members.append(Matched(str(name), classifier, table_classes, column_names))
+    return Panel(members, len(table_classes))
+
+
+def test_rows(test: Split | PathLike | None, data: Dataset) -> Split:
+    """With the data set's classes, and without any row that the data set has too."""
+    assert data.task
+    alphabet = data.task.alphabet
+    if test is None:
+        return data.ood
+    if isinstance(test, str | os.PathLike):
+        test = read_split(test)
+    expect(test, Split, "test rows, as a Split or a file's path")
+    try:
+        test = test.tidied(alphabet.tidy).over(alphabet, data.classes)
+        if not is_text(alphabet):
+            alphabet.checked(test)
+    except WorkbenchError as error:
+        raise WorkbenchError(f"In the test rows: {error}") from None
+    return unseen(test, [*data.train, *data.id], alphabet, "test")
+
+
+def gather(
+    models: object,
+    data: Dataset | None,
+    test: Split | PathLike | None,
+    cues: Suspicions | None,
+    classes: ColumnNames | None,
+    pool: Iterable[str] | PathLike | None,
+) -> Inputs:
+    population = models if isinstance(models, Population) else None
+    if population is None:
+        expect(data, Dataset, "data=, the Dataset that the classifier was trained on")
+        assert data
+        data = prepared(data, allow_long_texts=True)
+    elif data is not None or classes is not None:
+        raise WorkbenchError("A population has its own data and classes, so give neither.")
+    elif not len(population):
+        raise WorkbenchError("The population has no runs, so there is nothing to audit.")
+    else:
+        data = population.data
+    assert data.task
+    alphabet = data.task.alphabet
+
+    own_cues = as_cues(cues)
+    tested = test_rows(test, data)
+    pooled = read_pool(pool, alphabet)
+    if population is None:
+        panel = _panel_of_models(models, data.classes, classes)
+        panel.probabilities(data.id.strings[:2])  # A classifier that cannot answer fails at once.
+    else:
+        panel = panel_of(population)
+    return Inputs(data, alphabet, panel, population, tested, own_cues, pooled)

@@ -1,0 +1,96 @@
+"""The card of each cue: its numbers, and a real text before and after."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.auditing.cues.cue import COMPARED, PUT_IN, Pair
+from workbench.auditing.cues.trials import ASSOCIATED, USED, Trial
+from workbench.auditing.page.marking import Stretch, marked, shortened
+from workbench.auditing.page.report import Report, classes_named
+
+_N_CLEAR_CASES = 4
+"""The example of a cue that is used is the shortest of this many of its largest effects."""
+
+
+class Line(NamedTuple):
+    """One text of an example, and what the classifiers make of it."""
+
+    caption: str
+    stretches: list[Stretch]
+    answer: str
+    probability: float
+    """Of the classes that the cue points to."""
+
+
+def _example_place(trial: Trial) -> int:
+    """A clear case of a cue that is used, and otherwise a typical one."""
+    moves = trial.moves(trial.tie.favoured).mean(axis=0)
+    if trial.verdict in (USED, ASSOCIATED):
+        order = np.argsort(-moves, kind="stable")
+        order = order[moves[order] >= moves.max() / 2] if moves.max() > 0 else order
+    else:
+        order = np.argsort(np.abs(moves - np.median(moves)), kind="stable")
+    return int(min(order[:_N_CLEAR_CASES], key=lambda place: len(trial.pairs[place].original)))
+
+
+def _captioned(pair: Pair, label: str) -> list[tuple[str, str, str]]:
+    """Each text to show, with its caption and the text against which its changes are marked."""
+    if pair.how == COMPARED:
+        return [
+            (f"A real “{label}” text without it", pair.control, pair.control),
+            (f"A real “{label}” text with it", pair.with_cue, pair.with_cue),
+        ]
+    real = f"A real “{label}” text"
+    if pair.how != PUT_IN:
+        return [
+            (real, pair.original, pair.control),
+            ("Without the cue", pair.control, pair.original),
+        ]
+    lines = [
+        (real, pair.original, pair.with_cue),
+        ("With the cue put in", pair.with_cue, pair.original),
+    ]
+    if pair.control != pair.original:
+        lines.append(("With a control instead", pair.control, pair.original))
+    return lines
+
+
+def _example(trial: Trial, report: Report) -> list[Line]:
+    inputs = report.scores.inputs
+    classes = inputs.data.classes
+    pair = trial.pairs[_example_place(trial)]
+    captioned = _captioned(pair, classes[pair.target])
+    texts = [text for _, text, _ in captioned]
+    probabilities = report.scores.tested_panel.probabilities(texts).mean(axis=0)
+    lines = []
+    for (caption, text, other), own in zip(captioned, probabilities, strict=True):
+        stretches = shortened(marked(text, other, by_character=not inputs.alphabet.words))
+        favoured_probability = own[list(trial.tie.favoured)].sum()
+        lines.append(Line(caption, stretches, classes[own.argmax()], favoured_probability))
+    return lines
+
+
+def cue_cards(report: Report) -> list[dict[str, Any]]:
+    """Each row of `Audit.cues`, with what else its card shows."""
+    classes = report.scores.inputs.data.classes
+    cards = []
+    for row in report.cues.to_dict("records"):
+        trial = report.trials[row["cue"]]
+        has_label = bool(trial.tie.favoured)
+        label_size = report.plan.table.class_sizes[classes.index(row["label"])] if has_label else 0
+        cards.append(
+            row
+            | {
+                "has_label": has_label,
+                "classes": classes_named(row["label"], row["other_labels"]),
+                "moved": trial.towards(trial.tie.favoured),
+                "by_model": trial.moves(trial.tie.favoured).mean(axis=1) if trial.pairs else [],
+                "label_size": label_size,
+                "details": trial.tie.cue.details,
+                "is_users": trial.tie.is_users,
+                "is_experiment": trial.is_experiment,
+                "example": _example(trial, report) if trial.pairs else [],
+            }
+        )
+    return cards

@@ -1,0 +1,53 @@
+"""Texts in stretches, so that a page can mark what an edit changed."""
+
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from workbench.auditing.cues.corpus import token_spans
+
+_CONTEXT = 90
+"""Characters of a long text that are shown on each side of a change."""
+_MAX_SHOWN_WHOLE = 300
+
+
+class Stretch(NamedTuple):
+    text: str
+    is_changed: bool
+
+
+def _unit_spans(text: str, by_character: bool) -> list[tuple[int, int]]:
+    return [(place, place + 1) for place in range(len(text))] if by_character else token_spans(text)
+
+
+def marked(text: str, other: str, by_character: bool = False) -> list[Stretch]:
+    """All of `text`, with the words or characters marked that `other` does not have there."""
+    spans = _unit_spans(text, by_character)
+    units = [text[start:stop] for start, stop in spans]
+    other_units = [other[start:stop] for start, stop in _unit_spans(other, by_character)]
+    matcher = SequenceMatcher(None, other_units, units, autojunk=False)
+    stretches = []
+    shown_to = 0
+    for change, _, _, first, stop in matcher.get_opcodes():
+        if change in ("replace", "insert"):
+            start, end = spans[first][0], spans[stop - 1][1]
+            stretches += [Stretch(text[shown_to:start], False), Stretch(text[start:end], True)]
+            shown_to = end
+    stretches.append(Stretch(text[shown_to:], False))
+    return [stretch for stretch in stretches if stretch.text]
+
+
+def shortened(stretches: Sequence[Stretch]) -> list[Stretch]:
+    """The same, with the parts of a long text left out that are far from any change."""
+    if sum(len(stretch.text) for stretch in stretches) <= _MAX_SHOWN_WHOLE:
+        return list(stretches)
+    result = []
+    for place, (text, is_changed) in enumerate(stretches):
+        if len(text) > 2 * _CONTEXT:
+            follows_change = place > 0 or len(stretches) == 1
+            precedes_change = place < len(stretches) - 1
+            opening = text[:_CONTEXT] if follows_change else ""
+            closing = text[-_CONTEXT:] if precedes_change else ""
+            text = f"{opening} […] {closing}"
+        result.append(Stretch(text, is_changed))
+    return result

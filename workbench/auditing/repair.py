@@ -1,0 +1,66 @@
+"""A data set that is mended by a user's answers, and by counterexamples that follow from them."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from workbench.auditing.disputes.behaviour import is_sure
+from workbench.auditing.disputes.findings import Disputes
+from workbench.data.classes import TRUTH
+from workbench.data.dataset import SPLITS, Dataset, Split
+from workbench.data.stored_task import has_code
+
+MODEL_LABELLED = "model-labelled"
+_MAX_EDITS = 60_000
+
+
+@dataclass(frozen=True, eq=False)
+class Repaired(Dataset):
+    """A data set whose training strings end with those in `added`: `string`, `label`, and `origin`,
+    which is `answer` or `model-labelled`."""
+
+    added: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Every row, as `read_dataset` reads it, with its `origin`."""
+        rows = [
+            (name, string, self.classes[target])
+            for name in SPLITS
+            for string, target in zip(self[name], self[name].targets, strict=True)
+        ]
+        table = pd.DataFrame(rows, columns=["split", "text", "label"]).assign(origin="data set")
+        first_added = len(self.train) - len(self.added)
+        table.loc[first_added + self.added.index, "origin"] = list(self.added["origin"])
+        return table
+
+
+def _counterexamples(
+    data: Dataset, disputes: Disputes, ranked: list[str], avoid: set[str], seed: int
+) -> Split:
+    """Edits of training strings on which the best classifier is sure that the worst is wrong."""
+    editor = disputes.searched.editor
+    count = min(_MAX_EDITS, editor.n_repairs_per_string * len(data.train))
+    edits = list(editor.edits(data.train.strings, count, avoid, np.random.default_rng([seed, 2])))
+    best, worst = disputes.panel.select([ranked[0], ranked[-1]]).probabilities(edits)
+    labelled = Split.of_targets(edits, best.argmax(1), data.classes)
+    return labelled.take(is_sure(best, worst.argmax(1)))
+
+
+def repaired(
+    data: Dataset, test: Split, disputes: Disputes, answers: Split, ranked: list[str], seed: int
+) -> Repaired:
+    """No ID, OOD or test string enters training."""
+    existing = {*data.train, *data.id, *data.ood, *test}
+    new_answers = answers.take([string not in existing for string in answers])
+    counterexamples = _counterexamples(data, disputes, ranked, existing | set(answers), seed)
+
+    parts = data.train, new_answers, counterexamples
+    targets = np.concatenate([part.targets for part in parts])
+    train = Split.of_targets([string for part in parts for string in part], targets, data.classes)
+    labels = train.labels if data.classes == TRUTH else np.array(data.classes)[targets]
+    added = pd.DataFrame({"string": train.strings, "label": labels})[len(data.train) :]
+    added["origin"] = ["answer"] * len(new_answers) + [MODEL_LABELLED] * len(counterexamples)
+    task = data.task if data.task and has_code(data.task) else None
+    return Repaired(train, data.id, data.ood, added.reset_index(drop=True), task=task)

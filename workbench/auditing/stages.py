@@ -1,0 +1,212 @@
+"""The audit, stage by stage: find cues, score the classifiers, test the cues, look for disputes."""
+
+import time
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from workbench.auditing.cue_table import group_columns
+from workbench.auditing.cues.clauses import clause_ties
+from workbench.auditing.cues.meanings import DEFAULT_ENCODER, Encoder, load_encoder
+from workbench.auditing.cues.own import Suspicions
+from workbench.auditing.cues.plan import plan_cues
+from workbench.auditing.disputes.behaviour import Behaviour
+from workbench.auditing.disputes.candidates import Searched, strings_to_search
+from workbench.auditing.disputes.findings import Disputes
+from workbench.auditing.disputes.folder import train_challengers
+from workbench.auditing.inputs import ColumnNames, Inputs, gather, panel_of
+from workbench.auditing.result import Audit
+from workbench.auditing.scores import Scores, rows_to_score
+from workbench.classifiers.panel import Panel
+from workbench.console import counted, duration
+from workbench.data.dataset import Dataset, Split
+from workbench.errors import WorkbenchError, WorkbenchWarning
+from workbench.population.population import Population
+from workbench.population.union import concat
+from workbench.settings import Seed, Settings
+from workbench.store.folder import PathLike
+
+PAGE = "audit.html"
+_CHARACTERS_TIMED = 4_000
+"""About a second of a small transformer: enough to estimate the rest."""
+_MAX_CLAUSE_CUES = 4
+
+
+class _Options(Settings):
+    seed: Seed
+    progress: bool
+
+
+def _say(message: str, progress: bool) -> None:
+    if progress:
+        print(message, flush=True)
+
+
+def _encoder(meanings: PathLike | None) -> Encoder | None:
+    """Where the default one cannot be had, the audit goes on without it, and its page says so."""
+    if meanings is None:
+        return None
+    try:
+        return load_encoder(str(meanings))
+    except WorkbenchError as error:
+        if meanings != DEFAULT_ENCODER:
+            raise
+        message = f"Words of one meaning are not grouped into cues, because {error}"
+        warnings.warn(message, WorkbenchWarning, stacklevel=3)
+        return None
+
+
+def _seconds_to_classify(panel: Panel, texts: list[str]) -> float:
+    """From the time that a few of them take. Those are of one length, as a real batch is."""
+    by_length = sorted(set(texts), key=len)
+    n_characters = sum(map(len, by_length))
+    middle = np.searchsorted(np.cumsum([len(text) for text in by_length]), n_characters / 2)
+    count = 1 + _CHARACTERS_TIMED // max(len(by_length[middle]), 1)
+    timed = by_length[middle : middle + count]
+    panel.probabilities(timed[:1])  # The first call may load or compile something.
+    started = time.perf_counter()
+    panel.probabilities(timed)
+    return (time.perf_counter() - started) * n_characters / max(sum(map(len, timed)), 1)
+
+
+def _join_challengers(runs: Population, challengers: Population | None) -> Population:
+    joined = concat({"runs": runs, "challengers": challengers}) if challengers else runs
+    roles = np.where(np.arange(len(joined)) < len(runs), "run", "challenger")
+    return joined.with_tables(runs=joined.runs.assign(role=roles))
+
+
+def _with_disputes(
+    first: Audit, searched: Searched, out: PathLike | None, seed: int, progress: bool
+) -> Audit:
+    """Compare the classifiers that have learned the task. A population also gets challengers."""
+    entrants = first.measured.classifiers.query("learned").drop(columns="learned")
+    panel = first.inputs.panel.select(entrants["run_id"])
+    strings = list(searched.sources)
+    label = "Comparing classifiers" if progress else None
+    probabilities = panel.probabilities(strings, label)
+    population = first.inputs.population
+    left_out = first.left_out
+    if population is not None and searched.unlabelled:
+        runs = population.query("learned")
+        behaviour = Behaviour(probabilities)
+        challengers, failed = train_challengers(runs, behaviour, searched, out, seed, progress)
+        left_out = pd.concat([left_out, failed], ignore_index=True)
+        population = _join_challengers(population, challengers)
+        entrants = population.runs.query("learned")[list(entrants.columns)]
+        panel = panel_of(population.query("learned"))
+        new_panel = panel.select(panel.names[len(runs) :])
+        if len(new_panel):
+            probabilities = np.concatenate([probabilities, new_panel.probabilities(strings, label)])
+    entrants = entrants.reset_index(drop=True)
+    disputes = Disputes(first.data.id, searched, entrants, panel, Behaviour(probabilities))
+    return replace(first, disputes=disputes, population=population, left_out=left_out)
+
+
+def _with_clause_cues(audit: Audit, disputes: Disputes, progress: bool) -> Audit:
+    """Groups often differ in which part of a text they read, and no word says that.
+
+    A clause is listed only if it tells the groups apart better than any word does.
+    """
+    table = audit.plan.table
+    plainer = [trial.tie for trial in audit.trials]
+    ties = clause_ties(audit.data, disputes.searched.source_of_edits, plainer, table)
+    strengths = group_columns(ties, table, disputes)["strength"].astype(float)
+    best_plainer = max(group_columns(plainer, table, disputes)["strength"], default=0)
+    strongest = strengths[strengths > best_plainer].nlargest(_MAX_CLAUSE_CUES).index
+    plan = replace(audit.plan, pairs={}).with_ties([ties[place] for place in strongest])
+    return replace(audit, trials=[*audit.trials, *plan.run(audit.measured.tested_panel, progress)])
+
+
+def _first_results(
+    inputs: Inputs, searched: Searched | None, encoder: Encoder | None, seed: int, progress: bool
+) -> Audit:
+    """All that needs no comparison of classifiers: their scores, and the cues that they go by."""
+    _say(f"Looking for cues in {counted(len(inputs.data.train), 'training row')}.", progress)
+    symbols = (
+        (inputs.alphabet, searched.source_of_edits) if searched and not inputs.is_text else None
+    )
+    plan = plan_cues(inputs.data, inputs.own_cues, encoder, symbols, seed)
+
+    splits = rows_to_score(inputs)
+    if progress:
+        texts = [*plan.texts, *(text for split in splits.values() for text in split)]
+        wait = duration(_seconds_to_classify(inputs.panel, texts))
+        work = f"{counted(len(plan.pairs), 'cue')}, on {counted(len(set(texts)), 'text')} in all"
+        _say(f"Testing {work}. Estimated time: {wait}.", progress)
+    scores = Scores.measure(inputs, splits, progress)
+    trials = plan.run(scores.tested_panel, progress)
+
+    left_out = scores.classifiers[~scores.is_tested].drop(columns="learned").reset_index(drop=True)
+    population = inputs.population and _join_challengers(inputs.population, None)
+    return Audit(inputs, scores, plan, trials, encoder is not None, left_out, population)
+
+
+def audit(
+    models: object,
+    *,
+    data: Dataset | None = None,
+    test: Split | PathLike | None = None,
+    cues: Suspicions | None = None,
+    classes: ColumnNames | None = None,
+    meanings: PathLike | None = DEFAULT_ENCODER,
+    pool: Iterable[str] | PathLike | None = None,
+    out: PathLike | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Audit:
+    """Say what a classifier goes by.
+
+    It finds cues in the training rows, such as a word that is far commoner in one class. Then it
+    tests each on the classifier, by editing the cue into texts and out of them. Given several
+    classifiers, it also finds the strings on which they part ways. A population gets challengers
+    for that: runs that are trained further, to fit the same labels by another rule.
+
+    Args:
+        models: A transformers folder, hub name, model or pipeline; a fitted scikit-learn estimator;
+            a `HookedTransformer`; or a function from a list of texts to their probabilities. Or a
+            dict of those by name, or a `Population`. None of them is changed.
+        data: The `Dataset` that they were trained on. A population has its own.
+        test: Labelled rows from elsewhere, as a `Split` or a file. The audit says how much of the
+            fall in accuracy on them each cue accounts for. By default, the data set's OOD rows.
+        cues: Your own suspicions, which are tested even if the table shows no tie: a list of words,
+            phrases, and functions that say whether a text has the cue; or a dict of such functions.
+        classes: The table's name for each of the classifier's classes, in the classifier's order.
+            It is needed where those are called `LABEL_0` and so on. For several, it may be a dict.
+        meanings: The sentence encoder that groups words of one meaning: a hub name or a folder. The
+            default knows English. With None, nothing is downloaded and no words are grouped so.
+        pool: Up to 20,000 unlabelled strings, or a file of them, on which to compare classifiers.
+            Challengers learn from half of a pool of over 200.
+        out: A folder for `audit.html`, which is first written before any challenger is trained. The
+            challengers go there too, or by default under `checkpoints/`, and the same call
+            continues a stopped audit.
+        seed: Of the edits, and of the challengers' data order.
+        progress: Whether to print a time estimate and show progress.
+    """
+    options = _Options(seed=seed, progress=progress)
+    seed = options.seed
+    page = None if out is None else Path(out).expanduser() / PAGE
+    inputs = gather(models, data, test, cues, classes, pool)
+    encoder = _encoder(meanings) if inputs.is_text else None
+    has_challengers = inputs.population is not None
+    searched = None
+    if has_challengers or len(inputs.panel) > 1 or not inputs.is_text:
+        searched = strings_to_search(
+            inputs.data, inputs.alphabet, inputs.pool, seed, has_challengers
+        )
+
+    result = _first_results(inputs, searched, encoder, seed, progress)
+    n_needed = 1 if has_challengers else 2
+    if searched and searched.sources and result.measured.classifiers["learned"].sum() >= n_needed:
+        if page and has_challengers:
+            replace(result, awaits_challengers=True).write(page)
+            _say(f"Wrote {page}. You can read it while the challengers train.", progress)
+        result = _with_disputes(result, searched, out, seed, progress)
+        if result.disputes and result.found and inputs.is_text:
+            result = _with_clause_cues(result, result.disputes, progress)
+    if page:
+        result.write(page)
+    return result

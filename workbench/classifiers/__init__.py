@@ -1,0 +1,1 @@
+"""Any classifier behind one interface: texts in, and a probability for each class out."""

@@ -1,0 +1,72 @@
+"""A function from texts to probabilities, and a scikit-learn estimator."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from workbench.classifiers.base import Classifier, placeholders
+from workbench.data.classes import Classes, class_index
+from workbench.errors import WorkbenchError
+
+
+def _one_hot(labels: Sequence[object], classes: Sequence[object]) -> pd.DataFrame:
+    places = [list(classes).index(label) for label in labels]
+    return pd.DataFrame(np.eye(len(classes))[places], columns=list(classes))
+
+
+class FunctionClassifier(Classifier):
+    """The function takes a list of texts, and gives one of these:
+
+    - a DataFrame with a column per class;
+    - an array with a column per class, in the table's order;
+    - with two classes, the probability of the second;
+    - the name of each text's class.
+    """
+
+    role = "function"
+    promises_order = True
+
+    def __init__(self, function: Callable[[list[str]], Any], classes: Classes) -> None:
+        self._function = function
+        self._classes = classes
+
+    def probabilities(self, texts: list[str]) -> pd.DataFrame:
+        result = self._function(list(texts))
+        if isinstance(result, pd.DataFrame):
+            return result
+        values = np.array(result.tolist() if hasattr(result, "tolist") else list(result))
+        if values.ndim == 1 and values.dtype.kind == "U":
+            names = [self._classes[class_index(label, self._classes)] for label in values.tolist()]
+            return _one_hot(names, self._classes)
+        if values.dtype.kind not in "biuf":
+            raise WorkbenchError(f"it gave {result[0]!r:.60}, and not probabilities.")
+        if values.ndim == 1 and len(self._classes) == 2:
+            second = values.astype(float)
+            values = np.stack([1 - second, second], axis=1)
+        if values.ndim != 2:
+            raise WorkbenchError(
+                f"it gave shape {values.shape}, and not a column for each of the "
+                f"{len(self._classes)} classes."
+            )
+        return pd.DataFrame(values, columns=placeholders(values.shape[1]))
+
+
+class EstimatorClassifier(Classifier):
+    """An estimator that has no `predict_proba` gives its answer a probability of 1."""
+
+    role = "estimator"
+
+    def __init__(self, estimator: Any) -> None:
+        if not hasattr(estimator, "classes_"):
+            raise WorkbenchError(
+                f"This {type(estimator).__name__} is not a fitted classifier: it has no classes_."
+            )
+        self._estimator = estimator
+
+    def probabilities(self, texts: list[str]) -> pd.DataFrame:
+        classes = np.asarray(self._estimator.classes_).tolist()
+        if hasattr(self._estimator, "predict_proba"):
+            return pd.DataFrame(self._estimator.predict_proba(list(texts)), columns=classes)
+        return _one_hot(self._estimator.predict(list(texts)).tolist(), classes)

@@ -1,0 +1,77 @@
+"""From whatever a user calls their model to a `Classifier`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from workbench.classifiers.base import Classifier
+from workbench.classifiers.functions import EstimatorClassifier, FunctionClassifier
+from workbench.classifiers.ours import ModelClassifier
+from workbench.data.classes import Classes
+from workbench.errors import WorkbenchError
+
+_CLASSIFYING_PIPELINES = "text-classification", "sentiment-analysis"
+
+
+def _comes_from(model: object, *packages: str) -> bool:
+    """Asked by name, since importing those packages to ask would take seconds."""
+    return any(kind.__module__.split(".")[0] in packages for kind in type(model).__mro__)
+
+
+def _estimator_behind(model: Any) -> Any | None:
+    """The estimator, also where the user gave its `predict_proba` or `predict`."""
+    if getattr(model, "__name__", "") in ("predict_proba", "predict"):
+        model = getattr(model, "__self__", None)
+    is_estimator = hasattr(model, "fit") or hasattr(model, "classes_")
+    return model if is_estimator and hasattr(model, "predict") else None
+
+
+def _from_transformers(model: Any) -> Classifier:
+    from workbench.classifiers.hub import HubClassifier
+    from workbench.models.loading import read_classifier, tokenizer_for
+    from workbench.models.pretrained import find_any_folder
+
+    if isinstance(model, str | os.PathLike):
+        folder = find_any_folder(os.fspath(model))
+        loaded = read_classifier(folder)
+        return HubClassifier(loaded, tokenizer_for(loaded, folder))
+    if hasattr(model, "config"):
+        return HubClassifier(model, tokenizer_for(model))
+    if getattr(model, "task", None) not in _CLASSIFYING_PIPELINES:
+        raise WorkbenchError(
+            f"This {type(model).__name__} is no text-classification pipeline. Wrap it in a "
+            "function from a list of texts to their probabilities."
+        )
+    return HubClassifier(model.model, model.tokenizer)
+
+
+def as_classifier(model: object, classes: Classes) -> Classifier:
+    """`classes` are the table's, for a function that does not name its own."""
+    if isinstance(model, str | os.PathLike) or _comes_from(model, "transformers", "peft"):
+        return _from_transformers(model)
+    if _comes_from(model, "torch"):
+        return ModelClassifier(model)
+    estimator = _estimator_behind(model)
+    if estimator is not None:
+        return EstimatorClassifier(estimator)
+    if callable(model):
+        return FunctionClassifier(model, classes)
+    raise WorkbenchError(
+        "Expected a classifier: a transformers folder, hub name, model or pipeline, a scikit-learn "
+        f"estimator, or a function. This is {type(model).__name__} {model!r:.40}."
+    )
+
+
+def name_of(model: Any) -> str:
+    """What to call a classifier that was given without a name."""
+    if _comes_from(model, "transformers", "peft"):
+        inner = model if hasattr(model, "config") else getattr(model, "model", model)
+        model = getattr(inner, "name_or_path", "") or inner
+    if isinstance(model, str | os.PathLike):
+        return Path(model).resolve().name
+    estimator = _estimator_behind(model)
+    if estimator is not None:
+        steps = getattr(estimator, "steps", [("", estimator)])
+        return type(steps[-1][1]).__name__
+    name = str(getattr(model, "__name__", type(model).__name__))
+    return "function" if name == "<lambda>" else name

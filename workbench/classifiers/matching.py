@@ -1,0 +1,140 @@
+"""Which of a classifier's columns is which of a table's classes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.optimize import linear_sum_assignment
+from scipy.stats import binom
+
+from workbench.classifiers.base import Classifier, placeholders
+from workbench.data.classes import TRUTH, Classes, class_index
+from workbench.errors import WorkbenchError, blaming
+
+_SWAP_P_VALUE = 0.001
+"""How seldom luck alone may make another order of the columns fit better."""
+_SUM_TOLERANCE = 0.01
+"""Probabilities that were rounded, or computed in half precision, do not add up exactly."""
+
+
+def _listed(names: Sequence[object]) -> str:
+    return ", ".join(map(repr, names))
+
+
+def best_order(
+    columns: Int[np.ndarray, "text"], targets: Int[np.ndarray, "text"], n_classes: int
+) -> Int[np.ndarray, "column"]:
+    """The class for each column under which the most answers are right."""
+    agreements = 0.5 * np.eye(n_classes)  # A column that is never chosen keeps its place.
+    np.add.at(agreements, (columns, targets), 1)
+    return np.asarray(linear_sum_assignment(agreements, maximize=True)[1])
+
+
+def fits_better_reordered(
+    columns: Int[np.ndarray, "text"], targets: Int[np.ndarray, "text"], n_classes: int
+) -> bool:
+    """The order is chosen on half of the texts, and must then win a sign test on the other half."""
+    order = best_order(columns[::2], targets[::2], n_classes)
+    was_right = columns[1::2] == targets[1::2]
+    is_right = order[columns[1::2]] == targets[1::2]
+    gains = np.sum(is_right & ~was_right)
+    losses = np.sum(was_right & ~is_right)
+    return bool(binom.sf(gains - 1, gains + losses, 0.5) < _SWAP_P_VALUE)
+
+
+class Matched:
+    """A classifier whose probabilities are checked, and put in the order of a table's classes.
+
+    Args:
+        name: What messages and tables call it.
+        classifier: The classifier.
+        classes: The table's classes.
+        column_names: The class of each of its columns, if the user has said so.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        classifier: Classifier,
+        classes: Classes,
+        column_names: Sequence[object] | None = None,
+    ) -> None:
+        self.name = name
+        self.classifier = classifier
+        self._classes = classes
+        self._column_names = column_names
+        self._is_unnamed = False
+
+    def _fault(self, cause: str) -> WorkbenchError:
+        return WorkbenchError(f"The {self.classifier.role} {self.name!r}: {cause}")
+
+    def _places(self, own_names: list[object]) -> list[int]:
+        """The table's class for each column."""
+        count = len(self._classes)
+        if len(own_names) != count:
+            raise self._fault(
+                f"it has {len(own_names)} classes ({_listed(own_names)}), and the table has "
+                f"{count} ({_listed(self._classes)})."
+            )
+        if self._column_names is not None:
+            return self._places_by_name(self._column_names)
+        spelled = list(map(str, own_names))
+        numbers = [str(place) for place in range(count)]
+        if spelled in (placeholders(count), numbers):
+            self._is_unnamed = True
+            return list(range(count))
+        return self._places_by_name(own_names)
+
+    def _places_by_name(self, names: Sequence[object]) -> list[int]:
+        try:
+            places = [class_index(name, self._classes) for name in names]
+        except WorkbenchError:
+            places = []
+        if sorted(places) != list(range(len(self._classes))):
+            raise self._fault(
+                f"its classes ({_listed(names)}) are not the table's ({_listed(self._classes)}). "
+                "Give the table's name for each of its classes, in its order, as `classes=`."
+            )
+        return places
+
+    def probabilities(self, texts: list[str]) -> Float[np.ndarray, "text classes"]:
+        owner = f"The {self.classifier.role} {self.name!r}"
+        with blaming(owner, f"{texts[0][:40]}... and {len(texts) - 1:,} more"):
+            try:
+                table = self.classifier.probabilities(texts)
+            except WorkbenchError as error:
+                raise self._fault(str(error)) from None
+            values = table.to_numpy(np.float32)
+        places = self._places(list(table.columns))
+        if len(values) != len(texts):
+            raise self._fault(f"it gave {len(values):,} rows for {len(texts):,} texts.")
+        if not ((values >= 0).all() and np.allclose(values.sum(1), 1, atol=_SUM_TOLERANCE)):
+            raise self._fault(
+                "it must give probabilities that add up to 1 for each text. If these are logits, "
+                "apply a softmax."
+            )
+        return np.asarray(values[:, np.argsort(places)])
+
+    def require_right_order(
+        self, answers: Int[np.ndarray, "text"], targets: Int[np.ndarray, "text"]
+    ) -> None:
+        """Columns without names were taken in the table's order. Refuse that if it is in doubt.
+
+        It is safe to assume where the table's classes are the numbers from 0, and where a function
+        has promised it. Even then it is refused if the answers fit better in another order.
+        """
+        if not self._is_unnamed:
+            return
+        count = len(self._classes)
+        is_numbered = self._classes in (TRUTH, tuple(map(str, range(count))))
+        if fits_better_reordered(answers, targets, count):
+            cause = "its columns have no names, and fit the labels better in another order"
+        elif not (is_numbered or self.classifier.promises_order):
+            cause = "its classes have numbers and no names"
+        else:
+            return
+        fitting = [self._classes[place] for place in best_order(answers, targets, count)]
+        raise self._fault(
+            f"{cause}. Name them in its own order with `classes=`. Its answers fit best as "
+            f"{_listed(fitting)}."
+        )

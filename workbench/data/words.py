@@ -1,0 +1,50 @@
+"""The words of a text, in any script.
+
+Chinese, Japanese and Thai put no spaces between words. There each character counts as a word, so
+a text reads the same whether or not someone has put spaces into it.
+"""
+
+import regex
+
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+"""A pattern for one character of a script without spaces."""
+SPACED_LETTER = rf"[\w--{UNSPACED}]"
+
+_UNSPACED = regex.compile(UNSPACED)
+_WORD_OR_MARK = regex.compile(rf"{SPACED_LETTER}+|\S", regex.V1)
+_CHUNK = regex.compile(rf"[\S--{UNSPACED}]+|\S", regex.V1)
+_WIDE = rf"[{UNSPACED}\u3000-\u303f\uff00-\uffef]"
+_NEEDLESS_SPACE = regex.compile(rf"(?<={_WIDE}) (?={_WIDE})", regex.V1)
+_CLAUSE_END = regex.compile(
+    r"(?<=[.!?;,])\s+|(?<=[\u3002\uff01\uff1f\uff1b\uff0c])|\s+(?=(?:but|and|while)\s)"
+)
+
+
+def has_unspaced_script(text: str) -> bool:
+    return _UNSPACED.search(text) is not None
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether it is in such a script, and nobody has put spaces between its words."""
+    return has_unspaced_script(text) and not _NEEDLESS_SPACE.search(text)
+
+
+def clauses_of(text: str) -> list[str]:
+    return [clause for clause in _CLAUSE_END.split(text) if clause]
+
+
+def words_of(text: str) -> list[str]:
+    """In lower case. Each mark of punctuation is a word of its own."""
+    return list(_WORD_OR_MARK.findall(text.lower()))
+
+
+def chunks_of(text: str) -> list[str]:
+    """The words as they are written, each with the punctuation that touches it."""
+    return list(_CHUNK.findall(text)) if has_unspaced_script(text) else text.split()
+
+
+def joined(*parts: str) -> str:
+    """The parts as one text, with a space between them where their script has spaces."""
+    stripped = [part.strip() for part in parts]
+    spaced = " ".join(part for part in stripped if part)
+    return str(_NEEDLESS_SPACE.sub("", spaced))
