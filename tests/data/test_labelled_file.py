@@ -102,7 +102,7 @@ def test_reading_says_what_it_took(saved, capsys):
         (reviews("text,label\n") + "\nTotal,60", "line 32: the label is '60'.*a total"),
         ("text,label\na,good\nb,bad\nc,good.\nd,good\n", "line 4: the label is 'good.'.*'good'"),
         (PLAIN + "id,b,", "line 7: the label is empty"),
-        (PLAIN + "id,,1", "line 7: the text is empty"),
+        ("text,label\n,1\n,0", "line 2: the text is empty"),
         (PLAIN + "test,b,1", "line 7: the split is 'test'"),
         (PLAIN + "ood,a  b,0", "'a b' has two labels"),
         (PLAIN + "id,a, b,1", "line 7: too many cells: 4, not 3"),
@@ -176,3 +176,9 @@ def test_a_test_set(saved):
     assert wb.read_split(saved("split,text,label\ntest,a,1\nTest,b,0\n")).strings == ["a", "b"]
     with pytest.raises(wb.WorkbenchError, match="no row's split is ood"):
         wb.read_split(saved(PLAIN.replace("ood,", "id,")))
+
+
+def test_rows_with_no_text_are_left_out_and_counted(tmp_path, capsys):
+    (path := tmp_path / "test.csv").write_text("text,label\ngood food,1\n,0\n  ,1\nbad food,0\n")
+    assert wb.read_split(path).strings == ["good food", "bad food"]
+    assert "left out 2 with no text" in capsys.readouterr().out

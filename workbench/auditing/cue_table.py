@@ -9,8 +9,9 @@ from workbench.auditing.cues.corpus import Corpus
 from workbench.auditing.cues.cue import PUT_IN, TAKEN_OUT, Labelled
 from workbench.auditing.cues.gap import Rows, gap_accounted
 from workbench.auditing.cues.readings import MIN_STRINGS
+from workbench.auditing.cues.suspicion import reach_of
 from workbench.auditing.cues.ties import Tie, counts_of
-from workbench.auditing.cues.trials import ASSOCIATED, UNTESTED, USED, Estimate, Trial
+from workbench.auditing.cues.trials import ASSOCIATED, USED, Estimate, Trial
 from workbench.auditing.disputes.findings import Disputes
 from workbench.auditing.scores import Scores
 from workbench.data.criteria import chance_of
@@ -22,12 +23,14 @@ COLUMNS = [
     *("association", "association_low", "association_high"),
     *("other_labels", "joint_effect", "joint_effect_low", "joint_effect_high", "priority"),
 ]
-_REACH_POWER = 0.25
-"""A cue in half of the texts counts twice as much as one in 3%. So reach matters, and a rare cue
-with a large effect still comes near the top."""
-_EFFECT_PER_TIE = 0.2
-"""Where no experiment is possible, a cue that splits the classes is taken to have this effect. A
-comparison of texts that the model has seen would miss it, since it knows their labels by heart."""
+_SPLITS_OF_CLASSES = 0.4, 0.8
+_PRESUMED_EFFECTS = 0.0, 0.5
+"""Comparing texts that a model knows by heart shows little. So a cue that no experiment can test is
+presumed to have an effect in this range, if its `_split_of_classes` is in that one."""
+_WEIGHT_OF_ASSOCIATION = 0.5
+"""Texts that are only compared also differ in other ways, so their difference counts for less."""
+_WEIGHT_IF_NOT_SHOWN = 0.1
+"""A cue that is not shown to be used comes after those that are, but still in order."""
 
 
 def _interval(name: str, estimate: Estimate) -> dict[str, float]:
@@ -65,19 +68,29 @@ def _effects(trial: Trial) -> dict[str, float]:
     }
 
 
+def _split_of_classes(has_cue: np.ndarray, table: Labelled) -> float:
+    """1 for a cue that is in half of the texts, and in each class is in all of them or none.
+
+    It is the correlation ratio of the cue with the class, marked down for a lopsided cue. Among
+    many classes, some always have a turn of phrase of their own.
+    """
+    rates = counts_of(has_cue, table) / np.maximum(table.class_sizes, 1)
+    correlation_ratio = rates[table.targets].std() / has_cue.std()
+    return float(correlation_ratio * 4 * has_cue.var())
+
+
 def priority_of(trial: Trial, table: Labelled) -> float:
     """How far the cue moves the model, how many texts it reaches, and how suspicious it looks."""
     tie = trial.tie
     has_cue = tie.cue.has(table.corpus)
-    moved = trial.towards(tie.favoured).mean
-    if trial.verdict in (ASSOCIATED, UNTESTED) and tie.favoured:
-        is_favoured = np.isin(table.targets, tie.favoured)
-        closeness = np.nan_to_num(np.corrcoef(has_cue, is_favoured)[0, 1]) if has_cue.std() else 0
-        moved = np.fmax(moved, _EFFECT_PER_TIE * closeness**2)
+    moved = np.fmax(trial.towards(tie.favoured).mean, 0)
+    if trial.verdict == ASSOCIATED:
+        moved *= _WEIGHT_OF_ASSOCIATION
     elif trial.verdict != USED:
-        moved /= 10  # After the cues that are used, but still in order.
-    reach = max(min(has_cue.mean(), 1 - has_cue.mean()), 1 / len(has_cue))
-    return float(np.fmax(moved, 0) * reach**_REACH_POWER * tie.suspicion)
+        moved *= _WEIGHT_IF_NOT_SHOWN
+    if not trial.is_experiment and tie.evidence:
+        moved += np.interp(_split_of_classes(has_cue, table), _SPLITS_OF_CLASSES, _PRESUMED_EFFECTS)
+    return float(moved * reach_of(has_cue) * tie.suspicion)
 
 
 def _gaps(trials: Sequence[Trial], table: Labelled, scores: Scores) -> list[Estimate]:

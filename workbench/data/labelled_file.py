@@ -82,6 +82,11 @@ class _Labelled:
         rows = table.rows(needed, 3 * MAX_STRINGS, bool(alphabet and " " in alphabet.symbols))
         if not rows:
             raise table.error(table.line, "there are no rows under this header.")
+        with_text = [(line, cells) for line, cells in rows if cells[at["text"]].strip()]
+        self.n_without_text = len(rows) - len(with_text)
+        if not with_text:
+            raise table.error(rows[0][0], "the text is empty, in this row and in all the others.")
+        rows = with_text
         self.lines = [line for line, _ in rows]
         self.cells = {k: [cells[n].strip() for _, cells in rows] for k, n in at.items()}
         for column, values in self.cells.items():
@@ -127,7 +132,8 @@ class _Labelled:
         counts = np.bincount(split.targets, minlength=len(split.classes))
         classes = ", ".join(f"{c!r} {n:,}" for c, n in zip(split.classes, counts, strict=True))
         columns = ", ".join(f"{k} in column {self.table.name(n)}" for k, n in self.places.items())
-        self.table.report(f"{taken}: {columns}; classes {classes}")
+        left_out = f"; left out {self.n_without_text:,} with no text" if self.n_without_text else ""
+        self.table.report(f"{taken}: {columns}; classes {classes}{left_out}")
 
 
 def read_labelled(

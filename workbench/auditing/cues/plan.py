@@ -1,6 +1,5 @@
 """Which cues an audit tests, and on which texts. The plan is made before any model is asked."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -30,8 +29,6 @@ _MIN_PAIRS = 40
 _TOKEN_BUDGET = 300_000
 """All the edits together. DistilBERT reads this much in about four minutes on two cores. Only
 tables of long texts reach it, and they get fewer pairs, and then fewer cues."""
-_SURE_PLACES_PER_KIND = 2
-"""So that a table with hundreds of telling words still has its hashtags and its lengths tested."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,14 +74,11 @@ def _searched_rows(train: Split) -> Split:
 
 
 def _worth_testing(ties: list[Tie], count: int) -> list[Tie]:
-    """The first few of each kind, and then the first of any kind."""
-    seen = Counter[str]()
-    sure: list[Tie] = []
-    others: list[Tie] = []
-    for tie in ties:
-        seen[tie.cue.kind] += 1
-        (sure if seen[tie.cue.kind] <= _SURE_PLACES_PER_KIND else others).append(tie)
-    return [*sure, *others][:count]
+    """The first of each kind, so that a table with hundreds of telling words still has its hashtags
+    and its length tested. Then the first of any kind."""
+    first_of_kind = {tie.cue.kind: tie for tie in reversed(ties)}
+    firsts = [tie for tie in ties if first_of_kind[tie.cue.kind] is tie]
+    return [*firsts, *(tie for tie in ties if tie not in firsts)][:count]
 
 
 def _users_tie(cue: Cue, table: Labelled, n_cues: int) -> Tie:

@@ -161,14 +161,14 @@ def _is_about_whole_text(cue: Cue) -> bool:
     return is_full_stop or not isinstance(cue, SpanCue)
 
 
-def _turn(tie: Tie) -> tuple[bool, float, bool]:
-    """Styles come last, and of two sides with equal evidence, "long" comes before "short"."""
+def _turn(tie: Tie) -> tuple[float, bool]:
+    """Of two sides with equal evidence, "long" comes before "short"."""
     is_short = isinstance(tie.cue, Length) and not tie.cue.is_long
-    return isinstance(tie.cue, Style), -round(tie.evidence, 3), is_short
+    return -round(tie.evidence, 3), is_short
 
 
 def without_repeats(ties: list[Tie], table: Labelled, meanings: Meanings) -> list[Tie]:
-    """Cues that can be pointed at come first, then length and habits, and styles last."""
+    """Cues that can be pointed at come first, and then those about a whole text."""
     span_ties = [tie for tie in ties if not _is_about_whole_text(tie.cue)]
     chosen = _distinct_spans(span_ties, table, meanings)
 
@@ -186,5 +186,6 @@ def without_repeats(ties: list[Tie], table: Labelled, meanings: Meanings) -> lis
         # A model may go by the length that a phrase adds, and the phrase's control would hide that.
         if not is_repeat or isinstance(tie.cue, Length):
             chosen.append(tie)
-            texts_with.append(has_cue)
+            if not isinstance(tie.cue, Style):  # It cannot be tested, so it hides none that can be.
+                texts_with.append(has_cue)
     return list({tie.cue.name: tie for tie in chosen}.values())

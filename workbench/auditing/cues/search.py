@@ -12,7 +12,7 @@ from workbench.auditing.cues.repeats import without_repeats
 from workbench.auditing.cues.sets import find_meanings, find_slot_fillers
 from workbench.auditing.cues.styles import find_styles
 from workbench.auditing.cues.surface import find_forms, find_lengths
-from workbench.auditing.cues.suspicion import suspicion_of
+from workbench.auditing.cues.suspicion import reach_of, suspicion_of
 from workbench.auditing.cues.ties import ERROR_RATE, Tie, ties_among
 
 FINDERS: tuple[Finder, ...] = (
@@ -38,6 +38,14 @@ def _meanings_of(table: Labelled, encoder: Encoder | None) -> Meanings:
     return Meanings.of(words[:_MAX_WORDS_ENCODED], table.classes, encoder)
 
 
+def _promise(tie: Tie, table: Labelled) -> float:
+    """The priority that the cue is likely to get once tested. A pure cue has a large effect."""
+    has_cue = tie.cue.has(table.corpus)
+    is_favoured = np.isin(table.targets, tie.favoured)
+    purity = (is_favoured[has_cue].mean() - is_favoured.mean()) / (1 - is_favoured.mean())
+    return float(purity**2 * reach_of(has_cue) * tie.suspicion)
+
+
 def find_ties(table: Labelled, encoder: Encoder | None) -> tuple[list[Tie], int]:
     """The distinct cues that are tied to the labels, and how many candidates were tried.
 
@@ -52,5 +60,5 @@ def find_ties(table: Labelled, encoder: Encoder | None) -> tuple[list[Tie], int]
         ties += ties_among(candidates, table, ERROR_RATE / len(FINDERS), _MAX_TIES_PER_FINDER)
     ties = without_repeats(ties, table, meanings)
     ties = [replace(tie, suspicion=suspicion_of(tie.cue, tie.favoured, meanings)) for tie in ties]
-    ties.sort(key=lambda tie: np.sqrt(tie.evidence) * tie.suspicion, reverse=True)
+    ties.sort(key=lambda tie: _promise(tie, table), reverse=True)
     return ties, n_tried

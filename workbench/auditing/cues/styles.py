@@ -11,21 +11,31 @@ import numpy as np
 from jaxtyping import Bool, Float
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-from workbench.auditing.cues.corpus import END, START, Corpus, is_word
+from workbench.auditing.cues.corpus import END, START, Corpus, is_markup, is_word
 from workbench.auditing.cues.cue import Candidates, Cue, Labelled
 from workbench.auditing.cues.meanings import Meanings
+from workbench.auditing.cues.surface import CLOSING_MARK
 
 _N_TOKENS = 300
 _N_AXES = 4
+_MAX_SHARE_OF_TWO_TOKENS = 0.4
+"""An axis that is mostly two tokens, such as "top" and "up", is a phrase and not a style."""
 _MIN_TEXTS = 100
 """Fewer texts give axes that are mostly noise."""
 _MIN_TOKEN_TEXTS = 10
+_MIN_TOKEN_SPREAD = 0.25
+"""The standard deviation of a token that one text in fifteen has."""
 _MAX_FUNCTION_WORD_LENGTH = 3
 _MAX_TEXTS_FITTED = 10_000
 _QUANTILES = np.arange(1, 10) / 10
 _N_MARKERS = 5
-_MEASURES = ("long texts", "short texts"), ("long words", "short words")
-"""The last two features, as they are called at their high and their low end."""
+_MEASURES = (
+    ("long texts", "short texts"),
+    ("long words", "short words"),
+    ("a capital first letter", "a small first letter"),
+    ("closing punctuation", "no closing punctuation"),
+)
+"""The last features, as they are called at their high and their low end."""
 
 
 def _tells_manner(token: str) -> bool:
@@ -33,20 +43,23 @@ def _tells_manner(token: str) -> bool:
 
     In any language most short words are function words.
     """
-    if token in (START, END):
+    if token in (START, END) or is_markup(token) or not token.isprintable():
         return False
     is_function_word = len(token) <= _MAX_FUNCTION_WORD_LENGTH or token in ENGLISH_STOP_WORDS
     return is_function_word or not token.isalpha()
 
 
 def _features(corpus: Corpus, tokens: Sequence[str]) -> Float[np.ndarray, "text feature"]:
-    """Whether each text has each token; then its length, and the mean length of its words."""
+    """Whether each text has each token; then the measures that `_MEASURES` names."""
     has_tokens = [corpus.rows_with(corpus.find([token])) for token in tokens]
     letters = np.array([len(token) if is_word(token) else 0 for token in corpus.vocabulary])
     n_letters = np.bincount(corpus.rows, letters[corpus.ids], len(corpus))
     n_words = np.bincount(corpus.rows, letters[corpus.ids] > 0, len(corpus))
     word_lengths = n_letters / np.maximum(n_words, 1)
-    return np.stack([*has_tokens, np.log1p(corpus.lengths), word_lengths], 1, dtype=np.float32)
+    is_capitalised = [not text[:1].islower() for text in corpus.texts]
+    is_closed = [CLOSING_MARK.search(text) is not None for text in corpus.texts]
+    measures = np.log1p(corpus.lengths), word_lengths, is_capitalised, is_closed
+    return np.stack([*has_tokens, *measures], axis=1, dtype=np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +108,9 @@ def find_styles(table: Labelled, _: Meanings) -> Candidates:
     common = [corpus.vocabulary[n] for n in by_count if corpus.text_counts[n] >= _MIN_TOKEN_TEXTS]
     tokens = list(filter(_tells_manner, common))[:_N_TOKENS]
     features = _features(corpus, tokens)
+    # Scaled to unit variance, two rare tokens that occur together would make an axis of their own.
     spreads = features.std(axis=0)
+    spreads[: len(tokens)] = np.maximum(spreads[: len(tokens)], _MIN_TOKEN_SPREAD)
     scales = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 1e-6)
     standardised = (features[:_MAX_TEXTS_FITTED] - features.mean(axis=0)) * scales
     axes = np.linalg.eigh(standardised.T @ standardised)[1].T[::-1][:_N_AXES]
@@ -103,6 +118,8 @@ def find_styles(table: Labelled, _: Meanings) -> Candidates:
     cues = []
     columns = []
     for number, axis in enumerate(axes):
+        if np.sort(axis[: len(tokens)] ** 2)[-2:].sum() > _MAX_SHARE_OF_TWO_TOKENS:
+            continue
         for loadings in axis, -axis:
             weights = loadings * scales
             places = features @ weights

@@ -88,7 +88,7 @@ class Habit(Cue):
 
 
 _SHOUTED_WORD = regex.compile(r"(?<![\[\p{L}])\p{Lu}{3,}(?!\p{L})")
-_CLOSING_MARK = regex.compile(r"[\p{Sentence_Terminal}…]+[\p{Pe}\p{Pf}\"']*\s*$")
+CLOSING_MARK = regex.compile(r"[\p{Sentence_Terminal}…]+[\p{Pe}\p{Pf}\"']*\s*$")
 
 
 def _shout_longest_word(text: str) -> str:
@@ -128,8 +128,8 @@ _HABITS = (
     Habit(
         "a missing full stop",
         "punctuation",
-        lambda text: not _CLOSING_MARK.search(text),
-        partial(_CLOSING_MARK.sub, ""),
+        lambda text: not CLOSING_MARK.search(text),
+        partial(CLOSING_MARK.sub, ""),
         _closed,
     ),
 )

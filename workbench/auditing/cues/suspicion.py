@@ -7,6 +7,7 @@ be sure which are not, so this just orders the cues, and hides none.
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Bool
 
 from workbench.auditing.cues.cue import Cue
 from workbench.auditing.cues.meanings import Meanings, unit
@@ -18,6 +19,15 @@ _NAMES_ITS_CLASS = 0.2
 _UNRELATED = 1.0
 _RELATED = 3.0
 """How close a cue's words are to its class's name, in standard deviations over all the words."""
+_REACH_POWER = 0.25
+"""A cue in half of the texts counts twice as much as one in 3%. So reach matters, and a rare cue
+with a large effect still comes near the top."""
+
+
+def reach_of(has_cue: Bool[np.ndarray, "text"]) -> float:
+    """How much a cue weighs for the share of the texts that it sets apart."""
+    share = max(min(has_cue.mean(), 1 - has_cue.mean()), 1 / len(has_cue))
+    return float(share**_REACH_POWER)
 
 
 def suspicion_of(cue: Cue, favoured: Sequence[int], meanings: Meanings) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -48,17 +49,22 @@ def estimate(differences: Float[np.ndarray, "pair"]) -> Estimate:
 
 
 def _compared(tie: Tie, hosts: Hosts, count: int, rng: np.random.Generator) -> list[Pair]:
-    """Texts with the cue, each beside one of the same class without it. None is used twice."""
+    """Texts with the cue, each beside one of the same class without it. None is used twice.
+
+    An ID text is paired only with another, since a model is surer of the texts that it trained on.
+    """
     has_cue = tie.cue.has(hosts.corpus)
-    by_class = []
-    for target in np.unique(hosts.targets).tolist():
-        rows_with = hosts.pick(has_cue & (hosts.targets == target), rng)[:count]
-        rows_without = hosts.pick(~has_cue & (hosts.targets == target), rng)
+    is_training = np.arange(len(hosts.targets)) >= hosts.n_preferred
+    queue = []
+    for from_training, target in product((False, True), np.unique(hosts.targets).tolist()):
+        is_alike = (is_training == from_training) & (hosts.targets == target)
+        rows_with = hosts.pick(is_alike & has_cue, rng)[:count]
+        rows_without = hosts.pick(is_alike & ~has_cue, rng)
         for turn, (row, other) in enumerate(zip(rows_with, rows_without, strict=False)):
             text = hosts.corpus.texts[row]
             pair = Pair(COMPARED, text, text, hosts.corpus.texts[other], target)
-            by_class.append((turn, rng.random(), pair))
-    return [pair for *_, pair in sorted(by_class)[:count]]  # The classes take turns.
+            queue.append((from_training, turn, rng.random(), pair))
+    return [pair for *_, pair in sorted(queue)[:count]]  # ID pairs first; the classes take turns.
 
 
 def pairs_for(
