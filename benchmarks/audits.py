@@ -29,9 +29,10 @@ Row = dict[str, object]
 
 def orders(audit: wb.Audit, seed: int, pooled: bool = False) -> dict[str, list[str]]:
     """The searched strings as each baseline would put them."""
-    strings = np.array(list(audit.sources), object)
-    wanted = np.array([source is None or not pooled for source in audit.sources.values()])
-    sureness = audit.behaviour.said[0].max(1)[wanted]
+    sources = audit.disputes.searched.sources
+    strings = np.array(list(sources), object)
+    wanted = np.array([source is None or not pooled for source in sources.values()])
+    sureness = audit.disputes.behaviour.probabilities[0].max(1)[wanted]
     return {
         "random": list(np.random.default_rng(seed).permutation(strings[wanted])),
         "doubt": list(strings[wanted][np.argsort(sureness, kind="stable")]),

@@ -27,6 +27,8 @@ _SPLITS_OF_CLASSES = 0.4, 0.8
 _PRESUMED_EFFECTS = 0.0, 0.5
 """Comparing texts that a model knows by heart shows little. So a cue that no experiment can test is
 presumed to have an effect in this range, if its `_split_of_classes` is in that one."""
+_FEW_CLASSES = 4
+"""With more, each class has its own way of putting things, so less is presumed."""
 _WEIGHT_OF_ASSOCIATION = 0.5
 """Texts that are only compared also differ in other ways, so their difference counts for less."""
 _WEIGHT_IF_NOT_SHOWN = 0.1
@@ -71,8 +73,7 @@ def _effects(trial: Trial) -> dict[str, float]:
 def _split_of_classes(has_cue: np.ndarray, table: Labelled) -> float:
     """1 for a cue that is in half of the texts, and in each class is in all of them or none.
 
-    It is the correlation ratio of the cue with the class, marked down for a lopsided cue. Among
-    many classes, some always have a turn of phrase of their own.
+    It is the correlation ratio of the cue with the class, marked down for a lopsided cue.
     """
     rates = counts_of(has_cue, table) / np.maximum(table.class_sizes, 1)
     correlation_ratio = rates[table.targets].std() / has_cue.std()
@@ -89,7 +90,9 @@ def priority_of(trial: Trial, table: Labelled) -> float:
     elif trial.verdict != USED:
         moved *= _WEIGHT_IF_NOT_SHOWN
     if not trial.is_experiment and tie.evidence:
-        moved += np.interp(_split_of_classes(has_cue, table), _SPLITS_OF_CLASSES, _PRESUMED_EFFECTS)
+        split = _split_of_classes(has_cue, table)
+        presumed = np.interp(split, _SPLITS_OF_CLASSES, _PRESUMED_EFFECTS)
+        moved += presumed * min(1, _FEW_CLASSES / len(table.classes))
     return float(moved * reach_of(has_cue) * tie.suspicion)
 
 
