@@ -4,7 +4,21 @@
 do not wait for torch.
 """
 
+import sys
+from types import ModuleType
+
 import lazy_loader
 
 __version__ = "0.3.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+class _Package(ModuleType):
+    """`wb.audit` stays the function, even if someone imports the command `workbench.audit`."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name != "audit" or not isinstance(value, ModuleType):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -137,11 +137,17 @@ def _run_audit(arguments: Arguments, out: Path) -> "Audit":
     # Every file is read before the training, so that a slip in one costs no time.
     test = _read_test(arguments)
     if test is not None and not isinstance(source, str):
-        test = test_rows(test, source.data if isinstance(source, Population) else source)
+        data = source.data if isinstance(source, Population) else source
+        test = test_rows(test, data, is_for_runs=not arguments.model)
     pool = read_pool(arguments.pool and arguments.pool.expanduser(), task.alphabet)
     as_cues(arguments.cue)
     if arguments.answers:
-        labels_in(arguments.answers.expanduser(), task.alphabet, tuple(task.classes))
+        labelled = labels_in(arguments.answers.expanduser(), task.alphabet, tuple(task.classes))
+        if len(labelled) and arguments.model:
+            raise WorkbenchError(
+                f"{arguments.answers} labels texts, which ranks several classifiers. With one "
+                "`model=`, answer only whether its cues should matter."
+            )
         cue_answers_in(arguments.answers.expanduser())
 
     options: dict[str, Any] = {"test": test, "cues": arguments.cue, "pool": pool}
@@ -187,14 +193,17 @@ def _write_questions(audit: "Audit", path: Path) -> None:
 
 def _use_cue_answers(audit: "Audit", answers: Path) -> "pd.DataFrame":
     """The cues, with the column `matters`."""
-    from workbench.auditing.answers import cue_answers_in
+    from workbench.auditing.answers import cue_answers_in, cue_named
 
-    matters = cue_answers_in(answers)
     verdict_of = dict(zip(audit.cues["cue"], audit.cues["verdict"], strict=True))
-    for cue, should_matter in matters.items():
-        if cue not in verdict_of:
-            print(f"You answered for {cue}, which is not a cue of this audit.")
-        elif not should_matter:
+    matters = {}
+    for typed, should_matter in cue_answers_in(answers).items():
+        cue = cue_named(typed, verdict_of)
+        if cue is None:
+            print(f"You answered for {typed}, which is not a cue of this audit.")
+            continue
+        matters[cue] = should_matter
+        if not should_matter:
             print(f"You said that {cue} should not matter. Its verdict is: {verdict_of[cue]}.")
     return audit.cues.assign(matters=audit.cues["cue"].map(matters))
 
@@ -204,7 +213,8 @@ def _use_labels(audit: "Audit", answers: Path, out: Path) -> None:
     from workbench.auditing.repair import MODEL_LABELLED
 
     if not len(labels_in(answers, audit.inputs.alphabet, audit.data.classes)):
-        print(f"No text has a label in {answers}, so no classifiers are ranked.")
+        if audit.found:
+            print(f"No text has a label in {answers}, so the classifiers are not ranked.")
         return
     ranking = audit.rank(answers)
     _write_table(out / "ranking.csv", ranking)

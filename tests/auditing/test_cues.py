@@ -47,6 +47,10 @@ def sized(words, marked, rng):
     return " ".join([*words, *rng.choice(FILLERS, 10)] if marked else words) + "."
 
 
+def broken(words, marked, rng):
+    return words[0] + ("\n" if marked else " ") + " ".join(words[1:])
+
+
 def numbered(words, marked, rng):
     return put(str(rng.integers(10_000)))(words, marked, rng)
 
@@ -62,6 +66,7 @@ KINDS = {
     "starts with “well”": (placed, lambda text: text.startswith("well")),
     "a text in lower case": (cased, str.islower),
     "a long text (over 15 words)": (sized, lambda text: len(text.split()) > 15),
+    "a line break": (broken, lambda text: "\n" in text),
     "a number": (numbered, lambda text: any(map(str.isdigit, text))),
     "an emoji": (with_emoji, lambda text: not text.isascii()),
 }
@@ -199,17 +204,64 @@ def test_a_users_cue_is_tested_though_the_table_shows_no_tie():
         return len(text.split()) % 2 == 0
 
     rows = table(put("zebra"))
-    suspicions = ["Refund", "mily", "ZEBRA", is_even, lambda text: "kora" in text]
+    suspicions = ["Refund", "mily", "absent", "Zebra", is_even, lambda text: "kora" in text]
     result = audit(model, rows, cues=suspicions)
     cues = result.cues.set_index("cue")
     refund = cues.loc["“Refund”"]
     assert (refund.n_train, refund.label, refund.verdict) == (0, "bad", "used")
     assert refund.effect == pytest.approx(0.2, abs=0.06)
-    assert cues.verdict["“mily”"] == "not used"
-    assert (cues.label["your cue 5"], cues.verdict["your cue 5"]) == ("bad", "used")
+    assert cues.verdict["“mily”"] == cues.verdict["“absent”"] == "not used"
+    assert (cues.label["your cue 6"], cues.verdict["your cue 6"]) == ("bad", "used")
     assert np.isnan(cues.effect["is_even"]) and cues.n_pairs["is_even"] > 0
-    assert "“ZEBRA”" in cues.index and "“zebra”" not in cues.index
+    assert "“Zebra”" in cues.index and "“zebra”" not in cues.index
     assert result.has("Refund", ["a refund!", "refunds"]).tolist() == [True, False]
+
+
+def test_a_typed_cue_is_matched_as_its_user_means_it():
+    typed = "!", "n't", "US", "flu"
+    result = audit(lambda t: [0.5] * len(t), table(put("zebra"), 200), cues=typed)
+    texts = ["wow!!!", "I don't", "the US", "tell us", "#Flu", "fluent"]
+    matched = [np.flatnonzero(result.has(cue, texts)).tolist() for cue in typed]
+    assert matched == [[0], [1], [2], [4]]
+
+
+def test_a_function_of_the_whole_text_is_not_tested_by_replacing_every_word():
+    cues = {"short": lambda text: len(text) < 60, "no mily": lambda text: "mily" not in text}
+    result = audit(goes_by(lambda text: "zebra" in text), table(put("zebra")), cues=cues)
+    assert result.cues.set_index("cue").effect[list(cues)].isna().all()
+
+
+def test_a_word_gets_no_credit_for_the_one_that_it_displaces():
+    def verdict(words, marked, rng):
+        return f"it was {'great' if marked else 'awful'} {' '.join(words)}."
+
+    model = goes_by(lambda text: "awful" not in text)
+    cues = audit(model, table(verdict), cues=["great", "awful"]).cues.set_index("cue")
+    assert cues.effect["“great”"] == 0 and cues.effect["“awful”"] == pytest.approx(0.8)
+
+
+def test_length_is_shown_for_a_model_that_counts_each_word_once():
+    cues = audit(goes_by(lambda text: len(set(text.split())) > 12), table(sized)).cues
+    assert (cues.kind[0], cues.verdict[0]) == ("length", "used")
+
+
+def test_an_effect_the_other_way_is_not_called_unused():
+    rows = table(two_words)
+
+    def weighing(okapi):
+        return lambda texts: [0.25 + 0.5 * ("zebra" in t) + okapi * ("okapi" in t) for t in texts]
+
+    def verdict(models):
+        return audit(models, rows).cues.set_index("cue").verdict["“okapi”"]
+
+    assert verdict(weighing(-0.2)) == "opposite"
+    assert verdict({"for": weighing(0.2), "against": weighing(-0.2)}) == "unclear"
+
+
+def test_repeated_and_empty_rows_make_no_cue():
+    rows = table(put("zebra"), 250, strength=0.5)
+    empty = pd.DataFrame({"text": [""] * 40, "label": "good"})
+    assert audit(goes_by(len), pd.concat([rows, rows, rows, rows, empty])).cues.empty
 
 
 def test_the_gap_goes_to_the_cue_that_the_model_uses():

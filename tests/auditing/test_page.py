@@ -28,7 +28,7 @@ def test_the_page_names_a_planted_word(page, address):
     assert page.inner_text("h1") == "<i>mine goes by “zebra”"
     card = page.locator(".cue").first
     assert "The model uses it" in card.inner_text() and "0.80" in card.inner_text()
-    assert "points of lost accuracy" in card.inner_text()
+    assert "this cue accounts for" in card.inner_text()
     assert "zebra" in card.locator("mark").all_inner_texts()
     assert all(row in page.inner_text("#accuracy") for row in ("bag of words", "majority class"))
     assert "may have seen" in page.inner_text("main")

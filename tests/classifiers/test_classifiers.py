@@ -141,3 +141,20 @@ def test_texts_past_any_context_are_read_cut_and_counted(tmp_path):
 def test_an_empty_dict_is_refused():
     with pytest.raises(wb.WorkbenchError, match="nothing to audit"):
         audit({}, table(put("zebra"), 100))
+
+
+def test_classes_may_not_contradict_a_models_own_names():
+    function = lambda strings: pd.DataFrame({"bad": [0.9], "good": [0.1]})  # noqa: E731
+    with pytest.raises(wb.WorkbenchError, match="contradicts its own names"):
+        matched(function, column_names=["good", "bad"]).probabilities(["a"])
+
+
+def test_a_function_may_give_numbered_classes():
+    for classes in ("1", "2"), ("0", "1", "2"):
+        answers = matched(lambda strings: [2, 1], classes).probabilities(["a", "b"]).argmax(1)
+        assert [classes[place] for place in answers] == ["2", "1"]
+
+
+def test_a_swap_is_seen_even_with_few_id_rows():
+    with pytest.raises(wb.WorkbenchError, match="better in another order"):
+        audit(lambda strings: ["zebra" not in s for s in strings], table(put("zebra"), 100))

@@ -5,12 +5,12 @@ One file holds both, in the columns `text` and `label`, and `cue` and `matters`.
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 
 import pandas as pd
 
-from workbench.data.classes import TRUTH, Classes, class_index
+from workbench.data.classes import Classes, class_index
 from workbench.data.dataset import Split
 from workbench.data.strings_file import TEXT_NAMES
 from workbench.data.table import Table
@@ -107,7 +107,13 @@ def as_labels(answers: object, alphabet: Alphabet, classes: Classes) -> Split:
     return labelled
 
 
+def cue_named(typed: str, names: Container[str]) -> str | None:
+    """The cue that a user means. A word need not be typed with its curly quotes."""
+    bare = typed.strip('"“”')
+    return next((name for name in (typed, f"“{bare}”") if name in names), None)
+
+
 def cue_answers_in(path: str | os.PathLike[str]) -> dict[str, bool]:
     """Whether each cue that has an answer should matter."""
-    answered = _classes_given(_pairs_in(path, "cue", "matters"), TRUTH)
+    answered = _classes_given(_pairs_in(path, "cue", "matters"), ("no", "yes"))
     return {cue: bool(target) for cue, target in answered.items()}

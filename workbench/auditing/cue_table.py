@@ -23,10 +23,9 @@ COLUMNS = [
     *("association", "association_low", "association_high"),
     *("other_labels", "joint_effect", "joint_effect_low", "joint_effect_high", "priority"),
 ]
-_SPLITS_OF_CLASSES = 0.4, 0.8
-_PRESUMED_EFFECTS = 0.0, 0.5
-"""Comparing texts that a model knows by heart shows little. So a cue that no experiment can test is
-presumed to have an effect in this range, if its `_split_of_classes` is in that one."""
+_PRESUMED_EFFECT_BY_SPLIT = {0.4: 0.0, 0.8: 0.5}
+"""Comparing texts that a model knows by heart shows little. So a cue that no edit can test is
+ranked as if it had an effect, which rises from 0 to 0.5 with its `_split_of_classes`."""
 _FEW_CLASSES = 4
 """With more, each class has its own way of putting things, so less is presumed."""
 _WEIGHT_OF_ASSOCIATION = 0.5
@@ -91,7 +90,8 @@ def priority_of(trial: Trial, table: Labelled) -> float:
         moved *= _WEIGHT_IF_NOT_SHOWN
     if not trial.is_experiment and tie.evidence:
         split = _split_of_classes(has_cue, table)
-        presumed = np.interp(split, _SPLITS_OF_CLASSES, _PRESUMED_EFFECTS)
+        splits, effects = zip(*_PRESUMED_EFFECT_BY_SPLIT.items(), strict=True)
+        presumed = np.interp(split, splits, effects)
         moved += presumed * min(1, _FEW_CLASSES / len(table.classes))
     return float(moved * reach_of(has_cue) * tie.suspicion)
 

@@ -79,7 +79,7 @@ def _panel_of_models(models: object, table_classes: Classes, classes: ColumnName
     return Panel(members, len(table_classes))
 
 
-def test_rows(test: Split | PathLike | None, data: Dataset) -> Split:
+def test_rows(test: Split | PathLike | None, data: Dataset, is_for_runs: bool) -> Split:
     """With the data set's classes, and without any row that the data set has too."""
     assert data.task
     alphabet = data.task.alphabet
@@ -90,7 +90,7 @@ def test_rows(test: Split | PathLike | None, data: Dataset) -> Split:
     expect(test, Split, "test rows, as a Split or a file's path")
     try:
         test = test.tidied(alphabet.tidy).over(alphabet, data.classes)
-        if not is_text(alphabet):
+        if not is_text(alphabet) and is_for_runs:
             alphabet.checked(test)
     except WorkbenchError as error:
         raise WorkbenchError(f"In the test rows: {error}") from None
@@ -119,10 +119,13 @@ def gather(
     assert data.task
     alphabet = data.task.alphabet
 
-    own_cues = as_cues(cues)
-    tested = test_rows(test, data)
+    own_cues = as_cues(cues, alphabet.words)
+    tested = test_rows(test, data, population is not None)
     pooled = read_pool(pool, alphabet)
     if population is None:
+        if is_text(alphabet):  # Someone else's model may read white space, which ours collapse.
+            data = Dataset(data.train.untidied(), data.id.untidied(), data.ood, task=data.task)
+            tested = tested.untidied()
         panel = _panel_of_models(models, data.classes, classes)
         panel.probabilities(data.id.strings[:2])  # A classifier that cannot answer fails at once.
     else:

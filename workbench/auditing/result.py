@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool
 
-from workbench.auditing.answers import Answers, as_labels
+from workbench.auditing.answers import Answers, as_labels, cue_named
 from workbench.auditing.cue_table import cue_table, group_columns
 from workbench.auditing.cues.corpus import Corpus
 from workbench.auditing.cues.plan import Plan
@@ -24,7 +24,7 @@ from workbench.auditing.page.report import Report
 from workbench.auditing.repair import Repaired, repaired
 from workbench.auditing.scores import Scores
 from workbench.classifiers.panel import Probabilities
-from workbench.data.dataset import Dataset
+from workbench.data.dataset import Dataset, Split
 from workbench.data.tokens import as_strings
 from workbench.errors import WorkbenchError, expect
 from workbench.population.population import Population
@@ -117,7 +117,7 @@ class Audit:
         `cue` names it, and `label` is the class that it points to. `effect` is how much probability
         it adds to that class, beyond a control, with a 95% interval. With several classifiers it is
         their mean, and it is NaN where no edit could test it. `verdict` is `used`, `not used`,
-        `unclear`, `associated` or `untested`. The manual's page on the audit lists every column.
+        `opposite`, `unclear`, `associated` or `untested`. The manual lists every column.
         """
         table = cue_table(self.trials, self.plan.table, self.measured)
         order = table["priority"]
@@ -136,10 +136,12 @@ class Audit:
         """
         expect(cue, str, "a cue's name, as in audit.cues.cue")
         by_name = {trial.tie.cue.name: trial.tie.cue for trial in self.trials}
-        name = cue if cue in by_name else f"“{cue}”"  # A word need not be typed with its quotes.
-        if name not in by_name:
+        name = cue_named(cue, by_name)
+        if name is None:
             raise WorkbenchError(f"{cue!r} is not one of the audit's cues.{suggest(cue, by_name)}")
-        return by_name[name].has(Corpus(map(self.inputs.alphabet.tidy, as_strings(strings))))
+        if isinstance(strings, Split) and self.inputs.is_text and self.population is None:
+            strings = strings.untidied()
+        return by_name[name].has(Corpus(as_strings(strings)))
 
     def said(self, strings: list[str]) -> Probabilities:
         """The probabilities that `models` give to any strings, by classifier, string and class."""

@@ -18,6 +18,7 @@ from workbench.population.baselines import bag_of_words
 MAX_ID_ROWS = 1_000
 MAX_TEST_ROWS = 5_000
 """Larger sets are sampled, so that a larger table needs no more calls of the model."""
+_ROWS_TO_CHECK_ORDER = 100
 MAX_BASELINE_ROWS = 20_000
 """With many classes, fitting a bag of words on more would take longer than the rest of an audit."""
 
@@ -28,6 +29,18 @@ def rows_to_score(inputs: Inputs) -> dict[str, Split]:
     if len(inputs.test):
         splits["test"] = sampled(inputs.test, MAX_TEST_ROWS)
     return {name: shuffled(split) for name, split in splits.items()}
+
+
+def _check_orders(inputs: Inputs, on_id: Split, answers: Int[np.ndarray, "model text"]) -> None:
+    """Refuse a classifier whose unnamed columns seem swapped. Training rows add to few ID rows."""
+    n_lacking = _ROWS_TO_CHECK_ORDER - len(on_id)
+    for member, own_answers in zip(inputs.panel.members, answers, strict=True):
+        targets = on_id.targets
+        if member.is_unnamed and n_lacking > 0:
+            extra = shuffled(sampled(inputs.data.train, n_lacking))
+            own_answers = np.append(own_answers, member.probabilities(extra.strings).argmax(1))
+            targets = np.append(targets, extra.targets)
+        member.require_right_order(own_answers, targets)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +57,7 @@ class Scores:
             label = f"Scoring the {'ID' if name == 'id' else name} rows" if progress else None
             answers[name] = inputs.panel.probabilities(split.strings, label).argmax(axis=2)
             if name == "id":
-                for member, own_answers in zip(inputs.panel.members, answers[name], strict=True):
-                    member.require_right_order(own_answers, split.targets)
+                _check_orders(inputs, split, answers[name])
         return Scores(inputs, splits, answers)
 
     @cached_property
@@ -57,7 +69,9 @@ class Scores:
         """The ID accuracy that a classifier needs, to have learned the task."""
         if self.inputs.population is not None:
             return self.inputs.population.learned_bar
-        return learned_bar(self._fair_accuracies, self.splits["id"])
+        # A model that knows the ID rows by heart must not set the bar for the others.
+        rivals = self._fair_accuracies if self.inputs.id_is_unseen else np.zeros(0)
+        return learned_bar(rivals, self.splits["id"])
 
     @cached_property
     def classifiers(self) -> pd.DataFrame:

@@ -32,12 +32,19 @@ class FunctionClassifier(Classifier):
         self._function = function
         self._classes = classes
 
+    def _are_names(self, values: np.ndarray) -> bool:
+        """Whole numbers name classes too, unless they can only be 0 and 1 for no and yes."""
+        is_numbered = all(name.lstrip("-").isdecimal() for name in self._classes)
+        if values.dtype.kind in "iu":
+            return len(self._classes) > 2 or (is_numbered and self._classes != ("0", "1"))
+        return values.dtype.kind == "U"
+
     def probabilities(self, texts: list[str]) -> pd.DataFrame:
         result = self._function(list(texts))
         if isinstance(result, pd.DataFrame):
             return result
         values = np.array(result.tolist() if hasattr(result, "tolist") else list(result))
-        if values.ndim == 1 and values.dtype.kind == "U":
+        if values.ndim == 1 and self._are_names(values):
             names = [self._classes[class_index(label, self._classes)] for label in values.tolist()]
             return _one_hot(names, self._classes)
         if values.dtype.kind not in "biuf":

@@ -34,6 +34,8 @@ def fits_better_reordered(
     columns: Int[np.ndarray, "text"], targets: Int[np.ndarray, "text"], n_classes: int
 ) -> bool:
     """The order is chosen on half of the texts, and must then win a sign test on the other half."""
+    if len(set(columns)) < 2:  # One answer to everything says nothing of the order.
+        return False
     order = best_order(columns[::2], targets[::2], n_classes)
     was_right = columns[1::2] == targets[1::2]
     is_right = order[columns[1::2]] == targets[1::2]
@@ -63,7 +65,7 @@ class Matched:
         self.classifier = classifier
         self._classes = classes
         self._column_names = column_names
-        self._is_unnamed = False
+        self.is_unnamed = False
 
     def _fault(self, cause: str) -> WorkbenchError:
         return WorkbenchError(f"The {self.classifier.role} {self.name!r}: {cause}")
@@ -76,21 +78,29 @@ class Matched:
                 f"it has {len(own_names)} classes ({_listed(own_names)}), and the table has "
                 f"{count} ({_listed(self._classes)})."
             )
-        if self._column_names is not None:
-            return self._places_by_name(self._column_names)
-        spelled = list(map(str, own_names))
         numbers = [str(place) for place in range(count)]
-        if spelled in (placeholders(count), numbers):
-            self._is_unnamed = True
-            return list(range(count))
-        return self._places_by_name(own_names)
+        has_names = list(map(str, own_names)) not in (placeholders(count), numbers)
+        if self._column_names is None:
+            self.is_unnamed = not has_names
+            return self._places_by_name(own_names) if has_names else list(range(count))
+        places = self._places_by_name(self._column_names)
+        if has_names and self._matches(own_names) not in (None, places):
+            raise self._fault(
+                f"`classes=` contradicts its own names for its classes, {_listed(own_names)}."
+            )
+        return places
 
-    def _places_by_name(self, names: Sequence[object]) -> list[int]:
+    def _matches(self, names: Sequence[object]) -> list[int] | None:
+        """The table's class for each name, if the names are just the table's classes."""
         try:
             places = [class_index(name, self._classes) for name in names]
         except WorkbenchError:
-            places = []
-        if sorted(places) != list(range(len(self._classes))):
+            return None
+        return places if sorted(places) == list(range(len(self._classes))) else None
+
+    def _places_by_name(self, names: Sequence[object]) -> list[int]:
+        places = self._matches(names)
+        if places is None:
             raise self._fault(
                 f"its classes ({_listed(names)}) are not the table's ({_listed(self._classes)}). "
                 "Give the table's name for each of its classes, in its order, as `classes=`."
@@ -123,7 +133,7 @@ class Matched:
         It is safe to assume where the table's classes are the numbers from 0, and where a function
         has promised it. Even then it is refused if the answers fit better in another order.
         """
-        if not self._is_unnamed:
+        if not self.is_unnamed:
             return
         count = len(self._classes)
         is_numbered = self._classes in (TRUTH, tuple(map(str, range(count))))

@@ -20,6 +20,7 @@ KEPT_LEAD = 0.8
 """The share of a lead in ID accuracy over the majority class that counts as keeping it."""
 IMBALANCED = 0.7
 """Where one class has a larger share, accuracy says too little about the other classes."""
+_FEWEST_IN_CLASS = 5
 FEWEST_RUNS = 5
 """A statistic over fewer runs than this is withheld."""
 
@@ -38,6 +39,13 @@ def weighing(split: Split) -> str:
     return " (with each class weighed alike)" if is_imbalanced(split) else ""
 
 
+def _judged_classes(split: Split) -> np.ndarray:
+    """A class of a few strings would decide the mean by luck, so it counts only if it must."""
+    sizes = np.bincount(split.targets)
+    large = np.flatnonzero(sizes >= _FEWEST_IN_CLASS)
+    return large if len(large) > 1 else np.flatnonzero(sizes)
+
+
 def fair_accuracy(answers: Int[np.ndarray, "string"], on: Split) -> float:
     """The accuracy by which a model is judged to have learned a task.
 
@@ -48,7 +56,7 @@ def fair_accuracy(answers: Int[np.ndarray, "string"], on: Split) -> float:
     is_right = answers == on.targets
     if not is_imbalanced(on):
         return float(is_right.mean())
-    recalls = [is_right[on.targets == target].mean() for target in np.unique(on.targets)]
+    recalls = [is_right[on.targets == target].mean() for target in _judged_classes(on)]
     if len(recalls) == 1:
         return float(recalls[0])
     blind_recall = 1 / len(recalls)
@@ -59,7 +67,7 @@ def fair_accuracy(answers: Int[np.ndarray, "string"], on: Split) -> float:
 def _error_of_guessing(on: Split) -> float:
     """The standard error of `fair_accuracy` for a model that guesses."""
     chance = chance_of(on)
-    sizes = np.unique(on.targets, return_counts=True)[1]
+    sizes = np.bincount(on.targets)[_judged_classes(on)]
     if not is_imbalanced(on) or len(sizes) == 1:
         return float(np.sqrt(chance * (1 - chance) / len(on)))
     blind_recall = 1 / len(sizes)

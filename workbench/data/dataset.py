@@ -48,6 +48,7 @@ class Split:
             labels = list(strings.values())
         self.strings, self.alphabet = as_strings(strings), alphabet
         self.targets, self.classes = as_classes(labels, len(self.strings))
+        self._untidy: Mapping[str, str] = {}
 
     @staticmethod
     def of_targets(strings: object, targets: ArrayLike, classes: Sequence[str]) -> "Split":
@@ -102,7 +103,15 @@ class Split:
 
     def tidied(self, tidy: Callable[[str], str]) -> "Split":
         """The same labels, with each string as `tidy` gives it."""
-        return self._changed(strings=list(map(tidy, self.strings)))
+        strings = list(map(tidy, self.strings))
+        written = self.untidied().strings
+        untidy = {new: old for new, old in zip(strings, written, strict=True) if new != old}
+        return self._changed(strings=strings, _untidy=untidy)
+
+    def untidied(self) -> "Split":
+        """The strings as they were written, with their line breaks and double spaces."""
+        strings = [self._untidy.get(string, string) for string in self.strings]
+        return self._changed(strings=strings, _untidy={})
 
     def over(self, alphabet: Alphabet | None, classes: Classes) -> "Split":
         """The same strings and labels, with this alphabet's tokens and these classes' numbers."""

@@ -104,7 +104,10 @@ def _with_one_label_each(data: Dataset) -> Dataset:
         return data
     example = next(iter(doubted.values()))
     if len(doubted) > _MOST_IN_DOUBT * len(first):
-        raise WorkbenchError(example)
+        raise WorkbenchError(
+            f"{example} In all, {len(doubted):,} of the {len(first):,} strings have two, which is "
+            "too many to leave out. Check that the right columns were read, or give each one label."
+        )
     message = f"{len(doubted):,} strings with two labels are left out. {example}"
     warnings.warn(message, WorkbenchWarning, stacklevel=4)
     return _each(data, lambda split: split.take([s not in doubted for s in split]))

@@ -96,7 +96,8 @@ class _Labelled:
         table.refuse_data_above(lambda cells: cells[at["label"]] in labels)
         strings = [string_in(table, line, cells[at["text"]], alphabet) for line, cells in rows]
         try:
-            self.split = Split(strings, self.cells["label"])
+            tidy = dict(zip(self.cells["text"], strings, strict=True))
+            self.split = Split(self.cells["text"], self.cells["label"]).tidied(tidy.__getitem__)
         except WorkbenchError as error:
             raise table.unsettled(str(error).rstrip("."), "label") from None
         self._check_classes()

@@ -29,6 +29,10 @@ def is_unspaced(text: str) -> bool:
     return has_unspaced_script(text) and not _NEEDLESS_SPACE.search(text)
 
 
+def full_stop_for(text: str) -> str:
+    return "\u3002" if has_unspaced_script(text) else "."
+
+
 def clauses_of(text: str) -> list[str]:
     return [clause for clause in _CLAUSE_END.split(text) if clause]
 

@@ -3,7 +3,7 @@
 Only safetensors are read, and none of a model's own code is run.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -45,42 +45,45 @@ def _quietly() -> Iterator[None]:
             log.enable_progress_bar()
 
 
-def _is_in_head(weight_name: str) -> bool:
-    return any(module in _HEADS for module in weight_name.split("."))
+def _is_in(modules: Sequence[str], weight_name: str) -> bool:
+    return any(module in modules for module in weight_name.split("."))
 
 
-def read_model(kind: Any, folder: Path, new_head: bool = False, **settings: Any) -> Any:
-    """`kind.from_pretrained`, in float32. The files may lack only a `new_head`."""
+def read_model(kind: Any, folder: Path, may_lack: Sequence[str] = (), **settings: Any) -> Any:
+    """`kind.from_pretrained`, in float32. The files may lack only the modules in `may_lack`."""
     settings |= {"use_safetensors": True, "trust_remote_code": False, "dtype": torch.float32}
     try:
         with _quietly():
             model, report = kind.from_pretrained(folder, output_loading_info=True, **settings)
     except Exception as error:  # Damaged files fail in many different ways.
         raise WorkbenchError(f"Cannot read the model in {folder}: {error}") from None
-    missing = report["missing_keys"]
-    missing_from_body = [name for name in missing if not _is_in_head(name)]
+    missing = [name for name in report["missing_keys"] if not _is_in(may_lack, name)]
+    missing_from_body = [name for name in missing if not _is_in(_HEADS, name)]
     if missing_from_body:
         raise WorkbenchError(f"The weights in {folder} lack {min(missing_from_body)}.")
-    if missing and not new_head:
+    if missing:
         raise WorkbenchError(
             f"{folder} is not a classifier: it has no trained head. Tune it on your labels first."
         )
     return model
 
 
-def _classes_in_adapter(folder: Path) -> int:
-    """How many classes the head has. peft saves its weights, and not that number."""
+def _head_in_adapter(folder: Path) -> tuple[list[str], int]:
+    """The head's modules that peft saved, and the number of classes, which it does not record."""
     try:
         with safe_open(folder / "adapter_model.safetensors", "pt") as file:
-            names = [name for name in list(file.keys()) if name.endswith(_LAST_LAYERS)]
-            sizes = [file.get_slice(name).get_shape()[0] for name in names]
+            names = list(file.keys())
+            last_layers = [name for name in names if name.endswith(_LAST_LAYERS)]
+            sizes = [file.get_slice(name).get_shape()[0] for name in last_layers]
     except (OSError, SafetensorError) as error:
         raise WorkbenchError(
             f"Cannot read adapter_model.safetensors in {folder}: {error}"
         ) from None
     if not sizes:
         raise WorkbenchError(f"{folder} has no head: tune with peft's task_type='SEQ_CLS'.")
-    return int(sizes[0])
+    whole_weights = [name for name in names if "lora_" not in name]
+    modules = [head for head in _HEADS if any(_is_in([head], name) for name in whole_weights)]
+    return modules, int(sizes[0])
 
 
 def _read_adapted(folder: Path) -> Any:
@@ -91,13 +94,14 @@ def _read_adapted(folder: Path) -> Any:
         raise WorkbenchError(f"{folder} holds peft's adapters: pip install peft.") from None
     adapter = read_json(folder / ADAPTER_CONFIG)
     base = find_any_folder(str(adapter["base_model_name_or_path"]), adapter.get("revision"))
-    settings = {"num_labels": _classes_in_adapter(folder)}
+    saved_modules, n_classes = _head_in_adapter(folder)
+    settings: dict[str, Any] = {"num_labels": n_classes}
     if (folder / "config.json").exists():  # Only this file can name the classes.
         saved = read_json(folder / "config.json")
         kept = "id2label", "problem_type", "pad_token_id"
         settings |= {key: saved[key] for key in kept if saved.get(key) is not None}
     kind = transformers.AutoModelForSequenceClassification
-    model = read_model(kind, base, new_head=True, **settings)
+    model = read_model(kind, base, may_lack=saved_modules, **settings)
     try:
         with _quietly():
             return PeftModel.from_pretrained(model, folder, torch_device="cpu")

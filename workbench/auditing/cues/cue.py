@@ -77,7 +77,8 @@ class Hosts(Labelled):
         For a cue that favours no class yet, every text is on both sides.
         """
         is_favoured = np.isin(self.targets, favoured)
-        return is_favoured | (not favoured), ~is_favoured
+        is_other = ~is_favoured
+        return (is_favoured, is_other) if favoured else (is_other, is_other)
 
 
 class Cue(ABC):

@@ -25,7 +25,7 @@ def load_encoder(name: str) -> Encoder:
     from workbench.models.pretrained import find_any_folder, read_tokenizer
 
     folder = find_any_folder(name)
-    model = read_model(transformers.AutoModel, folder, new_head=True).eval()
+    model = read_model(transformers.AutoModel, folder, may_lack=["pooler"]).eval()
     tokenizer = read_tokenizer(folder)
 
     @torch.no_grad()

@@ -1,12 +1,13 @@
 """A user's own suspicions, as cues."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import regex
 from jaxtyping import Bool
 
-from workbench.auditing.cues.corpus import Corpus, Spans, folded, tokens_of
+from workbench.auditing.cues.corpus import Corpus, Spans, folded, is_word, tokens_of
 from workbench.auditing.cues.cue import Cue
 from workbench.auditing.cues.phrases import Phrase
 from workbench.auditing.cues.spans import SpanCue
@@ -16,6 +17,45 @@ from workbench.errors import WorkbenchError, blaming
 Suspicion = str | Callable[[str], object]
 Suspicions = Suspicion | Iterable[Suspicion] | Mapping[str, Callable[[str], object]]
 MAX_SUSPICIONS = 100
+_MAX_TOKEN_SHARE = 0.3
+"""A function that is true of more of the tokens, as "is short" would be, is about the whole text.
+No token can then be edited for it, and real texts are compared."""
+
+
+@dataclass(frozen=True)
+class TypedWord(SpanCue):
+    """One word or mark that a user typed. It also counts as a part of "#word" or "word's"."""
+
+    typed: str
+
+    kind = "your own"
+
+    @property
+    def _heeds_case(self) -> bool:
+        """As for "US", which is not "us"."""
+        return any(map(str.isupper, self.typed[1:]))
+
+    @property
+    def name(self) -> str:
+        return f"“{self.typed}”"
+
+    @property
+    def words(self) -> Sequence[str]:
+        return [folded(self.typed)] if is_word(self.typed) else []
+
+    @property
+    def details(self) -> str:
+        extent = "as a whole word" if self.typed.isalnum() else "anywhere in a word"
+        case = "with these capitals" if self._heeds_case else "in any letter case"
+        return f"It is matched {extent}, {case}."
+
+    def _matches(self, token: str) -> bool:
+        typed = self.typed if self._heeds_case else folded(self.typed)
+        token = token if self._heeds_case else folded(token)
+        return typed in regex.split(r"\W", token) if typed.isalnum() else typed in token
+
+    def spans(self, corpus: Corpus) -> Spans:
+        return Form(self.name, self.kind, self._matches).spans(corpus)
 
 
 @dataclass(frozen=True)
@@ -42,13 +82,22 @@ class FunctionCue(SpanCue):
 
     def spans(self, corpus: Corpus) -> Spans:
         starts = Form(self.name, self.kind, self._holds_for_token).spans(corpus).starts
+        if len(starts) > _MAX_TOKEN_SHARE * corpus.lengths.sum():
+            starts = starts[:0]
         starts = starts[self.has(corpus)[corpus.rows[starts]]]
         return Spans(starts, starts + 1)
 
 
-def _as_cue(suspicion: object, number: int) -> Cue:
+def _typed_cue(typed: str, has_words: bool) -> Cue:
+    if not has_words:
+        return FunctionCue(f"“{typed}”", lambda string: typed in string)
+    tokens = tokens_of(typed)
+    return TypedWord(typed) if len(tokens) == 1 else Phrase(tuple(map(folded, tokens)), typed)
+
+
+def _as_cue(suspicion: object, number: int, has_words: bool) -> Cue:
     if isinstance(suspicion, str) and suspicion.strip():
-        return Phrase(tuple(map(folded, tokens_of(suspicion))), typed=suspicion.strip())
+        return _typed_cue(suspicion.strip(), has_words)
     if callable(suspicion):
         name = getattr(suspicion, "__name__", "<lambda>")
         return FunctionCue(f"your cue {number}" if name == "<lambda>" else name, suspicion)
@@ -58,7 +107,7 @@ def _as_cue(suspicion: object, number: int) -> Cue:
     )
 
 
-def as_cues(suspicions: Suspicions | None) -> list[Cue]:
+def as_cues(suspicions: Suspicions | None, has_words: bool = True) -> list[Cue]:
     """One or a list of words and functions, or a dict of functions by name."""
     if suspicions is None:
         return []
@@ -69,7 +118,7 @@ def as_cues(suspicions: Suspicions | None) -> list[Cue]:
     else:
         is_one = isinstance(suspicions, str) or not isinstance(suspicions, Iterable)
         listed = [suspicions] if is_one else list(suspicions)  # type: ignore[arg-type]
-        cues = [_as_cue(suspicion, number) for number, suspicion in enumerate(listed, start=1)]
+        cues = [_as_cue(each, number, has_words) for number, each in enumerate(listed, start=1)]
     if len(cues) > MAX_SUSPICIONS:
         raise WorkbenchError(f"There are {len(cues):,} cues; the limit is {MAX_SUSPICIONS}.")
     if len({cue.name for cue in cues}) < len(set(cues)):

@@ -67,7 +67,9 @@ class Phrase(SpanCue):
 
     @property
     def is_ragged(self) -> bool:
-        """Whether it has words, and yet begins or ends with punctuation, as ". we" does."""
+        """Whether it is empty, or has words and yet begins or ends with a mark, as ". we" does."""
+        if not self._real_tokens:
+            return True
         return bool(self.words) and (is_mark(self.tokens[0]) or is_mark(self.tokens[-1]))
 
     def spans(self, corpus: Corpus) -> Spans:

@@ -8,7 +8,6 @@ import numpy as np
 from workbench.auditing.cues.corpus import Corpus
 from workbench.auditing.cues.cue import Cue, Hosts, Labelled, Pair
 from workbench.auditing.cues.meanings import Encoder
-from workbench.auditing.cues.phrases import Phrase
 from workbench.auditing.cues.readings import symbol_readings, tied_readings
 from workbench.auditing.cues.search import find_ties
 from workbench.auditing.cues.ties import ERROR_RATE, Tie, beyond_chance, counts_of, tie_of
@@ -53,7 +52,9 @@ class Plan:
         pairs = dict(self.pairs)
         for tie in ties:
             rng = np.random.default_rng([self.seed, *tie.cue.name.encode(errors="replace")])
-            pairs[tie] = pairs_for(tie, self.hosts, self.n_pairs, rng, self._is_readable)
+            # For a cue that favours no class yet, a third of the pairs go on choosing one.
+            count = self.n_pairs if tie.favoured else self.n_pairs * 3 // 2
+            pairs[tie] = pairs_for(tie, self.hosts, count, rng, self._is_readable)
         return replace(self, pairs=pairs)
 
     @property
@@ -62,12 +63,23 @@ class Plan:
 
     def run(self, panel: Panel, progress: bool) -> list[Trial]:
         probabilities = panel.probabilities(self.texts, "Testing cues" if progress else None)
-        ends = np.cumsum([2 * len(pairs) for pairs in self.pairs.values()], dtype=int)
-        by_cue = np.split(probabilities, ends, axis=1)
-        return [Trial.of(*item, own) for item, own in zip(self.pairs.items(), by_cue, strict=False)]
+        trials = []
+        start = 0
+        for tie, pairs in self.pairs.items():
+            stop = start + len(texts_of(pairs))
+            trials.append(Trial.of(tie, pairs, probabilities[:, start:stop]))
+            start = stop
+        return trials
+
+
+def _distinct(split: Split) -> Split:
+    """A repeated row is no new evidence, and would let chance ties through."""
+    row_of = {text: row for row, text in enumerate(split)}
+    return split.take(list(row_of.values()))
 
 
 def _searched_rows(train: Split) -> Split:
+    train = _distinct(train)
     mean_characters = max(sum(map(len, train)) / len(train), 1)
     size = min(_MAX_TRAINING_ROWS, int(_MAX_TRAINING_CHARACTERS / mean_characters))
     return shuffled(sampled(train, size))
@@ -76,8 +88,10 @@ def _searched_rows(train: Split) -> Split:
 def _worth_testing(ties: list[Tie], count: int) -> list[Tie]:
     """The first of each kind, so that a table with hundreds of telling words still has its hashtags
     and its length tested. Then the first of any kind."""
-    first_of_kind = {tie.cue.kind: tie for tie in reversed(ties)}
-    firsts = [tie for tie in ties if first_of_kind[tie.cue.kind] is tie]
+    first_of_kind: dict[str, Tie] = {}
+    for tie in ties:
+        first_of_kind.setdefault(tie.cue.kind, tie)
+    firsts = list(first_of_kind.values())
     return [*firsts, *(tie for tie in ties if tie not in firsts)][:count]
 
 
@@ -87,8 +101,12 @@ def _users_tie(cue: Cue, table: Labelled, n_cues: int) -> Tie:
     return replace(tie_of(cue, table) if is_tied else Tie(cue, ()), is_users=True)
 
 
-def _identity(cue: Cue) -> object:
-    return cue.tokens if isinstance(cue, Phrase) else cue.name
+def _is_same(found: Tie, users: Tie, table: Labelled) -> bool:
+    """Whether the search has found the very cue that the user asked about."""
+    if found.cue.name.casefold() != users.cue.name.casefold():
+        return False
+    is_same_name = found.cue.name == users.cue.name
+    return is_same_name or np.array_equal(found.cue.has(table.corpus), users.cue.has(table.corpus))
 
 
 def plan_cues(
@@ -100,7 +118,7 @@ def plan_cues(
 ) -> Plan:
     """For strings that are not text, `symbols` is their alphabet, and edits with their source."""
     train = _searched_rows(data.train)
-    on_id = shuffled(sampled(data.id, _MAX_ID_HOSTS))
+    on_id = shuffled(sampled(_distinct(data.id), _MAX_ID_HOSTS))
     table = Labelled(Corpus(train), train.targets, data.classes)
     host_targets = np.concatenate([on_id.targets, train.targets])
     hosts = Hosts(Corpus([*on_id, *train]), host_targets, data.classes, len(on_id))
@@ -119,7 +137,6 @@ def plan_cues(
         ties = chosen = tied_readings(readings, data, source_of)
 
     users = [_users_tie(cue, table, len(own_cues)) for cue in own_cues]
-    users_identities = [_identity(cue) for cue in own_cues]
-    chosen = [tie for tie in chosen if _identity(tie.cue) not in users_identities]
+    chosen = [tie for tie in chosen if not any(_is_same(tie, own, table) for own in users)]
     plan = Plan(table, hosts, alphabet, n_pairs, seed, n_tried, len(ties))
     return plan.with_ties([*users, *chosen])

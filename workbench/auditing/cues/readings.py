@@ -165,7 +165,8 @@ def _fitted(
             sentences.append(
                 f"It gives {class_name} for: {'; '.join(readings[:_N_EXAMPLES])}{more}."
             )
-    return Reading(name, classify, usual_label(train), " ".join(sentences[:_N_EXAMPLES]))
+    label = class_of.get("yes", usual_label(train))  # To "have" such a cue is to answer yes.
+    return Reading(name, classify, label, " ".join(sentences[:_N_EXAMPLES]))
 
 
 def symbol_readings(train: Split, alphabet: Alphabet) -> list[Reading]:

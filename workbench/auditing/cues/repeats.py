@@ -27,10 +27,11 @@ _MAX_P_VALUE_PER_TOKEN = 0.01
 _SAME_TEXTS = 0.7
 """The correlation at which a cue about a whole text only restates another cue."""
 _MIN_TIE_LEFT = 0.4
+"""A cue that keeps less of its tie, once another cue is held fixed, may be tied only through it."""
 _MIN_WITHIN_CLASSES = 0.1
-"""It also does if, beside the other, it keeps less of its tie, and they go together this much."""
+"""It is then a repeat if the two are correlated this much even among texts of one class."""
 _STRONG_TIE = 0.5
-"""A cue's correlation with its classes. A weaker one is too noisy for that last condition."""
+"""Below this correlation with its classes, a cue is a repeat even without that."""
 _N_RIVALS = 100
 """Only a strong cue can explain another, so no more are compared."""
 

@@ -2,7 +2,7 @@
 
 Each edit has a control: the same text, with other words in the same place. Those are words of about
 the same length and frequency that lean to no class. Where the cue fills a slot, as a city does
-after "wrote this in", they are what texts of the other classes have in that slot.
+after "wrote this in", it is swapped into that slot, and so is its control.
 """
 
 from abc import abstractmethod
@@ -26,7 +26,7 @@ from workbench.auditing.cues.corpus import (
     tokens_of,
 )
 from workbench.auditing.cues.cue import PUT_IN, TAKEN_OUT, Cue, Hosts, Pair
-from workbench.data.words import SPACED_LETTER, is_unspaced
+from workbench.data.words import SPACED_LETTER, full_stop_for, is_unspaced
 
 _PUT_IN_SHARE = 0.6
 """More pairs put the cue in than take it out: the rest of a text often carries its label anyway."""
@@ -58,8 +58,10 @@ class SpanCue(Cue):
         self, hosts: Hosts, favoured: Sequence[int], count: int, rng: np.random.Generator
     ) -> list[Pair]:
         editor = _SpanEditor(self, hosts, favoured, rng)
-        put_in = list(islice(editor.put_in(), round(_PUT_IN_SHARE * count)))
-        return put_in + list(islice(editor.take_out(), count - len(put_in)))
+        taken_out = list(islice(editor.take_out(), count))
+        n_put_in = max(round(_PUT_IN_SHARE * count), count - len(taken_out))
+        put_in = list(islice(editor.put_in(), n_put_in))
+        return put_in + taken_out[: count - len(put_in)]
 
 
 def spliced(text: str, start: int, stop: int, new: str) -> str:
@@ -153,16 +155,19 @@ class _SpanEditor:
         first, last = self._corpus.characters(start, stop)
         return self._corpus.texts[self._corpus.rows[start]][first:last]
 
-    def _other_filler(self) -> str:
-        position = int(self._rng.choice(list(self._slots.values())))
-        return self._written(position, position + 1)
+    def _replacement_for(self, written: str, text: str) -> str:
+        """The control for a token that is replaced. For a closing mark it is a full stop."""
+        if not (self._slots and is_mark(written)):
+            return self._control_for(written)
+        return "" if written == full_stop_for(text) else full_stop_for(text)
 
     def _swapped_in(self, row: int) -> tuple[str, str]:
         text = self._corpus.texts[row]
         first, last = self._corpus.characters(self._slots[row], self._slots[row] + 1)
         donor = int(self._rng.choice(self._spans.starts))
-        with_cue = spliced(text, first, last, self._written(donor, donor + 1))
-        return with_cue, spliced(text, first, last, self._other_filler())
+        written = self._written(donor, donor + 1)
+        control = self._replacement_for(written, text)
+        return spliced(text, first, last, written), spliced(text, first, last, control)
 
     def _inserted(self, row: int) -> tuple[str, str]:
         """A random occurrence of the cue is copied in, as far through the text as it stood."""
@@ -220,8 +225,7 @@ class _SpanEditor:
                 first, last = self._corpus.characters(start, stop)
                 if last > edited_from:  # It overlaps the occurrence that was just replaced.
                     continue
-                written = original[first:last]
-                other = self._other_filler() if self._slots else self._control_for(written)
+                other = self._replacement_for(original[first:last], original)
                 control = spliced(control, first, last, other)
                 edited_from = first
             yield Pair(TAKEN_OUT, original, original, control, self._hosts.targets[row])

@@ -126,4 +126,4 @@ def find_styles(table: Labelled, _: Meanings) -> Candidates:
             for threshold in np.quantile(places, _QUANTILES):
                 cues.append(Style(f"style {number}", tokens, weights, float(threshold), loadings))
                 columns.append(places > threshold)
-    return Candidates.of_columns(columns, cues)
+    return Candidates.of_columns(columns, cues) if cues else Candidates.of([], corpus)

@@ -16,13 +16,15 @@ from workbench.auditing.cues.corpus import (
     MENTION,
     Corpus,
     Spans,
+    is_word,
 )
 from workbench.auditing.cues.cue import PUT_IN, TAKEN_OUT, Candidates, Cue, Hosts, Labelled, Pair
 from workbench.auditing.cues.meanings import Meanings
 from workbench.auditing.cues.spans import SpanCue
-from workbench.data.words import chunks_of, has_unspaced_script
+from workbench.data.words import chunks_of, full_stop_for, has_unspaced_script, joined
 
 _LENGTH_QUANTILES = np.arange(1, 20) / 20
+_N_COMMON_WORDS = 100
 _MAX_REPEATS = 4
 """A text that must be said more often than this to be long would be unlike any real one."""
 
@@ -105,10 +107,31 @@ def _uncapitalised(text: str) -> str:
 
 
 def _closed(text: str) -> str:
-    return text + ("。" if has_unspaced_script(text) else ".")
+    return text + full_stop_for(text)
+
+
+def _with_gap(gap: str, text: str) -> str:
+    """The middle space of the text becomes this gap."""
+    spaces = [match.start() for match in regex.finditer(" ", text)]
+    if not spaces:
+        return text
+    place = spaces[len(spaces) // 2]
+    return text[:place] + gap + text[place + 1 :]
+
+
+def _spacing(name: str, gap: str) -> Habit:
+    return Habit(
+        name,
+        "spacing",
+        lambda text: gap in text,
+        partial(_with_gap, gap),
+        partial(regex.compile(rf"\s*{gap}\s*").sub, " "),
+    )
 
 
 _HABITS = (
+    _spacing("a line break", "\n"),
+    _spacing("a double space", "  "),
     Habit("a text in lower case", "case", str.islower, str.lower, _capitalised),
     Habit("a text in capitals", "case", str.isupper, str.upper, str.capitalize),
     Habit(
@@ -140,9 +163,23 @@ def word_counts(corpus: Corpus) -> np.ndarray:
     return np.array([len(chunks_of(text)) for text in corpus.texts], int)
 
 
+def _padding_words(hosts: Hosts, is_favoured: Bool[np.ndarray, "text"]) -> list[str]:
+    """The half of the commonest words whose rate per token differs least between the two sides."""
+    corpus = hosts.corpus
+    by_count = np.argsort(-corpus.text_counts, kind="stable")
+    common = [n for n in by_count if is_word(corpus.vocabulary[n])][:_N_COMMON_WORDS]
+    in_favoured = is_favoured[corpus.rows]
+    shares = np.bincount(corpus.ids, in_favoured) / np.bincount(corpus.ids)
+    most_even = sorted(common, key=lambda n: abs(shares[n] - in_favoured.mean()))
+    return [corpus.vocabulary[n] for n in most_even[: len(common) // 2]]
+
+
 @dataclass(frozen=True)
 class Length(Cue):
-    """Tested by saying a short text again until it is long, which adds nothing to its meaning."""
+    """Tested by making short texts long, in two ways that add nothing to their meaning.
+
+    Saying a text again is the more natural, but a model that counts each word once is blind to it.
+    """
 
     most_in_short: int
     is_long: bool
@@ -150,7 +187,9 @@ class Length(Cue):
 
     kind = "length"
     axis = "length"
-    details = "To test it, a short text is repeated until it is long."
+    details = (
+        "To test it, short texts are made long: half are repeated, and half get neutral words."
+    )
 
     @property
     def name(self) -> str:
@@ -164,13 +203,19 @@ class Length(Cue):
     def pairs(
         self, hosts: Hosts, favoured: Sequence[int], count: int, rng: np.random.Generator
     ) -> list[Pair]:
-        repeats = 1 + self.most_in_short // np.maximum(word_counts(hosts.corpus), 1)
+        lengths = np.maximum(word_counts(hosts.corpus), 1)
+        repeats = 1 + self.most_in_short // lengths
         is_favoured, is_other = hosts.sides(favoured)
         is_host = (is_other if self.is_long else is_favoured) & (repeats > 1)
-        pairs = []
+        padding = _padding_words(hosts, is_favoured)
+        pairs: list[Pair] = []
         for row in hosts.pick(is_host & (repeats <= _MAX_REPEATS), rng)[:count]:
             short = hosts.corpus.texts[row]
-            long = " ".join([short] * repeats[row])
+            if len(pairs) % 2 and padding:
+                added = rng.choice(padding, lengths[row] * (repeats[row] - 1)).tolist()
+                long = f"{short} {joined(*added)}{full_stop_for(short)}"
+            else:
+                long = " ".join([short] * repeats[row])
             if self.is_long:
                 pairs.append(Pair(PUT_IN, short, long, short, hosts.targets[row]))
             else:

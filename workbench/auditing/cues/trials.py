@@ -15,6 +15,7 @@ from workbench.auditing.cues.ties import Tie
 
 USED = "used"
 NOT_USED = "not used"
+OPPOSITE = "opposite"
 UNCLEAR = "unclear"
 ASSOCIATED = "associated"
 UNTESTED = "untested"
@@ -24,7 +25,8 @@ MIN_PAIRS = 10
 MIN_USED_EFFECT = 0.02
 """Any word moves a model a little. A smaller effect than this is not called a use."""
 MAX_UNUSED_EFFECT = 0.1
-"""A cue is called unused only if its effect is under that, and its whole interval under this."""
+"""A cue is called unused only if its effect is under that, and its whole interval, and its effect
+on each model, are nearer to 0 than this."""
 _UNSEEN_FLIPS = 3
 """The rule of three. A confident model moves on few texts, and a sample in which none moved does
 not show that none ever does. So an interval reaches as far as three more flipped answers would."""
@@ -137,7 +139,11 @@ class Trial:
             return ASSOCIATED if moves_model else UNTESTED
         if moves_model:
             return USED
-        return NOT_USED if mean < MIN_USED_EFFECT and high < MAX_UNUSED_EFFECT else UNCLEAR
+        by_model = self.moves(self.tie.favoured).mean(axis=1)
+        is_small = np.abs([low, high, *by_model]).max() < MAX_UNUSED_EFFECT
+        if is_small and mean < MIN_USED_EFFECT:
+            return NOT_USED
+        return OPPOSITE if high < 0 else UNCLEAR
 
     @property
     def changed_share(self) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.auditing.disputes.editors import Editor, editor_for
+from workbench.auditing.disputes.editors import Editor, editor_for, is_text
 from workbench.data.dataset import Dataset
 from workbench.data.strings_file import strings_in
 from workbench.data.tokens import Alphabet, as_strings
@@ -37,7 +37,9 @@ def read_pool(pool: Iterable[str] | PathLike | None, alphabet: Alphabet) -> list
     strings = as_strings([] if pool is None else pool)
     if len(strings) > _MAX_POOL:
         raise WorkbenchError(f"The pool has {len(strings):,} strings; the limit is {_MAX_POOL:,}.")
-    return sorted(set(map(alphabet.tidy, alphabet.checked(strings))))
+    if not is_text(alphabet):  # A text that is too long is cut, for whichever model reads it.
+        alphabet.checked(strings)
+    return sorted(set(map(alphabet.tidy, strings)))
 
 
 def strings_to_search(
@@ -56,4 +58,5 @@ def strings_to_search(
     if not has_challengers:
         return Searched(editor, sources, [])
     training_edits = editor.edits(data.train.strings, editor.n_taught, taken | set(sources), rng)
-    return Searched(editor, sources, [*training_edits, *pool[:n_taught]])
+    readable = [string for string in pool[:n_taught] if not alphabet.fault_in(string)]
+    return Searched(editor, sources, [*training_edits, *readable])

@@ -18,7 +18,8 @@ MAX_STRINGS_READ = 50_000
 _TRIES_PER_EDIT = 30
 _SECOND_EDIT_RATE = 0.3
 _CLAUSE_EDIT_RATE = 0.5
-_REPLACE, _INSERT, _SWAP, _MOVE, _DROP = range(5)
+_N_UNIT_EDITS = 5
+_REPLACE, _INSERT, _SWAP, _MOVE, _DROP = range(_N_UNIT_EDITS)
 _DROP_CLAUSE, _SWAP_CLAUSES = range(2)
 _N_CLAUSE_EDITS = 6
 """The other four take a clause from another text, which makes the most conflicts."""
@@ -26,6 +27,11 @@ _N_CLAUSE_EDITS = 6
 
 def is_text(alphabet: Alphabet) -> bool:
     return type(alphabet) is not Alphabet
+
+
+def _draw_edit(n_kinds: int, length: int, rng: Rng) -> list[int]:
+    """A kind of edit, the place to edit, and a second place for a swap or a move."""
+    return list(rng.integers([n_kinds, length, length]).tolist())
 
 
 def _triples(units: Sequence[str]) -> Iterator[tuple[str, str, str]]:
@@ -81,7 +87,7 @@ class Editor(ABC):
         old_triples = set(_triples(units))
         for _ in range(2 if rng.random() < _SECOND_EDIT_RATE else 1):
             if units:
-                kind, here, there = rng.integers([5, len(units), len(units)]).tolist()
+                kind, here, there = _draw_edit(_N_UNIT_EDITS, len(units), rng)
                 units = self._change(units, kind, here, there, rng)
         new_triples = set(_triples(units)) - old_triples
         is_plausible = len(units) in self._lengths and new_triples <= self._seen
@@ -155,7 +161,7 @@ class TextEditor(Editor):
     def _edit_clauses(self, text: str, rng: Rng) -> str:
         clauses = clauses_of(text)
         donor = clauses_of(self._train[int(rng.integers(len(self._train)))])
-        kind, here, there = rng.integers([_N_CLAUSE_EDITS, len(clauses), len(clauses)]).tolist()
+        kind, here, there = _draw_edit(_N_CLAUSE_EDITS, len(clauses), rng)
         if kind == _DROP_CLAUSE:
             del clauses[here]
         elif kind == _SWAP_CLAUSES:

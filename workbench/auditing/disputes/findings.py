@@ -14,8 +14,9 @@ from workbench.auditing.disputes.candidates import Searched
 from workbench.auditing.disputes.editors import TextEditor
 from workbench.classifiers.panel import Panel, Probabilities
 from workbench.console import counted
-from workbench.data.dataset import Split
+from workbench.data.dataset import Split, sampled
 
+_MAX_ID_STRINGS = 2_000
 _MAX_LISTED = 1_000
 _NEAR_COPY = 0.6
 """Two texts that share this much of their words would be one question asked twice."""
@@ -73,8 +74,9 @@ class Disputes:
         of those and the most accurate."""
         low_end, high_end = self.behaviour.ends
         most_accurate = int(self.entrants["id_accuracy"].argmax())
+        id_strings = sampled(self.on_id, _MAX_ID_STRINGS).strings
         on_id = {
-            place: self.panel.select([self.panel.names[place]]).probabilities(self.on_id.strings)[0]
+            place: self.panel.select([self.panel.names[place]]).probabilities(id_strings)[0]
             for place in {low_end, high_end, most_accurate}
         }
         tables = []

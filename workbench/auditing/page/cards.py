@@ -82,7 +82,7 @@ def cue_cards(report: Report) -> list[dict[str, Any]]:
         cards.append(
             row
             | {
-                "has_label": has_label,
+                "is_tied": trial.tie.evidence > 0,
                 "classes": classes_named(row["label"], row["other_labels"]),
                 "moved": trial.towards(trial.tie.favoured),
                 "by_model": trial.moves(trial.tie.favoured).mean(axis=1) if trial.pairs else [],

@@ -10,6 +10,7 @@ from workbench.auditing.cues.trials import ASSOCIATED, USED, Trial
 from workbench.auditing.disputes.findings import Disputes
 from workbench.auditing.scores import Scores
 from workbench.console import counted
+from workbench.data.criteria import weighing
 
 _N_CUES_IN_SUMMARY = 3
 
@@ -34,9 +35,18 @@ class Report:
     awaits_challengers: bool
 
     @property
+    def own(self) -> pd.DataFrame:
+        """The rows of `Audit.scores` for the user's classifiers."""
+        return self.scores.table.query("role != 'baseline'")
+
+    def baseline(self, name: str) -> pd.DataFrame:
+        baselines = self.scores.table.query("role == 'baseline'")
+        return baselines[baselines["name"] == name]
+
+    @property
     def tested(self) -> pd.DataFrame:
         """The rows of `Audit.scores` for the classifiers that the cues were tested on."""
-        return self.scores.table[: len(self.scores.is_tested)][self.scores.is_tested]
+        return self.own[self.scores.is_tested]
 
     @property
     def is_plural(self) -> bool:
@@ -54,6 +64,10 @@ class Report:
         return bool(self.scores.classifiers["learned"].any())
 
     @property
+    def needed_accuracy(self) -> str:
+        return f"{self.scores.bar:.1%} accuracy{weighing(self.scores.splits['id'])}"
+
+    @property
     def found(self) -> bool:
         return self.disputes is not None and self.disputes.found
 
@@ -67,7 +81,8 @@ class Report:
         subject = self.subject.replace("the", "The", 1) if self.is_plural else self.subject
         if not self.has_learned:
             verb = "do" if self.is_plural else "does"
-            return f"{subject} {verb} not clearly beat always giving the commonest label"
+            how = weighing(self.scores.splits["id"])
+            return f"{subject} {verb} not clearly beat always giving the commonest label{how}"
         if len(self.relied_on):
             first = self.relied_on.iloc[0]
             if first["verdict"] == ASSOCIATED:
@@ -75,7 +90,7 @@ class Report:
             verb = "go" if self.is_plural else "goes"
             return f"{subject} {verb} by {self.trials[first['cue']].tie.cue.as_object}"
         if len(self.cues):
-            return f"No cue is shown to move {self.subject}, of {len(self.cues)} tested"
+            return f"No cue is shown to move {self.subject}, of {len(self.cues)} listed"
         return f"No single cue in the table gives away the label to {self.subject}"
 
     @property
@@ -87,12 +102,13 @@ class Report:
         if self.scores.classifiers["learned"].sum() < 2 and not (
             self.scores.inputs.population is not None and self.has_learned
         ):
-            return f"Too few have the ID accuracy of {self.scores.bar:.1%} that it takes."
+            return f"Too few have learned the task, for which they need {self.needed_accuracy}."
         return "No edit of an ID string gave a new string. A pool of unlabelled strings would do."
 
     def _accuracy_sentence(self, split: str, rows: str) -> str:
         column = f"{split}_accuracy"
-        majority, bag = self.scores.table[column].iloc[-2:]
+        majority = self.baseline("majority class")[column].item()
+        bag = self.baseline("bag of words")[column].item()
         return (
             f"{'Mean accuracy' if self.is_plural else 'Accuracy'} is "
             f"{self.tested[column].mean():.1%} on {len(self.scores.splits[split]):,} {rows}, where "
@@ -119,7 +135,7 @@ class Report:
         if n_cut:
             lines.append(f"Of those texts, {n_cut:,} had to be cut to fit the model.")
         n_used = (self.cues["verdict"] == USED).sum()
-        lines.append(f"Cues tested: {len(self.cues)}. Shown to be used: {n_used}.")
+        lines.append(f"Cues listed: {len(self.cues)}. Shown to be used: {n_used}.")
         lines += [
             self._cue_sentence(cue) for _, cue in self.relied_on[:_N_CUES_IN_SUMMARY].iterrows()
         ]
