@@ -152,6 +152,8 @@ def _run_audit(arguments: Arguments, out: Path) -> "Audit":
 
     options: dict[str, Any] = {"test": test, "cues": arguments.cue, "pool": pool}
     options["seed"] = arguments.seed
+    if arguments.source == _EXAMPLE:  # It shows its point without a download.
+        options["meanings"] = None
     if arguments.meanings:
         options["meanings"] = None if arguments.meanings.lower() == "none" else arguments.meanings
     if arguments.model:

@@ -1,10 +1,12 @@
 """The README's pictures."""
 
 import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Page, sync_playwright
 
 import workbench as wb
 
@@ -23,11 +25,15 @@ def draw() -> None:
         page.add_style_tag(content=".wb-patterns { display: none }")
         page.get_by_text("Compare two models").click()
         page.locator(".wb-explorer").last.screenshot(path=IMAGES / "explorer.png")
-        runs = wb.load_population(ROOT / "checkpoints/agreement").query(
-            "n_layers == 2 and replicate < 2"
-        )
-        page.goto(wb.audit(runs, out=folder).write(Path(folder, "audit.html")).as_uri())
-        bottom = page.get_by_text("Which do you mean?").bounding_box()["y"] - 15
-        page.screenshot(
-            path=IMAGES / "audit.png", clip={"x": 0, "y": 15, "width": 1100, "height": bottom - 15}
-        )
+        draw_audit(page, Path(folder))
+
+
+def draw_audit(page: Page, folder: Path) -> None:
+    """The page that `make audit` writes, down to the end of its first cue."""
+    command = [sys.executable, "-m", "workbench.audit", "example", "--out", str(folder)]
+    subprocess.run(command, check=True)
+    page.goto((folder / "audit.html").as_uri())
+    card = page.locator(".cue").first.bounding_box()
+    clip = {"x": card["x"] - 20, "y": 20, "width": card["width"] + 40}
+    clip["height"] = card["y"] + card["height"] - 15
+    page.screenshot(path=IMAGES / "audit.png", clip=clip, full_page=True)
