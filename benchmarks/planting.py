@@ -8,9 +8,10 @@ PART is `developed`, for the cases that the method was developed on, or `held-ou
 """
 
 import argparse
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
+import held_out_shortcuts
 import numpy as np
 import pandas as pd
 import shortcuts
@@ -82,7 +83,7 @@ def run_case(case: shortcuts.Case, folder: Path) -> dict[str, object]:
 
 
 def main() -> None:
-    parts: dict[str, Callable[[Path], Iterable[shortcuts.Case]]] = {"developed": shortcuts.cases}
+    parts = {"developed": shortcuts.cases, "held-out": held_out_shortcuts.cases}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", type=Path)
     parser.add_argument("folder", type=Path)

@@ -18,9 +18,9 @@ Plant = Callable[[str, bool, Sequence[str], Rng], str]
 N_TRAIN = 1_100
 N_TEST = 300
 """Together they fit in the smallest table."""
-STRENGTHS = {"strong": 0.97, "weak": 0.85}
+STRENGTHS = {"strong": 0.97, "medium": 0.92, "weak": 0.85}
 """The share of the favoured classes' rows that are marked, and of the others' that are not."""
-RARE_SHARES = {"strong": 0.04, "weak": 0.02}
+RARE_SHARES = {"strong": 0.04, "medium": 0.03, "weak": 0.02}
 """The share of all rows that a rare shortcut marks. They are all of one class."""
 
 
@@ -227,11 +227,14 @@ def planted_rows(table: pd.DataFrame, shortcut: Shortcut, strength: str) -> dict
     }
 
 
-def cases_of(tables: dict[str, pd.DataFrame], shortcuts: dict[str, Shortcut]) -> Iterator[Case]:
-    for strength, name, table in product(STRENGTHS, shortcuts, tables):
+def cases_of(
+    tables: dict[str, pd.DataFrame], shortcuts: dict[str, Shortcut], strengths: Sequence[str]
+) -> Iterator[Case]:
+    for strength, name, table in product(strengths, shortcuts, tables):
         rows = planted_rows(tables[table], shortcuts[name], strength)
         yield Case(table, name, strength, rows, shortcuts[name].is_two_sided)
 
 
 def cases(folder: Path) -> Iterator[Case]:
-    return cases_of({name: read(folder) for name, read in TABLES.items()}, SHORTCUTS)
+    tables = {name: read(folder) for name, read in TABLES.items()}
+    return cases_of(tables, SHORTCUTS, ["strong", "weak"])
