@@ -89,7 +89,7 @@ def test_a_data_set_alone_and_its_model(plain):
     assert not any(explorer.attention.facts[0]["types"].values())
     assert explorer.attention.view["rules"] == [] and explorer.attention.view["label"]
     assert len(explorer.figure().layout.annotations) == 2  # No map.
-    assert wb.AttentionExplorer(plain.model(explorer.run_id)).string in plain.data.ood.strings
+    assert wb.AttentionExplorer(plain.model(explorer.run_id)).string == "Type any text here."
 
 
 def test_given_measured_and_joined_models(own, tmp_path):

@@ -169,7 +169,7 @@ def test_a_model_that_would_come_out_different_is_refused(settings, message):
     ("status", "message"), [(404, "offers no model of that name"), (None, "Check the network")]
 )
 def test_a_hub_model_is_fetched_only_if_it_is_not_here(status, message, tmp_path, monkeypatch):
-    def download(name, file, local_files_only=False):
+    def download(name, file, local_files_only=False, revision=None):
         if name == "org/here" and local_files_only:
             return tmp_path / file
         error = OSError("No answer")

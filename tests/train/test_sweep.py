@@ -1,3 +1,4 @@
+import glob
 import os
 import signal
 
@@ -83,7 +84,8 @@ def test_kill_ctrl_c_and_a_dead_worker_lose_nothing(tmp_path, tiny, launch):
     config, out = write_toml(tmp_path / "c.toml"), tmp_path / "résumé of a sweep"
 
     def saved():
-        return len(list(out.glob("local/*/[0-9]*.safetensors")))
+        # Unlike Path.glob, this passes over a folder that the sweep removes while it looks.
+        return len(glob.glob("local/*/[0-9]*.safetensors", root_dir=out))
 
     process = launch(config, out, "--workers", "1")
     wait_until(lambda: saved() >= 6, process)
