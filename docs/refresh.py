@@ -8,16 +8,16 @@ import re
 import sys
 from pathlib import Path
 
-from generate import forecasts, pictures, reference, results, studies
+from generate import forecasts, pictures, planting, reference, results, studies
 
 ROOT = Path(__file__).parents[1]
 
 
 def main() -> None:
-    check, texts = (
-        "--check" in sys.argv,
-        results.blocks() | forecasts.blocks() | reference.blocks() | studies.blocks(),
-    )
+    check = "--check" in sys.argv
+    texts = {}
+    for module in results, forecasts, reference, studies, planting:
+        texts |= module.blocks()
     for path in [ROOT / "README.md", ROOT / "checkpoints/README.md", *ROOT.glob("docs/*.md")]:
         new = re.sub(
             r"<!-- (?!not run)([\w ]+) -->\n.*?<!-- end -->",

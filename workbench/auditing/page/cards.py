@@ -31,6 +31,9 @@ def _example_place(trial: Trial) -> int:
         order = order[moves[order] >= moves.max() / 2] if moves.max() > 0 else order
     else:
         order = np.argsort(np.abs(moves - np.median(moves)), kind="stable")
+    if not trial.is_experiment:  # Texts of its own class show a style best.
+        is_elsewhere = [trial.pairs[place].target not in trial.tie.favoured for place in order]
+        order = order[np.argsort(is_elsewhere, kind="stable")][: max(is_elsewhere.count(False), 1)]
     return int(min(order[:_N_CLEAR_CASES], key=lambda place: len(trial.pairs[place].original)))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from workbench.auditing.cues.plan import Plan
-from workbench.auditing.cues.trials import ASSOCIATED, USED, Trial
+from workbench.auditing.cues.trials import ASSOCIATED, UNTESTED, USED, Trial
 from workbench.auditing.disputes.findings import Disputes
 from workbench.auditing.scores import Scores
 from workbench.console import counted
@@ -117,6 +117,8 @@ class Report:
 
     def _cue_sentence(self, cue: pd.Series) -> str:
         classes = classes_named(cue["label"], cue["other_labels"])
+        if cue["verdict"] == UNTESTED:
+            return f"- {cue['cue']}: goes with the label {classes}, but could not be tested."
         if cue["verdict"] == ASSOCIATED:
             return f"- {cue['cue']}: goes with the answer {classes}, but no edit can test it."
         return (
@@ -136,9 +138,10 @@ class Report:
             lines.append(f"Of those texts, {n_cut:,} had to be cut to fit the model.")
         n_used = (self.cues["verdict"] == USED).sum()
         lines.append(f"Cues listed: {len(self.cues)}. Shown to be used: {n_used}.")
-        lines += [
-            self._cue_sentence(cue) for _, cue in self.relied_on[:_N_CUES_IN_SUMMARY].iterrows()
-        ]
+        for _, cue in self.cues[:_N_CUES_IN_SUMMARY].iterrows():
+            is_tied = self.trials[cue["cue"]].tie.evidence > 0
+            if cue["verdict"] in (USED, ASSOCIATED) or (cue["verdict"] == UNTESTED and is_tied):
+                lines.append(self._cue_sentence(cue))
         if self.disputes:
             lines.append(self.disputes.summary)
         if self.n_left_out:
