@@ -240,6 +240,15 @@ def test_a_word_gets_no_credit_for_the_one_that_it_displaces():
     assert cues.effect["“great”"] == 0 and cues.effect["“awful”"] == pytest.approx(0.8)
 
 
+def test_a_control_is_never_the_keyword_of_a_third_class():
+    keywords = [f"key{letter}" for letter in "abcdefghijklmnopqrst"]
+    rows = table(lambda words, *_: " ".join(words), 800, n_classes=20)
+    rows["text"] += [f" {keywords[n % 20]}" if n // 20 % 4 == 0 else "" for n in rows.index]
+    result = audit(lambda texts: np.full((len(texts), 20), 0.05), rows, cues=["keya"])
+    taken_out = [pair for pair in result.trials[0].pairs if pair.how == "taken out"]
+    assert taken_out and not any("key" in pair.control for pair in taken_out)
+
+
 def test_length_is_shown_for_a_model_that_counts_each_word_once():
     cues = audit(goes_by(lambda text: len(set(text.split())) > 12), table(sized)).cues
     assert (cues.kind[0], cues.verdict[0]) == ("length", "used")

@@ -17,6 +17,10 @@ PUT_IN = "put in"
 TAKEN_OUT = "taken out"
 COMPARED = "compared"
 """Two real texts of one class, which differ in more than the cue. That is no experiment."""
+_CLASS_WORD_EXCESS = 0.1
+_CLASS_WORD_ERRORS = 3
+"""A word names a class if that class has so much more than its share of the word's texts, and that
+excess is so many standard errors."""
 
 
 class Pair(NamedTuple):
@@ -65,6 +69,21 @@ class Hosts(Labelled):
     """The texts that are edited to test a cue. The first `n_preferred` are ID texts."""
 
     n_preferred: int
+
+    @cached_property
+    def is_class_word(self) -> Bool[np.ndarray, "token"]:
+        """With many classes, a word may say nothing of a cue's class and still name another one.
+
+        As a control it would pull the answer there, and the cue would get the credit.
+        """
+        if len(self.classes) == 2:  # What leans to neither side then names no class.
+            return np.zeros(len(self.corpus.vocabulary), bool)
+        totals = np.maximum(self.corpus.text_counts, 1)[:, None]
+        base_rates = self.class_sizes / len(self.targets)
+        excess = self.token_counts / totals - base_rates
+        standard_errors = np.sqrt(base_rates * (1 - base_rates) / totals)
+        is_marked = excess > np.maximum(_CLASS_WORD_EXCESS, _CLASS_WORD_ERRORS * standard_errors)
+        return np.asarray(is_marked.any(axis=1))
 
     def pick(self, is_eligible: Bool[np.ndarray, "text"], rng: np.random.Generator) -> list[int]:
         """The eligible rows in a random order, ID texts first: a model may know the others."""

@@ -94,6 +94,7 @@ class _SpanEditor:
         """The tokens that lean to neither side; or, where there are few, those that lean least."""
         sides = [favoured] if favoured else [[target] for target in set(self._hosts.targets)]
         leanings = np.max([np.abs(self._hosts.leanings(side)) for side in sides], axis=0)
+        leanings[self._hosts.is_class_word] += _MAX_NEUTRAL_LEANING
         leanings[self._corpus.ids[self._spans.starts]] = np.inf
         leanings[[self._corpus.id_of[START], self._corpus.id_of[END]]] = np.inf
         n_neutral = max(np.sum(leanings < _MAX_NEUTRAL_LEANING), _N_CONTROL_WORDS // 2)
