@@ -76,7 +76,8 @@ def _split_of_classes(has_cue: np.ndarray, table: Labelled) -> float:
     """
     rates = counts_of(has_cue, table) / np.maximum(table.class_sizes, 1)
     correlation_ratio = rates[table.targets].std() / has_cue.std()
-    return float(correlation_ratio * 4 * has_cue.var())
+    balance = 4 * has_cue.var()  # 1 if half of the texts have it, and 0 if all or none do.
+    return float(correlation_ratio * balance)
 
 
 def priority_of(trial: Trial, table: Labelled) -> float:
@@ -102,14 +103,15 @@ def _gaps(trials: Sequence[Trial], table: Labelled, scores: Scores) -> list[Esti
     The largest part goes to a cue that moves the model. The others get only what they add to that
     one, or anything that comes with a shortcut would seem to account for the gap as well.
     """
-    corpora = {"train": table.corpus} | {name: Corpus(rows) for name, rows in scores.splits.items()}
-    targets = {"train": table.targets} | {
-        name: rows.targets for name, rows in scores.splits.items()
-    }
+    corpora = {"train": table.corpus}
+    targets = {"train": table.targets}
+    for name, split in scores.splits.items():
+        corpora[name] = Corpus(split)
+        targets[name] = split.targets
     has = [{name: trial.tie.cue.has(corpora[name]) for name in corpora} for trial in trials]
 
     def gap(has_cue: dict[str, np.ndarray], strata: dict[str, np.ndarray]) -> Estimate:
-        n_strata = 2 * len(table.classes)
+        n_strata = 2 * len(table.classes)  # Each class, with the leading cue and without it.
         sizes = np.bincount(strata["train"], minlength=n_strata)
         rates = np.bincount(strata["train"], has_cue["train"], n_strata) / np.maximum(sizes, 1)
         rates[sizes == 0] = np.nan

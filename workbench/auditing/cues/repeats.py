@@ -17,7 +17,8 @@ from workbench.auditing.cues.surface import Form, Length
 from workbench.auditing.cues.ties import Tie, tie_of
 
 _COST_OF_A_PART = 0.9
-"""A longer phrase, or a set, must be this much better to be named in place of a plain word."""
+"""Evidence is multiplied by this for a set, and for each further token of a phrase, so that a plain
+word wins a close call."""
 _DOMINANT_SHARE = 0.85
 """If one word is in this share of a set's texts, the set is just that word."""
 _MIN_FRESH_SHARE = 0.5
@@ -131,7 +132,7 @@ def _distinct_spans(ties: list[Tie], table: Labelled, meanings: Meanings) -> lis
     return chosen
 
 
-def _partial(first_second: float, first_third: float, second_third: float) -> float:
+def _partial_correlation(first_second: float, first_third: float, second_third: float) -> float:
     """The correlation of the first and the second of three things, with the third held fixed."""
     spread = np.sqrt((1 - first_third**2) * (1 - second_third**2))
     return float((first_second - first_third * second_third) / max(spread, 1e-9))
@@ -149,8 +150,8 @@ def _restates(has_cue: np.ndarray, has_other: np.ndarray, is_favoured: np.ndarra
     other_with_label = correlations[1, 2]
     if abs(with_other) >= _SAME_TEXTS:
         return True
-    tie_left = _partial(with_label, with_other, other_with_label)
-    within_classes = _partial(with_other, with_label, other_with_label)
+    tie_left = _partial_correlation(with_label, with_other, other_with_label)
+    within_classes = _partial_correlation(with_other, with_label, other_with_label)
     is_weak = with_label < _STRONG_TIE
     goes_with_other = is_weak or abs(within_classes) > _MIN_WITHIN_CLASSES
     return bool(tie_left < _MIN_TIE_LEFT * with_label and goes_with_other)
@@ -162,7 +163,7 @@ def _is_about_whole_text(cue: Cue) -> bool:
     return is_full_stop or not isinstance(cue, SpanCue)
 
 
-def _turn(tie: Tie) -> tuple[float, bool]:
+def _strongest_first(tie: Tie) -> tuple[float, bool]:
     """Of two sides with equal evidence, "long" comes before "short"."""
     is_short = isinstance(tie.cue, Length) and not tie.cue.is_long
     return -round(tie.evidence, 3), is_short
@@ -173,7 +174,7 @@ def without_repeats(ties: list[Tie], table: Labelled, meanings: Meanings) -> lis
     span_ties = [tie for tie in ties if not _is_about_whole_text(tie.cue)]
     chosen = _distinct_spans(span_ties, table, meanings)
 
-    others = sorted((tie for tie in ties if _is_about_whole_text(tie.cue)), key=_turn)
+    others = sorted((tie for tie in ties if _is_about_whole_text(tie.cue)), key=_strongest_first)
     texts_with = [tie.cue.has(table.corpus) for tie in chosen[:_N_RIVALS]]
     axes_taken = set()
     for tie in others:

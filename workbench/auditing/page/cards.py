@@ -32,9 +32,11 @@ def _example_place(trial: Trial) -> int:
     else:
         order = np.argsort(np.abs(moves - np.median(moves)), kind="stable")
     if not trial.is_experiment:  # Texts of its own class show a style best.
-        is_elsewhere = [trial.pairs[place].target not in trial.tie.favoured for place in order]
-        order = order[np.argsort(is_elsewhere, kind="stable")][: max(is_elsewhere.count(False), 1)]
-    return int(min(order[:_N_CLEAR_CASES], key=lambda place: len(trial.pairs[place].original)))
+        targets = np.array([trial.pairs[place].target for place in order])
+        of_own_class = order[np.isin(targets, trial.tie.favoured)]
+        order = of_own_class if len(of_own_class) else order[:1]
+    candidates = order[:_N_CLEAR_CASES]
+    return int(min(candidates, key=lambda place: len(trial.pairs[place].original)))
 
 
 def _captioned(pair: Pair, label: str) -> list[tuple[str, str, str]]:
