@@ -23,7 +23,8 @@ import psutil
 
 import workbench as wb
 from workbench.data.labelled import prepared
-from workbench.models.pretrained import base_alphabet, find_base
+from workbench.models.framing import base_alphabet
+from workbench.models.pretrained import find_base
 
 BASE, RUNS, EPOCHS, BATCH, RATE = "distilgpt2", 12, 3, 16, 0.002
 RESULTS = Path(__file__).parents[1] / "docs/generate/pretrained.csv"

@@ -3,10 +3,18 @@
 import numpy as np
 import torch
 import transformers
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from tokenizers import (
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 
 import workbench as wb
-from workbench.models.pretrained import base_alphabet
+from workbench.models.framing import base_alphabet
 
 ARCHITECTURES = ("gpt2", "gpt_neox", "qwen2", "llama")
 END, START, PAD = "<|endoftext|>", "<s>", "<pad>"
@@ -70,3 +78,44 @@ def tiny_encoder(folder, architecture="bert", **options):
 def task_for(base, classes=("False", "True")):
     pieces = base_alphabet(base)
     return wb.Task("text", (), pieces.max_length, classes=classes, pieces=pieces)
+
+
+ENCODERS = ("bert", "distilbert", "roberta", "xlm-roberta", "electra", "modernbert")
+_ENCODER_SETTINGS = {
+    "distilbert": {"hidden_dim": 48},
+    "electra": {"embedding_size": 16},
+    "modernbert": {"local_attention": 8, "cls_token_id": 2, "sep_token_id": 3},
+}
+
+
+def encoder_tokenizer(architecture):
+    """With the frame that the family has on the hub. Only BERT's and ELECTRA's give segments."""
+    letters = "abcdefghijklmnopqrstuvwxyz.,!"
+    names = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", *WORDS[:-1], *letters]
+    names += [f"##{letter}" for letter in letters]
+    backend = Tokenizer(models.WordPiece({name: n for n, name in enumerate(names)}))
+    backend.normalizer = normalizers.BertNormalizer()
+    backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    backend.decoder = decoders.WordPiece()
+    between = "[SEP] [SEP]" if "roberta" in architecture else "[SEP]"
+    backend.post_processor = processors.TemplateProcessing(
+        "[CLS] $A [SEP]", f"[CLS] $A {between} $B:1 [SEP]:1", [("[CLS]", 2), ("[SEP]", 3)]
+    )
+    segments = ["token_type_ids"] if architecture in ("bert", "electra") else []
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        model_input_names=["input_ids", *segments, "attention_mask"],
+        **{f"{name}_token": f"[{name.upper()}]" for name in ("unk", "pad", "cls", "sep")},
+    )
+
+
+def framed_encoder(folder, architecture="bert", classes=("no", "yes"), **settings):
+    """The folder of a tiny encoder with its family's frame. With no classes, it has no head."""
+    kind = transformers.AutoModelForSequenceClassification if classes else transformers.AutoModel
+    settings = _ENCODER_SETTINGS.get(architecture, {}) | settings
+    if classes:
+        settings["id2label"] = dict(enumerate(classes))
+    model = tiny_model(architecture, kind, intermediate_size=48, pad_token_id=1, **settings)
+    model.save_pretrained(folder)
+    encoder_tokenizer(architecture).save_pretrained(folder)
+    return str(folder)

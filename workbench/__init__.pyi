@@ -1,6 +1,9 @@
 from . import analysis as analysis
 from . import tasks as tasks
 from . import viz as viz
+from .classifiers.attribution import attribute as attribute
+from .classifiers.calls import margins as margins
+from .classifiers.calls import predict as predict
 from .data.config import DataConfig as DataConfig
 from .data.dataset import Dataset as Dataset
 from .data.dataset import Split as Split
@@ -29,7 +32,6 @@ from .interpret.ablation import Ablation as Ablation
 from .interpret.ablation import ablate as ablate
 from .interpret.attention import attention_patterns as attention_patterns
 from .interpret.attention import eos_attention as eos_attention
-from .interpret.attribution import attribute as attribute
 from .interpret.effects import effects as effects
 from .interpret.effects import interpolation_path as interpolation_path
 from .interpret.focus import Focus as Focus
@@ -38,13 +40,12 @@ from .interpret.intervention import Intervention as Intervention
 from .interpret.intervention import intervene as intervene
 from .interpret.patching import Patch as Patch
 from .interpret.patching import patching_map as patching_map
-from .interpret.predictions import margins as margins
-from .interpret.predictions import predict as predict
 from .interpret.steering import Steering as Steering
 from .interpret.transplant import Transplant as Transplant
 from .models.blend import interpolate as interpolate
 from .models.build import build_lstm as build_lstm
 from .models.build import build_model as build_model
+from .models.encoder import HookedEncoder as HookedEncoder
 from .models.export import export_model as export_model
 from .models.foreign import from_mingpt as from_mingpt
 from .models.lstm import LSTMClassifier as LSTMClassifier
@@ -86,7 +87,7 @@ from .train.sweep import sweep as sweep
 __version__: str
 from .auditing.result import Audit as Audit
 from .auditing.stages import audit as audit
+from .classifiers.calls import probabilities as probabilities
 from .interpret.attention import mean_patterns as mean_patterns
-from .interpret.predictions import probabilities as probabilities
 from .models.classifier import from_transformers as from_transformers
 from .tasks.files import read_split as read_split

@@ -109,7 +109,7 @@ def gather(
     if population is None:
         expect(data, Dataset, "data=, the Dataset that the classifier was trained on")
         assert data
-        data = prepared(data, allow_long_texts=True)
+        data = prepared(data)
     elif data is not None or classes is not None:
         raise WorkbenchError("A population has its own data and classes, so give neither.")
     elif not len(population):

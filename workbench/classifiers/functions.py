@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.classifiers.base import Classifier, placeholders
-from workbench.data.classes import Classes, class_index
+from workbench.classifiers.base import Classifier
+from workbench.data.classes import TRUTH, Classes, class_index
+from workbench.data.examples import Example
 from workbench.errors import WorkbenchError
+from workbench.models.pretrained import placeholders
 
 
 def _one_hot(labels: Sequence[object], classes: Sequence[object]) -> pd.DataFrame:
@@ -28,9 +30,10 @@ class FunctionClassifier(Classifier):
     role = "function"
     promises_order = True
 
-    def __init__(self, function: Callable[[list[str]], Any], classes: Classes) -> None:
+    def __init__(self, function: Callable[[list[Any]], Any], classes: Classes | None) -> None:
         self._function = function
-        self._classes = classes
+        self._classes = classes or TRUTH
+        self._knows_classes = classes is not None
 
     def _are_names(self, values: np.ndarray) -> bool:
         """Whole numbers name classes too, unless they can only be 0 and 1 for no and yes."""
@@ -39,12 +42,14 @@ class FunctionClassifier(Classifier):
             return len(self._classes) > 2 or (is_numbered and self._classes != ("0", "1"))
         return values.dtype.kind == "U"
 
-    def probabilities(self, texts: list[str]) -> pd.DataFrame:
+    def probabilities(self, texts: Sequence[Example]) -> pd.DataFrame:
         result = self._function(list(texts))
         if isinstance(result, pd.DataFrame):
             return result
         values = np.array(result.tolist() if hasattr(result, "tolist") else list(result))
         if values.ndim == 1 and self._are_names(values):
+            if not self._knows_classes:
+                raise WorkbenchError("The function must give probabilities, and it gave names.")
             names = [self._classes[class_index(label, self._classes)] for label in values.tolist()]
             return _one_hot(names, self._classes)
         if values.dtype.kind not in "biuf":
@@ -72,7 +77,7 @@ class EstimatorClassifier(Classifier):
             )
         self._estimator = estimator
 
-    def probabilities(self, texts: list[str]) -> pd.DataFrame:
+    def probabilities(self, texts: Sequence[Example]) -> pd.DataFrame:
         classes = np.asarray(self._estimator.classes_).tolist()
         if hasattr(self._estimator, "predict_proba"):
             return pd.DataFrame(self._estimator.predict_proba(list(texts)), columns=classes)

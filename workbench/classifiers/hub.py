@@ -1,18 +1,22 @@
 """A sequence classifier of the transformers library, run by that library."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import nn
 
-from workbench.classifiers.base import Classifier
+from workbench.classifiers.base import LogitClassifier
+from workbench.data.examples import Example
 from workbench.errors import WorkbenchError
-from workbench.models.loading import class_names, require_single_label
+from workbench.models.loading import class_names, merged_copy, require_single_label
+
+if TYPE_CHECKING:
+    from workbench.models.usable import HookedModel
 
 _TOKENS_PER_BATCH = 2_048
 """Larger batches are no faster on a CPU, and need more memory."""
@@ -47,7 +51,7 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-class HubClassifier(Classifier):
+class HubClassifier(LogitClassifier):
     """Only texts of one length share a batch, so padding can never change an answer."""
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
@@ -56,8 +60,10 @@ class HubClassifier(Classifier):
         self._tokenizer = tokenizer
         self._limit = context_length(model, tokenizer)
 
-    def count_cut(self, texts: list[str]) -> int:
-        rows = self._tokenizer(texts, truncation=True, max_length=self._limit + 1)["input_ids"]
+    def count_cut(self, texts: Sequence[Example]) -> int:
+        rows = self._tokenizer(list(texts), truncation=True, max_length=self._limit + 1)[
+            "input_ids"
+        ]
         return sum(len(row) > self._limit for row in rows)
 
     def _batches(self, token_rows: list[list[int]]) -> Iterator[list[int]]:
@@ -71,10 +77,10 @@ class HubClassifier(Classifier):
             for start in range(0, len(rows), size):
                 yield rows[start : start + size]
 
-    def probabilities(self, texts: list[str]) -> pd.DataFrame:
+    def log_probabilities(self, texts: Sequence[Example]) -> pd.DataFrame:
         names = class_names(self._model.config)
-        encoded = self._tokenizer(texts, truncation=True, max_length=self._limit)
-        values = np.zeros((len(texts), len(names)), np.float32)
+        encoded = self._tokenizer(list(texts), truncation=True, max_length=self._limit)
+        values = np.zeros((len(texts), len(names)))
         with _evaluating(self._model):
             for rows in self._batches(encoded["input_ids"]):
                 inputs = {
@@ -87,5 +93,13 @@ class HubClassifier(Classifier):
                         f"This {type(self._model).__name__} does not give one class to a whole "
                         "text. Load it with AutoModelForSequenceClassification."
                     )
-                values[rows] = logits.float().softmax(dim=1).cpu().numpy()
+                values[rows] = logits.cpu().double().log_softmax(dim=1).numpy()
         return pd.DataFrame(values, columns=names)
+
+    def hooked(self) -> "HookedModel":
+        from workbench.models.classifier import from_transformers  # TransformerLens takes seconds.
+
+        return from_transformers(self._model, self._tokenizer)
+
+    def in_transformers(self) -> tuple[Any, Any]:
+        return merged_copy(self._model), self._tokenizer

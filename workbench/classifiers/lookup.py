@@ -29,10 +29,10 @@ def _estimator_behind(model: Any) -> Any | None:
 def _from_transformers(model: Any) -> Classifier:
     from workbench.classifiers.hub import HubClassifier
     from workbench.models.loading import read_classifier, tokenizer_for
-    from workbench.models.pretrained import find_any_folder
+    from workbench.models.pretrained import find_folder
 
     if isinstance(model, str | os.PathLike):
-        folder = find_any_folder(os.fspath(model))
+        folder = find_folder(os.fspath(model))
         loaded = read_classifier(folder)
         return HubClassifier(loaded, tokenizer_for(loaded, folder))
     if hasattr(model, "config"):
@@ -45,8 +45,10 @@ def _from_transformers(model: Any) -> Classifier:
     return HubClassifier(model.model, model.tokenizer)
 
 
-def as_classifier(model: object, classes: Classes) -> Classifier:
+def as_classifier(model: object, classes: Classes | None = None) -> Classifier:
     """`classes` are the table's, for a function that does not name its own."""
+    if isinstance(model, Classifier):
+        return model
     if isinstance(model, str | os.PathLike) or _comes_from(model, "transformers", "peft"):
         return _from_transformers(model)
     if _comes_from(model, "torch"):

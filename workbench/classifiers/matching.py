@@ -7,9 +7,11 @@ from jaxtyping import Float, Int
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import binom
 
-from workbench.classifiers.base import Classifier, placeholders
+from workbench.classifiers.base import Classifier
 from workbench.data.classes import TRUTH, Classes, class_index
+from workbench.data.examples import Example, on_one_line
 from workbench.errors import WorkbenchError, blaming
+from workbench.models.pretrained import placeholders
 
 _SWAP_P_VALUE = 0.001
 """How seldom luck alone may make another order of the columns fit better."""
@@ -107,9 +109,13 @@ class Matched:
             )
         return places
 
-    def probabilities(self, texts: list[str]) -> Float[np.ndarray, "text classes"]:
+    def places(self, example: Example) -> list[int]:
+        """The table's class for each of the classifier's columns, which one answer shows."""
+        return self._places(list(self.classifier.probabilities([example]).columns))
+
+    def probabilities(self, texts: Sequence[Example]) -> Float[np.ndarray, "text classes"]:
         owner = f"The {self.classifier.role} {self.name!r}"
-        with blaming(owner, f"{texts[0][:40]}... and {len(texts) - 1:,} more"):
+        with blaming(owner, f"{on_one_line(texts[0])[:40]}... and {len(texts) - 1:,} more"):
             try:
                 table = self.classifier.probabilities(texts)
             except WorkbenchError as error:

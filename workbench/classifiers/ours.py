@@ -1,67 +1,89 @@
 """This package's own models: a run of a population, and a model that carries its task."""
 
+import tempfile
 from abc import abstractmethod
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from workbench.classifiers.base import Classifier
+from workbench.classifiers.base import LogitClassifier
 from workbench.data.dataset import Split
+from workbench.data.examples import Example
 from workbench.data.outputs import Outputs, log_probabilities
 from workbench.data.task import Task
 from workbench.population.member import Member
 
+if TYPE_CHECKING:
+    from workbench.models.usable import HookedModel
 
-class _TaskClassifier(Classifier):
-    """A text that is too long is cut. A string of symbols is not, as its end may decide it."""
 
+class _TaskClassifier(LogitClassifier):
     def __init__(self, task: Task) -> None:
         self._task = task
 
     @abstractmethod
-    def _outputs(self, readable: list[str]) -> Outputs: ...
+    def _outputs(self, texts: Sequence[Example]) -> Outputs: ...
 
-    def _cut(self, text: str) -> str:
-        pieces = self._task.pieces
-        if pieces is None:
-            return text
-        n_kept = pieces.max_length
-        cut = text
-        while cut and pieces.fault_in(cut):  # Its last word may now fall into other pieces.
-            cut = pieces.join(pieces.split(text)[:n_kept])
-            n_kept -= 1
-        return cut
+    @abstractmethod
+    def _model(self) -> Any: ...
 
-    def count_cut(self, texts: list[str]) -> int:
-        return sum(self._cut(text) != text for text in texts)
+    def count_cut(self, texts: Sequence[Example]) -> int:
+        return self._task.alphabet.count_cut(texts)
 
-    def probabilities(self, texts: list[str]) -> pd.DataFrame:
-        outputs = self._outputs([self._cut(text) for text in texts])
-        return pd.DataFrame(np.exp(log_probabilities(outputs)), columns=list(self._task.classes))
+    def log_probabilities(self, texts: Sequence[Example]) -> pd.DataFrame:
+        values = log_probabilities(self._outputs(texts))
+        return pd.DataFrame(values, columns=list(self._task.classes))
+
+    def hooked(self) -> "HookedModel":
+        from workbench.models.usable import require_transformer
+
+        return require_transformer(self._model(), "Looking inside")
+
+    def in_transformers(self) -> tuple[Any, Any]:
+        from workbench.models.export import export_model
+        from workbench.models.loading import merged_copy, read_classifier, tokenizer_for
+
+        with tempfile.TemporaryDirectory() as name:
+            folder = export_model(self._model(), name)
+            model = merged_copy(read_classifier(folder))  # A copy no longer needs the files.
+            return model, tokenizer_for(model, folder)
 
 
 class RunClassifier(_TaskClassifier):
+    """It answers by the fastest code for it: the kernel, or the cached lower layers."""
+
     def __init__(self, member: Member, role: str = "run") -> None:
         super().__init__(member.source.trained_task)
+        self._member = member
         self._subject = member.subject()
         self.role = role
+        self.has_weights = self._subject.config.architecture == "transformer"
 
-    def _outputs(self, readable: list[str]) -> Outputs:
-        unlabelled = Split(readable, np.zeros(len(readable), bool), self._task.alphabet)
+    def _outputs(self, texts: Sequence[Example]) -> Outputs:
+        unlabelled = Split(texts, np.zeros(len(texts), bool), self._task.alphabet)
         return self._subject.run(unlabelled)[0]
+
+    def _model(self) -> Any:
+        return self._member.model()
 
 
 class ModelClassifier(_TaskClassifier):
-    """A `HookedTransformer` or an LSTM, with whatever hooks are attached to it."""
+    """A model with hook points, or an LSTM, with whatever hooks are attached to it."""
 
     def __init__(self, model: Any) -> None:
+        from workbench.models.lstm import LSTMClassifier
         from workbench.models.usable import require_usable, task_of
 
-        super().__init__(task_of(require_usable(model, "An audit")))
-        self._model = model
+        super().__init__(task_of(require_usable(model, "Prediction")))
+        self._module = model
+        self.has_weights = not isinstance(model, LSTMClassifier)
 
-    def _outputs(self, readable: list[str]) -> Outputs:
+    def _outputs(self, texts: Sequence[Example]) -> Outputs:
         from workbench.interpret.predictions import outputs
 
-        return outputs(self._model, readable)
+        return outputs(self._module, texts)
+
+    def _model(self) -> Any:
+        return self._module

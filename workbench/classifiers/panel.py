@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from workbench.classifiers.matching import Matched
 from workbench.console import progress_bar
+from workbench.data.examples import Example, n_characters
 
 Probabilities = Float[np.ndarray, "model text classes"]
 
@@ -15,9 +16,9 @@ _CHARACTERS_PER_CALL = 20_000
 """A few seconds of a small transformer on a CPU, so that the progress bar moves."""
 
 
-def _calls(texts: list[str]) -> list[list[str]]:
+def _calls(texts: list[Example]) -> list[list[Example]]:
     """The texts in order, in as many lists as keep each call short."""
-    call_numbers = np.cumsum([len(text) for text in texts]) // _CHARACTERS_PER_CALL
+    call_numbers = np.cumsum([n_characters(text) for text in texts]) // _CHARACTERS_PER_CALL
     starts = [0, *(np.flatnonzero(np.diff(call_numbers)) + 1).tolist()]
     return [texts[start:stop] for start, stop in zip(starts, [*starts[1:], None], strict=True)]
 
@@ -41,21 +42,20 @@ class Panel:
     def joined(self, other: "Panel") -> "Panel":
         return Panel([*self.members, *other.members], self.n_classes)
 
-    def probabilities(self, texts: Sequence[str], progress: str | None = None) -> Probabilities:
+    def probabilities(self, texts: Sequence[Example], progress: str | None = None) -> Probabilities:
         """Each distinct text is classified once. `progress` is the label of a bar, if any."""
         if not texts:
             return np.zeros((len(self), 0, self.n_classes), np.float32)
-        distinct = sorted(
-            set(texts), key=lambda text: (len(text), text)
-        )  # Like lengths batch well.
+        # Texts of like length batch well.
+        distinct = sorted(set(texts), key=lambda text: (n_characters(text), text))
         results = []
-        total = len(self) * sum(map(len, distinct))
+        total = len(self) * sum(map(n_characters, distinct))
         with progress_bar(progress or "", total, progress is not None) as bar:
             for call in _calls(distinct):
                 by_member = []
                 for member in self.members:
                     by_member.append(member.probabilities(call))
-                    bar.update(sum(map(len, call)))
+                    bar.update(sum(map(n_characters, call)))
                 results.append(np.stack(by_member))
         row_of = {text: row for row, text in enumerate(distinct)}
         return np.concatenate(results, axis=1)[:, [row_of[text] for text in texts]]

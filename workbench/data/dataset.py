@@ -6,14 +6,17 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 from numpy.typing import ArrayLike
 
+from workbench.data.batch import Batch
 from workbench.data.classes import TRUTH, Classes, as_classes, class_index
+from workbench.data.examples import are_pairs, as_examples, on_one_line
 from workbench.data.task import Task
-from workbench.data.tokens import Alphabet, as_strings
+from workbench.data.tokens import Alphabet
 from workbench.errors import WorkbenchError
 
 EVAL_SPLITS = ("id", "ood")
@@ -24,8 +27,8 @@ class Split:
     """Labelled strings. It can be passed wherever strings are asked for.
 
     Args:
-        strings: Characters, words with spaces between them, or text; or a dict from each string
-            to its label.
+        strings: Characters, words with spaces between them, text, or pairs of texts as tuples; or
+            a dict from each string to its label.
         labels: For each string, True or False, a whole number, or a class's name.
         alphabet: What `tokens` uses. A `Dataset` with a task sets it.
 
@@ -35,9 +38,11 @@ class Split:
         targets: Each string's class, as its place in `classes`.
         is_held_out_here: Whether this package set these strings aside from a table's training
             rows. A model that was trained elsewhere, on that whole table, has seen them.
+        fields: For pairs that were read from a table, the names of their two columns.
     """
 
     is_held_out_here = False
+    fields: tuple[str, ...] = ()
 
     def __init__(
         self, strings: object, labels: object = None, alphabet: Alphabet | None = None
@@ -46,20 +51,20 @@ class Split:
             raise WorkbenchError("A set has no order to match labels by: give a list or a dict.")
         if isinstance(strings, Mapping) and labels is None:
             labels = list(strings.values())
-        self.strings, self.alphabet = as_strings(strings), alphabet
+        self.strings, self.alphabet = as_examples(strings), alphabet
         self.targets, self.classes = as_classes(labels, len(self.strings))
-        self._untidy: Mapping[str, str] = {}
+        self._untidy: Mapping[Any, Any] = {}
 
     @staticmethod
     def of_targets(strings: object, targets: ArrayLike, classes: Sequence[str]) -> "Split":
         """Strings with each one's place among these classes."""
         changes = {"targets": np.asarray(targets, int), "classes": tuple(classes)}
-        return Split([], [])._changed(strings=as_strings(strings), **changes)
+        return Split([], [])._changed(strings=as_examples(strings), **changes)
 
     def __len__(self) -> int:
         return len(self.strings)
 
-    def __iter__(self) -> Iterator[str]:
+    def __iter__(self) -> Iterator[Any]:
         return iter(self.strings)
 
     def __repr__(self) -> str:
@@ -78,16 +83,21 @@ class Split:
         return np.array(self.classes, object)[self.targets]
 
     @cached_property
-    def tokens(self) -> Int[np.ndarray, "batch pos"]:
-        """A row per string, for a split of a data set that has a task."""
+    def batch(self) -> Batch:
+        """The strings as a model reads them, for a split of a data set that has a task."""
         if self.alphabet is None:
             raise WorkbenchError("This split has no task: use wb.tokenize(split, task).")
-        return self.alphabet.encode(self.strings)
+        return self.alphabet.batch(self.strings)
+
+    @property
+    def tokens(self) -> Int[np.ndarray, "batch pos"]:
+        """A row per string, padded on the right."""
+        return self.batch.ids
 
     def _changed(self, **changes: object) -> "Split":
         changed = copy.copy(self)
         vars(changed).update(changes)
-        for cached in "labels", "tokens":
+        for cached in "labels", "batch":
             vars(changed).pop(cached, None)
         return changed
 
@@ -101,7 +111,10 @@ class Split:
     def as_held_out_here(self) -> "Split":
         return self._changed(is_held_out_here=True)
 
-    def tidied(self, tidy: Callable[[str], str]) -> "Split":
+    def with_fields(self, names: Sequence[str]) -> "Split":
+        return self._changed(fields=tuple(names))
+
+    def tidied(self, tidy: Callable[[Any], Any]) -> "Split":
         """The same labels, with each string as `tidy` gives it."""
         strings = list(map(tidy, self.strings))
         written = self.untidied().strings
@@ -182,6 +195,10 @@ class Dataset:
                 object.__setattr__(self, name, split.over(alphabet, self.classes))
             except WorkbenchError as error:
                 raise WorkbenchError(f"In the {name} split: {error}") from None
+            if len(split) and len(self.train) and are_pairs(split) != are_pairs(self.train):
+                raise WorkbenchError(
+                    f"Of the train and {name} splits, only one has pairs of texts."
+                )
 
     def __getitem__(self, split: str) -> Split:
         if split not in SPLITS:
@@ -208,6 +225,7 @@ class Dataset:
         """A SHA-256 of every string and label, in order."""
         digest = hashlib.sha256()
         for name in SPLITS:
-            digest.update("\n".join([name, *self[name].strings, ""]).encode())
+            lines = map(on_one_line, self[name].strings)
+            digest.update("\n".join([name, *lines, ""]).encode())
             digest.update(self[name].targets.astype(np.uint8).tobytes())
         return digest.hexdigest()

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Bool
 
+from workbench.data.examples import Example, fields_of
 from workbench.data.tokens import Alphabet, as_strings
 from workbench.errors import WorkbenchError, blaming
 
@@ -38,7 +39,8 @@ class HeadType:
     Args:
         name: The score's column name.
         favoured: Given a string, one bool per symbol: per character, or per word. In text, that
-            is per word of `string.split()`, and each piece of a word takes the word's.
+            is per word of `string.split()`, and each piece of a word takes the word's. For a pair,
+            it is given the tuple, and marks the words of both texts in turn.
         eligible: Which strings count; by default all. A string on which `favoured` marks every
             position or none is never eligible, since there is nothing to compare.
         either_way: Also pass a head that favours exactly the other positions.
@@ -97,8 +99,9 @@ class HeadType:
                 f"{alphabet.marked_unit}, but for {string!r} it gave "
                 f"{marks.tolist()}."
             )
-        marks = marks[places] if len(marks) == length else marks
-        return marks if 0 < np.count_nonzero(marks) < len(marks) else None
+        is_in_word = places >= 0
+        marks = (marks[places] if len(marks) == length else marks) & is_in_word
+        return marks if 0 < np.count_nonzero(marks) < np.count_nonzero(is_in_word) else None
 
     def masks(
         self, strings: Sequence[str], alphabet: Alphabet
@@ -109,7 +112,8 @@ class HeadType:
         for row, string in enumerate(strings):
             if (marks := self.marks(string, alphabet)) is not None:
                 inside[row, start : start + len(marks)] = marks
-                outside[row, start : start + len(marks)] = ~marks
+                is_in_word = alphabet.places(string)[0] >= 0
+                outside[row, start : start + len(marks)] = ~marks & is_in_word
         return inside, outside
 
 
@@ -122,8 +126,9 @@ def _bare(word: str) -> str:
     return " ".join(part.strip("'-") for part in spaced.replace("--", " ").split()).strip()
 
 
-def _listed(words: frozenset[str], string: str) -> list[bool]:
-    return [not words.isdisjoint(_bare(word).split()) for word in string.split()]
+def _listed(words: frozenset[str], string: Example) -> list[bool]:
+    written = " ".join(fields_of(string)).split()
+    return [not words.isdisjoint(_bare(word).split()) for word in written]
 
 
 def as_head_types(types: object) -> tuple[HeadType, ...]:

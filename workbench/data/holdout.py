@@ -1,5 +1,6 @@
 """Keeping test strings apart from training strings."""
 
+import unicodedata
 import warnings
 from collections.abc import Iterable, Sequence
 
@@ -9,6 +10,8 @@ from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 
 from workbench.data.dataset import Split
+from workbench.data.examples import Example, each_field, on_one_line
+from workbench.data.pieces import Pieces
 from workbench.data.tokens import Alphabet
 from workbench.errors import WorkbenchError, WorkbenchWarning
 
@@ -19,9 +22,8 @@ def held_out(labelled: Split, groups: Sequence[object] | None = None) -> tuple[S
     Rows of one group stay on one side, and so do repeats of a string. The choice does not depend
     on the rows' order.
     """
-    texts = pd.factorize(
-        np.array([" ".join(s.casefold().split()) for s in labelled], object), sort=True
-    )[0]
+    plain = [" ".join(on_one_line(string).casefold().split()) for string in labelled]
+    texts = pd.factorize(np.array(plain, object), sort=True)[0]
     named = texts if groups is None else pd.factorize(np.array(groups, object), sort=True)[0]
     size = len(labelled)
     links = coo_matrix((np.ones(size), (texts, size + named)), shape=(2 * size, 2 * size))
@@ -37,11 +39,28 @@ def held_out(labelled: Split, groups: Sequence[object] | None = None) -> tuple[S
     return labelled.take(~held[units]), labelled.take(held[units]).as_held_out_here()
 
 
-def occur_in(strings: Iterable[str], others: Iterable[str], alphabet: Alphabet) -> np.ndarray:
-    """Whether each string is among the others. In text, letter case makes no new string."""
-    same = str if type(alphabet) is Alphabet else str.casefold
-    known = set(map(same, others))
-    return np.array([same(string) in known for string in strings], bool)
+def _plain(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def occur_in(
+    strings: Iterable[Example], others: Iterable[Example], alphabet: Alphabet
+) -> np.ndarray:
+    """Whether each string is among the others.
+
+    In text, letter case and spacing make no new string, and nor does anything else that the model
+    cannot see, such as an accent that its tokenizer drops.
+    """
+    if not isinstance(alphabet, Pieces):
+        known = set(others)
+        return np.array([string in known for string in strings], bool)
+
+    def forms(example: Example) -> set[object]:
+        as_read = [alphabet.row(example)] if alphabet.from_hub else []
+        return {each_field(_plain, example), *as_read}
+
+    known_forms = {form for other in others for form in forms(other)}
+    return np.array([not known_forms.isdisjoint(forms(string)) for string in strings], bool)
 
 
 def unseen(test: Split, trained: Iterable[str], alphabet: Alphabet, name: str) -> Split:

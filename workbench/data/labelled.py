@@ -3,11 +3,13 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from workbench.data.config import MAX_STRINGS
 from workbench.data.dataset import SPLITS, Dataset, Split
+from workbench.data.examples import UNNAMED_FIELDS, are_pairs, each_field, fields_of, on_one_line
 from workbench.data.holdout import held_out, require_apart, unseen
 from workbench.data.pieces import Pieces
 from workbench.data.stored_task import on_pieces
@@ -26,14 +28,11 @@ def prepared(
     task: Task | None = None,
     name: str = "dataset",
     pieces: Alphabet | None = None,
-    *,
-    allow_long_texts: bool = False,
 ) -> Dataset:
     """The data set as a sweep takes it: tidied, checked, with ID strings and with a task.
 
     Without `task` or one of its own, it gets a task called `name` that knows only these strings.
-    `pieces` are a pretrained model's, to read them with. `allow_long_texts` keeps texts that are
-    too long to train on, since an audit can still cut them for the model that it is given.
+    `pieces` are a pretrained model's, to read them with.
     """
     expect(data, Dataset, "a Dataset or a file's path")
     if not len(data.train) or max(len(data[split]) for split in SPLITS) > MAX_STRINGS:
@@ -47,18 +46,21 @@ def prepared(
         task = on_pieces(task, pieces)
     elif task and task.alphabet.from_hub:  # The strings of tuned runs, for training from scratch.
         name, task = task.name, None
-    words = (
-        task.alphabet.words
-        if task
-        else bool(pieces) or any(len(s.split()) > 1 for s in _strings(data))
-    )
-    tidy = task.alphabet.tidy if task else lambda s: (" " * words).join(s.split())
+    field_names = (data.train.fields or UNNAMED_FIELDS) if are_pairs(data.train) else ()
+    if task:
+        words = task.alphabet.words
+        tidy = task.alphabet.tidy
+    else:
+        words = bool(pieces or field_names) or any(len(s.split()) > 1 for s in _strings(data))
+        gap = " " if words else ""
+        tidy = partial(each_field, lambda text: gap.join(text.split()))
     data = _with_one_label_each(_each(data, lambda split: split.tidied(tidy)))
     if not len(data.id):
         data = Dataset(*held_out(data.train), data.ood)
     task = task or _task_of(data, name, words, pieces)
-    if not (allow_long_texts and task.pieces):
-        _require_readable(data, task.alphabet)
+    if field_names and not task.fields:
+        task = task.replace(fields=field_names)
+    _require_readable(data, task.alphabet)
     require_apart(data.id, data.ood, task.alphabet)
     tested = (unseen(data[s], data.train, task.alphabet, s.upper()) for s in ("id", "ood"))
     data = Dataset(data.train, *tested, task=task)
@@ -85,7 +87,8 @@ def _require_readable(data: Dataset, alphabet: Alphabet) -> None:
 
 
 def _strings(data: Dataset) -> list[str]:
-    return [string for split in SPLITS for string in data[split]]
+    """Every text. A pair has two."""
+    return [text for split in SPLITS for example in data[split] for text in fields_of(example)]
 
 
 def _each(data: Dataset, change: Callable[[Split], Split]) -> Dataset:
@@ -99,7 +102,9 @@ def _with_one_label_each(data: Dataset) -> Dataset:
             before, where = first.setdefault(string, (target, split))
             if before != target:
                 labels = f"{data.classes[before]} in {where} and {data.classes[target]} in {split}"
-                doubted.setdefault(string, f"{string[:60]!r} has two labels: {labels}.")
+                doubted.setdefault(
+                    string, f"{on_one_line(string)[:60]!r} has two labels: {labels}."
+                )
     if not doubted:
         return data
     example = next(iter(doubted.values()))
@@ -121,8 +126,9 @@ def _task_of(data: Dataset, name: str, words: bool, pieces: Alphabet | None) -> 
     is_text = words or len(symbols) > _MOST_CHARACTERS or has_unspaced_script("".join(symbols))
     if is_text and not pieces:
         pieces = Pieces.fitted(data.train)
-        most = max(len(pieces.split(string)) for string in _strings(data))
-        pieces = replace(pieces, max_length=min(max(pieces.max_length, most), MAX_LENGTH))
+        unlimited = replace(pieces, max_length=MAX_LENGTH)
+        most = max(len(unlimited.split(string)) for split in SPLITS for string in data[split])
+        pieces = replace(pieces, max_length=max(pieces.max_length, most))
     length = min(longest, MAX_LENGTH)
     return Task(name, symbols, length, words=False, classes=data.classes, pieces=pieces)
 
@@ -132,7 +138,7 @@ def _doubts(data: Dataset, task: Task) -> list[str]:
     spaced = [string for string in _strings(data) if " " in string]
     if (
         task.pieces
-        and not task.has_rules
+        and not (task.has_rules or task.fields)
         and not any(map(has_unspaced_script, spaced))
         and 0 < 2 * len(spaced) < sum(len(data[s]) for s in SPLITS)
     ):

@@ -3,12 +3,15 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
 
 from workbench.data.config import MAX_STRINGS
 from workbench.data.dataset import SPLITS, Dataset, Split
+from workbench.data.examples import as_examples
 from workbench.data.holdout import held_out
 from workbench.data.strings_file import TEXT_NAMES, string_in
 from workbench.data.table import NUMBER, Table, plain
@@ -18,6 +21,7 @@ from workbench.errors import WorkbenchError
 
 _NAMES = {
     "text": TEXT_NAMES,
+    "text_pair": ["text_pair"],
     "label": ["label", "labels", "class", "target", "y"],
     "split": ["split", "splits", "set", "subset", "partition"],
 }
@@ -59,12 +63,29 @@ def _by_values(table: Table, places: dict[str, int | None]) -> dict[str, int]:
     return {"text": text, "label": label}
 
 
+TextColumns = str | Sequence[str]
+"""The column of the texts, or the two columns of a pair."""
+
+
+def _text_columns(text: TextColumns | None) -> dict[str, str | None]:
+    names = list(text) if isinstance(text, list | tuple) else [text]
+    if len(names) not in (1, 2) or len(set(names)) < len(names):
+        raise WorkbenchError(f"`text=` names one column, or the two of a pair, and not {text!r}.")
+    return dict(zip(["text", "text_pair"], names, strict=False))
+
+
 class _Labelled:
     """A file's checked rows: `split` has them all, and `cells` each column's values."""
 
     def __init__(
-        self, path: FilePath, alphabet: Alphabet | None, encoding: str | None, **given: str | None
+        self,
+        path: FilePath,
+        alphabet: Alphabet | None,
+        encoding: str | None,
+        text: TextColumns | None,
+        **given: str | None,
     ) -> None:
+        given |= _text_columns(text)
         chosen = {column: [str(name)] for column, name in given.items() if name is not None}
         taken = {plain(name) for (name,) in chosen.values()}
         usual = {k: [name for name in names if name not in taken] for k, names in _NAMES.items()}
@@ -82,7 +103,8 @@ class _Labelled:
         rows = table.rows(needed, 3 * MAX_STRINGS, bool(alphabet and " " in alphabet.symbols))
         if not rows:
             raise table.error(table.line, "there are no rows under this header.")
-        with_text = [(line, cells) for line, cells in rows if cells[at["text"]].strip()]
+        text_places = [at[column] for column in ("text", "text_pair") if column in at]
+        with_text = [row for row in rows if all(row[1][place].strip() for place in text_places)]
         self.n_without_text = len(rows) - len(with_text)
         if not with_text:
             raise table.error(rows[0][0], "the text is empty, in this row and in all the others.")
@@ -94,10 +116,18 @@ class _Labelled:
                 raise table.error(self.lines[values.index("")], f"the {column} is empty.")
         labels = Counter(self.cells["label"])
         table.refuse_data_above(lambda cells: cells[at["label"]] in labels)
-        strings = [string_in(table, line, cells[at["text"]], alphabet) for line, cells in rows]
+        written = self.cells["text"]
+        strings: list[Any] = [string_in(table, n, cells[at["text"]], alphabet) for n, cells in rows]
+        field_names = []
+        if "text_pair" in at:
+            written = as_examples(zip(written, self.cells["text_pair"], strict=True))
+            seconds = [string_in(table, n, cells[at["text_pair"]], alphabet) for n, cells in rows]
+            strings = list(zip(strings, seconds, strict=True))
+            field_names = [table.header[place] for place in text_places]
         try:
-            tidy = dict(zip(self.cells["text"], strings, strict=True))
-            self.split = Split(self.cells["text"], self.cells["label"]).tidied(tidy.__getitem__)
+            tidy = dict(zip(written, strings, strict=True))
+            self.split = Split(written, self.cells["label"]).tidied(tidy.__getitem__)
+            self.split = self.split.with_fields(field_names)
         except WorkbenchError as error:
             raise table.unsettled(str(error).rstrip("."), "label") from None
         self._check_classes()
@@ -141,7 +171,7 @@ def read_labelled(
     path: FilePath,
     alphabet: Alphabet | None = None,
     *,
-    text: str | None = None,
+    text: TextColumns | None = None,
     label: str | None = None,
     group: str | None = None,
     encoding: str | None = None,
@@ -169,7 +199,7 @@ def read_test_set(
     path: FilePath,
     alphabet: Alphabet | None = None,
     *,
-    text: str | None = None,
+    text: TextColumns | None = None,
     label: str | None = None,
     encoding: str | None = None,
 ) -> Split:

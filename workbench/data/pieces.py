@@ -1,28 +1,20 @@
 """Text that people wrote, cut into pieces of words by a `tokenizers` model."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Int
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from tokenizers.trainers import BpeTrainer
 
-from workbench.data.tokens import (
-    BOS,
-    EOS,
-    HUB_PAD,
-    HUB_TOKEN_TYPE,
-    MAX_LENGTH,
-    PAD,
-    SPECIAL_TOKENS,
-    TOKEN_TYPE,
-    Alphabet,
-    as_strings,
-)
+from workbench.data.batch import Batch, Readout
+from workbench.data.examples import FIELD_MARK, Example, as_examples, each_field, fields_of
+from workbench.data.tokens import BOS, EOS, MAX_LENGTH, PAD, SPECIAL_TOKENS, TOKEN_TYPE, Alphabet
 from workbench.errors import WorkbenchError
 
 MAX_PIECES = 4_096
@@ -30,10 +22,24 @@ FEWEST_USES = 5
 """A fitted piece occurs this often in training, so a small data set gets a small vocabulary."""
 CONTINUED = "⋯"
 """Stands for a piece that holds only further bytes of the character before it."""
+WHITE_SPACE = r"[\s\x1c-\x1f]+"
+"""A pattern for what `str.split` splits at."""
+
+
+class _Cut(NamedTuple):
+    """One text in pieces."""
+
+    tokens: tuple[int, ...]
+    bounds: tuple[int, ...]
+    """The character at which the first piece starts, and then the one at which each piece ends."""
+
+    def kept(self, count: int, from_end: bool) -> "_Cut":
+        start = max(len(self.tokens) - count, 0) if from_end else 0
+        return _Cut(self.tokens[start : start + count], self.bounds[start : start + count + 1])
 
 
 @lru_cache(maxsize=8)
-def _loaded(definition: str) -> tuple[Tokenizer, tuple[str, ...]]:
+def _loaded(definition: str, verbatim: bool) -> tuple[Tokenizer, tuple[str, ...]]:
     """A tokenizer that adds nothing to a text and cuts nothing off, and its vocabulary in order."""
     try:
         backend = Tokenizer.from_str(definition)
@@ -42,23 +48,32 @@ def _loaded(definition: str) -> tuple[Tokenizer, tuple[str, ...]]:
     backend.no_padding()
     backend.no_truncation()
     backend.post_processor = processors.ByteLevel(trim_offsets=False)
-    backend.encode_special_tokens = True  # Text that spells a special token is just text.
+    backend.encode_special_tokens = not verbatim  # If set, "[SEP]" in a text is just text.
     vocabulary = backend.get_vocab()
     return backend, tuple(sorted(vocabulary, key=vocabulary.__getitem__))
 
 
 @lru_cache(maxsize=2**14)
-def _cut(backend: Tokenizer, text: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """A text's tokens, and the character at which each ends."""
+def _cut(backend: Tokenizer, text: str) -> _Cut:
     encoding = backend.encode(text, add_special_tokens=False)
-    return tuple(encoding.ids), tuple(end for _, end in encoding.offsets)
+    return _Cut(tuple(encoding.ids), (0, *(end for _, end in encoding.offsets)))
+
+
+def _room_for_each(lengths: Sequence[int], room: int) -> list[int]:
+    """How many pieces each text may keep. As in transformers, the longer of two is cut first."""
+    if len(lengths) == 1:
+        return [room]
+    for_shorter = min(*lengths, room // 2)
+    for_longer = room - for_shorter
+    return [for_longer, for_shorter] if lengths[0] > lengths[1] else [for_shorter, for_longer]
 
 
 @dataclass(frozen=True)
 class Pieces(Alphabet):
     """An `Alphabet` that reads any text: any case, script or emoji, and words never seen before.
 
-    Make one with `Pieces.fitted` or `Pieces.of_hub`.
+    It also reads pairs of texts. What does not fit in `max_length` pieces is cut off. Make one with
+    `Pieces.fitted`, or take a pretrained model's from `models.framing`.
     """
 
     symbols: tuple[str, ...] = field(init=False, repr=False, compare=False)
@@ -72,11 +87,24 @@ class Pieces(Alphabet):
     hub_vocab: int | None = None
     """A pretrained model's `d_vocab`. None for pieces that were fitted here."""
     verbatim: bool = False
-    """Whether white space reaches the tokenizer as it was written."""
+    """Whether a text reaches the tokenizer just as it does in transformers: with its white space as
+    it was written, and with a special token read as one where the text spells it."""
+    between: tuple[int, ...] | None = None
+    """The tokens between the texts of a pair. By default the last of `opening`."""
+    has_segments: bool = False
+    """Whether the model is told which text of a pair each token is in."""
+    readout: Readout = "last"
+    cuts_start: bool = False
+    """Whether a long text loses its start, and not its end."""
+    skips_padding: bool = False
+    """Whether the answer is read before any padding tokens that end the text itself, as it is in
+    transformers' decoders."""
 
     def __post_init__(self) -> None:
-        backend, names = _loaded(self.tokenizer)
+        backend, names = _loaded(self.tokenizer, self.verbatim)
+        between = self.opening[-1:] if self.between is None else self.between
         vars(self).update(opening=tuple(self.opening), closing=tuple(self.closing))
+        vars(self).update(between=tuple(between))
         vars(self).update(symbols=names if self.from_hub else names[len(SPECIAL_TOKENS) :])
         if not self.from_hub:
             self._check_length()
@@ -93,9 +121,10 @@ class Pieces(Alphabet):
 
         `max_length` is by default twice the pieces of the longest string, and at least 64.
         """
-        texts = list(map(_tidy, as_strings(strings)))
+        examples = as_examples(strings)
+        texts = [_tidy(text) for example in examples for text in fields_of(example)]
         backend = Tokenizer(models.BPE())
-        spaces = normalizers.Replace(Regex(r"[\s\x1c-\x1f]+"), " ")
+        spaces = normalizers.Replace(Regex(WHITE_SPACE), " ")
         backend.normalizer = normalizers.Sequence(
             [normalizers.NFKC(), normalizers.Lowercase(), spaces, normalizers.Strip()]
         )
@@ -110,31 +139,14 @@ class Pieces(Alphabet):
         )
         backend.train_from_iterator(texts, trainer)
         if max_length is None:
-            longest = max((len(backend.encode(text.lower())) for text in texts), default=0)
-            max_length = min(MAX_LENGTH, max(64, 2 * longest))
+            lengths = [len(backend.encode(text.lower())) for text in texts]
+            longest = np.reshape(lengths, (len(examples), -1)).sum(1).max() if texts else 0
+            max_length = min(MAX_LENGTH, max(64, 2 * int(longest)))
         return cls(max_length, backend.to_str())
 
-    @classmethod
-    def of_hub(
-        cls,
-        json: str,
-        max_length: int,
-        opening: Sequence[int],
-        closing: Sequence[int],
-        pad: int,
-        d_vocab: int,
-        verbatim: bool = False,
-    ) -> Self:
-        """A pretrained model's own tokens, with a frame of them before and after each text.
-
-        The answer is read at a row's last token. `verbatim` is for a model that was tuned
-        elsewhere, on text whose white space nobody collapsed.
-        """
-        return cls(max_length, json, tuple(opening), tuple(closing), pad, d_vocab, verbatim)
-
     def record(self) -> dict[str, Any]:
-        given = {f.name: getattr(self, f.name) for f in fields(self) if f.init}
-        return given | {"opening": list(self.opening), "closing": list(self.closing)}
+        values = {each.name: getattr(self, each.name) for each in fields(self) if each.init}
+        return values | {name: list(values[name]) for name in ("opening", "closing", "between")}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return alphabet_from, (self.record(),)
@@ -147,50 +159,106 @@ class Pieces(Alphabet):
     def d_vocab(self) -> int:
         return self.hub_vocab or super().d_vocab
 
-    def tidy(self, typed: str) -> str:
-        return _valid(typed) if self.verbatim else _tidy(typed)
+    @property
+    def _backend(self) -> Tokenizer:
+        return _loaded(self.tokenizer, self.verbatim)[0]
 
-    def _pieces(self, string: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        return _cut(_loaded(self.tokenizer)[0], self.tidy(string))
+    @property
+    def _between(self) -> tuple[int, ...]:
+        return self.between or ()
 
-    def split(self, string: str) -> list[str]:
+    @property
+    def frame_labels(self) -> tuple[list[str], list[str]]:
+        if self.readout == "last":
+            return super().frame_labels
+        name_of = self._backend.id_to_token
+        return list(map(name_of, self.opening)), list(map(name_of, self.closing))
+
+    def tidy(self, typed: Any) -> Any:
+        return each_field(_valid if self.verbatim else _tidy, typed)
+
+    def _whole(self, example: Example) -> tuple[list[_Cut], int]:
+        """Each text in pieces, and how many of those the model has room for."""
+        cuts = [_cut(self._backend, text) for text in fields_of(self.tidy(example))]
+        return cuts, self.max_length - len(self._between) * (len(cuts) - 1)
+
+    def _kept(self, example: Example) -> list[_Cut]:
+        """Each text in the pieces that the model reads."""
+        cuts, room = self._whole(example)
+        counts = _room_for_each([len(cut.tokens) for cut in cuts], room)
+        cuts = [cut.kept(count, self.cuts_start) for cut, count in zip(cuts, counts, strict=True)]
+        if self.skips_padding and not self.closing:
+            while len(cuts[-1].tokens) > 1 and cuts[-1].tokens[-1] == self.pad:
+                cuts[-1] = cuts[-1].kept(len(cuts[-1].tokens) - 1, from_end=False)
+        return cuts
+
+    def count_cut(self, strings: Iterable[Example]) -> int:
+        wholes = map(self._whole, strings)
+        return sum(sum(len(cut.tokens) for cut in cuts) > room for cuts, room in wholes)
+
+    def split(self, string: Example) -> list[str]:
         """The text as it was written, cut where the pieces end. A space goes with its word."""
-        text, ends = self.tidy(string), self._pieces(string)[1]
-        return [text[start:end] or CONTINUED for start, end in pairwise((0, *ends))]
+        symbols: list[str] = []
+        texts = fields_of(self.tidy(string))
+        for place, (text, cut) in enumerate(zip(texts, self._kept(string), strict=True)):
+            if place:
+                symbols += [FIELD_MARK] * len(self._between)
+            symbols += [text[start:end] or CONTINUED for start, end in pairwise(cut.bounds)]
+        return symbols
 
     def join(self, symbols: Iterable[str]) -> str:
-        return self.tidy("".join(symbol for symbol in symbols if symbol != CONTINUED))
+        return str(self.tidy("".join(symbol for symbol in symbols if symbol != CONTINUED)))
 
     @property
     def marked_unit(self) -> str:
         return "word"
 
-    def places(self, string: str) -> tuple[Int[np.ndarray, "_"], int]:
-        text, word_ends = self.tidy(string), [0]
-        for word in text.split():
-            word_ends.append(text.index(word, word_ends[-1]) + len(word))
-        ends = np.array(self._pieces(string)[1] if text.strip() else (), int)
-        return np.searchsorted(word_ends[1:-1], ends), len(word_ends) - 1
+    def places(self, string: Example) -> tuple[Int[np.ndarray, "_"], int]:
+        places: list[int] = []
+        n_words = 0
+        texts = fields_of(self.tidy(string))
+        for place, (text, cut) in enumerate(zip(texts, self._kept(string), strict=True)):
+            if place:
+                places += [-1] * len(self._between)
+            word_ends = [match.end() for match in re.finditer(r"\S+", text)]
+            word_places = n_words + np.searchsorted(word_ends[:-1], cut.bounds[1:])
+            places += word_places.tolist() if word_ends else [-1] * len(cut.tokens)
+            n_words += len(word_ends)
+        return np.array(places, int), n_words
 
-    def fault_in(self, string: str) -> str | None:
-        count = len(self._pieces(string)[0])
-        if count > self.max_length:
-            return f"has {count:,} pieces of words; the limit is {self.max_length:,}"
-        return None if count or self.opening or self.closing else "is empty"
+    def fault_in(self, string: Example) -> str | None:
+        if self.opening or self.closing or any(cut.tokens for cut in self._whole(string)[0]):
+            return None
+        return "is empty"
 
-    def encode(self, strings: Iterable[object]) -> Int[np.ndarray, "batch pos"]:
-        """Fitted pieces give an `Alphabet`'s rows. A hub's are padded with -1, to the longest."""
-        rows = [self.opening + self._pieces(s)[0] + self.closing for s in self.checked(strings)]
+    def row(self, example: Example) -> tuple[tuple[int, ...], int]:
+        """An example's tokens with their frame, and where its second text starts, if it has one."""
+        first, *second = self._kept(example)
+        if not second:
+            tokens = self.opening + first.tokens + self.closing
+            return tokens, len(tokens)
+        before = self.opening + first.tokens + self._between
+        return before + second[0].tokens + self.closing, len(before)
+
+    def batch(self, strings: Iterable[object]) -> Batch:
+        """Fitted pieces are padded to `n_ctx`, as symbols are, and a pretrained model's only to the
+        longest row."""
+        texts = self.checked(strings)
+        rows = [self.row(text) for text in texts]
+        lengths = np.array([len(tokens) for tokens, _ in rows], int)
         if self.from_hub:
-            tokens = np.full((len(rows), max(map(len, rows), default=1)), HUB_PAD, HUB_TOKEN_TYPE)
+            ids = np.full((len(rows), lengths.max(initial=1)), self.pad, np.int32)
         else:
-            tokens = np.full((len(rows), self.n_ctx), PAD, TOKEN_TYPE)
-        for padded, row in zip(tokens, rows, strict=True):
-            padded[: len(row)] = row
-        return tokens
+            ids = np.full((len(rows), self.n_ctx), self.pad, TOKEN_TYPE)
+        segments = np.zeros(ids.shape, np.int8) if self.has_segments else None
+        for place, (tokens, second_start) in enumerate(rows):
+            ids[place, : len(tokens)] = tokens
+            if segments is not None:
+                segments[place, second_start : len(tokens)] = 1
+        return Batch(ids, lengths, self.readout, segments, texts)
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return self.tidy(_loaded(self.tokenizer)[0].decode(list(tokens), False))
+        return str(self.tidy(self._backend.decode(list(tokens), False)))
 
 
 def _valid(text: str) -> str:
@@ -205,5 +273,6 @@ def _tidy(text: str) -> str:
 def alphabet_from(record: Mapping[str, Any]) -> Alphabet:
     """The inverse of `Alphabet.record`, for either kind. Other keys are ignored."""
     if "tokenizer" in record:
-        return Pieces(**{f.name: record[f.name] for f in fields(Pieces) if f.init})
+        names = [each.name for each in fields(Pieces) if each.init and each.name in record]
+        return Pieces(**{name: record[name] for name in names})
     return Alphabet(tuple(record["symbols"]), record["max_length"], record["words"], record["unit"])

@@ -85,6 +85,7 @@ class Task:
         classes: The classes' names. Rules tell two apart, so only a data set can have more.
         pieces: For free text, the tokenizer, which then sets `symbols` and `max_length`. A sweep
             fits one, or takes the pretrained model's.
+        fields: If each example is a pair of texts, what to call the two.
     """
 
     name: str
@@ -105,6 +106,7 @@ class Task:
     settings: Mapping[str, Any] = field(default_factory=dict)
     classes: Sequence[str] = TRUTH
     pieces: Alphabet | None = None
+    fields: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -118,6 +120,7 @@ class Task:
         object.__setattr__(self, "head_types", as_head_types(self.head_types or ()))
         self._check_rules()
         object.__setattr__(self, "rules", dict(self.rules))
+        object.__setattr__(self, "fields", tuple(as_strings(self.fields)))
         object.__setattr__(self, "classes", tuple(as_strings(self.classes)))
         if len(set(self.classes)) < 2 or (len(self.classes) > 2 and self.has_rules):
             raise WorkbenchError(f"Rules tell two classes apart, not {self.classes}.")

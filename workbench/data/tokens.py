@@ -4,18 +4,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from jaxtyping import Int
 
+from workbench.data.batch import Batch, Readout
+from workbench.data.examples import Example, are_pairs, as_examples, on_one_line
 from workbench.errors import WorkbenchError
 
 BOS, PAD, EOS = range(3)
 SPECIAL_TOKENS = ("BOS", "PAD", "EOS")
 TOKEN_TYPE = np.int16
-HUB_TOKEN_TYPE, HUB_PAD = np.int32, -1
-"""Rows of a pretrained model's tokens, where no id is free to mean padding."""
 MAX_SYMBOLS = 32_000
 MAX_LENGTH = 1_022
 """Symbols in a string, so 1,024 positions."""
@@ -32,8 +32,11 @@ class Alphabet:
     unit: str
     """What messages and figures call a symbol."""
 
-    # The tokens before and after a string's own, and the one that pads a tensor.
-    opening, closing, pad = tuple[int, ...]([BOS]), tuple[int, ...]([EOS]), PAD
+    # These are the same for all symbols. `Pieces` makes fields of them.
+    opening = tuple[int, ...]([BOS])
+    closing = tuple[int, ...]([EOS])
+    pad = PAD
+    readout = cast(Readout, "last")
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.symbols) <= MAX_SYMBOLS:
@@ -89,21 +92,38 @@ class Alphabet:
         return self.unit
 
     def places(self, string: str) -> tuple[Int[np.ndarray, "_"], int]:
-        """Which of a string's characters or words each symbol is part of, and how many it has."""
+        """Which of a string's characters or words each symbol is part of, and how many it has.
+
+        The mark between the texts of a pair is part of none, and gets -1.
+        """
         count = len(self.split(string))
         return np.arange(count), count
 
     def tidy(self, typed: str) -> str:
         """What a person meant: one space between words, and none between characters."""
+        if not isinstance(typed, str):
+            raise WorkbenchError(f"Pairs are read only as text, and these are {self.unit}s.")
         return typed if " " in self._token_of else self.join(typed.split())
+
+    @property
+    def frame_labels(self) -> tuple[list[str], list[str]]:
+        """What to show for the tokens before a string, and for those after it."""
+        return [SPECIAL_TOKENS[BOS]] * len(self.opening), [SPECIAL_TOKENS[EOS]] * len(self.closing)
 
     def token_labels(self, string: str) -> list[str]:
         """The unpadded tokens of a string, for display."""
-        before, after = [SPECIAL_TOKENS[BOS]], [SPECIAL_TOKENS[EOS]]
-        return before * len(self.opening) + self.split(string) + after * len(self.closing)
+        before, after = self.frame_labels
+        return before + self.split(string) + after
+
+    def count_cut(self, strings: Iterable[Example]) -> int:
+        """How many are too long to be read whole. A string of symbols is never cut, but refused,
+        since its end may decide its label."""
+        return 0
 
     def fault_in(self, string: str) -> str | None:
         """Why a model cannot read this string, or None if it can."""
+        if not isinstance(string, str):
+            return f"is a pair of texts, and not one string of {self.unit}s"
         symbols = self.split(string)
         if not self._token_of.keys() >= set(symbols):
             place = next(n for n, symbol in enumerate(symbols) if symbol not in self._token_of)
@@ -119,17 +139,23 @@ class Alphabet:
             return f"that is not one of the task's {len(self.symbols):,} {self.unit}s"
         return f"only {', '.join(some)} and {last} are allowed"
 
-    def checked(self, strings: Iterable[object]) -> list[str]:
+    def checked(self, strings: Iterable[object]) -> list[Any]:
         """The strings as a list, or an error that names the first that a model cannot read."""
-        result = as_strings(strings)
+        result = as_examples(strings)
         for index, string in enumerate(result):
-            if fault := self.fault_in(string):
-                raise WorkbenchError(f"String {index} ({string[:60]!r}) {fault}.")
+            fault = self.fault_in(string)
+            if fault:
+                raise WorkbenchError(f"String {index} ({on_one_line(string)[:60]!r}) {fault}.")
         return list(map(self.tidy, result)) if self.words else result
 
     def encode(self, strings: Iterable[object]) -> Int[np.ndarray, "batch pos"]:
         """Compact token rows. `tokenize` gives the same rows as a tensor."""
-        texts = as_strings(strings)
+        return self.batch(strings).ids
+
+    def batch(self, strings: Iterable[object]) -> Batch:
+        texts = as_examples(strings)
+        if are_pairs(texts):
+            self.checked(texts)  # It refuses them.
         rows: Sequence[Sequence[str]] = [text.split() for text in texts] if self.words else texts
         lengths = np.fromiter(map(len, rows), int, len(rows))
         found = map(self._token_of.get, chain.from_iterable(rows), repeat(PAD))
@@ -140,7 +166,8 @@ class Alphabet:
         tokens[:, 0] = BOS
         tokens[:, 1:-1][np.arange(self.max_length) < lengths[:, None]] = flat
         tokens[np.arange(len(rows)), lengths + 1] = EOS
-        return tokens
+        tidy_texts = list(map(self.join, rows)) if self.words else texts
+        return Batch(tokens, lengths + 2, texts=tidy_texts)
 
     def decode(self, tokens: Sequence[int]) -> str:
         """The string that has these tokens between BOS and EOS."""
@@ -148,7 +175,7 @@ class Alphabet:
 
 
 def as_strings(strings: object) -> list[str]:
-    """The one check that an argument is several strings. A `Split` will do."""
+    """The one check that an argument is several names or words."""
     if isinstance(strings, str):
         raise WorkbenchError(f"Expected a list of strings, not one string: pass [{strings!r}].")
     if not isinstance(strings, Iterable) or getattr(strings, "ndim", 1) != 1:
@@ -163,7 +190,10 @@ def as_strings(strings: object) -> list[str]:
 
 
 def eos_positions(tokens: Int[np.ndarray, "*batch pos"]) -> Int[np.ndarray, "*batch"]:
-    """Where each row's class is read, in rows as `encode` gives them: a hub's go by length."""
-    if tokens.dtype == HUB_TOKEN_TYPE or tokens.min(initial=0) == HUB_PAD:
-        return np.asarray(np.count_nonzero(tokens != HUB_PAD, axis=-1) - 1)
+    """Where each row's class is read, for a model that was trained from scratch."""
     return np.argmax(tokens == EOS, axis=-1)
+
+
+def batch_of_rows(tokens: Int[np.ndarray, "batch pos"]) -> Batch:
+    """From rows of BOS, symbols, EOS and padding."""
+    return Batch(tokens, eos_positions(tokens) + 1)

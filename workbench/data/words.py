@@ -12,6 +12,9 @@ SPACED_LETTER = rf"[\w--{UNSPACED}]"
 
 _UNSPACED = regex.compile(UNSPACED)
 _WORD_OR_MARK = regex.compile(rf"{SPACED_LETTER}+|\S", regex.V1)
+_WHOLE_WORD = regex.compile(
+    rf"{SPACED_LETTER}+(?:['\u2019-]{SPACED_LETTER}+)*|(\p{{P}})\1*|(?!\s)\X", regex.V1
+)
 _CHUNK = regex.compile(rf"[\S--{UNSPACED}]+|\S", regex.V1)
 _WIDE = rf"[{UNSPACED}\u3000-\u303f\uff00-\uffef]"
 _NEEDLESS_SPACE = regex.compile(rf"(?<={_WIDE}) (?={_WIDE})", regex.V1)
@@ -40,6 +43,11 @@ def clauses_of(text: str) -> list[str]:
 def words_of(text: str) -> list[str]:
     """In lower case. Each mark of punctuation is a word of its own."""
     return list(_WORD_OR_MARK.findall(text.lower()))
+
+
+def word_spans(text: str) -> list[tuple[int, int]]:
+    """Where each word, run of one mark, or emoji starts and stops. "Isn't" is one word."""
+    return [match.span() for match in _WHOLE_WORD.finditer(text)]
 
 
 def chunks_of(text: str) -> list[str]:

@@ -46,7 +46,7 @@ class AutogradEngine(Engine):
                 }
 
     @abstractmethod
-    def _passes(self, batch: Int[np.ndarray, "batch"]) -> Iterator[tuple[np.ndarray, Tensor]]:
+    def _passes(self, examples: Int[np.ndarray, "_"]) -> Iterator[tuple[np.ndarray, Tensor]]:
         """The batch in one part or several: each part's examples, and their logits."""
 
     def _backward(self, batch: Int[np.ndarray, "batch"]) -> float:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from jaxtyping import Float, Int
 
+from workbench.data.batch import Batch
 from workbench.data.dataset import Split
 from workbench.data.tokens import EOS, TOKEN_TYPE, eos_positions
 from workbench.errors import WorkbenchError
@@ -37,13 +38,13 @@ class Examples:
     `-weight * log(p . fits)`, and a batch's is the mean. A label is a one-hot `fits` of weight 1.
     """
 
-    tokens: Int[np.ndarray, "example pos"]
+    batch: Batch
     fits: Float[np.ndarray, "example classes"]
     weights: Float[np.ndarray, "example"]
 
     def __post_init__(self) -> None:
         fits, weights = (np.require(a, np.float32, ["C", "W"]) for a in (self.fits, self.weights))
-        if fits.ndim != 2 or not (len(self.tokens),) == fits.shape[:1] == weights.shape:
+        if fits.ndim != 2 or not (len(self.batch),) == fits.shape[:1] == weights.shape:
             raise ValueError("Each example needs a row of tokens, a row of fits and a weight.")
         if not all((np.isfinite(a) & (a >= 0)).all() for a in (fits, weights)):
             raise ValueError("Fits and weights must be finite, and not negative.")
@@ -52,7 +53,7 @@ class Examples:
         vars(self).update(fits=fits, weights=weights)
 
     def __len__(self) -> int:
-        return len(self.tokens)
+        return len(self.batch)
 
     @staticmethod
     def of(data: "Split | Examples") -> "Examples":
@@ -60,7 +61,7 @@ class Examples:
         if isinstance(data, Examples):
             return data
         one_hot = np.eye(len(data.classes), dtype=np.float32)[data.targets]
-        return Examples(data.tokens, one_hot, np.ones(len(data)))
+        return Examples(data.batch, one_hot, np.ones(len(data)))
 
     def check_classes(self, count: int) -> None:
         if (ours := self.fits.shape[1]) != count:
@@ -87,7 +88,7 @@ class Engine(ABC):
         """Take these training examples in batches, the last maybe short. Returns the losses."""
 
     @abstractmethod
-    def logits(self, tokens: Int[np.ndarray, "batch pos"]) -> Float[np.ndarray, "run batch _"]:
+    def logits(self, batch: Batch) -> Float[np.ndarray, "run batch _"]:
         """Each class's logit under the current weights."""
 
     @abstractmethod

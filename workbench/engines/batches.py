@@ -4,7 +4,7 @@ import numpy as np
 import psutil
 from jaxtyping import Int
 
-from workbench.data.tokens import eos_positions
+from workbench.data.batch import Batch
 from workbench.errors import WorkbenchError
 from workbench.models.config import ModelConfig
 
@@ -16,19 +16,12 @@ _COPIES = 8
 """Of the weights: as given; with their gradient and Adam's two moments; and in a `State`."""
 
 
-def evaluation_batches(
-    tokens: Int[np.ndarray, "batch pos"], one_length: bool = False
-) -> list[Int[np.ndarray, "_"]]:
+def evaluation_batches(batch: Batch, one_length: bool = False) -> list[Int[np.ndarray, "_"]]:
     """Row numbers in batches of similar lengths, or of one. Long strings go in smaller batches."""
-    ends = eos_positions(tokens)
-    size = _EVAL_STRINGS * _EVAL_POSITIONS**2 // max(tokens.shape[1], _EVAL_POSITIONS) ** 2 or 1
-    groups = rows_by_length(tokens) if one_length else [np.argsort(ends, kind="stable")]
+    width = max(batch.ids.shape[1], _EVAL_POSITIONS)
+    size = max(_EVAL_STRINGS * _EVAL_POSITIONS**2 // width**2, 1)
+    groups = batch.rows_by_length() if one_length else [np.argsort(batch.lengths, kind="stable")]
     return [rows[start : start + size] for rows in groups for start in range(0, len(rows), size)]
-
-
-def rows_by_length(tokens: Int[np.ndarray, "batch pos"]) -> list[Int[np.ndarray, "_"]]:
-    ends = eos_positions(tokens)
-    return [np.flatnonzero(ends == end) for end in np.unique(ends)]
 
 
 def _floats(engine: str, model: ModelConfig, positions: int, d_vocab: int) -> tuple[int, int]:

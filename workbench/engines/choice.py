@@ -4,12 +4,14 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
+from pathlib import Path
 from typing import Literal, get_args
 
 import numpy as np
 
 from workbench.data.dataset import Split
-from workbench.data.tokens import BOS, EOS
+from workbench.data.task import Task
+from workbench.data.tokens import BOS, EOS, batch_of_rows
 from workbench.engines.base import Engine, Examples, Optimiser, State
 from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.models.config import ModelConfig
@@ -23,6 +25,8 @@ _STEP_MS = {"kernel": (0.06, 0.06, 1.0), "stacked": (0.5, 0.5, 2.7), "hooked": (
 _LSTM_LAYER_MS = 4.0
 _PRETRAINED_SECONDS = 4.5e-10
 """For a token to pass forwards through a layer, divided by the square of its width."""
+_ENCODER_OVERHEAD = 12
+"""For each string, whatever its length, in such passes of a token."""
 _BATCH, _TOKENS, _WIDTH = 8, 22, 64
 
 
@@ -37,33 +41,59 @@ def _fault_of(device: str) -> str | None:
     return None
 
 
-def _disagreement_on(device: str) -> str | None:
-    """How a few steps of `stacked` there differ from `hooked` on the CPU; None if they do not."""
+def _trial(model: ModelConfig | None) -> tuple[ModelConfig, State, Examples]:
+    """A model of the kind that will be trained, its first state, and three batches."""
     from workbench.models.build import initial_weights
+    from workbench.models.framing import base_alphabet
 
-    config, rng = ModelConfig(n_layers=2, n_heads=2), np.random.default_rng(0)
-    tokens = rng.integers(EOS + 1, EOS + 3, (3 * _BATCH, _TOKENS))
-    tokens[:, 0], tokens[np.arange(len(tokens)), rng.integers(1, _TOKENS, len(tokens))] = BOS, EOS
-    data = Examples(tokens, np.eye(2)[rng.integers(2, size=len(tokens))], np.ones(len(tokens)))
+    rng = np.random.default_rng(0)
+    count = 3 * _BATCH
+    lengths = rng.integers(1, _TOKENS, count)
+    if model and model.pretrained:
+        pieces = base_alphabet(model.pretrained)
+        task = Task("trial", (), pieces.max_length, pieces=pieces)
+        words = "good", "bad", "and", "food"
+        batch = pieces.batch(" ".join(rng.choice(words, length)) for length in lengths)
+    else:
+        model = ModelConfig(n_layers=2, n_heads=2)
+        task = None
+        tokens = rng.integers(EOS + 1, EOS + 3, (count, _TOKENS))
+        tokens[:, 0] = BOS
+        tokens[np.arange(count), lengths] = EOS
+        batch = batch_of_rows(tokens)
+    data = Examples(batch, np.eye(2)[rng.integers(2, size=count)], np.ones(count))
+    return model, State(initial_weights(model, 0, task)), data
+
+
+def _disagreement_on(device: str, model: ModelConfig | None) -> str | None:
+    """How a few steps there differ from the same steps on the CPU; None if they do not.
+
+    The trial runs the engine that will be used: `tuned` for a pretrained model, or else `stacked`.
+    """
+    config, state, data = _trial(model)
+    engine_there, engine_here = ("tuned", "tuned") if config.pretrained else ("stacked", "hooked")
 
     def observe(name: str, where: str) -> dict[str, np.ndarray]:
-        state = State(initial_weights(config, 0))
+        if config.pretrained:  # Each device must run the frozen layers itself.
+            from workbench.engines.tuned.cache import MEMORY
+
+            MEMORY.clear()
         engine = start_engine(name, config, [Optimiser()], [state], data, where)
-        losses = engine.train(np.arange(len(tokens))[None])
+        losses = engine.train(np.arange(len(data))[None])
         gradients = np.concatenate([g.ravel() for _, g in sorted(engine.gradients()[0].items())])
-        return {"losses": losses, "gradients": gradients, "logits": engine.logits(tokens)}
+        return {"losses": losses, "gradients": gradients, "logits": engine.logits(data.batch)}
 
     try:
-        ours = observe("stacked", device)
+        ours = observe(engine_there, device)
     except RuntimeError as error:
         return (str(error).strip() or repr(error)).splitlines()[0]
-    for name, expected in observe("hooked", "cpu").items():
+    for name, expected in observe(engine_here, "cpu").items():
         if not (gap := np.abs(ours[name] - expected).max() / np.abs(expected).max()) <= 0.01:
             return f"in a trial of three steps, its {name} differ from the CPU's by {gap:.0%}"
     return None
 
 
-def resolve_device(device: str) -> str:
+def resolve_device(device: str, model: ModelConfig | None = None) -> str:
     """`auto` is CUDA if there is one that trains as the CPU does, else the CPU. Never MPS, where
     TransformerLens has been reported to give wrong numbers without an error."""
     # A build without CUDA says so in its version, which is seconds quicker than importing it.
@@ -75,7 +105,7 @@ def resolve_device(device: str) -> str:
     if device == "auto":
         if not torch.cuda.is_available():
             return "cpu"
-        if fault := _fault_of("cuda") or _disagreement_on("cuda"):
+        if fault := _fault_of("cuda") or _disagreement_on("cuda", model):
             notice = f"CUDA is installed but does not work, so the CPU is used: {fault}"
             warnings.warn(notice, WorkbenchWarning, stacklevel=2)
         return "cpu" if fault else "cuda"
@@ -117,6 +147,9 @@ def seconds_per_example(
     d_vocab: int = 0,
 ) -> float:
     """Roughly, on one CPU core. `tokens` is the mean per string, with BOS and EOS."""
+    if model.pretrained and model.pretrained.is_encoder and model.tune_layers:
+        passes = _ENCODER_OVERHEAD + tokens * (0.6 + 2.5 * (model.tune_layers - 1))
+        return passes * _PRETRAINED_SECONDS * model.d_model**2
     if model.pretrained and model.tune_layers:
         keys = 0 if model.pretrained.architecture == "gpt2" else tokens / 8
         passes = 6 + keys + 2.5 * tokens * (model.tune_layers - 1)
@@ -150,8 +183,12 @@ def start_engine(
     states: Sequence[State],
     data: Split | Examples,
     device: str = "cpu",
+    cache: Path | None = None,
 ) -> Engine:
-    """Only `stacked` takes more than one run. Engines are imported, and compiled, on first use."""
+    """Only `stacked` takes more than one run. Engines are imported, and compiled, on first use.
+
+    `cache` is the folder in which `tuned` keeps what the frozen layers give.
+    """
     data, name = Examples.of(data), choose_engine(name, model, device)
     if name == "stacked":
         from workbench.engines.stacked import StackedEngine
@@ -159,9 +196,9 @@ def start_engine(
         return StackedEngine(model, optimisers, states, data, device)
     (optimiser,), (state,) = optimisers, states
     if name == "tuned":
-        from workbench.engines.tuned import TunedEngine
+        from workbench.engines.tuned.engine import TunedEngine
 
-        return TunedEngine(model, optimiser, state, data, device)
+        return TunedEngine(model, optimiser, state, data, device, cache)
     if name == "kernel":
         from workbench.engines.kernel.engine import KernelEngine
 

@@ -9,17 +9,18 @@ from jaxtyping import Float, Int
 from torch import nn
 from transformer_lens import HookedTransformer
 
+from workbench.data.batch import Batch
 from workbench.data.dataset import Split
-from workbench.data.tokens import eos_positions
 from workbench.engines.autograd import AutogradEngine
 from workbench.engines.base import Examples, Optimiser, State
-from workbench.engines.batches import check_batch, evaluation_batches, rows_by_length
+from workbench.engines.batches import check_batch, evaluation_batches
 from workbench.engines.kernel.denormals import flushed_denormals
 from workbench.errors import WorkbenchError
 from workbench.models.build import FROZEN, weights_of
 from workbench.models.config import ModelConfig
 from workbench.models.lstm import LSTMClassifier
-from workbench.models.readout import device_of
+from workbench.models.readout import batch_logits
+from workbench.models.usable import HookedModel, device_of
 
 
 class HookedEngine(AutogradEngine):
@@ -39,34 +40,29 @@ class HookedEngine(AutogradEngine):
         _check_trainable(model)
         data = Examples.of(data)
         if device_of(model).type == "cpu":
-            check_batch("hooked", _size_of(model), optimiser.batch_size, data.tokens.shape)
+            check_batch("hooked", _size_of(model), optimiser.batch_size, data.batch.ids.shape)
         trained = {name: p for name, p in model.named_parameters() if name != FROZEN}
         super().__init__(trained, optimiser, data, state)
         self._model, self._n_classes = model, data.fits.shape[1]
 
-    def _forward(self, tokens: Int[np.ndarray, "batch pos"]) -> Float[torch.Tensor, "batch _"]:
-        model, ends = self._model, eos_positions(tokens)
-        rows = (
-            torch.from_numpy(tokens.clip(0)).long().to(device_of(model))
-        )  # A hub's padding is -1.
-        if isinstance(model, HookedTransformer):  # No EOS sees what follows it.
-            logits = model(rows[:, : ends.max() + 1])[np.arange(len(ends)), ends, : self._n_classes]
-        else:
-            logits = model(rows)
+    def _forward(self, batch: Batch) -> Float[torch.Tensor, "batch _"]:
+        logits = batch_logits(self._model, batch)
+        if isinstance(self._model, HookedTransformer):  # It may have more logits than classes.
+            logits = logits[:, : self._n_classes]
         self._data.check_classes(logits.shape[1])
         return logits
 
-    def _passes(self, batch: Int[np.ndarray, "batch"]) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
-        tokens = self._data.tokens[batch]
-        for rows in rows_by_length(tokens) if _has_hooks(self._model) else [np.arange(len(batch))]:
-            yield batch[rows], self._forward(tokens[rows])
+    def _passes(self, examples: Int[np.ndarray, "_"]) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+        batch = self._data.batch.take(examples)
+        for rows in batch.rows_by_length() if _has_hooks(self._model) else [np.arange(len(batch))]:
+            yield examples[rows], self._forward(batch.take(rows))
 
     @torch.no_grad()
-    def logits(self, tokens: Int[np.ndarray, "batch pos"]) -> Float[np.ndarray, "1 batch _"]:
-        result = np.empty((1, len(tokens), self._n_classes), np.float32)
+    def logits(self, batch: Batch) -> Float[np.ndarray, "1 batch _"]:
+        result = np.empty((1, len(batch), self._n_classes), np.float32)
         with flushed_denormals():
-            for rows in evaluation_batches(tokens, one_length=_has_hooks(self._model)):
-                result[0, rows] = self._forward(tokens[rows]).float().cpu().numpy()
+            for rows in evaluation_batches(batch, one_length=_has_hooks(self._model)):
+                result[0, rows] = self._forward(batch.take(rows)).float().cpu().numpy()
         return result
 
     def states(self) -> list[State]:
@@ -92,7 +88,7 @@ def _size_of(model: nn.Module) -> ModelConfig:
         lstm = model.lstm
         sizes = {"n_layers": lstm.num_layers, "hidden": lstm.hidden_size}
         return ModelConfig(architecture="lstm", d_model=lstm.input_size, **sizes)
-    assert isinstance(model, HookedTransformer)
+    assert isinstance(model, HookedModel)
     cfg = model.cfg
     return ModelConfig(n_layers=cfg.n_layers, n_heads=cfg.n_heads, d_model=cfg.n_heads * cfg.d_head)
 
@@ -101,4 +97,4 @@ def _has_hooks(model: nn.Module) -> bool:
     """TransformerLens's hooks are torch's, so this finds both. An LSTM reads its padding."""
     kinds = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
     found = any(getattr(module, kind) for module in model.modules() for kind in kinds)
-    return found and isinstance(model, HookedTransformer)
+    return found and isinstance(model, HookedModel)

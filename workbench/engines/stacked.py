@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from workbench.data.tokens import eos_positions
+from workbench.data.batch import Batch
 from workbench.engines.autograd import example_losses
 from workbench.engines.base import BETA_1, BETA_2, EPS, Engine, Examples, Optimiser, State
 from workbench.engines.batches import check_batch, evaluation_batches
@@ -99,7 +99,7 @@ class StackedEngine(Engine):
             raise ValueError("Stacked runs must share their optimiser's settings and step count.")
         data.check_classes(len(states[0].weights[FROZEN]))
         if device == "cpu":
-            sizes = data.tokens.shape, len(states), len(states[0].weights["embed.W_E"])
+            sizes = data.batch.ids.shape, len(states), len(states[0].weights["embed.W_E"])
             check_batch("stacked", config, optimisers[0].batch_size, *sizes)
         self._n_layers, self._optimiser, self._device = config.n_layers, optimisers[0], device
         self._steps, self._frozen = states[0].steps, states[0].weights[FROZEN]
@@ -112,8 +112,8 @@ class StackedEngine(Engine):
             self._mean = self._flatten([state.mean for state in states])
             self._square = self._flatten([state.square for state in states])
         self._decay = self._tensor(np.array([[o.decay] for o in optimisers], np.float32))
-        self._ends_on_host = eos_positions(data.tokens)
-        self._tokens, self._ends = self._tensor(data.tokens), self._tensor(self._ends_on_host)
+        self._ends_on_host = data.batch.lengths - 1
+        self._tokens, self._ends = self._tensor(data.batch.ids), self._tensor(self._ends_on_host)
         self._fits, self._counts_for = self._tensor(data.fits), self._tensor(data.weights)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
@@ -163,14 +163,16 @@ class StackedEngine(Engine):
         self._weights.addcdiv_(self._mean, spread, value=-rate / (1 - BETA_1**self._steps))
 
     @torch.no_grad()
-    def logits(self, tokens: Int[np.ndarray, "batch pos"]) -> Float[np.ndarray, "run batch _"]:
-        runs, ends, weights = len(self._weights), eos_positions(tokens), self._named(self._weights)
-        result = np.empty((runs, len(tokens), len(self._frozen)), np.float32)
+    def logits(self, batch: Batch) -> Float[np.ndarray, "run batch _"]:
+        runs = len(self._weights)
+        weights = self._named(self._weights)
+        result = np.empty((runs, len(batch), len(self._frozen)), np.float32)
         with flushed_denormals():
-            for rows in evaluation_batches(tokens):
-                batch = self._tensor(tokens[rows, : ends[rows].max() + 1]).expand(runs, -1, -1)
-                at = self._tensor(ends[rows]).expand(runs, -1)
-                result[:, rows] = _forward(weights, self._n_layers, batch, at).cpu().numpy()
+            for rows in evaluation_batches(batch):
+                part = batch.take(rows).trimmed()
+                tokens = self._tensor(part.ids).expand(runs, -1, -1)
+                ends = self._tensor(part.lengths - 1).expand(runs, -1)
+                result[:, rows] = _forward(weights, self._n_layers, tokens, ends).cpu().numpy()
         return result
 
     def gradients(self) -> list[dict[str, np.ndarray]]:

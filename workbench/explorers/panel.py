@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.classifiers.calls import probabilities
 from workbench.data.criteria import chance_of, fair_accuracy, lost_task
 from workbench.data.dataset import Split
 from workbench.data.head_types import TYPE_THRESHOLD
@@ -16,7 +17,7 @@ from workbench.explorers.catalogue import Plain, named, readable
 from workbench.interpret.ablation import Head, ablate, intact_mean_patterns
 from workbench.interpret.attention import attention_patterns
 from workbench.interpret.modes import MEAN_MODES, reference_split
-from workbench.interpret.predictions import outputs, probabilities
+from workbench.interpret.predictions import outputs
 from workbench.models.usable import require_transformer, task_of
 from workbench.population.population import Population
 from workbench.viz.theme import colours

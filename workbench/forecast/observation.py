@@ -3,45 +3,48 @@
 import numpy as np
 import torch
 from jaxtyping import Float
-from transformer_lens import HookedTransformer
 
+from workbench.data.batch import at_readout
 from workbench.data.dataset import Split
 from workbench.data.outputs import Outputs
 from workbench.forecast.extrapolation import fit_readout
 from workbench.forecast.views import arrangement, whitener
 from workbench.interpret.attention import visit_patterns
-from workbench.interpret.passes import attached, by_length, eos_only
+from workbench.interpret.hooks import attached
+from workbench.interpret.passes import batches, eos_only, run
 from workbench.interpret.predictions import blank_outputs, outputs_from
-from workbench.models.usable import device_of, finite, require_transformer
+from workbench.models.usable import HookedModel, finite, require_transformer
 
 
 def at_last_attention(
-    model: HookedTransformer, split: Split
+    model: HookedModel, split: Split
 ) -> tuple[Float[np.ndarray, "batch d_model"], Outputs, Float[np.ndarray, "batch pos"]]:
     """Where the answer is read: the residual stream once the last attention is added in, centred
     if the next norm would; the outputs; and all heads' mean attention."""
     stream, outputs = np.zeros((len(split), model.cfg.d_model)), blank_outputs(model, len(split))
     attention, rows = np.zeros(split.tokens.shape), np.arange(0)
+    readout = split.batch.readout
 
     def keep(activation: torch.Tensor, hook: object) -> None:
-        stream[rows] = activation[:, -1].cpu().numpy()
+        stream[rows] = at_readout(activation, readout, 1).cpu().numpy()
 
     def keep_pattern(layer: int, pattern: torch.Tensor) -> None:
-        attention[rows, : pattern.shape[-1]] += pattern[:, :, -1].mean(1).cpu().numpy()
+        weights = at_readout(pattern, readout, 2).mean(1)
+        attention[rows, : pattern.shape[-1]] += weights.cpu().numpy()
 
     points = (f"blocks.{model.cfg.n_layers - 1}.hook_resid_{place}" for place in ("mid", "post"))
     point = next(name for name in points if name in model.hook_dict)
     with attached(model, [*eos_only(model), (point, keep)]):
-        for rows, batch in by_length(split.tokens, device_of(model)):
+        for rows, batch in batches(model, split):
             logits = visit_patterns(model, batch, keep_pattern, to_the_end=True)
             assert logits is not None
-            outputs[rows] = outputs_from(model, logits[:, -1])
+            outputs[rows] = outputs_from(model, logits)
     if not str(model.cfg.normalization_type).startswith("RMS"):
         stream -= stream.mean(1, keepdims=True)
     return stream, outputs, attention / model.cfg.n_layers
 
 
-def saliency(model: HookedTransformer, split: Split) -> Float[np.ndarray, "batch pos"]:
+def saliency(model: HookedModel, split: Split) -> Float[np.ndarray, "batch pos"]:
     """Each token's share of the length of the gradient, at the embeddings, of its label's
     margin."""
     sizes, embedded = np.zeros(split.tokens.shape), list[torch.Tensor]()
@@ -51,14 +54,13 @@ def saliency(model: HookedTransformer, split: Split) -> Float[np.ndarray, "batch
 
     hooks = [*eos_only(model), ("hook_embed", keep)]
     with torch.inference_mode(False), torch.enable_grad(), attached(model, hooks):
-        for rows, batch in by_length(split.tokens, device_of(model)):
-            logits = model(batch)[:, -1, : len(split.classes)]
-            own = torch.eye(len(split.classes), dtype=torch.bool)[split.targets[rows]].to(
-                batch.device
-            )
+        for rows, batch in batches(model, split):
+            logits = run(model, batch)[:, : len(split.classes)]
+            one_hot = torch.eye(len(split.classes), dtype=torch.bool, device=logits.device)
+            own = one_hot[split.targets[rows]]
             margins = logits[own] - logits.masked_fill(own, -torch.inf).logsumexp(1)
             (slope,) = torch.autograd.grad(margins.sum(), embedded.pop())
-            sizes[rows, : batch.shape[1]] = finite(slope, "gradients").norm(dim=-1).cpu().numpy()
+            sizes[rows, : slope.shape[1]] = finite(slope, "gradients").norm(dim=-1).cpu().numpy()
     shares: np.ndarray = sizes / (sizes.sum(1, keepdims=True) + 1e-30)
     return shares
 

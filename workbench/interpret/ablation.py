@@ -9,23 +9,22 @@ import torch
 from jaxtyping import Bool, Float
 from torch import nn
 from torch.nn.functional import normalize
-from transformer_lens import HookedTransformer
 
-from workbench.data.tokens import as_strings
+from workbench.data.examples import as_examples
 from workbench.errors import WorkbenchError
 from workbench.interpret.attention import mean_patterns
 from workbench.interpret.hooks import Hook
 from workbench.interpret.intervention import Intervention, intervene, suspended
-from workbench.interpret.means import MeanPatterns
+from workbench.interpret.means import MeanPatterns, TwoWayMeans
 from workbench.interpret.modes import MEAN_MODES, MODES
 from workbench.interpret.passes import pattern_hook_name
 from workbench.interpret.sites import Row, as_index, by_position, with_rows
-from workbench.models.usable import require_transformer
+from workbench.models.usable import HookedModel, require_transformer
 
 Head = tuple[int, int]
 
 
-def all_heads(model: HookedTransformer) -> list[Head]:
+def all_heads(model: HookedModel) -> list[Head]:
     cfg = model.cfg
     return [(layer, head) for layer in range(cfg.n_layers) for head in range(cfg.n_heads)]
 
@@ -48,7 +47,7 @@ def by_layer(heads: Iterable[Head]) -> dict[int, list[int]]:
     return grouped
 
 
-def checked_heads(model: HookedTransformer, heads: Iterable[Any] | None) -> list[Head]:
+def checked_heads(model: HookedModel, heads: Iterable[Any] | None) -> list[Head]:
     """Sorted distinct `(layer, head)` pairs of this model; None means all of them."""
     if (given := as_heads(heads)) is None:
         return all_heads(model)
@@ -73,7 +72,7 @@ def check_mode(mode: object, reference: object) -> None:
 
 
 def intact_mean_patterns(
-    model: HookedTransformer, reference: Iterable[object], mode: str = "mean"
+    model: HookedModel, reference: Iterable[object], mode: str = "mean"
 ) -> MeanPatterns:
     """Mean patterns with any enclosing intervention switched off."""
     with suspended(Intervention):
@@ -92,7 +91,7 @@ def _placed(
 
 
 def _pattern_hooks(
-    model: HookedTransformer, layer: int, heads: list[int], means: MeanPatterns | None
+    model: HookedModel, layer: int, heads: list[int], means: MeanPatterns | None
 ) -> list[tuple[str, Hook]]:
     name = pattern_hook_name(layer)
     seen: list[torch.Tensor] = []
@@ -119,8 +118,21 @@ def _pattern_hooks(
         new = torch.where(is_eos[:, None, :, None], eos, symbols).to(view)
         by_position(name, view)[:, heads] = normalize(new, 1, -1)
 
-    aligned = means is not None and means.mode == "mean"
-    replace = with_rows(model, name, by_length) if aligned else [(name, by_place)]
+    def both_ways(view: torch.Tensor, rows: list[Row]) -> None:
+        assert isinstance(means, TwoWayMeans)
+        visible = seen.pop().expand(len(view), -1, -1)
+        for row in rows:
+            span = slice(row.start, row.end + 1)
+            mean = means.pattern(len(row.tokens), layer, heads).to(view)
+            within_reach = normalize(mean * visible[row.index, span, span], 1, -1)
+            by_position(name, view)[row.index, heads, span, span] = within_reach
+
+    if isinstance(means, TwoWayMeans):
+        replace = with_rows(model, name, both_ways)
+    elif means is not None and means.mode == "mean":
+        replace = with_rows(model, name, by_length)
+    else:
+        replace = [(name, by_place)]
     return [(f"blocks.{layer}.attn.hook_attn_scores", watch), *replace]
 
 
@@ -145,9 +157,9 @@ class Ablation(Intervention):
         object.__setattr__(self, "heads", as_heads(self.heads))
         check_mode(self.mode, self.reference)
         if not isinstance(self.reference, MeanPatterns | None):
-            object.__setattr__(self, "reference", tuple(as_strings(self.reference)))
+            object.__setattr__(self, "reference", tuple(as_examples(self.reference)))
 
-    def hooks(self, model: HookedTransformer) -> list[tuple[str, Hook]]:
+    def hooks(self, model: HookedModel) -> list[tuple[str, Hook]]:
         heads, means = checked_heads(model, self.heads), self.reference
         if isinstance(means, tuple):
             means = intact_mean_patterns(model, means, self.mode)
@@ -168,21 +180,22 @@ def ablate(
     heads: Iterable[Any] | None = None,
     mode: str = "uniform",
     reference: Iterable[object] | MeanPatterns | None = None,
-) -> Iterator[HookedTransformer]:
+) -> Iterator[HookedModel]:
     """Ablate heads for every pass inside the block, training included.
 
     Blocks nest, your own hooks see the ablation, and the model is intact afterwards even on an
     error. It is short for `intervene(model, Ablation(...))`.
 
     Args:
-        model: A `HookedTransformer`.
+        model: A `HookedTransformer` or a `HookedEncoder`.
         heads: `(layer, head)` pairs. None means every head, and an empty list none.
         mode: `uniform` makes query i attend 1 / (i + 1) to each of keys 0..i. The head still moves
             information, but no longer chooses from where. `mean` uses the intact model's pattern
             averaged over `reference`: a symbol's row by its position, and EOS's row among strings
             of the same length, or of the nearest lengths if there are fewer than 5. `padded_mean`
             is the authors' version, which averages padded rows by position alone and so mixes EOS
-            with symbols and padding. `zero` removes the head's output, and leaves its pattern.
+            with symbols and padding. `zero` removes the head's output, and leaves its pattern. In an
+            encoder a query sees the keys after it too, so `uniform` and `mean` reach those too.
         reference: For the mean modes, the strings to average over, or their `mean_patterns`.
     """
     transformer = require_transformer(model, "Ablation")

@@ -1,7 +1,7 @@
 """Attention patterns, as the model uses them: after any ablation or hook of the user's."""
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -11,66 +11,83 @@ from jaxtyping import Float
 from torch import nn
 from transformer_lens import HookedTransformer, TransformerLensKeyValueCache
 
-from workbench.data.tokens import PAD, as_strings, eos_positions
+from workbench.data.batch import Batch
+from workbench.data.examples import Example, as_examples
+from workbench.data.tokens import PAD
 from workbench.errors import WorkbenchError
 from workbench.interpret.hooks import attached, muted
-from workbench.interpret.means import MeanPatterns, aligned_means
+from workbench.interpret.means import MeanPatterns, TwoWayMeans, aligned_means
 from workbench.interpret.passes import (
     batch_size,
     batches,
     pattern_hook_name,
+    run,
+    running,
     score_checks,
 )
-from workbench.models.usable import device_of, finite, hooked_parts, require_transformer, task_of
+from workbench.models.usable import (
+    HookedModel,
+    device_of,
+    finite,
+    hooked_parts,
+    require_transformer,
+    task_of,
+)
+
+Visit = Callable[[int, torch.Tensor], object]
+"""It is given a layer, and that layer's patterns."""
 
 
-class _Finished(Exception):
-    """Ends a pass at its last pattern, since nothing after it is needed."""
+class Finished(Exception):
+    """A hook raises it to end a pass, since nothing after that hook is needed."""
 
 
-@torch.no_grad()
-def visit_patterns(
-    model: HookedTransformer,
-    tokens: torch.Tensor,
-    visit: Callable[[int, torch.Tensor], object],
-    to_the_end: bool = False,
-    **options: Any,
-) -> torch.Tensor | None:
-    """Call `visit(layer, pattern)` for each layer of one pass. Returns logits if `to_the_end`."""
-
+@contextmanager
+def _visiting(model: HookedModel, visit: Visit, to_the_end: bool = False) -> Iterator[None]:
     def watch(layer: int, pattern: torch.Tensor, hook: object) -> None:
         visit(layer, finite(pattern, "attention weights"))
         if layer == model.cfg.n_layers - 1 and not to_the_end:
-            raise _Finished
+            raise Finished
 
     hooks = [(pattern_hook_name(n), partial(watch, n)) for n in range(model.cfg.n_layers)]
-    with attached(model, hooks + score_checks(model)), suppress(_Finished):
-        logits: torch.Tensor = model(tokens, **options)
-        return logits
+    with torch.no_grad(), attached(model, hooks + score_checks(model)), suppress(Finished):
+        yield
+
+
+def visit_patterns(
+    model: HookedModel, batch: Batch, visit: Visit, to_the_end: bool = False
+) -> torch.Tensor | None:
+    """Call `visit` for each layer of one pass. Returns the logits if `to_the_end`."""
+    with _visiting(model, visit, to_the_end):
+        return run(model, batch)
     return None
 
 
 def eos_attention(
     model: nn.Module, strings: Iterable[object]
 ) -> Float[torch.Tensor, "batch layer head pos"]:
-    """Each head's attention from EOS to every position. Position 0 is BOS; padding gets 0.
+    """Each head's attention to every position, from where the model answers.
 
-    A pretrained model's positions end with the longest string's.
+    That is EOS, or for most encoders their first token. Position 0 is BOS, and padding gets 0. A
+    pretrained model's positions end with the longest string's.
     """
-    transformer, texts = require_transformer(model, "eos_attention"), as_strings(strings)
-    (count, size), cfg = task_of(model).alphabet.encode(texts).shape, transformer.cfg
-    attention = torch.zeros(count, cfg.n_layers, cfg.n_heads, size, dtype=torch.float32)
+    transformer = require_transformer(model, "eos_attention")
+    texts = as_examples(strings)
+    count, size = task_of(model).alphabet.encode(texts).shape
+    shape = count, transformer.cfg.n_layers, transformer.cfg.n_heads, size
+    attention = torch.zeros(shape, dtype=torch.float32)
 
-    def keep(rows: np.ndarray, layer: int, pattern: torch.Tensor) -> None:
-        attention[rows, layer, :, : pattern.shape[-1]] = pattern[:, :, -1].float().cpu()
+    def keep(rows: np.ndarray, batch: Batch, layer: int, pattern: torch.Tensor) -> None:
+        weights = batch.at_readout(pattern, axis=2)
+        attention[rows, layer, :, : pattern.shape[-1]] = weights.float().cpu()
 
     for rows, batch in batches(transformer, texts):
-        visit_patterns(transformer, batch, partial(keep, rows))
+        visit_patterns(transformer, batch, partial(keep, rows, batch))
     return attention
 
 
 def attention_patterns(
-    model: nn.Module, string: str
+    model: nn.Module, string: Example
 ) -> Float[torch.Tensor, "layer head query key"]:
     """Every head's whole pattern on one string, from BOS to EOS."""
     transformer = require_transformer(model, "attention_patterns")
@@ -85,55 +102,90 @@ def mean_patterns(model: nn.Module, strings: Iterable[object], mode: str = "mean
 
     Pass it as the `reference` of many `Ablation`s, and the strings are run only once.
     """
-    transformer, texts = require_transformer(model, "mean_patterns"), as_strings(strings)
+    transformer = require_transformer(model, "mean_patterns")
+    texts = as_examples(strings)
+    alphabet = task_of(model).alphabet
     if not texts:
         raise WorkbenchError("A mean pattern needs at least one reference string.")
     if mode == "padded_mean":
+        if alphabet.from_hub or not isinstance(transformer, HookedTransformer):
+            raise WorkbenchError(
+                'A pretrained model has no padded rows to average: use mode="mean".'
+            )
         table = _padded_mean(transformer, texts)
         return MeanPatterns(mode, table, table)
     if mode != "mean":
         raise WorkbenchError(f"Mode {mode!r} uses no mean patterns: choose mean or padded_mean.")
-    ends = torch.from_numpy(eos_positions(task_of(model).alphabet.encode(texts))).bincount()
-    shape = (2, transformer.cfg.n_layers, transformer.cfg.n_heads, len(ends), len(ends))
+    if alphabet.readout == "last":
+        return _one_way_means(transformer, texts)
+    return _two_way_means(transformer, texts)
+
+
+def _one_way_means(model: HookedModel, texts: list[Any]) -> MeanPatterns:
+    ends = torch.from_numpy(task_of(model).alphabet.batch(texts).lengths - 1).bincount()
+    shape = 2, model.cfg.n_layers, model.cfg.n_heads, len(ends), len(ends)
     symbols, eos = torch.zeros(shape, dtype=torch.float32)
 
     def add(layer: int, pattern: torch.Tensor) -> None:
-        total, end = pattern.sum(0).cpu(), pattern.shape[-1] - 1
+        total = pattern.sum(0).cpu()
+        end = pattern.shape[-1] - 1
         symbols[layer, :, :end, : end + 1] += total[:, :end]
         eos[layer, :, end, : end + 1] += total[:, end]
 
-    for _, batch in batches(transformer, texts):
-        visit_patterns(transformer, batch, add)
+    for _, batch in batches(model, texts):
+        visit_patterns(model, batch, add)
     return aligned_means(symbols, eos, ends)
 
 
+def _two_way_means(model: HookedModel, texts: list[Any]) -> TwoWayMeans:
+    size = int(task_of(model).alphabet.batch(texts).lengths.max())
+    totals = torch.zeros(model.cfg.n_layers, model.cfg.n_heads, size, size, dtype=torch.float32)
+    counts = torch.zeros(size, size)
+
+    def add(places: torch.Tensor, layer: int, pattern: torch.Tensor) -> None:
+        totals[layer][:, places[:, None], places] += pattern.sum(0).float().cpu()
+
+    for _, batch in batches(model, texts):
+        places = torch.tensor([*range(batch.ids.shape[1] - 1), size - 1])
+        counts[places[:, None], places] += len(batch)
+        visit_patterns(model, batch, partial(add, places))
+    table = totals / counts
+    return TwoWayMeans("mean", table, table)
+
+
 def _padded_mean(
-    model: HookedTransformer, strings: list[str]
+    model: HookedTransformer, strings: list[Any]
 ) -> Float[torch.Tensor, "layer head query key"]:
     """Patterns averaged by absolute position over whole padded rows, as the authors do.
 
     Hooks see each string from BOS to EOS, as in every other pass. The padding is then run without
     them, and attends to the keys and values that they left.
     """
-    if (alphabet := task_of(model).alphabet).from_hub:
-        raise WorkbenchError('A pretrained model has no padded rows to average: use mode="mean".')
-    tokens, device = alphabet.encode(strings), device_of(model)
-    cfg, size = model.cfg, tokens.shape[1]
+    tokens = task_of(model).alphabet.encode(strings)
+    device = device_of(model)
+    cfg = model.cfg
+    size = tokens.shape[1]
     total = torch.zeros(cfg.n_layers, cfg.n_heads, size, size, dtype=torch.float64)
 
     def add(layer: int, pattern: torch.Tensor) -> None:
         queries, keys = pattern.shape[-2:]
         total[layer, :, keys - queries : keys, :keys] += pattern.sum(0).cpu()
 
+    def add_pass(rows: torch.Tensor, **options: Any) -> None:
+        with _visiting(model, add):
+            model(rows, **options)
+
     if not hooked_parts(model):
-        for batch in torch.from_numpy(tokens).long().split(batch_size(size)):
-            visit_patterns(model, batch.to(device), add)
+        for rows in torch.from_numpy(tokens).long().split(batch_size(model, size)):
+            add_pass(rows.to(device))
         return (total / len(tokens)).float()
     for _, batch in batches(model, strings):
         cache = TransformerLensKeyValueCache.init_cache(cfg, device, len(batch))
-        run = partial(visit_patterns, model, visit=add, past_kv_cache=cache)
-        run(batch, attention_mask=torch.ones_like(batch))
-        if (padding := batch.new_full((len(batch), size - batch.shape[1]), PAD)).numel():
+        rows = torch.tensor(batch.ids, device=device).long()
+        with running(batch):
+            add_pass(rows, attention_mask=torch.ones_like(rows), past_kv_cache=cache)
+        padding = rows.new_full((len(rows), size - rows.shape[1]), PAD)
+        if padding.numel():
             with muted(model):
-                run(padding, attention_mask=torch.ones_like(padding))
+                add_pass(padding, attention_mask=torch.ones_like(padding), past_kv_cache=cache)
     return (total / len(tokens)).float()

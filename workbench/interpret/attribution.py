@@ -1,4 +1,4 @@
-"""Direct attribution: what each component writes along the direction of the margin."""
+"""What each head and MLP contributes to a margin."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -9,12 +9,14 @@ import torch
 from transformer_lens import HookedTransformer
 
 from workbench.data.classes import chosen_class
+from workbench.data.examples import string_index
 from workbench.data.outputs import margins_of
 from workbench.errors import WorkbenchError
+from workbench.interpret.ablation import ablate, all_heads
 from workbench.interpret.hooks import attached
-from workbench.interpret.passes import batches, eos_only, score_checks
-from workbench.interpret.predictions import outputs_from
-from workbench.models.usable import hooked_parts, require_transformer, task_of
+from workbench.interpret.passes import batches, eos_only, run, score_checks
+from workbench.interpret.predictions import outputs, outputs_from
+from workbench.models.usable import HookedModel, hooked_parts, task_of
 
 
 def _writers(model: HookedTransformer) -> dict[str, list[str]]:
@@ -37,26 +39,11 @@ def _exact(values: torch.Tensor) -> torch.Tensor:
 
 
 @torch.no_grad()
-def attribute(model: object, strings: Iterable[object], of: object = None) -> pd.DataFrame:
-    """Split each string's margin among the components that write to the residual stream at EOS.
-
-    The last norm's scale is held at its value on that string, which makes the split exact.
-    It shows direct effects only: a head that acts through a later MLP is credited to the MLP.
-
-    With more than two classes, `of` names one. A component's part is then what it adds to that
-    class's logit, less what it adds to the others', each weighted by its share of their probability
-    on that string.
-
-    Returns:
-        A row per string, adding up to its margin. The columns are `embed`, `pos_embed`, each head
-        and MLP (`L1H0`, `L1MLP`), and `bias` for the biases of attention's output, the last
-        norm and the unembedding. With more than two classes, `rivals` is what the margin loses
-        because several classes compete: minus the entropy of those weights. While any hook is
-        attached there is also `hooks`: what interventions put into the stream outside those
-        components.
-    """
-    transformer = require_transformer(model, "Attribution")
-    cfg, task = transformer.cfg, task_of(model)
+def direct_parts(
+    transformer: HookedTransformer, strings: Iterable[object], of: object
+) -> pd.DataFrame:
+    """A decoder's margin as a sum over its components. `wb.attribute` describes the table."""
+    cfg, task = transformer.cfg, task_of(transformer)
     if cfg.normalization_type not in ("LN", "LNPre", "RMS", "RMSPre"):
         raise WorkbenchError("Attribution needs a model that ends in a LayerNorm or an RMS norm.")
     valid, writers = task.alphabet.checked(strings), _writers(transformer)
@@ -88,7 +75,7 @@ def attribute(model: object, strings: Iterable[object], of: object = None) -> pd
     readers = [(name, partial(read, name)) for name in (*writers, "ln_final.hook_scale")]
     with attached(transformer, eos_only(transformer) + score_checks(transformer) + readers):
         for rows, batch in batches(transformer, valid):
-            logits = transformer(batch)[:, -1, :count]
+            logits = run(transformer, batch)[:, :count]
             margins[rows] = margins_of(outputs_from(transformer, logits), chosen)
             scale = seen["ln_final.hook_scale"][:, None]
             shares = [*(written(name) / scale for name in writers), inner_bias / scale + outer_bias]
@@ -98,7 +85,7 @@ def attribute(model: object, strings: Iterable[object], of: object = None) -> pd
             found += [rivals.xlogy(rivals).sum(1, keepdim=True)] * (count > 2)
             parts[rows] = torch.cat(found, 1).numpy()
 
-    table = pd.DataFrame(parts, pd.Index(valid, name="string"), columns)
+    table = pd.DataFrame(parts, string_index(valid), columns)
     rest = margins - parts.sum(1)
     if hooked:
         return table.assign(hooks=rest)
@@ -108,3 +95,20 @@ def attribute(model: object, strings: Iterable[object], of: object = None) -> pd
             "attribution. It has a norm or a cap that GPT-2, NeoX, Qwen2 and Llama lack."
         )
     return table
+
+
+def removal_effects(model: HookedModel, strings: Iterable[object], of: object) -> pd.DataFrame:
+    """How much each string's margin falls when one head's or one MLP's output is set to zero."""
+    task = task_of(model)
+    valid = task.alphabet.checked(strings)
+    chosen = chosen_class(of, task.classes)
+    intact = margins_of(outputs(model, valid), chosen)
+    columns = {}
+    for layer, head in all_heads(model):
+        with ablate(model, [(layer, head)], "zero"):
+            columns[f"L{layer}H{head}"] = intact - margins_of(outputs(model, valid), chosen)
+        if head == model.cfg.n_heads - 1:
+            silence = f"blocks.{layer}.hook_mlp_out", lambda out, hook: torch.zeros_like(out)
+            with attached(model, [silence]):
+                columns[f"L{layer}MLP"] = intact - margins_of(outputs(model, valid), chosen)
+    return pd.DataFrame(columns, string_index(valid), dtype=float)

@@ -47,7 +47,7 @@ def effects(model: object, interventions: object, data: object) -> pd.DataFrame:
     """ID and OOD accuracy under each of several interventions.
 
     Args:
-        model: A `HookedTransformer`.
+        model: A `HookedTransformer` or a `HookedEncoder`.
         interventions: A dict from a name or a number, such as a steering strength, to an
             intervention or a list of them to apply together.
         data: A `Dataset`, such as `pop.data`.

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformer_lens import HookedTransformer
 
 from workbench.data.tokens import Alphabet
 from workbench.errors import WorkbenchError, blaming
@@ -16,12 +15,14 @@ from workbench.interpret.hooks import Hook
 from workbench.interpret.intervention import Intervention
 from workbench.interpret.passes import pattern_hook_name
 from workbench.interpret.sites import Row, with_rows
-from workbench.models.usable import task_of
+from workbench.models.usable import HookedModel, task_of
 
 
 @dataclass(frozen=True, eq=False)
 class Focus(Intervention):
     """Set the attention from EOS to the symbols that a function marks. Other queries keep theirs.
+
+    In an encoder, it is the attention from where that answers.
 
     >>> Focus([(1, 0)], lambda s: [j == 0 for j in range(len(s))])  # Only the first symbol.
 
@@ -41,7 +42,7 @@ class Focus(Intervention):
         if not callable(self.weights):
             raise WorkbenchError(f"`weights` must be a function of a string, not {self.weights!r}.")
 
-    def _weights(self, string: str, alphabet: Alphabet) -> np.ndarray:
+    def _weights(self, string: Any, alphabet: Alphabet) -> np.ndarray:
         with blaming("The function of a Focus", string):
             given = self.weights(string)
             if isinstance(given, Mapping | Set | str):
@@ -61,9 +62,10 @@ class Focus(Intervention):
         if (first and not alphabet.opening) or (last and not alphabet.closing):
             raise WorkbenchError("A Focus gives weight to a BOS or an EOS that this model lacks.")
         before, after = [first] * len(alphabet.opening), [last] * len(alphabet.closing)
-        return np.concatenate([before, np.array(middle)[places], after])
+        by_piece = np.array([*middle, 0])[places]  # The mark within a pair has place -1.
+        return np.concatenate([before, by_piece, after])
 
-    def hooks(self, model: HookedTransformer) -> list[tuple[str, Hook]]:
+    def hooks(self, model: HookedModel) -> list[tuple[str, Hook]]:
         alphabet = task_of(model).alphabet
 
         def edit(heads: list[int], pattern: torch.Tensor, rows: list[Row]) -> None:
@@ -71,7 +73,7 @@ class Focus(Intervention):
             for row in rows:
                 if (weights := self._weights(row.string, alphabet)).any():
                     new[row.index, row.start : row.end + 1] = weights / weights.sum()
-                    places.append((row.index, row.end))
+                    places += [(row.index, query) for query in row.answering]
             index, query = torch.tensor(places, dtype=torch.long).reshape(-1, 2).T
             for head in heads:
                 pattern[index, query, head] = torch.from_numpy(new)[index].to(pattern)

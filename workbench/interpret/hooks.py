@@ -10,10 +10,11 @@ from typing import Any, NoReturn
 import torch
 from torch import nn
 from torch.utils.hooks import RemovableHandle
-from transformer_lens import HookedTransformer
 from transformer_lens.hook_points import HookPoint
 
 from workbench.errors import WorkbenchError
+from workbench.models.encoder import HookedEncoder
+from workbench.models.usable import HookedModel
 
 Hook = Callable[..., torch.Tensor | None]
 TOKENS = "embed"
@@ -98,14 +99,15 @@ def _move(key: int, last: bool, point: Any, inputs: object = None) -> None:
         point._forward_hooks.move_to_end(key, last)
 
 
-def _attach(log: list[Any], model: HookedTransformer, name: str, hook: Hook, first: bool) -> None:
+def _attach(log: list[Any], model: HookedModel, name: str, hook: Hook, first: bool) -> None:
     guarded: Hook = _Unpicklable(hook)
     if name == TOKENS:
         _Change(
             log, model, model.register_forward_pre_hook(partial(_show_no_tokens, guarded))
         ).keep()
-        handle = model.embed.register_forward_pre_hook(partial(_show_tokens, guarded))
-        return _Change(log, model.embed, handle).keep()
+        reader = model.hook_tokens if isinstance(model, HookedEncoder) else model.embed
+        handle = reader.register_forward_pre_hook(partial(_show_tokens, guarded))
+        return _Change(log, reader, handle).keep()
     if name not in model.hook_dict:
         raise WorkbenchError(f"This model has no hook point {name!r}: see model.hook_dict.")
     point = model.hook_dict[name]
@@ -126,7 +128,7 @@ def _attach(log: list[Any], model: HookedTransformer, name: str, hook: Hook, fir
 
 @contextmanager
 def attached(
-    model: HookedTransformer, hooks: Iterable[tuple[str, Hook]], first: bool = False
+    model: HookedModel, hooks: Iterable[tuple[str, Hook]], first: bool = False
 ) -> Iterator[None]:
     """Attach hooks, and on the way out remove exactly these.
 

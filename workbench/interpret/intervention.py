@@ -6,11 +6,10 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 
 import torch
-from transformer_lens import HookedTransformer
 
 from workbench.errors import WorkbenchError
 from workbench.interpret.hooks import Hook, Last, attached
-from workbench.models.usable import require_transformer
+from workbench.models.usable import HookedModel, require_transformer
 
 _suspended: ContextVar[tuple[type, ...]] = ContextVar("suspended", default=())
 
@@ -22,7 +21,7 @@ class Intervention(ABC):
     """
 
     @abstractmethod
-    def hooks(self, model: HookedTransformer) -> Iterable[tuple[str, Hook]]:
+    def hooks(self, model: HookedModel) -> Iterable[tuple[str, Hook]]:
         """TransformerLens's `(hook name, function)` pairs. Called as each block starts."""
 
 
@@ -44,7 +43,7 @@ def _switchable(kind: type, function: Hook) -> Hook:
 
 
 @contextmanager
-def intervene(model: object, *interventions: object) -> Iterator[HookedTransformer]:
+def intervene(model: object, *interventions: object) -> Iterator[HookedModel]:
     """Apply interventions to every pass inside the block, training included.
 
     Blocks nest, and several interventions act as nested blocks would: where two set the same

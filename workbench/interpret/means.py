@@ -68,3 +68,24 @@ def aligned_means(symbols: Table, eos: Table, ends: Int[torch.Tensor, "query"]) 
             pooled[..., query, : query + 1] += ends[end] * row
     seen = symbols[..., :-1, :-1] if size > 1 else eos  # No symbol is at the last position.
     return MeanPatterns("mean", _resized(normalize(seen, 1, -1), size), normalize(pooled, 1, -1))
+
+
+@dataclass(frozen=True, eq=False)
+class TwoWayMeans(MeanPatterns):
+    """An encoder's attention, averaged over some strings. Both tables are one.
+
+    The first and last tokens often get most of the attention. So the table's last row and column
+    are those of each string's last token, wherever it stood, and the rest go by position.
+    """
+
+    def pattern(self, length: int, layer: int, heads: list[int]) -> Float[torch.Tensor, "head _ _"]:
+        """For a string of this many tokens. Its first and last token get their mean weights, and
+        the others share the rest as their positions do."""
+        table = self.symbols[layer, heads]
+        last = table.shape[-1] - 1
+        places = torch.arange(length).clamp(max=max(last - 1, 0))
+        places[-1] = last
+        pattern = table[:, places][:, :, places]
+        for_the_rest = (1 - pattern[..., :1] - pattern[..., -1:]).clamp(min=0)
+        pattern[..., 1:-1] = normalize(pattern[..., 1:-1], 1, -1) * for_the_rest
+        return pattern

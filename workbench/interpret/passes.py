@@ -1,72 +1,71 @@
 """What every pass shares: batches without padding, and checks on what comes out."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 import torch
-from jaxtyping import Int
-from transformer_lens import HookedTransformer
+from jaxtyping import Float, Int
 
-from workbench.data.tokens import HUB_TOKEN_TYPE, as_strings, eos_positions
-from workbench.interpret.hooks import Hook, attached
-from workbench.models.usable import WHOLE_MODEL, device_of, finite, hooked_parts, task_of
-
-__all__ = ["BATCH", "Hook", "attached", "by_length", "eos_only", "pattern_hook_name"]
+from workbench.data.batch import Batch
+from workbench.interpret.hooks import Hook
+from workbench.models.readout import batch_logits
+from workbench.models.usable import WHOLE_MODEL, HookedModel, finite, hooked_parts, task_of
 
 BATCH = 128
 """Strings per pass. Small enough for the activations to stay in the processor's cache."""
-PRETRAINED_TOKENS = 2_048
-"""Tokens per pass of a pretrained model, whose layers are far wider."""
+_VALUES_PER_PASS = 2_048 * 768
+"""In the residual stream of a wide model. That is 2,048 tokens of GPT-2 or BERT."""
+_WEIGHTS_PER_HEAD = 2**22
+"""In the attention patterns of a pass, which grow with the square of the length."""
+_RESULTS_PER_PASS = 2**26
+"""With `use_attn_result`, TransformerLens holds `d_model` squared values for each token."""
+
+running_batch: ContextVar[Batch | None] = ContextVar("running_batch", default=None)
+"""During a call of `run`, its batch. From it a hook learns which strings the pass is on."""
 
 
-def batch_size(positions: int, pretrained: bool = False) -> int:
+def batch_size(model: HookedModel, length: int) -> int:
     """`BATCH`, or fewer where long strings or wide layers would make the activations large."""
-    most = PRETRAINED_TOKENS // positions if pretrained else 2**22 // positions**2
-    return max(1, min(BATCH, most))
-
-
-def by_length(
-    tokens: Int[np.ndarray, "batch pos"], device: torch.device
-) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
-    """Row numbers and tokens of batches of one length each, cut off after EOS.
-
-    Attention is causal, so dropping the padding changes nothing at or before EOS.
-    """
-    ends = eos_positions(tokens)
-    for end in np.unique(ends):
-        rows = np.flatnonzero(ends == end)
-        size = batch_size(int(end) + 1, tokens.dtype == HUB_TOKEN_TYPE)
-        for part in np.array_split(rows, -(-len(rows) // size)):
-            yield part, torch.from_numpy(tokens[part, : end + 1]).long().to(device)
-
-
-def with_strings(tokens: torch.Tensor, strings: list[str]) -> torch.Tensor:
-    """Unpadded tokens that tell interventions their strings, since tokens can lose the case."""
-    vars(tokens)["strings"] = strings
-    return tokens
+    d_model = model.cfg.d_model
+    limits = [BATCH, _WEIGHTS_PER_HEAD // length**2, _VALUES_PER_PASS // (length * d_model)]
+    if model.cfg.use_attn_result:
+        limits.append(_RESULTS_PER_PASS // (length * d_model**2))
+    return int(max(1, min(limits)))
 
 
 def batches(
-    model: HookedTransformer, strings: Iterable[object]
-) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
-    """`by_length` for strings of the model's task."""
-    alphabet = task_of(model).alphabet
-    texts = as_strings(strings)
-    texts = list(map(alphabet.tidy, texts)) if alphabet.words else texts
-    for rows, batch in by_length(alphabet.encode(texts), device_of(model)):
-        size = len(rows)
-        if model.cfg.use_attn_result:  # TransformerLens then holds d_model squared for each token.
-            size = max(1, 2**26 // (batch.shape[1] * model.cfg.d_model**2))
-        for start in range(0, len(rows), size):
-            part = rows[start : start + size]
-            yield part, with_strings(batch[start : start + size], [texts[row] for row in part])
+    model: HookedModel, strings: Iterable[object]
+) -> Iterator[tuple[Int[np.ndarray, "_"], Batch]]:
+    """The strings' numbers and their batch, for batches of one length each, without padding."""
+    whole = task_of(model).alphabet.batch(strings)
+    for rows in whole.rows_by_length():
+        size = batch_size(model, int(whole.lengths[rows[0]]))
+        for part in np.array_split(rows, -(-len(rows) // size)):
+            yield part, whole.take(part).trimmed()
+
+
+@contextmanager
+def running(batch: Batch) -> Iterator[None]:
+    token = running_batch.set(batch)
+    try:
+        yield
+    finally:
+        running_batch.reset(token)
+
+
+def run(model: HookedModel, batch: Batch) -> Float[torch.Tensor, "batch logits"]:
+    """One pass. It gives the logits where the model answers."""
+    with running(batch):
+        return batch_logits(model, batch)
 
 
 def pattern_hook_name(layer: int) -> str:
     return f"blocks.{layer}.attn.hook_pattern"
 
 
-def score_checks(model: HookedTransformer) -> list[tuple[str, Hook]]:
+def score_checks(model: HookedModel) -> list[tuple[str, Hook]]:
     """Hooks that refuse what would pass for a result: a NaN attention score, which TransformerLens
     turns into weight 0, and a stream so large that the last norm turns it into 0."""
 
@@ -78,10 +77,12 @@ def score_checks(model: HookedTransformer) -> list[tuple[str, Hook]]:
     return [(name, check) for name in (*names, "ln_final.hook_scale") if name in model.hook_dict]
 
 
-def eos_only(model: HookedTransformer) -> list[tuple[str, Hook]]:
+def eos_only(model: HookedModel) -> list[tuple[str, Hook]]:
     """A hook that drops all but the last position once attention is over, which saves the last
     MLP, or at least the unembedding. It comes after every point that anyone else hooks, since they
-    expect every position."""
+    expect every position. An encoder gets none."""
+    if task_of(model).alphabet.readout != "last":
+        return []
     block, hooked = f"blocks.{model.cfg.n_layers - 1}", hooked_parts(model)
     earlier = [f"blocks.{layer}." for layer in range(model.cfg.n_layers - 1)]
     earlier += ["embed", "pos_embed", "hook_embed", "hook_pos_embed"]

@@ -1,6 +1,7 @@
 """Activation patching: run one string with some activations taken from another."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
@@ -8,18 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from transformer_lens import HookedTransformer
 
 from workbench.data.classes import chosen_class
+from workbench.data.examples import Example
 from workbench.data.outputs import margins_of
 from workbench.data.tokens import Alphabet
 from workbench.errors import WorkbenchError
+from workbench.interpret.attention import Finished
 from workbench.interpret.hooks import Hook, attached
 from workbench.interpret.intervention import Intervention, suspended
-from workbench.interpret.passes import batch_size, batches, eos_only, score_checks, with_strings
-from workbench.interpret.predictions import margins, outputs_from
+from workbench.interpret.passes import batch_size, batches, eos_only, run, score_checks
+from workbench.interpret.predictions import outputs, outputs_from
 from workbench.interpret.sites import STREAM, Row, as_positions, by_position, locate, with_rows
-from workbench.models.usable import require_transformer, task_of
+from workbench.models.usable import HookedModel, require_transformer, task_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,15 +50,15 @@ class Patch(Intervention):
         object.__setattr__(self, "positions", as_positions(self.positions))
         if isinstance(self.source, Mapping):
             object.__setattr__(self, "source", dict(self.source))
-        elif not isinstance(self.source, str):
+        elif not isinstance(self.source, str | tuple):
             raise WorkbenchError(
                 "A patch's source is one string, or a dict from each string to its source, not "
                 f"{type(self.source).__name__}."
             )
 
-    def hooks(self, model: HookedTransformer) -> list[tuple[str, Hook]]:
+    def hooks(self, model: HookedModel) -> list[tuple[str, Hook]]:
         name, heads = locate(model, self.component, self.layer, self.head)
-        alphabet, shared = task_of(model).alphabet, isinstance(self.source, str)
+        alphabet, shared = task_of(model).alphabet, not isinstance(self.source, dict)
         pairs = {self.source: self.source} if shared else self.source
         for target, source in pairs.items():
             _check_lengths(alphabet, source, target)
@@ -94,14 +96,19 @@ def _check_lengths(alphabet: Alphabet, source: object, target: object) -> None:
 
 
 @torch.no_grad()
-def _activations(model: HookedTransformer, strings: list[str], name: str) -> list[torch.Tensor]:
+def _activations(model: HookedModel, strings: list[Example], name: str) -> list[torch.Tensor]:
     """Each string's `[pos, ...]` at a hook point."""
     found: dict[int, torch.Tensor] = {}
     seen: list[torch.Tensor] = []
-    reader = (name, lambda activation, hook: seen.append(by_position(name, activation).clone()))
-    with suspended(Patch), attached(model, [reader, *score_checks(model)]):
+
+    def read(activation: torch.Tensor, hook: object) -> None:
+        seen.append(by_position(name, activation).clone())
+        raise Finished
+
+    with suspended(Patch), attached(model, [(name, read), *score_checks(model)]):
         for rows, batch in batches(model, strings):
-            model(batch, stop_at_layer=int(name.split(".")[1]) + 1)
+            with suppress(Finished):
+                run(model, batch)
             found.update(zip(rows.tolist(), seen.pop(), strict=True))
     return [found[row] for row in range(len(strings))]
 
@@ -124,9 +131,9 @@ def patching_map(
     any_head = None if isinstance(component, str) and component in STREAM else 0
     names = [locate(transformer, component, layer, any_head)[0] for layer in range(cfg.n_layers)]
     chosen = chosen_class(of, task_of(model).classes)
-    goal, start = margins(transformer, [source, target], of).tolist()
-    ((_, tokens),) = batches(transformer, [target])
-    size, n_heads = tokens.shape[1], 1 if component in STREAM else cfg.n_heads
+    goal, start = margins_of(outputs(transformer, [source, target]), chosen).tolist()
+    ((_, alone),) = batches(transformer, [target])
+    size, n_heads = alone.ids.shape[1], 1 if component in STREAM else cfg.n_heads
     places = torch.cartesian_prod(torch.arange(n_heads), torch.arange(size))
 
     def patch(name: str, new: torch.Tensor, part: torch.Tensor, old: Any, hook: object) -> Any:
@@ -139,13 +146,13 @@ def patching_map(
     found = []
     for name in names:
         (new,) = _activations(transformer, [source], name)
-        for part in places.split(batch_size(size, alphabet.from_hub)):
-            batch = with_strings(tokens.repeat(len(part), 1), [target] * len(part))
+        for part in places.split(batch_size(transformer, size)):
+            batch = alone.take([0] * len(part))
             with (
                 attached(transformer, [(name, partial(patch, name, new, part))], first=True),
                 attached(transformer, score_checks(transformer) + eos_only(transformer)),
             ):
-                found.append(outputs_from(transformer, transformer(batch)[:, -1]))
+                found.append(outputs_from(transformer, run(transformer, batch)))
 
     layer, head, position = np.indices((cfg.n_layers, n_heads, size)).reshape(3, -1)
     table = pd.DataFrame({"layer": layer, "head": head, "position": position}).assign(

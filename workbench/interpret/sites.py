@@ -6,14 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
-from transformer_lens import HookedTransformer
 
+from workbench.data.examples import Example
 from workbench.data.tokens import Alphabet
 from workbench.errors import WorkbenchError
 from workbench.interpret.hooks import TOKENS, Hook
+from workbench.interpret.passes import running_batch
 from workbench.models.readout import row_span
-from workbench.models.usable import task_of
+from workbench.models.usable import HookedModel, task_of
 
 STREAM = ("resid_pre", "attn_out", "resid_mid", "mlp_out", "resid_post")
 PER_HEAD = ("q", "k", "v", "pattern", "z")
@@ -55,18 +57,26 @@ class Row:
     start: int
     tokens: tuple[int, ...]
     alphabet: Alphabet
-    written: str | None = None
+    written: Example | None = None
 
     @property
     def end(self) -> int:
         return self.start + len(self.tokens) - 1
 
     @property
+    def answering(self) -> range:
+        """The positions from which the model answers."""
+        if self.alphabet.readout == "mean":
+            return range(self.start, self.end + 1)
+        position = self.start if self.alphabet.readout == "first" else self.end
+        return range(position, position + 1)
+
+    @property
     def _own(self) -> tuple[int, ...]:
         return self.tokens[len(self.alphabet.opening) : -len(self.alphabet.closing) or None]
 
     @property
-    def string(self) -> str:
+    def string(self) -> Any:
         """As it was written; or, in a pass on bare tokens, as they spell it."""
         return self.alphabet.decode(self._own) if self.written is None else self.written
 
@@ -85,14 +95,15 @@ class Row:
 def _rows(tokens: torch.Tensor, alphabet: Alphabet) -> list[Row]:
     """Those rows of a pass that are whole."""
     rows = list(map(tuple, tokens.tolist()))
-    if (strings := vars(tokens).get("strings")) is not None:
-        return [Row(n, 0, row, alphabet, strings[n]) for n, row in enumerate(rows)]
+    batch = running_batch.get()
+    if batch is not None and batch.texts is not None and np.array_equal(batch.ids, rows):
+        return [Row(n, 0, row, alphabet, batch.texts[n]) for n, row in enumerate(rows)]
     spans = ((n, row_span(row, alphabet)) for n, row in enumerate(rows))
     return [Row(n, span.start, rows[n][span], alphabet) for n, span in spans if span]
 
 
 def with_rows(
-    model: HookedTransformer, name: str, edit: Callable[[torch.Tensor, list[Row]], object]
+    model: HookedModel, name: str, edit: Callable[[torch.Tensor, list[Row]], object]
 ) -> list[tuple[str, Hook]]:
     """Hooks that let `edit` change a copy of an activation, given as `[batch, pos, ...]`, knowing
     where each string lies. So a position means the same however a batch is padded."""
@@ -122,9 +133,7 @@ def by_position(name: str, activation: torch.Tensor) -> torch.Tensor:
     return activation.transpose(1, 2) if name.endswith("pattern") else activation
 
 
-def locate(
-    model: HookedTransformer, component: Any, layer: Any, head: Any = None
-) -> tuple[str, slice]:
+def locate(model: HookedModel, component: Any, layer: Any, head: Any = None) -> tuple[str, slice]:
     """The hook point's name, and a slice for the third axis of `by_position`."""
     if not isinstance(component, str) or component not in STREAM + PER_HEAD:
         raise WorkbenchError(

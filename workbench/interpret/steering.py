@@ -6,12 +6,12 @@ from numbers import Real
 from typing import Any
 
 import torch
-from transformer_lens import HookedTransformer
 
 from workbench.errors import WorkbenchError
 from workbench.interpret.hooks import Hook
 from workbench.interpret.intervention import Intervention
 from workbench.interpret.sites import STREAM, Row, as_positions, locate, with_rows
+from workbench.models.usable import HookedModel
 
 LARGEST_STEP = 1e18
 
@@ -58,7 +58,7 @@ class Steering(Intervention):
             raise WorkbenchError("A pattern has no direction to steer along: use wb.Focus.")
         object.__setattr__(self, "direction", direction)
 
-    def hooks(self, model: HookedTransformer) -> list[tuple[str, Hook]]:
+    def hooks(self, model: HookedModel) -> list[tuple[str, Hook]]:
         name, heads = locate(model, self.component, self.layer, self.head)
         width = model.cfg.d_model if self.component in STREAM else model.cfg.d_head
         if self.direction.shape != (width,):

@@ -12,7 +12,7 @@ from workbench.errors import WorkbenchError
 from workbench.interpret.hooks import Hook, Last
 from workbench.interpret.intervention import Intervention
 from workbench.interpret.sites import checked_index
-from workbench.models.usable import require_alike, require_transformer
+from workbench.models.usable import HookedModel, require_alike, require_decoder
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +44,9 @@ class Transplant(Intervention):
         layer = checked_index(place[0], cfg.n_layers, "layer")
         return layer, [checked_index(place[1], cfg.n_heads, "head")]
 
-    def hooks(self, model: HookedTransformer) -> list[tuple[str, Hook]]:
-        donor = require_transformer(self.donor, "A transplant")
+    def hooks(self, model: HookedModel) -> list[tuple[str, Hook]]:
+        model = require_decoder(model, "A transplant")
+        donor = require_decoder(self.donor, "A transplant")
         require_alike(model, donor, "A transplant")
         _check_plain(model)
         origin = self.layer if self.head is None else (self.layer, self.head)

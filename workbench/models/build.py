@@ -10,12 +10,12 @@ from transformer_lens import HookedTransformer, HookedTransformerConfig
 
 from workbench.data.task import Task
 from workbench.errors import WorkbenchError
-from workbench.models.adapters import adapter_init, adapter_shapes, base_of, merged
 from workbench.models.config import LAYER_NORM_EPS, ModelConfig
 from workbench.models.lens import empty_transformer
 from workbench.models.lstm import LSTMClassifier, lstm_init
 from workbench.models.mingpt import INIT_STD, mingpt_init, to_lens_names
 from workbench.models.tokenizer import tokenizer_of
+from workbench.models.tuning import tuning_of
 from workbench.tasks.lookup import TaskLike, find_task
 
 Weights = dict[str, np.ndarray]
@@ -64,7 +64,7 @@ def checked_adapters(
 ) -> dict[str, torch.Tensor]:
     """Float32 copies of a tuned run's head and adapters."""
     tensors = {n: torch.tensor(w, dtype=torch.float32, device=device) for n, w in weights.items()}
-    check_shapes(tensors, adapter_shapes(config, _n_classes(weights), device))
+    check_shapes(tensors, tuning_of(config, device).shapes(_n_classes(weights)))
     return tensors
 
 
@@ -80,7 +80,7 @@ def initial_weights(config: ModelConfig, seed: int, task: Task | None = None) ->
     task = find_task(task)
     alphabet, n_classes = task.alphabet, len(task.classes)
     if config.pretrained:
-        state = adapter_init(config, seed, n_classes)
+        state = tuning_of(config).initial(seed, task.classes)
     elif config.architecture == "lstm":
         state = lstm_init(config, seed, alphabet.d_vocab, n_classes)
     else:
@@ -92,8 +92,6 @@ def module_of(
     config: ModelConfig, weights: Mapping[str, np.ndarray], d_vocab: int, n_ctx: int
 ) -> nn.Module:
     """A fresh float32 model on the CPU that has no task, and so reads tokens but not strings."""
-    if config.pretrained:
-        return merged(config, checked_adapters(config, weights))
     n_classes = _n_classes(weights)
     with torch.inference_mode(False), torch.no_grad():
         if config.architecture == "lstm":
@@ -113,16 +111,19 @@ def from_weights(
 ) -> nn.Module:
     """A fresh float32 model on the CPU, with nothing folded or centred. It carries its `task`."""
     task = find_task(task)
-    alphabet, found = task.alphabet, _n_classes(weights)
-    if alphabet.from_hub != bool(config.pretrained) or (
-        config.pretrained and alphabet.d_vocab != base_of(config).cfg.d_vocab
-    ):
+    alphabet = task.alphabet
+    if alphabet.from_hub != bool(config.pretrained):
         raise WorkbenchError(f"This model does not read the tokens of task {task.name!r}.")
-    if found != len(task.classes):
+    n_classes = _n_classes(weights)
+    if n_classes != len(task.classes):
         raise WorkbenchError(
-            f"The weights have {found} classes, and task {task.name!r} has {len(task.classes)}."
+            f"The weights have {n_classes} classes, and task {task.name!r} has {len(task.classes)}."
         )
-    return with_task(module_of(config, weights, alphabet.d_vocab, alphabet.n_ctx), task)
+    if config.pretrained:
+        model: nn.Module = tuning_of(config).merged(checked_adapters(config, weights), task)
+    else:
+        model = module_of(config, weights, alphabet.d_vocab, alphabet.n_ctx)
+    return with_task(model, task)
 
 
 def with_task(model: Model, task: Task) -> Model:

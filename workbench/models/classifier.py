@@ -1,6 +1,5 @@
-"""A decoder classifier that was tuned with transformers or peft."""
+"""A classifier that was tuned with transformers or peft, with hook points."""
 
-import copy
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -8,92 +7,123 @@ from typing import Any
 import torch
 from torch import nn
 from transformer_lens import HookedTransformer
-from transformers import PreTrainedTokenizerFast
 
-from workbench.data.pieces import Pieces
 from workbench.data.task import Task
 from workbench.data.tokens import as_strings
 from workbench.errors import WorkbenchError, expect
+from workbench.models.attending import family_of
 from workbench.models.build import with_task
+from workbench.models.encoder import HookedEncoder
+from workbench.models.families import ENCODERS, check_architecture
+from workbench.models.framing import as_transformers_reads
 from workbench.models.lens import as_hooked, filled
 from workbench.models.loading import (
     class_names,
-    read_classifier,
+    merged_copy,
+    read_merged,
     require_single_label,
     tokenizer_for,
 )
-from workbench.models.pretrained import check_architecture, find_any_folder
+from workbench.models.pretrained import find_folder
+from workbench.models.readout import batch_logits
+from workbench.models.usable import HookedModel, task_of
+
+_PROBE = "A first text, and then", "a second."
+_TOLERANCE = 1e-3
+"""Of the largest logit. Rounding gives about a thousandth of that."""
 
 
-def _plain(model: Any) -> Any:
-    """In float32 on the CPU, with any adapters merged. It changes `model`."""
-    model = model.to("cpu", torch.float32).eval()
-    if hasattr(model, "merge_and_unload"):
-        model = model.merge_and_unload()
-    config = getattr(model, "config", None)
-    check_architecture(getattr(config, "model_type", "custom"), type(model).__name__)
-    if hasattr(model, "active_peft_config") or not isinstance(
-        getattr(model, "score", 0), nn.Linear
-    ):
+def _last_layer(model: Any) -> nn.Linear:
+    is_classifier = type(model).__name__.endswith("ForSequenceClassification")
+    name = family_of(model).last_layer if model.config.model_type in ENCODERS else "score"
+    layer = dict(model.named_modules()).get(name)
+    if not (is_classifier and isinstance(layer, nn.Linear)):
         raise WorkbenchError(
-            f"This {type(model).__name__} is not a sequence classifier whose tuning can be merged "
-            "into its weights. Give an AutoModelForSequenceClassification, or a LoRA PeftModel."
+            f"This {type(model).__name__} is not a sequence classifier. Give an "
+            "AutoModelForSequenceClassification, or a LoRA PeftModel."
         )
-    require_single_label(model.config)
-    return model
+    return layer
 
 
-def _pieces(tokenizer: Any, config: Any) -> Pieces:
-    """The tokenizer's own frame. transformers reads the last token that is not padding."""
-    expect(tokenizer, PreTrainedTokenizerFast, "a tokenizer, as AutoTokenizer gives")
-    found = tokenizer("a", return_special_tokens_mask=True)
-    ids, added = found["input_ids"], found["special_tokens_mask"]
-    opening, closing = ids[: added.index(0)], ids[len(ids) - added[::-1].index(0) :]
-    pads = config.pad_token_id, tokenizer.pad_token_id, tokenizer.eos_token_id
-    if (pad := next((token for token in pads if token is not None), None)) is None:
-        raise WorkbenchError("The tokenizer needs a pad_token.")
-    while closing[-1:] == [pad] and pads[:2] != (None, None):
-        closing.pop()
-    length = config.max_position_embeddings - len(opening) - len(closing)
-    definition = tokenizer.backend_tokenizer.to_str()
-    return Pieces.of_hub(definition, length, opening, closing, pad, config.vocab_size, True)
+def _as_hooked_transformer(model: Any, task: Task) -> HookedTransformer:
+    body = as_hooked(model.base_model)
+    head = model.score.weight.detach().T
+    bias = head.new_zeros(head.shape[1]) if model.score.bias is None else model.score.bias.detach()
+    tensors = {**dict(body.named_parameters()), "unembed.W_U": head, "unembed.b_U": bias}
+    return with_task(filled(body.cfg, tensors), task)
+
+
+@torch.no_grad()
+def _require_same_answers(hooked: HookedModel, expected: dict[Any, torch.Tensor]) -> None:
+    """Catches a frame or a module that we have misread, and attention that passes our hooks by."""
+    for example, logits in expected.items():
+        patterns: dict[str, torch.Tensor] = {}
+        watchers = hooked.get_caching_hooks(lambda name: name.endswith("pattern"), cache=patterns)[
+            1
+        ]
+        with hooked.hooks(watchers):
+            ours = batch_logits(hooked, task_of(hooked).alphabet.batch([example]))
+        gap = float((ours - logits).abs().max())
+        allowed = _TOLERANCE * max(1, float(logits.abs().max()))
+        if len(patterns) != hooked.cfg.n_layers or gap > allowed:
+            raise WorkbenchError(
+                "With hook points this model does not answer as it does in transformers, so it has "
+                "a module or a tokenizer that we cannot follow. It can still be audited."
+            )
 
 
 @torch.inference_mode(False)
 def from_transformers(
-    folder_or_model: str | os.PathLike[str] | nn.Module,
-    tokenizer: Any = None,
-    classes: Sequence[str] | None = None,
-) -> HookedTransformer:
-    """A classifier that you tuned with transformers or peft, as a `HookedTransformer` on the CPU.
+    folder_or_model: Any, tokenizer: Any = None, classes: Sequence[str] | None = None
+) -> HookedModel:
+    """A classifier that you tuned with transformers or peft, with hook points, on the CPU.
 
-    It reads text as its tokenizer does, and gives the same logits. Your model is not changed.
+    A decoder becomes a `HookedTransformer`, and an encoder a `HookedEncoder`. Either reads text as
+    its tokenizer does, and gives the same logits. Your model is not changed.
 
     Args:
-        folder_or_model: A GPT-2, GPT-NeoX, Qwen2 or Llama sequence classifier: the model, a folder
-            that `save_pretrained` wrote, or a hub name. Only safetensors are read, and no code.
+        folder_or_model: A sequence classifier: the model, its pipeline, a folder that
+            `save_pretrained` wrote, or a hub name. It may be a BERT, DistilBERT, RoBERTa, XLM-R,
+            CamemBERT, ELECTRA or ModernBERT; or a GPT-2, GPT-NeoX, Qwen2 or Llama. Only safetensors
+            are read, and no code.
         tokenizer: By default the folder's, or else that of the model that it was tuned from.
         classes: Their names, in the order of the logits. By default the model's `id2label`, which
             peft does not save.
     """
+    if not isinstance(folder_or_model, nn.Module) and hasattr(folder_or_model, "tokenizer"):
+        tokenizer = tokenizer or folder_or_model.tokenizer
+        folder_or_model = folder_or_model.model
     expect(folder_or_model, str | os.PathLike | nn.Module, "a model, its folder or its hub name")
     if isinstance(folder_or_model, nn.Module):
-        model = _plain(copy.deepcopy(folder_or_model))
         folder = None
+        model = merged_copy(folder_or_model)
     else:
-        folder = find_any_folder(os.fspath(folder_or_model))
-        model = _plain(read_classifier(folder))
+        folder = find_folder(os.fspath(folder_or_model), needs_hooks=True)
+        model = read_merged(folder)
+    kind = getattr(getattr(model, "config", None), "model_type", "custom")
+    check_architecture(kind, type(model).__name__)
+    n_classes = _last_layer(model).out_features
+    require_single_label(model.config)
+    names = class_names(model.config) if classes is None else as_strings(classes)
+    if not len(names) == len(set(names)) == n_classes:
+        raise WorkbenchError(f"Give {n_classes} different names as classes=, not {names}.")
+
     if tokenizer is None:
         tokenizer = tokenizer_for(model, folder)
-    head = model.score.weight.detach().T
-    labels = class_names(model.config)
-    names = labels if classes is None else as_strings(classes)
-    if not len(names) == len(set(names)) == head.shape[1]:
-        raise WorkbenchError(f"Give {head.shape[1]} different names as classes=, not {names}.")
+    pieces = as_transformers_reads(tokenizer, model.config.to_dict())
+    task = Task("classifier", (), pieces.max_length, classes=names, pieces=pieces)
+    expected = {}
+    with torch.no_grad():
+        for example in _PROBE[0], _PROBE:
+            inputs = tokenizer([example], truncation=True, max_length=pieces.n_ctx)
+            if not pieces.has_segments:
+                inputs.pop("token_type_ids", None)
+            expected[example] = model(**inputs.convert_to_tensors("pt")).logits
 
-    name, pieces = "classifier", _pieces(tokenizer, model.config)
-    task = Task(name, (), pieces.max_length, classes=names, pieces=pieces)
-    body = as_hooked(model.base_model)
-    bias = head.new_zeros(len(names)) if model.score.bias is None else model.score.bias.detach()
-    tensors = {**dict(body.named_parameters()), "unembed.W_U": head, "unembed.b_U": bias}
-    return with_task(filled(body.cfg, tensors), task)
+    hooked: HookedModel
+    if kind in ENCODERS:
+        hooked = HookedEncoder(model, tokenizer, task)
+    else:
+        hooked = _as_hooked_transformer(model, task)
+    _require_same_answers(hooked, expected)
+    return hooked

@@ -15,6 +15,7 @@ from workbench.models.usable import (
     MECHANISMS,
     device_of,
     finite,
+    require_decoder,
     require_unhooked,
     require_usable,
     task_of,
@@ -33,13 +34,11 @@ def describe(model: object) -> tuple[ModelConfig, Weights]:
     usable = require_usable(model, "Storing a model")
     require_unhooked(usable, "Storing a model")
     if task_of(usable).alphabet.from_hub:
-        raise _refusal(
-            "it reads a pretrained model's tokens. Save its state_dict() with safetensors"
-        )
+        raise _refusal("it reads a pretrained model's tokens. wb.export_model saves a tuned run")
     if isinstance(usable, LSTMClassifier):
         config, weights = usable.config, weights_of(usable)
     else:
-        config, weights = _transformer(usable)
+        config, weights = _transformer(require_decoder(usable, "Storing a model"))
     weights = {name: np.ascontiguousarray(w, np.float32) for name, w in weights.items()}
     _check_margins(usable, from_weights(config, weights, task_of(model)))
     return config, weights

@@ -1,141 +1,107 @@
-"""A model as a Hugging Face folder. Our architecture is GPT-2's."""
+"""A model as a folder that transformers loads without this package."""
 
+import copy
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-from safetensors.numpy import save
-from transformers import GPT2Config, PreTrainedTokenizerFast
+from transformer_lens import HookedTransformer
 
-from workbench.data.tokens import BOS, EOS, PAD, Alphabet
 from workbench.errors import WorkbenchError
-from workbench.models.build import Weights
-from workbench.models.config import LAYER_NORM_EPS, ModelConfig
-from workbench.models.description import describe
-from workbench.models.tokenizer import tokenizer_options
-from workbench.models.usable import require_transformer, task_of
+from workbench.models.encoder import HookedEncoder
+from workbench.models.export_gpt2 import save_as_gpt2
+from workbench.models.export_tuned import as_transformers_decoder
+from workbench.models.loading import name_classes, quietly
+from workbench.models.usable import require_transformer, require_unhooked, task_of
 
 _DRAFT = ".export-draft"
 _FILES = {
     *("README.md", "config.json", "model.safetensors"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
 }
-_README = """# A classifier of strings
+_README = """# A text classifier
 
 ```python
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import pipeline
 
-model = AutoModelForSequenceClassification.from_pretrained(folder)
-batch = AutoTokenizer.from_pretrained(folder)(strings, padding=True, return_tensors="pt")
-batch["position_ids"] = (batch["attention_mask"].cumsum(1) - 1).clamp(min=0)
-logits = model(**batch).logits  # A column per class: see model.config.id2label.
+classify = pipeline("text-classification", model=folder, truncation=True)
+classify(["A text to classify."])
+classify([{{"text": "The first text of a pair.", "text_pair": "The second."}}])
 ```
 
-The tokenizer pads on the right. If you pad on the left, the `position_ids` line is needed: without
-it, GPT-2 counts the padding as positions and gives wrong logits.
+It reads up to {limit:,} tokens. With `truncation=True`, a longer text is cut.
 """
 
 
-def _gpt2_config(config: ModelConfig, alphabet: Alphabet, classes: Sequence[str]) -> GPT2Config:
-    return GPT2Config(
-        architectures=[
-            "GPT2LMHeadModel"
-            if len(classes) <= alphabet.d_vocab
-            else "GPT2ForSequenceClassification"
-        ],
-        vocab_size=alphabet.d_vocab,
-        n_positions=alphabet.n_ctx,
-        n_embd=config.d_model,
-        n_layer=config.n_layers,
-        n_head=config.heads,
-        n_inner=config.d_mlp,
-        layer_norm_epsilon=LAYER_NORM_EPS,
-        resid_pdrop=0.0,
-        embd_pdrop=0.0,
-        attn_pdrop=0.0,
-        bos_token_id=BOS,
-        pad_token_id=PAD,
-        eos_token_id=EOS,
-        tie_word_embeddings=False,
-        id2label=dict(enumerate(classes)),
-        label2id={name: n for n, name in enumerate(classes)},
-    )
+def save_classifier(classifier: Any, tokenizer: Any, limit: int, folder: Path) -> None:
+    """A transformers model, and a copy of its tokenizer that knows its limit in tokens."""
+    tokenizer = copy.deepcopy(tokenizer)
+    tokenizer.model_max_length = limit
+    with quietly():
+        classifier.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+    (folder / "README.md").write_text(_README.format(limit=limit), encoding="utf-8")
 
 
-def _gpt2_weights(config: ModelConfig, weights: Weights) -> Weights:
-    """Both of GPT-2's heads, since some tools load only a language model. That one's first
-    logits are ours, and the others are 0. It is left out if classes outnumber tokens."""
-    d, score = config.d_model, weights["unembed.W_U"].T
-    body = {
-        "wte.weight": weights["embed.W_E"],
-        "wpe.weight": weights["pos_embed.W_pos"],
-        "ln_f.weight": weights["ln_final.w"],
-        "ln_f.bias": weights["ln_final.b"],
-    }
-    for n in range(config.n_layers):
-        ours = {name.removeprefix(f"blocks.{n}."): weight for name, weight in weights.items()}
-        qkv = np.stack([ours[f"attn.W_{letter}"] for letter in "QKV"])
-        qkv_bias = np.stack([ours[f"attn.b_{letter}"] for letter in "QKV"])
-        pairs = {
-            "ln_1": (ours["ln1.w"], ours["ln1.b"]),
-            "attn.c_attn": (qkv.transpose(2, 0, 1, 3).reshape(d, 3 * d), qkv_bias.ravel()),
-            "attn.c_proj": (ours["attn.W_O"].reshape(d, d), ours["attn.b_O"]),
-            "ln_2": (ours["ln2.w"], ours["ln2.b"]),
-            "mlp.c_fc": (ours["mlp.W_in"], ours["mlp.b_in"]),
-            "mlp.c_proj": (ours["mlp.W_out"], ours["mlp.b_out"]),
-        }
-        for name, (weight, bias) in pairs.items():
-            body |= {f"h.{n}.{name}.weight": weight, f"h.{n}.{name}.bias": bias}
-    heads = {"score.weight": score}
-    if (unused := len(body["wte.weight"]) - len(score)) >= 0:
-        heads["lm_head.weight"] = np.pad(score, [(0, unused), (0, 0)])
-    tensors = {**{f"transformer.{name}": weight for name, weight in body.items()}, **heads}
-    return {name: np.ascontiguousarray(weight) for name, weight in tensors.items()}
+def _save(model: HookedTransformer | HookedEncoder, folder: Path) -> None:
+    task = task_of(model)
+    base = getattr(model, "tuned_from", None)
+    if isinstance(model, HookedEncoder):
+        name_classes(model.classifier, task.classes)
+        save_classifier(model.classifier, model.tokenizer, task.alphabet.n_ctx, folder)
+    elif base:
+        classifier, tokenizer = as_transformers_decoder(model, base)
+        save_classifier(classifier, tokenizer, task.alphabet.n_ctx, folder)
+    else:
+        save_as_gpt2(model, folder)
 
 
-def export_model(model: object, path: object) -> Path:
-    """Write a folder that transformers' Auto classes load, tokenizer included.
-
-    `AutoModelForSequenceClassification` gives each string's logits, a column per class.
-    `AutoModelForCausalLM` gives them at every position, as its first logits. The folder's README
-    has the code, for either padding.
-
-    Args:
-        model: Any transformer that `Population.from_models` accepts.
-        path: A new or empty folder. If writing fails, it is left empty; after a kill, call again.
-    """
-    task = task_of(require_transformer(model, "An export"))
-    if not isinstance(path, str | os.PathLike):
-        raise WorkbenchError(f"Expected the path of a folder, not {path!r}.")
-    config, weights = describe(model)
-    folder = Path(path).expanduser().resolve()
+@contextmanager
+def drafting(folder: Path) -> Iterator[Path]:
+    """A folder to write into. Its files move into `folder` once all of them are written."""
     draft = folder / _DRAFT
     try:
-        # What a killed export left has the draft beside it, and is written again.
-        left = {file.name for file in folder.iterdir()} if folder.exists() else set()
-        if left - (_FILES | {_DRAFT} if _DRAFT in left else set()):
-            raise WorkbenchError(f"{folder} is not empty: export to a new folder, or delete it.")
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
         try:
-            _gpt2_config(config, task.alphabet, task.classes).save_pretrained(draft)
-            # TransformerLens 4 tries a tokenizer on the letter "a", so this one must not raise.
-            options = tokenizer_options(task.alphabet, unknown=True)
-            PreTrainedTokenizerFast(**options).save_pretrained(draft)
-            tensors = save(_gpt2_weights(config, weights), {"format": "pt"})
-            (draft / "model.safetensors").write_bytes(tensors)
-            (draft / "README.md").write_text(_README, encoding="utf-8")
+            yield draft
             for file in list(draft.iterdir()):
                 file.replace(folder / file.name)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
     except Exception as error:
-        if not isinstance(error, OSError) and "os error" not in str(
-            error
-        ):  # As tokenizers says it.
+        # The tokenizers and safetensors libraries report these only in words.
+        if not isinstance(error, OSError) and "os error" not in str(error):
             raise
         cause = getattr(error, "strerror", None) or error
         raise WorkbenchError(f"Cannot export to {folder}: {cause}.") from None
+
+
+def export_model(model: object, path: object) -> Path:
+    """Write a folder that transformers' Auto classes load, with the tokenizer, the classes' names
+    and the length limit.
+
+    `AutoModelForSequenceClassification` gives each string's logits, a column per class. A tuned run
+    keeps its base's architecture. A model that was trained from scratch becomes a GPT-2, and
+    `AutoModelForCausalLM` then gives its logits at every position.
+
+    Args:
+        model: A run's model, or any transformer that `Population.from_models` accepts.
+        path: A new or empty folder. If writing fails, it is left empty; after a kill, call again.
+    """
+    transformer = require_transformer(model, "An export")
+    require_unhooked(transformer, "An export")
+    if not isinstance(path, str | os.PathLike):
+        raise WorkbenchError(f"Expected the path of a folder, not {path!r}.")
+    folder = Path(path).expanduser().resolve()
+    present = {file.name for file in folder.iterdir()} if folder.is_dir() else set()
+    # What a killed export left has the draft beside it, and is written again.
+    replaceable = _FILES | {_DRAFT} if _DRAFT in present else set()
+    if present - replaceable:
+        raise WorkbenchError(f"{folder} is not empty: export to a new folder, or delete it.")
+    with drafting(folder) as draft:
+        _save(transformer, draft)
     return folder

@@ -6,7 +6,7 @@ import torch
 from transformer_lens import HookedTransformer
 
 from workbench.errors import WorkbenchError
-from workbench.models.usable import require_transformer, require_unhooked
+from workbench.models.usable import require_decoder, require_unhooked
 
 
 def folded(model: object) -> HookedTransformer:
@@ -15,7 +15,7 @@ def folded(model: object) -> HookedTransformer:
     Margins and attention are unchanged, but all logits move by a shared amount. Value biases stay
     in their heads, so that every ablation has the same effect as on the original.
     """
-    original = require_transformer(model, "Folding")
+    original = require_decoder(model, "Folding")
     require_unhooked(original, "Folding")
     kind = original.cfg.normalization_type
     layer_norm = kind in ("LN", "LNPre") and not original.cfg.final_rms

@@ -8,15 +8,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
+from jaxtyping import Float
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 from transformer_lens.pretrained import weight_conversions
 
 from workbench.errors import WorkbenchError
-from workbench.models.loading import read_model
+from workbench.models.loading import read_merged, read_model
 from workbench.models.pretrained import Base, folder_of
 
 _CONVERTERS: dict[str, Any] = {
@@ -115,10 +116,21 @@ def as_hooked(body: Any) -> HookedTransformer:
     return model
 
 
+class Decoder(NamedTuple):
+    """A pretrained decoder, and the head that it came with if it is a classifier."""
+
+    body: HookedTransformer
+    head: Float[torch.Tensor, "d_model classes"] | None
+
+
 @lru_cache(maxsize=2)
-def shared_base(base: Base, device: str) -> HookedTransformer:
+def shared_decoder(base: Base, device: str) -> Decoder:
     """The process's one copy of a base. It must not be changed, or handed to a user."""
-    model = as_hooked(read_model(transformers.AutoModel, folder_of(base)))
+    if base.classes:
+        classifier = read_merged(folder_of(base))
+        decoder = Decoder(as_hooked(classifier.base_model), classifier.score.weight.detach().T)
+    else:
+        decoder = Decoder(as_hooked(read_model(transformers.AutoModel, folder_of(base))), None)
     with torch.inference_mode(False):
-        model.to(device, print_details=False)
-    return model
+        decoder.body.to(device, print_details=False)
+    return decoder

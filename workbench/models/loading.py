@@ -3,6 +3,7 @@
 Only safetensors are read, and none of a model's own code is run.
 """
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,26 +11,26 @@ from typing import Any
 
 import torch
 import transformers
-from safetensors import SafetensorError, safe_open
 
 from workbench.errors import WorkbenchError
 from workbench.models.pretrained import (
     ADAPTER_CONFIG,
-    find_any_folder,
+    adapter_contents,
+    find_folder,
+    folder_under_adapters,
     has_tokenizer,
+    names_in_order,
     read_json,
     read_tokenizer,
 )
 
-_HEADS = "score", "classifier", "pre_classifier", "classification_head", "pooler"
+HEADS = "score", "classifier", "pre_classifier", "classification_head", "pooler", "head"
 """The modules that transformers adds to a base model to make a classifier of it."""
-_LAST_LAYERS = "score.weight", ".classifier.weight", "classifier.out_proj.weight"
-"""The weights that have a row for each class."""
 _GIVE_TOKENIZER = "pass its tokenizer=, or for an audit put both in a transformers pipeline."
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """Without transformers' reports, and without drawing from the process's random numbers."""
     log = transformers.logging
     level = log.get_verbosity()
@@ -50,40 +51,34 @@ def _is_in(modules: Sequence[str], weight_name: str) -> bool:
 
 
 def read_model(kind: Any, folder: Path, may_lack: Sequence[str] = (), **settings: Any) -> Any:
-    """`kind.from_pretrained`, in float32. The files may lack only the modules in `may_lack`."""
+    """`kind.from_pretrained`, in float32. The files may lack only the modules in `may_lack`.
+
+    The model's `untrained_weights` then names the weights that were not in the files.
+    """
     settings |= {"use_safetensors": True, "trust_remote_code": False, "dtype": torch.float32}
     try:
-        with _quietly():
+        with quietly():
             model, report = kind.from_pretrained(folder, output_loading_info=True, **settings)
     except Exception as error:  # Damaged files fail in many different ways.
         raise WorkbenchError(f"Cannot read the model in {folder}: {error}") from None
     missing = [name for name in report["missing_keys"] if not _is_in(may_lack, name)]
-    missing_from_body = [name for name in missing if not _is_in(_HEADS, name)]
+    missing_from_body = [name for name in missing if not _is_in(HEADS, name)]
     if missing_from_body:
         raise WorkbenchError(f"The weights in {folder} lack {min(missing_from_body)}.")
     if missing:
         raise WorkbenchError(
             f"{folder} is not a classifier: it has no trained head. Tune it on your labels first."
         )
+    model.untrained_weights = set(report["missing_keys"])
     return model
 
 
 def _head_in_adapter(folder: Path) -> tuple[list[str], int]:
-    """The head's modules that peft saved, and the number of classes, which it does not record."""
-    try:
-        with safe_open(folder / "adapter_model.safetensors", "pt") as file:
-            names = list(file.keys())
-            last_layers = [name for name in names if name.endswith(_LAST_LAYERS)]
-            sizes = [file.get_slice(name).get_shape()[0] for name in last_layers]
-    except (OSError, SafetensorError) as error:
-        raise WorkbenchError(
-            f"Cannot read adapter_model.safetensors in {folder}: {error}"
-        ) from None
-    if not sizes:
-        raise WorkbenchError(f"{folder} has no head: tune with peft's task_type='SEQ_CLS'.")
+    """The head's modules that peft saved, and the number of classes."""
+    names, n_classes = adapter_contents(folder)
     whole_weights = [name for name in names if "lora_" not in name]
-    modules = [head for head in _HEADS if any(_is_in([head], name) for name in whole_weights)]
-    return modules, int(sizes[0])
+    modules = [head for head in HEADS if any(_is_in([head], name) for name in whole_weights)]
+    return modules, n_classes
 
 
 def _read_adapted(folder: Path) -> Any:
@@ -92,8 +87,7 @@ def _read_adapted(folder: Path) -> Any:
         from peft import PeftModel
     except ImportError:
         raise WorkbenchError(f"{folder} holds peft's adapters: pip install peft.") from None
-    adapter = read_json(folder / ADAPTER_CONFIG)
-    base = find_any_folder(str(adapter["base_model_name_or_path"]), adapter.get("revision"))
+    base = folder_under_adapters(folder)
     saved_modules, n_classes = _head_in_adapter(folder)
     settings: dict[str, Any] = {"num_labels": n_classes}
     if (folder / "config.json").exists():  # Only this file can name the classes.
@@ -103,7 +97,7 @@ def _read_adapted(folder: Path) -> Any:
     kind = transformers.AutoModelForSequenceClassification
     model = read_model(kind, base, may_lack=saved_modules, **settings)
     try:
-        with _quietly():
+        with quietly():
             return PeftModel.from_pretrained(model, folder, torch_device="cpu")
     except Exception as error:  # As in `read_model`.
         raise WorkbenchError(f"peft cannot load the adapters in {folder}: {error}") from None
@@ -122,7 +116,7 @@ def tokenizer_for(model: Any, folder: Path | None = None) -> Any:
         return read_tokenizer(folder)
     if not model.name_or_path:
         raise WorkbenchError(f"This model was not loaded from anywhere: {_GIVE_TOKENIZER}")
-    origin = find_any_folder(model.name_or_path)
+    origin = find_folder(model.name_or_path)
     old_size = read_json(origin / "config.json").get("vocab_size")
     if old_size and old_size != model.config.vocab_size:
         raise WorkbenchError(f"This model's vocabulary has been changed: {_GIVE_TOKENIZER}")
@@ -138,6 +132,30 @@ def require_single_label(config: Any) -> None:
 
 
 def class_names(config: Any) -> list[str]:
-    """In the order of the logits. The keys of `id2label` may be numbers or text."""
-    name_of = {int(place): str(name) for place, name in config.id2label.items()}
-    return [name_of[place] for place in sorted(name_of)]
+    return names_in_order(config.id2label)
+
+
+def merged_copy(model: Any) -> Any:
+    """In float32 on the CPU, with any adapters merged into its weights. `model` is not changed."""
+    plain = copy.deepcopy(model).to("cpu", torch.float32).eval()
+    if hasattr(plain, "merge_and_unload"):
+        plain = plain.merge_and_unload()
+    if hasattr(plain, "active_peft_config"):
+        raise WorkbenchError(
+            f"The tuning of this {type(plain).__name__} cannot be merged into its weights. Give an "
+            "AutoModelForSequenceClassification, or a LoRA PeftModel."
+        )
+    return plain
+
+
+def read_merged(folder: Path) -> Any:
+    model = read_classifier(folder)
+    return merged_copy(model) if (folder / ADAPTER_CONFIG).exists() else model
+
+
+def name_classes(classifier: Any, classes: Sequence[str]) -> None:
+    """Record the classes of a classifier whose last layer has a row for each."""
+    classifier.config.id2label = dict(enumerate(classes))
+    classifier.config.label2id = {name: place for place, name in enumerate(classes)}
+    classifier.config.problem_type = "single_label_classification"
+    classifier.num_labels = len(classes)

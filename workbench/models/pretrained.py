@@ -6,26 +6,35 @@ Only JSON, safetensors and tokenizers are read: never a pickle, and never a mode
 import hashlib
 import json
 import os
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any
 
-from workbench.data.pieces import Pieces
+from safetensors import SafetensorError, safe_open
+
+from workbench.data.classes import TRUTH, class_index
 from workbench.errors import WorkbenchError, expect
-from workbench.settings import Count, Settings
+from workbench.models.families import ENCODERS, check_architecture
+from workbench.settings import Count, Settings, optional
 
-Architecture = Literal["gpt2", "gpt_neox", "qwen2", "llama"]
+SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+"""The default for English text. It is 90 MB, under the Apache 2.0 licence."""
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _VOCABULARIES = (
     *("tokenizer.json", "vocab.json", "vocab.txt"),
     *("tokenizer.model", "spiece.model", "spm.model", "sentencepiece.bpe.model"),
 )
 ADAPTER_CONFIG = "adapter_config.json"
 """The file by which a folder of peft's adapters is known."""
+_ADAPTER_WEIGHTS = "adapter_model.safetensors"
+_LAST_LAYERS = "score.weight", ".classifier.weight", "classifier.out_proj.weight"
+"""The weights that have a row for each class."""
 _FILES = (
     *("model*.safetensors", "model.safetensors.index.json", *_VOCABULARIES, "merges.txt"),
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-    *("config.json", ADAPTER_CONFIG, "adapter_model.safetensors"),
+    *("config.json", ADAPTER_CONFIG, _ADAPTER_WEIGHTS),
 )
 
 
@@ -36,11 +45,19 @@ class Base(Settings):
     """A hub name or a folder, as it was given."""
     checksum: str
     """A SHA-256 of the weights and of the settings in `config.json`."""
-    architecture: Architecture
+    architecture: str
     n_layers: Count
     n_heads: Count
     d_model: Count
     n_ctx: Count
+    commit: str | None = optional()
+    """Of a hub model. Its name may later move to other weights."""
+    classes: tuple[str, ...] | None = optional()
+    """Of a classifier, whose head the runs start from."""
+
+    @property
+    def is_encoder(self) -> bool:
+        return self.architecture in ENCODERS
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -49,14 +66,6 @@ def read_json(path: Path) -> dict[str, Any]:
     except (OSError, TypeError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise WorkbenchError(f"Cannot read a model's {path}: {reason}.") from None
-
-
-def check_architecture(kind: object, name: str) -> None:
-    if kind not in get_args(Architecture):
-        raise WorkbenchError(
-            f"{name!r} is a {kind} model. Only decoders of the GPT-2, GPT-NeoX, Qwen2 and Llama "
-            "architectures can be used, such as distilgpt2; an encoder such as BERT cannot."
-        )
 
 
 def _weight_files(folder: Path, name: str) -> list[Path]:
@@ -75,7 +84,7 @@ def has_tokenizer(folder: Path) -> bool:
     return any((folder / name).exists() for name in _VOCABULARIES)
 
 
-def _download(name: str, revision: str | None, decoders_only: bool) -> Path:
+def _download(name: str, revision: str | None, needs_hooks: bool) -> Path:
     """The copy on this machine if it is whole, so that no network is needed and nothing changes."""
     import huggingface_hub as hub
     from huggingface_hub import errors
@@ -86,8 +95,9 @@ def _download(name: str, revision: str | None, decoders_only: bool) -> Path:
         if _weight_files(folder, name) and has_tokenizer(folder):
             return folder
     try:
-        if decoders_only:  # Before the weights are fetched.
-            check_architecture(read_json(Path(fetch("config.json"))).get("model_type"), name)
+        if needs_hooks:  # Refuse before the weights are fetched. Adapters have no such file.
+            with suppress(errors.RemoteEntryNotFoundError):
+                check_architecture(read_json(Path(fetch("config.json"))).get("model_type"), name)
         return Path(hub.snapshot_download(name, revision=revision, allow_patterns=list(_FILES)))
     except WorkbenchError:
         raise
@@ -104,23 +114,84 @@ def _download(name: str, revision: str | None, decoders_only: bool) -> Path:
         ) from error
 
 
-def find_any_folder(name: str, revision: str | None = None, decoders_only: bool = False) -> Path:
-    """The folder of this name, or else the hub's model, which is downloaded once."""
+def find_folder(name: str, revision: str | None = None, needs_hooks: bool = False) -> Path:
+    """The folder of this name, or else the hub's model, which is downloaded once.
+
+    A folder that holds no model, such as an `out=` that was named after one, does not hide it.
+    """
     folder = Path(name).expanduser()
-    if not folder.is_dir():
-        folder = _download(name, revision, decoders_only)
-    if (folder / ADAPTER_CONFIG).exists() and not decoders_only:
+    holds_model = any((folder / file).exists() for file in ("config.json", ADAPTER_CONFIG))
+    if not holds_model and not (folder.is_absolute() and folder.is_dir()):
+        folder = _download(name, revision, needs_hooks)
+    if (folder / ADAPTER_CONFIG).exists():
         return folder
     architecture = read_json(folder / "config.json").get("model_type")
-    if decoders_only:
+    if needs_hooks:
         check_architecture(architecture, name)
     _weight_files(folder, name)
     return folder
 
 
-def find_folder(name: str) -> Path:
-    """The folder of a decoder that can be a `HookedTransformer`."""
-    return find_any_folder(name, decoders_only=True)
+def folder_under_adapters(folder: Path) -> Path:
+    """The model that a folder of peft's adapters goes on top of; or any other folder itself."""
+    if not (folder / ADAPTER_CONFIG).exists():
+        return folder
+    adapter = read_json(folder / ADAPTER_CONFIG)
+    return find_folder(str(adapter["base_model_name_or_path"]), adapter.get("revision"))
+
+
+def adapter_contents(folder: Path) -> tuple[list[str], int]:
+    """The names of the weights that peft saved, and the number of classes, which it leaves out."""
+    try:
+        with safe_open(folder / _ADAPTER_WEIGHTS, "np") as file:
+            names = list(file.keys())
+            last_layers = [name for name in names if name.endswith(_LAST_LAYERS)]
+            sizes = [file.get_slice(name).get_shape()[0] for name in last_layers]
+    except (OSError, SafetensorError) as error:
+        raise WorkbenchError(f"Cannot read {_ADAPTER_WEIGHTS} in {folder}: {error}") from None
+    if not sizes:
+        raise WorkbenchError(f"{folder} has no head: tune with peft's task_type='SEQ_CLS'.")
+    return names, int(sizes[0])
+
+
+def placeholders(count: int) -> list[str]:
+    """What transformers calls classes that nobody named."""
+    return [f"LABEL_{place}" for place in range(count)]
+
+
+def names_in_order(id2label: dict[Any, Any]) -> list[str]:
+    """In the order of the logits. The keys may be numbers or text."""
+    name_of = {int(place): str(name) for place, name in id2label.items()}
+    return [name_of[place] for place in sorted(name_of)]
+
+
+def own_class_places(base: Base, classes: Sequence[str]) -> list[int] | None:
+    """Which of `classes` each of a classifier's own is. None if they are not just those.
+
+    `LABEL_0` and so on stand for classes that are themselves the numbers from 0.
+    """
+    own_classes = base.classes or ()
+    numbers = [str(place) for place in range(len(own_classes))]
+    is_unnamed = list(own_classes) == placeholders(len(own_classes))
+    if is_unnamed and list(classes) in (numbers, list(TRUTH)):
+        own_classes = tuple(numbers)
+    try:
+        places = [class_index(name, classes) for name in own_classes]
+    except WorkbenchError:
+        return None
+    return places if sorted(places) == list(range(len(classes))) else None
+
+
+def _classes_in(folder: Path) -> list[str] | None:
+    """The classes of a sequence classifier. None for any other model."""
+    settings = read_json(folder / "config.json") if (folder / "config.json").exists() else {}
+    names = names_in_order(settings.get("id2label") or {})
+    if (folder / ADAPTER_CONFIG).exists():
+        return names or placeholders(adapter_contents(folder)[1])
+    kinds = settings.get("architectures") or []
+    if any(kind.endswith("ForSequenceClassification") for kind in kinds):
+        return names or placeholders(2)
+    return None
 
 
 @cache
@@ -129,36 +200,75 @@ def _digest(path: Path, *version: int) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def find_base(name: str | os.PathLike[str]) -> Base:
-    """The pretrained model that a hub name or a folder holds now."""
-    expect(name, str | os.PathLike, "a pretrained model's hub name or folder")
-    folder = find_folder(name := os.fspath(name))
-    settings = read_json(folder / "config.json")
+def _checksum(folder: Path, name: str) -> str:
+    under = folder_under_adapters(folder)
+    settings = read_json(under / "config.json")
     settings.pop("transformers_version", None)
-    stats = {path.resolve(): path.stat() for path in _weight_files(folder, name)}
-    digests = [_digest(path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats.items()]
+    files = _weight_files(under, name)
+    if under != folder:
+        files += [folder / ADAPTER_CONFIG, folder / _ADAPTER_WEIGHTS]
+    digests = []
+    for path in files:
+        stat = path.stat()
+        digests.append(_digest(path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+    return hashlib.sha256(json.dumps([settings, digests], sort_keys=True).encode()).hexdigest()
+
+
+def _is_from_hub(folder: Path) -> bool:
+    """The hub's client keeps each commit in a folder of that name."""
+    return folder.parent.name == "snapshots"
+
+
+def find_base(name: str | os.PathLike[str]) -> Base:
+    """The pretrained model that a hub name or a folder holds now.
+
+    A folder is recorded by its whole path, so that a population opens from anywhere.
+    """
+    expect(name, str | os.PathLike, "a pretrained model's hub name or folder")
+    name = os.fspath(name)
+    folder = find_folder(name, needs_hooks=True)
+    is_folder = folder == Path(name).expanduser()
+    settings = read_json(folder_under_adapters(folder) / "config.json")
+    check_architecture(settings.get("model_type"), name)
+
+    def setting(*spellings: str) -> Any:
+        return next((settings[key] for key in spellings if key in settings), None)
+
     return Base(
-        name=name,
-        checksum=hashlib.sha256(
-            json.dumps([settings, digests], sort_keys=True).encode()
-        ).hexdigest(),
+        name=str(folder.resolve()) if is_folder else name,
+        checksum=_checksum(folder, name),
         architecture=settings["model_type"],
-        n_layers=settings.get("n_layer", settings.get("num_hidden_layers")),
-        n_heads=settings.get("n_head", settings.get("num_attention_heads")),
-        d_model=settings.get("n_embd", settings.get("hidden_size")),
-        n_ctx=settings.get("n_positions", settings.get("max_position_embeddings")),
+        n_layers=setting("n_layer", "n_layers", "num_hidden_layers"),
+        n_heads=setting("n_head", "n_heads", "num_attention_heads"),
+        d_model=setting("n_embd", "dim", "hidden_size"),
+        n_ctx=setting("n_positions", "max_position_embeddings"),
+        commit=None if is_folder else folder.name,
+        classes=_classes_in(folder),
     )
 
 
+def _places_to_look(base: Base) -> Iterator[Path]:
+    """Its folder or its commit, and then any other commit that this machine has."""
+    folder = find_folder(base.name, base.commit)
+    yield folder
+    if _is_from_hub(folder):
+        yield from sorted(set(folder.parent.iterdir()) - {folder})
+
+
 def folder_of(base: Base) -> Path:
-    """Where the base is, unless it has changed."""
-    if (found := find_base(base.name).checksum) != base.checksum:
-        raise WorkbenchError(
-            f"{base.name!r} has changed since these runs were tuned: its checksum was "
-            f"{base.checksum[:12]}, and is now {found[:12]}. Their adapters fit only the old "
-            "model, so put that back. Their tables are not affected."
-        )
-    return find_folder(base.name)
+    """Where the base is. The checksum decides, since a name can move to other weights."""
+    checksums = []
+    for folder in _places_to_look(base):
+        with suppress(WorkbenchError):  # Only some files of another commit may be here.
+            checksums.append(_checksum(folder, base.name))
+            if checksums[-1] == base.checksum:
+                return folder
+    now = checksums[0][:12] if checksums else "unknown"
+    raise WorkbenchError(
+        f"{base.name!r} has changed since these runs were tuned: its checksum was "
+        f"{base.checksum[:12]}, and is now {now}. Their adapters fit only the old model, so put "
+        "that back. Their tables are not affected."
+    )
 
 
 def read_tokenizer(folder: Path) -> Any:
@@ -170,14 +280,3 @@ def read_tokenizer(folder: Path) -> Any:
         return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:  # Damaged files fail in many different ways.
         raise WorkbenchError(f"Cannot read the tokenizer in {folder}: {error}") from None
-
-
-def base_alphabet(base: Base) -> Pieces:
-    """The base's own tokens: its start mark (or else its end mark), the text, and its end mark."""
-    folder = folder_of(base)
-    tokenizer, d_vocab = read_tokenizer(folder), read_json(folder / "config.json")["vocab_size"]
-    if (end := tokenizer.eos_token_id) is None:
-        raise WorkbenchError(f"The tokenizer of {base.name!r} has no end mark to read answers at.")
-    start = end if tokenizer.bos_token_id is None else tokenizer.bos_token_id
-    definition = tokenizer.backend_tokenizer.to_str()
-    return Pieces.of_hub(definition, base.n_ctx - 2, [start], [end], end, d_vocab)

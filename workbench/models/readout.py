@@ -6,13 +6,13 @@ import torch
 from jaxtyping import Float, Int, Shaped
 from torch import nn
 
+from workbench.data.batch import Batch
 from workbench.data.tokens import BOS, EOS, PAD, Alphabet
 from workbench.errors import WorkbenchError
+from workbench.models.encoder import HookedEncoder, inputs_of
 from workbench.models.lstm import LSTMClassifier
-from workbench.models.usable import device_of, require_transformer, task_of
+from workbench.models.usable import device_of, task_of
 from workbench.tasks.lookup import TaskLike, find_task
-
-__all__ = ["at_eos", "class_logits", "device_of", "require_transformer", "task_of"]
 
 
 def row_span(row: Sequence[int], alphabet: Alphabet) -> slice | None:
@@ -44,7 +44,8 @@ def at_eos(
     Args:
         values: `[batch, pos, ...]`. The result is `[batch, ...]`, and keeps its gradient.
         tokens: `[batch, pos]`, padded on either side.
-        task: `model.task`. Only a pretrained model needs it, since its tokens are not ours.
+        task: `model.task`. Only a pretrained model needs it, since its tokens are not ours. For
+            an encoder, the result is then at its first token, or wherever else it answers.
     """
     if not isinstance(values, torch.Tensor) or not isinstance(tokens, torch.Tensor):
         kinds = f"{type(values).__name__} and {type(tokens).__name__}"
@@ -56,11 +57,16 @@ def at_eos(
             "pattern.transpose(1, 2)."
         )
     ends = tokens == EOS
-    if task is not None and (alphabet := find_task(task).alphabet).from_hub:
+    alphabet = None if task is None else find_task(task).alphabet
+    if alphabet and alphabet.readout == "mean":
+        is_real = (tokens != alphabet.pad).to(values.device)
+        return torch.stack([row[real].mean(0) for row, real in zip(values, is_real, strict=True)])
+    if alphabet and alphabet.from_hub:
         ends = torch.zeros_like(ends)
         for index, listed in enumerate(tokens.tolist()):
-            if span := row_span(listed, alphabet):
-                ends[index, span.stop - 1] = True
+            span = row_span(listed, alphabet)
+            if span:
+                ends[index, span.start if alphabet.readout == "first" else span.stop - 1] = True
     if (odd := ends.sum(1) != 1).any():
         row = int(odd.nonzero()[0])
         raise WorkbenchError(
@@ -75,9 +81,27 @@ def class_logits(
 ) -> Float[torch.Tensor, "batch classes"]:
     """The classes' logits: at EOS for a transformer, after the padding for an LSTM."""
     logits: torch.Tensor = model(tokens)
-    if isinstance(model, LSTMClassifier):
+    if isinstance(model, LSTMClassifier | HookedEncoder):
         return logits
     if getattr(model, "task", None) is None:
         return at_eos(logits, tokens)
     task = task_of(model)
     return at_eos(logits, tokens, task)[:, : len(task.classes)]
+
+
+def batch_logits(model: nn.Module, batch: Batch) -> Float[torch.Tensor, "batch logits"]:
+    """The logits where the model answers. A decoder may have more of them than classes."""
+    device = device_of(model)
+    logits: torch.Tensor
+    if isinstance(model, LSTMClassifier):  # It reads its padding too.
+        logits = model(torch.tensor(batch.ids, device=device).long())
+        return logits
+    inputs = inputs_of(batch.trimmed(), device)
+    if isinstance(model, HookedEncoder):
+        logits = model(**inputs)
+        return logits
+    # A decoder's answer cannot see the padding after it. Its place is counted from the end, since
+    # a hook may have dropped the positions before the last.
+    from_end = torch.tensor(batch.lengths - batch.lengths.max() - 1, device=device)
+    logits = model(inputs["input_ids"])
+    return logits[torch.arange(len(batch), device=device), from_end]

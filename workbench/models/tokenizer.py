@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
-from workbench.data.pieces import Pieces
+from workbench.data.pieces import WHITE_SPACE, Pieces
 from workbench.data.tokens import SPECIAL_TOKENS, Alphabet
 
 
@@ -37,25 +37,32 @@ def tokenizer_options(alphabet: Alphabet, unknown: bool = False) -> dict[str, An
     else:
         backend = _symbol_tokenizer(alphabet, unknown)
     frame = {"opening": alphabet.opening, "closing": alphabet.closing}
-    names = {side: list(map(backend.id_to_token, ids)) for side, ids in frame.items()}
+    frame["between"] = getattr(alphabet, "between", ())
+    names = {part: list(map(backend.id_to_token, ids)) for part, ids in frame.items()}
     backend.post_processor = processors.TemplateProcessing(
         single="opening $A closing",
+        pair="opening $A between $B closing",
         special_tokens=[{"id": s, "ids": list(frame[s]), "tokens": names[s]} for s in frame],
     )
+    is_verbatim = getattr(alphabet, "verbatim", False)
+    if alphabet.from_hub and not is_verbatim:  # Do as `Pieces.tidy` does.
+        steps = [normalizers.Replace(Regex(WHITE_SPACE), " "), normalizers.Strip()]
+        backend.normalizer = normalizers.Sequence([*steps, *filter(None, [backend.normalizer])])
     pad = backend.id_to_token(alphabet.pad)
     return {
         "tokenizer_object": backend,
         "bos_token": next(iter(names["opening"]), None),
         "pad_token": pad,
         "eos_token": next(reversed(names["closing"]), pad),
-        "split_special_tokens": True,  # The letters B, O and S are three symbols.
+        "split_special_tokens": not is_verbatim,  # The letters B, O and S are three symbols.
+        "truncation_side": "left" if getattr(alphabet, "cuts_start", False) else "right",
         "model_max_length": alphabet.n_ctx,
         "model_input_names": ["input_ids", "attention_mask"],
     }
 
 
 class TaskTokenizer(PreTrainedTokenizerFast):
-    """Refuses a foreign symbol by name, and a long string where TransformerLens would cut it."""
+    """Refuses a foreign symbol by name, and a string of symbols that TransformerLens would cut."""
 
     alphabet: Alphabet
 

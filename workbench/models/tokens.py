@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import torch
 from jaxtyping import Int64
 
-from workbench.data.tokens import HUB_PAD
 from workbench.tasks.lookup import TaskLike, find_task
 
 
@@ -17,6 +16,4 @@ def tokenize(
     For a model's own task, pass `model.task`. A pretrained model's task gives that model's tokens,
     padded on the right to the longest string.
     """
-    alphabet = find_task(task).alphabet
-    tokens = torch.from_numpy(alphabet.encode(strings)).long()
-    return tokens.masked_fill(tokens == HUB_PAD, alphabet.pad)
+    return torch.from_numpy(find_task(task).alphabet.encode(strings)).long()

@@ -9,10 +9,13 @@ from transformer_lens import HookedTransformer
 
 from workbench.data.task import Task
 from workbench.errors import WorkbenchError
+from workbench.models.encoder import HookedEncoder
 from workbench.models.lstm import LSTMClassifier
 from workbench.models.tokenizer import TaskTokenizer
 from workbench.tasks.lookup import find_task
 
+HookedModel = HookedTransformer | HookedEncoder
+"""A classifier that has attention heads, and TransformerLens's hook points."""
 WHOLE_MODEL = "the model itself"
 MOST_SCANNED = 2**22
 """A larger model's weights are not searched for NaN before each call. Its outputs still are."""
@@ -32,10 +35,13 @@ def device_of(model: nn.Module) -> torch.device:
     return next(model.parameters()).device
 
 
-def require_usable(model: object, purpose: str) -> HookedTransformer | LSTMClassifier:
+def require_usable(model: object, purpose: str) -> HookedModel | LSTMClassifier:
     """The model, if it fits its task and has finite weights in full precision."""
-    if not isinstance(model, HookedTransformer | LSTMClassifier):
-        raise WorkbenchError(f"{purpose} needs a HookedTransformer, not {type(model).__name__}.")
+    if not isinstance(model, HookedModel | LSTMClassifier):
+        raise WorkbenchError(
+            f"{purpose} needs a HookedTransformer or a HookedEncoder, not {type(model).__name__}. "
+            "wb.from_transformers makes one of a transformers classifier."
+        )
     _check_task(model, purpose)
     weights = dict(model.named_parameters())
     small = sum(weight.numel() for weight in weights.values()) <= MOST_SCANNED
@@ -52,15 +58,26 @@ def require_usable(model: object, purpose: str) -> HookedTransformer | LSTMClass
     return model
 
 
-def require_transformer(model: object, purpose: str) -> HookedTransformer:
+def require_transformer(model: object, purpose: str) -> HookedModel:
     """The model, if it is usable and has attention heads."""
     usable = require_usable(model, purpose)
-    if not isinstance(usable, HookedTransformer):
+    if isinstance(usable, LSTMClassifier):
         raise WorkbenchError(f"{purpose} needs attention heads, and an LSTM has none.")
     return usable
 
 
-def _check_task(model: HookedTransformer | LSTMClassifier, purpose: str) -> None:
+def require_decoder(model: object, purpose: str) -> HookedTransformer:
+    """For whatever reads or writes weights under TransformerLens's names."""
+    usable = require_transformer(model, purpose)
+    if isinstance(usable, HookedEncoder):
+        raise WorkbenchError(
+            f"{purpose} needs a HookedTransformer, and this is an encoder, whose weights stay in "
+            "transformers' own modules."
+        )
+    return usable
+
+
+def _check_task(model: HookedModel | LSTMClassifier, purpose: str) -> None:
     task = task_of(model)
     d_vocab, n_ctx = task.alphabet.d_vocab, task.alphabet.n_ctx
     classes, symbols = len(task.classes), task.alphabet.symbols
@@ -73,8 +90,9 @@ def _check_task(model: HookedTransformer | LSTMClassifier, purpose: str) -> None
     else:
         cfg = model.cfg
         fits = cfg.d_vocab == d_vocab and cfg.d_vocab_out >= classes and cfg.n_ctx >= n_ctx
-        fits &= cfg.attention_dir == "causal"
-        wanted = f"a causal model with d_vocab {d_vocab}, n_ctx {n_ctx} and {classes} logits"
+        direction = "causal" if task.alphabet.readout == "last" else "bidirectional"
+        fits &= cfg.attention_dir == direction
+        wanted = f"a {direction} model with d_vocab {d_vocab}, n_ctx {n_ctx} and {classes} logits"
         found = (
             f"is {cfg.attention_dir} with d_vocab {cfg.d_vocab}, n_ctx {cfg.n_ctx} and "
             f"d_vocab_out {cfg.d_vocab_out}"
@@ -153,7 +171,7 @@ MECHANISMS = (
 def _design(model: nn.Module) -> dict[str, object]:
     if isinstance(model, LSTMClassifier):
         return model.config.model_dump()
-    assert isinstance(model, HookedTransformer)
+    assert isinstance(model, HookedModel)
     scaling = ("use_attn_scale", "attn_scale", "scale_attn_by_inverse_layer_idx")
     names = (*SIZES, *MECHANISMS, *scaling, "act_fn", "attn_only", "rotary_dim", "rotary_base")
     return {

@@ -1,11 +1,13 @@
 """What the plainest classifiers score on a data set."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from workbench.data.dataset import Dataset, Split, sampled
+from workbench.data.examples import are_pairs
 from workbench.data.words import has_unspaced_script, words_of
 
 _MOST_STRINGS = 200_000
@@ -17,6 +19,17 @@ def _characters_of(string: str) -> list[str]:
     return list("".join(string.split()))
 
 
+def _words_by_field(pair: tuple[str, str]) -> list[str]:
+    return [f"{field} {word}" for field, text in enumerate(pair) for word in words_of(text)]
+
+
+def _analyzer_for(train: Split) -> Callable[[Any], list[str]]:
+    if are_pairs(train):
+        return _words_by_field
+    has_words = [" " in string or has_unspaced_script(string) for string in train]
+    return words_of if np.mean(has_words) >= _MIN_SPACED_SHARE else _characters_of
+
+
 def bag_of_words(train: Split) -> Any:
     """A fitted logistic regression on counts of words; or of characters, if there are no words."""
     from sklearn.feature_extraction.text import CountVectorizer
@@ -24,8 +37,7 @@ def bag_of_words(train: Split) -> Any:
     from sklearn.pipeline import make_pipeline
 
     train = sampled(train, _MOST_STRINGS)
-    has_words = [" " in string or has_unspaced_script(string) for string in train]
-    analyzer = words_of if np.mean(has_words) >= _MIN_SPACED_SHARE else _characters_of
+    analyzer = _analyzer_for(train)
     pipeline = make_pipeline(CountVectorizer(analyzer=analyzer), LogisticRegression(max_iter=1000))
     return pipeline.fit(train.strings, train.targets)
 

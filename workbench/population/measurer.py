@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,8 @@ class Subject:
     task: Task
     device: str = "cpu"
     """Where a pretrained model runs."""
+    cache: Path | None = None
+    """Where what its frozen layers give is kept."""
 
     @cached_property
     def model(self) -> Any:
@@ -59,9 +62,10 @@ class Subject:
         return [(layer, head) for layer in layers for head in range(self.config.heads)]
 
     def _tuned(self, split: Split, **options: Any) -> tuple[Outputs, Any]:
-        from workbench.engines.tuned import tuned_outputs
+        from workbench.engines.tuned.engine import tuned_outputs
 
-        return tuned_outputs(self.config, self.weights, split.tokens, device=self.device, **options)
+        options |= {"device": self.device, "cache": self.cache}
+        return tuned_outputs(self.config, self.weights, split.batch, **options)
 
     def run(self, split: Split, attention: bool = False) -> tuple[Outputs, Any]:
         """The outputs, and if asked each head's attention from EOS."""

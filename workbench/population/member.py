@@ -68,7 +68,9 @@ class Member:
         return seen == self.checkpoints[-1] or self._local_path(seen).exists()
 
     def subject(self, examples_seen: int | None = None) -> Subject:
-        return Subject(self.run.spec.model, self.weights(examples_seen), self.source.trained_task)
+        weights = self.weights(examples_seen)
+        task = self.source.trained_task
+        return Subject(self.run.spec.model, weights, task, cache=self.source.store.frozen)
 
     def model(self, examples_seen: int | None = None) -> Any:
         model = self.subject(examples_seen).model

@@ -12,6 +12,7 @@ import pandas as pd
 from workbench.console import counted
 from workbench.data.classes import chosen_class
 from workbench.data.dataset import EVAL_SPLITS, Dataset, Split
+from workbench.data.examples import string_index
 from workbench.data.head_types import RESERVED, HeadType
 from workbench.data.outputs import margins_of
 from workbench.data.stored_task import has_code
@@ -39,7 +40,8 @@ from workbench.tasks.lookup import TaskLike, find_task
 
 if TYPE_CHECKING:
     from torch import nn
-    from transformer_lens import HookedTransformer
+
+    from workbench.models.usable import HookedModel
 
 POPULATION = "a Population, as from wb.load_population"
 
@@ -319,13 +321,15 @@ class Population:
 
     def model(
         self, run_id: str, examples_seen: int | None = None, *, fold: bool = False
-    ) -> "HookedTransformer":
-        """A fresh float32 `HookedTransformer` (or LSTM) on the CPU; by default the final one.
+    ) -> "HookedModel":
+        """A fresh float32 model on the CPU; by default the final one.
+
+        It is a `HookedTransformer`; or a `HookedEncoder`, if the run tuned an encoder; or an LSTM.
 
         With `fold`, LayerNorm is folded in and the weights are centred, as TransformerLens's own
         tools assume. The model carries the population's task.
         """
-        model: HookedTransformer = self.member(run_id).model(examples_seen)
+        model: HookedModel = self.member(run_id).model(examples_seen)
         if not fold:
             return model
         from workbench.models.fold import folded
@@ -358,7 +362,7 @@ class Population:
         """
         place, data = chosen_class(of, self.classes), self.data
         values = [margins_of(outputs, place) for outputs in self.outputs(split, examples_seen)]
-        strings = pd.Index(data[split].strings, name="string")
+        strings = string_index(data[split])
         shaped = np.reshape(np.array(values, np.float32), (len(self), len(strings)))
         return pd.DataFrame(shaped, pd.Index(self.runs["run_id"]), strings)
 

@@ -17,7 +17,7 @@ import safetensors.numpy
 
 from workbench.errors import StoreError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _NOTE = "__note__"
 
 

@@ -156,6 +156,9 @@ class Store:
         self.root = Path(root).expanduser()
         self.runs = self.root / "runs"
         self.local = self.root / "local"
+        self.frozen = self.local / "frozen"
+        """What a pretrained model's frozen layers made of the texts. The texts could be recovered
+        from it, so it stays with them."""
         self.derived = self.root / "derived"
 
     @property

@@ -30,7 +30,8 @@ def keep_ood(store: Store, name: object, split: Split) -> None:
         raise WorkbenchError(
             f"{name!r} cannot name an OOD set: use up to 60 letters, digits, _ and -."
         )
-    values = {"strings": split.strings, "labels": [split.classes[n] for n in split.targets]}
+    strings = [string if isinstance(string, str) else list(string) for string in split]
+    values = {"strings": strings, "labels": [split.classes[n] for n in split.targets]}
     with locked(store, briefly=True):
         if not (path := _path(store, name)).exists():
             write_atomically(path, seal(values))

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from workbench.data.classes import TRUTH
 from workbench.data.dataset import SPLITS, Dataset, Split
+from workbench.data.examples import are_pairs, fields_of
 from workbench.data.task import Task, agreement_column
 from workbench.store.files import table_from_bytes, table_to_bytes
 
@@ -78,11 +79,14 @@ def stack(run_ids: list[str], pieces: list[pa.Table]) -> pd.DataFrame:
 
 def dataset_to_bytes(data: Dataset) -> bytes:
     """A label is a bool for two classes, and otherwise a place in the task's `classes`."""
-    columns = {
+    rows = [fields_of(example) for name in SPLITS for example in data[name]]
+    columns: dict[str, Any] = {
         "split": [name for name in SPLITS for _ in range(len(data[name]))],
-        "string": [string for name in SPLITS for string in data[name].strings],
+        "string": [texts[0] for texts in rows],
         "label": np.concatenate([data[name].targets for name in SPLITS]),
     }
+    if are_pairs(data.train):
+        columns["string_pair"] = [texts[1] for texts in rows]
     if len(data.classes) == 2:
         columns["label"] = np.asarray(columns["label"], bool)
     return table_to_bytes(pa.table(columns))
@@ -90,5 +94,8 @@ def dataset_to_bytes(data: Dataset) -> bytes:
 
 def dataset_from_bytes(content: bytes, classes: Sequence[str] = TRUTH) -> Dataset:
     frame = table_from_bytes(content).to_pandas()
-    whole = Split.of_targets(frame["string"].tolist(), frame["label"].to_numpy(int), classes)
+    examples = frame["string"].tolist()
+    if "string_pair" in frame:
+        examples = list(zip(examples, frame["string_pair"], strict=True))
+    whole = Split.of_targets(examples, frame["label"].to_numpy(int), classes)
     return Dataset(*(whole.take((frame["split"] == name).to_numpy()) for name in SPLITS))

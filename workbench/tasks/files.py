@@ -4,7 +4,7 @@ from pathlib import Path
 
 from workbench.data.dataset import Dataset, Split
 from workbench.data.labelled import prepared
-from workbench.data.labelled_file import read_labelled, read_test_set
+from workbench.data.labelled_file import TextColumns, read_labelled, read_test_set
 from workbench.data.strings_file import strings_in
 from workbench.data.text_file import FilePath
 from workbench.errors import WorkbenchError
@@ -15,7 +15,7 @@ def read_dataset(
     path: FilePath,
     task: TaskLike | None = None,
     *,
-    text: str | None = None,
+    text: TextColumns | None = None,
     label: str | None = None,
     group: str | None = None,
     encoding: str | None = None,
@@ -26,7 +26,8 @@ def read_dataset(
         path: A table with a text and a label column. A `split` column may say train, id or ood;
             without ID rows, a seeded tenth of each class is held out.
         task: The rules and head types. Without it, the symbols come from the strings.
-        text: The name of the strings' column, if the header does not settle it.
+        text: The name of the strings' column, if the header does not settle it. A list of two
+            names makes each example a pair of texts.
         label: The name of the labels' column, likewise.
         group: A column whose equal values keep rows on one side of the split.
         encoding: Such as "cp1251". By default it is detected.
@@ -36,7 +37,7 @@ def read_dataset(
     data = read_labelled(path, alphabet, text=text, label=label, group=group, encoding=encoding)
     try:
         name = Path(path).stem.strip() or "dataset"
-        return prepared(data, given, name, allow_long_texts=True)
+        return prepared(data, given, name)
     except WorkbenchError as error:
         raise WorkbenchError(f"{path}: {error}") from None
 
@@ -45,7 +46,7 @@ def read_split(
     path: FilePath,
     task: TaskLike | None = None,
     *,
-    text: str | None = None,
+    text: TextColumns | None = None,
     label: str | None = None,
     encoding: str | None = None,
 ) -> Split:
@@ -54,7 +55,8 @@ def read_split(
     Args:
         path: A table with a text and a label column. With a `split` column, its ood rows are read.
         task: If given, such as `pop.task`, a string that it cannot read is refused with its line.
-        text: The name of the strings' column, if the header does not settle it.
+        text: The name of the strings' column, if the header does not settle it. A list of two
+            names makes each example a pair of texts.
         label: The name of the labels' column, likewise.
         encoding: Such as "cp1251". By default it is detected.
     """

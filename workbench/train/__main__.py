@@ -24,8 +24,8 @@ class Arguments:
     """A built-in task's name, or a .py file that makes a wb.Task."""
     dataset: Path | None = None
     """Your own labelled strings: a table with a text and a label column, and perhaps a split."""
-    text: str | None = None
-    """The table's column of strings, if its header does not say."""
+    text: tuple[str, ...] | None = None
+    """The table's column of strings, if its header does not say. Two columns make pairs."""
     label: str | None = None
     """Its column of labels, likewise."""
     group: str | None = None

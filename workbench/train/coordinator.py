@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from tqdm import tqdm
 
@@ -24,6 +25,10 @@ def do_job(job: Job) -> list[Run]:
     """What workers call. The heavy imports happen there, never in the coordinating process."""
     from workbench.train.stage import advance
 
+    if job.cache is None:  # Dask deletes a worker's folder when the worker ends.
+        from distributed import get_worker
+
+        job = replace(job, cache=Path(get_worker().local_directory, "frozen"))
     return advance(job)
 
 
@@ -63,7 +68,8 @@ class Coordinator:
     def _job(self, runs: list[Run]) -> Job:
         plan, spec = self._plan, runs[0].spec
         recipe = spec.recipe_under(plan.recipe)
-        return Job(tuple(runs), recipe, self._parcel, plan.engines[spec], plan.device)
+        cache = None if plan.scheduler else plan.store.frozen.resolve()
+        return Job(tuple(runs), recipe, self._parcel, plan.engines[spec], plan.device, cache)
 
     def run(self, pool: Pool) -> dict[str, str]:
         """Work until nothing is left. Returns why each failed run failed."""

@@ -1,11 +1,12 @@
 """The unit of work: runs taken from one stop to the next.
 
-A job carries all that it needs and touches no disk, so any process on any machine can do it, and
-doing it twice gives the same result.
+A job carries all that it needs but a pretrained model's own files, so any process on any machine
+can do it. Doing it twice gives the same result.
 """
 
 import math
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,8 @@ class Job:
     parcel: Parcel
     engine: str
     device: str
+    cache: Path | None = None
+    """Where a pretrained model's frozen layers keep their results. None on a cluster."""
 
 
 def schedule_of(recipe: Recipe, n_train: int) -> Schedule:

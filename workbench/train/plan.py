@@ -21,7 +21,7 @@ from workbench.engines.choice import (
     seconds_per_example,
 )
 from workbench.errors import StoreError, WorkbenchError
-from workbench.models.pretrained import folder_of
+from workbench.models.pretrained import folder_of, own_class_places
 from workbench.population.source import Source
 from workbench.settings import suggest
 from workbench.store.files import DamagedFile
@@ -121,7 +121,32 @@ class Plan:
                 f"{name} ({counted(count, 'run')})" for name, count in counts.items()
             )
             lines.append(f"Engine: {engines}, on {self.device}. {self._time(todo)}")
+            lines += self._remarks
         return "\n".join(lines)
+
+    @cached_property
+    def _remarks(self) -> list[str]:
+        """What the runs will do with the texts and the base that the user might not expect."""
+        data = self.material.data
+        if data is None:
+            return []
+        remarks = []
+        alphabet = find_task(data.task).alphabet
+        n_cut = sum(alphabet.count_cut(data[split]) for split in SPLITS)
+        if n_cut:
+            limit = f"{alphabet.n_ctx:,} tokens"
+            remarks.append(
+                f"Texts that are longer than the model's {limit}, and are cut: {n_cut:,}."
+            )
+        base = self.recipe.pretrained
+        if base and base.classes and own_class_places(base, data.classes) is None:
+            remarks.append(
+                f"The classes of {base.name} ({', '.join(base.classes[:5])}) are not the data "
+                "set's, so each run starts with a new last layer."
+            )
+        elif base and base.classes:
+            remarks.append(f"Each run starts from {base.name}, with its own head.")
+        return remarks
 
     def _time(self, todo: list[RunSpec]) -> str:
         models, data = {spec.model for spec in todo if spec.model.pretrained}, self.material.data
@@ -251,7 +276,7 @@ def make_plan(
     elif device == engine == "auto":
         cores = min(worker_count(workers), worker_count(None))
         device = "cpu" if _kernel_outruns_a_gpu(recipe, specs, material, cores) else device
-    device = device if scheduler else resolve_device(device)
+    device = device if scheduler else resolve_device(device, specs[0].model if specs else None)
     if workers is None and recipe.pretrained and device == "cpu":
         workers = min(worker_count(None), _PRETRAINED_WORKERS)
     workers = worker_count(1 if workers is None and device != "cpu" else workers)

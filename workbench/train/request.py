@@ -13,12 +13,14 @@ from workbench.data.dataset import Dataset
 from workbench.data.labelled import prepared
 from workbench.data.task import Task
 from workbench.data.toml_file import read_toml
-from workbench.errors import WorkbenchError
-from workbench.models.pretrained import Base, base_alphabet, find_base
+from workbench.errors import WorkbenchError, expect
+from workbench.models.framing import base_alphabet, require_known_script
+from workbench.models.pretrained import Base, find_base
 from workbench.population.source import Source
 from workbench.settings import Rate, Settings
 from workbench.store.folder import PathLike, Store
 from workbench.store.spec import RunSpec
+from workbench.store.writer import known_manifest
 from workbench.tasks.files import read_dataset
 from workbench.tasks.lookup import TaskLike, find_task, make_dataset
 from workbench.train.config import (
@@ -46,6 +48,8 @@ _WHOLE = (
 )
 
 
+FROM_SCRATCH = "none"
+"""As the name of a pretrained model."""
 _READING = ("text", "label", "group", "encoding")
 
 
@@ -79,18 +83,27 @@ def _dataset(
             return dataset
     elif reading:
         raise WorkbenchError(f"`{min(reading)}=` says how to read a file: give one as `dataset=`.")
-    return (
-        None
-        if dataset is None
-        else prepared(dataset, task, pieces=base_alphabet(base) if base else None)
-    )
+    if dataset is None or base is None:
+        return dataset and prepared(dataset, task)
+    pieces = base_alphabet(base)
+    expect(dataset, Dataset, "a Dataset or a file's path")
+    require_known_script(base, pieces, dataset.train)
+    return prepared(dataset, task, pieces=pieces)
 
 
-def _base(name: PathLike | None) -> Base | None:
-    """A folder is recorded by its whole path, so that the population opens from anywhere."""
-    if isinstance(name, str | os.PathLike) and Path(name).expanduser().is_dir():
-        name = Path(name).expanduser().resolve()
-    return None if name is None else find_base(name)
+def _base(name: PathLike | None, known: Base | None) -> Base | None:
+    """A folder's runs keep the base that they recorded, under whichever name it is given now."""
+    if name is None or name == FROM_SCRATCH:
+        return None
+    if known and known.commit and name == known.name:  # The name may have moved since.
+        return known
+    base = find_base(name)
+    return known if known and base.checksum == known.checksum else base
+
+
+def _known_base(out: PathLike | None) -> Base | None:
+    manifest = None if out is None else known_manifest(Store(out), "trained")
+    return manifest.recipe.pretrained if manifest else None
 
 
 def _taken(values: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
@@ -146,6 +159,7 @@ def new_request(
     task: TaskLike | None,
     dataset: Dataset | PathLike | None,
     overrides: Mapping[str, Any],
+    out: PathLike | None,
 ) -> Request:
     if isinstance(base, SweepConfig) and config:
         raise WorkbenchError("Give a SweepConfig or a config file, not both.")
@@ -156,9 +170,8 @@ def new_request(
     task = in_file.get("task") if task is None else task
     found = None if task is None else find_task(task)
     dataset = in_file.get("dataset") if dataset is None else dataset
-    model = _base(
-        (_taken(values, ["pretrained"]) | _taken(overrides, ["pretrained"])).get("pretrained")
-    )
+    pretrained = _taken(values, ["pretrained"]) | _taken(overrides, ["pretrained"])
+    model = _base(pretrained.get("pretrained"), _known_base(out))
     if model and dataset is None:
         if found is None:
             raise WorkbenchError(
@@ -216,7 +229,7 @@ def resumed_request(
     source, planned = Source(store, manifest, given), manifest.planned
     reading = _taken(overrides := dict(overrides), _READING)
     if "pretrained" in overrides:
-        overrides["pretrained"] = _base(overrides["pretrained"])
+        overrides["pretrained"] = _base(overrides["pretrained"], manifest.recipe.pretrained)
     if "epochs" in overrides:
         _as_examples(overrides, len(source.data.train))
     settings = config_of(manifest.recipe, planned).override(overrides)

@@ -10,7 +10,7 @@ from workbench.engines.base import Examples
 from workbench.engines.hooked import HookedEngine
 from workbench.errors import expect
 from workbench.models.lstm import LSTMClassifier
-from workbench.models.readout import require_transformer, task_of
+from workbench.models.usable import require_transformer, task_of
 from workbench.population.measurer import Measurer
 from workbench.settings import Decay, Seed, Settings
 from workbench.store.spec import Recipe
@@ -64,7 +64,7 @@ def train_model(
             for order in schedule.orders(run.shuffle_seed, seen, now):
                 engine.train(order[None])
             for split in data.tested:
-                (logits,) = engine.logits(data[split].tokens)
+                (logits,) = engine.logits(data[split].batch)
                 curves.append(measurer.point(now, split, outputs_of(logits)))
             bar.update(now - seen)
             seen = now

@@ -70,6 +70,7 @@ def advance(job: Job) -> list[Run]:
             ],
             _training_set(job.parcel, specs[0].disambiguate),
             job.device,
+            job.cache,
         )
         for now in times:
             started = time.process_time()
@@ -93,7 +94,7 @@ def _measure(runs: list[Run], engine: Engine, now: int, job: Job, measurer: Meas
     look = keep or (now in schedule.head_scores and job.recipe.architecture == "transformer")
     states = engine.states() if look or now in schedule.stops else []
     splits = () if look else measurer.data.tested
-    logits = {split: engine.logits(measurer.data[split].tokens) for split in splits}
+    logits = {split: engine.logits(measurer.data[split].batch) for split in splits}
 
     def measure(index: int, run: Run) -> Run:
         points = (measurer.point(now, s, outputs_of(logits[s][index])) for s in splits)
@@ -105,7 +106,7 @@ def _measure(runs: list[Run], engine: Engine, now: int, job: Job, measurer: Meas
             weights = {name: w.astype(precision) for name, w in states[index].weights.items()}
         if not all(np.isfinite(w).all() for w in weights.values()):
             raise Diverged(f"diverged: its weights are not finite after {now:,} examples")
-        subject = Subject(run.spec.model, weights, measurer.task, job.device)
+        subject = Subject(run.spec.model, weights, measurer.task, job.device, job.cache)
         if last:
             measurer.last_checkpoint(run.record, now, subject, run.spec.run_id, job.parcel.modes)
         elif look:

@@ -42,7 +42,7 @@ def plan_sweep(
 ) -> Plan:
     """Check the arguments of `sweep` and estimate its time, without training or writing."""
     if resume is None:
-        request = new_request(preset, config, task, dataset, overrides)
+        request = new_request(preset, config, task, dataset, overrides, out)
     elif preset or config:
         raise WorkbenchError(
             "`resume=` takes its settings from the folder: give no preset or config."

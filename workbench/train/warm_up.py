@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from workbench.data.tokens import BOS, EOS
+from workbench.data.batch import BOS, EOS, batch_of_rows
 from workbench.engines.base import Examples, Optimiser, State
 from workbench.engines.choice import start_engine
 from workbench.models.config import ModelConfig
@@ -28,7 +28,7 @@ def _compile() -> None:
         return
     config = ModelConfig(n_layers=1, n_heads=1)
     weights = named_views(flat_parameters(config, EOS + 1, 2, 2)[1], config)
-    data = Examples(np.array([[BOS, EOS]]), np.ones((1, 2)), np.ones(1))
+    data = Examples(batch_of_rows(np.array([[BOS, EOS]])), np.ones((1, 2)), np.ones(1))
     state = State(weights | {"unembed.b_U": np.zeros(2, np.float32)})
     engine = start_engine("kernel", config, [Optimiser()], [state], data)
     engine.train(np.zeros((1, 1), int))

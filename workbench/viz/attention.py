@@ -11,6 +11,7 @@ from plotly.subplots import make_subplots
 
 from workbench.analysis.ablation import usual_convention
 from workbench.data.classes import chosen_class
+from workbench.data.dataset import Split
 from workbench.data.head_types import TYPE_THRESHOLD, HeadType
 from workbench.data.task import Profile, Task
 from workbench.errors import RulesNeeded, WorkbenchError
@@ -127,8 +128,8 @@ def attention_strips(
     its *spread*: highest minus lowest, over the highest. `stretch=False` shades from zero. The
     title gives the probability of the class `of`: by default True, or the likeliest of several.
     """
+    from workbench.classifiers.calls import predict
     from workbench.interpret.attention import eos_attention  # TransformerLens takes seconds.
-    from workbench.interpret.predictions import predict
     from workbench.models.usable import task_of
 
     attention, task = eos_attention(model, [string])[0].numpy(), task_of(model)
@@ -145,14 +146,14 @@ def attention_strips(
     return note_if_empty(add_note(figure, _answers(task, string)), "")
 
 
-def example_string(pop: Population) -> str:
+def example_string(pop: Population) -> Any:
     """The task's example, if its rules can answer for that; or else the first test string."""
     with suppress(RulesNeeded):
         if example := pop.task.example:
             pop.task.says(pop.task.first_rule, example)
             return example
     data = pop.sources[0].data
-    return str(data[data.tested[-1]].strings[0])
+    return data[data.tested[-1]].strings[0]
 
 
 def _marking(task: Task, string: str) -> dict[str, HeadType]:
@@ -173,15 +174,9 @@ def _distinct_types(pop: Population, string: str) -> list[str]:
 
 def _eos_attention(pop: Population, run_id: str, string: str) -> np.ndarray:
     """[layer, head, position]. The kernel spares the report from importing TransformerLens."""
-    if pop.stored(run_id).recipe.pretrained:
-        from workbench.interpret.attention import eos_attention
-
-        return np.asarray(eos_attention(pop.model(run_id), [string])[0])
-
-    from workbench.engines.inference import kernel_eos_attention
-
-    tokens = pop.task.alphabet.encode([string])
-    return kernel_eos_attention(pop.stored(run_id).spec.model, pop.weights(run_id), tokens)[0]
+    subject = pop.member(run_id).subject()
+    alone = Split([string], [True], subject.task.alphabet)
+    return np.asarray(subject.run(alone, attention=True)[1][0])
 
 
 def _showing(

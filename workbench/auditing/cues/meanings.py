@@ -22,9 +22,9 @@ def load_encoder(name: str) -> Encoder:
     import transformers
 
     from workbench.models.loading import read_model
-    from workbench.models.pretrained import find_any_folder, read_tokenizer
+    from workbench.models.pretrained import find_folder, read_tokenizer
 
-    folder = find_any_folder(name)
+    folder = find_folder(name)
     model = read_model(transformers.AutoModel, folder, may_lack=["pooler"]).eval()
     tokenizer = read_tokenizer(folder)
 

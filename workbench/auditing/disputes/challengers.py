@@ -14,7 +14,6 @@ from jaxtyping import Float, Int
 from workbench.data.criteria import fair_accuracy
 from workbench.data.dataset import Dataset, Split, sampled
 from workbench.data.outputs import answers, log_probabilities
-from workbench.data.tokens import eos_positions
 from workbench.engines.base import Examples, Optimiser, State
 from workbench.engines.choice import choose_engine, seconds_per_example, start_engine
 from workbench.models.config import ModelConfig
@@ -71,7 +70,7 @@ class Arena:
 
     def seconds(self, config: ModelConfig, device: str) -> float:
         """Roughly, for one challenger on one core."""
-        tokens = float(np.mean(eos_positions(self.data.id.tokens) + 1))
+        tokens = float(self.data.id.batch.lengths.mean())
         each = seconds_per_example(choose_engine("auto", config, device), config, tokens, _BATCH)
         return each * (1.5 * self.examples(config) + 1.3 * len(self._both))
 
@@ -99,9 +98,9 @@ class Arena:
             weights = np.where(np.arange(len(fits)) < count, 1, weight * self.pressure)
             optimiser = Optimiser(share * self.rate, _DECAY, _BATCH, True, size // _BATCH)
             state = State({name: np.array(w, np.float32) for name, w in model.weights.items()})
-            examples = Examples(self._both.tokens, fits, weights)
+            examples = Examples(self._both.batch, fits, weights)
             engine = start_engine(
-                "auto", start.config, [optimiser], [state], examples, start.device
+                "auto", start.config, [optimiser], [state], examples, start.device, start.cache
             )
             engine.train(np.stack([first, second], 1).reshape(1, -1))
             model = replace(start, weights=engine.states()[0].weights)

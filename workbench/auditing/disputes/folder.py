@@ -106,7 +106,7 @@ def train_challengers(
     ends = furthest_apart(list(runs.members.values()), behaviour)
     topics = splices(runs.data.train, searched.editor, np.random.default_rng([seed, 3]))
     is_large = ends[0].large
-    device = resolve_device("auto") if is_large else "cpu"
+    device = resolve_device("auto", ends[0].run.spec.model) if is_large else "cpu"
     starts = [Entrant(member, replace(member.subject(), device=device)) for member in ends]
 
     checksums = [member.checksum for member in ends]

@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 from jaxtyping import Float, Int
 
+from workbench.data.batch import Batch
 from workbench.engines.base import Engine, Examples, Optimiser, State, checked_tokens
 from workbench.engines.batches import check_batch
 from workbench.engines.kernel.denormals import flushed_denormals
@@ -24,7 +25,7 @@ class KernelEngine(Engine):
     ) -> None:
         d_vocab, n_ctx, n_classes = sizes = sizes_of(state.weights)
         data.check_classes(n_classes)
-        check_batch("kernel", config, optimiser.batch_size, data.tokens.shape, d_vocab=d_vocab)
+        check_batch("kernel", config, optimiser.batch_size, data.batch.ids.shape, d_vocab=d_vocab)
         self._optimiser, self._steps = optimiser, state.steps
         self._flat, self._parts = zip(
             *(flat_parameters(config, *sizes) for _ in range(4)), strict=True
@@ -43,7 +44,7 @@ class KernelEngine(Engine):
             config,
             lru_cache(1)(lambda n: pinned(workspace(config, n, *sizes))),
         )
-        self._data = *checked_tokens(data.tokens, d_vocab, n_ctx), data.fits, data.weights
+        self._data = *checked_tokens(data.batch.ids, d_vocab, n_ctx), data.fits, data.weights
 
     def train(self, orders: Int[np.ndarray, "1 example"]) -> Float[np.ndarray, "1 step"]:
         (order,) = np.ascontiguousarray(orders, np.int64)
@@ -68,8 +69,8 @@ class KernelEngine(Engine):
         self._steps += len(losses)
         return losses[None]
 
-    def logits(self, tokens: Int[np.ndarray, "batch pos"]) -> Float[np.ndarray, "1 batch _"]:
-        return forward_pass(self._config, self._parts[0], tokens)[0][None]
+    def logits(self, batch: Batch) -> Float[np.ndarray, "1 batch _"]:
+        return forward_pass(self._config, self._parts[0], batch.ids)[0][None]
 
     def gradients(self) -> list[dict[str, np.ndarray]]:
         return [_copy(self._gradient)]

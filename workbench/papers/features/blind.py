@@ -9,8 +9,8 @@ from torch.nn import functional
 from transformer_lens import HookedTransformer
 
 from workbench.interpret.attention import visit_patterns
-from workbench.interpret.passes import by_length
-from workbench.models.usable import device_of, task_of
+from workbench.interpret.passes import batches
+from workbench.models.usable import device_of
 from workbench.papers.features.probes import CLOSE, OPEN
 
 _BINS = 10
@@ -52,8 +52,9 @@ def blind_features(model: HookedTransformer, strings: list[str]) -> dict[str, fl
         for name, statistic in head_statistics(pattern, tokens).items():
             values.setdefault(name, np.zeros(shape))[rows, layer] = statistic.cpu().numpy()
 
-    for rows, tokens in by_length(task_of(model).alphabet.encode(strings), device_of(model)):
-        visit_patterns(model, tokens, partial(keep, rows, tokens))
+    for rows, batch in batches(model, strings):
+        tokens = torch.tensor(batch.ids, device=device_of(model)).long()
+        visit_patterns(model, batch, partial(keep, rows, tokens))
     per_head = {name: array.mean(0) for name, array in values.items()}
     per_head["eos_entropy_spread"] = values["eos_entropy"].std(0)
     return {

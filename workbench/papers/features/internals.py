@@ -10,13 +10,14 @@ import torch
 from jaxtyping import Float
 from transformer_lens import HookedTransformer
 
+from workbench.classifiers.calls import margins
 from workbench.errors import WorkbenchError
 from workbench.interpret.ablation import ablate
 from workbench.interpret.attention import visit_patterns
 from workbench.interpret.heads import favours
-from workbench.interpret.passes import Hook, attached, by_length, eos_only
-from workbench.interpret.predictions import margins, outputs_from
-from workbench.models.usable import device_of
+from workbench.interpret.hooks import Hook, attached
+from workbench.interpret.passes import batches, eos_only
+from workbench.interpret.predictions import outputs_from
 from workbench.papers.features.geometry import geometry
 from workbench.papers.features.outputs import class_distance
 from workbench.papers.features.probes import Probes
@@ -65,10 +66,10 @@ def observe(model: HookedTransformer, probes: Probes) -> Observation:
         return keep
 
     with attached(model, eos_only(model) + [(name, keeper(site)) for site, name in points]):
-        for rows, tokens in by_length(probes.tokens, device_of(model)):
-            logits = visit_patterns(model, tokens, keep_pattern, to_the_end=True)
+        for rows, batch in batches(model, probes.strings):
+            logits = visit_patterns(model, batch, keep_pattern, to_the_end=True)
             assert logits is not None
-            seen.margins[rows] = outputs_from(model, logits[:, -1])
+            seen.margins[rows] = outputs_from(model, logits)
     if not np.isfinite(seen.margins).all():
         raise WorkbenchError("This model's outputs are not finite, so it has no forecast.")
     with ablate(model):

@@ -1,30 +1,21 @@
-"""A pretrained model's layers, for strings whose rows lie end to end, without padding.
+"""A pretrained decoder's layers, for strings whose rows lie end to end, without padding.
 
 It computes what TransformerLens does, with its norms, MLPs and rotations, but less of it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, einsum
 
-from workbench.models.adapters import SCALE, matrix, own
+from workbench.data.batch import Batch
+from workbench.engines.tuned.halves import Ablated, Attention, Halves, Rows, padded
+from workbench.models.tuning import SCALE, DecoderTuning, matrix, own
 
-Rows = Float[Tensor, "row d_model"]
 Real = Bool[Tensor, "batch pos"]
 """Which places of a padded batch hold a token."""
-Ablated = tuple[str, Sequence[tuple[int, int]]]
-"""`uniform` or `zero`, and (layer, head) pairs."""
-
-
-def real_places(lengths: Sequence[int], device: str) -> Real:
-    return torch.arange(max(lengths), device=device) < torch.tensor(lengths, device=device)[:, None]
-
-
-def _padded(rows: Tensor, real: Real) -> Tensor:
-    return rows.new_zeros(*real.shape, *rows.shape[1:]).index_put_((real,), rows)
 
 
 class Layer:
@@ -55,7 +46,7 @@ class Layer:
 
     def _placed(self, rows: Tensor, real: Real, rotate: bool) -> Tensor:
         """Queries, keys or values as [batch, pos, head, d_head]."""
-        heads = _padded(rows, real).unflatten(2, (-1, self._cfg.d_head))
+        heads = padded(rows, real).unflatten(2, (-1, self._cfg.d_head))
         return self._attn.apply_rotary(heads) if rotate and self._rotary else heads
 
     def _pattern(self, scores: Tensor, seen: Tensor) -> Tensor:
@@ -92,7 +83,7 @@ class Layer:
         the query is folded through K. So neither is applied at every position.
         """
         lengths, rows = real.sum(1), self._block.ln1(resid[None])[0]
-        ends, x, heads = lengths.cumsum(0) - 1, _padded(rows, real), (self._groups, -1)
+        ends, x, heads = lengths.cumsum(0) - 1, padded(rows, real), (self._groups, -1)
         q = self._linear(rows[ends], "Q")
         if self._rotary:
             last = real & ~torch.nn.functional.pad(real[:, 1:], (0, 1))
@@ -110,3 +101,34 @@ class Layer:
         z = z + einsum("bkgr,rke->bkge", mixed @ down, up.unflatten(1, heads))
         z = z + own(self._attn, "b_V")[:, None]
         return self._after(resid[ends], z), pattern.flatten(1, 2)
+
+
+class DecoderHalves(Halves):
+    def __init__(
+        self, tuning: DecoderTuning, weights: Mapping[str, Tensor], ablate: Ablated | None
+    ) -> None:
+        super().__init__(weights, tuning.device, ablate)
+        self._model = tuning.model
+        self._tuned_layers = tuning.tuned_layers
+
+    def frozen(self, batch: Batch) -> tuple[Rows, list[Attention]]:
+        real = self._mask(batch)
+        stream = self._model.W_E[torch.tensor(batch.ids[batch.mask], device=self._device)]
+        if self._model.cfg.positional_embedding_type == "standard":
+            stream = stream + self._model.W_pos[real.nonzero()[:, 1]]
+        attention = []
+        for block in self._model.blocks[: self._tuned_layers.start]:
+            stream, from_the_end = Layer(block, {}, None).everywhere(stream, real)
+            attention.append(from_the_end)
+        return stream, attention
+
+    def tuned(self, batch: Batch, stream: Rows) -> tuple[Tensor, list[Attention]]:
+        real = self._mask(batch)
+        attention = []
+        for index in self._tuned_layers:
+            layer = Layer(self._model.blocks[index], self._weights, self._ablate)
+            run = layer.at_the_end if index == self._tuned_layers[-1] else layer.everywhere
+            stream, from_the_end = run(stream, real)
+            attention.append(from_the_end)
+        normalised = self._model.ln_final(stream[None])[0]
+        return normalised @ self._weights["unembed.W_U"] + self._weights["unembed.b_U"], attention

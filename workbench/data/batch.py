@@ -1,0 +1,64 @@
+"""Examples as a model reads them: rows of tokens, and all that goes with those."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+from jaxtyping import Bool, Int
+from numpy.typing import ArrayLike
+
+from workbench.data.examples import Example
+
+Readout = Literal["last", "first", "mean"]
+"""Where a model answers: a decoder at its last token, and an encoder at its first token or from
+the mean of all of them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Rows of tokens, padded on the right. A token's id never says whether it is padding."""
+
+    ids: Int[np.ndarray, "batch pos"]
+    lengths: Int[np.ndarray, "batch"]
+    """Each row's number of real tokens, with the marks before and after its text."""
+    readout: Readout = "last"
+    segments: Int[np.ndarray, "batch pos"] | None = None
+    """1 in the second text of a pair, for a model that is told so, as BERT is."""
+    texts: Sequence[Example] | None = field(default=None, repr=False)
+    """What each row was made from. Tokens can lose a text's letter case and spacing."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def mask(self) -> Bool[np.ndarray, "batch pos"]:
+        return np.arange(self.ids.shape[1]) < self.lengths[:, None]
+
+    def take(self, rows: ArrayLike) -> "Batch":
+        places = np.asarray(rows, int)
+        segments = None if self.segments is None else self.segments[places]
+        texts = None if self.texts is None else [self.texts[place] for place in places]
+        return Batch(self.ids[places], self.lengths[places], self.readout, segments, texts)
+
+    def trimmed(self) -> "Batch":
+        """Without the padding that every row has."""
+        width = self.lengths.max(initial=1)
+        segments = None if self.segments is None else self.segments[:, :width]
+        return replace(self, ids=self.ids[:, :width], segments=segments)
+
+    def rows_by_length(self) -> list[Int[np.ndarray, "_"]]:
+        """Groups of rows that need no padding, the shortest first."""
+        return [np.flatnonzero(self.lengths == length) for length in np.unique(self.lengths)]
+
+    def at_readout(self, values: Any, axis: int = 1) -> Any:
+        """An array's or a tensor's values where the model answers. The rows have no padding."""
+        return at_readout(values, self.readout, axis)
+
+
+def at_readout(values: Any, readout: Readout, axis: int) -> Any:
+    """`axis` counts the positions of `values`, and the result lacks it."""
+    if readout == "mean":
+        return values.mean(axis)
+    position = 0 if readout == "first" else -1
+    return values[(slice(None),) * (axis % values.ndim) + (position,)]

@@ -1,0 +1,186 @@
+"""A pretrained encoder in two halves. Both run in transformers' own modules, on its own weights.
+
+Where the model answers from its first token, the top layer computes only that token's query,
+output and MLP. That is a sixth of the layer's work.
+"""
+
+import copy
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Int
+from torch import Tensor, nn
+from torch.nn.functional import linear, scaled_dot_product_attention
+
+from workbench.data.batch import Batch, Readout
+from workbench.engines.tuned.halves import Ablated, Attention, Halves, Rows, ablated_heads, padded
+from workbench.models.attending import Heads, attend_with, family_of, layers_of, masked_scores
+from workbench.models.encoder import inputs_of
+from workbench.models.framing import readout_of
+from workbench.models.tuning import SCALE, EncoderTuning
+
+_TOKENS_WORTH_A_PASS = 100
+"""On a CPU, one more pass costs about as much as this much padding."""
+
+
+class _Reached(Exception):
+    """Ends the lower half's pass, and carries the stream at that point."""
+
+
+def _stop(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    raise _Reached(inputs[0])
+
+
+class _Adapted(nn.Module):
+    """A frozen linear map with an adapter."""
+
+    def __init__(self, frozen: nn.Linear, down: Tensor, up: Tensor) -> None:
+        super().__init__()
+        self._frozen = frozen
+        self._adapter = down, up
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        down, up = self._adapter
+        rows = inputs.flatten(0, 1)
+        outputs = linear(rows, self._frozen.weight, self._frozen.bias)
+        return torch.addmm(outputs, rows @ down, up, alpha=SCALE).unflatten(0, inputs.shape[:2])
+
+
+class _FirstOnly(nn.Module):
+    """Runs a module on the first position alone. What it gives is broadcast over the others."""
+
+    def __init__(self, module: nn.Module, must_keep_shape: bool) -> None:
+        super().__init__()
+        self._module = module
+        self._must_keep_shape = must_keep_shape
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = self._module(inputs[:, :1])
+        return outputs.expand(-1, inputs.shape[1], -1) if self._must_keep_shape else outputs
+
+
+def _sharing_weights(classifier: Any, layers: range) -> Any:
+    """A copy of the modules, with only these layers. It has the very same tensors."""
+    shared = {id(tensor): tensor for tensor in (*classifier.parameters(), *classifier.buffers())}
+    unwanted = [layer for n, layer in enumerate(layers_of(classifier)) if n not in layers]
+    copied = copy.deepcopy(classifier, shared | {id(layer): nn.Identity() for layer in unwanted})
+    kept = nn.ModuleList(layers_of(copied)[n] for n in layers)
+    copied.base_model.set_submodule(family_of(copied).layers, kept)
+    return copied
+
+
+def _first_row(visible: Tensor | None) -> Tensor | None:
+    return None if visible is None else visible[:, :, :1]
+
+
+class EncoderHalves(Halves):
+    def __init__(
+        self,
+        tuning: EncoderTuning,
+        weights: Mapping[str, Tensor],
+        ablate: Ablated | None,
+    ) -> None:
+        super().__init__(weights, tuning.device, ablate)
+        self._tuning = tuning
+        self._readout: Readout = readout_of(tuning.model.config.to_dict())
+        # These three belong to the pass that is running.
+        self._real = torch.empty(0)
+        self._stream = torch.empty(0)
+        self._attention: list[Attention] = []
+
+    def _from_readout(self, query: Heads, key: Heads, visible: Any, scaling: float) -> Attention:
+        if self._readout == "first":
+            return masked_scores(query[:, :, :1], key, _first_row(visible), scaling).softmax(-1)[
+                :, :, 0
+            ]
+        pattern = masked_scores(query, key, visible, scaling).softmax(-1)
+        shares = self._real / self._real.sum(1, keepdim=True)
+        return torch.einsum("bq,bhqk->bhk", shares, pattern)
+
+    def _is_first_only(self, layer: int) -> bool:
+        return self._readout == "first" and layer == self._tuning.tuned_layers[-1]
+
+    def _attend(
+        self, layer: int, query: Heads, key: Heads, value: Heads, visible: Any, scaling: float
+    ) -> Heads:
+        flattened = ablated_heads(self._ablate, "uniform", layer)
+        if flattened:  # A query of zeros gives every key the same score.
+            query = query.index_fill(1, torch.tensor(flattened, device=self._device), 0)
+        weights = self._from_readout(query, key, visible, scaling)
+        self._attention.append(weights.detach())
+        if self._is_first_only(layer):
+            mixed = (weights[:, :, None] @ value).expand_as(value)
+        else:
+            mixed = scaled_dot_product_attention(query, key, value, visible, scale=scaling)
+        silenced = ablated_heads(self._ablate, "zero", layer)
+        if silenced:
+            mixed = mixed.index_fill(1, torch.tensor(silenced, device=self._device), 0)
+        return mixed
+
+    @cached_property
+    def _lower(self) -> Any:
+        """It goes as far as the door of the first tuned layer."""
+        n_frozen = self._tuning.tuned_layers.start
+        lower = _sharing_weights(self._tuning.model, range(n_frozen + 1))
+        for index, layer in enumerate(layers_of(lower)[:-1]):
+            attend_with(lower, layer, partial(self._attend, index))
+        layers_of(lower)[-1].register_forward_pre_hook(_stop)
+        return lower
+
+    def _adapt(self, layer: nn.Module, index: int) -> None:
+        for name, path in self._tuning.projections(index).items():
+            frozen: Any = layer.get_submodule(path)
+            adapter = self._weights[f"{name}.down"], self._weights[f"{name}.up"]
+            layer.set_submodule(path, _Adapted(frozen, *adapter))
+        if self._is_first_only(index):
+            family = family_of(self._tuning.model)
+            query = family.projections.get("Q")  # ModernBERT computes Q, K and V as one.
+            for path in filter(None, (query, family.projections["O"], family.mlp_in)):
+                layer.set_submodule(path, _FirstOnly(layer.get_submodule(path), path == query))
+
+    @cached_property
+    def _upper(self) -> Any:
+        """Its embeddings are computed, and then replaced by the stream."""
+        upper = _sharing_weights(self._tuning.model, self._tuning.tuned_layers)
+        for index, layer in zip(self._tuning.tuned_layers, layers_of(upper), strict=True):
+            self._adapt(layer, index)
+            attend_with(upper, layer, partial(self._attend, index))
+        first_layer = layers_of(upper)[0]
+        first_layer.register_forward_pre_hook(lambda _, inputs: (self._stream, *inputs[1:]))
+        return upper
+
+    def frozen(self, batch: Batch) -> tuple[Rows, list[Attention]]:
+        self._real = self._mask(batch)
+        self._attention = []
+        try:
+            self._lower(**inputs_of(batch, self._device))
+        except _Reached as reached:
+            return reached.args[0][self._real], self._attention
+        raise AssertionError("The pass did not come to the tuned layers.")
+
+    def tuned(self, batch: Batch, stream: Rows) -> tuple[Tensor, list[Attention]]:
+        self._real = self._mask(batch)
+        self._stream = padded(stream, self._real)
+        self._attention = []
+        self._tuning.put_head(self._upper, self._weights)
+        return self._upper(**inputs_of(batch, self._device)).logits, self._attention
+
+    def parts(self, lengths: Int[np.ndarray, "batch"]) -> list[Int[np.ndarray, "_"]]:
+        """Short texts go apart from long ones, where that saves enough padding."""
+        if self._device != "cpu":
+            return super().parts(lengths)
+        waiting = [np.argsort(lengths, kind="stable")]
+        parts = []
+        while waiting:
+            rows = waiting.pop()
+            saved_by_cutting_after = np.arange(1, len(rows) + 1) * (
+                lengths[rows[-1]] - lengths[rows]
+            )
+            if saved_by_cutting_after.max() > _TOKENS_WORTH_A_PASS:
+                waiting += np.split(rows, [saved_by_cutting_after.argmax() + 1])
+            else:
+                parts.append(rows)
+        return parts

@@ -1,0 +1,95 @@
+"""A tuned decoder, put back into the transformers model that it was converted from."""
+
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+from transformer_lens import HookedTransformer
+
+from workbench.errors import WorkbenchError
+from workbench.models.families import WITHOUT_FINAL_BIAS
+from workbench.models.loading import HEADS, name_classes, quietly, read_merged, read_model
+from workbench.models.pretrained import Base, folder_of
+from workbench.models.readout import batch_logits
+from workbench.models.tokenizer import tokenizer_options
+from workbench.models.tuning import matrix
+from workbench.models.usable import task_of
+
+_PADDING = "<|padding|>"
+_PROBES = ["A first text.", "And then another one, which is somewhat longer."]
+_TOLERANCE = 1e-3
+"""Of the largest logit. Rounding gives about a thousandth of that."""
+
+
+def _put_attention(body: Any, layer: int, attention: torch.nn.Module) -> None:
+    query, key, value, out = (matrix(attention, letter).cpu() for letter in "QKVO")
+    kind = body.config.model_type
+    if kind == "gpt2":
+        body.h[layer].attn.c_attn.weight.copy_(torch.cat([query, key, value], dim=1))
+        body.h[layer].attn.c_proj.weight.copy_(out)
+    elif kind == "gpt_neox":  # Each head's query, key and value lie side by side.
+        n_heads = body.config.num_attention_heads
+        by_head = [weight.unflatten(1, (n_heads, -1)) for weight in (query, key, value)]
+        theirs = body.layers[layer].attention
+        theirs.query_key_value.weight.copy_(torch.cat(by_head, dim=2).flatten(1).T)
+        theirs.dense.weight.copy_(out.T)
+    else:
+        for letter, weight in zip("qkvo", (query, key, value, out), strict=True):
+            body.layers[layer].self_attn.get_submodule(f"{letter}_proj").weight.copy_(weight.T)
+
+
+def _put_head(classifier: Any, weights: Tensor, bias: Tensor) -> None:
+    """transformers' head has no bias, so ours goes into that of the last norm."""
+    classifier.score.weight = torch.nn.Parameter(weights.T.contiguous())
+    kind = classifier.config.model_type
+    if kind not in WITHOUT_FINAL_BIAS:
+        body = classifier.base_model
+        last_norm = body.ln_f if kind == "gpt2" else body.final_layer_norm
+        last_norm.bias += bias.double() @ torch.linalg.pinv(weights.double())
+    elif bias.any():
+        raise WorkbenchError(
+            f"This run's head has a bias, which a {kind} classifier of transformers cannot hold. "
+            "Runs that are tuned now have none: tune it again, into a new folder."
+        )
+
+
+def _tokenizer_for(classifier: Any, model: HookedTransformer) -> Any:
+    """transformers answers at the last token that is not padding, so that needs its own token."""
+    alphabet = task_of(model).alphabet
+    tokenizer = transformers.PreTrainedTokenizerFast(**tokenizer_options(alphabet))
+    if alphabet.pad in alphabet.closing or classifier.config.pad_token_id is None:
+        tokenizer.add_special_tokens({"pad_token": _PADDING})
+        if tokenizer.pad_token_id >= classifier.config.vocab_size:
+            with quietly():
+                classifier.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+            classifier.get_input_embeddings().weight[tokenizer.pad_token_id] = 0
+    classifier.config.pad_token_id = tokenizer.pad_token_id
+    return tokenizer
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def as_transformers_decoder(model: HookedTransformer, base: Base) -> tuple[Any, Any]:
+    """A sequence classifier and its tokenizer, which give this model's logits."""
+    task = task_of(model)
+    if base.classes:
+        classifier = read_merged(folder_of(base))
+    else:
+        kind = transformers.AutoModelForSequenceClassification
+        classifier = read_model(kind, folder_of(base), may_lack=HEADS)
+    for layer, block in enumerate(model.blocks):
+        _put_attention(classifier.base_model, layer, block.attn)
+    _put_head(classifier, model.W_U.detach().cpu().clone(), model.b_U.cpu())
+    name_classes(classifier, task.classes)
+    tokenizer = _tokenizer_for(classifier, model)
+
+    ours = batch_logits(model, task.alphabet.batch(_PROBES)).cpu()
+    inputs = tokenizer(_PROBES, padding=True, truncation=True, return_tensors="pt")
+    gap = float((classifier(**inputs).logits - ours).abs().max())
+    if not gap <= _TOLERANCE * max(1, float(ours.abs().max())):
+        raise WorkbenchError(
+            f"In transformers this model's logits would differ by {gap:.3g}. Only its attention "
+            "weights and its head can be exported, so it must not be folded or otherwise edited."
+        )
+    return classifier, tokenizer
