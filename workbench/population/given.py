@@ -14,9 +14,9 @@ from workbench.errors import WorkbenchError
 from workbench.population.mapping import each_member
 from workbench.population.measurer import Subject, measurer_of
 from workbench.store import provenance
-from workbench.store.material import Parcel
+from workbench.store.parcel import Parcel
 from workbench.store.records import Record, Row
-from workbench.store.spec import SEEDS, Recipe, RunSpec, own_values
+from workbench.store.spec import SEEDS, Recipe, RunSpec, departures_from
 from workbench.store.writer import Writer
 
 Weights = dict[str, np.ndarray]
@@ -118,7 +118,7 @@ def given_model(name: str, model: Any, task: Task, row: pd.Series) -> Given:
         if len(parents) == 1 and known["init_seed"] is None:
             seeds = zip(SEEDS, parents[0].split(":"), strict=True)
             known |= {seed: int(value) for seed, value in seeds if value.isdigit()}
-        sized = own_values(Recipe(), {"d_model": config.d_model})
+        sized = departures_from(Recipe(), {"d_model": config.d_model})
         spec = RunSpec(model=config, name=name, **known, **sized)
     except WorkbenchError as error:
         raise WorkbenchError(f"Model {name!r}: {error}") from None

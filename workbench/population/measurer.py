@@ -20,7 +20,7 @@ from workbench.errors import RulesNeeded, WorkbenchError
 from workbench.interpret.modes import reference_split
 from workbench.models.config import ModelConfig
 from workbench.store.cache import key_of
-from workbench.store.material import Parcel
+from workbench.store.parcel import Parcel
 from workbench.store.records import Record, Row, output_key
 from workbench.tasks.lookup import find_task
 
@@ -229,4 +229,4 @@ class Measurer:
 @lru_cache(maxsize=1)
 def measurer_of(parcel: Parcel) -> Measurer:
     """For workers, which are sent the same data with every job."""
-    return Measurer(parcel.opened())
+    return Measurer(parcel.dataset())

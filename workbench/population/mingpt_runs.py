@@ -19,7 +19,7 @@ from workbench.population.population import Population, read_population
 from workbench.store.files import read_bytes, sha256
 from workbench.store.folder import PathLike, Store, StoredRun
 from workbench.store.material import Material
-from workbench.store.spec import Recipe, RunSpec, own_values
+from workbench.store.spec import Recipe, RunSpec, departures_from
 from workbench.store.writer import open_writer
 from workbench.tasks.lookup import TaskLike, find_task
 
@@ -72,7 +72,7 @@ def _spec(name: str, table: Table, recipe: Recipe) -> RunSpec:
         init_seed=row["rdm_seed"],
         shuffle_seed=row["shuffle_seed"],
         name=name,
-        **own_values(recipe, {ours: row.get(theirs) for theirs, ours in _OPTIONAL.items()}),
+        **departures_from(recipe, {ours: row.get(theirs) for theirs, ours in _OPTIONAL.items()}),
     )
 
 

@@ -28,7 +28,7 @@ from workbench.population.run_table import run_table
 from workbench.population.source import Source
 from workbench.population.tables import ablations_table, joined_table, with_types
 from workbench.settings import suggest
-from workbench.store.columns import delete_column, save_column, saved_columns
+from workbench.store.columns import Entry, delete_column, save_column, saved_columns
 from workbench.store.files import DamagedFile, sha256, tensors_to_bytes
 from workbench.store.folder import WEIGHTS, PathLike, Store, StoredRun
 from workbench.store.material import Material
@@ -424,7 +424,7 @@ class Population:
             values = self._columns[name]
             for source in self.sources:
                 ours = ((r, m) for r, m in self.members.items() if m.source is source)
-                entries = {m.run.spec.run_id: [m.checksum, values.get(r)] for r, m in ours}
+                entries = {m.run.spec.run_id: Entry(m.checksum, values.get(r)) for r, m in ours}
                 save_column(source.store, name, entries)
 
     def drop_columns(self, *names: str, saved: bool = False) -> "Population":
@@ -541,6 +541,7 @@ def given_population(
                 )
         writer.plan([run.spec for run in todo])
         for name, values in columns.items():
-            save_column(store, name, {r: [sums[r], values[r]] for r in sums}, may_mix=True)
-        writer.plan([], without=(failures := store_given(writer, todo, workers, progress)))
+            save_column(store, name, {r: Entry(sums[r], values[r]) for r in sums}, may_mix=True)
+        failures = store_given(writer, todo, workers, progress)
+        writer.unplan(failures)
     return read_population(store.root, like.task if has_code(like.task) else None, failures)

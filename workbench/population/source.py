@@ -19,7 +19,8 @@ from workbench.errors import StoreError, WorkbenchError, WorkbenchWarning
 from workbench.population.baselines import baselines
 from workbench.population.measurer import Measurer
 from workbench.store.files import DamagedFile
-from workbench.store.folder import Manifest, Store
+from workbench.store.folder import Store
+from workbench.store.manifest import Manifest
 from workbench.store.task_file import built_in_task, task_in
 from workbench.tasks import BUILT_IN
 from workbench.tasks.lookup import find_task

@@ -1,4 +1,8 @@
-"""The one cache: slow results of final weights. They are keyed by content, and safe to delete."""
+"""The cache under `derived/`, for slow results that are computed from a run's final weights.
+
+A result's file is named after a hash of all that the result depends on, so it is never stale, and
+the whole cache is safe to delete.
+"""
 
 import json
 import warnings
@@ -19,34 +23,48 @@ from workbench.store.files import (
 )
 from workbench.store.folder import Store
 
+_KEY_DIGITS = 24
+_CACHE_FORMAT = 1
+"""The files' layout has never changed, so every release can read them."""
+
 
 def key_of(*inputs: object) -> str:
     """A name for the result that these JSON values determine."""
-    return sha256(json.dumps(inputs).encode())[:24]
+    return sha256(json.dumps(inputs).encode())[:_KEY_DIGITS]
 
 
 def load(store: Store, kind: str, key: str) -> Any:
-    """The stored result; None if it is absent or damaged."""
+    """The result that `save` kept under this kind and key, or None if it is absent or damaged."""
+    folder = store.derived / kind
     with suppress(StoreError):
-        content = read_sealed(store.derived / kind / f"{key}.json")
+        content = read_sealed(folder / f"{key}.json")
         return content.get("value") if content.get("key") == key else None
     with suppress(StoreError):
-        arrays, note = read_sealed_tensors(store.derived / kind / f"{key}.safetensors")
+        arrays, note = read_sealed_tensors(folder / f"{key}.safetensors")
         return arrays if note.get("key") == key else None
     return None
 
 
 def save(store: Store, kind: str, key: str, value: object) -> None:
-    """Keep JSON values, or a dict of arrays, if the folder allows it. See `warn_if_read_only`."""
-    folder, note = store.derived / kind, {"format": 1, "key": key}
+    """Keep a result, which is either JSON values or a dict of arrays.
+
+    If the folder cannot be written to, nothing happens. `warn_if_read_only` tells the user so.
+    """
+    folder = store.derived / kind
+    note = {"format": _CACHE_FORMAT, "key": key}
     with suppress(StoreError):
-        if isinstance(value, Mapping) and any(isinstance(v, np.ndarray) for v in value.values()):
+        if isinstance(value, Mapping) and _has_arrays(value):
             write_sealed_tensors(folder / f"{key}.safetensors", value, note)
         else:
             write_atomically(folder / f"{key}.json", seal({**note, "value": value}))
 
 
+def _has_arrays(result: Mapping[str, object]) -> bool:
+    return any(isinstance(part, np.ndarray) for part in result.values())
+
+
 def warn_if_read_only(store: Store) -> None:
+    """Try to write an empty file to the cache, and warn if that fails."""
     probe = store.derived / ".writable"
     try:
         write_atomically(probe, b"")

@@ -1,9 +1,9 @@
-"""Users' own columns, kept in a population's folder."""
+"""Columns that a user has measured, kept under `measured/` with one file for each column."""
 
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,66 +12,97 @@ from workbench.store.files import DamagedFile, read_sealed, seal, sha256, write_
 from workbench.store.folder import Store, expecting
 from workbench.store.lock import locked
 
-Entries = dict[str, list[Any]]
-"""A saved column. By run: the checksum of the measured weights, and the value."""
+_ROUNDING = 1e-4
+"""Two machines can measure the same weights differently by this share of the value."""
+
+
+class Entry(NamedTuple):
+    """One run's cell of a saved column."""
+
+    checksum: str
+    """The checksum of the weights that were measured."""
+    value: Any
+    """None if the run has no value."""
 
 
 def _path(store: Store, name: str) -> Path:
+    """A column's name can be any text, so its file is named after a hash of it."""
     return store.root / "measured" / f"{sha256(name.encode())[:16]}.json"
 
 
-def _read(path: Path) -> tuple[str, Entries]:
+def _read_column(path: Path) -> tuple[str, dict[str, Entry]]:
+    """The column's name, and its entries by run id."""
     with expecting(path, "a measured column"):
         content = read_sealed(path)
-        return content["column"], dict(content["runs"])
+        entries = {run_id: Entry(*entry) for run_id, entry in content["runs"].items()}
+        return content["column"], entries
 
 
 def saved_columns(store: Store, checksums: Mapping[str, str]) -> dict[str, dict[str, Any]]:
-    """By column, then by run. A value is restored only to the weights that it was measured on."""
+    """The saved values, by column and then by run id.
+
+    `checksums` are those of each run's weights now. A value that was measured on other weights is
+    left out.
+    """
     columns = {}
     for path in sorted((store.root / "measured").glob("*.json")):
         try:
-            name, saved = _read(path)
+            name, entries = _read_column(path)
         except StoreError as error:
             message = f"A saved column is left out: {error} Measure and save it again."
             warnings.warn(message, WorkbenchWarning, stacklevel=5)
             continue
         columns[name] = {
-            run: value
-            for run, (of, value) in saved.items()
-            if checksums.get(run) == of and value is not None
+            run_id: entry.value
+            for run_id, entry in entries.items()
+            if checksums.get(run_id) == entry.checksum and entry.value is not None
         }
     return columns
 
 
-def _changed(old: list[Any], new: list[Any]) -> bool:
+def _contradicts(old: Entry, new: Entry) -> bool:
     """Whether the same weights now have another value, beyond rounding."""
-    if old[0] != new[0] or old[1] is None or new[1] is None:
+    if old.checksum != new.checksum or old.value is None or new.value is None:
         return False
-    if isinstance(old[1], str) or isinstance(new[1], str) or np.shape(old[1]) != np.shape(new[1]):
-        return bool(old[1] != new[1])
-    return not np.allclose(old[1], new[1], rtol=1e-4, atol=0, equal_nan=True)
+    is_text = isinstance(old.value, str) or isinstance(new.value, str)
+    if is_text or np.shape(old.value) != np.shape(new.value):
+        return bool(old.value != new.value)
+    return not np.allclose(old.value, new.value, rtol=_ROUNDING, atol=0, equal_nan=True)
 
 
-def save_column(store: Store, name: str, new: Entries, may_mix: bool = False) -> None:
-    """Add to what is saved. A damaged file is moved aside, and one of a newer format refused."""
+def _require_one_measurement(name: str, saved: dict[str, Entry], new: dict[str, Entry]) -> None:
+    """Refuse to change some runs' values while other runs keep those of an older measurement."""
+    n_kept = sum(run_id not in new and entry.value is not None for run_id, entry in saved.items())
+    replaced = [run_id for run_id in new if run_id in saved]
+    if n_kept and any(_contradicts(saved[run_id], new[run_id]) for run_id in replaced):
+        raise WorkbenchError(
+            f"{name!r} is saved with other values for these runs, and {n_kept} more runs "
+            "would keep theirs, which would mix two measurements. Choose another name, "
+            f"measure all the runs, or first call drop_columns({name!r}, saved=True)."
+        )
+
+
+def save_column(store: Store, name: str, entries: dict[str, Entry], may_mix: bool = False) -> None:
+    """Add these runs' entries to the saved column.
+
+    A damaged file is moved aside, and a file of a newer format is refused. With `may_mix`, some
+    runs may get new values while others keep their old ones.
+    """
+    path = _path(store, name)
     with locked(store, briefly=True):
+        saved: dict[str, Entry] = {}
         try:
-            saved = _read(path)[1] if (path := _path(store, name)).exists() else {}
+            if path.exists():
+                _, saved = _read_column(path)
         except DamagedFile as error:
             message = f"{error} It is moved to {store.set_aside(path)}"
             warnings.warn(message, WorkbenchWarning, stacklevel=3)
-            saved = {}
-        kept = [run for run in saved if run not in new and saved[run][1] is not None]
-        if kept and not may_mix and any(_changed(saved[r], new[r]) for r in new if r in saved):
-            raise WorkbenchError(
-                f"{name!r} is saved with other values for these runs, and {len(kept)} more runs "
-                "would keep theirs, which would mix two measurements. Choose another name, "
-                f"measure all the runs, or first call drop_columns({name!r}, saved=True)."
-            )
-        write_atomically(path, seal({"column": name, "runs": saved | new}))
+        if not may_mix:
+            _require_one_measurement(name, saved, entries)
+        write_atomically(path, seal({"column": name, "runs": saved | entries}))
 
 
 def delete_column(store: Store, name: str) -> None:
-    with locked(store, briefly=True), writing(path := _path(store, name)):
+    path = _path(store, name)
+    with locked(store, briefly=True), writing(path):
         path.unlink(missing_ok=True)

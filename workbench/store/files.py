@@ -1,4 +1,7 @@
-"""Files that appear whole or not at all, and that show it when they have been changed."""
+"""Files that appear whole or not at all, and that show it when they have been changed.
+
+A *sealed* file is one that carries a checksum of its own contents, and a format version.
+"""
 
 import errno
 import hashlib
@@ -19,6 +22,7 @@ from workbench.errors import StoreError
 
 FORMAT_VERSION = 4
 _NOTE = "__note__"
+"""In a sealed safetensors file, the name of the tensor whose bytes are the JSON note."""
 
 
 class DamagedFile(StoreError):
@@ -46,7 +50,10 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file to write. A crash leaves the old file or the new one, never part of either."""
+    """Open a temporary file, which takes the place of `path` once it has been written.
+
+    So a crash leaves the old file or the new one, and never part of either.
+    """
     with writing(path):
         if path.exists() and not path.is_file():  # Such as /dev/stdout: nothing to replace.
             with path.open("wb") as file:
@@ -60,7 +67,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            with suppress(OSError):
+            with suppress(OSError):  # There may be no old file whose permissions to keep.
                 shutil.copymode(path, temporary)
             temporary.replace(path)
         finally:
@@ -74,6 +81,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def read_bytes(path: Path, checksum: str | None = None) -> bytes:
+    """A file's contents. If a SHA-256 is passed as `checksum`, they must match it."""
     try:
         content = path.read_bytes()
     except FileNotFoundError:
@@ -85,29 +93,32 @@ def read_bytes(path: Path, checksum: str | None = None) -> bytes:
     return content
 
 
-def _digest(values: Mapping[str, Any]) -> str:
-    """Of the values and not the text, so that git may change the line ends."""
+def _checksum_of(values: Mapping[str, Any]) -> str:
+    """The values are hashed, and not the file's text, since git may change its line ends."""
     return sha256(json.dumps(values, sort_keys=True).encode())
 
 
 def seal(values: Mapping[str, Any]) -> bytes:
-    """JSON that carries its own checksum, and a format version: by default the newest."""
-    values = {"format": FORMAT_VERSION, **values}
-    return (json.dumps({**values, "checksum": _digest(values)}, indent=1) + "\n").encode()
+    """The values as JSON, with a checksum. Unless they name a format, they get the newest."""
+    versioned = {"format": FORMAT_VERSION, **values}
+    sealed = {**versioned, "checksum": _checksum_of(versioned)}
+    return (json.dumps(sealed, indent=1) + "\n").encode()
 
 
 def unseal(content: bytes, path: Path) -> dict[str, Any]:
+    """The inverse of `seal`. It refuses altered values and newer formats, and names `path`."""
     try:
         values: dict[str, Any] = json.loads(content)
-        newer = values["format"] > FORMAT_VERSION
+        is_newer = values["format"] > FORMAT_VERSION
     except (ValueError, KeyError, TypeError, RecursionError):
         raise DamagedFile(f"{path} is truncated or altered: it cannot be parsed.") from None
-    if newer:
+    if is_newer:
         raise StoreError(
             f"{path} has format version {values['format']}, which is newer than this workbench "
             f"reads ({FORMAT_VERSION}). Upgrade the package ood-workbench, from where you got it."
         )
-    if values.pop("checksum", None) != _digest(values):
+    recorded_checksum = values.pop("checksum", None)
+    if recorded_checksum != _checksum_of(values):
         raise DamagedFile(f"{path} has been altered: its checksum does not match.")
     return values
 
@@ -118,29 +129,35 @@ def read_sealed(path: Path) -> dict[str, Any]:
 
 def tensors_to_bytes(tensors: Mapping[str, np.ndarray]) -> bytes:
     # safetensors writes an array's memory as it lies, whatever its strides.
-    return safetensors.numpy.save({name: np.ascontiguousarray(a) for name, a in tensors.items()})
+    contiguous = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
+    return safetensors.numpy.save(contiguous)
 
 
 def write_sealed_tensors(
     path: Path, tensors: Mapping[str, np.ndarray], note: Mapping[str, Any]
 ) -> None:
-    """One safetensors file that also holds a JSON note and a checksum of everything."""
-    sealed = seal({**note, "tensors": sha256(tensors_to_bytes(tensors))})
-    write_atomically(path, tensors_to_bytes({**tensors, _NOTE: np.frombuffer(sealed, np.uint8)}))
+    """Write one safetensors file that also holds a JSON note, and a checksum of everything."""
+    tensors_checksum = sha256(tensors_to_bytes(tensors))
+    sealed_note = seal({**note, "tensors": tensors_checksum})
+    note_as_tensor = np.frombuffer(sealed_note, np.uint8)
+    write_atomically(path, tensors_to_bytes({**tensors, _NOTE: note_as_tensor}))
 
 
 def read_sealed_tensors(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The tensors and the note that `write_sealed_tensors` wrote."""
     try:
         tensors = safetensors.numpy.load(read_bytes(path))
         note = unseal(tensors.pop(_NOTE).tobytes(), path)
     except (safetensors.SafetensorError, KeyError, TypeError):
         raise DamagedFile(f"{path} is truncated or altered: it cannot be parsed.") from None
-    if note.pop("tensors", None) != sha256(tensors_to_bytes(tensors)):
+    recorded_checksum = note.pop("tensors", None)
+    if recorded_checksum != sha256(tensors_to_bytes(tensors)):
         raise DamagedFile(f"{path} has been altered: its checksum does not match.")
     return tensors, note
 
 
 def table_to_bytes(table: pa.Table) -> bytes:
+    """A table as the contents of a Parquet file, without the extras that swell a small one."""
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd", write_statistics=False, store_schema=False)
     return bytes(sink.getvalue())

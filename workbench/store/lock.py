@@ -9,22 +9,33 @@ from workbench.errors import StoreError
 from workbench.store.files import write_atomically, writing
 from workbench.store.folder import Store
 
-_PATIENCE = 60
-"""Seconds to wait for a small file that another process is saving."""
+_SAVE_TIMEOUT_SECONDS = 60
+"""Another process needs only a moment to save a small file, so that is worth waiting for."""
 
 
 @contextmanager
 def locked(store: Store, briefly: bool = False) -> Iterator[None]:
-    """Hold the runs; or `briefly` the saved columns and OOD sets, which a sweep leaves alone."""
-    path = store.local / ("saving.lock" if briefly else "lock")
-    lock = filelock.FileLock(path, timeout=_PATIENCE * briefly)
+    """Hold the lock on the folder's runs, or refuse at once if a sweep has it.
+
+    With `briefly`, wait for and hold the lock on the saved columns and OOD sets. That is a lock of
+    its own, so that they can be saved while a sweep is running.
+    """
+    if briefly:
+        holder = "save"
+        path = store.local / "saving.lock"
+        timeout = _SAVE_TIMEOUT_SECONDS
+    else:
+        holder = "sweep"
+        path = store.local / "lock"
+        timeout = 0
+    lock = filelock.FileLock(path, timeout=timeout)
     with writing(store.root):
         store.local.mkdir(parents=True, exist_ok=True)
         try:
             lock.acquire()
         except filelock.Timeout:
             raise StoreError(
-                f"Another {'save' if briefly else 'sweep'} is already running in {store.root}. "
+                f"Another {holder} is already running in {store.root}. "
                 "Wait for it, stop it, or choose another folder with `out=`. If none is, delete "
                 f"{path}: on a file system without flock, it outlives a killed process."
             ) from None

@@ -1,6 +1,6 @@
-"""What is measured of a run, and the columns that it is stored in."""
+"""What is measured of a run, and the columns that it and the strings are stored in."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,13 +18,14 @@ Row = dict[str, Any]
 
 TABLES = ("curves", "heads", "ablations")
 HEAD_KEYS = ["run_id", "examples_seen", "split", "layer", "head"]
-_WHEN = [("examples_seen", pa.int64()), ("split", pa.string())]
-_WHERE = [("layer", pa.int64()), ("head", pa.int64())]
+"""The columns that together pick out one row of a population's `heads`."""
+_EVALUATION_COLUMNS = [("examples_seen", pa.int64()), ("split", pa.string())]
+_HEAD_COLUMNS = [("layer", pa.int64()), ("head", pa.int64())]
 ABLATIONS = pa.schema(
     [
         ("mode", pa.string()),
         ("scope", pa.string()),
-        *_WHERE,
+        *_HEAD_COLUMNS,
         ("id_accuracy", pa.float64()),
         ("ood_accuracy", pa.float64()),
         ("split", pa.string()),
@@ -34,12 +35,21 @@ ABLATIONS = pa.schema(
 )
 
 
+def _float_columns(names: Iterable[str]) -> list[tuple[str, pa.DataType]]:
+    return [(name, pa.float64()) for name in names]
+
+
 def schemas(task: Task) -> dict[str, pa.Schema]:
-    """A curve has a column for each later rule, and `heads` one for each head type."""
-    point = ["accuracy", "loss", *map(agreement_column, task.later_rules)]
+    """The columns of each of a run's tables.
+
+    `curves` has one for each rule but the task's first, and `heads` one for each head type.
+    """
+    agreements = [agreement_column(rule) for rule in task.later_rules]
+    curve_columns = _float_columns(["accuracy", "loss", *agreements])
+    score_columns = _float_columns(task.type_names)
     return {
-        "curves": pa.schema(_WHEN + [(name, pa.float64()) for name in point]),
-        "heads": pa.schema(_WHEN + _WHERE + [(name, pa.float64()) for name in task.type_names]),
+        "curves": pa.schema(_EVALUATION_COLUMNS + curve_columns),
+        "heads": pa.schema(_EVALUATION_COLUMNS + _HEAD_COLUMNS + score_columns),
         "ablations": ABLATIONS,
     }
 
@@ -50,52 +60,68 @@ class Record:
 
     tables: dict[str, list[Row]] = field(default_factory=lambda: {name: [] for name in TABLES})
     outputs: dict[str, np.ndarray] = field(default_factory=dict)
-    """Per-string margins, under `output_key`."""
+    """Each string's margin or logits, by the `output_key` of a checkpoint and a split."""
     behaviour: Row = field(default_factory=dict)
-    """The final accuracies and rule; empty until the run is finished."""
+    """The final accuracies and rule. It is empty until the run is finished."""
     provenance: Row = field(default_factory=dict)
     """How the run was made: the engine, the code and the time taken."""
+
+    @property
+    def checkpoints(self) -> list[int]:
+        """The examples seen at each point where outputs were kept."""
+        return sorted({int(key.split("/")[0]) for key in self.outputs})
 
 
 def output_key(examples_seen: int, split: str) -> str:
     return f"{examples_seen}/{split}"
 
 
-def with_mode_named(table: pa.Table, old: str, new: str) -> pa.Table:
-    """Before format 3, what is now `padded_mean` was stored as `mean`."""
+def with_mode_renamed(table: pa.Table, old: str, new: str) -> pa.Table:
+    """A table of ablations with one mode under another name. Any other table is left as it is."""
     if "mode" not in table.column_names:
         return table
     modes = [new if mode == old else mode for mode in table["mode"].to_pylist()]
     return table.set_column(0, "mode", pa.array(modes, pa.string()))
 
 
-def stack(run_ids: list[str], pieces: list[pa.Table]) -> pd.DataFrame:
-    """One table of a population, from each run's part of it. With no runs, give one empty part."""
-    table = pa.concat_tables(pieces, promote_options="default").combine_chunks()
-    owners = np.repeat(np.arange(len(pieces)), np.array([len(piece) for piece in pieces], int))
-    frame = table.add_column(0, "run_id", pa.array(run_ids, pa.string()).take(owners)).to_pandas()
-    return frame.astype({"layer": "Int64", "head": "Int64"}) if "mode" in frame else frame
+def stack(run_ids: list[str], parts: list[pa.Table]) -> pd.DataFrame:
+    """One table of a population, from each run's part of it, with `run_id` as its first column.
+
+    With no runs, pass one empty part, so that the result still has its columns.
+    """
+    table = pa.concat_tables(parts, promote_options="default").combine_chunks()
+    row_counts = np.array([len(part) for part in parts], int)
+    part_of_row = np.repeat(np.arange(len(parts)), row_counts)
+    run_id_column = pa.array(run_ids, pa.string()).take(part_of_row)
+    frame = table.add_column(0, "run_id", run_id_column).to_pandas()
+    if "mode" in frame:  # An ablation of many heads has no one layer or head, so these have gaps.
+        return frame.astype({"layer": "Int64", "head": "Int64"})
+    return frame
 
 
 def dataset_to_bytes(data: Dataset) -> bytes:
-    """A label is a bool for two classes, and otherwise a place in the task's `classes`."""
-    rows = [fields_of(example) for name in SPLITS for example in data[name]]
+    """The contents of `data.parquet`.
+
+    With two classes a label is a bool. With more, it is a position in the task's `classes`.
+    """
+    texts_by_row = [fields_of(example) for split in SPLITS for example in data[split]]
+    targets = np.concatenate([data[split].targets for split in SPLITS])
     columns: dict[str, Any] = {
-        "split": [name for name in SPLITS for _ in range(len(data[name]))],
-        "string": [texts[0] for texts in rows],
-        "label": np.concatenate([data[name].targets for name in SPLITS]),
+        "split": [split for split in SPLITS for _ in range(len(data[split]))],
+        "string": [texts[0] for texts in texts_by_row],
+        "label": targets.astype(bool) if len(data.classes) == 2 else targets,
     }
     if are_pairs(data.train):
-        columns["string_pair"] = [texts[1] for texts in rows]
-    if len(data.classes) == 2:
-        columns["label"] = np.asarray(columns["label"], bool)
+        columns["string_pair"] = [texts[1] for texts in texts_by_row]
     return table_to_bytes(pa.table(columns))
 
 
 def dataset_from_bytes(content: bytes, classes: Sequence[str] = TRUTH) -> Dataset:
+    """The inverse of `dataset_to_bytes`."""
     frame = table_from_bytes(content).to_pandas()
     examples = frame["string"].tolist()
     if "string_pair" in frame:
         examples = list(zip(examples, frame["string_pair"], strict=True))
-    whole = Split.of_targets(examples, frame["label"].to_numpy(int), classes)
-    return Dataset(*(whole.take((frame["split"] == name).to_numpy()) for name in SPLITS))
+    all_rows = Split.of_targets(examples, frame["label"].to_numpy(int), classes)
+    splits = [all_rows.take((frame["split"] == split).to_numpy()) for split in SPLITS]
+    return Dataset(*splits)

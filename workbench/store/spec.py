@@ -12,81 +12,103 @@ from workbench.settings import Count, Decay, Rate, Seed, Settings, Share, option
 from workbench.store.seeds import replicate_of
 
 SEEDS = ["init_seed", "shuffle_seed"]
-RECIPE_AXES = {"d_model": "d", "batch_size": "b", "learning_rate": "lr", "optimizer": ""}
-"""The recipe's settings that a run may have its own value of, and how a run's id spells each."""
+RECIPE_AXES = ("d_model", "batch_size", "learning_rate", "optimizer")
+"""The settings of the recipe that a run may have its own value of."""
+SHAPE_AXES = ("n_layers", "n_heads", "hidden", "tune_layers")
+"""The settings of a `ModelConfig` that only a run has, and the recipe does not."""
+_PREFIX_IN_RUN_ID = {
+    "d_model": "d",
+    "batch_size": "b",
+    "learning_rate": "lr",
+    "optimizer": "",
+    "disambiguate": "dis",
+}
 MAX_BATCH = 65_536
-Batch = Annotated[Count, Field(le=MAX_BATCH)]
-OptimizerName = Annotated[
-    Literal["adam", "adamw"], BeforeValidator(lambda v: v.lower() if isinstance(v, str) else v)
-]
-
-ScheduleName = Annotated[
-    Literal["linear"] | None, BeforeValidator(lambda v: None if v == "constant" else v)
-]
 
 
-def _times(value: Any) -> Any:
-    if isinstance(value, str) and value != "log":
+def _lower_case(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _constant_as_none(schedule: Any) -> Any:
+    """A constant rate is stored as no schedule, which is how older formats have it."""
+    return None if schedule == "constant" else schedule
+
+
+def _log_or_list(checkpoints: Any) -> Any:
+    if isinstance(checkpoints, str) and checkpoints != "log":
         raise ValueError('expected "log", or a list of examples seen')
-    return [value] if isinstance(value, int) else value
+    return [checkpoints] if isinstance(checkpoints, int) else checkpoints
 
 
-Times = Annotated[
-    Literal["log"] | Annotated[tuple[Seed, ...], AfterValidator(lambda v: tuple(sorted(set(v))))],
-    BeforeValidator(_times),
-]
+def _sorted_and_distinct(values: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(set(values)))
+
+
+BatchSize = Annotated[Count, Field(le=MAX_BATCH)]
+OptimizerName = Annotated[Literal["adam", "adamw"], BeforeValidator(_lower_case)]
+ScheduleName = Annotated[Literal["linear"] | None, BeforeValidator(_constant_as_none)]
+_ExampleCounts = Annotated[tuple[Seed, ...], AfterValidator(_sorted_and_distinct)]
+CheckpointTimes = Annotated[Literal["log"] | _ExampleCounts, BeforeValidator(_log_or_list)]
 
 
 class Recipe(Settings):
-    """A folder's settings, for each run that has none of its own. Defaults are the paper's."""
+    """The settings that a folder's runs share. The defaults are the paper's."""
 
     architecture: Literal["transformer", "lstm"] = "transformer"
     d_model: Count = 64
     examples: Count = 1_000_000
-    """Examples seen, over as many passes as that takes. It never changes the data set."""
-    batch_size: Batch = 8
+    """How many examples a run sees, over as many passes as that takes. It never changes the data
+    set."""
+    batch_size: BatchSize = 8
     learning_rate: Rate = 1e-4
     optimizer: OptimizerName = "adam"
     precision: Literal["float16", "float32"] = "float16"
-    """Of the stored final weights, which the final measurements are taken from."""
+    """The precision of the stored final weights, which the final measurements are taken from."""
     data: DataConfig | None = DataConfig()
-    """How the strings were drawn. None if they are the user's own."""
-    checkpoints: Times | None = optional()
+    """How the strings were drawn from a task. None if they are the user's own."""
+    checkpoints: CheckpointTimes | None = optional()
     """When weights are kept, besides the end: "log", or examples seen. By default at each fifth."""
     teach: str | None = optional()
-    """The rule that labels disambiguating strings. By default the task's first."""
-
+    """The rule that labels disambiguating strings. By default it is the task's first."""
     schedule: ScheduleName = optional()
-    """`linear` lowers the learning rate to 0 at the end. By default it is constant."""
+    """`linear` lowers the learning rate to 0 at the end. By default the rate is constant."""
     pretrained: Base | None = optional()
     """The model that each run tunes. By default runs start from random weights."""
 
     def flat(self) -> dict[str, Any]:
-        """Every setting by name, those of the data as `data.NAME`."""
+        """Every setting by name. Those of the data are named as in `data.n_train`."""
         return dict(_flatten(self))
 
     def differences(self, other: "Recipe") -> list[str]:
-        """A line for each setting whose value here is not the one in `other`."""
+        """A phrase for each setting that differs, as in "examples is THIS, not OTHER"."""
         if (self.data is None) != (other.data is None):
-            return [
-                f"the strings were {'drawn from a task' if self.data else 'given as a data set'}"
-            ]
-        theirs = other.flat()
-        return [f"{k} is {v}, not {theirs[k]}" for k, v in self.flat().items() if v != theirs[k]]
+            origin = "drawn from a task" if self.data else "given as a data set"
+            return [f"the strings were {origin}"]
+        other_values = other.flat()
+        return [
+            f"{name} is {value}, not {other_values[name]}"
+            for name, value in self.flat().items()
+            if value != other_values[name]
+        ]
 
 
 def _flatten(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings:
+    """Each setting's dotted name and value. A pretrained model counts as one value."""
+    for name, value in settings:
         if isinstance(value, Base):
-            yield key, f"{value.name} ({value.checksum[:12]})"
+            yield name, f"{value.name} ({value.checksum[:12]})"
         elif isinstance(value, Settings):
-            yield from _flatten(value, f"{prefix}{key}.")
+            yield from _flatten(value, f"{prefix}{name}.")
         else:
-            yield prefix + key, value
+            yield prefix + name, value
 
 
 def _spelled(value: object) -> str:
-    return repr(abs(value)).removesuffix(".0") if isinstance(value, float) else str(value)
+    """A value as a run's id has it. Both 0.0 and -0.0 are spelled 0."""
+    if isinstance(value, float):
+        return repr(abs(value)).removesuffix(".0")
+    return str(value)
 
 
 class RunSpec(Settings):
@@ -100,41 +122,52 @@ class RunSpec(Settings):
     """The id of a run that was made elsewhere. A trained run's id spells its settings."""
     d_model: Count | None = optional()
     """This and the next three are None where the run has the recipe's value."""
-    batch_size: Batch | None = optional()
+    batch_size: BatchSize | None = optional()
     learning_rate: Rate | None = optional()
     optimizer: OptimizerName | None = optional()
     disambiguate: Share | None = optional()
-    """The share of training strings on which the rules disagree; None for 0."""
+    """The share of training strings on which the rules disagree. None stands for 0."""
 
     @property
-    def own(self) -> dict[str, Any]:
+    def departures(self) -> dict[str, Any]:
         """The settings in which this run departs from its folder's recipe."""
         values = {name: getattr(self, name) for name in (*RECIPE_AXES, "disambiguate")}
         return {name: value for name, value in values.items() if value is not None}
 
     @property
     def run_id(self) -> str:
+        """The run's name, or else its settings, as in `L2-H4-wd0.01-lr0.001-i365-s161`."""
         if self.name:
             return self.name
+        parts = [self._shape_in_run_id(), f"wd{_spelled(self.weight_decay)}"]
+        for name, value in self.departures.items():
+            parts.append(_PREFIX_IN_RUN_ID[name] + _spelled(value))
+        parts += [f"i{self.init_seed}", f"s{self.shuffle_seed}"]
+        return "-".join(parts)
+
+    def _shape_in_run_id(self) -> str:
         model = self.model
-        width = f"H{model.n_heads}" if model.hidden is None else f"lstm{model.hidden}"
-        own = (RECIPE_AXES.get(name, "dis") + _spelled(v) for name, v in self.own.items())
-        shape = f"T{model.tune_layers}" if model.pretrained else f"L{model.n_layers}-{width}"
-        parts = shape, f"wd{_spelled(self.weight_decay)}", *own
-        return f"{'-'.join(parts)}-i{self.init_seed}-s{self.shuffle_seed}"
+        if model.pretrained:
+            return f"T{model.tune_layers}"
+        if model.hidden is not None:
+            return f"L{model.n_layers}-lstm{model.hidden}"
+        return f"L{model.n_layers}-H{model.n_heads}"
 
     def recipe_under(self, recipe: Recipe) -> Recipe:
-        """The folder's recipe with this run's own values."""
-        return recipe.model_copy(update={k: v for k, v in self.own.items() if k in RECIPE_AXES})
+        """The folder's recipe, with this run's own values in place of the folder's."""
+        own_values = {name: value for name, value in self.departures.items() if name in RECIPE_AXES}
+        return recipe.model_copy(update=own_values)
 
     def setting(self, recipe: Recipe) -> dict[str, Any]:
         """The run's value on every axis of the grid but the seeds."""
+        # -0.0 must give the same seeds as 0.0.
+        weight_decay = None if self.weight_decay is None else abs(self.weight_decay)
         return {
-            **self.model.model_dump(include={"n_layers", "n_heads", "hidden", "tune_layers"}),
-            "weight_decay": None if self.weight_decay is None else abs(self.weight_decay),
+            **self.model.model_dump(include=set(SHAPE_AXES)),
+            "weight_decay": weight_decay,
             **{name: getattr(recipe, name) for name in RECIPE_AXES},
             "disambiguate": 0.0,
-            **self.own,
+            **self.departures,
         }
 
     def replicate(self, recipe: Recipe) -> int | None:
@@ -144,19 +177,25 @@ class RunSpec(Settings):
         return replicate_of(self.setting(recipe), self.init_seed, self.shuffle_seed)
 
     def columns(self) -> dict[str, Any]:
-        """The columns of `Population.runs` that every population has for this run."""
-        model = self.model
-        return {
+        """This run's values in the columns of `Population.runs` that every population has."""
+        row: dict[str, Any] = {
             "run_id": self.run_id,
-            "n_layers": model.n_layers,
-            "n_heads": model.n_heads,
-            **({} if model.hidden is None else {"hidden": model.hidden}),
-            "weight_decay": self.weight_decay,
-            "init_seed": self.init_seed,
-            "shuffle_seed": self.shuffle_seed,
+            "n_layers": self.model.n_layers,
+            "n_heads": self.model.n_heads,
         }
+        if self.model.hidden is not None:
+            row["hidden"] = self.model.hidden
+        row["weight_decay"] = self.weight_decay
+        row["init_seed"] = self.init_seed
+        row["shuffle_seed"] = self.shuffle_seed
+        return row
 
 
-def own_values(recipe: Recipe, values: dict[str, Any]) -> dict[str, Any]:
-    """Of a run's values on the recipe's axes, those that its `RunSpec` must hold."""
-    return {name: v for name, v in values.items() if v not in (None, getattr(recipe, name, 0))}
+def departures_from(recipe: Recipe, values: dict[str, Any]) -> dict[str, Any]:
+    """Those of a run's values that differ from the recipe's, and so belong in its `RunSpec`."""
+    departures = {}
+    for name, value in values.items():
+        usual_value = 0 if name == "disambiguate" else getattr(recipe, name)
+        if value is not None and value != usual_value:
+            departures[name] = value
+    return departures

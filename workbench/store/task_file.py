@@ -8,52 +8,76 @@ from workbench.data.dataset import Dataset
 from workbench.data.stored_task import from_record, matched
 from workbench.data.task import Task
 from workbench.store.files import read_sealed, sha256
-from workbench.store.folder import TASK, Manifest, Store, TaskTag, expecting
+from workbench.store.folder import TASK, Store, expecting
+from workbench.store.manifest import Manifest, TaskTag
 from workbench.tasks import BUILT_IN
 from workbench.tasks.lookup import find_task
 
-_DEFINING = ("symbols", "max_length", "words", "rules", "head_types", "tokenizer")
+_FINGERPRINTED_KEYS = ("symbols", "max_length", "words", "rules", "head_types", "tokenizer")
+"""The keys of `task.json` that results depend on, unlike its description or its colours."""
+_DEFINING_FIELDS = ("symbols", "rules", "head_types", "sample", "draw")
+"""A task that has a built-in one's name is that task only if it shares these too."""
 
 
 def _fingerprint(record: dict[str, Any]) -> str:
-    return sha256(
-        json.dumps([record[key] for key in _DEFINING if key in record], sort_keys=True).encode()
-    )
+    values = [record[key] for key in _FINGERPRINTED_KEYS if key in record]
+    return sha256(json.dumps(values, sort_keys=True).encode())
+
+
+def _is_built_in(task: Task) -> bool:
+    namesake = BUILT_IN.get(task.name)
+    if namesake is None:
+        return False
+    return all(getattr(task, name) == getattr(namesake, name) for name in _DEFINING_FIELDS)
 
 
 def tag_of(task: Task, record: dict[str, Any]) -> TaskTag:
-    ours = BUILT_IN.get(task.name)
-    parts = "symbols", "rules", "head_types", "sample", "draw"
-    built_in = ours is not None and all(getattr(task, p) == getattr(ours, p) for p in parts)
-    classes = None if task.classes == TRUTH else task.classes
-    fingerprint = _fingerprint(record)
-    return TaskTag(name=task.name, built_in=built_in, fingerprint=fingerprint, classes=classes)
+    """What the manifest says of a task whose `task.json` holds `record`."""
+    return TaskTag(
+        name=task.name,
+        built_in=_is_built_in(task),
+        fingerprint=_fingerprint(record),
+        classes=None if task.classes == TRUTH else task.classes,
+    )
 
 
 def read_record(store: Store, tag: TaskTag) -> dict[str, Any]:
-    with expecting(path := store.root / TASK, "this population's task"):
-        if _fingerprint(record := read_sealed(path)) != tag.fingerprint:
-            raise ValueError
+    """The contents of `task.json`, which must be those that the tag was made from."""
+    path = store.root / TASK
+    with expecting(path, "this population's task"):
+        record = read_sealed(path)
+        if _fingerprint(record) != tag.fingerprint:
+            raise ValueError("It is another task.")
         return record
 
 
 def built_in_task(store: Store, manifest: Manifest) -> Task | None:
-    """The folder's task, if our own code is that task. It needs no strings to be read."""
-    if manifest.task is None:
+    """The folder's task if it is one of ours, and otherwise None. No strings are read for this."""
+    if manifest.task is None:  # Format 1 has only the default task.
         return find_task(None)
-    task = BUILT_IN.get(manifest.task.name) if manifest.task.built_in else None
-    if task is None:
+    if not manifest.task.built_in or manifest.task.name not in BUILT_IN:
         return None
+    task = BUILT_IN[manifest.task.name]
     record = read_record(store, manifest.task)
-    if list(task.symbols) != record["symbols"]:
+    if list(task.symbols) != record["symbols"]:  # The task has changed since the folder was made.
         return None
-    longest = record["max_length"]
-    return task if longest == task.max_length else task.replace(max_length=longest, example=None)
+    if record["max_length"] == task.max_length:
+        return task
+    return task.replace(max_length=record["max_length"], example=None)
 
 
-def task_in(store: Store, manifest: Manifest, data: Dataset, given: Task | None = None) -> Task:
-    """`given`, if it is the folder's task. Without it, the built-in task or the stored answers."""
-    if not (stored := built_in_task(store, manifest)):
+def task_in(
+    store: Store, manifest: Manifest, data: Dataset, supplied_task: Task | None = None
+) -> Task:
+    """The folder's task.
+
+    A task that the user supplies is checked against the stored one, and then used. Without it, the
+    result is a built-in task, or else one that answers only for the stored strings.
+    """
+    stored_task = built_in_task(store, manifest)
+    if stored_task is None:
         assert manifest.task
-        stored = from_record(read_record(store, manifest.task), data)
-    return stored if given is None or given is stored else matched(given, stored, data)
+        stored_task = from_record(read_record(store, manifest.task), data)
+    if supplied_task is None or supplied_task is stored_task:
+        return stored_task
+    return matched(supplied_task, stored_task, data)

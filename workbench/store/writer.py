@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.data.taught import taught_count
-from workbench.errors import StoreError
 from workbench.store import provenance
 from workbench.store.files import (
     FORMAT_VERSION,
     DamagedFile,
     read_bytes,
-    read_sealed,
     seal,
     sha256,
     table_to_bytes,
@@ -26,90 +24,23 @@ from workbench.store.files import (
     write_sealed_tensors,
     writing,
 )
-from workbench.store.folder import (
-    DATA,
-    MANIFEST,
-    OUTPUTS,
-    RUN_INFO,
-    TASK,
-    TAUGHT,
-    WEIGHTS,
-    Manifest,
-    Origin,
-    Store,
-    expecting,
-)
+from workbench.store.folder import DATA, MANIFEST, OUTPUTS, PROGRESS, RUN_INFO, WEIGHTS, Store
+from workbench.store.joining import check_compatible
 from workbench.store.lock import locked
-from workbench.store.material import (
-    Material,
-    Parcel,
-    settle_strings,
-    settle_task,
-    settle_taught,
-)
-from workbench.store.records import Record, schemas, with_mode_named
+from workbench.store.manifest import Manifest, Origin
+from workbench.store.material import Material, settle_strings, settle_task, settle_taught
+from workbench.store.parcel import Parcel
+from workbench.store.records import Record, schemas, with_mode_renamed
 from workbench.store.spec import Recipe, RunSpec
 from workbench.tasks.lookup import find_task
 
 Say = Callable[[str], object]
+"""Shows the user a line, as `print` does."""
 Tensors = Mapping[str, np.ndarray]
-_OURS = {MANIFEST, DATA, TASK, TAUGHT, "runs", "local", "derived", "measured", "ood", "README.md"}
 
 
-def known_manifest(store: Store, origin: Origin) -> Manifest | None:
-    """What the folder holds, if anything. Refuses a folder that is something else's.
-
-    Each run repeats what the manifest says of it, so a lost manifest can be rebuilt.
-    """
-    if not store.root.exists():
-        return None
-    if not store.root.is_dir():
-        raise StoreError(f"{store.root} is a file, not a folder. Choose another path.")
-    names = {path.name for path in store.root.iterdir() if not path.name.startswith(".")}
-    if MANIFEST in names:
-        with suppress(DamagedFile):
-            if (manifest := store.manifest()).origin != origin:
-                raise StoreError(
-                    f"{store.root} holds {manifest.origin} runs. Choose another folder."
-                )
-            return manifest
-    elif names - _OURS:
-        raise StoreError(
-            f"{store.root} is not a population, and is not empty: it holds "
-            f"{min(names - _OURS)}. Choose a new or empty folder."
-        )
-    for folder in store.run_ids().values():
-        with suppress(DamagedFile), expecting(folder, "a run"):
-            info = read_sealed(folder / RUN_INFO)
-            shared = {key: info[key] for key in ("format", "recipe", "data_fingerprint")}
-            libraries = provenance.libraries()
-            return Manifest(
-                **shared, task=info.get("task"), origin=origin, libraries=libraries, planned=()
-            )
-    return None
-
-
-def check_compatible(
-    store: Store, recipe: Recipe, specs: Sequence[RunSpec], origin: Origin, material: Material
-) -> Manifest | None:
-    """`known_manifest`, if these runs can join the folder."""
-    if not (known := known_manifest(store, origin)):
-        return None
-    conflicts = known.recipe.differences(recipe)
-    theirs = known.task.name if known.task else find_task(None).name
-    if material.task and recipe.data and material.task.name != theirs:
-        conflicts = [f"the task is {theirs!r}, not {material.task.name!r}"]
-    if known.format == 1:  # It has one value of each for the whole folder.
-        own = {name: value for spec in specs for name, value in spec.own.items()}
-        conflicts += [f"{k} is {getattr(known.recipe, k, 0)}, not {v}" for k, v in own.items()]
-    if conflicts:
-        longer = recipe.examples > known.recipe.examples
-        raise StoreError(
-            f"These settings conflict with the population in {store.root}, where "
-            f"{'; '.join(conflicts)}. Use its settings (`resume=`), or choose another folder with "
-            "`out=`." + " To train its runs further, give `resume=` and `examples=` alone." * longer
-        )
-    return known
+def say_nothing(line: str) -> None:
+    """The `Say` of a call that shows no progress."""
 
 
 @contextmanager
@@ -123,14 +54,16 @@ def open_writer(
 ) -> Iterator["Writer"]:
     """Lock the folder, create or repair it, and add `specs` to its plan."""
     material = material or Material(find_task(None))
-    check_compatible(store, recipe, specs, origin, material)
+    # Locking makes the folder, so a refusal comes first. The writer checks again under the lock.
+    check_compatible(store, recipe, specs, origin, material.task)
     with locked(store):
         yield Writer(store, recipe, specs, origin, say, material)
 
 
-def _planning(manifest: Manifest, specs: Sequence[RunSpec]) -> Manifest:
-    planned = {spec.run_id: spec for spec in [*manifest.planned, *specs]}
-    return manifest.replace(planned=tuple(planned.values()))
+def _with_runs_planned(manifest: Manifest, specs: Sequence[RunSpec]) -> Manifest:
+    """The manifest with these runs added. One that was planned before keeps its place."""
+    spec_by_id = {spec.run_id: spec for spec in [*manifest.planned, *specs]}
+    return manifest.replace(planned=tuple(spec_by_id.values()))
 
 
 def write_manifest(store: Store, manifest: Manifest) -> None:
@@ -138,14 +71,16 @@ def write_manifest(store: Store, manifest: Manifest) -> None:
 
 
 def write_checkpoint(
-    store: Store, manifest: Manifest, spec: RunSpec, seen: int, weights: Tensors
+    store: Store, manifest: Manifest, spec: RunSpec, examples_seen: int, weights: Tensors
 ) -> None:
-    note = {"format": manifest.format, "identity": manifest.identity(spec), "seen": seen}
-    write_sealed_tensors(store.local_path(spec.run_id, seen, manifest), weights, note)
+    """Keep a run's intermediate weights under `local/`."""
+    path = store.local_path(spec.run_id, examples_seen, manifest)
+    note = {"format": manifest.format, "identity": manifest.identity(spec), "seen": examples_seen}
+    write_sealed_tensors(path, weights, note)
 
 
 class Writer:
-    """Made by `open_writer`, and valid while it holds the lock."""
+    """Adds runs to a folder. `open_writer` makes one, and it is valid while that holds the lock."""
 
     def __init__(
         self,
@@ -156,64 +91,82 @@ class Writer:
         say: Say,
         material: Material,
     ) -> None:
-        self.store, self._say = store, say
-        known = check_compatible(store, recipe, specs, origin, material)
-        data = settle_strings(store, recipe, known, material, self._set_aside)
-        self.task, tag = settle_task(store, known, data, material.task, self._set_aside)
+        self.store = store
+        self._say = say
+        existing = check_compatible(store, recipe, specs, origin, material.task)
+
+        data = settle_strings(store, recipe, existing, material, self._set_aside)
+        self.task, task_tag = settle_task(store, existing, data, material.task, self._set_aside)
         self.data = data.with_task(self.task)
+
         manifest = Manifest(
-            format=known.format if known else FORMAT_VERSION,
+            format=existing.format if existing else FORMAT_VERSION,
             origin=origin,
             recipe=recipe,
             data_fingerprint=data.fingerprint,
-            task=tag,
-            learned_bar=known.learned_bar if known else material.learned_bar,
-            libraries=known.libraries if known else provenance.libraries(),
-            planned=known.planned if known else (),
+            task=task_tag,
+            learned_bar=existing.learned_bar if existing else material.learned_bar,
+            libraries=existing.libraries if existing else provenance.libraries(),
+            planned=existing.planned if existing else (),
         )
-        self.manifest = _planning(manifest, specs)
-        most = max((taught_count(s.disambiguate, len(data.train)) for s in specs), default=0)
-        self._taught = settle_taught(store, self.manifest, self.data, most, material.taught)
-        try:
-            stored = store.manifest() if (store.root / MANIFEST).exists() else None
-        except DamagedFile:
-            stored = None
-            self._set_aside(store.root / MANIFEST, f"{store.root / MANIFEST} is damaged.")
-        if self.manifest != stored:
-            write_manifest(store, self.manifest)
+        self.manifest = _with_runs_planned(manifest, specs)
+
+        taught_counts = [taught_count(spec.disambiguate, len(data.train)) for spec in specs]
+        n_taught = max(taught_counts, default=0)
+        self._taught = settle_taught(store, self.manifest, self.data, n_taught, material.taught)
+
+        self._write_manifest_if_changed()
         self._clear_strays()
 
-    def plan(self, specs: Sequence[RunSpec], without: Container[str] = ()) -> None:
-        """Add runs to those that the folder should hold, and forget others."""
-        planned = _planning(self.manifest, specs).planned
-        self.manifest = self.manifest.replace(
-            planned=[s for s in planned if s.run_id not in without]
-        )
+    def _set_aside(self, path: Path, reason: str) -> None:
+        new_path = self.store.set_aside(path)
+        self._say(f"{reason} It is moved to {new_path}")
+
+    def _write_manifest_if_changed(self) -> None:
+        path = self.store.root / MANIFEST
+        try:
+            if path.exists() and self.store.manifest() == self.manifest:
+                return
+        except DamagedFile:
+            self._set_aside(path, f"{path} is damaged.")
         write_manifest(self.store, self.manifest)
-
-    @cached_property
-    def parcel(self) -> Parcel:
-        return Parcel.of(
-            read_bytes(self.store.root / DATA), self.data, self._taught, self.manifest.modes
-        )
-
-    def _set_aside(self, path: Path, why: str) -> None:
-        self._say(f"{why} It is moved to {self.store.set_aside(path)}")
 
     def _clear_strays(self) -> None:
         """Move aside the folders under `runs/` that are neither planned nor sound runs."""
-        planned = {
-            self.store.run_folder(spec.run_id, self.manifest) for spec in self.manifest.planned
-        }
-        for folder in set(self.store.run_ids().values()) - planned:
+        planned_folders = {self._run_folder(spec) for spec in self.manifest.planned}
+        present_folders = set(self.store.run_ids().values())
+        for folder in present_folders - planned_folders:
             try:
                 self.store.run_in(folder, self.manifest)
             except DamagedFile as error:
                 self._set_aside(folder, str(error))
 
+    def _run_folder(self, spec: RunSpec) -> Path:
+        return self.store.run_folder(spec.run_id, self.manifest)
+
+    def _progress_path(self, spec: RunSpec) -> Path:
+        return self.store.local_path(spec.run_id, PROGRESS, self.manifest)
+
+    def plan(self, specs: Sequence[RunSpec]) -> None:
+        """Add these runs to those that the folder should hold."""
+        self.manifest = _with_runs_planned(self.manifest, specs)
+        write_manifest(self.store, self.manifest)
+
+    def unplan(self, run_ids: Container[str]) -> None:
+        """Remove these runs from those that the folder should hold."""
+        remaining = [spec for spec in self.manifest.planned if spec.run_id not in run_ids]
+        self.manifest = self.manifest.replace(planned=remaining)
+        write_manifest(self.store, self.manifest)
+
+    @cached_property
+    def parcel(self) -> Parcel:
+        """The folder's strings and task, to send to workers."""
+        data_file = read_bytes(self.store.root / DATA)
+        return Parcel.of(data_file, self.data, self._taught, self.manifest.modes)
+
     def is_finished(self, spec: RunSpec) -> bool:
         """Whether the run is there and sound. A damaged one is moved out of the way."""
-        folder = self.store.run_folder(spec.run_id, self.manifest)
+        folder = self._run_folder(spec)
         if not folder.exists():
             return False
         try:
@@ -227,45 +180,50 @@ class Writer:
         write_checkpoint(self.store, self.manifest, spec, examples_seen, weights)
 
     def save_progress(self, spec: RunSpec, tensors: Tensors, note: Mapping[str, Any]) -> None:
+        """Keep the state that the run's training can go on from."""
         note = {"format": self.manifest.format, "identity": self.manifest.identity(spec), **note}
-        write_sealed_tensors(
-            self.store.local_path(spec.run_id, "progress", self.manifest), tensors, note
-        )
+        write_sealed_tensors(self._progress_path(spec), tensors, note)
 
     def load_progress(self, spec: RunSpec) -> tuple[dict[str, np.ndarray], dict[str, Any]] | None:
-        """An unfinished run's last state."""
-        if not (path := self.store.local_path(spec.run_id, "progress", self.manifest)).exists():
+        """The tensors and the note of `save_progress`, or None if the run must start afresh."""
+        path = self._progress_path(spec)
+        if not path.exists():
             return None
         try:
-            tensors, note = self.store.local_tensors(spec, "progress", self.manifest)
+            tensors, note = self.store.local_tensors(spec, PROGRESS, self.manifest)
         except DamagedFile as error:
             self._set_aside(path, str(error))
             return None
-        return (tensors, note) if note["seen"] < self.manifest.recipe.examples else None
+        if note["seen"] >= self.manifest.recipe.examples:  # It ended, and its results were lost.
+            return None
+        return tensors, note
 
-    def save_run(self, spec: RunSpec, weights: Tensors, record: Record) -> None:
-        """Write the run's folder elsewhere, then rename it into place."""
+    def _run_files(self, spec: RunSpec, weights: Tensors, record: Record) -> dict[str, bytes]:
+        """The contents of a finished run's folder, by file name."""
         files = {WEIGHTS: tensors_to_bytes(weights), OUTPUTS: tensors_to_bytes(record.outputs)}
         for name, schema in schemas(self.task).items():
             table = pa.Table.from_pylist(record.tables[name], schema)
-            table = (
-                with_mode_named(table, "padded_mean", "mean") if self.manifest.format < 3 else table
-            )
+            if self.manifest.format < 3:  # These store what is now `padded_mean` as `mean`.
+                table = with_mode_renamed(table, "padded_mean", "mean")
             files[f"{name}.parquet"] = table_to_bytes(table)
-        files[RUN_INFO] = seal(
-            {
-                "format": self.manifest.format,
-                **self.manifest.identity(spec),
-                "behaviour": record.behaviour,
-                "checkpoints": sorted({int(key.split("/")[0]) for key in record.outputs}),
-                "provenance": record.provenance,
-                "files": {name: sha256(content) for name, content in files.items()},
-            }
-        )
-        staging, folder = (
-            self.store.local / "staging",
-            self.store.run_folder(spec.run_id, self.manifest),
-        )
+        info = {
+            "format": self.manifest.format,
+            **self.manifest.identity(spec),
+            "behaviour": record.behaviour,
+            "checkpoints": record.checkpoints,
+            "provenance": record.provenance,
+            "files": {name: sha256(content) for name, content in files.items()},
+        }
+        return files | {RUN_INFO: seal(info)}
+
+    def save_run(self, spec: RunSpec, weights: Tensors, record: Record) -> None:
+        """Store a finished run.
+
+        Its folder is filled elsewhere and then renamed, so it appears whole or not at all.
+        """
+        files = self._run_files(spec, weights, record)
+        staging = self.store.local / "staging"
+        folder = self._run_folder(spec)
         with writing(folder):
             shutil.rmtree(staging, ignore_errors=True)
             staging.mkdir()

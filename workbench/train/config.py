@@ -15,7 +15,14 @@ from workbench.models.config import ModelConfig
 from workbench.models.pretrained import Base
 from workbench.settings import Count, Decay, Rate, Seed, Share
 from workbench.store.seeds import MAX_REPLICATES, replicate_seeds
-from workbench.store.spec import RECIPE_AXES, Batch, OptimizerName, Recipe, RunSpec, own_values
+from workbench.store.spec import (
+    RECIPE_AXES,
+    BatchSize,
+    OptimizerName,
+    Recipe,
+    RunSpec,
+    departures_from,
+)
 
 SEED_AXES = ("init_seeds", "shuffle_seeds")
 GRID_AXES = (
@@ -45,7 +52,7 @@ class SweepConfig(Recipe):
     """
 
     d_model: Annotated[tuple[Count, ...], *_ONE_OR_AXIS] = 64  # type: ignore[assignment]
-    batch_size: Annotated[tuple[Batch, ...], *_ONE_OR_AXIS] = 8  # type: ignore[assignment]
+    batch_size: Annotated[tuple[BatchSize, ...], *_ONE_OR_AXIS] = 8  # type: ignore[assignment]
     learning_rate: Annotated[tuple[Rate, ...], *_ONE_OR_AXIS] = 1e-4  # type: ignore[assignment]
     optimizer: Annotated[tuple[OptimizerName, ...], *_ONE_OR_AXIS] = "adam"  # type: ignore[assignment]
     layers: Annotated[tuple[Count, ...], *_AXIS] = (1, 2, 3)
@@ -111,7 +118,7 @@ class SweepConfig(Recipe):
             }
             shape["pretrained"] = self.pretrained
             model = ModelConfig(architecture=self.architecture, d_model=values["d_model"], **shape)
-            common = {"weight_decay": values.pop("weight_decay"), **own_values(recipe, values)}
+            common = {"weight_decay": values.pop("weight_decay"), **departures_from(recipe, values)}
             specs.append(RunSpec(model=model, init_seed=None, shuffle_seed=None, **common))
         return specs
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from workbench.engines.base import Optimiser, State
-from workbench.store.material import Parcel
+from workbench.store.parcel import Parcel
 from workbench.store.records import Record
 from workbench.store.spec import Recipe, RunSpec
 from workbench.train.schedule import Schedule

@@ -26,9 +26,9 @@ from workbench.population.source import Source
 from workbench.settings import suggest
 from workbench.store.files import DamagedFile
 from workbench.store.folder import PathLike, Store
+from workbench.store.joining import check_compatible, existing_manifest
 from workbench.store.material import Material
 from workbench.store.spec import RECIPE_AXES, Recipe, RunSpec
-from workbench.store.writer import check_compatible, known_manifest
 from workbench.tasks import BUILT_IN
 from workbench.tasks.lookup import find_task, make_dataset
 from workbench.train.request import Request
@@ -51,7 +51,7 @@ def _sizes_of(material: Material) -> tuple[float, int]:
 
 
 def _stack_of(spec: RunSpec) -> object:
-    return spec.model, *spec.own.items()
+    return spec.model, *spec.departures.items()
 
 
 @dataclass(frozen=True)
@@ -259,13 +259,13 @@ def make_plan(
     scheduler: str | None,
 ) -> Plan:
     store, source = Store(request.folder if out is None else out), request.resumed
-    recipe, known = request.settings.recipe, known_manifest(store, "trained")
+    recipe, known = request.settings.recipe, existing_manifest(store, "trained")
     # Runs' ids spell their departures from the folder's recipe, so that stays as the grid grows.
     if base := source.manifest if source and request.runs is not None else known:
         recipe = recipe.replace(**{name: getattr(base.recipe, name) for name in RECIPE_AXES})
     specs = _chosen(request.settings.runs(recipe) if request.runs is None else request.runs, runs)
     elsewhere = source is not None and source.store.root.resolve() != store.root.resolve()
-    check_compatible(store, recipe, specs, "trained", Material(request.task))
+    check_compatible(store, recipe, specs, "trained", request.task)
     if recipe.pretrained and not scheduler:
         folder_of(recipe.pretrained)  # Refuses a base that is gone or has changed.
     material = _material(request, recipe, elsewhere)

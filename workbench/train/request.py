@@ -19,8 +19,8 @@ from workbench.models.pretrained import Base, find_base
 from workbench.population.source import Source
 from workbench.settings import Rate, Settings
 from workbench.store.folder import PathLike, Store
+from workbench.store.joining import existing_manifest
 from workbench.store.spec import RunSpec
-from workbench.store.writer import known_manifest
 from workbench.tasks.files import read_dataset
 from workbench.tasks.lookup import TaskLike, find_task, make_dataset
 from workbench.train.config import (
@@ -102,7 +102,7 @@ def _base(name: PathLike | None, known: Base | None) -> Base | None:
 
 
 def _known_base(out: PathLike | None) -> Base | None:
-    manifest = None if out is None else known_manifest(Store(out), "trained")
+    manifest = None if out is None else existing_manifest(Store(out), "trained")
     return manifest.recipe.pretrained if manifest else None
 
 

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from workbench import __version__
-from workbench.data.dataset import Split
 from workbench.data.outputs import outputs_of
 from workbench.data.taught import with_taught
 from workbench.engines.base import Engine, Examples, State
@@ -21,7 +20,7 @@ from workbench.errors import WorkbenchError
 from workbench.models.build import initial_weights
 from workbench.population.measurer import Diverged, Measurer, Subject, measurer_of
 from workbench.store import provenance
-from workbench.store.material import Parcel
+from workbench.store.parcel import Parcel
 from workbench.store.records import Record
 from workbench.train.jobs import Job, Run, optimiser_of, schedule_of
 
@@ -39,7 +38,7 @@ def _one_thread() -> Iterator[None]:
 
 @lru_cache(maxsize=4)
 def _training_set(parcel: Parcel, share: float | None) -> Examples:
-    return Examples.of(with_taught(measurer_of(parcel).data.train, Split(*parcel.taught), share))
+    return Examples.of(with_taught(measurer_of(parcel).data.train, parcel.taught(), share))
 
 
 def prepare(parcel: Parcel, share: float | None) -> None:

@@ -14,7 +14,7 @@ from workbench.models.config import ModelConfig
 from workbench.workers import Pool, meanwhile, seldom_collecting
 
 if TYPE_CHECKING:  # The process that compiles would wait for pandas.
-    from workbench.store.material import Parcel
+    from workbench.store.parcel import Parcel
     from workbench.train.plan import Plan
 
 
