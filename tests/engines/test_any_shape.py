@@ -52,7 +52,7 @@ def test_engines_agree(shape, symbols, length, batch_size, decoupled):
         states = [State({key: 0 * w for key, w in weights.items()}), State(weights)][-runs:]
         engine = start_engine(name, config, [optimiser] * runs, states, split, device)
         orders = np.tile(np.arange(count), (runs, 1))
-        logits = engine.logits(split.tokens)[-1]
+        logits = engine.logits(split.batch)[-1]
         engine.train(orders[:, :batch_size])
         return logits, engine.gradients()[-1], engine.train(orders)[-1]
 

@@ -69,7 +69,7 @@ def test_engines_match_hooked(config, trained, train, paper):
 
     def observe(engine_for, rows, examples=None):
         first, short, long = engine_for(probe), engine_for(probe), engine_for(train)
-        logits = first.logits(train.tokens[:40])
+        logits = first.logits(train.batch.take(range(40)))
         first.train(orders[rows, :8]), short.train(orders[rows, :3])
         losses = long.train(orders[rows, :examples])
         return list(zip(logits, first.gradients(), short.gradients(), losses, strict=True))
@@ -131,7 +131,7 @@ def test_resuming_is_bit_identical(name, train):
     whole = start(name, config, optimiser, State(initial_weights(config, 1)), train)
     whole.train(order[:, :80])
     resumed = start(name, config, optimiser, whole.states()[0], train)
-    whole.logits(train.tokens[:50])
+    whole.logits(train.batch.take(range(50)))
     whole.train(order[:, 80:]), resumed.train(order[:, 80:])
     np.testing.assert_equal(vars(resumed.states()[0]), vars(whole.states()[0]))
 

@@ -50,7 +50,7 @@ def test_position_minus_one_is_eos_as_in_predict(model, data, attach):
     expected = {name: p.grad.clone() for name, p in model.named_parameters()}
 
     engine = HookedEngine(model, Optimiser(batch_size=16), data.train)
-    (logits,) = engine.logits(data.train.tokens[:16])
+    (logits,) = engine.logits(data.train.batch.take(range(16)))
     np.testing.assert_allclose(logits[:, 1] - logits[:, 0], margins, atol=1e-5)
     assert engine.train(ORDER[:, :16]).item() == pytest.approx(loss.item(), abs=1e-5)
     for name, gradient in engine.gradients()[0].items():

@@ -6,6 +6,7 @@ import torch
 from conftest import sharpen
 
 import workbench as wb
+from workbench.data.tokens import batch_of_rows
 from workbench.engines.base import Examples, Optimiser, State
 from workbench.engines.choice import start_engine
 from workbench.engines.inference import kernel_margins, kernel_outputs
@@ -25,14 +26,14 @@ def problem(data, n_classes):
     weights["unembed.b_U"] = np.zeros(n_classes, np.float32)
     fits = np.eye(n_classes)[rng.integers(n_classes, size=40)]
     fits[::2] = 1.05 - rng.dirichlet(np.ones(n_classes), 20)
-    return weights, Examples(data.train.tokens[:40], fits, np.tile([0.3, 1], 20))
+    return weights, Examples(data.train.batch.take(range(40)), fits, np.tile([0.3, 1], 20))
 
 
 @pytest.mark.parametrize("n_classes", [2, 5, 100])
 @pytest.mark.parametrize("name", ENGINES)
 def test_an_engine_is_the_plain_loop_with_a_falling_rate(name, n_classes, data):
     weights, examples = problem(data, n_classes)
-    plain, tokens = module_of(CONFIG, weights, 5, 42), torch.tensor(examples.tokens).long()
+    plain, tokens = module_of(CONFIG, weights, 5, 42), torch.tensor(examples.batch.ids).long()
     plain.b_U.requires_grad_(False)
     adam, losses = torch.optim.AdamW(plain.parameters(), lr=0.003, weight_decay=0.5), []
     falling = torch.optim.lr_scheduler.LinearLR(adam, 1.0, 0.0, total_iters=4)
@@ -50,10 +51,10 @@ def test_an_engine_is_the_plain_loop_with_a_falling_rate(name, n_classes, data):
     np.testing.assert_allclose(np.c_[first, engine.train(ORDER[:, 16:])][0], losses, atol=1e-4)
     for key, gradient in engine.gradients()[0].items():
         np.testing.assert_allclose(gradient, plain.get_parameter(key).grad, atol=1e-4, err_msg=key)
-    (logits,) = engine.logits(examples.tokens)
+    (logits,) = engine.logits(examples.batch)
     np.testing.assert_allclose(logits, plain(tokens)[tokens == 2].detach(), atol=1e-3)
     engine.train(ORDER)
-    np.testing.assert_equal(engine.logits(examples.tokens)[0], logits)
+    np.testing.assert_equal(engine.logits(examples.batch)[0], logits)
 
 
 @pytest.mark.parametrize("name", ENGINES)
@@ -77,16 +78,16 @@ def test_examples_of_more_classes_than_the_model_has_are_refused(name, data):
 )
 def test_examples_without_a_loss_are_refused(fits, weights):
     with pytest.raises(ValueError, match=r"must|needs"):
-        Examples(np.array([[0, 2]]), fits, weights)
+        Examples(batch_of_rows(np.array([[0, 2]])), fits, weights)
 
 
 def test_the_kernel_gives_every_logit_of_more_than_two_classes(data):
     weights, examples = problem(data, 5)
     weights["unembed.b_U"] += np.arange(5)
-    tokens = torch.tensor(examples.tokens).long()
+    tokens = torch.tensor(examples.batch.ids).long()
     expected = module_of(CONFIG, weights, 5, 42)(tokens)[tokens == 2].detach()
-    outputs, attention = kernel_outputs(CONFIG, weights, examples.tokens)
+    outputs, attention = kernel_outputs(CONFIG, weights, examples.batch.ids)
     np.testing.assert_allclose(outputs, expected, atol=1e-4)
     assert not len(attention)
     with pytest.raises(wb.WorkbenchError, match="5 classes: use kernel_outputs"):
-        kernel_margins(CONFIG, weights, examples.tokens)
+        kernel_margins(CONFIG, weights, examples.batch.ids)

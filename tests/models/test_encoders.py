@@ -14,7 +14,7 @@ from workbench.models.attending import family_of, layers_of
 
 TEXTS = [*texts(12), "", "good [SEP] bad [PAD] food [CLS]", "Very  good!\n", "bad food " * N_CTX]
 PAIRS = [
-    *zip(TEXTS[:12], TEXTS[1:], strict=False),
+    *zip(TEXTS[:11], TEXTS[1:], strict=False),
     ("good [SEP] food", "bad [SEP]"),
     ("good " * N_CTX, "bad food"),
     ("not bad", "good " * N_CTX),
@@ -95,9 +95,9 @@ def test_an_ablation_is_the_same_edit_made_by_hand(folder, model, mode):
 
 def test_a_mean_of_one_text_changes_nothing_on_it_and_much_on_another(model):
     one, other = "the food was good", "not very bad and not very good"
-    before = wb.margins(model, [one, other], of="a")
+    before = wb.margins(model, [one, other], of="a").tolist()
     with wb.ablate(model, mode="mean", reference=[one]):
-        after = wb.margins(model, [one, other], of="a")
+        after = wb.margins(model, [one, other], of="a").tolist()
         patterns = wb.attention_patterns(model, other)
     assert after[0] == pytest.approx(before[0], abs=1e-4) and abs(after[1] - before[1]) > 1e-3
     torch.testing.assert_close(patterns.sum(-1), torch.ones(patterns.shape[:-1]))

@@ -17,8 +17,8 @@ from tiny_bases import ARCHITECTURES, task_for, texts, tiny_base, tiny_model
 import workbench as wb
 from workbench.models.build import from_weights, initial_weights
 from workbench.models.config import ModelConfig
-from workbench.models.lens import as_hooked
 from workbench.models.framing import base_alphabet
+from workbench.models.lens import as_hooked
 from workbench.models.pretrained import find_base
 
 LLAMA_3 = {"rope_type": "llama3", "rope_theta": 500.0, "factor": 8.0, "low_freq_factor": 1.0}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from conftest import weight_files
 from own_tasks import reviews, sweep
-from tiny_bases import N_HEADS, N_LAYERS, tiny_base
+from tiny_bases import N_HEADS, N_LAYERS, framed_encoder, texts, tiny_base
 
 import workbench as wb
 from workbench.analysis.association import values_by_run
@@ -88,10 +88,6 @@ def test_a_changed_base_is_named_and_loses_nothing(options, tmp_path):
         ({"tune_layers": 9}, "has 3 layers"),
         ({"pretrained": None}, "only to a `pretrained` model"),
         ({"dataset": None}, "needs strings"),
-        (
-            {"dataset": wb.Dataset(wb.Split({"a " * 99: 1, "b b": 0}))},
-            "cannot read 1 .*limit is 62",
-        ),
     ],
 )
 def test_what_cannot_be_tuned_is_refused_before_any_work(options, tmp_path, changes, message):
@@ -110,3 +106,67 @@ def test_a_task_can_be_taught_to_a_pretrained_model(options, tmp_path):
     assert again.heads.verb.notna().all() and again.task.says(
         "subject", "the cat near the dogs runs"
     )
+
+
+@pytest.fixture(scope="module")
+def pairs():
+    """The label is in the second text. Some texts are longer than the model's context."""
+    seconds = [f"{text} {'good' if n % 2 else 'bad'}" for n, text in enumerate(texts(90, 1))]
+    firsts = ["food " * 80, *texts(89, 2)]
+    return wb.Dataset(wb.Split(list(zip(firsts, seconds, strict=True)), ["no", "yes"] * 45))
+
+
+def test_an_encoder_sweep_on_pairs_resumes_and_keeps_its_cache_with_its_runs(
+    pairs, tmp_path, capsys
+):
+    base = framed_encoder(tmp_path / "base", "bert", None)
+    options = {"dataset": pairs, "pretrained": base, "epochs": 2, "replicates": 2}
+    whole = wb.sweep(out=tmp_path / "whole", workers=1, **options)
+    assert "longer than the model's 64 tokens, and are cut: 1." in capsys.readouterr().out
+    assert len(list((whole.path / "local/frozen").iterdir())) == 90
+    with pytest.raises(KeyboardInterrupt):
+        sweep(tmp_path / "stopped", jobs=7, **options)
+    resumed = sweep(resume=tmp_path / "stopped")
+    for run_id in whole.runs.run_id:
+        for name, weight in whole.weights(run_id).items():
+            np.testing.assert_allclose(resumed.weights(run_id)[name], weight, atol=2e-3)
+
+    test = wb.Split({("the food", "was good"): "yes", ("the food", "was bad"): "no"})
+    whole.with_ood(test, name="new")
+    pop = wb.load_population(whole.path, ood="new")
+    assert pop.data.ood.strings == test.strings and isinstance(pop.data.train.strings[0], tuple)
+    expected = wb.predict(pop.model(pop.runs.run_id[0]), test)
+    np.testing.assert_allclose(pop.probabilities().iloc[0], expected, atol=1e-4)
+    np.testing.assert_allclose(wb.predict_all(pop, test).iloc[:, 1], expected, atol=1e-4)
+
+
+def test_pairs_are_learned_from_scratch_too(pairs, tmp_path):
+    pop = sweep(tmp_path, dataset=pairs, layers=1, weight_decay=0, replicates=1, epochs=3)
+    model = pop.model(pop.runs.run_id[0])
+    np.testing.assert_allclose(pop.margins("id").iloc[0], wb.margins(model, pop.data.id), atol=1e-4)
+    assert len(set(wb.margins(model, [("good", "bad"), ("good bad", "")]).tolist())) == 2
+
+
+@pytest.mark.parametrize("architecture", ["distilbert", "roberta", "gpt2"])
+def test_runs_start_as_the_users_classifier_whatever_its_order_of_classes(
+    architecture, pairs, tmp_path
+):
+    if architecture == "gpt2":
+        import transformers
+
+        kind = transformers.AutoModelForSequenceClassification
+        base = tiny_base(tmp_path / "base", kind=kind, id2label={0: "YES", 1: "NO"}, pad_token_id=2)
+    else:
+        base = framed_encoder(tmp_path / "base", architecture, ("YES", "NO"))
+    options = {"epochs": 1, "replicates": 1, "checkpoints": [0]}
+    pop = sweep(tmp_path / "pop", dataset=pairs, pretrained=base, **options)
+    expected = wb.probabilities(base, pop.data.id)["YES"]
+    np.testing.assert_allclose(pop.probabilities("id", 0).iloc[0], expected, atol=1e-4)
+
+
+def test_a_model_that_does_not_know_the_script_is_refused(tmp_path):
+    data = wb.Dataset(wb.Split({f"这道菜{'好' * n}吃": n % 2 for n in range(40)}))
+    with pytest.raises(wb.WorkbenchError, match="does not know .* multilingual"):
+        sweep(
+            tmp_path / "pop", dataset=data, pretrained=framed_encoder(tmp_path / "b", classes=None)
+        )

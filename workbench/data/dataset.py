@@ -39,10 +39,13 @@ class Split:
         is_held_out_here: Whether this package set these strings aside from a table's training
             rows. A model that was trained elsewhere, on that whole table, has seen them.
         fields: For pairs that were read from a table, the names of their two columns.
+        is_from_id: Whether it was made from a data set's ID strings, as `Audit.test_set` is. A
+            population that is tested on it leaves those out of its ID strings.
     """
 
     is_held_out_here = False
     fields: tuple[str, ...] = ()
+    is_from_id = False
 
     def __init__(
         self, strings: object, labels: object = None, alphabet: Alphabet | None = None

@@ -92,7 +92,8 @@ class Member:
             found = self._cached(lambda: {"outputs": self.subject(seen).run(ood)[0]}, seen)
             return np.asarray(found["outputs"])
         with self.source.remedying():
-            return self.run.tensors(OUTPUTS)[output_key(seen, split)]
+            stored = self.run.tensors(OUTPUTS)[output_key(seen, split)]
+        return stored[self.source.is_still_id] if self.source.has_fewer_id else stored
 
     def margins(
         self, split: str, examples_seen: int | None = None, of: object = None
@@ -102,7 +103,9 @@ class Member:
 
     def fair_accuracy(self) -> float:
         """The final ID accuracy, as it is compared with the bar for having learned the task."""
-        if self.source.manifest.recipe.data or not is_imbalanced(self.source.data.id):
+        source = self.source
+        is_plain = source.manifest.recipe.data or not is_imbalanced(source.data.id)
+        if is_plain and not source.has_fewer_id:
             return float(self.run.info["behaviour"]["id_accuracy"])
         return fair_accuracy(answers(self.outputs("id")), self.source.data.id)
 
@@ -123,14 +126,22 @@ class Member:
             return stored
         if name == "ablations":
             return self.ablations(self.source.manifest.modes)
-        measurer, seen = self.source.measurer, self.checkpoints[-1]
-        if name == "curves":
-            rows = [measurer.point(seen, "ood", self.outputs("ood"))]
+        rows = self._measured_again(name, "ood")
+        if self.source.has_fewer_id:
+            id_rows = self._measured_again(name, "id")
         else:
-            marks = measurer.marks_print
-            rows = self._cached(lambda: measurer.look(seen, "ood", self.subject())[1], seen, marks)
-        on_id = [row for row in stored.to_pylist() if row["split"] == "id"]
-        return pa.Table.from_pylist(on_id + rows, schemas(measurer.task)[name])
+            id_rows = [row for row in stored.to_pylist() if row["split"] == "id"]
+        return pa.Table.from_pylist(id_rows + rows, schemas(self.source.measurer.task)[name])
+
+    def _measured_again(self, table: str, split: str) -> list[Row]:
+        """The rows of `curves` or `heads` for a split whose strings are not the stored ones."""
+        measurer = self.source.measurer
+        last = self.checkpoints[-1]
+        if table == "curves":
+            times = self.checkpoints if split == "id" else [last]  # Their ID outputs are stored.
+            return [measurer.point(seen, split, self.outputs(split, seen)) for seen in times]
+        inputs = last, measurer.marks_print, split
+        return list(self._cached(lambda: measurer.look(last, split, self.subject())[1], *inputs))
 
     def ablations(self, modes: Sequence[str]) -> pa.Table:
         """The usual rows of `ablations` in these modes, measured now or from the cache."""

@@ -242,8 +242,9 @@ class Population:
     def with_ood(self, split: Split, name: str | None = None) -> "Population":
         """The same runs, with every table and figure about these OOD strings. Nothing is trained.
 
-        Strings that occur in training are left out and counted, and ID strings are refused. Only
-        the final models are measured, so the OOD curves have one point. Results are cached.
+        Strings that occur in training are left out and counted. ID strings are refused, except in
+        an audit's `test_set`: those then no longer count as ID. Only the final models are measured,
+        so the OOD curves have one point. Results are cached.
 
         Args:
             split: Labelled strings, as from `read_split`.

@@ -9,10 +9,12 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import cloudpickle
+import numpy as np
 import pandas as pd
+from jaxtyping import Bool
 
 from workbench.data.dataset import Dataset, Split
-from workbench.data.holdout import require_apart, unseen
+from workbench.data.holdout import occur_in, require_apart, unseen
 from workbench.data.stored_task import for_ood, has_code
 from workbench.data.task import Task
 from workbench.errors import StoreError, WorkbenchError, WorkbenchWarning
@@ -80,11 +82,20 @@ class Source:
         return find_task(self.data.task) if self.added else self.trained_task
 
     @cached_property
+    def is_still_id(self) -> Bool[np.ndarray, "string"]:
+        """For each stored ID string, whether it is not among the added OOD strings."""
+        return ~occur_in(self._strings.id, self.added or (), self.trained_task.alphabet)
+
+    @property
+    def has_fewer_id(self) -> bool:
+        return self.added is not None and not self.is_still_id.all()
+
+    @cached_property
     def data(self) -> Dataset:
         data = self._strings.with_task(self.trained_task)
         if self.added is None:
             return data
-        data = replace(data, ood=self.added)
+        data = replace(data, id=data.id.take(self.is_still_id), ood=self.added)
         return data.with_task(for_ood(self.trained_task, data))
 
     @property
@@ -116,11 +127,14 @@ class Source:
         if not len(split):
             raise WorkbenchError("The OOD set has no strings.")
         task, own, split = self.trained_task, self._strings, self.readable(split)
-        require_apart(own.id, split, task.alphabet)
+        if not split.is_from_id:
+            require_apart(own.id, split, task.alphabet)
         split = unseen(split, self.trained_on, task.alphabet, "OOD")
         same = split.strings == own.ood.strings and (split.targets == own.ood.targets).all()
         changed = replace(self, added=None if same else split)
         vars(changed).update(_strings=own, trained_task=task)
+        if len(set(changed.data.id.targets)) < 2:
+            raise WorkbenchError("Without these strings, the ID strings would have only one class.")
         if task.has_rules and not changed.task.has_rules and not has_code(task):
             warnings.warn(
                 f"Without the code of {task.name!r}, its rules and head types are not applied to "

@@ -21,7 +21,9 @@ def ood_names(store: Store) -> list[str]:
 def read_ood(store: Store, name: str) -> Split:
     with expecting(path := _path(store, name), "an OOD set"):
         values = read_sealed(path)
-        return Split(values["strings"], values["labels"])
+        split = Split(values["strings"], values["labels"])
+    split.is_from_id = True  # If it has ID strings, they were accepted when it was kept.
+    return split
 
 
 def keep_ood(store: Store, name: object, split: Split) -> None:
