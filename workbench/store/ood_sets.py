@@ -25,7 +25,9 @@ def read_ood(store: Store, name: str) -> Split:
     path = _path(store, name)
     with expecting(path, "an OOD set"):
         content = read_sealed(path)
-        return Split(content["strings"], content["labels"])
+        split = Split(content["strings"], content["labels"])
+    split.is_from_id = True  # If it has ID strings, they were accepted when it was kept.
+    return split
 
 
 def keep_ood(store: Store, name: object, split: Split) -> None:
