@@ -39,6 +39,11 @@ def expect(value: object, kind: Any, what: str) -> None:
         raise WorkbenchError(f"Expected {what}, not {type(value).__name__} {value!r:.40}.")
 
 
+def reason_for(error: BaseException) -> str:
+    """Why a run failed, in one line. An error that is not one of ours is named by its class too."""
+    return str(error) if isinstance(error, WorkbenchError) else repr(error)
+
+
 @contextmanager
 def blaming(owner: str, string: str) -> Iterator[None]:
     """Name the user's function, and the string, when that function raises."""

@@ -13,7 +13,7 @@ from conftest import TINY, command, python, weight_files
 from own_tasks import sweep
 
 import workbench as wb
-from workbench.population.measurer import control_heads
+from workbench.population.ablation_plans import control_heads
 from workbench.store import files, material
 from workbench.train.config import PRESETS
 

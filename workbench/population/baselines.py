@@ -10,7 +10,8 @@ from workbench.data.dataset import Dataset, Split, sampled
 from workbench.data.examples import are_pairs
 from workbench.data.words import has_unspaced_script, words_of
 
-_MOST_STRINGS = 200_000
+_MAX_STRINGS = 200_000
+"""A larger training set is sampled, so that fitting stays quick."""
 _MIN_SPACED_SHARE = 0.1
 """If fewer strings have a space, the spaces are slips, and the strings are made of characters."""
 
@@ -20,10 +21,12 @@ def _characters_of(string: str) -> list[str]:
 
 
 def _words_by_field(pair: tuple[str, str]) -> list[str]:
+    """A word in the first text of a pair is another feature than the same word in the second."""
     return [f"{field} {word}" for field, text in enumerate(pair) for word in words_of(text)]
 
 
 def _analyzer_for(train: Split) -> Callable[[Any], list[str]]:
+    """The function that cuts one of these examples into the features that are counted."""
     if are_pairs(train):
         return _words_by_field
     has_words = [" " in string or has_unspaced_script(string) for string in train]
@@ -36,19 +39,25 @@ def bag_of_words(train: Split) -> Any:
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
 
-    train = sampled(train, _MOST_STRINGS)
+    train = sampled(train, _MAX_STRINGS)
     analyzer = _analyzer_for(train)
     pipeline = make_pipeline(CountVectorizer(analyzer=analyzer), LogisticRegression(max_iter=1000))
     return pipeline.fit(train.strings, train.targets)
 
 
 def baselines(data: Dataset, with_words: bool) -> pd.DataFrame:
-    commonest = np.bincount(data.train.targets).argmax()
-    said = {"majority class": dict.fromkeys(data.tested, commonest)}
+    """A row of test accuracies for the majority class, and perhaps one for a bag of words."""
+    majority_class = np.bincount(data.train.targets).argmax()
+    answers_by_baseline = {"majority class": dict.fromkeys(data.tested, majority_class)}
     if with_words:
         model = bag_of_words(data.train)
-        said["bag of words"] = {split: model.predict(data[split].strings) for split in data.tested}
-    return pd.DataFrame(
-        {"baseline": name, **{f"{s}_accuracy": np.mean(by[s] == data[s].targets) for s in by}}
-        for name, by in said.items()
-    )
+        answers_by_baseline["bag of words"] = {
+            split: model.predict(data[split].strings) for split in data.tested
+        }
+    rows = []
+    for baseline, answers_by_split in answers_by_baseline.items():
+        row: dict[str, Any] = {"baseline": baseline}
+        for split, answers in answers_by_split.items():
+            row[f"{split}_accuracy"] = np.mean(answers == data[split].targets)
+        rows.append(row)
+    return pd.DataFrame(rows)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Container, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,112 +14,152 @@ from workbench.population.mapping import each_member
 from workbench.population.member import Member
 
 Value = float | bool | str | list[list[float]] | None
+"""One run's measurement. A list of lists has a number for each layer and head."""
 Columns = dict[str, dict[str, Any]]
-"""By column, then by run."""
-SUMMARIES: dict[str, Callable[..., Any]] = {"max": np.nanmax, "mean": np.nanmean}
+"""Values by the measurement's name, and then by run id."""
+_SUMMARIES: dict[str, Callable[..., Any]] = {"max": np.nanmax, "mean": np.nanmean}
+"""How a measurement of each head is reduced to columns of `runs`."""
+_MAX_FAILURES_LISTED = 10
 
 
 class _Unusable(WorkbenchError):
-    """A mistake in the function itself, which no other model would mend."""
+    """A mistake in the user's function itself, which no other model would mend."""
 
 
-def _value(name: object, found: Any, shape: tuple[int, int]) -> Value:
-    if not isinstance(name, str) or not name:
-        raise _Unusable(f"{name!r} cannot name a column: the keys must be text.")
-    array = np.asarray(found.tolist() if hasattr(found, "tolist") else found, object)
-    fits = array.shape in ((), (1,), shape)
-    if not fits or not all(isinstance(v, int | float | np.number | np.bool_) for v in array.flat):
-        what = f"shape {array.shape}" if array.ndim else type(found).__name__
-        raise _Unusable(
-            f"For {name!r} the function gave {what}. It must give a number, an array of shape "
-            f"(layer, head), which here is {shape}, or a dict of those."
-        )
-    result: Value = array.astype(float).tolist() if array.ndim == 2 else float(array.item())
-    return result
-
-
-def per_head(values: Mapping[str, Value]) -> bool:
+def _is_per_head(values: Mapping[str, Value]) -> bool:
     return any(isinstance(value, list) for value in values.values())
 
 
-def family(name: str, values: Mapping[str, Value]) -> list[str]:
-    """A measurement's columns: one per head has summaries in `runs` too."""
-    return [name, *(f"{name}_{how}" for how in SUMMARIES if per_head(values))]
+def column_names(name: str, values: Mapping[str, Value]) -> list[str]:
+    """The columns that one measurement makes. One of each head has its summaries too."""
+    if not _is_per_head(values):
+        return [name]
+    return [name, *(f"{name}_{summary}" for summary in _SUMMARIES)]
 
 
-def require_free(names: Iterable[str], taken: Container[str], own: Container[str]) -> None:
+def all_column_names(columns: Columns) -> list[str]:
+    return [column for name, values in columns.items() for column in column_names(name, values)]
+
+
+def require_free(names: Iterable[str], taken: Container[str], measured: Container[str]) -> None:
+    """Refuse a name that is reserved or taken. If the user `measured` it, say how to free it."""
     for name in names:
         if name in RESERVED or name in taken:
-            mine = f" To measure it again, first: pop = pop.drop_columns({name!r})."
-            raise WorkbenchError(
-                f"The column name {name!r} is taken. Choose another." + mine * (name in own)
-            )
+            message = f"The column name {name!r} is taken. Choose another."
+            if name in measured:
+                message += f" To measure it again, first: pop = pop.drop_columns({name!r})."
+            raise WorkbenchError(message)
 
 
 def runs_with(runs: pd.DataFrame, columns: Columns) -> pd.DataFrame:
+    """A copy of `runs` with the measurements of whole runs, and summaries of those of each head."""
     runs = runs.copy()
     for name, values in columns.items():
-        if not per_head(values):
+        if not _is_per_head(values):
             runs[name] = runs["run_id"].map(values)
             continue
         if not all(isinstance(value, list) for value in values.values()):
             raise WorkbenchError(f"{name!r} is a number for some models, and per head for others.")
-        for how, summary in SUMMARIES.items():
-            known = {r: summary(grid) for r, grid in values.items() if not np.isnan(grid).all()}
-            runs[f"{name}_{how}"] = runs["run_id"].map(known).astype(float)
+        grids = {run_id: grid for run_id, grid in values.items() if not np.isnan(grid).all()}
+        for summary, summarise in _SUMMARIES.items():
+            summary_by_run = {run_id: summarise(grid) for run_id, grid in grids.items()}
+            runs[f"{name}_{summary}"] = runs["run_id"].map(summary_by_run).astype(float)
     return runs
 
 
+def is_final(heads: pd.DataFrame) -> pd.Series:
+    """For each row of `heads`, whether it is of its run's last checkpoint."""
+    return heads["examples_seen"] == heads.groupby("run_id")["examples_seen"].transform("max")
+
+
 def heads_with(heads: pd.DataFrame, columns: Columns) -> pd.DataFrame:
+    """A copy of `heads` with the measurements of each head. Earlier checkpoints get NaN."""
     heads = heads.copy()
-    final = heads["examples_seen"] == heads.groupby("run_id")["examples_seen"].transform("max")
+    final_rows = heads.loc[is_final(heads), ["run_id", "layer", "head"]]
     for name, grids in columns.items():
-        if per_head(grids):
-            places = heads.loc[final & heads["run_id"].isin(grids), ["run_id", "layer", "head"]]
-            cells = [grids[run_id][layer][head] for run_id, layer, head in places.to_numpy()]
-            heads[name] = pd.Series(cells, places.index, float)
+        if _is_per_head(grids):
+            rows = final_rows[final_rows["run_id"].isin(grids)]
+            cells = [grids[run_id][layer][head] for run_id, layer, head in rows.to_numpy()]
+            heads[name] = pd.Series(cells, rows.index, float)
     return heads
+
+
+def _as_value(name: object, result: Any, heads_shape: tuple[int, int]) -> Value:
+    """What the user's function gave for one column, as a float or as lists of floats."""
+    if not isinstance(name, str) or not name:
+        raise _Unusable(f"{name!r} cannot name a column: the keys must be text.")
+    plain_result = result.tolist() if hasattr(result, "tolist") else result  # It may be a tensor.
+    array = np.asarray(plain_result, object)
+    has_right_shape = array.shape in ((), (1,), heads_shape)
+    is_numeric = all(isinstance(cell, int | float | np.number | np.bool_) for cell in array.flat)
+    if not (has_right_shape and is_numeric):
+        description = f"shape {array.shape}" if array.ndim else type(result).__name__
+        raise _Unusable(
+            f"For {name!r} the function gave {description}. It must give a number, an array of "
+            f"shape (layer, head), which here is {heads_shape}, or a dict of those."
+        )
+    value: Value = array.astype(float).tolist() if array.ndim == 2 else float(array.item())
+    return value
+
+
+def _measure_member(
+    function: Callable[[Any], object], default_name: str, member: Member
+) -> dict[str, Value] | _Unusable:
+    """One run's values, by column name.
+
+    A mistake in the function is returned and not raised, so that it is not taken for the failure of
+    just this model.
+    """
+    model = member.model()
+    with warnings.catch_warnings():  # Such as `float(model.W_Q.norm())`, which is as meant.
+        warnings.filterwarnings("ignore", "Converting a tensor with requires_grad")
+        result = function(model)
+    result_by_name = result if isinstance(result, Mapping) else {default_name: result}
+    config = member.run.spec.model
+    heads_shape = (config.n_layers, config.heads) if config.heads else (0, 0)
+    try:
+        return {name: _as_value(name, part, heads_shape) for name, part in result_by_name.items()}
+    except _Unusable as error:
+        return error
+
+
+def _report_failures(failures: Mapping[str, BaseException], n_models: int) -> None:
+    """Raise an error if the user's function failed on every model, and otherwise warn."""
+    listed = list(failures.items())[:_MAX_FAILURES_LISTED]
+    lines = "".join(f"\n  {run_id}: {error!r}" for run_id, error in listed)
+    if len(failures) == n_models:
+        first_error = next(iter(failures.values()))
+        raise WorkbenchError(f"The function failed on every model:{lines}") from first_error
+    message = f"The function failed on {len(failures)} of {n_models} models, which get NaN:{lines}"
+    warnings.warn(message, WorkbenchWarning, stacklevel=4)
 
 
 def measured_columns(
     members: Mapping[str, Member],
     function: Callable[[Any], object],
     name: str | None,
-    check: Callable[[Iterable[str]], None],
+    check_names: Callable[[Iterable[str]], None],
     workers: int | None,
     progress: bool,
 ) -> Columns:
-    """`check` sees the columns' names as soon as they are known."""
+    """Apply a user's function to each final model, for `Population.measure`.
+
+    `check_names` is called as each result arrives, so a name that is taken stops the work at once.
+    """
     expect(function, Callable, "a function of a model")
-    own_name = getattr(function, "__name__", "<lambda>").replace("<lambda>", "measure")
-
-    def values(member: Member) -> dict[str, Value] | _Unusable:
-        config, model = member.run.spec.model, member.model()
-        with warnings.catch_warnings():  # Such as `float(model.W_Q.norm())`, which is as meant.
-            warnings.filterwarnings("ignore", "Converting a tensor with requires_grad")
-            found = function(model)
-        named = found if isinstance(found, Mapping) else {name or own_name: found}
-        shape = (config.n_layers, config.heads) if config.heads else (0, 0)
-        try:
-            return {key: _value(key, value, shape) for key, value in named.items()}
-        except _Unusable as error:
-            return error
-
-    def keep(run_id: str, result: dict[str, Value] | _Unusable) -> None:
-        if isinstance(result, _Unusable):
-            raise WorkbenchError(f"{run_id}: {result}")
-        check(result)
-        for key, value in result.items():
-            columns.setdefault(key, {})[run_id] = value
-
+    function_name = getattr(function, "__name__", "<lambda>").replace("<lambda>", "measure")
     columns: Columns = {}
     failures: dict[str, BaseException] = {}
-    each_member(members, values, "Measuring", workers, progress, failures=failures, then=keep)
+
+    def collect(run_id: str, values: dict[str, Value] | _Unusable) -> None:
+        if isinstance(values, _Unusable):
+            raise WorkbenchError(f"{run_id}: {values}")
+        check_names(values)
+        for column, value in values.items():
+            columns.setdefault(column, {})[run_id] = value
+
+    measure = partial(_measure_member, function, name or function_name)
+    each_member(members, measure, "Measuring", workers, progress, failures=failures, then=collect)
     if failures:
-        lines = "".join(f"\n  {run_id}: {error!r}" for run_id, error in list(failures.items())[:10])
-        if len(failures) == len(members):
-            cause = next(iter(failures.values()))
-            raise WorkbenchError(f"The function failed on every model:{lines}") from cause
-        message = f"The function failed on {len(failures)} of {len(members)} models, which get NaN:"
-        warnings.warn(message + lines, WorkbenchWarning, stacklevel=3)
+        _report_failures(failures, len(members))
     return columns

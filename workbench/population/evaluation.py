@@ -18,15 +18,22 @@ from workbench.population.member import Member
 from workbench.population.population import POPULATION, Population
 
 
-def _checked(pop: Population, strings: Iterable[str]) -> list[str]:
+def _readable_strings(pop: Population, strings: Iterable[str]) -> list[str]:
+    """The strings, tidied. One that some model of the population cannot read is refused."""
     expect(pop, Population, POPULATION)
-    shortest = min((source.task.alphabet for source in pop.sources), key=lambda a: a.max_length)
-    return shortest.checked(strings)
+    alphabets = [source.task.alphabet for source in pop.sources]
+    strictest = min(alphabets, key=lambda alphabet: alphabet.max_length)
+    return strictest.checked(strings)
+
+
+def _task_with_rules(pop: Population) -> Task:
+    """An added OOD set can leave `pop.task` without its rules, which still label other strings."""
+    return pop.task if pop.task.has_rules else pop.sources[0].trained_task
 
 
 def _rule_labels(pop: Population, strings: list[str]) -> dict[str, np.ndarray]:
     """Each rule's labels, by column name. There are none if the rules do not know these strings."""
-    task = _task(pop)
+    task = _task_with_rules(pop)
     try:
         return {column_name(rule): task.labels(rule, strings) for rule in task.listed_rules}
     except RulesNeeded as error:
@@ -34,20 +41,23 @@ def _rule_labels(pop: Population, strings: list[str]) -> dict[str, np.ndarray]:
         return {}
 
 
-def _task(pop: Population) -> Task:
-    return pop.task if pop.task.has_rules else pop.sources[0].trained_task
-
-
-def all_outputs(
+def _outputs_by_run(
     pop: Population, strings: list[str], label: str, workers: int | None, progress: bool
 ) -> dict[str, Outputs]:
-    """Each run's outputs on strings that it can read."""
-    asked = Split(strings, np.zeros(len(strings), bool))
-    splits = {s: asked.over(s.task.alphabet, asked.classes) for s in pop.sources}
-    jobs = {run_id: (member, splits[member.source]) for run_id, member in pop.members.items()}
+    """Each final model's outputs on strings that it can read. `label` is the progress bar's."""
+    # Models are run on a `Split`, which must have labels, though nothing reads these.
+    unlabelled = Split(strings, np.zeros(len(strings), bool))
+    split_by_source = {
+        source: unlabelled.over(source.task.alphabet, unlabelled.classes) for source in pop.sources
+    }
+    jobs = {
+        run_id: (member, split_by_source[member.source]) for run_id, member in pop.members.items()
+    }
 
     def run(job: tuple[Member, Split]) -> Outputs:
-        return job[0].subject().run(job[1])[0]
+        member, split = job
+        outputs, _ = member.subject().run(split)
+        return outputs
 
     return each_member(jobs, run, label, workers, progress, threads=pop.architecture != "lstm")
 
@@ -62,30 +72,50 @@ def predict_all(
 ) -> pd.DataFrame:
     """A row per string: each rule's label, then each run's P(True) under its run id.
 
-    With `of`, it is that class's probability. With more than two classes and no `of`, it is the
-    name of the class that the run gives.
+    With `of`, a run's column is the probability of that class. With more than two classes and no
+    `of`, it is the name of the class that the run gives.
     """
-    valid, classes = _checked(pop, strings), pop.classes
-    place = None if of is None and len(classes) > 2 else chosen_class(of, classes)
-    table: dict[str, Any] = {"string": valid, **_rule_labels(pop, valid)}
-    if taken := set(table).intersection(pop.members):
+    strings = _readable_strings(pop, strings)
+    classes = pop.classes
+    gives_names = of is None and len(classes) > 2
+    class_index = None if gives_names else chosen_class(of, classes)
+
+    table: dict[str, Any] = {"string": strings, **_rule_labels(pop, strings)}
+    clashes = set(table).intersection(pop.members)
+    if clashes:
         raise WorkbenchError(
-            f"A run is called {min(taken)!r}, which a column of this table is too."
+            f"A run is called {min(clashes)!r}, which a column of this table is too."
         )
-    for run_id, outputs in all_outputs(pop, valid, "Classifying", workers, progress).items():
-        named = np.array(classes, object)[answers(outputs)]
-        table[run_id] = named if place is None else np.exp(log_probabilities(outputs)[:, place])
+    for run_id, outputs in _outputs_by_run(pop, strings, "Classifying", workers, progress).items():
+        if gives_names:
+            table[run_id] = np.array(classes, object)[answers(outputs)]
+        else:
+            table[run_id] = np.exp(log_probabilities(outputs)[:, class_index])
     return pd.DataFrame(table)
 
 
 def _labelled_by_default(strings: list[str], task: Task, data: Dataset) -> Split:
-    """By the first rule. Where there is none, the data set's own strings have their labels."""
+    """The strings with the first rule's labels. Without rules, they keep the data set's labels."""
     target_of: dict[str, int] = {}
-    for name in SPLITS:
-        target_of.update(zip(data[name], data[name].targets, strict=True))
+    for split in SPLITS:
+        target_of.update(zip(data[split], data[split].targets, strict=True))
     if not task.has_rules and all(string in target_of for string in strings):
         return Split.of_targets(strings, [target_of[string] for string in strings], data.classes)
     return Split(strings, task.labels(task.first_rule, strings))
+
+
+def _labelled(
+    pop: Population, strings: Iterable[str], tidied: list[str], labels: Iterable[object] | None
+) -> Split:
+    """The arguments of `evaluate` as a `Split`. `tidied` is `strings`, as the models read them."""
+    if labels is not None:
+        is_unordered = isinstance(strings, set | frozenset)
+        return Split(strings if is_unordered else tidied, labels)  # `Split` refuses a set.
+    if isinstance(strings, Split):
+        return strings
+    if isinstance(strings, Mapping):
+        return Split(strings)
+    return _labelled_by_default(tidied, _task_with_rules(pop), pop.sources[0].data)
 
 
 def evaluate(
@@ -97,42 +127,46 @@ def evaluate(
     workers: int | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
-    """`pop.runs`, with how each model does on these strings.
+    """`pop.runs`, with columns for how each model does on these strings.
 
-    Adds `accuracy` against `labels`; with two classes `share_true`; and the share of judgments that
-    agree with each rule, as `agrees_RULE`. By default the labels are those of a `Split` or of a
-    dict by string, or else the task's first rule's, as for the OOD set. Strings that occur in
-    training are left out, unless `keep_seen`, and `n_seen` counts them.
+    `accuracy` is measured against `labels`. By default those are the labels of a `Split`, or of a
+    dict from strings to labels, or else those that the task's first rule gives. With two classes,
+    `share_true` is the share of strings that a model calls True. For each rule, `agrees_RULE` is
+    the share on which the model agrees with it.
+
+    Strings that occur in training are left out, unless `keep_seen` is set. `n_seen` counts them.
     """
-    if not (valid := _checked(pop, strings)):
+    tidied = _readable_strings(pop, strings)
+    if not tidied:
         raise WorkbenchError("There are no strings to evaluate on.")
-    task, source = _task(pop), pop.sources[0]
-    if labels is None and isinstance(strings, Split):
-        split = strings
-    elif labels is None and isinstance(strings, Mapping):
-        split = Split(strings)
-    elif labels is None:
-        split = _labelled_by_default(valid, task, source.data)
-    else:  # A set goes on as it is, to be refused.
-        split = Split(strings if isinstance(strings, set | frozenset) else valid, labels)
-    trained = (string for each in pop.sources for string in each.trained_on)
-    seen = occur_in(valid, trained, task.alphabet)
-    if seen.all() and not keep_seen:
+    split = _labelled(pop, strings, tidied, labels)
+
+    trained_on = (string for source in pop.sources for string in source.trained_on)
+    is_seen = occur_in(tidied, trained_on, _task_with_rules(pop).alphabet)
+    if is_seen.all() and not keep_seen:
         raise WorkbenchError("Every string occurs in training. To score them, pass keep_seen=True.")
-    split = split.tidied(dict(zip(split, valid, strict=True)).__getitem__)
-    split = split.over(None, tuple(source.task.classes)).take(~seen | keep_seen)
-    targets: dict[str, Any] = {"share_true": 1} if len(pop.classes) == 2 else {}
-    targets["accuracy"] = split.targets
-    targets |= {f"agrees_{name}": said for name, said in _rule_labels(pop, split.strings).items()}
-    if taken := {*targets, "n_seen"}.intersection(pop.runs):
-        raise WorkbenchError(f"`runs` has a column {min(taken)!r} already: drop it first.")
-    found = all_outputs(pop, split.strings, "Evaluating", workers, progress).values()
-    rows = [
-        [np.mean(answers(outputs) == target) for target in targets.values()] for outputs in found
-    ]
-    return pop.runs.join(pd.DataFrame(rows, pop.runs.index, list(targets))).assign(
-        n_seen=seen.sum()
-    )
+    tidied_form = dict(zip(split, tidied, strict=True))
+    split = split.tidied(lambda string: tidied_form[string])
+    split = split.over(None, tuple(pop.sources[0].task.classes))
+    if not keep_seen:
+        split = split.take(~is_seen)
+
+    # Each new column is the share of a model's answers that match these.
+    targets_by_column: dict[str, Any] = {}
+    if len(pop.classes) == 2:
+        targets_by_column["share_true"] = 1
+    targets_by_column["accuracy"] = split.targets
+    for rule, rule_labels in _rule_labels(pop, split.strings).items():
+        targets_by_column[f"agrees_{rule}"] = rule_labels
+    clashes = {*targets_by_column, "n_seen"}.intersection(pop.runs)
+    if clashes:
+        raise WorkbenchError(f"`runs` has a column {min(clashes)!r} already: drop it first.")
+
+    rows = []
+    for outputs in _outputs_by_run(pop, split.strings, "Evaluating", workers, progress).values():
+        rows.append([np.mean(answers(outputs) == each) for each in targets_by_column.values()])
+    scores = pd.DataFrame(rows, index=pop.runs.index, columns=list(targets_by_column))
+    return pop.runs.join(scores).assign(n_seen=is_seen.sum())
 
 
 def map_models(
@@ -143,7 +177,7 @@ def map_models(
     workers: int | None = None,
     progress: bool = True,
 ) -> dict[str, Result]:
-    """`function(run_id, model)` for each final model, by run id, with a progress bar.
+    """Call `function(run_id, model)` for each final model, and return the results by run id.
 
     By default a large population uses a process per core. The function may be a lambda or come
     from a notebook. With `workers=1` it runs in this process, which a function that uses
@@ -151,5 +185,10 @@ def map_models(
     """
     expect(pop, Population, POPULATION)
     expect(function, Callable, "a function of a run's id and its model")
-    named = {run_id: (member, run_id) for run_id, member in pop.members.items()}
-    return each_member(named, lambda p: function(p[1], p[0].model()), label, workers, progress)
+
+    def call(job: tuple[Member, str]) -> Result:
+        member, run_id = job
+        return function(run_id, member.model())
+
+    jobs = {run_id: (member, run_id) for run_id, member in pop.members.items()}
+    return each_member(jobs, call, label, workers, progress)

@@ -12,8 +12,11 @@ from workbench.store.folder import PathLike
 from workbench.store.ood_sets import ood_names, read_ood
 from workbench.tasks.lookup import TaskLike
 
+_MAX_REASONS_LISTED = 3
+
 
 def _ood_set(pop: Population, ood: PathLike) -> Split:
+    """The set that the folder keeps under this name, or else the one in the file at this path."""
     expect(ood, str | os.PathLike, "a kept OOD set's name, or a file")
     if isinstance(ood, str) and ood in ood_names(pop.store):
         return read_ood(pop.store, ood)
@@ -27,6 +30,24 @@ def _ood_set(pop: Population, ood: PathLike) -> Split:
     return read_split(ood, pop.task)
 
 
+def _about_missing_runs(pop: Population) -> str:
+    """A warning's text: how many runs are left out, why, and how to restore them."""
+    missing = pop.missing
+    damage = [reason for reason in missing.values() if reason != UNFINISHED]
+    if damage:
+        reasons = " ".join(damage[:_MAX_REASONS_LISTED])
+    else:
+        reasons = f"{next(iter(missing))}: {UNFINISHED}"
+    message = (
+        f"{len(missing)} of the {len(pop) + len(missing)} runs in {pop.path} "
+        f"are left out; `.missing` lists them. {reasons} {pop.remedy}"
+    )
+    has_unfinished = len(damage) < len(missing)
+    if has_unfinished and pop.sources[0].manifest.origin == "trained":
+        message += " (With --drop-unfinished, that command forgets them instead.)"
+    return message
+
+
 def load_population(
     path: PathLike, task: TaskLike | None = None, ood: PathLike | None = None
 ) -> Population:
@@ -36,23 +57,13 @@ def load_population(
         path: The folder.
         task: The code of a task of your own, which only new strings need. It is checked against
             what the folder has stored.
-        ood: In place of the OOD strings that it was trained with, if any: the name of a set that
-            `Population.with_ood` has kept, or a file of labelled strings.
+        ood: OOD strings to use in place of any that the folder was made with. It is the name of a
+            set that `Population.with_ood` has kept, or a file of labelled strings.
     """
     population = read_population(path, task)
+    if population.missing:
+        warnings.warn(_about_missing_runs(population), PopulationWarning, stacklevel=2)
     (source,) = population.sources
-    if missing := population.missing:
-        damaged = [why for why in missing.values() if why != UNFINISHED]
-        examples = " ".join(damaged[:3]) or f"{next(iter(missing))}: {UNFINISHED}"
-        unwanted = source.manifest.origin == "trained" and len(damaged) < len(missing)
-        warnings.warn(
-            f"{len(missing)} of the {len(population) + len(missing)} runs in {population.path} "
-            f"are left out; `.missing` lists them. {examples} {population.remedy}"
-            + " (With --drop-unfinished, that command forgets them instead.)"
-            * unwanted,
-            PopulationWarning,
-            stacklevel=2,
-        )
     if source.strays:
         message = f"Ignored: {' '.join(source.strays)} Delete it, or resume to move it aside."
         warnings.warn(message, WorkbenchWarning, stacklevel=2)

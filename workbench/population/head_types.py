@@ -1,6 +1,7 @@
 """Users' own head types, scored and ablated over a population."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import product
 
 import pandas as pd
@@ -10,8 +11,8 @@ from workbench.data.dataset import EVAL_SPLITS
 from workbench.data.head_types import TYPE_THRESHOLD, HeadType, as_head_types
 from workbench.errors import WorkbenchError, expect
 from workbench.interpret.modes import MODES
+from workbench.population.ablation_plans import typed_ablations
 from workbench.population.mapping import each_member
-from workbench.population.measurer import typed_ablations
 from workbench.population.member import Member
 from workbench.population.population import POPULATION, Population
 from workbench.population.tables import ablations_table, with_types
@@ -28,21 +29,46 @@ def score_heads(
     """
     expect(pop, Population, POPULATION)
     pop.require_attention("score_heads")
-    types = as_head_types(t for given in types for t in as_head_types(given))
-    if not (names := [head_type.name for head_type in types]):
+    # Each argument may be a list of types. The outer call refuses a name that occurs twice.
+    types = as_head_types(head_type for argument in types for head_type in as_head_types(argument))
+    names = [head_type.name for head_type in types]
+    if not names:
         raise WorkbenchError("Give one or more HeadType objects: score_heads(pop, first, second).")
-    if taken := set(names).intersection([*pop.task.type_names, *pop.runs, *pop.measured]):
+    clashes = set(names).intersection([*pop.task.type_names, *pop.runs, *pop.measured])
+    if clashes:
         raise WorkbenchError(
-            f"{min(taken)!r} is a built-in head type or a column of `runs`: choose another name."
+            f"{min(clashes)!r} is a built-in head type or a column of `runs`: choose another name."
         )
     heads = with_types(pop.heads, pop.members, types, workers, progress)
     scored = pop.with_tables(heads=heads)
-    scored._types = (*(old for old in pop._types if old.name not in names), *types)
-    if "ablations" in vars(pop):  # Those of an earlier definition of these names no longer apply.
-        changed = [name for name in names if not heads[name].equals(pop.heads.get(name))]
-        kept = ~pop.ablations["head_type"].isin(changed)
-        scored.ablations = pop.ablations[kept].reset_index(drop=True)
+    earlier_types = [head_type for head_type in pop._types if head_type.name not in names]
+    scored._types = (*earlier_types, *types)
+    if "ablations" in vars(pop):  # Those of an earlier definition of a name no longer apply.
+        redefined = [name for name in names if not heads[name].equals(pop.heads.get(name))]
+        is_stale = pop.ablations["head_type"].isin(redefined)
+        scored.ablations = pop.ablations[~is_stale].reset_index(drop=True)
     return scored
+
+
+def _check_options(split: str | None, threshold: float, modes: list[str]) -> None:
+    if split not in (None, *EVAL_SPLITS) or not 0 < threshold <= 1 or not set(modes) <= set(MODES):
+        raise WorkbenchError(
+            f"Expected a split in {EVAL_SPLITS}, a threshold above 0 and at most 1, and modes "
+            f"among {MODES}; got {split!r}, {threshold} and {modes!r}."
+        )
+
+
+def _ablate_one_run(
+    type_name: str, modes: list[str], threshold: float, job: tuple[Member, list[Row]]
+) -> pa.Table:
+    """A run's `typed` and `control` ablations. The job is the run, and its typed heads' scores."""
+    member, scores = job
+    subject = member.subject()
+    all_heads = list(product(range(subject.config.n_layers), range(subject.config.heads)))
+    run_id = member.run.spec.run_id
+    plan = typed_ablations(run_id, all_heads, scores, [type_name], modes, threshold)
+    rows = member.source.measurer.ablations(subject, plan)
+    return pa.Table.from_pylist(rows, ABLATIONS)
 
 
 def ablate_typed(
@@ -71,11 +97,7 @@ def ablate_typed(
     expect(pop, Population, POPULATION)
     pop.require_attention("ablate_typed")
     modes = [modes] if isinstance(modes, str) else list(modes)
-    if split not in (None, *EVAL_SPLITS) or not 0 < threshold <= 1 or not set(modes) <= set(MODES):
-        raise WorkbenchError(
-            f"Expected a split in {EVAL_SPLITS}, a threshold above 0 and at most 1, and modes "
-            f"among {MODES}; got {split!r}, {threshold} and {modes!r}."
-        )
+    _check_options(split, threshold, modes)
     name = head_type.name if isinstance(head_type, HeadType) else head_type
     if isinstance(head_type, HeadType) and head_type not in pop.task.head_types:
         pop = score_heads(pop, head_type, workers=workers, progress=progress)
@@ -83,21 +105,21 @@ def ablate_typed(
         raise WorkbenchError(f"No head type {name!r}: add it with score_heads first.")
     if split == "ood":
         pop.require_ood('split="ood"')
-    splits, heads = [split] if split else EVAL_SPLITS, pop.final_heads
-    typed = heads[heads["split"].isin(splits) & (heads[name] >= threshold)].groupby(
-        "run_id", sort=False
-    )
-    jobs = {run_id: (pop.member(run_id), rows.to_dict("records")) for run_id, rows in typed}
 
-    def measure(job: tuple[Member, list[Row]]) -> pa.Table:
-        member, subject = job[0], job[0].subject()
-        every = list(product(range(subject.config.n_layers), range(subject.config.heads)))
-        plan = typed_ablations(member.run.spec.run_id, every, job[1], [name], modes, threshold)
-        return pa.Table.from_pylist(member.source.measurer.ablations(subject, plan), ABLATIONS)
+    splits = [split] if split else EVAL_SPLITS
+    heads = pop.final_heads
+    typed_heads = heads[heads["split"].isin(splits) & (heads[name] >= threshold)]
+    jobs = {
+        run_id: (pop.member(run_id), scores.to_dict("records"))
+        for run_id, scores in typed_heads.groupby("run_id", sort=False)
+    }
+    ablate = partial(_ablate_one_run, name, modes, threshold)
+    part_by_run = each_member(jobs, ablate, "Ablating", workers, progress)
+    parts = list(part_by_run.values()) or [ABLATIONS.empty_table()]
+    new_rows = ablations_table(pop.members, stack(list(part_by_run), parts))
 
-    found, old = each_member(jobs, measure, "Ablating", workers, progress), pop.ablations
-    kept = old[~((old["head_type"] == name) & old["split"].isin(splits))]
-    new = ablations_table(
-        pop.members, stack(list(found), [*found.values()] or [ABLATIONS.empty_table()])
+    old_rows = pop.ablations
+    is_replaced = (old_rows["head_type"] == name) & old_rows["split"].isin(splits)
+    return pop.with_tables(
+        ablations=pd.concat([old_rows[~is_replaced], new_rows], ignore_index=True)
     )
-    return pop.with_tables(ablations=pd.concat([kept, new], ignore_index=True))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from workbench.console import progress_bar
 from workbench.workers import WorkerLost, outcomes
@@ -10,13 +10,14 @@ from workbench.workers import WorkerLost, outcomes
 Result = TypeVar("Result")
 
 
-class HasMembers(Protocol):
-    @property
-    def members(self) -> Mapping[str, Any]: ...
+def _is_large(argument: Any) -> bool:
+    """Whether this member, or the one that starts this tuple, is a tuned pretrained model."""
+    member = argument[0] if isinstance(argument, tuple) else argument
+    return bool(getattr(member, "large", False))
 
 
 def each_member(
-    members: HasMembers | Mapping[str, Any],
+    members: Mapping[str, Any],
     function: Callable[[Any], Result],
     label: str,
     workers: int | None = None,
@@ -26,29 +27,34 @@ def each_member(
     failures: dict[str, BaseException] | None = None,
     then: Callable[[str, Result], Any] | None = None,
 ) -> dict[str, Result]:
-    """`function(member)` for each run, by run id and in order.
+    """Call `function(member)` for each run. Returns the results by run id, in the runs' order.
 
     Args:
-        members: A population, or by run id each member, or a tuple that starts with it.
-        function: Runs in worker processes, unless there are few runs.
-        label: Of the progress bar.
-        workers: How many at once. By default one per core.
+        members: By run id, each member, or a tuple that starts with the member.
+        function: It runs in worker processes, unless there are few runs.
+        label: The progress bar's label.
+        workers: How many calls to make at once. By default one per core.
         progress: Whether to show the bar.
-        threads: Use threads, for work in the kernel, which lets them run at once.
-        failures: Where to put what the function raises. By default the first error is raised.
-        then: Called here with each id and result as it comes. What it gives is the result.
+        threads: Use threads in place of processes. That suits work in the compiled kernel, which
+            releases Python's global lock.
+        failures: A dict to put each run's error in. By default the first error is raised.
+        then: It is called in this process with each run's id and result, as they arrive. What it
+            returns takes the place of the result.
     """
-    by_id = members if isinstance(members, Mapping) else members.members
-    run_ids, results = list(by_id), dict[str, Result]()
-    first = next(iter(by_id.values()), None)
-    if workers is None and getattr(first[0] if isinstance(first, tuple) else first, "large", False):
+    run_ids = list(members)
+    arguments = list(members.values())
+    if workers is None and arguments and _is_large(arguments[0]):
         workers = 1  # Each process would hold the pretrained model, and torch has its own threads.
-    found = outcomes(function, list(by_id.values()), workers, threads)
-    with closing(found), progress_bar(label, len(by_id), progress) as bar:
-        for index, future in found:
-            run_id, error = run_ids[index], future.exception()
+
+    results: dict[str, Result] = {}
+    finished = outcomes(function, arguments, workers, threads)
+    with closing(finished), progress_bar(label, len(run_ids), progress) as bar:
+        for index, future in finished:
+            run_id = run_ids[index]
+            error = future.exception()
             if error is None:
-                results[run_id] = then(run_id, future.result()) if then else future.result()
+                result = future.result()
+                results[run_id] = then(run_id, result) if then else result
             elif failures is not None:
                 failures[run_id] = error
             elif isinstance(error, WorkerLost):

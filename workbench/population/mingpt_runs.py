@@ -20,79 +20,102 @@ from workbench.store.files import read_bytes, sha256
 from workbench.store.folder import PathLike, Store, StoredRun
 from workbench.store.material import Material
 from workbench.store.spec import Recipe, RunSpec, departures_from
-from workbench.store.writer import open_writer
+from workbench.store.writer import Writer, open_writer, say_nothing
 from workbench.tasks.lookup import TaskLike, find_task
 
 EXAMPLES_PER_CHECKPOINT = 200_000
-_OPTIONAL = {"lr": "learning_rate", "opt": "optimizer", "batch_size": "batch_size"}
-Table = dict[str, list[dict[str, Any]]]
-"""The different rows of each run id."""
+_OPTIONAL_COLUMNS = {"lr": "learning_rate", "opt": "optimizer", "batch_size": "batch_size"}
+"""Columns that the CSV file may have, and our name for each."""
+_MAX_NAMES_LISTED = 10
+SettingsTable = dict[str, list[dict[str, Any]]]
+"""By run id, the distinct rows that the CSV file has for it. There should be just one."""
 Checkpoints = dict[int, Path]
-"""Files by examples seen, in order."""
+"""One run's files by examples seen, in order."""
+
+
+def _checkpoints_in(run_folder: Path) -> Checkpoints:
+    pattern = re.compile(rf"{re.escape(run_folder.name)}_checkpoint_(\d+)\.pt")
+    path_by_seen = {}
+    for path in run_folder.iterdir():
+        match = pattern.fullmatch(path.name)
+        if match:
+            path_by_seen[int(match[1]) * EXAMPLES_PER_CHECKPOINT] = path
+    return dict(sorted(path_by_seen.items()))
 
 
 def _find_checkpoints(source: Path) -> dict[str, Checkpoints]:
+    """Each run's files, by run id."""
     if not source.is_dir():
         raise WorkbenchError(f"There is no folder {source}.")
-    runs = {}
-    for folder in sorted(path for path in source.glob("run_*") if path.is_dir()):
-        pattern = re.compile(rf"{re.escape(folder.name)}_checkpoint_(\d+)\.pt")
-        files = {
-            int(m[1]): path for path in folder.iterdir() if (m := pattern.fullmatch(path.name))
-        }
-        name = folder.name.removeprefix("run_")
-        runs[name] = {k * EXAMPLES_PER_CHECKPOINT: files[k] for k in sorted(files)}
-    if not any(runs.values()):
+    checkpoints_by_run = {
+        folder.name.removeprefix("run_"): _checkpoints_in(folder)
+        for folder in sorted(source.glob("run_*"))
+        if folder.is_dir()
+    }
+    if not any(checkpoints_by_run.values()):
         raise WorkbenchError(f"{source} has no files named run_ID/run_ID_checkpoint_K.pt.")
-    return runs
+    return checkpoints_by_run
 
 
-def _read_table(source: Path, table: PathLike | None) -> Table:
-    paths = sorted(source.glob("*.csv")) if table is None else [Path(table).expanduser()]
+def _read_settings(source: Path, csv: PathLike | None) -> SettingsTable:
+    """Read the file `csv`, or else the one CSV file in `source`."""
+    paths = sorted(source.glob("*.csv")) if csv is None else [Path(csv).expanduser()]
     if len(paths) != 1:
         raise WorkbenchError(f"{source} has {len(paths)} CSV files, not one. Name it with --csv.")
-    by_id: Table = {}
+    table: SettingsTable = {}
     for row in read_run_table(paths[0]):
+        if row["id"] is None:
+            continue
+        run_id = str(row["id"]).removeprefix("run_")
         settings = {name: value for name, value in row.items() if name not in ("line", "id")}
-        if row["id"] is not None:
-            rows = by_id.setdefault(str(row["id"]).removeprefix("run_"), [])
-            rows += [settings] * (settings not in rows)
-    return by_id
+        distinct_rows = table.setdefault(run_id, [])
+        if settings not in distinct_rows:
+            distinct_rows.append(settings)
+    return table
 
 
-def _spec(name: str, table: Table, recipe: Recipe) -> RunSpec:
-    if len(rows := table.get(name, [])) != 1:
+def _spec_of(run_id: str, table: SettingsTable, recipe: Recipe) -> RunSpec:
+    """A run's settings, from its row of the CSV file."""
+    rows = table.get(run_id, [])
+    if len(rows) != 1:
         raise WorkbenchError(f"The CSV file has {len(rows)} different rows with this id, not one.")
     (row,) = rows
-    if empty := [column for column, value in row.items() if value is None]:
-        raise WorkbenchError(f"Its row in the CSV file has no {', '.join(empty)}.")
+    empty_columns = [column for column, value in row.items() if value is None]
+    if empty_columns:
+        raise WorkbenchError(f"Its row in the CSV file has no {', '.join(empty_columns)}.")
+    optional_settings = {name: row.get(column) for column, name in _OPTIONAL_COLUMNS.items()}
     return RunSpec(
         model=ModelConfig(n_layers=row["n_layer"], n_heads=row["n_head"]),
         weight_decay=row["wd"],
         init_seed=row["rdm_seed"],
         shuffle_seed=row["shuffle_seed"],
-        name=name,
-        **departures_from(recipe, {ours: row.get(theirs) for theirs, ours in _OPTIONAL.items()}),
+        name=run_id,
+        **departures_from(recipe, optional_settings),
     )
 
 
-def _warn_of_gaps(source: Path, found: dict[str, Checkpoints], absent: list[str]) -> None:
-    used = {path for files in found.values() for path in files.values()}
-    ends = {name: max(files) for name, files in found.items() if files}
-    length = max(Recipe().examples, *ends.values())
-    gaps = {
-        "Files left out, since they are not named run_ID_checkpoint_K.pt": [
-            str(path) for path in sorted(source.glob("run_*/*.pt*")) if path not in used
-        ],
-        "Runs in the CSV file that have no folder": absent,
-        f"Runs whose final model is from before {length:,} examples": [
-            f"{name} ({end:,})" for name, end in ends.items() if end < length
-        ],
-    }
-    for what, names in gaps.items():
-        if names:
-            more = f" and {len(names) - 10} more" * (len(names) > 10)
-            warnings.warn(f"{what}: {', '.join(names[:10])}{more}.", WorkbenchWarning, stacklevel=3)
+def _warn_of(heading: str, names: list[str]) -> None:
+    if not names:
+        return
+    listing = ", ".join(names[:_MAX_NAMES_LISTED])
+    if len(names) > _MAX_NAMES_LISTED:
+        listing += f" and {len(names) - _MAX_NAMES_LISTED} more"
+    warnings.warn(f"{heading}: {listing}.", WorkbenchWarning, stacklevel=4)
+
+
+def _warn_of_gaps(
+    source: Path, checkpoints_by_run: dict[str, Checkpoints], absent_ids: list[str]
+) -> None:
+    """Warn of files that are not used, of runs without files, and of runs that stop early."""
+    used_paths = {path for files in checkpoints_by_run.values() for path in files.values()}
+    unused = [str(path) for path in sorted(source.glob("run_*/*.pt*")) if path not in used_paths]
+    _warn_of("Files left out, since they are not named run_ID_checkpoint_K.pt", unused)
+    _warn_of("Runs in the CSV file that have no folder", absent_ids)
+
+    end_by_run = {run_id: max(files) for run_id, files in checkpoints_by_run.items() if files}
+    full_length = max(Recipe().examples, *end_by_run.values())
+    short = [f"{run_id} ({end:,})" for run_id, end in end_by_run.items() if end < full_length]
+    _warn_of(f"Runs whose final model is from before {full_length:,} examples", short)
 
 
 def _checksums(files: Checkpoints) -> dict[str, str]:
@@ -100,26 +123,42 @@ def _checksums(files: Checkpoints) -> dict[str, str]:
 
 
 def _require_unchanged(run: StoredRun, spec: RunSpec, files: Checkpoints) -> None:
-    if (run.spec, run.info["provenance"]["sources"]) != (spec, _checksums(files)):
+    if run.spec != spec or run.info["provenance"]["sources"] != _checksums(files):
         raise WorkbenchError(
             "It was imported before with other settings or files, and that copy is kept. "
             f"To replace it, delete {run.folder} and import again."
         )
 
 
-def _read(spec: RunSpec, files: Checkpoints, on_id: Split, task: Task) -> dict[int, Weights]:
+def _read_weights(
+    spec: RunSpec, files: Checkpoints, id_split: Split, task: Task
+) -> dict[int, Weights]:
+    """A run's weights by examples seen, checked against what the CSV file says of its shape."""
     from workbench.models.foreign import check_heads, read_mingpt
 
-    weights = {}
+    weights_by_seen = {}
     for seen, path in files.items():
-        config, weights[seen] = read_mingpt(path, spec.model.heads, task)
+        config, weights = read_mingpt(path, spec.model.heads, task)
         if config != spec.model:
             raise WorkbenchError(
                 f"{path} has {config.n_layers} layers of width {config.d_model}; expected "
                 f"{spec.model.n_layers}, as the CSV file says, of width {spec.model.d_model}."
             )
-    check_heads(files[max(files)], spec.model.heads, task, on_id)
-    return weights
+        weights_by_seen[seen] = weights
+    # The files do not show the number of heads, so the final model is tried on the ID strings.
+    check_heads(files[max(files)], spec.model.heads, task, id_split)
+    return weights_by_seen
+
+
+def _run_to_import(source: Path, spec: RunSpec, files: Checkpoints, writer: Writer) -> Given | None:
+    """The run, ready to be stored. None if it was imported before, and has not changed since."""
+    if not files:
+        raise WorkbenchError(f"{source / f'run_{spec.run_id}'} has no checkpoints.")
+    if writer.is_finished(spec):
+        _require_unchanged(writer.store.run(spec.run_id, writer.manifest), spec, files)
+        return None
+    read = partial(_read_weights, spec, files, writer.data.id)
+    return Given(spec, read, notes={"sources": _checksums(files)})
 
 
 def import_population(
@@ -151,33 +190,36 @@ def import_population(
     """
     expect(source, str | os.PathLike, "the path of a folder of runs")
     source = Path(source).expanduser()
-    found, table = _find_checkpoints(source), _read_table(source, csv)
-    absent = sorted(set(table).difference(found))
-    _warn_of_gaps(source, found, absent)
-    recipe, store = Recipe(precision="float32", data=data or DataConfig()), Store(out)
-    planned, failures = [], {}
-    for name in found:
-        try:
-            planned.append(_spec(name, table, recipe))
-        except WorkbenchError as error:
-            failures[name] = str(error)
-    for name in absent:  # Planned all the same, so that the population knows that it lacks them.
-        with suppress(WorkbenchError):
-            planned.append(_spec(name, table, recipe))
+    checkpoints_by_run = _find_checkpoints(source)
+    table = _read_settings(source, csv)
+    absent_ids = sorted(set(table).difference(checkpoints_by_run))
+    _warn_of_gaps(source, checkpoints_by_run, absent_ids)
+    recipe = Recipe(precision="float32", data=data or DataConfig())
+    store = Store(out)
 
-    say = print if progress else lambda _: None
+    failures = {}
+    specs = []
+    for run_id in checkpoints_by_run:
+        try:
+            specs.append(_spec_of(run_id, table, recipe))
+        except WorkbenchError as error:
+            failures[run_id] = str(error)
+    # Runs without files are planned all the same, so that the population knows that it lacks them.
+    planned = list(specs)
+    for run_id in absent_ids:
+        with suppress(WorkbenchError):
+            planned.append(_spec_of(run_id, table, recipe))
+
+    say = print if progress else say_nothing
     with open_writer(store, recipe, planned, "imported", say, Material(find_task(task))) as writer:
-        todo = []
-        for spec in (spec for spec in planned if spec.run_id in found):
+        new_runs = []
+        for spec in specs:
             try:
-                if not (files := found[spec.run_id]):
-                    raise WorkbenchError(f"{source / f'run_{spec.run_id}'} has no checkpoints.")
-                if writer.is_finished(spec):
-                    _require_unchanged(store.run(spec.run_id, writer.manifest), spec, files)
-                else:
-                    notes = {"sources": _checksums(files)}
-                    todo.append(Given(spec, partial(_read, spec, files, writer.data.id), notes))
+                run = _run_to_import(source, spec, checkpoints_by_run[spec.run_id], writer)
             except WorkbenchError as error:
                 failures[spec.run_id] = str(error)
-        failures |= store_given(writer, todo, workers, progress)
+                continue
+            if run:
+                new_runs.append(run)
+        failures |= store_given(writer, new_runs, workers, progress)
     return read_population(store.root, task, failures)

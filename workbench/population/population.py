@@ -18,10 +18,19 @@ from workbench.data.outputs import margins_of
 from workbench.data.stored_task import has_code
 from workbench.data.task import Task
 from workbench.data.taught import with_taught
-from workbench.errors import WorkbenchError, expect
+from workbench.errors import StoreError, WorkbenchError, expect
 from workbench.interpret.modes import MODES
-from workbench.population import columns as own
-from workbench.population.given import KNOWN_SETTINGS, Given, column_table, given_model, store_given
+from workbench.population.columns import (
+    Columns,
+    all_column_names,
+    column_names,
+    heads_with,
+    is_final,
+    measured_columns,
+    require_free,
+    runs_with,
+)
+from workbench.population.given import SPEC_COLUMNS, Given, column_table, given_model, store_given
 from workbench.population.mapping import each_member
 from workbench.population.member import Member, members_of
 from workbench.population.run_table import run_table
@@ -29,13 +38,13 @@ from workbench.population.source import Source
 from workbench.population.tables import ablations_table, joined_table, with_types
 from workbench.settings import suggest
 from workbench.store.columns import Entry, delete_column, save_column, saved_columns
-from workbench.store.files import DamagedFile, sha256, tensors_to_bytes
+from workbench.store.files import sha256, tensors_to_bytes
 from workbench.store.folder import WEIGHTS, PathLike, Store, StoredRun
 from workbench.store.material import Material
 from workbench.store.ood_sets import keep_ood
 from workbench.store.records import HEAD_KEYS, TABLES, stack
 from workbench.store.spec import Recipe
-from workbench.store.writer import open_writer
+from workbench.store.writer import Writer, open_writer, say_nothing
 from workbench.tasks.lookup import TaskLike, find_task
 
 if TYPE_CHECKING:
@@ -44,6 +53,8 @@ if TYPE_CHECKING:
     from workbench.models.usable import HookedModel
 
 POPULATION = "a Population, as from wb.load_population"
+"""How an error names this kind of argument."""
+_UNKNOWN_OF_GIVEN_MODELS = ("examples", "batch_size", "learning_rate", "optimizer")
 
 
 class Population:
@@ -56,17 +67,22 @@ class Population:
         members: Each run and its folder, by id.
     """
 
+    # `curves`, `heads` and `ablations` are cached properties. So a table is in `vars(self)` just
+    # when it has been loaded, and several methods look there to avoid loading one.
+
     def __init__(
         self,
         sources: Iterable[Source],
         members: Mapping[str, Member],
-        columns: own.Columns | None = None,
+        columns: Columns | None = None,
         types: Iterable[HeadType] = (),
     ) -> None:
-        self.sources, self.members = tuple(sources), dict(members)
-        self._columns, self._types = columns or {}, tuple(types)
+        self.sources = tuple(sources)
+        self.members = dict(members)
+        self._columns = columns or {}  # What `measure` has added.
+        self._types = tuple(types)  # What `score_heads` has added.
         runs, self.settings = run_table(self.sources, self.members)
-        self.runs = own.runs_with(runs, self._columns)
+        self.runs = runs_with(runs, self._columns)
 
     @cached_property
     def curves(self) -> pd.DataFrame:
@@ -76,21 +92,21 @@ class Population:
     @cached_property
     def heads(self) -> pd.DataFrame:
         """A row per run, checkpoint, split and head, with a column per head type."""
-        heads = with_types(
-            joined_table(self.members, self.task, "heads"), self.members, self._types
-        )
-        return own.heads_with(heads, self._columns)
+        heads = joined_table(self.members, self.task, "heads")
+        heads = with_types(heads, self.members, self._types)
+        return heads_with(heads, self._columns)
 
     @cached_property
     def ablations(self) -> pd.DataFrame:
         """A row per run and ablation of the final model, with absolute accuracies. `lost_task`
         marks an ablation that breaks the model."""
-        return ablations_table(self.members, joined_table(self.members, self.task, "ablations"))
+        rows = joined_table(self.members, self.task, "ablations")
+        return ablations_table(self.members, rows)
 
     @property
     def measured(self) -> list[str]:
         """The columns of `runs` and `heads` that `measure` added."""
-        return [column for item in self._columns.items() for column in own.family(*item)]
+        return all_column_names(self._columns)
 
     @property
     def baselines(self) -> pd.DataFrame:
@@ -107,7 +123,7 @@ class Population:
 
     @property
     def path(self) -> Path:
-        """The folder; of a joined population, the first."""
+        """The population's folder. If several were joined, it is the first of them."""
         return self.store.root
 
     @property
@@ -125,20 +141,25 @@ class Population:
         Nobody knows how the models of `from_models` were trained, so those settings are None.
         """
         recipes = [self.members[run_id].run.recipe for run_id in self.runs["run_id"]]
-        first, *rest = recipes or [self.sources[0].manifest.recipe]
-        values = {k: tuple(dict.fromkeys([v, *(getattr(r, k) for r in rest)])) for k, v in first}
-        changes: dict[str, Any] = {k: v for k, v in values.items() if len(v) > 1}
+        recipes = recipes or [self.sources[0].manifest.recipe]
+        changes: dict[str, Any] = {}
+        for name in Recipe.model_fields:
+            distinct_values = tuple(dict.fromkeys(getattr(recipe, name) for recipe in recipes))
+            if len(distinct_values) > 1:
+                changes[name] = distinct_values
         if all(source.manifest.origin == "given" for source in self.sources):
-            changes |= dict.fromkeys(["examples", "batch_size", "learning_rate", "optimizer"])
-        return first.model_copy(update=changes)
+            changes |= dict.fromkeys(_UNKNOWN_OF_GIVEN_MODELS)
+        return recipes[0].model_copy(update=changes)  # It is not validated, so tuples are allowed.
 
     @property
     def task(self) -> Task:
         """The rules and head types. Without their code, they answer only for stored strings."""
         tasks = [source.task for source in self.sources]
-        return next(filter(has_code, tasks), tasks[0])
+        tasks_with_code = [task for task in tasks if has_code(task)]
+        return (tasks_with_code or tasks)[0]
 
     def _one_source(self) -> Source:
+        """The folder whose strings all the runs share. It is an error if there is none."""
         if len({source.fingerprint for source in self.sources}) > 1:
             raise WorkbenchError(
                 "These runs were made on different strings, so they have no one data set. Choose "
@@ -179,17 +200,21 @@ class Population:
         Where one class has over 70% of the ID strings, it is a bar for `analysis.fair_accuracy`,
         which weighs each class alike.
         """
-        return max(source.bar for source in self.sources)
+        return max(source.learned_bar for source in self.sources)
 
     @property
     def missing(self) -> dict[str, str]:
         """Runs that the folder should hold but that are unfinished or damaged, and why."""
-        return {run: why for source in self.sources for run, why in source.left_out.items()}
+        reason_by_run: dict[str, str] = {}
+        for source in self.sources:
+            reason_by_run |= source.left_out
+        return reason_by_run
 
     @property
     def remedy(self) -> str:
         """How to restore the `missing` runs."""
-        sources = [source for source in self.sources if source.left_out] or self.sources[:1]
+        incomplete = [source for source in self.sources if source.left_out]
+        sources = incomplete or self.sources[:1]
         return " ".join(source.store.remedy(source.manifest) for source in sources)
 
     @property
@@ -200,44 +225,47 @@ class Population:
     @property
     def head_types(self) -> list[str]:
         """The columns of `heads` that are scores of a head type, users' own included."""
-        if "heads" not in vars(self):  # Not worth measuring for.
+        if "heads" not in vars(self):  # The names alone are not worth loading the table for.
             return [*self.task.type_names, *(head_type.name for head_type in self._types)]
         return [name for name in self.heads if name not in (*HEAD_KEYS, *self.measured)]
 
     @property
     def final_heads(self) -> pd.DataFrame:
         """The rows of `heads` at each run's last checkpoint."""
-        last = self.heads.groupby("run_id")["examples_seen"].transform("max")
-        return self.heads[self.heads["examples_seen"] == last].reset_index(drop=True)
+        return self.heads[is_final(self.heads)].reset_index(drop=True)
 
     def query(self, expression: str, **options: Any) -> "Population":
         """The runs that match a pandas query on `runs`, such as `"n_layers > 1"`."""
         options["level"] = options.get("level", 0) + 1  # `@name` means the caller's variable.
         try:
-            chosen = self.runs.eval(expression, **options)
-            if not isinstance(chosen, pd.Series) or not pd.api.types.is_bool_dtype(chosen):
+            matches = self.runs.eval(expression, **options)
+            if not isinstance(matches, pd.Series) or not pd.api.types.is_bool_dtype(matches):
                 raise TypeError("it must be true or false for each run")
         except Exception as error:  # pandas passes on whatever its parser or the expression raise.
             raise WorkbenchError(
                 f"Cannot run the query {expression!r}: {error}. The columns are "
                 f"{', '.join(self.runs.columns)}."
             ) from None
-        return self.select(self.runs["run_id"][chosen.fillna(False)])
+        return self.select(self.runs["run_id"][matches.fillna(False)])
 
     def select(self, run_ids: Iterable[str]) -> "Population":
         """The runs with these ids, in the population's order."""
         wanted = {run_ids} if isinstance(run_ids, str) else set(run_ids)
         for run_id in sorted(wanted, key=str):
-            self.member(run_id)
-        chosen = copy.copy(self)
-        chosen.settings = list(self.settings)
-        for name in {"runs", *TABLES}.intersection(vars(self)):
-            table = vars(self)[name]
-            vars(chosen)[name] = table[table["run_id"].isin(wanted)].reset_index(drop=True)
-        chosen.members = {run_id: self.members[run_id] for run_id in chosen.runs["run_id"]}
-        used = {member.source for member in chosen.members.values()}
-        chosen.sources = tuple(s for s in self.sources if s in used) or self.sources
-        return chosen
+            self.member(run_id)  # This refuses an unknown id.
+        subset = copy.copy(self)
+        subset.settings = list(self.settings)
+        for name, table in self._loaded_tables("runs", *TABLES).items():
+            setattr(subset, name, table[table["run_id"].isin(wanted)].reset_index(drop=True))
+        subset.members = {run_id: self.members[run_id] for run_id in subset.runs["run_id"]}
+        if subset.members:  # With no runs, it keeps its folders for their task and strings.
+            used_sources = {member.source for member in subset.members.values()}
+            subset.sources = tuple(source for source in self.sources if source in used_sources)
+        return subset
+
+    def _loaded_tables(self, *names: str) -> dict[str, pd.DataFrame]:
+        """Those of these tables that have been loaded, by name."""
+        return {name: vars(self)[name] for name in names if name in vars(self)}
 
     def with_ood(self, split: Split, name: str | None = None) -> "Population":
         """The same runs, with every table and figure about these OOD strings. Nothing is trained.
@@ -251,11 +279,16 @@ class Population:
             name: Keep the set in the folder, for `load_population(path, ood=name)` and `--ood`.
         """
         expect(split, Split, "a Split, as from wb.read_split or wb.Split(strings, labels)")
-        sources = {source: source.with_ood(split) for source in self.sources}
-        for source, changed in sources.items() if name is not None else ():
-            keep_ood(source.store, name, changed.data.ood)
-        members = {run_id: Member(sources[m.source], m.run) for run_id, m in self.members.items()}
-        result = Population(sources.values(), members, self._columns, self._types)
+        new_source_of = {source: source.with_ood(split) for source in self.sources}
+        if name is not None:
+            for source in new_source_of.values():
+                keep_ood(source.store, name, source.data.ood)
+        members = {
+            run_id: Member(new_source_of[member.source], member.run)
+            for run_id, member in self.members.items()
+        }
+        result = Population(new_source_of.values(), members, self._columns, self._types)
+        # `concat` and the audit add these columns, so a new population would lack them.
         result.runs = result.runs.assign(**self.runs.filter(["source", "role"]))
         return result
 
@@ -267,13 +300,19 @@ class Population:
         if mode not in MODES:
             raise WorkbenchError(f"Unknown ablation mode {mode!r}: choose from {', '.join(MODES)}.")
         self.require_attention("An ablation")
-        old = self.ablations
-        have = set(old["run_id"][(old["mode"] == mode) & (old["scope"] == "all")].tolist())
-        if not (lacking := {r: m for r, m in self.members.items() if r not in have}):
+        old_rows = self.ablations
+        is_of_mode = (old_rows["mode"] == mode) & (old_rows["scope"] == "all")
+        done_ids = set(old_rows["run_id"][is_of_mode].tolist())
+        to_do = {
+            run_id: member for run_id, member in self.members.items() if run_id not in done_ids
+        }
+        if not to_do:
             return self
-        found = each_member(lacking, lambda m: m.ablations([mode]), "Ablating", workers)
-        new = ablations_table(lacking, stack(list(found), list(found.values())))
-        return self.with_tables(ablations=pd.concat([old, new], ignore_index=True))
+        part_by_run = each_member(
+            to_do, lambda member: member.ablations([mode]), "Ablating", workers
+        )
+        new_rows = ablations_table(to_do, stack(list(part_by_run), list(part_by_run.values())))
+        return self.with_tables(ablations=pd.concat([old_rows, new_rows], ignore_index=True))
 
     def with_tables(self, **changes: pd.DataFrame) -> "Population":
         """The same runs with some tables replaced. Nothing is written to the folder."""
@@ -296,13 +335,14 @@ class Population:
             raise WorkbenchError(f"{purpose} needs attention heads, and an LSTM has none.")
 
     def member(self, run_id: str) -> Member:
-        """A run and its folder."""
-        if isinstance(run_id, str) and run_id in self.members:
-            return self.members[run_id]
-        for source in self.sources:
-            if isinstance(run_id, str) and run_id in source.left_out:
-                with source.remedying():
-                    raise DamagedFile(f"Run {run_id}: {source.left_out[run_id]}")
+        """A run and its folder. For a run that is left out, the error says why."""
+        if isinstance(run_id, str):  # Anything else may not be hashable.
+            if run_id in self.members:
+                return self.members[run_id]
+            for source in self.sources:
+                if run_id in source.left_out:
+                    remedy = source.store.remedy(source.manifest)
+                    raise StoreError(f"Run {run_id}: {source.left_out[run_id]} {remedy}")
         hint = suggest(str(run_id), self.members)
         raise WorkbenchError(f"No run {run_id!r} in this population.{hint}")
 
@@ -311,10 +351,14 @@ class Population:
         return self.member(run_id).run
 
     def checkpoints(self, run_id: str, *, available: bool = False) -> list[int]:
-        """Examples seen at each of a run's checkpoints; if `available`, at those whose weights
-        are on this machine."""
+        """How many examples a run had seen at each of its checkpoints.
+
+        With `available`, only the checkpoints whose weights are on this machine are listed.
+        """
         member = self.member(run_id)
-        return [seen for seen in member.checkpoints if not available or member.has_weights(seen)]
+        if available:
+            return [seen for seen in member.checkpoints if member.has_weights(seen)]
+        return member.checkpoints
 
     def weights(self, run_id: str, examples_seen: int | None = None) -> dict[str, np.ndarray]:
         """A run's weights as stored, by TransformerLens's names; by default the final ones."""
@@ -339,7 +383,9 @@ class Population:
 
     def training_set(self, run_id: str) -> Split:
         """What a run was trained on: `data.train`, with its share of disambiguating strings."""
-        source, share = self.member(run_id).source, self.stored(run_id).spec.disambiguate
+        member = self.member(run_id)
+        source = member.source
+        share = member.run.spec.disambiguate
         if not share:
             return source.data.train
         with source.remedying():
@@ -351,8 +397,9 @@ class Population:
             raise WorkbenchError(f'split must be "id" or "ood", not {split!r}.')
         if split == "ood":
             self.require_ood(f"split={split!r}")
-        found = [member.outputs(split, examples_seen) for member in self.members.values()]
-        return np.stack(found) if found else np.empty((0, len(self.data[split])), np.float32)
+        if not self.members:
+            return np.empty((0, len(self.data[split])), np.float32)
+        return np.stack([member.outputs(split, examples_seen) for member in self.members.values()])
 
     def margins(
         self, split: str = "ood", examples_seen: int | None = None, *, of: object = None
@@ -361,37 +408,50 @@ class Population:
 
         With more classes, it is the log odds of the class `of` against the rest.
         """
-        place, data = chosen_class(of, self.classes), self.data
-        values = [margins_of(outputs, place) for outputs in self.outputs(split, examples_seen)]
+        class_index = chosen_class(of, self.classes)
+        data = self.data
+        rows = [margins_of(outputs, class_index) for outputs in self.outputs(split, examples_seen)]
         strings = string_index(data[split])
-        shaped = np.reshape(np.array(values, np.float32), (len(self), len(strings)))
-        return pd.DataFrame(shaped, pd.Index(self.runs["run_id"]), strings)
+        margins = np.array(rows, np.float32).reshape(len(self), len(strings))  # Even with no runs.
+        return pd.DataFrame(margins, index=pd.Index(self.runs["run_id"]), columns=strings)
 
     def probabilities(
         self, split: str = "ood", examples_seen: int | None = None, *, of: object = None
     ) -> pd.DataFrame:
         """P(True), or that of the class `of`, laid out like `margins`."""
-        return np.exp(-np.logaddexp(0, -self.margins(split, examples_seen, of=of).astype(float)))
+        margins = self.margins(split, examples_seen, of=of).astype(float)
+        return np.exp(-np.logaddexp(0, -margins))  # The sigmoid, in a form that cannot overflow.
 
     def _require_free(self, names: Iterable[str]) -> None:
-        own.require_free(names, [*self.runs, *self.head_types, *self.measured], self.measured)
+        """Refuse names for new columns if `runs` or `heads` already has them."""
+        taken = [*self.runs, *self.head_types, *self.measured]
+        require_free(names, taken, self.measured)
 
-    def _with_columns(self, columns: own.Columns) -> "Population":
-        self._require_free(name for item in columns.items() for name in own.family(*item))
-        changed = self.with_tables(runs=own.runs_with(self.runs, columns))
+    def _with_columns(self, columns: Columns) -> "Population":
+        """A copy whose tables have these measurements too."""
+        self._require_free(all_column_names(columns))
+        changed = self.with_tables(runs=runs_with(self.runs, columns))
         changed._columns = self._columns | columns
         if "heads" in vars(self):
-            changed.heads = own.heads_with(self.heads, columns)
+            changed.heads = heads_with(self.heads, columns)
         return changed
 
-    def _measurements(self, names: Iterable[object]) -> list[str]:
-        """The measurements that these columns belong to."""
-        owner = {c: name for name, v in self._columns.items() for c in own.family(name, v)}
-        for name in (names := list(names)):
-            expect(name, str, "columns' names, each as an argument of its own")
-            if name not in owner:
-                raise WorkbenchError(f"{name!r} is not among the measured columns, {list(owner)}.")
-        return list(dict.fromkeys(owner[str(name)] for name in names))
+    def _measurements_behind(self, columns: Iterable[str]) -> list[str]:
+        """The names of the measurements that made these columns, such as `x` for `x_max`."""
+        measurement_of = {
+            column: name
+            for name, values in self._columns.items()
+            for column in column_names(name, values)
+        }
+        names = []
+        for column in columns:
+            expect(column, str, "columns' names, each as an argument of its own")
+            if column not in measurement_of:
+                raise WorkbenchError(
+                    f"{column!r} is not among the measured columns, {list(measurement_of)}."
+                )
+            names.append(measurement_of[column])
+        return list(dict.fromkeys(names))
 
     def measure(
         self,
@@ -415,31 +475,42 @@ class Population:
             workers: Processes; see `map_models`.
             progress: Whether to show a progress bar.
         """
-        check = self._require_free
-        found = own.measured_columns(self.members, function, name, check, workers, progress)
-        return self._with_columns(found)
+        columns = measured_columns(
+            self.members, function, name, self._require_free, workers, progress
+        )
+        return self._with_columns(columns)
 
     def save_columns(self, *names: str) -> None:
         """Keep measured columns, by default all, in the folder: `load_population` restores them."""
-        for name in self._measurements(names or self.measured):
+        for name in self._measurements_behind(names or self.measured):
             values = self._columns[name]
             for source in self.sources:
-                ours = ((r, m) for r, m in self.members.items() if m.source is source)
-                entries = {m.run.spec.run_id: Entry(m.checksum, values.get(r)) for r, m in ours}
+                # A joined population may have renamed a run, so it is saved under its folder's id.
+                entries = {
+                    member.run.spec.run_id: Entry(member.checksum, values.get(run_id))
+                    for run_id, member in self.members.items()
+                    if member.source is source
+                }
                 save_column(source.store, name, entries)
 
     def drop_columns(self, *names: str, saved: bool = False) -> "Population":
-        """The population without these measured columns. With `saved`, the folder too."""
-        dropped = self._measurements(names)
-        for source in self.sources if saved else ():
-            for name in dropped:
-                delete_column(source.store, name)
-        gone = [column for name in dropped for column in own.family(name, self._columns[name])]
-        tables = {n: vars(self)[n] for n in ("runs", "heads") if n in vars(self)}
-        changed = self.with_tables(
-            **{n: t.drop(columns=gone, errors="ignore") for n, t in tables.items()}
-        )
-        changed._columns = {n: v for n, v in self._columns.items() if n not in dropped}
+        """The population without these measured columns.
+
+        With `saved`, they are deleted from its folder too.
+        """
+        dropped = {name: self._columns[name] for name in self._measurements_behind(names)}
+        if saved:
+            for source in self.sources:
+                for name in dropped:
+                    delete_column(source.store, name)
+        tables = {
+            name: table.drop(columns=all_column_names(dropped), errors="ignore")
+            for name, table in self._loaded_tables("runs", "heads").items()
+        }
+        changed = self.with_tables(**tables)
+        changed._columns = {
+            name: values for name, values in self._columns.items() if name not in dropped
+        }
         return changed
 
     @staticmethod
@@ -472,10 +543,11 @@ class Population:
         if not isinstance(models, Mapping) or not models:
             raise WorkbenchError("from_models takes a dict of models by name.")
         table = column_table({} if columns is None else columns, list(models))
-        extra = table.drop(columns=KNOWN_SETTINGS, errors="ignore")
-        like.drop_columns(*like.measured)._require_free(extra)
+        own_columns = table.drop(columns=SPEC_COLUMNS, errors="ignore")
+        # The new population will have the columns of `like`, except for those that were measured.
+        like.drop_columns(*like.measured)._require_free(own_columns)
         runs = [given_model(name, models[name], like.task, table.loc[name]) for name in models]
-        return given_population(runs, like, out, extra.to_dict(), workers, progress)
+        return given_population(runs, like, out, own_columns.to_dict(), workers, progress)
 
 
 class RunsFailed(WorkbenchError):
@@ -484,26 +556,32 @@ class RunsFailed(WorkbenchError):
     exit_status = 1
 
     def __init__(self, failures: Mapping[str, str], population: Population) -> None:
-        lines = "".join(f"\n  {name}: {why}" for name, why in failures.items())
+        lines = "".join(f"\n  {run_id}: {reason}" for run_id, reason in failures.items())
         super().__init__(f"{counted(len(failures), 'run')} failed:{lines}")
-        self.failures, self.population = dict(failures), population
+        self.failures = dict(failures)
+        self.population = population
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """By default, an exception is unpickled from its message alone."""
         return type(self), (self.failures, self.population)
 
 
 def read_population(
     path: PathLike, task: TaskLike | None = None, failures: Mapping[str, str] | None = None
 ) -> Population:
-    """`load_population` without the warnings. With `failures`, it raises `RunsFailed`."""
+    """Open a folder as `load_population` does, but without warning of the runs that it lacks.
+
+    A call that has just filled the folder passes its `failures`, which are raised as `RunsFailed`.
+    """
     store = Store(path)
     source = Source(store, store.manifest(), find_task(task) if task else None)
     population = Population([source], members_of(source))
     if task:
-        assert source.task  # Asking for it checks it.
+        _ = source.task  # Reading it checks the user's task against the stored one.
     checksums = {run_id: member.checksum for run_id, member in population.members.items()}
     for name, values in saved_columns(store, checksums).items():
-        while name in RESERVED or name in population.runs:  # It was free when it was saved.
+        # The name was free when it was saved, but the folder may have that column by now.
+        while name in RESERVED or name in population.runs:
             name += "_own"
         population = population._with_columns({name: values})
     if failures:
@@ -511,38 +589,66 @@ def read_population(
     return population
 
 
+def _recipe_for_given(runs: list[Given], like: Population) -> Recipe:
+    architectures = {run.spec.model.architecture for run in runs}
+    if len(architectures) > 1:
+        raise WorkbenchError(
+            "A population holds transformers or LSTMs, and these are of both kinds."
+        )
+    data_config = like.sources[0].manifest.recipe.data
+    recipe = Recipe(architecture=architectures.pop(), precision="float32", data=data_config)
+    base = runs[0].spec.model.pretrained
+    return recipe.replace(pretrained=base, d_model=base.d_model) if base else recipe
+
+
+def _not_yet_stored(runs: list[Given], checksums: dict[str, str], writer: Writer) -> list[Given]:
+    """The runs that the folder lacks. Another model under a name that it has is refused."""
+    new_runs = []
+    for run in runs:
+        run_id = run.spec.run_id
+        if not writer.is_finished(run.spec):
+            new_runs.append(run)
+            continue
+        stored = writer.store.run(run_id, writer.manifest)
+        has_same_weights = stored.info["files"][WEIGHTS] == checksums[run_id]
+        if stored.spec.model != run.spec.model or not has_same_weights:
+            raise WorkbenchError(
+                f"{writer.store.root} already holds another model called {run_id!r}. Choose "
+                f"another name or folder, or delete {stored.folder}."
+            )
+    return new_runs
+
+
 def given_population(
     runs: list[Given],
     like: Population,
     out: PathLike,
-    columns: own.Columns,
+    columns: Columns,
     workers: int | None,
     progress: bool,
 ) -> Population:
-    """The folder's plan and columns come first, so that a killed call leaves a folder that says
-    what it lacks."""
-    if len(kinds := {run.spec.model.architecture for run in runs}) > 1:
-        raise WorkbenchError(
-            "A population holds transformers or LSTMs, and these are of both kinds."
-        )
-    data, store = like.sources[0].manifest.recipe.data, Store(out)
-    recipe = Recipe(architecture=kinds.pop(), precision="float32", data=data)
-    if base := runs[0].spec.model.pretrained:
-        recipe = recipe.replace(pretrained=base, d_model=base.d_model)
+    """Measure these models on the strings of `like`, store them in `out`, and open that folder.
+
+    Each run has only its final weights, under 0 examples seen. `columns` are saved with the runs.
+    """
+    recipe = _recipe_for_given(runs, like)
+    store = Store(out)
     material = Material(like.task, like.data, learned_bar=like.learned_bar)
-    sums = {r.spec.run_id: sha256(tensors_to_bytes(r.weights(like.task)[0])) for r in runs}
-    with open_writer(store, recipe, [], "given", print if progress else len, material) as writer:
-        todo = [run for run in runs if not writer.is_finished(run.spec)]
-        for spec in {run.spec for run in runs}.difference(run.spec for run in todo):
-            there = store.run(spec.run_id, writer.manifest)
-            if (there.spec.model, there.info["files"][WEIGHTS]) != (spec.model, sums[spec.run_id]):
-                raise WorkbenchError(
-                    f"{store.root} already holds another model called {spec.run_id!r}. Choose "
-                    f"another name or folder, or delete {there.folder}."
-                )
-        writer.plan([run.spec for run in todo])
+    checksums = {}
+    for run in runs:
+        final_weights = run.weights(like.task)[0]
+        checksums[run.spec.run_id] = sha256(tensors_to_bytes(final_weights))
+
+    say = print if progress else say_nothing
+    with open_writer(store, recipe, [], "given", say, material) as writer:
+        new_runs = _not_yet_stored(runs, checksums, writer)
+        # The plan and the columns come first, so that after a kill the folder says what it lacks.
+        writer.plan([run.spec for run in new_runs])
         for name, values in columns.items():
-            save_column(store, name, {r: Entry(sums[r], values[r]) for r in sums}, may_mix=True)
-        failures = store_given(writer, todo, workers, progress)
+            entries = {
+                run_id: Entry(checksum, values[run_id]) for run_id, checksum in checksums.items()
+            }
+            save_column(store, name, entries, may_mix=True)
+        failures = store_given(writer, new_runs, workers, progress)
         writer.unplan(failures)
     return read_population(store.root, like.task if has_code(like.task) else None, failures)

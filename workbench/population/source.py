@@ -3,7 +3,7 @@
 import pickle
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -30,70 +30,84 @@ from workbench.tasks.lookup import find_task
 
 @dataclass(eq=False)
 class Source:
+    """A population's folder. Its strings and its task are read when they are first needed."""
+
     store: Store
     manifest: Manifest
-    given_task: Task | None = None
+    supplied_task: Task | None = None
+    """The code of the folder's task, if the user has passed it."""
     added: Split | None = None
-    """OOD strings in place of the folder's own."""
+    """OOD strings that take the place of the folder's own."""
     left_out: dict[str, str] = field(default_factory=dict)
-    """Runs that are unfinished or damaged, and why."""
+    """By run id, why each unfinished or damaged run is left out."""
     strays: list[str] = field(default_factory=list)
-    """Folders under `runs/` that are not named for the run in them."""
-    bar: float = 1.0
-    """The ID accuracy at which a run of this folder has learned the task."""
+    """A message for each folder under `runs/` that is not named for the run in it."""
+    learned_bar: float = 1.0
+    """The ID accuracy at which a run of this folder has learned the task. `members_of` sets it."""
 
     @cached_property
-    def _pickled(self) -> bytes:
-        return bytes(cloudpickle.dumps([getattr(self, part.name) for part in fields(self)]))
+    def _pickled_fields(self) -> bytes:
+        return bytes(cloudpickle.dumps([getattr(self, each.name) for each in fields(self)]))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A worker is sent this with every run, so it reads the strings itself, and once."""
-        return _reopened, (self._pickled,)
+        """Pickle only the fields, and none of what has been read from the folder.
+
+        A worker is sent the source with every run. It gets the same object back each time, and so
+        reads the strings once.
+        """
+        return _reopened, (self._pickled_fields,)
 
     @contextmanager
     def remedying(self) -> Iterator[None]:
-        """Add what to do to an error about a damaged file."""
+        """Add how to restore this folder to any error about a damaged file."""
         try:
             yield
         except DamagedFile as error:
             raise StoreError(f"{error} {self.store.remedy(self.manifest)}") from None
 
     @cached_property
-    def _strings(self) -> Dataset:
+    def _stored_data(self) -> Dataset:
+        """The strings of `data.parquet`, without a task."""
         with self.remedying():
             return self.store.dataset(self.manifest.data_fingerprint, self.manifest.classes)
 
     @property
     def built_in(self) -> Task | None:
-        """The built-in task that the folder names, at its usual length."""
-        if (tag := self.manifest.task) is None:
+        """The built-in task that the folder names, if any, at its usual length."""
+        tag = self.manifest.task
+        if tag is None:  # Format 1 has only the default task.
             return find_task(None)
         return BUILT_IN.get(tag.name) if tag.built_in else None
 
     @cached_property
     def trained_task(self) -> Task:
-        """The task that the models carry."""
+        """The task that the runs were trained on, and that their models carry."""
         with self.remedying():
-            ours = None if self.given_task else built_in_task(self.store, self.manifest)
-            return ours or task_in(self.store, self.manifest, self._strings, self.given_task)
+            if not self.supplied_task:
+                task = built_in_task(self.store, self.manifest)  # This spares reading the strings.
+                if task:
+                    return task
+            return task_in(self.store, self.manifest, self._stored_data, self.supplied_task)
 
     @cached_property
     def task(self) -> Task:
-        """The task that they are judged by."""
+        """The task that the runs are judged by. On added OOD strings, it may have no rules."""
         return find_task(self.data.task) if self.added else self.trained_task
 
     @cached_property
     def is_still_id(self) -> Bool[np.ndarray, "string"]:
         """For each stored ID string, whether it is not among the added OOD strings."""
-        return ~occur_in(self._strings.id, self.added or (), self.trained_task.alphabet)
+        return ~occur_in(self._stored_data.id, self.added or (), self.trained_task.alphabet)
 
     @property
     def has_fewer_id(self) -> bool:
+        """Whether the added OOD set has taken some of the stored ID strings."""
         return self.added is not None and not self.is_still_id.all()
 
     @cached_property
     def data(self) -> Dataset:
-        data = self._strings.with_task(self.trained_task)
+        """The strings that the runs are measured on, with the added OOD set if there is one."""
+        data = self._stored_data.with_task(self.trained_task)
         if self.added is None:
             return data
         data = replace(data, id=data.id.take(self.is_still_id), ood=self.added)
@@ -101,6 +115,7 @@ class Source:
 
     @property
     def fingerprint(self) -> str:
+        """The fingerprint of `data`."""
         return self.data.fingerprint if self.added else self.manifest.data_fingerprint
 
     @cached_property
@@ -109,31 +124,44 @@ class Source:
 
     @cached_property
     def baselines(self) -> pd.DataFrame:
-        return baselines(self.data, with_words=not self.manifest.recipe.data)
+        is_users_data_set = not self.manifest.recipe.data
+        return baselines(self.data, with_words=is_users_data_set)
 
     @cached_property
     def trained_on(self) -> list[str]:
         """Every string that a run may have seen in training."""
-        with suppress(DamagedFile):
-            return self._strings.train.strings + self.store.taught(self.manifest).strings
-        return self._strings.train.strings
+        train = self._stored_data.train.strings
+        try:
+            return train + self.store.taught(self.manifest).strings
+        except DamagedFile:  # Most folders have no disambiguating strings.
+            return train
 
     def readable(self, split: Split) -> Split:
-        """A user's labelled strings, as these models read and answer them."""
+        """A user's labelled strings, with these models' tokens and their order of classes.
+
+        A string that the models cannot read is refused.
+        """
         task = self.trained_task
-        task.alphabet.checked(tidy := split.tidied(task.alphabet.tidy))
-        return tidy.over(task.alphabet, tuple(task.classes))
+        tidied = split.tidied(task.alphabet.tidy)
+        task.alphabet.checked(tidied)
+        return tidied.over(task.alphabet, tuple(task.classes))
 
     def with_ood(self, split: Split) -> "Source":
+        """The same folder with these OOD strings, less any that occur in training."""
         if not len(split):
             raise WorkbenchError("The OOD set has no strings.")
-        task, own, split = self.trained_task, self._strings, self.readable(split)
+        task = self.trained_task
+        stored = self._stored_data
+        split = self.readable(split)
         if not split.is_from_id:
-            require_apart(own.id, split, task.alphabet)
+            require_apart(stored.id, split, task.alphabet)
         split = unseen(split, self.trained_on, task.alphabet, "OOD")
-        same = split.strings == own.ood.strings and (split.targets == own.ood.targets).all()
-        changed = replace(self, added=None if same else split)
-        vars(changed).update(_strings=own, trained_task=task)
+
+        has_stored_strings = split.strings == stored.ood.strings
+        is_stored_set = has_stored_strings and (split.targets == stored.ood.targets).all()
+        changed = replace(self, added=None if is_stored_set else split)
+        vars(changed).update(_stored_data=stored, trained_task=task)  # So neither is read again.
+
         if len(set(changed.data.id.targets)) < 2:
             raise WorkbenchError("Without these strings, the ID strings would have only one class.")
         if task.has_rules and not changed.task.has_rules and not has_code(task):
@@ -147,5 +175,5 @@ class Source:
 
 
 @lru_cache(maxsize=4)
-def _reopened(pickled: bytes) -> Source:
-    return Source(*pickle.loads(pickled))
+def _reopened(pickled_fields: bytes) -> Source:
+    return Source(*pickle.loads(pickled_fields))

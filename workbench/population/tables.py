@@ -14,33 +14,44 @@ from workbench.errors import WorkbenchWarning
 from workbench.population.mapping import each_member
 from workbench.population.measurer import Measurer
 from workbench.population.member import Member
-from workbench.store.records import HEAD_KEYS, schemas, stack
+from workbench.store.records import HEAD_KEYS, Row, schemas, stack
 
 Members = Mapping[str, Member]
 
 
 def joined_table(members: Members, task: Task, name: str) -> pd.DataFrame:
-    """Stored parts are only read. On an added OOD set they are measured, or come from the cache."""
-    added = any(member.source.added for member in members.values())
-    read, label = partial(Member.table, name=name), f"Measuring {name}"
-    parts = each_member(
-        members, read, label, None if added else 1, added, threads=name != "ablations"
+    """The `curves`, `heads` or `ablations` of all these runs."""
+    # Stored parts are only read. On an added OOD set, each model has to be run.
+    runs_models = any(member.source.added for member in members.values())
+    part_by_run = each_member(
+        members,
+        partial(Member.table, name=name),
+        label=f"Measuring {name}",
+        workers=None if runs_models else 1,
+        progress=runs_models,
+        threads=name != "ablations",  # Some ablations need torch, and so a process each.
     )
-    return stack(list(parts), list(parts.values()) or [schemas(task)[name].empty_table()])
+    parts = list(part_by_run.values()) or [schemas(task)[name].empty_table()]
+    return stack(list(part_by_run), parts)
 
 
 def ablations_table(members: Members, rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows with `lost_task`, and without `ood_accuracy` if there are no OOD strings."""
-    intact = {run_id: m.run.info["behaviour"]["id_accuracy"] for run_id, m in members.items()}
-    chance = {source: chance_of(source.data.id) for source in {m.source for m in members.values()}}
-    floor = {run_id: chance[member.source] for run_id, member in members.items()}
-    before, level = (np.array([of[run_id] for run_id in rows["run_id"]]) for of in (intact, floor))
-    rows = rows.assign(lost_task=lost_task(before, rows["id_accuracy"].to_numpy(float), level))
-    return (
-        rows
-        if any(len(s.data.ood) for s in chance) or not chance
-        else rows.drop(columns="ood_accuracy")
-    )
+    """Rows of ablations as users see them.
+
+    They get the column `lost_task`, and lose `ood_accuracy` if there are no OOD strings.
+    """
+    sources = {member.source for member in members.values()}
+    chance_by_source = {source: chance_of(source.data.id) for source in sources}
+    intact_by_run = {
+        run_id: member.run.info["behaviour"]["id_accuracy"] for run_id, member in members.items()
+    }
+    intact = np.array([intact_by_run[run_id] for run_id in rows["run_id"]])
+    chance = np.array([chance_by_source[members[run_id].source] for run_id in rows["run_id"]])
+    ablated = rows["id_accuracy"].to_numpy(float)
+    rows = rows.assign(lost_task=lost_task(intact, ablated, chance))
+    if sources and not any(len(source.data.ood) for source in sources):
+        return rows.drop(columns="ood_accuracy")
+    return rows
 
 
 def with_types(
@@ -50,22 +61,27 @@ def with_types(
     workers: int | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
-    """`heads`, with the final models' scores for more head types."""
+    """`heads`, with a column of the final models' scores for each of these head types."""
     names = [head_type.name for head_type in types]
     heads = heads.drop(columns=names, errors="ignore")
     if not names or not members:
         return heads.reindex(columns=[*heads, *names])
-    measurers = {s: Measurer(s.data, types) for s in {m.source for m in members.values()}}
+    sources = {member.source for member in members.values()}
+    measurer_by_source = {source: Measurer(source.data, types) for source in sources}
 
     def score(member: Member) -> pd.DataFrame:
-        look, subject = measurers[member.source].look, member.subject()
-        splits, seen = member.source.data.tested, member.checkpoints[-1]
-        return pd.DataFrame(row for split in splits for row in look(seen, split, subject)[1])
+        measurer = measurer_by_source[member.source]
+        subject = member.subject()
+        rows: list[Row] = []
+        for split in member.source.data.tested:
+            rows += measurer.head_scores(member.checkpoints[-1], split, subject)
+        return pd.DataFrame(rows)
 
-    found = each_member(members, score, "Scoring heads", workers, progress, threads=True)
-    scores = pd.concat(rows.assign(run_id=run_id) for run_id, rows in found.items())
-    for (split, name), count in scores.groupby("split")[names].count().stack().items():
-        if not count:
+    scores_by_run = each_member(members, score, "Scoring heads", workers, progress, threads=True)
+    scores = pd.concat(rows.assign(run_id=run_id) for run_id, rows in scores_by_run.items())
+    score_counts = scores.groupby("split")[names].count().stack()
+    for (split, name), n_scores in score_counts.items():
+        if not n_scores:
             message = f"No {split.upper()} string is eligible for {name!r}: those scores are NaN."
             warnings.warn(message, WorkbenchWarning, stacklevel=3)
     return heads.merge(scores, on=HEAD_KEYS, how="left")

@@ -28,11 +28,8 @@ def portable_name(name: str) -> str:
     name that could be affected gets the start of its hash in front.
     """
     is_lower_case_ascii = name.isascii() and name == name.lower()
-    if (
-        is_lower_case_ascii
-        and _ENDS_WITHOUT_DOT.fullmatch(name)
-        and not _WINDOWS_DEVICE.match(name)
-    ):
+    suits_windows = _ENDS_WITHOUT_DOT.fullmatch(name) and not _WINDOWS_DEVICE.match(name)
+    if is_lower_case_ascii and suits_windows:
         return escaped(name)
     return sha256(name.encode())[:8] + _AFTER_HASH + escaped(name)
 

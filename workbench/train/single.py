@@ -65,7 +65,7 @@ def train_model(
                 engine.train(order[None])
             for split in data.tested:
                 (logits,) = engine.logits(data[split].batch)
-                curves.append(measurer.point(now, split, outputs_of(logits)))
+                curves.append(measurer.curve_point(now, split, outputs_of(logits)))
             bar.update(now - seen)
             seen = now
     model.zero_grad()

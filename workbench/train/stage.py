@@ -96,7 +96,7 @@ def _measure(runs: list[Run], engine: Engine, now: int, job: Job, measurer: Meas
     logits = {split: engine.logits(measurer.data[split].batch) for split in splits}
 
     def measure(index: int, run: Run) -> Run:
-        points = (measurer.point(now, s, outputs_of(logits[s][index])) for s in splits)
+        points = (measurer.curve_point(now, s, outputs_of(logits[s][index])) for s in splits)
         run.record.tables["curves"] += points
         if not states:
             return run
