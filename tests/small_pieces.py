@@ -23,4 +23,4 @@ def hub_pieces(opening=(0,), closing=(0,), **options):
         special_tokens=["<|endoftext|>"], initial_alphabet=bytes_, show_progress=False
     )
     backend.train_from_iterator(TRAINING, trainer)
-    return Pieces.of_hub(backend.to_str(), 100, opening, closing, 0, 400, **options)
+    return Pieces(100, backend.to_str(), opening, closing, 0, 400, **options)

@@ -1,5 +1,6 @@
 """A data set that is mended by a user's answers, and by counterexamples that follow from them."""
 
+from workbench.data.examples import with_pairs_in_two_columns
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +14,9 @@ from workbench.data.stored_task import has_code
 
 MODEL_LABELLED = "model-labelled"
 _MAX_EDITS = 60_000
+_N_JUDGES = 4
+"""One classifier has quirks of its own, above all on edits that are not well formed. Where several
+of the best agree, they are far more often right."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,7 @@ class Repaired(Dataset):
             for string, target in zip(self[name], self[name].targets, strict=True)
         ]
         table = pd.DataFrame(rows, columns=["split", "text", "label"]).assign(origin="data set")
+        table = with_pairs_in_two_columns(table)
         first_added = len(self.train) - len(self.added)
         table.loc[first_added + self.added.index, "origin"] = list(self.added["origin"])
         return table
@@ -39,24 +44,34 @@ class Repaired(Dataset):
 def _counterexamples(
     data: Dataset, disputes: Disputes, ranked: list[str], avoid: set[str], seed: int
 ) -> Split:
-    """Edits of training strings on which the best classifier is sure that the worst is wrong."""
+    """Edits of training strings on which the best classifiers agree, and the very best is sure that
+    the worst is wrong. The best are the first few of one group."""
     editor = disputes.searched.editor
     count = min(_MAX_EDITS, editor.n_repairs_per_string * len(data.train))
     edits = list(editor.edits(data.train.strings, count, avoid, np.random.default_rng([seed, 2])))
-    best, worst = disputes.panel.select([ranked[0], ranked[-1]]).probabilities(edits)
-    labelled = Split.of_targets(edits, best.argmax(1), data.classes)
-    return labelled.take(is_sure(best, worst.argmax(1)))
+    group_of = disputes.models.set_index("run_id")["group"]
+    judges = [name for name in ranked[:_N_JUDGES] if group_of[name] == group_of[ranked[0]]]
+    *by_judge, worst = disputes.panel.select([*judges, ranked[-1]]).probabilities(edits)
+    targets = by_judge[0].argmax(1)
+    are_agreed = np.all([judge.argmax(1) == targets for judge in by_judge], axis=0)
+    labelled = Split.of_targets(edits, targets, data.classes)
+    return labelled.take(are_agreed & is_sure(by_judge[0], worst.argmax(1)))
 
 
 def repaired(
     data: Dataset, test: Split, disputes: Disputes, answers: Split, ranked: list[str], seed: int
 ) -> Repaired:
-    """No ID, OOD or test string enters training."""
+    """No ID, OOD or test string enters training. An answer corrects a training string's label."""
     existing = {*data.train, *data.id, *data.ood, *test}
     new_answers = answers.take([string not in existing for string in answers])
     counterexamples = _counterexamples(data, disputes, ranked, existing | set(answers), seed)
 
-    parts = data.train, new_answers, counterexamples
+    answer_of = dict(zip(answers, answers.targets, strict=True))
+    old_targets = zip(data.train, data.train.targets, strict=True)
+    corrected_targets = [answer_of.get(string, target) for string, target in old_targets]
+    corrected = Split.of_targets(data.train, corrected_targets, data.classes)
+
+    parts = corrected, new_answers, counterexamples
     targets = np.concatenate([part.targets for part in parts])
     train = Split.of_targets([string for part in parts for string in part], targets, data.classes)
     labels = train.labels if data.classes == TRUTH else np.array(data.classes)[targets]
