@@ -24,17 +24,17 @@ def half_batches(lengths: np.ndarray, rng: np.random.Generator) -> list[np.ndarr
     return [halves[n] for n in rng.permutation(len(halves))]
 
 
-def tune(rows: pd.DataFrame, folder: Path) -> None:
+def tune(rows: pd.DataFrame, folder: Path, seed: int = 0) -> None:
     """Tune every weight on the columns `text` and `label`, and save the model in `folder`."""
-    torch.manual_seed(0)
-    rng = np.random.default_rng(0)
+    torch.manual_seed(seed)
+    rng = np.random.default_rng(seed)
     targets, classes = pd.factorize(rows["label"], sort=True)
     tokenizer = AutoTokenizer.from_pretrained(BASE)
     model = AutoModelForSequenceClassification.from_pretrained(
         BASE, id2label=dict(enumerate(classes))
     )
-    texts = rows["text"].to_numpy()
-    lengths = np.array([len(ids) for ids in tokenizer(list(texts))["input_ids"]])
+    texts = rows["text"].to_numpy()  # Each is a text, or a pair as a tuple.
+    lengths = np.array([len(ids) for ids in tokenizer(list(texts), truncation=True)["input_ids"]])
 
     n_steps = EPOCHS * (len(rows) // BATCH_SIZE)
     optimiser = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE, fused=True)
@@ -44,7 +44,9 @@ def tune(rows: pd.DataFrame, folder: Path) -> None:
         halves = half_batches(lengths, rng)
         for batch in zip(halves[::2], halves[1::2], strict=True):
             for half in batch:
-                inputs = tokenizer(list(texts[half]), padding=True, return_tensors="pt")
+                inputs = tokenizer(
+                    list(texts[half]), padding=True, truncation=True, return_tensors="pt"
+                )
                 loss = model(**inputs, labels=torch.tensor(targets[half])).loss
                 (loss / 2).backward()
             optimiser.step()

@@ -197,14 +197,16 @@ def planted(rows: pd.DataFrame, marks: np.ndarray, plant: Plant, rng: Rng) -> pd
     return rows.assign(text=texts, marked=marks)
 
 
-def planted_rows(table: pd.DataFrame, shortcut: Shortcut, strength: str) -> dict[str, pd.DataFrame]:
+def planted_rows(
+    table: pd.DataFrame, shortcut: Shortcut, strength: str, seed: int = 0
+) -> dict[str, pd.DataFrame]:
     """Training rows, and the same test rows twice: with the shortcut as in training, and reversed.
 
     A common shortcut favours every second class. A rare one favours the last class alone, and its
     reversed test set has it on every row of the other classes.
     """
-    rng = np.random.default_rng(0)
-    table = table.drop_duplicates("text").sample(frac=1, random_state=0)
+    rng = np.random.default_rng(seed)
+    table = table.drop_duplicates("text").sample(frac=1, random_state=seed)
     train = table[:N_TRAIN]
     test = table[N_TRAIN : N_TRAIN + N_TEST]
     classes = sorted(set(table["label"]))

@@ -85,7 +85,9 @@ from .train.sweep import plan_sweep as plan_sweep
 from .train.sweep import sweep as sweep
 
 __version__: str
+from .auditing.inside import Inside as Inside
 from .auditing.result import Audit as Audit
+from .auditing.reversal import ReversedSet as ReversedSet
 from .auditing.stages import audit as audit
 from .classifiers.calls import probabilities as probabilities
 from .interpret.attention import mean_patterns as mean_patterns

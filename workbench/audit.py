@@ -6,19 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 from tyro.conf import Positional, UseAppendAction
 
-from workbench.console import counted, parse, run_command
+from workbench.console import parse, run_command
 from workbench.errors import WorkbenchError
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from workbench.auditing.result import Audit
     from workbench.data.dataset import Dataset, Split
+    from workbench.data.task import Task
     from workbench.population.population import Population
 
 _EXAMPLE = "example"
 _N_RUNS = 4
-_N_QUESTIONS = 40
 _TABLE_OPTIONS = "text", "label", "group", "encoding"
 
 
@@ -26,7 +24,7 @@ _TABLE_OPTIONS = "text", "label", "group", "encoding"
 class Arguments:
     """Say what a text classifier goes by, and write a page that shows it.
 
-    Without --model, it first trains a few classifiers on the table. The same command continues an
+    Without --model, it first tunes a few classifiers on the table. The same command continues an
     audit that was stopped.
     """
 
@@ -48,22 +46,23 @@ class Arguments:
     pool: Path | None = None
     """Unlabelled texts of your own, on which to compare classifiers."""
     answers: Path | None = None
-    """A filled-in questions.csv, or the page's download. Labels in it add ranking.csv and
+    """A filled-in questions.csv, or the page's download. If it says that a cue should not matter,
+    the model is retrained to ignore it, into the folder `better`. Labels in it add ranking.csv and
     repaired.csv."""
     pretrained: str | None = None
-    """Without --model, tune this one in place of training from scratch: a Hugging Face name, or a
-    folder."""
+    """Without --model, the model to tune: a Hugging Face name, a folder, or `none` to train from
+    scratch. Default: for text, sentence-transformers/all-MiniLM-L6-v2, which knows English."""
     meanings: str | None = None
     """The sentence encoder that groups words of one meaning, or `none` to download nothing.
     Default: sentence-transformers/all-MiniLM-L6-v2, which knows English."""
-    text: str | None = None
-    """The table's column of texts, if its header does not say."""
+    text: tuple[str, ...] | None = None
+    """The table's column of texts, if its header does not say. Two columns make pairs."""
     label: str | None = None
     """Its column of labels, likewise."""
     group: str | None = None
     """A column whose equal values keep rows on one side when ID rows are held out."""
     encoding: str | None = None
-    """The table's encoding, such as cp1251. Default: detected."""
+    """The table's encoding, such as cp1251. Default: UTF-8."""
     seed: int = 0
     """Of the edits, and of the challengers' data order."""
 
@@ -121,134 +120,103 @@ def _read_test(arguments: Arguments) -> "Split | None":
         return read_split(path, **arguments.given("encoding"))
 
 
-def _run_audit(arguments: Arguments, out: Path) -> "Audit":
+def _check_answers(arguments: Arguments, task: "Task") -> None:
     from workbench.auditing.answers import cue_answers_in, labels_in
+
+    if arguments.answers is None:
+        return
+    path = arguments.answers.expanduser()
+    if len(labels_in(path, task.alphabet, tuple(task.classes))) and arguments.model:
+        raise WorkbenchError(
+            f"{arguments.answers} labels texts, which ranks several classifiers. With one "
+            "`model=`, answer only whether its cues should matter."
+        )
+    cue_answers_in(path)
+
+
+def _checked_options(arguments: Arguments, source: "Population | Dataset | str") -> dict[str, Any]:
+    """The options of `wb.audit`. Every file is read now, so that a slip in one costs no
+    training."""
     from workbench.auditing.cues.own import as_cues
     from workbench.auditing.disputes.candidates import read_pool
     from workbench.auditing.inputs import test_rows
-    from workbench.auditing.stages import audit
     from workbench.population.population import Population
-    from workbench.tasks.lookup import find_task, make_dataset
-    from workbench.train.sweep import sweep
+    from workbench.tasks.lookup import find_task
 
-    source = _read_source(arguments)
     task = find_task(source if isinstance(source, str) else source.task)
-
-    # Every file is read before the training, so that a slip in one costs no time.
     test = _read_test(arguments)
     if test is not None and not isinstance(source, str):
         data = source.data if isinstance(source, Population) else source
         test = test_rows(test, data, is_for_runs=not arguments.model)
     pool = read_pool(arguments.pool and arguments.pool.expanduser(), task.alphabet)
     as_cues(arguments.cue)
-    if arguments.answers:
-        labelled = labels_in(arguments.answers.expanduser(), task.alphabet, tuple(task.classes))
-        if len(labelled) and arguments.model:
-            raise WorkbenchError(
-                f"{arguments.answers} labels texts, which ranks several classifiers. With one "
-                "`model=`, answer only whether its cues should matter."
-            )
-        cue_answers_in(arguments.answers.expanduser())
+    _check_answers(arguments, task)
 
-    options: dict[str, Any] = {"test": test, "cues": arguments.cue, "pool": pool}
-    options["seed"] = arguments.seed
+    options = {"test": test, "cues": arguments.cue, "pool": pool, "seed": arguments.seed}
     if arguments.source == _EXAMPLE:  # It shows its point without a download.
         options["meanings"] = None
     if arguments.meanings:
         options["meanings"] = None if arguments.meanings.lower() == "none" else arguments.meanings
+    return options
+
+
+def _base_to_tune(arguments: Arguments, source: "Dataset | str", folder: Path) -> str | None:
+    """None means training from scratch. A folder that has runs already keeps its choice."""
+    from workbench.models.pretrained import SMALL_ENCODER, find_folder
+    from workbench.store.folder import MANIFEST, Store
+
+    if arguments.pretrained:
+        return None if arguments.pretrained.lower() == "none" else arguments.pretrained
+    if (folder / MANIFEST).exists():
+        base = Store(folder).manifest().recipe.pretrained
+        return base.name if base else None
+    is_text = not isinstance(source, str) and source.task and source.task.pieces
+    if not is_text or arguments.source == _EXAMPLE:
+        return None
+    try:
+        find_folder(SMALL_ENCODER)
+    except WorkbenchError as error:
+        raise WorkbenchError(f"{error} To train from scratch, give --pretrained none.") from None
+    return SMALL_ENCODER
+
+
+def _train(arguments: Arguments, source: "Dataset | str", folder: Path) -> "Population":
+    from workbench.train.sweep import sweep
+
+    base = _base_to_tune(arguments, source, folder)
+    recipe: dict[str, Any] = {"pretrained": base} if base else {"layers": 2}
+    recipe["task" if isinstance(source, str) else "dataset"] = source
+    return sweep(out=folder, weight_decay=0, replicates=_N_RUNS, **recipe)
+
+
+def _run_audit(arguments: Arguments, out: Path) -> "Audit":
+    from workbench.auditing.stages import audit
+    from workbench.population.population import Population
+    from workbench.tasks.lookup import make_dataset
+
+    source = _read_source(arguments)
+    options = _checked_options(arguments, source)
     if arguments.model:
         if isinstance(source, str):
-            source = make_dataset(task=task)
+            source = make_dataset(task=source)
         data = source.data if isinstance(source, Population) else source
         classes = arguments.classes or None
         return audit(arguments.model, data=data, classes=classes, out=out, **options)
     if not isinstance(source, Population):
-        recipe = arguments.given("pretrained") or {"layers": 2}
-        recipe["task" if isinstance(source, str) else "dataset"] = source
-        source = sweep(out=out / "population", weight_decay=0, replicates=_N_RUNS, **recipe)
+        source = _train(arguments, source, out / "population")
     return audit(source, out=out, **options)
-
-
-def _write_table(path: Path, table: "pd.DataFrame") -> None:
-    from workbench.spreadsheets import to_csv
-    from workbench.store.files import write_atomically
-
-    write_atomically(path, to_csv(table).encode("utf-8-sig"))
-    print(f"Wrote {path}.")
-
-
-def _write_questions(audit: "Audit", path: Path) -> None:
-    """A file that the user has changed is their work, and stays."""
-    import pandas as pd
-
-    from workbench.auditing.answers import is_blank
-
-    if not is_blank(path):
-        print(f"Kept {path}, which you have changed.")
-        return
-    texts = audit.questions(_N_QUESTIONS) if audit.found else []
-    rows = [{"text": text} for text in texts] + [{"cue": cue} for cue in audit.cues["cue"]]
-    path.unlink(missing_ok=True)
-    if rows:
-        _write_table(path, pd.DataFrame(rows, columns=["text", "label", "cue", "matters"]))
-
-
-def _use_cue_answers(audit: "Audit", answers: Path) -> "pd.DataFrame":
-    """The cues, with the column `matters`."""
-    from workbench.auditing.answers import cue_answers_in, cue_named
-
-    verdict_of = dict(zip(audit.cues["cue"], audit.cues["verdict"], strict=True))
-    matters = {}
-    for typed, should_matter in cue_answers_in(answers).items():
-        cue = cue_named(typed, verdict_of)
-        if cue is None:
-            print(f"You answered for {typed}, which is not a cue of this audit.")
-            continue
-        matters[cue] = should_matter
-        if not should_matter:
-            print(f"You said that {cue} should not matter. Its verdict is: {verdict_of[cue]}.")
-    return audit.cues.assign(matters=audit.cues["cue"].map(matters))
-
-
-def _use_labels(audit: "Audit", answers: Path, out: Path) -> None:
-    from workbench.auditing.answers import labels_in
-    from workbench.auditing.repair import MODEL_LABELLED
-
-    if not len(labels_in(answers, audit.inputs.alphabet, audit.data.classes)):
-        if audit.found:
-            print(f"No text has a label in {answers}, so the classifiers are not ranked.")
-        return
-    ranking = audit.rank(answers)
-    _write_table(out / "ranking.csv", ranking)
-    print(ranking[["run_id", "role", "group", "right", "n_answers", "score"]].head().round(3))
-    assert audit.population
-    best = ranking["run_id"][0]
-    folder = audit.population.members[best].source.store.root
-    print(f"The best is wb.load_population({str(folder)!r}).model({best!r}).\n")
-    repaired = audit.repair(answers)
-    _write_table(out / "repaired.csv", repaired.table)
-    n_guessed = list(repaired.added["origin"]).count(MODEL_LABELLED)
-    print(
-        f"It is your data and answers, to train on, with {counted(n_guessed, 'counterexample')} "
-        f"that the best model labelled. Some may be wrong: their origin is {MODEL_LABELLED!r}."
-    )
 
 
 def main() -> None:
     arguments = parse(Arguments, "audit")
     _check(arguments)
     out = arguments.out.expanduser()
-    answers = arguments.answers and arguments.answers.expanduser()
-
     audit = _run_audit(arguments, out)
+
+    from workbench.auditing.files import write_files
+
     print(f"\n{audit.summary}\n")
-    cues = _use_cue_answers(audit, answers) if answers else audit.cues
-    _write_table(out / "cues.csv", cues.assign(other_labels=cues["other_labels"].map("; ".join)))
-    _write_questions(audit, out / "questions.csv")
-    page = audit.write(out / "audit.html", _N_QUESTIONS)
-    print(f"Wrote {page}. Open it in a browser.")
-    if answers:
-        _use_labels(audit, answers, out)
+    write_files(audit, out, arguments.answers and arguments.answers.expanduser(), arguments.seed)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from workbench.auditing.disputes.behaviour import NOISE, Behaviour, intended, op
 from workbench.auditing.disputes.challengers import Arena
 from workbench.auditing.disputes.editors import SymbolEditor, TextEditor
 from workbench.auditing.disputes.topics import splices
-from workbench.auditing.page.marking import marked
+from workbench.auditing.marking import marked
 from workbench.classifiers.panel import Panel
 from workbench.data.labelled import prepared
 from workbench.data.pieces import Pieces

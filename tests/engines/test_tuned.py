@@ -166,6 +166,8 @@ def test_an_exported_run_answers_alike_in_transformers(kind, bases, tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     assert list(classifier.config.id2label.values()) == list("abc")
     for examples in [*STRINGS, " Two  spaces\n", "good " * 99], PAIRS:
+        if kind == "qwen2":  # As the folder's README says.
+            examples = task.alphabet.checked(examples)
         inputs = tokenizer(examples, padding=True, truncation=True, return_tensors="pt")
         theirs = classifier(**inputs).logits.softmax(1).detach()
         np.testing.assert_allclose(theirs, wb.probabilities(model, examples), atol=1e-4)

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from workbench.models.attending import family_of, layers_of
 
 TEXTS = [*texts(12), "", "good [SEP] bad [PAD] food [CLS]", "Very  good!\n", "bad food " * N_CTX]
 PAIRS = [
-    *zip(TEXTS[:11], TEXTS[1:], strict=False),
+    *pairwise(TEXTS[:12]),
     ("good [SEP] food", "bad [SEP]"),
     ("good " * N_CTX, "bad food"),
     ("not bad", "good " * N_CTX),

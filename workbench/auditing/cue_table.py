@@ -23,7 +23,10 @@ COLUMNS = [
     *("association", "association_low", "association_high"),
     *("other_labels", "joint_effect", "joint_effect_low", "joint_effect_high", "priority"),
 ]
-_PRESUMED_EFFECT_BY_SPLIT = {0.4: 0.0, 0.8: 0.5}
+_CLEAR_SPLIT = 0.4
+"""A cue that no edit can test, and that splits the classes less than this, is hardly a shortcut
+that anyone could act on."""
+_PRESUMED_EFFECT_BY_SPLIT = {_CLEAR_SPLIT: 0.0, 0.8: 0.5}
 """Comparing texts that a model knows by heart shows little. So a cue that no edit can test is
 ranked as if it had an effect, which rises from 0 to 0.5 with its `_split_of_classes`."""
 _FEW_CLASSES = 4
@@ -84,13 +87,13 @@ def priority_of(trial: Trial, table: Labelled) -> float:
     """How far the cue moves the model, how many texts it reaches, and how suspicious it looks."""
     tie = trial.tie
     has_cue = tie.cue.has(table.corpus)
+    split = _split_of_classes(has_cue, table) if tie.evidence else _CLEAR_SPLIT
     moved = np.fmax(trial.towards(tie.favoured).mean, 0)
     if trial.verdict == ASSOCIATED:
-        moved *= _WEIGHT_OF_ASSOCIATION
+        moved *= _WEIGHT_OF_ASSOCIATION * min(1, split / _CLEAR_SPLIT) ** 2
     elif trial.verdict != USED:
         moved *= _WEIGHT_IF_NOT_SHOWN
     if not trial.is_experiment and tie.evidence:
-        split = _split_of_classes(has_cue, table)
         splits, effects = zip(*_PRESUMED_EFFECT_BY_SPLIT.items(), strict=True)
         presumed = np.interp(split, splits, effects)
         moved += presumed * min(1, _FEW_CLASSES / len(table.classes))

@@ -14,6 +14,7 @@ from workbench.classifiers.ours import RunClassifier
 from workbench.classifiers.panel import Panel
 from workbench.data.classes import Classes
 from workbench.data.dataset import Dataset, Split
+from workbench.data.examples import are_pairs
 from workbench.data.holdout import unseen
 from workbench.data.labelled import prepared
 from workbench.data.tokens import Alphabet
@@ -35,15 +36,17 @@ class Inputs:
     test: Split
     own_cues: list[Cue]
     pool: list[str]
+    id_is_unseen: bool
+    """Whether the ID strings are known to be new to the classifiers."""
 
     @property
     def is_text(self) -> bool:
         return is_text(self.alphabet)
 
     @property
-    def id_is_unseen(self) -> bool:
-        """Whether the ID strings are known to be new to the classifiers."""
-        return self.population is not None or not self.data.id.is_held_out_here
+    def fields(self) -> Sequence[str]:
+        """If the examples are pairs, the names of their two texts."""
+        return self.data.task.fields if self.data.task else ()
 
 
 def panel_of(population: Population, role: str = "run") -> Panel:
@@ -88,6 +91,8 @@ def test_rows(test: Split | PathLike | None, data: Dataset, is_for_runs: bool) -
     if isinstance(test, str | os.PathLike):
         test = read_split(test)
     expect(test, Split, "test rows, as a Split or a file's path")
+    if len(test) and are_pairs(test) != are_pairs(data.train):
+        raise WorkbenchError("Of the training rows and the test rows, only one has pairs of texts.")
     try:
         test = test.tidied(alphabet.tidy).over(alphabet, data.classes)
         if not is_text(alphabet) and is_for_runs:
@@ -122,6 +127,8 @@ def gather(
     own_cues = as_cues(cues, alphabet.words)
     tested = test_rows(test, data, population is not None)
     pooled = read_pool(pool, alphabet)
+    if pooled and are_pairs(pooled) != are_pairs(data.train):
+        raise WorkbenchError("Of the training rows and the pool, only one has pairs of texts.")
     if population is None:
         if is_text(alphabet):  # Someone else's model may read white space, which ours collapse.
             data = Dataset(data.train.untidied(), data.id.untidied(), data.ood, task=data.task)
@@ -130,4 +137,5 @@ def gather(
         panel.probabilities(data.id.strings[:2])  # A classifier that cannot answer fails at once.
     else:
         panel = panel_of(population)
-    return Inputs(data, alphabet, panel, population, tested, own_cues, pooled)
+    id_is_unseen = population is not None or not data.id.is_held_out_here
+    return Inputs(data, alphabet, panel, population, tested, own_cues, pooled, id_is_unseen)

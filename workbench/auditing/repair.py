@@ -1,6 +1,5 @@
 """A data set that is mended by a user's answers, and by counterexamples that follow from them."""
 
-from workbench.data.examples import with_pairs_in_two_columns
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +9,7 @@ from workbench.auditing.disputes.behaviour import is_sure
 from workbench.auditing.disputes.findings import Disputes
 from workbench.data.classes import TRUTH
 from workbench.data.dataset import SPLITS, Dataset, Split
+from workbench.data.examples import with_pairs_in_two_columns
 from workbench.data.stored_task import has_code
 
 MODEL_LABELLED = "model-labelled"

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,32 +16,50 @@ from workbench.auditing.answers import Answers, as_labels, cue_named
 from workbench.auditing.cue_table import cue_table, group_columns
 from workbench.auditing.cues.corpus import Corpus
 from workbench.auditing.cues.plan import Plan
-from workbench.auditing.cues.trials import Trial
+from workbench.auditing.cues.trials import ASSOCIATED, USED, Trial
 from workbench.auditing.disputes.behaviour import intended
 from workbench.auditing.disputes.findings import OPPOSED_COLUMNS, Disputes
 from workbench.auditing.inputs import Inputs
-from workbench.auditing.page.page import write_page
+from workbench.auditing.inside import Inside, look_inside
+from workbench.auditing.page.page import write_comparison, write_page
 from workbench.auditing.page.report import Report
 from workbench.auditing.repair import Repaired, repaired
+from workbench.auditing.retraining.stages import ROWS, Retraining
+from workbench.auditing.reversal import ReversedSet, reversed_set
 from workbench.auditing.scores import Scores
-from workbench.classifiers.panel import Probabilities
+from workbench.classifiers.matching import Matched
+from workbench.classifiers.panel import Panel, Probabilities
 from workbench.data.dataset import Dataset, Split
-from workbench.data.tokens import as_strings
+from workbench.data.examples import Example, are_pairs, as_examples
 from workbench.errors import WorkbenchError, expect
 from workbench.population.population import Population
 from workbench.settings import Seed, Settings, suggest
+from workbench.spreadsheets import to_csv
+from workbench.store.files import write_atomically
+from workbench.store.folder import PathLike
 
 if TYPE_CHECKING:
     from workbench.explorers.attention import AttentionExplorer
+    from workbench.models.usable import HookedModel
+
+PAGE = "audit.html"
+N_QUESTIONS = 40
+"""On the page that an audit writes into its folder."""
+COMPARISON = "before-and-after"
+_N_CUES_LOOKED_INTO = 3
+"""On the page. Each takes as long as testing two more cues."""
 
 
-class _RepairOptions(Settings):
+class _Options(Settings):
     seed: Seed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit:
     """What `wb.audit` found. Start with `cues`, or with the page that `write` makes.
+
+    For a cue that should not matter, `test_set` gives texts where it misleads, `inside` says which
+    heads read it, and `retrain` makes a model that ignores it.
 
     `found`, `strings`, `models`, `questions`, `rank` and `repair` are about classifiers that part
     ways, so they need a population or several classifiers.
@@ -60,6 +79,8 @@ class Audit:
     population: Population | None
     disputes: Disputes | None = None
     awaits_challengers: bool = False
+    insides: dict[tuple[str, str], Inside] = field(default_factory=dict)
+    """What `inside` has measured so far, by classifier and cue."""
 
     def __repr__(self) -> str:
         return self.summary
@@ -134,19 +155,147 @@ class Audit:
         For a matter of degree, such as a length or a style, it is whether the string is on the side
         that points to the cue's `label`.
         """
-        expect(cue, str, "a cue's name, as in audit.cues.cue")
-        by_name = {trial.tie.cue.name: trial.tie.cue for trial in self.trials}
-        name = cue_named(cue, by_name)
-        if name is None:
-            raise WorkbenchError(f"{cue!r} is not one of the audit's cues.{suggest(cue, by_name)}")
+        tie = self._trial(cue).tie
         if isinstance(strings, Split) and self.inputs.is_text and self.population is None:
             strings = strings.untidied()
-        return by_name[name].has(Corpus(as_strings(strings)))
+        examples = as_examples(strings)
+        if examples and are_pairs(examples) != bool(self.inputs.fields):
+            raise WorkbenchError("Of these texts and the training rows, only one has pairs.")
+        return tie.cue.has(Corpus(examples))
+
+    def _trial(self, cue: object) -> Trial:
+        expect(cue, str, "a cue's name, as in audit.cues.cue")
+        by_name = {trial.tie.cue.name: trial for trial in self.trials}
+        name = cue_named(str(cue), by_name)
+        if name is None:
+            hint = suggest(str(cue), by_name)
+            raise WorkbenchError(f"{cue!r} is not one of the audit's cues.{hint}")
+        return by_name[name]
+
+    def _trials(self, cues: str | Iterable[str]) -> list[Trial]:
+        expect(cues, str | Iterable, "a cue's name, or a list of them")
+        trials = [self._trial(cue) for cue in ([cues] if isinstance(cues, str) else cues)]
+        if not trials:
+            raise WorkbenchError("Name at least one of the cues in audit.cues.")
+        return sorted(set(trials), key=lambda trial: trial.tie.cue.name)
+
+    def _member(self, name: str | None) -> Matched:
+        """The user's classifier of this name, or by default the most accurate."""
+        by_name = dict(zip(self.inputs.panel.names, self.inputs.panel.members, strict=True))
+        if name is None:
+            table = self.measured.classifiers
+            name = table["run_id"][table["id_accuracy"].idxmax()]
+        if not isinstance(name, str) or name not in by_name:
+            listed = ", ".join(list(by_name)[:5])
+            raise WorkbenchError(
+                f"`model=` is the name of an audited classifier, such as {listed}."
+            )
+        return by_name[name]
+
+    def test_set(self, cues: str | Iterable[str], *, seed: int = 0) -> ReversedSet:
+        """Up to 400 held-out texts in which these cues go against the label.
+
+        They are real ID rows where there are enough, and edits of ID rows where there are not.
+        `.is_edited` and `.table` say which. `Population.with_ood` takes the set, and then no longer
+        counts its real rows as ID. Your test rows are never used.
+        """
+        ties = [trial.tie for trial in self._trials(cues)]
+        return reversed_set(ties, self.data, self.plan.table, _Options(seed=seed).seed)
+
+    def inside(self, cue: str, model: str | None = None) -> Inside:
+        """Which heads attend to a cue, and what ablating them does, beside other heads.
+
+        `model` names one of several classifiers. By default it is the most accurate.
+        """
+        member = self._member(model)
+        return self._inside(self._trial(cue), member, None)
+
+    def _inside(self, trial: Trial, member: Matched, hooked: "HookedModel | None") -> Inside:
+        key = member.name, trial.tie.cue.name
+        if key not in self.insides:
+            hooked = member.classifier.hooked() if hooked is None else hooked
+            self.insides[key] = look_inside(hooked, member, trial)
+        return self.insides[key]
+
+    @cached_property
+    def _report_with_insides(self) -> Report:
+        """Not every classifier has heads that can be read, and not every cue has a place."""
+        member = self._member(None)
+        relied_on = self.cues["cue"][self.cues["verdict"].isin([USED, ASSOCIATED])]
+        trials = [self._trial(cue) for cue in relied_on[:_N_CUES_LOOKED_INTO]]
+        insides = {}
+        with suppress(WorkbenchError):
+            hooked = member.classifier.hooked() if trials else None
+            for trial in trials:
+                with suppress(WorkbenchError):
+                    insides[trial.tie.cue.name] = self._inside(trial, member, hooked)
+        return replace(self._report, insides=insides, looked_into=member.name)
+
+    def _of_only(self, member: Matched, progress: bool) -> "Audit":
+        """The same cues, tested on the same texts, for one classifier."""
+        panel = Panel([member], len(self.data.classes))
+        inputs = replace(self.inputs, panel=panel, population=None, id_is_unseen=self.id_is_unseen)
+        scores = Scores.measure(inputs, self.measured.splits, progress)
+        plan = replace(self.plan, pairs={trial.tie: trial.pairs for trial in self.trials})
+        trials = plan.run(panel, progress)
+        return Audit(inputs, scores, plan, trials, self.had_meanings, self.left_out[:0], None)
+
+    def retrain(
+        self,
+        cues: str | Iterable[str],
+        out: PathLike = "better",
+        *,
+        model: str | None = None,
+        seed: int = 0,
+        progress: bool = True,
+    ) -> pd.DataFrame:
+        """Train a copy of the classifier to ignore these cues, and compare it with the original.
+
+        `out` becomes a folder that transformers loads. It also gets `before-and-after.html`, and
+        the new model's own `audit.html`. The same call continues a retraining that was stopped. For
+        a function or a scikit-learn estimator, it gets `rows.csv`: texts, labels and weights to
+        train on.
+
+        Args:
+            cues: The name of a cue that should not matter, or a list of them.
+            out: A new or empty folder.
+            model: Which of several classifiers to start from. By default the most accurate.
+            seed: Of the edits, and of their order in training.
+            progress: Whether to show progress, and to print the verdict.
+
+        Returns:
+            A row per `measure`: ordinary accuracy, accuracy where the cues mislead, accuracy on any
+            test rows, and each cue's effect. It has the value `before`, `after`, and the `change`,
+            each with a 95% interval. Without a new model, only `before` is known.
+        """
+        expect(out, str | os.PathLike, "the path of a folder")
+        start = self._member(model)
+        seed = _Options(seed=seed).seed
+        retraining = Retraining(self.measured, self.plan, self._trials(cues), start, seed, progress)
+        if not start.classifier.has_weights:
+            folder = retraining.write_rows(out)
+            if progress:
+                print(
+                    f"Wrote {folder / ROWS}. Train on it, with its weights, and audit the result."
+                )
+            return retraining.prove(None).table
+
+        folder, retrained = retraining.train(out)
+        proof = retraining.prove(retrained)
+        old = self if len(self.inputs.panel) == 1 else self._of_only(start, progress)
+        new = self._of_only(retrained, progress)
+        new.write(folder / PAGE)
+        page = folder / f"{COMPARISON}.html"
+        write_comparison(proof, old._report, new._report, retraining.cue_names, page)
+        write_atomically(folder / f"{COMPARISON}.csv", to_csv(proof.table).encode("utf-8-sig"))
+        if progress:
+            print(f"{proof.verdict}. {proof.cost}\nThe model is in {folder}. Open {page}.")
+        return proof.table
 
     def said(self, strings: list[str]) -> Probabilities:
         """The probabilities that `models` give to any strings, by classifier, string and class."""
         classifiers = self.disputes or self.measured.tested_panel
-        return classifiers.probabilities(as_strings(strings))
+        return classifiers.probabilities(as_examples(strings))
 
     @property
     def found(self) -> bool:
@@ -199,6 +348,9 @@ class Audit:
             raise WorkbenchError(f"No classifiers were compared. {self._report.why_not_compared}")
         return self.disputes
 
+    def _labelled(self, answers: Answers) -> Split:
+        return as_labels(answers, self.inputs.alphabet, self.data.classes)
+
     def rank(self, answers: Answers) -> pd.DataFrame:
         """`models`, best first, with how many of the `n_answers` each gets `right`, and a `score`.
 
@@ -211,7 +363,7 @@ class Audit:
             answers: A dict from string to label, or a file such as a filled-in `questions.csv`.
                 None, an empty cell and "cannot say" are no answer.
         """
-        labelled = as_labels(answers, self.inputs.alphabet, self.data.classes)
+        labelled = self._labelled(answers)
         evidence = self._compared().evidence(labelled.strings)
         surprise = np.eye(len(labelled.classes))[labelled.targets] - evidence.mean
         score = evidence.slopes @ intended(evidence.effects, surprise)
@@ -222,33 +374,47 @@ class Audit:
     def repair(self, answers: Answers, *, seed: int = 0) -> Repaired:
         """A data set to train on: the old one, the answers, and model-labelled counterexamples.
 
-        Those are edits of training strings on which the best classifier by `rank` is sure, and the
-        worst is not with it. `.added` lists what is new.
+        Those are edits of training strings on which the best classifiers by `rank` agree, and the
+        worst is not with them. `.added` lists what is new.
         """
-        seed = _RepairOptions(seed=seed).seed
+        seed = _Options(seed=seed).seed
         disputes = self._compared()
         if not self.found:
             raise WorkbenchError("The classifiers do not part ways, so there is no counterexample.")
-        labelled = as_labels(answers, self.inputs.alphabet, self.data.classes)
+        labelled = self._labelled(answers)
         ranked = list(self.rank(labelled)["run_id"])
         return repaired(self.data, self.inputs.test, disputes, labelled, ranked, seed)
 
-    def explore(self, string: str | int = 0) -> "AttentionExplorer":
-        """A string, or a row of `strings`, in the attention explorer with a model of each group.
+    def explore(
+        self, string: Example | int = 0, *, cue: str | None = None, model: str | None = None
+    ) -> "AttentionExplorer":
+        """Open the attention explorer, on a cue or on a string.
 
-        The groups are in order. Of the members that give a group's answer to this string, the one
-        nearest to its middle is shown.
+        With `cue`, it opens on a text that has the cue, and on the head that attends to it most.
+        `model` names one of several classifiers, as in `inside`.
+
+        Otherwise it shows a string, or a row of `strings`. For a population there is a model of
+        each group, in order: of the members that give a group's answer to this string, the one
+        nearest to its middle.
         """
         from workbench.explorers.attention import AttentionExplorer
 
-        if self.population is None:
-            raise WorkbenchError("Only the runs of a population can be shown in the explorer.")
-        is_row = isinstance(string, int | np.integer) and 0 <= string < len(self.strings)
-        if not (is_row or isinstance(string, str)):
-            raise WorkbenchError(
-                f"Give a string, or a row below {len(self.strings)}, not {string!r}."
+        member = self._member(model)
+        if cue is not None:
+            inside = self.inside(cue, model)
+            shown_model: Any = self.population or member.classifier.hooked()
+            run_id = member.name if self.population else None
+            return AttentionExplorer(
+                shown_model, run_id, string=inside.example, head=inside.first_head
             )
-        shown = str(self.strings["string"][string] if is_row else string)
+        is_row = isinstance(string, int | np.integer) and 0 <= string < len(self.strings)
+        if not (is_row or isinstance(string, str | tuple)):
+            raise WorkbenchError(
+                f"Give a string, cue=, or a row below {len(self.strings)}, and not {string!r}."
+            )
+        shown = self.strings["string"][string] if is_row else string
+        if self.population is None:
+            return AttentionExplorer(member.classifier.hooked(), string=shown)
         probabilities = self.said([shown])[:, 0]
         groups = self.models["group"]
         axes = self.models.filter(like="axis_")
@@ -259,10 +425,11 @@ class Audit:
         )
         table = table.sort_values(["group", "dissents", "offset"]).drop_duplicates("group")
         first, *others = table["run_id"]
-        return AttentionExplorer(self.population, first, others, shown)
+        titles = [f"Group {group}" for group in table["group"]]
+        return AttentionExplorer(self.population, first, others, shown, titles=titles)
 
     def write(self, path: str | os.PathLike[str] = "audit.html", questions: int = 20) -> Path:
         """One offline page, on which the reader answers the questions and downloads the answers."""
         expect(path, str | os.PathLike, "the path of the page")
         asked = self.questions(questions) if self.found else []
-        return write_page(self._report, asked, Path(path).expanduser())
+        return write_page(self._report_with_insides, asked, Path(path).expanduser())

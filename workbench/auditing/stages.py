@@ -19,18 +19,18 @@ from workbench.auditing.disputes.candidates import Searched, strings_to_search
 from workbench.auditing.disputes.findings import Disputes
 from workbench.auditing.disputes.folder import train_challengers
 from workbench.auditing.inputs import ColumnNames, Inputs, gather, panel_of
-from workbench.auditing.result import Audit
+from workbench.auditing.result import N_QUESTIONS, PAGE, Audit
 from workbench.auditing.scores import Scores, rows_to_score
 from workbench.classifiers.panel import Panel
 from workbench.console import counted, duration
 from workbench.data.dataset import Dataset, Split
+from workbench.data.examples import Example, n_characters
 from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.population.population import Population
 from workbench.population.union import concat
 from workbench.settings import Seed, Settings
 from workbench.store.folder import PathLike
 
-PAGE = "audit.html"
 _CHARACTERS_TIMED = 4_000
 """About a second of a small transformer: enough to estimate the rest."""
 _MAX_CLAUSE_CUES = 4
@@ -60,17 +60,19 @@ def _encoder(meanings: PathLike | None) -> Encoder | None:
         return None
 
 
-def _seconds_to_classify(panel: Panel, texts: list[str]) -> float:
+def _seconds_to_classify(panel: Panel, texts: list[Example]) -> float:
     """From the time that a few of them take. Those are of one length, as a real batch is."""
-    by_length = sorted(set(texts), key=len)
-    n_characters = sum(map(len, by_length))
-    middle = np.searchsorted(np.cumsum([len(text) for text in by_length]), n_characters / 2)
-    count = 1 + _CHARACTERS_TIMED // max(len(by_length[middle]), 1)
-    timed = by_length[middle : middle + count]
+    by_length = sorted(set(texts), key=n_characters)
+    lengths = np.array([n_characters(text) for text in by_length])
+    middle = np.searchsorted(lengths.cumsum(), lengths.sum() / 2)
+    timed_rows = slice(middle, middle + 1 + _CHARACTERS_TIMED // max(lengths[middle], 1))
+    timed = by_length[timed_rows]
     panel.probabilities(timed[:1])  # The first call may load or compile something.
     started = time.perf_counter()
     panel.probabilities(timed)
-    return (time.perf_counter() - started) * n_characters / max(sum(map(len, timed)), 1)
+    return float(
+        (time.perf_counter() - started) * lengths.sum() / max(lengths[timed_rows].sum(), 1)
+    )
 
 
 def _join_challengers(runs: Population, challengers: Population | None) -> Population:
@@ -205,8 +207,8 @@ def audit(
             replace(result, awaits_challengers=True).write(page)
             _say(f"Wrote {page}. You can read it while the challengers train.", progress)
         result = _with_disputes(result, searched, out, seed, progress)
-        if result.disputes and result.found and inputs.is_text:
+        if result.disputes and result.found and inputs.is_text and not inputs.fields:
             result = _with_clause_cues(result, result.disputes, progress)
     if page:
-        result.write(page)
+        result.write(page, N_QUESTIONS)
     return result

@@ -69,6 +69,10 @@ class Matched:
         self._column_names = column_names
         self.is_unnamed = False
 
+    def with_classifier(self, classifier: Classifier, name: str | None = None) -> "Matched":
+        """Another classifier, whose columns are in the same order as this one's."""
+        return Matched(name or self.name, classifier, self._classes, self._column_names)
+
     def _fault(self, cause: str) -> WorkbenchError:
         return WorkbenchError(f"The {self.classifier.role} {self.name!r}: {cause}")
 

@@ -82,7 +82,8 @@ def as_examples(examples: object) -> list[Any]:
 
 
 def with_pairs_in_two_columns(table: "pd.DataFrame") -> "pd.DataFrame":
-    """If the column `text` holds pairs, their second texts move to `text_pair`, as readers expect."""
+    """If the column `text` holds pairs, their second texts move to `text_pair`, as readers
+    expect."""
     if not are_pairs(table["text"]):
         return table
     spread = table.assign(text=[first for first, _ in table["text"]])

@@ -14,7 +14,16 @@ from tokenizers.trainers import BpeTrainer
 
 from workbench.data.batch import Batch, Readout
 from workbench.data.examples import FIELD_MARK, Example, as_examples, each_field, fields_of
-from workbench.data.tokens import BOS, EOS, MAX_LENGTH, PAD, SPECIAL_TOKENS, TOKEN_TYPE, Alphabet
+from workbench.data.tokens import (
+    BOS,
+    EOS,
+    MAX_LENGTH,
+    PAD,
+    SPECIAL_TOKENS,
+    TOKEN_TYPE,
+    Alphabet,
+    Span,
+)
 from workbench.errors import WorkbenchError
 
 MAX_PIECES = 4_096
@@ -91,6 +100,8 @@ class Pieces(Alphabet):
     it was written, and with a special token read as one where the text spells it."""
     between: tuple[int, ...] | None = None
     """The tokens between the texts of a pair. By default the last of `opening`."""
+    reads_pairs: bool = True
+    """False for a tokenizer that was given a frame for one text, and none for a pair."""
     has_segments: bool = False
     """Whether the model is told which text of a pair each token is in."""
     readout: Readout = "last"
@@ -196,15 +207,21 @@ class Pieces(Alphabet):
         wholes = map(self._whole, strings)
         return sum(sum(len(cut.tokens) for cut in cuts) > room for cuts, room in wholes)
 
+    def spans(self, string: Example) -> list[Span]:
+        spans = []
+        for place, cut in enumerate(self._kept(string)):
+            if place:
+                spans += [Span(None, 0, 0)] * len(self._between)
+            spans += [Span(place, start, stop) for start, stop in pairwise(cut.bounds)]
+        return spans
+
     def split(self, string: Example) -> list[str]:
         """The text as it was written, cut where the pieces end. A space goes with its word."""
-        symbols: list[str] = []
         texts = fields_of(self.tidy(string))
-        for place, (text, cut) in enumerate(zip(texts, self._kept(string), strict=True)):
-            if place:
-                symbols += [FIELD_MARK] * len(self._between)
-            symbols += [text[start:end] or CONTINUED for start, end in pairwise(cut.bounds)]
-        return symbols
+        return [
+            FIELD_MARK if place is None else texts[place][start:stop] or CONTINUED
+            for place, start, stop in self.spans(string)
+        ]
 
     def join(self, symbols: Iterable[str]) -> str:
         return str(self.tidy("".join(symbol for symbol in symbols if symbol != CONTINUED)))
@@ -227,6 +244,8 @@ class Pieces(Alphabet):
         return np.array(places, int), n_words
 
     def fault_in(self, string: Example) -> str | None:
+        if not (self.reads_pairs or isinstance(string, str)):
+            return "is a pair, for which this model's tokenizer has no frame"
         if self.opening or self.closing or any(cut.tokens for cut in self._whole(string)[0]):
             return None
         return "is empty"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import chain, repeat
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Int
@@ -19,6 +19,15 @@ TOKEN_TYPE = np.int16
 MAX_SYMBOLS = 32_000
 MAX_LENGTH = 1_022
 """Symbols in a string, so 1,024 positions."""
+
+
+class Span(NamedTuple):
+    """The characters of one symbol."""
+
+    field: int | None
+    """Which text of a pair it is in. None for the mark between the two."""
+    start: int
+    stop: int
 
 
 @dataclass(frozen=True)
@@ -99,7 +108,18 @@ class Alphabet:
         count = len(self.split(string))
         return np.arange(count), count
 
-    def tidy(self, typed: str) -> str:
+    def spans(self, string: Example) -> list[Span]:
+        """Where each symbol stands in the tidy string."""
+        assert isinstance(string, str)
+        gap = 1 if self.words else 0
+        spans = []
+        start = 0
+        for symbol in self.split(self.tidy(string)):
+            spans.append(Span(0, start, start + len(symbol)))
+            start += len(symbol) + gap
+        return spans
+
+    def tidy(self, typed: Any) -> Any:
         """What a person meant: one space between words, and none between characters."""
         if not isinstance(typed, str):
             raise WorkbenchError(f"Pairs are read only as text, and these are {self.unit}s.")

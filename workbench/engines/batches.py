@@ -14,6 +14,22 @@ _KEPT = {"kernel": (24, 1), "stacked": (28, 4), "hooked": (56, 4)}
 _LSTM_KEPT, _TOP_KEPT = 20, 10
 _COPIES = 8
 """Of the weights: as given; with their gradient and Adam's two moments; and in a `State`."""
+_TOKENS_WORTH_A_PASS = 100
+"""On a CPU, one more pass of a pretrained model costs about as much as this much padding."""
+
+
+def parts_of_like_length(lengths: Int[np.ndarray, "batch"]) -> list[Int[np.ndarray, "_"]]:
+    """A batch's rows, with short texts apart from long ones wherever that saves enough padding."""
+    waiting = [np.argsort(lengths, kind="stable")]
+    parts = []
+    while waiting:
+        rows = waiting.pop()
+        saved_by_cutting_after = np.arange(1, len(rows) + 1) * (lengths[rows[-1]] - lengths[rows])
+        if saved_by_cutting_after.max() > _TOKENS_WORTH_A_PASS:
+            waiting += np.split(rows, [saved_by_cutting_after.argmax() + 1])
+        else:
+            parts.append(rows)
+    return parts
 
 
 def evaluation_batches(batch: Batch, one_length: bool = False) -> list[Int[np.ndarray, "_"]]:

@@ -25,7 +25,7 @@ _STEP_MS = {"kernel": (0.06, 0.06, 1.0), "stacked": (0.5, 0.5, 2.7), "hooked": (
 _LSTM_LAYER_MS = 4.0
 _PRETRAINED_SECONDS = 4.5e-10
 """For a token to pass forwards through a layer, divided by the square of its width."""
-_ENCODER_OVERHEAD = 12
+_ENCODER_OVERHEAD = 6
 """For each string, whatever its length, in such passes of a token."""
 _BATCH, _TOKENS, _WIDTH = 8, 22, 64
 
@@ -148,7 +148,7 @@ def seconds_per_example(
 ) -> float:
     """Roughly, on one CPU core. `tokens` is the mean per string, with BOS and EOS."""
     if model.pretrained and model.pretrained.is_encoder and model.tune_layers:
-        passes = _ENCODER_OVERHEAD + tokens * (0.6 + 2.5 * (model.tune_layers - 1))
+        passes = _ENCODER_OVERHEAD + tokens * (0.5 + 2 * (model.tune_layers - 1))
         return passes * _PRETRAINED_SECONDS * model.d_model**2
     if model.pretrained and model.tune_layers:
         keys = 0 if model.pretrained.architecture == "gpt2" else tokens / 8

@@ -194,8 +194,8 @@ def ablate(
             averaged over `reference`: a symbol's row by its position, and EOS's row among strings
             of the same length, or of the nearest lengths if there are fewer than 5. `padded_mean`
             is the authors' version, which averages padded rows by position alone and so mixes EOS
-            with symbols and padding. `zero` removes the head's output, and leaves its pattern. In an
-            encoder a query sees the keys after it too, so `uniform` and `mean` reach those too.
+            with symbols and padding. `zero` removes the head's output, and leaves its pattern. In
+            an encoder a query sees the keys after it too, so `uniform` and `mean` reach those too.
         reference: For the mean modes, the strings to average over, or their `mean_patterns`.
     """
     transformer = require_transformer(model, "Ablation")

@@ -114,7 +114,7 @@ def from_transformers(
     task = Task("classifier", (), pieces.max_length, classes=names, pieces=pieces)
     expected = {}
     with torch.no_grad():
-        for example in _PROBE[0], _PROBE:
+        for example in [_PROBE[0], _PROBE] if pieces.reads_pairs else [_PROBE[0]]:
             inputs = tokenizer([example], truncation=True, max_length=pieces.n_ctx)
             if not pieces.has_segments:
                 inputs.pop("token_type_ids", None)

@@ -34,6 +34,10 @@ classify([{{"text": "The first text of a pair.", "text_pair": "The second."}}])
 
 It reads up to {limit:,} tokens. With `truncation=True`, a longer text is cut.
 """
+_TIDY_NOTE = """
+It was tuned on texts with single spaces. transformers builds some tokenizers anew, as it does
+Qwen2's, and then leaves white space as it is. So pass each text as `" ".join(text.split())`.
+"""
 
 
 def save_classifier(classifier: Any, tokenizer: Any, limit: int, folder: Path) -> None:
@@ -55,6 +59,9 @@ def _save(model: HookedTransformer | HookedEncoder, folder: Path) -> None:
     elif base:
         classifier, tokenizer = as_transformers_decoder(model, base)
         save_classifier(classifier, tokenizer, task.alphabet.n_ctx, folder)
+        if not base.classes:
+            with (folder / "README.md").open("a", encoding="utf-8") as readme:
+                readme.write(_TIDY_NOTE)
     else:
         save_as_gpt2(model, folder)
 

@@ -27,10 +27,10 @@ not trained on has half or more."""
 _N_TEXTS_CHECKED = 500
 
 
-def _added_tokens(tokenizer: Any) -> list[list[int]]:
-    """What the tokenizer puts before the texts of a pair, between them, and after them."""
-    framed = tokenizer.backend_tokenizer.encode("a", "b")
-    added: list[list[int]] = [[], [], []]
+def _added_tokens(tokenizer: Any, *texts: str) -> list[list[int]]:
+    """What the tokenizer puts before these texts, between them, and after them."""
+    framed = tokenizer.backend_tokenizer.encode(*texts)
+    added: list[list[int]] = [[] for _ in range(len(texts) + 1)]
     place = 0
     tokens = zip(framed.ids, framed.sequence_ids, framed.attention_mask, strict=True)
     for text, run in groupby(tokens, key=lambda token: token[1]):
@@ -64,7 +64,9 @@ def as_transformers_reads(tokenizer: Any, settings: dict[str, Any]) -> Pieces:
     pad = next((token for token in pads if token is not None), None)
     if pad is None:
         raise WorkbenchError("The tokenizer needs a pad_token.")
-    opening, between, closing = _added_tokens(tokenizer)
+    opening, closing = _added_tokens(tokenizer, "a")
+    pair_opening, between, pair_closing = _added_tokens(tokenizer, "a", "b")
+    reads_pairs = (pair_opening, pair_closing) == (opening, closing)
     max_length = _context_length(settings, tokenizer) - len(opening) - len(closing)
 
     # A decoder answers at the last token that is not the padding which its config names.
@@ -81,6 +83,7 @@ def as_transformers_reads(tokenizer: Any, settings: dict[str, Any]) -> Pieces:
         hub_vocab=settings["vocab_size"],
         verbatim=True,
         between=tuple(between),
+        reads_pairs=reads_pairs,
         has_segments=readout != "last" and 1 in tokenizer("a", "b").get("token_type_ids", ()),
         readout=readout,
         cuts_start=tokenizer.truncation_side == "left",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from workbench.data.batch import BOS, EOS, batch_of_rows
+from workbench.data.tokens import BOS, EOS, batch_of_rows
 from workbench.engines.base import Examples, Optimiser, State
 from workbench.engines.choice import start_engine
 from workbench.models.config import ModelConfig

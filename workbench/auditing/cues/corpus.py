@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import regex
 from jaxtyping import Bool, Int
 from scipy.sparse import csc_array
 
+from workbench.data.examples import Example, are_pairs, on_one_line
 from workbench.data.words import SPACED_LETTER, UNSPACED
 
 START = "⟨start⟩"
@@ -77,13 +78,13 @@ class Corpus:
         lengths: For each text, its number of tokens.
     """
 
-    def __init__(self, texts: Iterable[str]) -> None:
-        self.texts = list(texts)
+    def __init__(self, texts: Iterable[Example]) -> None:
+        self.texts: list[Any] = list(texts)
         spelling_id_of = {START: 0, END: 1}
         spelling_ids = []
         sizes = []
         for text in self.texts:
-            tokens = [START, *tokens_of(text), END]
+            tokens = [START, *tokens_of(on_one_line(text)), END]
             sizes.append(len(tokens))
             for token in tokens:
                 spelling_ids.append(spelling_id_of.setdefault(token, len(spelling_id_of)))
@@ -101,6 +102,13 @@ class Corpus:
 
     def __len__(self) -> int:
         return len(self.texts)
+
+    @cached_property
+    def fields(self) -> list["Corpus"]:
+        """Of pairs, the first texts and the second texts. Single texts have no fields."""
+        if self.texts and not are_pairs(self.texts):
+            return []
+        return [Corpus(pair[field] for pair in self.texts) for field in range(2)]
 
     @cached_property
     def _positions_by_token(self) -> list[Int[np.ndarray, "_"]]:

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 from scipy.sparse import csc_array
 
 from workbench.auditing.cues.corpus import Corpus
@@ -24,12 +24,15 @@ excess is so many standard errors."""
 
 
 class Pair(NamedTuple):
-    """Two texts to give the model. As far as can be, only the cue tells them apart."""
+    """Two texts to give the model. As far as can be, only the cue tells them apart.
+
+    Where the model reads pairs of texts, each of the two is such a pair.
+    """
 
     how: str
-    original: str
-    with_cue: str
-    control: str
+    original: Any
+    with_cue: Any
+    control: Any
     target: int
     """The class of the original."""
 
@@ -41,6 +44,11 @@ class Labelled:
     corpus: Corpus
     targets: Int[np.ndarray, "text"]
     classes: Sequence[str]
+
+    @cached_property
+    def fields(self) -> list[Self]:
+        """Of pairs, the first texts and the second texts, each with the pairs' classes."""
+        return [replace(self, corpus=corpus) for corpus in self.corpus.fields]
 
     @cached_property
     def class_sizes(self) -> Int[np.ndarray, "classes"]:
@@ -130,6 +138,11 @@ class Cue(ABC):
         return ()
 
     @property
+    def markers(self) -> Sequence[str]:
+        """For a cue that no edit can point at, the tokens that show it most."""
+        return ()
+
+    @property
     def has_meaning(self) -> bool:
         """Whether it could be a fair sign of a class because of what it says."""
         return bool(self.words)
@@ -139,6 +152,15 @@ class Cue(ABC):
     ) -> list[Pair]:
         """Up to `count` edits that test it. There are none if it cannot be edited in or out."""
         return []
+
+    def switched(self, hosts: Hosts, rows: Sequence[int], rng: np.random.Generator) -> list[Any]:
+        """The texts of these rows, with the cue taken out of those that have it and put into the
+        others. A text stays as it is where that cannot be done."""
+        return [hosts.corpus.texts[row] for row in rows]
+
+    def features(self, corpus: Corpus) -> Float[np.ndarray, "text feature"]:
+        """All that the cue says of each text. For a matter of degree, that is more than `has`."""
+        return self.has(corpus)[:, None].astype(float)
 
     def answers(self, corpus: Corpus, label: int, otherwise: int) -> Int[np.ndarray, "text"]:
         """The cue as a tiny classifier: `label` for a text that has it, and else `otherwise`."""

@@ -7,8 +7,10 @@ from functools import cached_property, lru_cache
 import numpy as np
 from jaxtyping import Float
 
-DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-"""It is 90 MB, under the Apache 2.0 licence, and trained so that like meanings lie close."""
+from workbench.models.pretrained import SMALL_ENCODER, find_folder, read_tokenizer
+
+DEFAULT_ENCODER = SMALL_ENCODER
+"""It was trained so that like meanings lie close."""
 _BATCH_SIZE = 256
 
 Encoder = Callable[[Sequence[str]], Float[np.ndarray, "word d_model"]]
@@ -22,7 +24,6 @@ def load_encoder(name: str) -> Encoder:
     import transformers
 
     from workbench.models.loading import read_model
-    from workbench.models.pretrained import find_folder, read_tokenizer
 
     folder = find_folder(name)
     model = read_model(transformers.AutoModel, folder, may_lack=["pooler"]).eval()

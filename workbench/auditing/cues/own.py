@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import regex
@@ -12,6 +13,7 @@ from workbench.auditing.cues.cue import Cue
 from workbench.auditing.cues.phrases import Phrase
 from workbench.auditing.cues.spans import SpanCue
 from workbench.auditing.cues.surface import Form
+from workbench.data.examples import on_one_line
 from workbench.errors import WorkbenchError, blaming
 
 Suspicion = str | Callable[[str], object]
@@ -67,8 +69,8 @@ class FunctionCue(SpanCue):
 
     kind = "your own"
 
-    def _holds(self, text: str) -> bool:
-        with blaming(f"The cue {self.name!r}", text[:60]):
+    def _holds(self, text: Any) -> bool:
+        with blaming(f"The cue {self.name!r}", on_one_line(text)[:60]):
             return bool(self.function(text))
 
     def _holds_for_token(self, token: str) -> bool:
@@ -81,6 +83,8 @@ class FunctionCue(SpanCue):
         return np.array([self._holds(text) for text in corpus.texts], bool)
 
     def spans(self, corpus: Corpus) -> Spans:
+        if corpus.fields:  # The function is about a pair, so no single token can show it.
+            return Spans(np.zeros(0, int), np.zeros(0, int))
         starts = Form(self.name, self.kind, self._holds_for_token).spans(corpus).starts
         if len(starts) > _MAX_TOKEN_SHARE * corpus.lengths.sum():
             starts = starts[:0]

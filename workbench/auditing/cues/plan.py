@@ -7,13 +7,16 @@ import numpy as np
 
 from workbench.auditing.cues.corpus import Corpus
 from workbench.auditing.cues.cue import Cue, Hosts, Labelled, Pair
+from workbench.auditing.cues.fields import InField
 from workbench.auditing.cues.meanings import Encoder
+from workbench.auditing.cues.own import FunctionCue
 from workbench.auditing.cues.readings import symbol_readings, tied_readings
 from workbench.auditing.cues.search import find_ties
 from workbench.auditing.cues.ties import ERROR_RATE, Tie, beyond_chance, counts_of, tie_of
 from workbench.auditing.cues.trials import Trial, pairs_for, texts_of
 from workbench.classifiers.panel import Panel
 from workbench.data.dataset import Dataset, Split, sampled, shuffled
+from workbench.data.examples import Example, n_characters
 from workbench.data.tokens import Alphabet
 
 _MAX_TRAINING_ROWS = 100_000
@@ -25,6 +28,8 @@ _MIN_CUES = 10
 _MAX_PAIRS = 64
 _MIN_PAIRS = 40
 """With fewer pairs, no interval is narrow enough to show that a cue is unused."""
+_PAIR_BUDGET = 1_600
+"""All the cues together. A larger table shows more cues, and each then gets fewer pairs."""
 _TOKEN_BUDGET = 300_000
 """All the edits together. DistilBERT reads this much in about four minutes on two cores. Only
 tables of long texts reach it, and they get fewer pairs, and then fewer cues."""
@@ -58,7 +63,7 @@ class Plan:
         return replace(self, pairs=pairs)
 
     @property
-    def texts(self) -> list[str]:
+    def texts(self) -> list[Example]:
         return [text for pairs in self.pairs.values() for text in texts_of(pairs)]
 
     def run(self, panel: Panel, progress: bool) -> list[Trial]:
@@ -80,7 +85,7 @@ def _distinct(split: Split) -> Split:
 
 def _searched_rows(train: Split) -> Split:
     train = _distinct(train)
-    mean_characters = max(sum(map(len, train)) / len(train), 1)
+    mean_characters = max(sum(map(n_characters, train)) / len(train), 1)
     size = min(_MAX_TRAINING_ROWS, int(_MAX_TRAINING_CHARACTERS / mean_characters))
     return shuffled(sampled(train, size))
 
@@ -109,6 +114,17 @@ def _is_same(found: Tie, users: Tie, table: Labelled) -> bool:
     return is_same_name or np.array_equal(found.cue.has(table.corpus), users.cue.has(table.corpus))
 
 
+def _in_each_field(own_cues: Sequence[Cue], field_names: Sequence[str]) -> list[Cue]:
+    """In pairs, a user's word is one cue for each text. A function is given the whole pair."""
+    cues: list[Cue] = []
+    for cue in own_cues:
+        if field_names and not isinstance(cue, FunctionCue):
+            cues += [InField(cue, field, name) for field, name in enumerate(field_names)]
+        else:
+            cues.append(cue)
+    return cues
+
+
 def plan_cues(
     data: Dataset,
     own_cues: Sequence[Cue],
@@ -117,6 +133,8 @@ def plan_cues(
     seed: int,
 ) -> Plan:
     """For strings that are not text, `symbols` is their alphabet, and edits with their source."""
+    field_names = data.task.fields if data.task else ()
+    own_cues = _in_each_field(own_cues, field_names)
     train = _searched_rows(data.train)
     on_id = shuffled(sampled(_distinct(data.id), _MAX_ID_HOSTS))
     table = Labelled(Corpus(train), train.targets, data.classes)
@@ -128,8 +146,9 @@ def plan_cues(
     n_cues = int(np.clip(affordable_pairs // n_pairs, _MIN_CUES, _MAX_CUES))
     if symbols is None:
         alphabet = None
-        ties, n_tried = find_ties(table, encoder)
+        ties, n_tried = find_ties(table, encoder, field_names)
         chosen = _worth_testing(ties, n_cues)
+        n_pairs = min(n_pairs, _PAIR_BUDGET // max(len(chosen), 1))
     else:
         alphabet, source_of = symbols
         readings = symbol_readings(data.train, alphabet)

@@ -7,7 +7,8 @@ after "wrote this in", it is swapped into that slot, and so is its control.
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -26,6 +27,7 @@ from workbench.auditing.cues.corpus import (
     tokens_of,
 )
 from workbench.auditing.cues.cue import PUT_IN, TAKEN_OUT, Cue, Hosts, Pair
+from workbench.auditing.cues.growth import whole_phrases
 from workbench.data.words import SPACED_LETTER, full_stop_for, is_unspaced
 
 _PUT_IN_SHARE = 0.6
@@ -41,6 +43,9 @@ _MIN_SLOT_HOSTS = 20
 _SLOT_SHAPES = (-2, -1), (-1, 1), (1, 2)
 """Which two neighbours make a slot: those before a token, around it, or after it."""
 _LETTER = regex.compile(SPACED_LETTER, regex.V1)
+_REMOVED = "\ufffc"
+"""Marks where an occurrence was, until the spaces around it have been closed up."""
+_GAP = regex.compile(rf"(?: ?{_REMOVED})+ ?")
 
 
 class SpanCue(Cue):
@@ -63,6 +68,11 @@ class SpanCue(Cue):
         put_in = list(islice(editor.put_in(), n_put_in))
         return put_in + taken_out[: count - len(put_in)]
 
+    def switched(self, hosts: Hosts, rows: Sequence[int], rng: np.random.Generator) -> list[str]:
+        editor = _SpanEditor(self, hosts, (), rng)
+        editor.take_whole_phrases()
+        return [editor.switched(row) for row in rows]
+
 
 def spliced(text: str, start: int, stop: int, new: str) -> str:
     """The text with these characters replaced. Two words are never glued together."""
@@ -83,6 +93,7 @@ class _SpanEditor:
         self._rng = rng
         self._spans = cue.spans(hosts.corpus)
         has_cue = cue.has(hosts.corpus)
+        self._has_cue = has_cue
         is_favoured, is_other = hosts.sides(favoured)
         self._can_take_out = has_cue & is_favoured
         self._can_put_in = ~has_cue & is_other
@@ -213,20 +224,50 @@ class _SpanEditor:
             with_cue, control = self._swapped_in(row) if self._slots else self._inserted(row)
             yield Pair(PUT_IN, self._corpus.texts[row], with_cue, control, self._hosts.targets[row])
 
+    def _replaced(self, row: int, replacement: Callable[[str], str]) -> str:
+        """The text, with each occurrence of the cue replaced by what the function makes of it."""
+        original = self._corpus.texts[row]
+        is_here = self._corpus.rows[self._spans.starts] == row
+        spans = zip(self._spans.starts[is_here], self._spans.stops[is_here], strict=True)
+        edited = original
+        edited_from = len(original)
+        for start, stop in sorted(spans, reverse=True):
+            first, last = self._corpus.characters(start, stop)
+            if last > edited_from:  # It overlaps the occurrence that was just replaced.
+                continue
+            edited = spliced(edited, first, last, replacement(original[first:last]))
+            edited_from = first
+        return str(edited)
+
     def take_out(self) -> Iterator[Pair]:
         """Every occurrence in the text is replaced."""
-        span_rows = self._corpus.rows[self._spans.starts]
         for row in self._hosts.pick(self._can_take_out, self._rng):
             original = self._corpus.texts[row]
-            is_here = span_rows == row
-            spans = zip(self._spans.starts[is_here], self._spans.stops[is_here], strict=True)
-            control = original
-            edited_from = len(original)
-            for start, stop in sorted(spans, reverse=True):
-                first, last = self._corpus.characters(start, stop)
-                if last > edited_from:  # It overlaps the occurrence that was just replaced.
-                    continue
-                other = self._replacement_for(original[first:last], original)
-                control = spliced(control, first, last, other)
-                edited_from = first
+            control = self._replaced(row, partial(self._replacement_for, text=original))
             yield Pair(TAKEN_OUT, original, original, control, self._hosts.targets[row])
+
+    def take_whole_phrases(self) -> None:
+        """From now on edit "to be honest" for "honest". Its other words would give it away."""
+        if not self._slots:
+            self._spans = whole_phrases(self._spans, self._corpus)
+
+    def _another_filler(self, _: str) -> str:
+        """What a text that lacks the cue has in its slot."""
+        position = int(self._rng.choice(list(self._slots.values())))
+        return self._written(position, position + 1)
+
+    def switched(self, row: int) -> str:
+        text: str = self._corpus.texts[row]
+        if self._has_cue[row] and self._slots:
+            return self._replaced(row, self._another_filler)
+        if self._has_cue[row]:
+            return _GAP.sub(_closed_up, self._replaced(row, lambda _: _REMOVED)) or text
+        if not len(self._spans.starts) and not self._cue.typed:
+            return text
+        return (self._swapped_in(row) if row in self._slots else self._inserted(row))[0]
+
+
+def _closed_up(gap: regex.Match[str]) -> str:
+    """What is left where words were removed: one space between words, and otherwise nothing."""
+    is_between = gap.start() > 0 and gap.end() < len(gap.string)
+    return " " if is_between and gap[0].endswith(" ") else ""

@@ -76,7 +76,7 @@ class Style(Cue):
 
     kind = "style"
 
-    def _markers(self, sign: int) -> list[str]:
+    def _marks(self, sign: int) -> list[str]:
         """What marks this end (1) or the other (-1)."""
         markers = []
         for feature in np.argsort(-np.abs(self.loadings), kind="stable"):
@@ -90,14 +90,24 @@ class Style(Cue):
 
     @property
     def name(self) -> str:
-        return f"a style marked by {', '.join(self._markers(1))}"
+        return f"a style marked by {', '.join(self._marks(1))}"
 
     @property
     def details(self) -> str:
-        return f"The opposite style is marked by {', '.join(self._markers(-1))}."
+        return f"The opposite style is marked by {', '.join(self._marks(-1))}."
 
     def has(self, corpus: Corpus) -> Bool[np.ndarray, "text"]:
         return np.asarray(_features(corpus, self.tokens) @ self.weights > self.threshold)
+
+    def features(self, corpus: Corpus) -> Float[np.ndarray, "text feature"]:
+        """The text's side of the threshold, and its place on the axis."""
+        places = _features(corpus, self.tokens) @ self.weights
+        return np.column_stack([places > self.threshold, places])
+
+    @property
+    def markers(self) -> Sequence[str]:
+        strongest = np.argsort(-self.loadings[: len(self.tokens)], kind="stable")[:_N_MARKERS]
+        return [self.tokens[place] for place in strongest]
 
 
 def find_styles(table: Labelled, _: Meanings) -> Candidates:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 import regex
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from workbench.auditing.cues.corpus import (
     EMOJI,
@@ -87,6 +87,10 @@ class Habit(Cue):
             text = hosts.corpus.texts[row]
             pairs.append(Pair(TAKEN_OUT, text, text, self.remove(text), hosts.targets[row]))
         return pairs
+
+    def switched(self, hosts: Hosts, rows: Sequence[int], rng: np.random.Generator) -> list[str]:
+        texts = [hosts.corpus.texts[row] for row in rows]
+        return [self.remove(text) if self.shows_in(text) else self.add(text) for text in texts]
 
 
 _SHOUTED_WORD = regex.compile(r"(?<![\[\p{L}])\p{Lu}{3,}(?!\p{L})")
@@ -221,6 +225,29 @@ class Length(Cue):
             else:
                 pairs.append(Pair(TAKEN_OUT, short, short, long, hosts.targets[row]))
         return pairs
+
+    def switched(self, hosts: Hosts, rows: Sequence[int], rng: np.random.Generator) -> list[str]:
+        """A short text goes on with other texts of its class. A long one is cut to the length
+        of a short one, and so may lose what gave it its label."""
+        texts = hosts.corpus.texts
+        lengths = word_counts(hosts.corpus)
+        is_short = lengths <= self.most_in_short
+        if is_short.all() or not is_short.any():
+            return super().switched(hosts, rows, rng)
+        edited = []
+        for row in rows:
+            wanted = rng.choice(lengths[is_short != is_short[row]])
+            words = chunks_of(texts[row])
+            classmates = np.flatnonzero(hosts.targets == hosts.targets[row])
+            while len(words) < wanted:
+                words += chunks_of(texts[rng.choice(classmates)]) or [full_stop_for(texts[row])]
+            closing = CLOSING_MARK.search(texts[row])
+            shortened = CLOSING_MARK.sub("", joined(*words[:wanted]))
+            edited.append(shortened + closing[0] if closing else shortened)
+        return edited
+
+    def features(self, corpus: Corpus) -> Float[np.ndarray, "text feature"]:
+        return np.column_stack([self.has(corpus), np.log1p(word_counts(corpus))])
 
 
 def find_forms(table: Labelled, _: Meanings) -> Candidates:

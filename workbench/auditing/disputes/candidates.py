@@ -8,8 +8,9 @@ import numpy as np
 
 from workbench.auditing.disputes.editors import Editor, editor_for, is_text
 from workbench.data.dataset import Dataset
+from workbench.data.examples import as_examples
 from workbench.data.strings_file import strings_in
-from workbench.data.tokens import Alphabet, as_strings
+from workbench.data.tokens import Alphabet
 from workbench.errors import WorkbenchError
 from workbench.store.folder import PathLike
 
@@ -34,7 +35,7 @@ class Searched:
 def read_pool(pool: Iterable[str] | PathLike | None, alphabet: Alphabet) -> list[str]:
     if isinstance(pool, str | os.PathLike):
         pool = strings_in(pool, alphabet)
-    strings = as_strings([] if pool is None else pool)
+    strings = as_examples([] if pool is None else pool)
     if len(strings) > _MAX_POOL:
         raise WorkbenchError(f"The pool has {len(strings):,} strings; the limit is {_MAX_POOL:,}.")
     if not is_text(alphabet):  # A text that is too long is cut, for whichever model reads it.

@@ -3,10 +3,13 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
 from workbench.data.dataset import Split, sampled
+from workbench.data.examples import are_pairs, with_field
 from workbench.data.tokens import Alphabet
 from workbench.data.words import chunks_of, clauses_of, is_unspaced, joined
 
@@ -182,5 +185,23 @@ class TextEditor(Editor):
         return edited if is_plausible else None
 
 
+class PairEditor(TextEditor):
+    """Edits one text of a pair, as a text is edited."""
+
+    def __init__(self, train: Split, alphabet: Alphabet) -> None:
+        self.alphabet = alphabet
+        self._editors = [TextEditor(train.tidied(itemgetter(field)), alphabet) for field in (0, 1)]
+
+    def units(self, string: Any) -> list[str]:
+        return [*self._editors[0].units(string[0]), *self._editors[1].units(string[1])]
+
+    def _edit(self, string: Any, rng: Rng) -> Any:
+        field = int(rng.integers(2))
+        edited = self._editors[field]._edit(string[field], rng)
+        return with_field(string, field, edited) if edited else None
+
+
 def editor_for(train: Split, alphabet: Alphabet) -> Editor:
+    if are_pairs(train):
+        return PairEditor(train, alphabet)
     return TextEditor(train, alphabet) if is_text(alphabet) else SymbolEditor(train, alphabet)

@@ -15,6 +15,7 @@ from workbench.auditing.disputes.editors import TextEditor
 from workbench.classifiers.panel import Panel, Probabilities
 from workbench.console import counted
 from workbench.data.dataset import Split, sampled
+from workbench.data.examples import each_field
 
 _MAX_ID_STRINGS = 2_000
 _MAX_LISTED = 1_000
@@ -44,7 +45,7 @@ def _is_beyond_errors(counts: pd.DataFrame) -> bool:
 def _without_near_copies(table: pd.DataFrame, editor: TextEditor) -> pd.DataFrame:
     kept: dict[int, set[str]] = {}
     for row, text in table["string"].items():
-        words = set(editor.units(text.casefold()))
+        words = set(editor.units(each_field(str.casefold, text)))
         if all(len(words & other) < _NEAR_COPY * len(words | other) for other in kept.values()):
             kept[row] = words
     return table.loc[list(kept)]

@@ -7,6 +7,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from workbench.auditing.disputes.editors import MAX_STRINGS_READ, Editor, TextEditor
 from workbench.data.dataset import Split, sampled
+from workbench.data.examples import are_pairs
 from workbench.data.words import clauses_of, words_of
 
 _MAX_TOPICS = 3
@@ -37,8 +38,8 @@ def _topics(train: Split) -> list[str]:
 
 def splices(train: Split, editor: Editor, rng: np.random.Generator) -> list[Split]:
     """For each topic, training texts in which the clauses that mention it come from a text of
-    another class. They keep their old labels. Strings of symbols have no topics."""
-    if not isinstance(editor, TextEditor):
+    another class. They keep their old labels. Strings of symbols and pairs get none."""
+    if not isinstance(editor, TextEditor) or are_pairs(train):
         return []
     train = sampled(train, MAX_STRINGS_READ)
     clauses = [clauses_of(text) for text in train]

@@ -6,8 +6,9 @@ import numpy as np
 
 from workbench.auditing.cues.cue import COMPARED, PUT_IN, Pair
 from workbench.auditing.cues.trials import ASSOCIATED, USED, Trial
-from workbench.auditing.page.marking import Stretch, marked, shortened
+from workbench.auditing.marking import Stretch, marked, shortened
 from workbench.auditing.page.report import Report, classes_named
+from workbench.data.examples import n_characters
 
 _N_CLEAR_CASES = 4
 """The example of a cue that is used is the shortest of this many of its largest effects."""
@@ -36,7 +37,7 @@ def _example_place(trial: Trial) -> int:
         of_own_class = order[np.isin(targets, trial.tie.favoured)]
         order = of_own_class if len(of_own_class) else order[:1]
     candidates = order[:_N_CLEAR_CASES]
-    return int(min(candidates, key=lambda place: len(trial.pairs[place].original)))
+    return int(min(candidates, key=lambda place: n_characters(trial.pairs[place].original)))
 
 
 def _captioned(pair: Pair, label: str) -> list[tuple[str, str, str]]:
@@ -95,6 +96,7 @@ def cue_cards(report: Report) -> list[dict[str, Any]]:
                 "details": trial.tie.cue.details,
                 "is_users": trial.tie.is_users,
                 "is_experiment": trial.is_experiment,
+                "inside": report.insides.get(row["cue"]),
                 "example": _example(trial, report) if trial.pairs else [],
             }
         )

@@ -9,7 +9,7 @@ from workbench.auditing.cues.corpus import Corpus
 from workbench.auditing.cues.readings import Reading
 from workbench.auditing.disputes.behaviour import NOISE
 from workbench.auditing.disputes.findings import Disputes
-from workbench.auditing.page.marking import marked, shortened
+from workbench.auditing.marking import marked, shortened
 from workbench.auditing.page.report import Report
 
 _N_EDITS_CONSIDERED = 50

@@ -7,11 +7,14 @@ from typing import Any
 import jinja2
 
 from workbench.auditing.answers import CANNOT_SAY
+from workbench.auditing.cues.trials import USED
 from workbench.auditing.page.cards import cue_cards
 from workbench.auditing.page.groups import featured_edit, group_cards, ranking_data
 from workbench.auditing.page.report import Report
+from workbench.auditing.retraining.proof import MISLED_EDITED, MISLED_REAL, Proof
 from workbench.auditing.scores import MAX_BASELINE_ROWS
 from workbench.console import counted
+from workbench.data.examples import on_one_line
 from workbench.store.files import write_atomically
 
 _GROUP_COLOURS = "#0072B2", "#9A5B00", "#007A5A", "#A84F82"
@@ -39,6 +42,28 @@ def _static(name: str) -> str:
     return (files("workbench.auditing.page") / name).read_text("utf-8")
 
 
+def write_comparison(
+    proof: Proof, old: Report, new: Report, rejected: list[str], path: Path
+) -> None:
+    """The page of a retraining. `new` is the audit of the new model."""
+    effects = new.cues.merge(old.cues, "left", "cue", suffixes=("", "_before"))
+    is_other_use = (effects["verdict"] == USED) & ~effects["cue"].isin(rejected)
+    html = (
+        _environment()
+        .get_template("comparison.html")
+        .render(
+            proof=proof,
+            old=old,
+            new=new,
+            rejected=rejected,
+            other_cues=effects[is_other_use].to_dict("records"),
+            names={"real": MISLED_REAL, "edited": MISLED_EDITED},
+            style=_static("page.css"),
+        )
+    )
+    write_atomically(path, html.encode(errors="replace"))
+
+
 def write_page(report: Report, questions: list[str], path: Path) -> Path:
     inputs = report.scores.inputs
     script_data: dict[str, Any] = {
@@ -46,7 +71,7 @@ def write_page(report: Report, questions: list[str], path: Path) -> Path:
         "classes": inputs.data.classes,
         "cannotSay": CANNOT_SAY,
         "cues": list(report.cues["cue"]),
-        "questions": questions,
+        "questions": list(map(on_one_line, questions)),
         "colours": _GROUP_COLOURS,
     }
     groups = []

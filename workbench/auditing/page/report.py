@@ -1,13 +1,14 @@
 """What an audit has to say, in the words that its page and its summary share."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
 from workbench.auditing.cues.plan import Plan
 from workbench.auditing.cues.trials import ASSOCIATED, UNTESTED, USED, Trial
 from workbench.auditing.disputes.findings import Disputes
+from workbench.auditing.inside import Inside
 from workbench.auditing.scores import Scores
 from workbench.console import counted
 from workbench.data.criteria import weighing
@@ -33,6 +34,10 @@ class Report:
     disputes: Disputes | None
     n_left_out: int
     awaits_challengers: bool
+    insides: Mapping[str, Inside] = field(default_factory=dict)
+    """By the name of the cue, for a few of them."""
+    looked_into: str = ""
+    """The name of the classifier that those are about."""
 
     @property
     def own(self) -> pd.DataFrame:

@@ -16,14 +16,12 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, scaled_dot_product_attention
 
 from workbench.data.batch import Batch, Readout
+from workbench.engines.batches import parts_of_like_length
 from workbench.engines.tuned.halves import Ablated, Attention, Halves, Rows, ablated_heads, padded
 from workbench.models.attending import Heads, attend_with, family_of, layers_of, masked_scores
 from workbench.models.encoder import inputs_of
 from workbench.models.framing import readout_of
 from workbench.models.tuning import SCALE, EncoderTuning
-
-_TOKENS_WORTH_A_PASS = 100
-"""On a CPU, one more pass costs about as much as this much padding."""
 
 
 class _Reached(Exception):
@@ -170,17 +168,4 @@ class EncoderHalves(Halves):
 
     def parts(self, lengths: Int[np.ndarray, "batch"]) -> list[Int[np.ndarray, "_"]]:
         """Short texts go apart from long ones, where that saves enough padding."""
-        if self._device != "cpu":
-            return super().parts(lengths)
-        waiting = [np.argsort(lengths, kind="stable")]
-        parts = []
-        while waiting:
-            rows = waiting.pop()
-            saved_by_cutting_after = np.arange(1, len(rows) + 1) * (
-                lengths[rows[-1]] - lengths[rows]
-            )
-            if saved_by_cutting_after.max() > _TOKENS_WORTH_A_PASS:
-                waiting += np.split(rows, [saved_by_cutting_after.argmax() + 1])
-            else:
-                parts.append(rows)
-        return parts
+        return parts_of_like_length(lengths) if self._device == "cpu" else super().parts(lengths)

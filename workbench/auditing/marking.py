@@ -5,6 +5,7 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from workbench.auditing.cues.corpus import token_spans
+from workbench.data.examples import Example, on_one_line
 
 _CONTEXT = 90
 """Characters of a long text that are shown on each side of a change."""
@@ -20,8 +21,13 @@ def _unit_spans(text: str, by_character: bool) -> list[tuple[int, int]]:
     return [(place, place + 1) for place in range(len(text))] if by_character else token_spans(text)
 
 
-def marked(text: str, other: str, by_character: bool = False) -> list[Stretch]:
-    """All of `text`, with the words or characters marked that `other` does not have there."""
+def marked(example: Example, other_example: Example, by_character: bool = False) -> list[Stretch]:
+    """All of a text, with the words or characters marked that the other does not have there.
+
+    A pair is put on one line.
+    """
+    text = on_one_line(example)
+    other = on_one_line(other_example)
     spans = _unit_spans(text, by_character)
     units = [text[start:stop] for start, stop in spans]
     other_units = [other[start:stop] for start, stop in _unit_spans(other, by_character)]

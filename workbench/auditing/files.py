@@ -1,0 +1,105 @@
+"""What the audit's command writes beside its page, and what it does with a file of answers."""
+
+import time
+from pathlib import Path
+
+import pandas as pd
+
+from workbench.auditing.answers import cue_answers_in, cue_named, is_blank, labels_in
+from workbench.auditing.repair import MODEL_LABELLED
+from workbench.auditing.result import N_QUESTIONS, PAGE, Audit
+from workbench.console import counted
+from workbench.data.examples import on_one_line
+from workbench.spreadsheets import to_csv
+from workbench.store.files import write_atomically
+
+_RANKING = "ranking.csv"
+_REPAIRED = "repaired.csv"
+_RETRAINED = "better"
+
+
+def _content(table: pd.DataFrame) -> bytes:
+    return to_csv(table).encode("utf-8-sig")
+
+
+def _write_table(path: Path, table: pd.DataFrame) -> None:
+    write_atomically(path, _content(table))
+    print(f"Wrote {path}.")
+
+
+def _replace_table(path: Path, table: pd.DataFrame | None) -> None:
+    """An older file is of another audit, or a user has changed it. So it is moved out of the
+    way."""
+    if path.exists() and (table is None or path.read_bytes() != _content(table)):
+        written = time.strftime("%Y-%m-%d-%H%M%S", time.localtime(path.stat().st_mtime))
+        kept = path.parent / "earlier" / f"{path.stem}-{written}{path.suffix}"
+        write_atomically(kept, path.read_bytes())
+        path.unlink()
+        print(f"Moved the earlier {path.name} to {kept}.")
+    if table is not None:
+        _write_table(path, table)
+
+
+def _write_questions(audit: Audit, path: Path) -> None:
+    """A file that the user has changed is their work, and stays."""
+    if not is_blank(path):
+        print(f"Kept {path}, which you have changed.")
+        return
+    texts = audit.questions(N_QUESTIONS) if audit.found else []
+    rows = [{"text": on_one_line(text)} for text in texts]
+    rows += [{"cue": cue} for cue in audit.cues["cue"]]
+    path.unlink(missing_ok=True)
+    if rows:
+        _write_table(path, pd.DataFrame(rows, columns=["text", "label", "cue", "matters"]))
+
+
+def _cue_answers(audit: Audit, answers: Path) -> dict[str, bool]:
+    """Whether each cue should matter, by its name in this audit."""
+    matters = {}
+    for typed, should_matter in cue_answers_in(answers).items():
+        cue = cue_named(typed, set(audit.cues["cue"]))
+        if cue is None:
+            print(f"You answered for {typed}, which is not a cue of this audit.")
+        else:
+            matters[cue] = should_matter
+    return matters
+
+
+def _use_labels(audit: Audit, answers: Path | None, out: Path) -> None:
+    has_labels = answers and len(labels_in(answers, audit.inputs.alphabet, audit.data.classes))
+    if not (answers and has_labels):
+        if answers and audit.found:
+            print(f"No text has a label in {answers}, so the classifiers are not ranked.")
+        _replace_table(out / _RANKING, None)
+        _replace_table(out / _REPAIRED, None)
+        return
+    ranking = audit.rank(answers)
+    _replace_table(out / _RANKING, ranking)
+    print(ranking[["run_id", "role", "group", "right", "n_answers", "score"]].head().round(3))
+    assert audit.population
+    best = ranking["run_id"][0]
+    folder = audit.population.members[best].source.store.root
+    print(f"The best is wb.load_population({str(folder)!r}).model({best!r}).\n")
+    repaired = audit.repair(answers)
+    _replace_table(out / _REPAIRED, repaired.table)
+    n_guessed = list(repaired.added["origin"]).count(MODEL_LABELLED)
+    print(
+        f"It is your data and answers, to train on, with {counted(n_guessed, 'counterexample')} "
+        f"that the best models labelled. Some may be wrong: their origin is {MODEL_LABELLED!r}."
+    )
+
+
+def write_files(audit: Audit, out: Path, answers: Path | None, seed: int) -> None:
+    cues = audit.cues.assign(other_labels=audit.cues["other_labels"].map("; ".join))
+    matters = _cue_answers(audit, answers) if answers else {}
+    if answers:
+        cues["matters"] = cues["cue"].map(matters)
+    _write_table(out / "cues.csv", cues)
+    _write_questions(audit, out / "questions.csv")
+    print(f"Wrote {out / PAGE}. Open it in a browser.")
+    _use_labels(audit, answers, out)
+
+    rejected = [cue for cue, should_matter in matters.items() if not should_matter]
+    if rejected:
+        print(f"\nRetraining, since you said that these should not matter: {'; '.join(rejected)}.")
+        audit.retrain(rejected, out / _RETRAINED, seed=seed)

@@ -1,0 +1,178 @@
+"""Where a cue is read: the heads that attend to it, and what ablating them does to its effect."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool
+
+from workbench.auditing.cues.corpus import folded, token_spans
+from workbench.auditing.cues.cue import Pair
+from workbench.auditing.cues.trials import Trial, texts_of
+from workbench.auditing.marking import marked
+from workbench.classifiers.matching import Matched
+from workbench.classifiers.ours import ModelClassifier
+from workbench.data.examples import Example, fields_of, n_characters
+from workbench.data.tokens import Alphabet
+from workbench.errors import WorkbenchError
+
+if TYPE_CHECKING:
+    from workbench.models.usable import HookedModel
+
+Head = tuple[int, int]
+_MAX_PAIRS = 20
+_MIN_PAIRS = 10
+_MAX_CHARACTERS = 4_000
+"""Of the texts that have the cue. Each is run ten times, so where they are long there are fewer."""
+_MAX_ABLATED = 3
+_N_CONTROLS = 3
+"""So many times, as many other heads are ablated."""
+INTACT = "none"
+ATTENDING = "those that attend most"
+OTHERS = "as many others"
+
+
+@dataclass(frozen=True, eq=False)
+class Inside:
+    """What one model's attention heads do with one cue.
+
+    Attributes:
+        cue: The cue's name.
+        heads: A row per head, from the one that attends to the cue most: its `layer` and `head`,
+            the share of its `attention` that the cue gets, and the share that the `control` gets in
+            the same place. Attention is from where the model answers.
+        chance: The share that the cue would get if a head attended to all tokens alike.
+        ablations: The cue's `effect`, with its interval, in the intact model, with the first few of
+            `heads` made to attend evenly, and with as many others of the same layers, three times.
+            `same_answers` is the share of the control texts whose answer stays as it was. If it is
+            low, the ablation has broken the model, and a smaller effect shows nothing.
+        example: A text with the cue, on which the first of `heads` attends to it most.
+        n_pairs: How many texts this was measured on.
+    """
+
+    cue: str
+    heads: pd.DataFrame
+    chance: float
+    ablations: pd.DataFrame
+    example: Example
+    n_pairs: int
+
+    @property
+    def first_head(self) -> Head:
+        return int(self.heads["layer"][0]), int(self.heads["head"][0])
+
+
+def _characters_of_cue(text: str, other: str, trial: Trial, by_character: bool) -> list[bool]:
+    """For each character, whether the edit changed it; or for a style, whether it marks that."""
+    if trial.is_experiment:
+        stretches = marked(text, other, by_character)
+        return [stretch.is_changed for stretch in stretches for _ in stretch.text]
+    is_marker = [False] * len(text)
+    for start, stop in token_spans(text):
+        if folded(text[start:stop]) in trial.tie.cue.markers:
+            is_marker[start:stop] = [True] * (stop - start)
+    return is_marker
+
+
+def _tokens_of_cue(
+    example: Example, other: Example, trial: Trial, alphabet: Alphabet
+) -> Bool[np.ndarray, "pos"]:
+    """Which of an example's tokens belong to the cue, or to the control in its place."""
+    texts = zip(fields_of(alphabet.tidy(example)), fields_of(alphabet.tidy(other)), strict=True)
+    characters = [_characters_of_cue(*both, trial, not alphabet.words) for both in texts]
+    in_cue = [
+        field is not None and any(characters[field][start:stop])
+        for field, start, stop in alphabet.spans(example)
+    ]
+    return np.array([False] * len(alphabet.opening) + in_cue + [False] * len(alphabet.closing))
+
+
+def _shortest_pairs(trial: Trial) -> list[Pair]:
+    by_length = sorted(trial.pairs, key=lambda pair: n_characters(pair.with_cue))
+    spaced = by_length[:: max(len(by_length) // _MAX_PAIRS, 1)][:_MAX_PAIRS]
+    if sum(n_characters(pair.with_cue) for pair in spaced) <= _MAX_CHARACTERS:
+        return spaced
+    return by_length[:_MIN_PAIRS]
+
+
+def _attention_to_cue(
+    model: "HookedModel", examples: list[Example], others: list[Example], trial: Trial
+) -> tuple[np.ndarray, np.ndarray]:
+    """The cue's share of each head's attention, `[text, layer, head]`, and its share of the tokens.
+
+    Both are NaN for a text in which nothing can be pointed at.
+    """
+    from workbench.interpret.attention import eos_attention
+    from workbench.models.usable import task_of
+
+    attention = eos_attention(model, examples).numpy()
+    shares = np.full(attention.shape[:3], np.nan)
+    token_shares = np.full(len(examples), np.nan)
+    for row, (example, other) in enumerate(zip(examples, others, strict=True)):
+        in_cue = _tokens_of_cue(example, other, trial, task_of(model).alphabet)
+        if in_cue.any():
+            shares[row] = attention[row][..., np.flatnonzero(in_cue)].sum(axis=-1)
+            token_shares[row] = in_cue.mean()
+    return shares, token_shares
+
+
+def _other_heads(
+    chosen: Sequence[Head], every: Sequence[Head], rng: np.random.Generator
+) -> list[Head]:
+    """As many heads, each from the same layer as a chosen one if that has any left."""
+    others: list[Head] = []
+    for layer, _ in chosen:
+        free = [head for head in every if head not in (*chosen, *others)]
+        options = [head for head in free if head[0] == layer] or free
+        others.append(options[rng.integers(len(options))])
+    return sorted(others)
+
+
+def _ablations(
+    model: "HookedModel", member: Matched, trial: Trial, pairs: list[Pair], ranked: list[Head]
+) -> pd.DataFrame:
+    from workbench.interpret.ablation import ablate
+
+    chosen = ranked[: min(_MAX_ABLATED, len(ranked) // 2)]
+    rng = np.random.default_rng(0)
+    plans = [(INTACT, []), (ATTENDING, chosen)]
+    plans += [(OTHERS, _other_heads(chosen, ranked, rng)) for _ in range(_N_CONTROLS)]
+    hooked = member.with_classifier(ModelClassifier(model))
+    rows = []
+    intact_answers = None
+    for name, heads in plans:
+        with ablate(model, heads):
+            ablated = Trial.of(trial.tie, pairs, hooked.probabilities(texts_of(pairs))[None])
+        answers = ablated.control.argmax(axis=2)
+        intact_answers = answers if intact_answers is None else intact_answers
+        effect = ablated.towards(trial.tie.favoured)
+        listed = " ".join(f"{layer}.{head}" for layer, head in heads)
+        rows.append((name, listed, *effect, np.mean(answers == intact_answers)))
+    columns = ["ablated", "heads", "effect", "effect_low", "effect_high", "same_answers"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def look_inside(model: "HookedModel", member: Matched, trial: Trial) -> Inside:
+    """`model` is the classifier of `member`, with hook points."""
+    name = trial.tie.cue.name
+    pairs = _shortest_pairs(trial)
+    if not pairs:
+        raise WorkbenchError(f"There are no texts to test {name} on.")
+    with_cue = [pair.with_cue for pair in pairs]
+    controls = [pair.control for pair in pairs]
+    shares, token_shares = _attention_to_cue(model, with_cue, controls, trial)
+    if np.isnan(token_shares).all():
+        raise WorkbenchError(f"No token of a text shows {name}, so no head can attend to it.")
+    control_shares, _ = _attention_to_cue(model, controls, with_cue, trial)
+
+    layer, head = np.indices(shares.shape[1:]).reshape(2, -1)
+    heads = pd.DataFrame({"layer": layer, "head": head})
+    heads["attention"] = pd.DataFrame(shares.reshape(len(pairs), -1)).mean()
+    heads["control"] = pd.DataFrame(control_shares.reshape(len(pairs), -1)).mean()
+    heads = heads.sort_values("attention", ascending=False, kind="stable", ignore_index=True)
+    ranked = list(zip(heads["layer"].tolist(), heads["head"].tolist(), strict=True))
+    example = with_cue[int(np.nanargmax(shares[:, *ranked[0]]))]
+    ablations = _ablations(model, member, trial, pairs, ranked)
+    return Inside(name, heads, float(np.nanmean(token_shares)), ablations, example, len(pairs))

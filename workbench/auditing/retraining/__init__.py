@@ -1,0 +1,1 @@
+"""From cues that should not matter to a model that ignores them. `stages.py` runs it."""

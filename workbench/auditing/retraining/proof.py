@@ -1,0 +1,137 @@
+"""Before and after: is the retrained model better, and at what cost?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binomtest
+
+from workbench.auditing.cues.trials import Estimate, Trial
+from workbench.classifiers.panel import Panel
+from workbench.data.dataset import Split
+
+ORDINARY = "ordinary accuracy"
+MISLED_REAL = "accuracy where the cues mislead, on real rows"
+MISLED_EDITED = "accuracy where the cues mislead, on edited rows"
+TEST = "accuracy on the test rows"
+EFFECT = "effect of {}"
+ASSOCIATION = "association with {}"
+_COLUMNS = [
+    *("measure", "n_rows"),
+    *("before", "before_low", "before_high"),
+    *("after", "after_low", "after_high"),
+    *("change", "change_low", "change_high"),
+]
+_UNKNOWN = Estimate(np.nan, np.nan, np.nan)
+_Z = 1.96
+
+
+class Measure(NamedTuple):
+    name: str
+    n_rows: int
+    before: Estimate
+    after: Estimate = _UNKNOWN
+    change: Estimate = _UNKNOWN
+
+
+def _share(is_right: np.ndarray) -> Estimate:
+    """With Wilson's interval."""
+    interval = binomtest(int(is_right.sum()), len(is_right)).proportion_ci(method="wilson")
+    return Estimate(float(is_right.mean()), float(interval.low), float(interval.high))
+
+
+def _change_of_share(before: np.ndarray, after: np.ndarray) -> Estimate:
+    """Both are on the same rows. The interval is Bonett and Price's (2012), which adds one gained
+    row and one lost row, so that it holds for a few rows too."""
+    n_rows = len(before) + 2
+    gained = (np.sum(after & ~before) + 1) / n_rows
+    lost = (np.sum(before & ~after) + 1) / n_rows
+    margin = _Z * np.sqrt((gained + lost - (gained - lost) ** 2) / n_rows)
+    change = float(after.mean() - before.mean())
+    low = min(change, max(gained - lost - margin, -1))
+    high = max(change, min(gained - lost + margin, 1))
+    return Estimate(change, float(low), float(high))
+
+
+def _accuracy(name: str, rows: Split, panel: Panel) -> Measure:
+    before, *after = panel.probabilities(rows.strings).argmax(axis=2) == rows.targets
+    if not after:
+        return Measure(name, len(rows), _share(before))
+    change = _change_of_share(before, after[0])
+    return Measure(name, len(rows), _share(before), _share(after[0]), change)
+
+
+def _effect(before: Trial, after: Trial | None) -> Measure:
+    favoured = before.tie.favoured
+    name = (EFFECT if before.is_experiment else ASSOCIATION).format(before.tie.cue.name)
+    if after is None:
+        return Measure(name, len(before.pairs), before.towards(favoured))
+    changes = (after.moves(favoured) - before.moves(favoured))[0]
+    margin = _Z * changes.std(ddof=1) / np.sqrt(len(changes))
+    change = Estimate(changes.mean(), changes.mean() - margin, changes.mean() + margin)
+    return Measure(name, len(changes), before.towards(favoured), after.towards(favoured), change)
+
+
+@dataclass(frozen=True, eq=False)
+class Proof:
+    accuracies: dict[str, Measure]
+    effects: list[Measure]
+
+    @staticmethod
+    def measure(
+        panel: Panel,
+        splits: dict[str, Split],
+        before: Sequence[Trial],
+        after: Sequence[Trial] | None,
+    ) -> "Proof":
+        """`panel` has the old model, and then the new one if there is one."""
+        accuracies = {
+            name: _accuracy(name, rows, panel) for name, rows in splits.items() if len(rows)
+        }
+        trials = zip(before, after or [None] * len(before), strict=True)
+        return Proof(accuracies, [_effect(old, new) for old, new in trials if old.pairs])
+
+    @property
+    def table(self) -> pd.DataFrame:
+        measures = [*self.accuracies.values(), *self.effects]
+        rows = [(m.name, m.n_rows, *m.before, *m.after, *m.change) for m in measures]
+        return pd.DataFrame(rows, columns=_COLUMNS)
+
+    def _has_risen(self, name: str) -> bool:
+        return name in self.accuracies and self.accuracies[name].change.low > 0
+
+    def _has_fallen(self, name: str) -> bool:
+        return name in self.accuracies and self.accuracies[name].change.high < 0
+
+    @property
+    def verdict(self) -> str:
+        """Only real texts can show that it is better, since it was trained on edits."""
+        gains = [name for name in (MISLED_REAL, TEST) if self._has_risen(name)]
+        losses = [name for name in (MISLED_REAL, TEST) if self._has_fallen(name)]
+        relies_less = any(effect.change.high < 0 for effect in self.effects)
+        if losses:
+            where = "your test rows" if TEST in losses else "real texts where the cues mislead"
+            return f"The new model is worse on {where}"
+        if gains:
+            where = (
+                "real texts where the cues mislead" if MISLED_REAL in gains else "your test rows"
+            )
+            return f"The new model is better on {where}"
+        if relies_less or self._has_risen(MISLED_EDITED):
+            return (
+                "The new model relies less on the cues, but real texts do not show it to be better"
+            )
+        return "The new model is no better"
+
+    @property
+    def cost(self) -> str:
+        change = self.accuracies[ORDINARY].change
+        points = f"{100 * abs(change.mean):.1f} points"
+        interval = f"95% interval {100 * change.low:+.1f} to {100 * change.high:+.1f}"
+        if self._has_fallen(ORDINARY):
+            return f"It costs {points} of ordinary accuracy ({interval})."
+        if self._has_risen(ORDINARY):
+            return f"It also gains {points} of ordinary accuracy ({interval})."
+        return f"Ordinary accuracy moves by {100 * change.mean:+z.1f} points ({interval})."

@@ -1,0 +1,130 @@
+"""Training a transformers classifier of any architecture further, so that a kill loses little."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from workbench.classifiers.hub import context_length
+from workbench.console import progress_bar
+from workbench.data.examples import Example
+from workbench.engines.batches import parts_of_like_length
+from workbench.errors import StoreError, WorkbenchError
+from workbench.store.files import read_sealed_tensors, write_sealed_tensors
+
+Loss = Callable[[Tensor, Int[np.ndarray, "batch"]], Float[Tensor, "batch"]]
+"""From the logits of some examples, and their numbers, to the loss of each."""
+
+_BATCH_SIZE = 32
+_RATE_TIMES_WIDTH = 0.04
+"""It gives BERT's usual 0.00005, and a narrower model takes larger steps."""
+_WARM_UP_SHARE = 0.1
+_MAX_GRADIENT_NORM = 1.0
+_SECONDS_BETWEEN_SAVES = 60
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """One pass over some examples, in a random order."""
+
+    name: str
+    examples: Sequence[Example]
+    loss: Loss
+
+
+class Trainer:
+    """Changes `model` in place. There is no dropout, so a resumed run ends as a whole one does.
+
+    Args:
+        model: A sequence classifier. Its word embeddings stay as they are.
+        tokenizer: Its tokenizer.
+        progress_file: Where the state is saved once a minute.
+        key: Says what is being trained. A saved state with another key is ignored.
+    """
+
+    def __init__(self, model: Any, tokenizer: Any, progress_file: Path, key: str) -> None:
+        self._model = model.eval().requires_grad_(True)
+        self._model.get_input_embeddings().requires_grad_(False)
+        self._tokenizer = tokenizer
+        self._limit = context_length(model, tokenizer)
+        self._file = progress_file
+        self._key = key
+        self._trained = {name: w for name, w in model.named_parameters() if w.requires_grad}
+        self._rate = _RATE_TIMES_WIDTH / model.get_input_embeddings().embedding_dim
+        self._optimiser = torch.optim.AdamW(self._trained.values(), fused=True)
+        self._n_done = self._resume()
+
+    def _resume(self) -> int:
+        """Returns how many steps were done."""
+        with suppress(StoreError):  # If it is missing or damaged, training starts again.
+            tensors, note = read_sealed_tensors(self._file)
+            if note["key"] != self._key:
+                return 0
+            for label, array in tensors.items():
+                part, name = label.split(":")
+                weight = self._trained[name]
+                value = torch.tensor(array, device=weight.device)
+                if part == "weight":
+                    weight.data.copy_(value)
+                else:
+                    self._optimiser.state[weight][part] = (
+                        value.reshape(()) if part == "step" else value
+                    )
+            return int(note["n_done"])
+        return 0
+
+    def _save(self, n_done: int) -> None:
+        tensors = {}
+        for name, weight in self._trained.items():
+            for part, value in {"weight": weight, **self._optimiser.state[weight]}.items():
+                tensors[f"{part}:{name}"] = value.detach().cpu().numpy()
+        write_sealed_tensors(self._file, tensors, {"key": self._key, "n_done": n_done})
+
+    def _passes(self, examples: list[Example]) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """The examples in parts that need little padding, and the logits of each part."""
+        encoded = self._tokenizer(examples, truncation=True, max_length=self._limit)
+        lengths = np.array([len(row) for row in encoded["input_ids"]])
+        padding = getattr(self._model.config, "pad_token_id", None)
+        can_pad = padding is not None and padding == self._tokenizer.pad_token_id
+        for rows in parts_of_like_length(lengths) if can_pad else np.arange(len(lengths))[:, None]:
+            part = {key: [column[row] for row in rows] for key, column in encoded.items()}
+            if can_pad:
+                part = self._tokenizer.pad(part, padding_side="right")
+            inputs = {key: torch.tensor(v, device=self._model.device) for key, v in part.items()}
+            yield rows, self._model(**inputs).logits
+
+    def _step(self, lesson: Lesson, batch: np.ndarray, rate: float) -> None:
+        self._optimiser.zero_grad()
+        for rows, logits in self._passes([lesson.examples[row] for row in batch]):
+            (lesson.loss(logits, batch[rows]).sum() / len(batch)).backward()
+        norm = torch.nn.utils.clip_grad_norm_(self._trained.values(), _MAX_GRADIENT_NORM)
+        if not norm.isfinite():
+            raise WorkbenchError("Retraining diverged: the model's gradients are not finite.")
+        self._optimiser.param_groups[0]["lr"] = rate
+        self._optimiser.step()
+
+    def teach(self, lesson: Lesson, seed: int, progress: bool) -> None:
+        """The rate rises for the first tenth of the steps, and then falls to 0."""
+        order = np.random.default_rng([seed, 6]).permutation(len(lesson.examples))
+        batches = np.array_split(order, math.ceil(len(order) / _BATCH_SIZE))
+        last_saved = time.monotonic()
+        with progress_bar(lesson.name, len(batches) - self._n_done, progress) as bar:
+            for step in range(self._n_done, len(batches)):
+                rising = (step + 1) / (_WARM_UP_SHARE * len(batches))
+                falling = (1 - step / len(batches)) / (1 - _WARM_UP_SHARE)
+                with torch.enable_grad():
+                    self._step(lesson, batches[step], self._rate * min(rising, falling, 1))
+                bar.update()
+                if time.monotonic() - last_saved > _SECONDS_BETWEEN_SAVES:
+                    self._save(step + 1)
+                    last_saved = time.monotonic()
+        self._optimiser.zero_grad()
+        self._save(len(batches))

@@ -1,0 +1,123 @@
+"""A test set in which some cues go against the label, made from the ID rows."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool
+
+from workbench.auditing.cues.corpus import Corpus
+from workbench.auditing.cues.cue import Hosts, Labelled
+from workbench.auditing.cues.ties import Tie
+from workbench.data.dataset import Dataset, Split, sampled, shuffled
+from workbench.data.examples import Example
+from workbench.errors import WorkbenchError
+
+REAL = "real"
+EDITED = "edited"
+_SIZE = 400
+"""An accuracy on so many rows has a standard error of at most 0.025."""
+_MAX_ID_ROWS = 20_000
+_MAX_REAL_SHARE = 0.5
+"""Of each class's ID rows. The real rows leave the ID set, which must keep enough."""
+
+
+class ReversedSet(Split):
+    """Held-out texts in which some cues go against the label, as `Audit.test_set` gives them."""
+
+    is_from_id = True
+    source_of: dict[Example, Example]
+    """For each text that is an edit, the ID row that it was made from."""
+
+    @property
+    def is_edited(self) -> Bool[np.ndarray, "string"]:
+        return np.array([string in self.source_of for string in self], bool)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row per text, with its `label`, its `origin` (real or edited), and an edit's
+        `source`."""
+        return pd.DataFrame(
+            {
+                "text": self.strings,
+                "label": [self.classes[target] for target in self.targets],
+                "origin": np.where(self.is_edited, EDITED, REAL),
+                "source": [self.source_of.get(string) for string in self],
+            }
+        )
+
+
+def _presence(ties: Sequence[Tie], corpus: Corpus) -> Bool[np.ndarray, "text cue"]:
+    return np.stack([tie.cue.has(corpus) for tie in ties], axis=1)
+
+
+def _points_to_label(ties: Sequence[Tie], targets: np.ndarray) -> Bool[np.ndarray, "text cue"]:
+    return np.stack([np.isin(targets, tie.favoured) for tie in ties], axis=1)
+
+
+def go_against(ties: Sequence[Tie], rows: Split, table: Labelled) -> Bool[np.ndarray, "text"]:
+    """Whether the cues mislead in each row. It has none that points to its label, and either:
+
+    - it has one that points elsewhere;
+    - most training texts of its class have a cue, so that lacking it misleads too; or
+    - no cue points elsewhere, so that lacking them is all that can be asked.
+    """
+    has_cue = _presence(ties, Corpus(rows))
+    is_own = _points_to_label(ties, rows.targets)
+    rates = pd.DataFrame(_presence(ties, table.corpus)).groupby(table.targets).mean()
+    is_usual = rates.reindex(rows.targets, fill_value=0).to_numpy() > 0.5
+    misleads = (has_cue & ~is_own).any(1) | (is_usual & is_own).any(1) | is_own.all(1)
+    return np.asarray(misleads & ~(has_cue & is_own).any(1))
+
+
+def _edited_against(
+    ties: Sequence[Tie], rows: Split, table: Labelled, rng: np.random.Generator
+) -> Split:
+    """Each row without the cues that point to its label, and with one that points elsewhere."""
+    texts = list(rows)
+    is_own = _points_to_label(ties, rows.targets)
+    chosen_rival = np.where(is_own, -1, rng.random(is_own.shape)).argmax(axis=1)
+    targets = np.concatenate([rows.targets, table.targets])
+    for place, tie in enumerate(ties):
+        # The training texts come along, to lend their occurrences of the cue.
+        hosts = Hosts(Corpus([*texts, *table.corpus.texts]), targets, table.classes, len(rows))
+        has_cue = tie.cue.has(hosts.corpus)[: len(rows)]
+        must_switch = np.where(is_own[:, place], has_cue, ~has_cue & (chosen_rival == place))
+        chosen = np.flatnonzero(must_switch).tolist()
+        for row, text in zip(chosen, tie.cue.switched(hosts, chosen, rng), strict=True):
+            texts[row] = text
+    return Split.of_targets(texts, rows.targets, rows.classes)
+
+
+def reversed_set(ties: Sequence[Tie], data: Dataset, table: Labelled, seed: int) -> ReversedSet:
+    """Each class has its share of the ID rows, as far as there are texts for it."""
+    ties = [tie for tie in ties if tie.favoured]
+    if not ties:
+        raise WorkbenchError("These cues point to no class, so they cannot go against a label.")
+    rows = shuffled(sampled(data.id, _MAX_ID_ROWS), seed)
+    is_against = go_against(ties, rows, table)
+    edits = _edited_against(ties, rows, table, np.random.default_rng([seed, 4]))
+    existing = {*data.train, *data.id, *data.ood}
+    is_usable_edit = go_against(ties, edits, table) & [text not in existing for text in edits]
+
+    target_of: dict[Example, int] = {}
+    source_of: dict[Example, Example] = {}
+    for target in np.unique(rows.targets).tolist():
+        in_class = rows.targets == target
+        quota = math.ceil(min(_SIZE, len(rows)) * in_class.mean())
+        n_real = min(quota, int(_MAX_REAL_SHARE * in_class.sum()))
+        real_rows = np.flatnonzero(in_class & is_against)[:n_real]
+        edited_rows = np.flatnonzero(in_class & is_usable_edit & ~is_against)
+        target_of |= dict.fromkeys(rows.take(real_rows), target)
+        for row in edited_rows[: quota - len(real_rows)]:
+            target_of[edits.strings[row]] = target
+            source_of[edits.strings[row]] = rows.strings[row]
+    if not target_of:
+        raise WorkbenchError(
+            "In no ID row do these cues go against the label, and no edit can make them."
+        )
+    result = ReversedSet([], [])
+    vars(result).update(vars(Split.of_targets(target_of, list(target_of.values()), data.classes)))
+    result.source_of = source_of
+    return result
