@@ -81,7 +81,6 @@ def test_test_strings_that_occur_in_training_are_left_out_and_counted():
         ({"ood": {"ab": 0}}, "'ab' has two labels: True in train and False in ood"),
         ({"train": {"a": 1, "b": 1}}, "train split has only the label True"),
         ({"id": {"a": 2}}, "In the id split: '2' is not one of the classes"),
-        ({"id": {"a " * 2000: 1, "b b": 0}}, "cannot read 1 of the id split's.*the limit is 1,022"),
     ],
 )
 def test_bad_labelled_strings_are_refused(splits, message):

@@ -9,7 +9,7 @@ from small_pieces import FITTED, TRAINING, hub_pieces
 
 import workbench as wb
 from workbench.data.pieces import Pieces, alphabet_from
-from workbench.data.tokens import BOS, EOS, PAD, eos_positions
+from workbench.data.tokens import BOS, EOS, PAD
 
 ODD = ["The Food was GREAT!", "ужасно 😀 寿司", "EOS <|endoftext|> BOS", 'he said "', "x\ud83d"]
 
@@ -39,9 +39,8 @@ def test_a_hub_row_ends_by_its_length(frame):
     pieces = hub_pieces(frame, frame)
     rows, counts = pieces.encode(ODD), [len(pieces.token_labels(text)) for text in ODD]
     assert (rows.dtype, rows.shape[1]) == (np.int32, max(counts))
-    assert (eos_positions(rows) + 1).tolist() == counts
-    assert [eos_positions(pieces.encode([text]))[0] + 1 for text in ODD] == counts
-    assert ((rows == 0).sum(1) == 2 * len(frame)).all()
+    assert pieces.batch(ODD).lengths.tolist() == counts
+    assert (((rows == 0) & pieces.batch(ODD).mask).sum(1) == 2 * len(frame)).all()
     assert [pieces.join(pieces.split(text)) for text in ODD[:4]] == ODD[:4]
     assert pieces.fault_in("") == (None if frame else "is empty")
 
@@ -60,8 +59,6 @@ def test_an_alphabet_is_a_value(alphabet):
 
 
 def test_refusals():
-    with pytest.raises(wb.WorkbenchError, match=r"String 1 .* has 401 pieces of words; the limit"):
-        FITTED.encode(["food", "food " * 401])
     with pytest.raises(wb.WorkbenchError, match="cannot be read"):
         Pieces(10, "{}")
     with pytest.raises(wb.WorkbenchError, match="no token 399"):

@@ -89,15 +89,15 @@ def test_the_true_class_is_the_one_so_named_and_keys_may_be_text():
     assert list(from_transformers(model, tiny_tokenizer("gpt2")).task.classes) == names
 
 
-def test_what_is_no_decoder_classifier_is_refused(tmp_path):
+def test_what_is_no_classifier_is_refused(tmp_path):
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "vocab_size": 9}
     bert = transformers.BertForSequenceClassification(transformers.BertConfig(**sizes))
     prompt = peft.PromptTuningConfig(task_type="SEQ_CLS", num_virtual_tokens=2)
     for source, message in [
-        (bert, "an encoder such as BERT"),
+        (bert, "pass its tokenizer="),
         (tiny_base(tmp_path), "is not a classifier"),
         (tiny_model(), "not a sequence classifier"),
-        (peft.get_peft_model(classifier(), prompt), "whose tuning can be merged"),
+        (peft.get_peft_model(classifier(), prompt), "cannot be merged"),
         (classifier(problem_type="multi_label_classification"), "must choose one"),
         (classifier(), "pass its tokenizer="),
     ]:

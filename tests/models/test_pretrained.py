@@ -114,9 +114,11 @@ def test_a_changed_base_is_refused_until_it_is_put_back(change, tmp_path):
     assert find_base(tiny_base(tmp_path)) == base
 
 
-def test_an_over_long_text_is_refused(tmp_path):
-    with pytest.raises(wb.WorkbenchError, match="the limit is 62"):
-        base_alphabet(find_base(tiny_base(tmp_path))).encode(["good " * 70])
+def test_an_over_long_text_is_cut_and_counted(tmp_path):
+    pieces = base_alphabet(find_base(tiny_base(tmp_path)))
+    long, short = pieces.encode(["good " * 70, "good " * 20])
+    assert len(long) == 64 and long[-1] == pieces.closing[0] and (long[:20] == short[:20]).all()
+    assert pieces.count_cut(["good " * 70, "good " * 20]) == 1
 
 
 def test_folders_that_cannot_be_used_say_why(tmp_path):
@@ -125,8 +127,8 @@ def test_folders_that_cannot_be_used_say_why(tmp_path):
             untuned(find_base(tmp_path))
 
     refused("config.json: No such file")
-    transformers.BertConfig().save_pretrained(tmp_path)
-    refused("is a bert model.* an encoder")
+    transformers.MPNetConfig().save_pretrained(tmp_path)
+    refused("is a mpnet model.* can still be audited")
     tiny_base(tmp_path)
     tensors = load_file(weights := tmp_path / "model.safetensors")
     save_file(tensors | {"transformer.ln_f.bias": np.full(32, np.nan, np.float32)}, weights)
@@ -178,6 +180,7 @@ def test_a_hub_model_is_fetched_only_if_it_is_not_here(status, message, tmp_path
         raise error
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    assert find_base(tiny_base(tmp_path)).replace(name="org/here") == find_base("org/here")
+    expected = find_base(tiny_base(tmp_path)).replace(name="org/here", commit=tmp_path.name)
+    assert find_base("org/here") == expected
     with pytest.raises(wb.WorkbenchError, match=message):
         find_base("org/absent")
