@@ -13,8 +13,9 @@ class WorkbenchError(ValueError):
 
     def _render_traceback_(self) -> list[str]:
         """What a notebook shows: the message, and the trace only of a user's code that raised."""
-        cause = traceback.format_exception(self.__cause__) if self.__cause__ else []
-        return ["".join([*cause, *traceback.format_exception_only(self)])]
+        lines = traceback.format_exception(self.__cause__) if self.__cause__ else []
+        lines += traceback.format_exception_only(self)
+        return ["".join(lines)]
 
 
 class StoreError(WorkbenchError):
@@ -34,7 +35,7 @@ class PopulationWarning(WorkbenchWarning):
 
 
 def expect(value: object, kind: Any, what: str) -> None:
-    """The one check, at a public function's door, that an argument is of the right kind."""
+    """Refuse an argument that is not an instance of `kind`. `what` names that kind in the error."""
     if not isinstance(value, kind):
         raise WorkbenchError(f"Expected {what}, not {type(value).__name__} {value!r:.40}.")
 
@@ -46,7 +47,10 @@ def reason_for(error: BaseException) -> str:
 
 @contextmanager
 def blaming(owner: str, string: str) -> Iterator[None]:
-    """Name the user's function, and the string, when that function raises."""
+    """Wrap a call of a user's function on a string, so that an error names both of them.
+
+    `owner` is how the error refers to the function.
+    """
     try:
         yield
     except WorkbenchError:

@@ -9,35 +9,37 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from workbench.errors import WorkbenchError
 
 
-def _no_bool(value: Any) -> Any:
+def _refuse_bool(value: Any) -> Any:
+    """pydantic would read True as the number 1."""
     if isinstance(value, bool):
         raise ValueError("expected a number, not true or false")
     return value
 
 
-def _whole(value: Any) -> Any:
+def _refuse_decimal_point(value: Any) -> Any:
     """pydantic would read the text `200.000` as 200."""
     if isinstance(value, str) and "." in value:
         raise ValueError("expected a whole number, with no point: write thousands as 200_000")
-    return _no_bool(value)
+    return _refuse_bool(value)
 
 
-Count = Annotated[int, BeforeValidator(_whole), Field(gt=0)]
-Seed = Annotated[int, BeforeValidator(_whole), Field(ge=0, lt=2**63)]
-Decay = Annotated[float, BeforeValidator(_no_bool), Field(ge=0, allow_inf_nan=False)]
-Rate = Annotated[float, BeforeValidator(_no_bool), Field(gt=0, allow_inf_nan=False)]
+# The kinds of number that settings hold.
+Count = Annotated[int, BeforeValidator(_refuse_decimal_point), Field(gt=0)]
+Seed = Annotated[int, BeforeValidator(_refuse_decimal_point), Field(ge=0, lt=2**63)]
+Decay = Annotated[float, BeforeValidator(_refuse_bool), Field(ge=0, allow_inf_nan=False)]
+Rate = Annotated[float, BeforeValidator(_refuse_bool), Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[Decay, Field(le=1)]
 
 
 def optional() -> Any:
-    """A setting that is None by default, and then is not stored: older formats do not know it."""
+    """Declare a setting that is None by default. It is then not stored, as in older formats."""
     return Field(None, exclude_if=lambda value: value is None)
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
-    """A ' Did you mean ...?' clause, or nothing if no known word is close."""
-    close = difflib.get_close_matches(word, list(known), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A " Did you mean ...?" to add to an error, or nothing if no choice is close to the word."""
+    closest = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {closest[0]!r}?" if closest else ""
 
 
 class Settings(BaseModel):
@@ -49,19 +51,21 @@ class Settings(BaseModel):
         try:
             super().__init__(**values)
         except ValidationError as error:
-            # A list whose only value is refused is also reported as too short.
-            found = [p for p in error.errors() if p["type"] != "too_short"] or error.errors()
-            problems = map(self._explain, found)
-            raise WorkbenchError(" ".join(problems)) from None
+            # A list whose only value is refused is also reported as too short, which misleads.
+            problems = [problem for problem in error.errors() if problem["type"] != "too_short"]
+            sentences = [self._explain(problem) for problem in problems or error.errors()]
+            raise WorkbenchError(" ".join(sentences)) from None
 
     @classmethod
     def _explain(cls, problem: Mapping[str, Any]) -> str:
-        # pydantic also names the member of a union that it tried, as in `tuple[...]`.
-        name = ".".join(p for p in problem["loc"] if isinstance(p, str) and p.isidentifier())
+        """One of pydantic's errors as a sentence that names the setting and its value."""
+        # The location also has list indices, and the member of a union that was tried.
+        path = [part for part in problem["loc"] if isinstance(part, str) and part.isidentifier()]
+        name = ".".join(path)
         if problem["type"] == "extra_forbidden":
             return f"Unknown setting {name!r}.{suggest(name, cls.model_fields)}"
         message = problem["msg"].removeprefix("Value error, ").rstrip(".")
-        if isinstance(problem["input"], dict):
+        if isinstance(problem["input"], dict):  # It is about a whole group of settings.
             return f"{name}: {message}." if name else f"{message}."
         return f"{name} = {problem['input']!r}: {message[0].lower()}{message[1:]}."
 

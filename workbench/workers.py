@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import cloudpickle
 from tqdm import tqdm
@@ -22,13 +22,18 @@ from workbench.errors import WorkbenchError
 
 Result = TypeVar("Result")
 _ENVIRONMENT = {
-    **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"),
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
     # glibc otherwise hands each large tensor back to the system and faults it in again.
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
 }
-_WORTH_WORKERS = 30
+_MIN_CALLS_FOR_PROCESSES = 30
 """Starting a worker takes several seconds, which fewer models than this do not repay."""
+_SELDOM_COLLECTING_THRESHOLD = 500_000
+"""New objects between two collections. Python's default is 700."""
+_PARENT_POLL_SECONDS = 0.5
 
 
 class WorkerLost(WorkbenchError):
@@ -41,14 +46,15 @@ class Pool(Protocol):
     def capacity(self) -> int:
         """How many tasks should be under way at once."""
 
-    def submit(self, function: Callable[[Any], Any], argument: Any) -> Future[Any]: ...
+    def submit(self, function: Callable[[Any], Any], argument: Any) -> Future[Any]:
+        """Start `function(argument)`."""
 
     def close(self) -> None:
         """Stop at once, dropping unfinished tasks."""
 
 
 def worker_count(requested: int | None) -> int:
-    """By default, a worker per core that this process may use."""
+    """The requested number of workers, checked; or by default, one for each usable core."""
     if requested is None:
         import loky
 
@@ -60,47 +66,63 @@ def worker_count(requested: int | None) -> int:
 
 @contextmanager
 def seldom_collecting() -> Iterator[None]:
-    """For importing, compiling and drawing, which make millions of objects that stay. Searching
-    them for garbage as often as Python would takes a tenth of the time."""
-    usual = gc.get_threshold()
-    gc.set_threshold(500_000)
+    """Collect garbage less often, while importing, compiling or drawing.
+
+    Those make millions of objects that stay. Searching them for garbage as often as Python would
+    takes a tenth of the time.
+    """
+    usual_thresholds = gc.get_threshold()
+    gc.set_threshold(_SELDOM_COLLECTING_THRESHOLD)
     try:
         yield
     finally:
-        gc.set_threshold(*usual)
+        gc.set_threshold(*usual_thresholds)
 
 
-def _leave_with(parent: int) -> None:
+def _exit_with_parent(parent_pid: int) -> None:
+    """Wait until the parent process has died, however it dies, and then end this one."""
     import psutil
 
     try:
-        process = psutil.Process(parent)
-        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.5)
+        parent = psutil.Process(parent_pid)
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_PARENT_POLL_SECONDS)
     finally:
         os._exit(1)
 
 
-def _answer(task: bytes) -> tuple[bytes, str | None]:
-    """The pickled result, or else the pickled error and its traceback."""
+class _Reply(NamedTuple):
+    pickled: bytes
+    """The task's result, or the error that it raised."""
+    error_trace: str | None
+    """None if the task succeeded."""
+
+
+def _pickled_error(error: BaseException) -> bytes:
     try:
-        function, argument = pickle.loads(task)
-        return cloudpickle.dumps(function(argument)), None
+        pickled: bytes = cloudpickle.dumps(error)
+        pickle.loads(pickled)
+    except Exception:  # Not every exception can be pickled and built again.
+        return pickle.dumps(RuntimeError(repr(error)))
+    return pickled
+
+
+def _do_task(pickled_task: bytes) -> _Reply:
+    try:
+        function, argument = pickle.loads(pickled_task)
+        return _Reply(cloudpickle.dumps(function(argument)), None)
     except BaseException as error:
-        try:
-            pickle.loads(pickled := cloudpickle.dumps(error))
-        except Exception:  # Not every exception can be pickled and built again.
-            pickled = pickle.dumps(RuntimeError(repr(error)))
-        return pickled, traceback.format_exc()
+        return _Reply(_pickled_error(error), traceback.format_exc())
 
 
-def _serve(pipe: Connection, parent: int) -> None:
+def _serve(pipe: Connection, parent_pid: int) -> None:
+    """The whole life of a worker process: do each task that arrives, until the pipe is closed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a killed worker would leak.
-    threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=(parent_pid,), daemon=True).start()
     with suppress(EOFError, OSError):
         while True:
-            pipe.send(_answer(pipe.recv_bytes()))
+            pipe.send(_do_task(pipe.recv_bytes()))
 
 
 class _Worker:
@@ -125,15 +147,17 @@ class _Worker:
         return bool(self._process.is_alive())
 
     def call(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        """Have the process run `function(argument)`, and wait. Its error is raised here."""
         task = cloudpickle.dumps((function, argument))
         try:
             self._pipe.send_bytes(task)
-            pickled, trace = self._pipe.recv()
+            reply: _Reply = self._pipe.recv()
         except (EOFError, OSError):
             raise WorkerLost("its worker process died, perhaps killed for lack of memory") from None
-        if trace is None:
-            return pickle.loads(pickled)
-        raise pickle.loads(pickled) from RuntimeError(f"In a worker process:\n{trace}")
+        if reply.error_trace is None:
+            return pickle.loads(reply.pickled)
+        cause = RuntimeError(f"In a worker process:\n{reply.error_trace}")
+        raise pickle.loads(reply.pickled) from cause
 
     def kill(self) -> None:
         import psutil
@@ -145,7 +169,7 @@ class _Worker:
 
 
 class LocalPool:
-    """Workers share nothing, so one's death takes no other's work with it."""
+    """Worker processes that share nothing, so that one's death takes no other's work with it."""
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -156,16 +180,20 @@ class LocalPool:
         return self._size
 
     def _free_worker(self) -> _Worker:
+        """An idle worker that is still alive, or else a new one."""
         while self._idle:
-            if (worker := self._idle.pop()).is_alive():
+            worker = self._idle.pop()
+            if worker.is_alive():
                 return worker
-        self._all.append(worker := _Worker())
+        worker = _Worker()
+        self._all.append(worker)
         return worker
 
     def submit(self, function: Callable[[Any], Any], argument: Any) -> Future[Any]:
-        worker, result = self._free_worker(), Future[Any]()
+        worker = self._free_worker()
+        result: Future[Any] = Future()
 
-        def attend() -> None:
+        def wait_for_worker() -> None:
             try:
                 value = worker.call(function, argument)
             except BaseException as error:
@@ -176,8 +204,8 @@ class LocalPool:
                 self._idle.append(worker)
                 result.set_result(value)
 
-        # Never joined: Ctrl-C can leave the caller holding the lock that `result` needs.
-        threading.Thread(target=attend, daemon=True).start()
+        # It is never joined: Ctrl-C can leave the caller holding the lock that `result` needs.
+        threading.Thread(target=wait_for_worker, daemon=True).start()
         return result
 
     def close(self) -> None:
@@ -192,7 +220,7 @@ class InlinePool:
         return 1
 
     def submit(self, function: Callable[[Any], Any], argument: Any) -> Future[Any]:
-        result = Future[Any]()
+        result: Future[Any] = Future()
         try:
             result.set_result(function(argument))
         except Exception as error:
@@ -203,16 +231,31 @@ class InlinePool:
         pass
 
 
+def _call_pickled(pickled_function: bytes) -> Any:
+    return pickle.loads(pickled_function)()
+
+
 @contextmanager
 def meanwhile(function: Callable[[], Result], worth_it: bool) -> Iterator[Callable[[], Result]]:
-    """Start a function on a spare core, and give a call that waits for its result. If it was not
-    started, or failed there, that call runs it here."""
+    """Start a function on a spare core, and yield another that waits for its result.
+
+    It is started only if that is `worth_it` and there is such a core. If it was not started, or
+    failed there, asking for the result runs it in this process.
+    """
     with closing(LocalPool(1)) as helper:
-        early = None
+        future = None
         if worth_it and worker_count(None) > 1:
-            with suppress(Exception):  # Pickled now, since the caller goes on using what it holds.
-                early = helper.submit(lambda b: pickle.loads(b)(), cloudpickle.dumps(function))
-        yield lambda: early.result() if early and not early.exception() else function()
+            with suppress(Exception):  # Not every function can be pickled.
+                # It is pickled now, since the caller goes on using what the function holds.
+                future = helper.submit(_call_pickled, cloudpickle.dumps(function))
+
+        def get_result() -> Result:
+            if future is None or future.exception():
+                return function()
+            result: Result = future.result()
+            return result
+
+        yield get_result
 
 
 class _ThreadPool(ThreadPoolExecutor):
@@ -223,19 +266,30 @@ class _ThreadPool(ThreadPoolExecutor):
 def outcomes(
     function: Callable[[Any], Any], arguments: Sequence[Any], workers: int | None, threads: bool
 ) -> Generator[tuple[int, Future[Any]], None, None]:
-    """Each argument's index and finished future, as they finish. Closing it stops the workers.
+    """Call a function on each argument. As each call ends, yield its index and its future.
 
-    With one worker, as by default for few arguments, the calls are made in this process.
+    The calls are made in `workers` processes, or threads. With one worker, which is the default for
+    a few arguments, they are made in this process. Closing the generator stops the workers.
     """
-    few = workers is None and len(arguments) < _WORTH_WORKERS and not threads
-    size = 1 if few else worker_count(workers)
-    pool: Any = InlinePool() if size < 2 else (_ThreadPool if threads else LocalPool)(size)
-    waiting, running = enumerate(arguments), dict[Future[Any], int]()
+    is_little_work = len(arguments) < _MIN_CALLS_FOR_PROCESSES
+    n_workers = 1 if workers is None and is_little_work and not threads else worker_count(workers)
+    pool: Any
+    if n_workers == 1:
+        pool = InlinePool()
+    elif threads:
+        pool = _ThreadPool(n_workers)
+    else:
+        pool = LocalPool(n_workers)
+
+    waiting = enumerate(arguments)
+    index_of_running: dict[Future[Any], int] = {}
     with closing(pool):
         while True:
-            for index, argument in islice(waiting, size - len(running)):
-                running[pool.submit(function, argument)] = index
-            if not running:
+            n_free = n_workers - len(index_of_running)
+            for index, argument in islice(waiting, n_free):
+                index_of_running[pool.submit(function, argument)] = index
+            if not index_of_running:
                 return
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                yield running.pop(future), future
+            ended, _ = wait(index_of_running, return_when=FIRST_COMPLETED)
+            for future in ended:
+                yield index_of_running.pop(future), future

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench.errors import WorkbenchError
 from workbench.store.provenance import installation
@@ -20,18 +20,48 @@ SILENT_SECONDS = 60
 """How long the scheduler may take to answer before the sweep gives up on it."""
 
 
+class _Assignment(NamedTuple):
+    worker: str
+    """The worker's address."""
+    task: Any
+    """Dask's future. Dask cancels a task that nothing refers to."""
+
+
 def _inspector() -> Callable[[], dict[str, str]]:
-    """A local function travels whole, so even a worker that lacks this package can start it."""
+    """A function for a worker to run, which describes that worker's installation.
+
+    A local function travels whole, so even a worker that lacks this package can start it.
+    """
 
     def inspect() -> dict[str, str]:
-        import workbench.train.stage  # It shows that a job could start.
+        import workbench.train.stage  # If this works, a job could start.
 
         return workbench.store.provenance.installation()
 
     return inspect
 
 
+def _faults_shown_by(inspection: Any) -> list[str]:
+    """Why a worker cannot be used, from the finished task that inspected it."""
+    try:
+        versions = inspection.result(timeout=SILENT_SECONDS)
+    except Exception as error:
+        return [f"its installation is broken ({error!r})"]
+    return [
+        f"its {name} is {versions.get(name)}, not {our_version}"
+        for name, our_version in installation().items()
+        if versions.get(name) != our_version
+    ]
+
+
+def _mark_lost(result: Future[Any]) -> None:
+    with suppress(InvalidStateError):  # The task may have ended just now.
+        result.set_exception(WorkerLost("the cluster lost its worker"))
+
+
 class ClusterPool:
+    """A `Pool` of those workers of a cluster whose installation is the same as ours."""
+
     def __init__(self, address: str, say: Callable[[str], object] = print) -> None:
         try:
             import distributed
@@ -39,11 +69,14 @@ class ClusterPool:
             raise WorkbenchError(
                 '--scheduler needs Dask. In the checkout, run: pip install ".[cluster]"'
             ) from None
-        self._address, self._say, self._had_workers = address, say, True
+        self._address = address
+        self._say = say
+        self._had_workers = True  # So that a cluster that starts empty is mentioned.
+        # These three are by a worker's address.
         self._inspections: dict[str, Any] = {}
-        self._fit: dict[str, bool] = {}
-        self._threads: dict[str, int] = {}
-        self._running: dict[Future[Any], tuple[str, Any]] = {}
+        self._faults: dict[str, list[str]] = {}
+        self._usable_threads: dict[str, int] = {}
+        self._running: dict[Future[Any], _Assignment] = {}
         try:
             self._client = distributed.Client(
                 address, timeout=CONNECT_SECONDS, set_as_default=False
@@ -54,82 +87,90 @@ class ClusterPool:
                 "that `dask scheduler` is running there."
             ) from None
 
-    def _workers(self) -> dict[str, int]:
+    def _threads_by_worker(self) -> dict[str, int]:
+        """Ask the scheduler which workers it has just now."""
         try:
             ask = self._client.scheduler.ncores
             return dict(self._client.sync(ask, callback_timeout=SILENT_SECONDS))
         except Exception as error:  # Dask has no one class for a broken connection.
-            why = f"no answer in {SILENT_SECONDS} s" if isinstance(error, TimeoutError) else error
+            is_silent = isinstance(error, TimeoutError)
+            reason = f"no answer in {SILENT_SECONDS} s" if is_silent else error
             raise WorkbenchError(
-                f"Lost the Dask scheduler at {self._address} ({why}). Start it again, and the "
+                f"Lost the Dask scheduler at {self._address} ({reason}). Start it again, and the "
                 "same command continues from the last checkpoints."
             ) from None
 
-    def _pinned(self, function: Callable[[], Any], worker: str) -> Any:
+    def _start_on(self, worker: str, function: Callable[[], Any]) -> Any:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
+            warnings.filterwarnings("ignore", "Sending large graph")  # A job carries its data.
             return self._client.submit(function, workers=[worker], pure=False)
 
     def _vet(self, worker: str) -> None:
-        """Compare a new worker's installation with ours, once it has answered."""
+        """Start inspecting a new worker, or note its faults once it has answered."""
         if worker not in self._inspections:
-            self._inspections[worker] = self._pinned(_inspector(), worker)
-        if not (inspection := self._inspections[worker]).done():
+            self._inspections[worker] = self._start_on(worker, _inspector())
+        inspection = self._inspections[worker]
+        if not inspection.done():
             return
-        try:
-            theirs = inspection.result(timeout=SILENT_SECONDS)
-            pairs = ((name, theirs.get(name), ours) for name, ours in installation().items())
-            faults = [f"its {name} is {a}, not {b}" for name, a, b in pairs if a != b]
-        except Exception as error:
-            faults = [f"its installation is broken ({error!r})"]
-        self._fit[worker] = not faults
+        faults = _faults_shown_by(inspection)
+        self._faults[worker] = faults
         if faults:
             self._say(f"The worker at {worker} is left out: {'; '.join(faults)}.")
 
-    def capacity(self) -> int:
-        """The fit workers' threads just now: workers may join and leave during a sweep."""
-        workers = self._workers()
-        for result, (worker, task) in list(self._running.items()):
-            if not result.done() and worker not in workers:
-                self._lose(result)
-                task.release()
+    def _forget_ended_tasks(self, workers: set[str]) -> None:
+        """A task whose worker has left would wait for it for ever, so it is given up as lost."""
+        for result, assignment in list(self._running.items()):
+            if not result.done() and assignment.worker not in workers:
+                _mark_lost(result)
+                assignment.task.release()
             if result.done():
                 del self._running[result]
-        for worker in workers.keys() - self._fit.keys():
+
+    def capacity(self) -> int:
+        """How many threads the usable workers have just now. Workers may join and leave."""
+        threads_by_worker = self._threads_by_worker()
+        workers = set(threads_by_worker)
+        self._forget_ended_tasks(workers)
+        for worker in workers.difference(self._faults):
             self._vet(worker)
-        if workers and all(self._fit.get(worker) is False for worker in workers):
+        if workers and all(self._faults.get(worker) for worker in workers):
             raise WorkbenchError("No worker of the cluster has the same installation as this one.")
         if self._had_workers and not workers:
             self._say(f"Waiting for a worker to join: dask worker {self._address} --nthreads 1")
         self._had_workers = bool(workers)
-        self._threads = {worker: n for worker, n in workers.items() if self._fit.get(worker)}
-        return sum(self._threads.values())
+        self._usable_threads = {
+            worker: n_threads
+            for worker, n_threads in threads_by_worker.items()
+            if worker in self._faults and not self._faults[worker]
+        }
+        return sum(self._usable_threads.values())
 
-    @staticmethod
-    def _lose(result: Future[Any]) -> None:
-        with suppress(InvalidStateError):
-            result.set_exception(WorkerLost("the cluster lost its worker"))
+    def _least_busy_worker(self) -> str:
+        n_tasks = Counter(
+            assignment.worker for result, assignment in self._running.items() if not result.done()
+        )
+        threads = self._usable_threads
+        return min(threads, key=lambda worker: n_tasks[worker] / threads[worker])
 
     def submit(self, function: Callable[[Any], Any], argument: Any) -> Future[Any]:
         from distributed import KilledWorker
 
         result: Future[Any] = Future()
 
-        def finish(task: Any) -> None:
-            with suppress(InvalidStateError):
+        def pass_on_outcome(task: Any) -> None:
+            with suppress(InvalidStateError):  # It may have been given up as lost.
                 try:
                     result.set_result(task.result())
                 except (KilledWorker, CancelledError):
-                    self._lose(result)
+                    _mark_lost(result)
                 except Exception as error:
                     result.set_exception(error)
 
-        busy = Counter(worker for other, (worker, _) in self._running.items() if not other.done())
-        worker = min(self._threads, key=lambda name: busy[name] / self._threads[name])
+        worker = self._least_busy_worker()
         # Bound in a closure, so that Dask does not take the job apart to look for its own futures.
-        task = self._pinned(lambda: function(argument), worker)
-        self._running[result] = worker, task  # Dask cancels a task that nothing refers to.
-        task.add_done_callback(finish)
+        task = self._start_on(worker, lambda: function(argument))
+        self._running[result] = _Assignment(worker, task)
+        task.add_done_callback(pass_on_outcome)
         return result
 
     def close(self) -> None:

@@ -3,76 +3,95 @@
 import sys
 import time
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from tqdm import tqdm
 
 from workbench.console import progress_bar
-from workbench.errors import WorkbenchError
+from workbench.errors import reason_for
 from workbench.store.writer import Writer
 from workbench.train.jobs import Job, Run, schedule_of
 from workbench.train.plan import Plan
 from workbench.workers import Pool, WorkerLost
 
-_ATTEMPTS = 3
+_MAX_ATTEMPTS = 3
+"""A job that loses this many workers is probably what kills them."""
+_POLL_SECONDS = 1
+"""How often the pool is asked for its capacity, since workers may join a cluster at any time."""
 
 
 def do_job(job: Job) -> list[Run]:
     """What workers call. The heavy imports happen there, never in the coordinating process."""
     from workbench.train.stage import advance
 
-    if job.cache is None:  # Dask deletes a worker's folder when the worker ends.
+    if job.cache is None:  # This is a Dask worker, whose folder Dask deletes when it ends.
         from distributed import get_worker
 
         job = replace(job, cache=Path(get_worker().local_directory, "frozen"))
     return advance(job)
 
 
-def _say(show: bool, line: str) -> None:
-    if show:
-        tqdm.write(line)
-        sys.stdout.flush()
-
-
 class Coordinator:
-    def __init__(self, plan: Plan, writer: Writer, runs: list[Run], show: bool) -> None:
-        self._plan, self._writer, self._parcel = plan, writer, writer.parcel
-        self._waiting = deque(self._jobs(runs))
-        self._done = len(plan.engines) - len(runs)
-        self._losses: Counter[tuple[str, int]] = Counter()
+    """Takes a plan's unfinished `runs` to their end, a job at a time."""
+
+    def __init__(self, plan: Plan, writer: Writer, runs: list[Run], progress: bool) -> None:
+        self._plan = plan
+        self._writer = writer
+        self._progress = progress
+        self._waiting = deque(self._jobs_for(runs))
+        self._n_finished = len(plan.engines) - len(runs)
+        self._lost_attempts: Counter[tuple[str, int]] = Counter()
+        """For each job, which is known by its first run's id and examples seen."""
         self._failures: dict[str, str] = {}
-        self._say = partial(_say, show)
-        self._bar = progress_bar(self._label(), sum(map(self._work_left, runs)), show)
+        self._bar = progress_bar(self._label(), self._seconds_left(runs), progress)
         for run in runs:
             if run.seen:
                 self._say(f"{run.spec.run_id} continues from {run.seen:,} examples.")
 
+    def _say(self, line: str) -> None:
+        if self._progress:
+            tqdm.write(line)
+            sys.stdout.flush()
+
     def _label(self) -> str:
-        return f"{self._done}/{len(self._plan.engines)} runs"
+        return f"{self._n_finished}/{len(self._plan.engines)} runs"
 
-    def _work_left(self, run: Run) -> float:
-        share = 0 if run.failure else 1 - run.seen / self._plan.recipe.examples
-        return share * self._plan.cost(run.spec)
-
-    def _jobs(self, runs: Iterable[Run]) -> list[Job]:
-        groups = dict[object, list[Run]]()
+    def _seconds_left(self, runs: Iterable[Run]) -> float:
+        """The estimated work that these runs still need, which is the progress bar's unit."""
+        seconds = 0.0
         for run in runs:
-            alike = self._plan.job_of(run.spec), run.seen, run.state is None
-            groups.setdefault(alike, []).append(run)
+            if not run.failure:
+                share_left = 1 - run.seen / self._plan.recipe.examples
+                seconds += share_left * self._plan.cost(run.spec)
+        return seconds
+
+    def _jobs_for(self, runs: Iterable[Run]) -> list[Job]:
+        """Runs share a job if their engine trains them at once, and they are at the same point."""
+        groups: dict[Hashable, list[Run]] = {}
+        for run in runs:
+            # A run that has stopped at a checkpoint at 0 examples has started, unlike a new one.
+            has_started = run.state is not None
+            key = self._plan.job_of(run.spec), run.seen, has_started
+            groups.setdefault(key, []).append(run)
         return [self._job(group) for group in groups.values()]
 
     def _job(self, runs: list[Run]) -> Job:
-        plan, spec = self._plan, runs[0].spec
-        recipe = spec.recipe_under(plan.recipe)
-        cache = None if plan.scheduler else plan.store.frozen.resolve()
-        return Job(tuple(runs), recipe, self._parcel, plan.engines[spec], plan.device, cache)
+        plan = self._plan
+        spec = runs[0].spec
+        return Job(
+            runs=tuple(runs),
+            recipe=spec.recipe_under(plan.recipe),
+            parcel=self._writer.parcel,
+            engine=plan.engines[spec],
+            device=plan.device,
+            cache=None if plan.scheduler else plan.store.frozen.resolve(),
+        )
 
     def run(self, pool: Pool) -> dict[str, str]:
-        """Work until nothing is left. Returns why each failed run failed."""
+        """Work until nothing is left. Returns, by run id, why each failed run failed."""
         running: dict[Future[list[Run]], Job] = {}
         with self._bar:
             while self._waiting or running:
@@ -80,54 +99,71 @@ class Coordinator:
                 while self._waiting and len(running) < capacity:
                     job = self._waiting.popleft()
                     running[pool.submit(do_job, job)] = job
-                if not running:  # A cluster that has no workers yet.
-                    time.sleep(1)
-                for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
+                if not running:  # The cluster has no workers yet.
+                    time.sleep(_POLL_SECONDS)
+                ended, _ = wait(running, timeout=_POLL_SECONDS, return_when=FIRST_COMPLETED)
+                for future in ended:
                     self._collect(running.pop(future), future)
         return self._failures
 
     def _collect(self, job: Job, future: Future[list[Run]]) -> None:
-        name, error = job.runs[0].spec.run_id, future.exception()
+        """Store what an ended job gave, and queue the next job of each run that goes on."""
+        error = future.exception()
         if isinstance(error, WorkerLost):
-            self._losses[name, job.runs[0].seen] += 1
-            if self._losses[name, job.runs[0].seen] < _ATTEMPTS:
-                self._say(f"{name}: {error}. Trying again from its last checkpoint.")
-                self._waiting.appendleft(job)
+            if self._try_again(job, error):
                 return
-            error = WorkerLost(f"{error}, {_ATTEMPTS} times. Run again, with fewer `workers=`.")
+            error = WorkerLost(f"{error}, {_MAX_ATTEMPTS} times. Run again, with fewer `workers=`.")
         if error:
-            why = str(error) if isinstance(error, WorkbenchError) else repr(error)
-            results = [replace(run, failure=why) for run in job.runs]
+            runs = [replace(run, failure=reason_for(error)) for run in job.runs]
         else:
-            results = future.result()
-        going_on = [run for run in results if self._store(run)]
-        # Started runs go first, so that runs finish in the order of the grid.
-        self._waiting.extendleft(self._jobs(going_on))
-        work = sum(map(self._work_left, job.runs)) - sum(map(self._work_left, results))
-        self._bar.set_description(self._label(), refresh=False)
-        self._bar.update(work)
+            runs = future.result()
 
-    def _store(self, run: Run) -> bool:
-        """Returns whether the run has further to go."""
-        name = run.spec.run_id
-        if run.failure:
-            self._failures[name] = run.failure
-            self._say(f"{name} FAILED: {run.failure}")
+        unfinished = []
+        for run in runs:
+            if run.failure:
+                self._failures[run.spec.run_id] = run.failure
+                self._say(f"{run.spec.run_id} FAILED: {run.failure}")
+            elif run.seen < job.recipe.examples:
+                self._store_unfinished(run, job)
+                unfinished.append(run)
+            else:
+                self._store_finished(run, job)
+        # Started runs go first, so that runs finish in the order of the grid.
+        self._waiting.extendleft(self._jobs_for(unfinished))
+        self._bar.set_description(self._label(), refresh=False)
+        self._bar.update(self._seconds_left(job.runs) - self._seconds_left(runs))
+
+    def _try_again(self, job: Job, error: WorkerLost) -> bool:
+        """Queue a job whose worker was lost, and return True, unless it has had all its tries."""
+        first_run = job.runs[0]
+        run_id = first_run.spec.run_id
+        self._lost_attempts[run_id, first_run.seen] += 1
+        if self._lost_attempts[run_id, first_run.seen] >= _MAX_ATTEMPTS:
             return False
+        self._say(f"{run_id}: {error}. Trying again from its last checkpoint.")
+        self._waiting.appendleft(job)
+        return True
+
+    def _store_unfinished(self, run: Run, job: Job) -> None:
         assert run.state is not None
-        recipe, weights = run.spec.recipe_under(self._plan.recipe), run.state.weights
-        if run.seen < recipe.examples:
-            if run.seen in schedule_of(recipe, len(self._writer.data.train)).checkpoints:
-                self._writer.save_checkpoint(run.spec, run.seen, weights)
-            self._writer.save_progress(run.spec, *run.pack())
-            return True
-        final = {name: array.astype(recipe.precision) for name, array in weights.items()}
-        self._writer.save_run(run.spec, final, run.record)
+        schedule = schedule_of(job.recipe, len(self._writer.data.train))
+        if run.seen in schedule.checkpoints:
+            self._writer.save_checkpoint(run.spec, run.seen, run.state.weights)
+        self._writer.save_progress(run.spec, *run.pack())
+
+    def _store_finished(self, run: Run, job: Job) -> None:
+        assert run.state is not None
+        precision = job.recipe.precision
+        weights = {name: array.astype(precision) for name, array in run.state.weights.items()}
+        self._writer.save_run(run.spec, weights, run.record)
         self._writer.save_progress(run.spec, *run.pack())  # So that it can be trained further.
-        self._done += 1
-        result = run.record.behaviour
-        line = f"[{self._label()}] {name:<28} ID {result['id_accuracy']:.3f}"
-        if "rule" in result:  # A data set's bar is not known until all of its runs are.
-            line += f"  OOD {result['ood_accuracy']:.3f}  {result['rule'] if recipe.data else ''}"
-        self._say(line.rstrip())
-        return False
+        self._n_finished += 1
+
+        behaviour = run.record.behaviour
+        line = f"[{self._label()}] {run.spec.run_id:<28} ID {behaviour['id_accuracy']:.3f}"
+        if "ood_accuracy" in behaviour:
+            line += f"  OOD {behaviour['ood_accuracy']:.3f}"
+            # On a user's data set the rule depends on a bar, which is known once all runs are.
+            if job.recipe.data:
+                line += f"  {behaviour['rule']}"
+        self._say(line)

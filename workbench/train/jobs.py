@@ -1,10 +1,11 @@
-"""The unit of work: runs taken from one stop to the next.
+"""The unit of work: runs taken from one stop of their `Schedule` to the next.
 
 A job carries all that it needs but a pretrained model's own files, so any process on any machine
 can do it. Doing it twice gives the same result.
 """
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,35 +21,47 @@ from workbench.train.schedule import Schedule
 
 @dataclass(frozen=True)
 class Run:
-    """A run at a checkpoint, or before its start."""
+    """A run at one of its stops, or before its start."""
 
     spec: RunSpec
     seen: int = 0
+    """How many examples it has been trained on."""
     state: State | None = None
+    """Its weights and its optimiser's state. None before its start."""
     record: Record = field(default_factory=Record)
     failure: str | None = None
 
     def pack(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        """As tensors and JSON."""
-        state, record = self.state, self.record
-        assert state is not None
-        groups = {"weights": state.weights, "mean": state.mean, "square": state.square}
+        """The run as tensors, each named `GROUP:NAME`, and a note of JSON values."""
+        assert self.state is not None
+        groups = {
+            "weights": self.state.weights,
+            "mean": self.state.mean,
+            "square": self.state.square,
+            "outputs": self.record.outputs,
+        }
         tensors = {
             f"{group}:{name}": array
-            for group, arrays in {**groups, "outputs": record.outputs}.items()
+            for group, arrays in groups.items()
             for name, array in arrays.items()
         }
-        note = {"tables": record.tables, "provenance": record.provenance}
-        return tensors, {"seen": self.seen, "steps": state.steps, **note}
+        note = {
+            "seen": self.seen,
+            "steps": self.state.steps,
+            "tables": self.record.tables,
+            "provenance": self.record.provenance,
+        }
+        return tensors, note
 
     @staticmethod
     def unpack(spec: RunSpec, tensors: dict[str, np.ndarray], note: dict[str, Any]) -> "Run":
-        def group(name: str) -> dict[str, np.ndarray]:
-            items = ((key.split(":"), array) for key, array in tensors.items())
-            return {key: array for (owner, key), array in items if owner == name}
-
-        state = State(group("weights"), group("mean"), group("square"), note["steps"])
-        record = Record(note["tables"], group("outputs"), {}, note["provenance"])
+        """The inverse of `pack`."""
+        groups: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+        for key, array in tensors.items():
+            group, name = key.split(":")
+            groups[group][name] = array
+        state = State(groups["weights"], groups["mean"], groups["square"], note["steps"])
+        record = Record(note["tables"], groups["outputs"], provenance=note["provenance"])
         return Run(spec, note["seen"], state, record)
 
 
@@ -58,7 +71,7 @@ class Job:
 
     runs: tuple[Run, ...]
     recipe: Recipe
-    """With these runs' own values."""
+    """The folder's recipe, with these runs' own values."""
     parcel: Parcel
     engine: str
     device: str
@@ -71,7 +84,15 @@ def schedule_of(recipe: Recipe, n_train: int) -> Schedule:
 
 
 def optimiser_of(recipe: Recipe, weight_decay: float | None, n_train: int) -> Optimiser:
-    passes, rest = divmod(recipe.examples, n_train)
-    steps = passes * math.ceil(n_train / recipe.batch_size) + math.ceil(rest / recipe.batch_size)
-    settings = recipe.learning_rate, weight_decay or 0.0, recipe.batch_size
-    return Optimiser(*settings, recipe.optimizer == "adamw", steps if recipe.schedule else None)
+    """The optimiser of a run with this recipe and decay, on `n_train` training strings."""
+    # Each pass over the data is cut into batches by itself, so its last batch may be short.
+    n_whole_passes, n_in_last_pass = divmod(recipe.examples, n_train)
+    steps_per_pass = math.ceil(n_train / recipe.batch_size)
+    n_steps = n_whole_passes * steps_per_pass + math.ceil(n_in_last_pass / recipe.batch_size)
+    return Optimiser(
+        rate=recipe.learning_rate,
+        decay=weight_decay or 0.0,
+        batch_size=recipe.batch_size,
+        decoupled=recipe.optimizer == "adamw",
+        last_step=n_steps if recipe.schedule else None,
+    )

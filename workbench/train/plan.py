@@ -1,25 +1,14 @@
 """From a request to a checked list of runs, before any work is done."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean
 
 from workbench.console import counted, duration
-from workbench.data.config import DataConfig
-from workbench.data.dataset import SPLITS
-from workbench.data.task import Task
-from workbench.data.taught import taught_count
-from workbench.engines.batches import check_batch
-from workbench.engines.choice import (
-    choose_engine,
-    frozen_seconds,
-    gpu_step_seconds,
-    resolve_device,
-    seconds_per_example,
-)
+from workbench.data.dataset import SPLITS, Split
+from workbench.engines.choice import choose_engine, resolve_device
 from workbench.errors import StoreError, WorkbenchError
 from workbench.models.pretrained import folder_of, own_class_places
 from workbench.population.source import Source
@@ -27,31 +16,19 @@ from workbench.settings import suggest
 from workbench.store.files import DamagedFile
 from workbench.store.folder import PathLike, Store
 from workbench.store.joining import check_compatible, existing_manifest
+from workbench.store.manifest import Manifest
 from workbench.store.material import Material
 from workbench.store.spec import RECIPE_AXES, Recipe, RunSpec
 from workbench.tasks import BUILT_IN
 from workbench.tasks.lookup import find_task, make_dataset
+from workbench.train.checks import check_batches, check_teaching
+from workbench.train.estimates import Estimator, stack_of, startup_seconds
 from workbench.train.request import Request
 from workbench.workers import worker_count
 
-_MEAN_SECONDS = 5e-4
-"""For the mean ablations of a string, per layer."""
-_START_SECONDS, _COMPILE_SECONDS = 10, 9
-"""For a worker's imports and the strings; and for compiling, of which a spare core hides most."""
-_PRETRAINED_WORKERS = 2
-"""By default. Each holds the model, and two of distilgpt2 stay within 4 GB."""
-
-
-def _sizes_of(material: Material) -> tuple[float, int]:
-    """Tokens per string, taken as 60% of the most if the strings are not drawn yet; and d_vocab."""
-    data = material.data
-    alphabet = find_task(data.task if data else material.task).alphabet
-    lengths = [len(alphabet.split(string)) + 2 for string in data.id] if data else []
-    return fmean(lengths or [0.6 * alphabet.n_ctx]), alphabet.d_vocab
-
-
-def _stack_of(spec: RunSpec) -> object:
-    return spec.model, *spec.departures.items()
+_DEFAULT_TUNING_WORKERS = 2
+"""Each worker holds the pretrained model, and two copies of distilgpt2 stay within 4 GB."""
+_MAX_CLASSES_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -68,61 +45,66 @@ class Plan:
     scheduler: str | None
     material: Material
     continued: Source | None = None
-    """A folder that holds these runs at fewer examples."""
-
-    def job_of(self, spec: RunSpec) -> object:
-        """Equal for runs that one worker trains at once: in `stacked`, those that differ only in
-        decay and seeds."""
-        return _stack_of(spec) if self.engines[spec] == "stacked" else spec
-
-    def cost(self, spec: RunSpec) -> float:
-        """Estimated seconds of one core for a whole run."""
-        tokens, d_vocab = self._sizes
-        batch_size = spec.recipe_under(self.recipe).batch_size
-        each = seconds_per_example(self.engines[spec], spec.model, tokens, batch_size, d_vocab)
-        return self.recipe.examples * each + self._measuring(spec, each)
-
-    def _measuring(self, spec: RunSpec, each: float) -> float:
-        """Forward passes over the test strings: for the curves, and for each ablation."""
-        data, config, model = self.material.data, self.recipe.data or DataConfig(), spec.model
-        strings = len(data.id) + len(data.ood) if data else config.n_id + config.n_ood
-        evaluations = 15 + self.recipe.examples // 10_000
-        ablations = (model.n_layers - model.frozen_layers) * (model.heads + 1) + 2
-        return strings * each * (
-            evaluations + ablations
-        ) / 3 + _MEAN_SECONDS * strings * model.n_layers * (not model.pretrained)
-
-    @cached_property
-    def _sizes(self) -> tuple[float, int]:
-        return _sizes_of(self.material)
+    """A folder that holds these runs at fewer examples, if they are being trained further."""
 
     @property
     def to_train(self) -> list[RunSpec]:
         return [spec for spec in self.engines if spec not in self.finished]
 
+    def job_of(self, spec: RunSpec) -> Hashable:
+        """A key that is equal for runs that one worker trains at once.
+
+        Only the `stacked` engine trains several: those that differ only in decay and seeds.
+        """
+        return stack_of(spec) if self.engines[spec] == "stacked" else spec
+
+    @cached_property
+    def _estimator(self) -> Estimator:
+        return Estimator(self.recipe, self.material)
+
+    def cost(self, spec: RunSpec) -> float:
+        """The estimated seconds of one core for a whole run."""
+        return self._estimator.run_seconds(spec, self.engines[spec])
+
     @cached_property
     def compiles(self) -> bool:
         """Whether this install must compile the kernel first."""
-        if self.scheduler or "kernel" not in map(self.engines.get, self.to_train):
+        uses_kernel = any(self.engines[spec] == "kernel" for spec in self.to_train)
+        if self.scheduler or not uses_kernel:
             return False
         from workbench.engines.kernel.cache import is_cached
 
         return not is_cached()
 
     def __str__(self) -> str:
-        todo = self.to_train
-        lines = [
+        to_train = self.to_train
+        summary = (
             f"{counted(len(self.engines), 'run')} of {self.recipe.examples:,} examples in "
-            f"{self.store.root}: {len(self.finished)} finished, {len(todo)} to train."
-        ]
-        if todo:
-            counts = Counter(self.engines[spec] for spec in todo)
-            engines = ", ".join(
-                f"{name} ({counted(count, 'run')})" for name, count in counts.items()
-            )
-            lines.append(f"Engine: {engines}, on {self.device}. {self._time(todo)}")
-            lines += self._remarks
-        return "\n".join(lines)
+            f"{self.store.root}: {len(self.finished)} finished, {len(to_train)} to train."
+        )
+        if not to_train:
+            return summary
+        run_counts = Counter(self.engines[spec] for spec in to_train)
+        engines = ", ".join(f"{name} ({counted(n, 'run')})" for name, n in run_counts.items())
+        how = f"Engine: {engines}, on {self.device}. {self._about_time(to_train)}"
+        return "\n".join([summary, how, *self._remarks])
+
+    def _about_time(self, specs: list[RunSpec]) -> str:
+        """A sentence on how long these runs will take."""
+        core_seconds = sum(self.cost(spec) for spec in specs)
+        core_seconds += self._estimator.frozen_layers_seconds(specs)
+        if self.scheduler or self.device != "cpu":
+            return f"Estimated time on one CPU core: {duration(core_seconds)}."
+
+        n_workers = min(self.workers, len(specs))
+        n_cores = min(n_workers, worker_count(None))
+        seconds_by_job: dict[Hashable, float] = defaultdict(float)
+        for spec in specs:
+            seconds_by_job[self.job_of(spec)] += self.cost(spec)
+        # However many cores there are, a job runs on one of them.
+        wall_seconds = max(core_seconds / n_cores, *seconds_by_job.values())
+        wall_seconds += startup_seconds(self.compiles)
+        return f"Estimated time with {counted(n_workers, 'worker')}: {duration(wall_seconds)}."
 
     @cached_property
     def _remarks(self) -> list[str]:
@@ -140,113 +122,114 @@ class Plan:
             )
         base = self.recipe.pretrained
         if base and base.classes and own_class_places(base, data.classes) is None:
+            own_classes = ", ".join(base.classes[:_MAX_CLASSES_LISTED])
             remarks.append(
-                f"The classes of {base.name} ({', '.join(base.classes[:5])}) are not the data "
-                "set's, so each run starts with a new last layer."
+                f"The classes of {base.name} ({own_classes}) are not the data set's, so each run "
+                "starts with a new last layer."
             )
         elif base and base.classes:
             remarks.append(f"Each run starts from {base.name}, with its own head.")
         return remarks
 
-    def _time(self, todo: list[RunSpec]) -> str:
-        models, data = {spec.model for spec in todo if spec.model.pretrained}, self.material.data
-        strings = sum(len(data[split]) for split in SPLITS) if data else 0
-        total = sum(map(self.cost, todo)) + strings * sum(
-            frozen_seconds(m, self._sizes[0]) for m in models
-        )
-        if self.scheduler or self.device != "cpu":
-            return f"Estimated time on one CPU core: {duration(total)}."
-        workers = min(self.workers, len(todo))
-        jobs = defaultdict[object, float](float)
-        for spec in todo:
-            jobs[self.job_of(spec)] += self.cost(spec)
-        wall = max(total / min(workers, worker_count(None)), *jobs.values())
-        compiling = _COMPILE_SECONDS / (3 if worker_count(None) > 1 else 1)
-        wall += _START_SECONDS + compiling * self.compiles
-        return f"Estimated time with {counted(workers, 'worker')}: {duration(wall)}."
+
+def _recipe_for(request: Request, manifest: Manifest | None) -> Recipe:
+    """The recipe to store in the folder whose manifest this is.
+
+    Runs' ids spell their departures from the recipe. So on the axes where runs can depart, it keeps
+    the values that it had, however the grid grows.
+    """
+    recipe = request.settings.recipe
+    if request.resumed and request.runs is not None:  # Those runs depart from their own folder's.
+        manifest = request.resumed.manifest
+    if manifest is None:
+        return recipe
+    return recipe.replace(**{name: getattr(manifest.recipe, name) for name in RECIPE_AXES})
 
 
-def _material(request: Request, recipe: Recipe, elsewhere: bool) -> Material:
-    """A user's sampler is run now, so that its faults and any change to it show before training."""
-    task, source = request.task, request.resumed
-    if source and not elsewhere and not request.dataset and not recipe.data:
-        with suppress(StoreError):  # If they are damaged, the writer says so.
-            return Material(task, source.data)
-    if request.dataset or (source and not elsewhere):
+def _chosen_runs(specs: Sequence[RunSpec], run_ids: Sequence[str] | str | None) -> list[RunSpec]:
+    """The runs with these ids, or all of them."""
+    if run_ids is None:
+        return list(specs)
+    spec_by_id = {spec.run_id: spec for spec in specs}
+    chosen = []
+    for run_id in [run_ids] if isinstance(run_ids, str) else run_ids:
+        if run_id not in spec_by_id:
+            raise WorkbenchError(f"No run {run_id!r} in this grid.{suggest(run_id, spec_by_id)}")
+        chosen.append(spec_by_id[run_id])
+    return chosen
+
+
+def _reusable_taught(source: Source, recipe: Recipe) -> Split | None:
+    """A folder's disambiguating strings, if it has some that are labelled as this recipe asks."""
+    if source.manifest.recipe.teach != recipe.teach:
+        return None
+    try:
+        return source.store.taught(source.manifest)
+    except DamagedFile:
+        return None
+
+
+def _material_for(request: Request, recipe: Recipe, store: Store) -> Material:
+    """The task and the strings to train on, as far as they are needed before the writer opens."""
+    task = request.task
+    source = request.resumed
+    if request.dataset:
         return Material(task, request.dataset)
-    if source and source.manifest.recipe.data == recipe.data:
-        try:
-            same = source.manifest.recipe.teach == recipe.teach
-            taught = source.store.taught(source.manifest) if same else None
-        except DamagedFile:
-            taught = None
-        return Material(source.task, source.data, taught)
-    task = task or (source.task if source else None)
-    assert task
+
+    is_resumed_in_place = source and source.store.root.resolve() == store.root.resolve()
+    if source and is_resumed_in_place:
+        if not recipe.data:  # The estimate needs the sizes of a user's data set.
+            with suppress(StoreError):  # If the strings are damaged, the writer says so.
+                return Material(task, source.data)
+        return Material(task)
+    if source and source.manifest.recipe.data == recipe.data:  # They go on in another folder.
+        return Material(source.task, source.data, _reusable_taught(source, recipe))
+
+    if task is None:
+        assert source
+        task = source.task
     if task is BUILT_IN.get(task.name):
         return Material(task)
+    # A user's sampler is run now, so that its faults and any change to it show before training.
     return Material(task, make_dataset(recipe.data, task))
 
 
-def _check_teaching(recipe: Recipe, specs: Sequence[RunSpec], material: Material) -> None:
-    task: Task | None = material.task
-    if task and recipe.teach is not None and recipe.teach not in task.rules:
-        raise WorkbenchError(
-            f"teach = {recipe.teach!r}: the task's rules are {', '.join(task.rules)}."
-            + suggest(recipe.teach, task.rules)
-        )
-    if not (shares := {spec.disambiguate for spec in specs if spec.disambiguate}):
-        return
-    if (
-        n_train := len(material.data.train)
-        if material.data
-        else recipe.data and recipe.data.n_train
-    ):
-        taught_count(min(shares), n_train)
-    if task and not (task.sample or task.draw or material.taught):
-        raise WorkbenchError(
-            "`disambiguate` draws new strings on which the rules disagree, so it needs a task with "
-            "rules and a sampler. With only a data set, add such strings to its train split."
-        )
+def _device_for(
+    device: str,
+    engine: str,
+    workers: int | None,
+    recipe: Recipe,
+    specs: Sequence[RunSpec],
+    material: Material,
+) -> str:
+    """The device on this machine that the arguments `device` and `engine` come to."""
+    if engine == "kernel":
+        device = device.replace("auto", "cpu")
+    elif device == "auto" and engine == "auto":
+        n_cores = min(worker_count(workers), worker_count(None))
+        if Estimator(recipe, material).kernel_outruns_a_gpu(specs, n_cores):
+            device = "cpu"
+    return resolve_device(device, specs[0].model if specs else None)
 
 
-def _check_batches(
-    recipe: Recipe, engines: Mapping[RunSpec, str], material: Material, workers: int
-) -> None:
-    if material.data:
-        shape = len(material.data.train), material.data.id.tokens.shape[1]
-    elif material.task and recipe.data:
-        shape = recipe.data.n_train, material.task.long_enough_for(recipe.data).alphabet.n_ctx
-    else:  # A resumed folder's own task. Each engine checks too.
-        return
-    d_vocab = find_task(material.data.task if material.data else material.task).alphabet.d_vocab
-    kinds = {(e, spec.model, spec.recipe_under(recipe).batch_size) for spec, e in engines.items()}
-    for kind in kinds:
-        check_batch(*kind, shape, min(workers, len(engines)), d_vocab)
+def _workers_for(workers: int | None, recipe: Recipe, device: str) -> int:
+    if workers is not None:
+        return worker_count(workers)
+    if device != "cpu":
+        return 1
+    if recipe.pretrained:
+        return min(worker_count(None), _DEFAULT_TUNING_WORKERS)
+    return worker_count(None)
 
 
-def _chosen(specs: Sequence[RunSpec], run_ids: Sequence[str] | str | None) -> list[RunSpec]:
-    if run_ids is None:
-        return list(specs)
-    by_id = {spec.run_id: spec for spec in specs}
-    wanted = [run_ids] if isinstance(run_ids, str) else list(run_ids)
-    if unknown := [run_id for run_id in wanted if run_id not in by_id]:
-        raise WorkbenchError(f"No run {unknown[0]!r} in this grid.{suggest(unknown[0], by_id)}")
-    return [by_id[run_id] for run_id in wanted]
-
-
-def _kernel_outruns_a_gpu(
-    recipe: Recipe, specs: Sequence[RunSpec], material: Material, cores: int
-) -> bool:
-    """A step on a GPU takes as long for one run as for hundreds, so few runs are quicker here."""
-    if any(choose_engine("auto", spec.model, "cpu") != "kernel" for spec in specs):
+def _is_finished(store: Store, manifest: Manifest | None, spec: RunSpec) -> bool:
+    if manifest is None:
         return False
-    (tokens, d_vocab), here, there = _sizes_of(material), [0.0], {}
-    for spec in specs:
-        batch_size = spec.recipe_under(recipe).batch_size
-        here.append(seconds_per_example("kernel", spec.model, tokens, batch_size, d_vocab))
-        there[_stack_of(spec)] = gpu_step_seconds(spec.model) / batch_size
-    return max(sum(here) / cores, *here) < sum(there.values())
+    try:
+        store.run(spec.run_id, manifest).verify()
+    except DamagedFile:
+        return False
+    return True
 
 
 def make_plan(
@@ -258,40 +241,29 @@ def make_plan(
     workers: int | None,
     scheduler: str | None,
 ) -> Plan:
-    store, source = Store(request.folder if out is None else out), request.resumed
-    recipe, known = request.settings.recipe, existing_manifest(store, "trained")
-    # Runs' ids spell their departures from the folder's recipe, so that stays as the grid grows.
-    if base := source.manifest if source and request.runs is not None else known:
-        recipe = recipe.replace(**{name: getattr(base.recipe, name) for name in RECIPE_AXES})
-    specs = _chosen(request.settings.runs(recipe) if request.runs is None else request.runs, runs)
-    elsewhere = source is not None and source.store.root.resolve() != store.root.resolve()
+    """Settle what to train and how. The arguments after `request` are those of `plan_sweep`."""
+    store = Store(request.folder if out is None else out)
+    manifest = existing_manifest(store, "trained")
+    recipe = _recipe_for(request, manifest)
+    grid = request.settings.runs(recipe) if request.runs is None else request.runs
+    specs = _chosen_runs(grid, runs)
     check_compatible(store, recipe, specs, "trained", request.task)
     if recipe.pretrained and not scheduler:
-        folder_of(recipe.pretrained)  # Refuses a base that is gone or has changed.
-    material = _material(request, recipe, elsewhere)
-    _check_teaching(recipe, specs, material)
+        folder_of(recipe.pretrained)  # This refuses a model that is gone or has changed.
+    material = _material_for(request, recipe, store)
+    check_teaching(recipe, specs, material)
 
-    if scheduler or engine == "kernel":  # A cluster's devices cannot be seen from here.
+    if scheduler:  # A cluster's devices cannot be seen from here.
         device = device.replace("auto", "cpu")
-    elif device == engine == "auto":
-        cores = min(worker_count(workers), worker_count(None))
-        device = "cpu" if _kernel_outruns_a_gpu(recipe, specs, material, cores) else device
-    device = device if scheduler else resolve_device(device, specs[0].model if specs else None)
-    if workers is None and recipe.pretrained and device == "cpu":
-        workers = min(worker_count(None), _PRETRAINED_WORKERS)
-    workers = worker_count(1 if workers is None and device != "cpu" else workers)
+    else:
+        device = _device_for(device, engine, workers, recipe, specs, material)
+    workers = _workers_for(workers, recipe, device)
     engines = {spec: choose_engine(engine, spec.model, device) for spec in specs}
     if device == "cpu" and not scheduler:
-        _check_batches(recipe, engines, material, workers)
+        check_batches(recipe, engines, material, workers)
 
-    def is_finished(spec: RunSpec) -> bool:
-        try:
-            if known:
-                store.run(spec.run_id, known).verify()
-        except DamagedFile:
-            return False
-        return known is not None
-
-    finished = frozenset(filter(is_finished, specs))
-    continued = source if source and recipe.examples > source.manifest.recipe.examples else None
+    finished = frozenset(spec for spec in specs if _is_finished(store, manifest, spec))
+    source = request.resumed
+    trains_further = source and recipe.examples > source.manifest.recipe.examples
+    continued = source if trains_further else None
     return Plan(store, recipe, engines, finished, device, workers, scheduler, material, continued)

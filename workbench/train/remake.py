@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from workbench.errors import WorkbenchError, WorkbenchWarning, expect
+from workbench.population.member import Member
 from workbench.population.population import POPULATION, Population
 from workbench.store.cache import key_of
 from workbench.store.folder import PathLike
@@ -23,7 +24,7 @@ class Remade:
     identical: bool
     """Whether it ended with the stored weights, bit for bit."""
     largest_difference: float
-    """Between any two final weights."""
+    """The most by which any final weight differs from the stored one."""
     stored_ood_accuracy: float
     ood_accuracy: float
     population: Population
@@ -32,14 +33,38 @@ class Remade:
     def __repr__(self) -> str:
         if self.identical:
             return f"{self.run_id} was retrained, and ended with exactly the stored weights."
-        ood = f", and OOD accuracy is {self.ood_accuracy:.3f} against the stored "
-        ood = "" if np.isnan(self.ood_accuracy) else f"{ood}{self.stored_ood_accuracy:.3f}"
+        differences = f"weights differ by up to {self.largest_difference:.2g}"
+        if not np.isnan(self.ood_accuracy):
+            differences += (
+                f", and OOD accuracy is {self.ood_accuracy:.3f} against the stored "
+                f"{self.stored_ood_accuracy:.3f}"
+            )
         return (
-            f"{self.run_id} was retrained, and ended elsewhere: weights differ by up to "
-            f"{self.largest_difference:.2g}{ood}. Another processor or library rounds "
-            "differently, and training amplifies that. Its checkpoints are another model's, so "
-            "they are only in `.population`."
+            f"{self.run_id} was retrained, and ended elsewhere: {differences}. Another processor "
+            "or library rounds differently, and training amplifies that. Its checkpoints are "
+            "another model's, so they are only in `.population`."
         )
+
+
+def _largest_difference(stored: Member, retrained: Member) -> float:
+    new_weights = retrained.weights()
+    differences = [
+        np.abs(weights.astype(float) - new_weights[name]).max()
+        for name, weights in stored.weights().items()
+    ]
+    return float(max(differences))
+
+
+def _ood_accuracy(member: Member) -> float:
+    return float(member.run.info["behaviour"].get("ood_accuracy", np.nan))
+
+
+def _copy_checkpoints(retrained: Member, stored: Member) -> None:
+    """Put the intermediate weights that the stored run lists into its own folder."""
+    source = stored.source
+    for seen in set(stored.checkpoints[:-1]).intersection(retrained.checkpoints):
+        weights = retrained.weights(seen)
+        write_checkpoint(source.store, source.manifest, stored.run.spec, seen, weights)
 
 
 def remake_checkpoints(
@@ -58,33 +83,45 @@ def remake_checkpoints(
     Args:
         pop: A trained population.
         run_id: One of its runs.
-        checkpoints: Others than the stored run's. They are in the result's `population`.
+        checkpoints: When to keep weights, if not as the stored run did. Those that it lacks are
+            only in the result's `population`.
         out: A folder for the retrained run. By default one under the population's `local/`.
         progress: Whether to print the progress and the result.
         **options: `engine`, `device` or `scheduler`, as in `sweep`.
     """
     expect(pop, Population, POPULATION)
-    member = pop.member(run_id)
-    store, manifest, spec = member.source.store, member.source.manifest, member.run.spec
-    if manifest.origin != "trained":
+    stored = pop.member(run_id)
+    store = stored.source.store
+    if stored.source.manifest.origin != "trained":
         raise WorkbenchError(f"Run {run_id} was made elsewhere, so it cannot be trained again.")
-    engine = member.run.info["provenance"].get("engine", "auto").split(",")[-1]
-    times = member.checkpoints if checkpoints is None else checkpoints
-    out = out or store.local / "remade" / key_of(spec.run_id, str(times), str(options))
-    options = {"engine": engine, "device": "cpu", "workers": 1, "checkpoints": times, **options}
-    again = sweep(out=out, resume=store.root, runs=[spec.run_id], progress=progress, **options)
-    stored, ours = member.weights(), again.weights(spec.run_id)
-    largest = max(float(np.abs(stored[k].astype(float) - ours[k]).max()) for k in stored)
-    accuracies = (
-        p.info["behaviour"].get("ood_accuracy", np.nan)
-        for p in (member.run, again.stored(spec.run_id))
+    stored_id = stored.run.spec.run_id  # A joined population may have renamed the run.
+    times = stored.checkpoints if checkpoints is None else checkpoints
+    out = out or store.local / "remade" / key_of(stored_id, str(times), str(options))
+
+    last_engine = stored.run.info["provenance"].get("engine", "auto").split(",")[-1]
+    options = {
+        "engine": last_engine,
+        "device": "cpu",
+        "workers": 1,
+        "checkpoints": times,
+        **options,
+    }
+    population = sweep(out=out, resume=store.root, runs=[stored_id], progress=progress, **options)
+    retrained = population.member(stored_id)
+
+    largest_difference = _largest_difference(stored, retrained)
+    result = Remade(
+        run_id=run_id,
+        identical=largest_difference == 0,
+        largest_difference=largest_difference,
+        stored_ood_accuracy=_ood_accuracy(stored),
+        ood_accuracy=_ood_accuracy(retrained),
+        population=population,
     )
-    result = Remade(run_id, largest == 0, largest, next(accuracies), next(accuracies), again)
     if not result.identical:
         warnings.warn(repr(result), WorkbenchWarning, stacklevel=2)
         return result
-    for seen in set(member.checkpoints[:-1]).intersection(again.checkpoints(spec.run_id)):
-        write_checkpoint(store, manifest, spec, seen, again.weights(spec.run_id, seen))
+    _copy_checkpoints(retrained, stored)
     if progress:
         print(result)
     return result

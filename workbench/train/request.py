@@ -1,4 +1,8 @@
-"""What a user asked for: a preset, under a task's settings, under a file's, under overrides."""
+"""What a user asked a sweep for.
+
+The settings come in layers, each of which overrides those before it: the preset or the defaults,
+the task's own settings, the config file, and the arguments of the call.
+"""
 
 import math
 import os
@@ -32,186 +36,271 @@ from workbench.train.config import (
     preset,
 )
 
-_WHOLE = (
-    *(
-        "examples",
-        "d_model",
-        "batch_size",
-        "layers",
-        "heads",
-        "hidden",
-        "tune_layers",
-        "replicates",
-        *SEED_AXES,
-    ),
-    *("checkpoints", "seed", "n_train", "n_id", "n_ood", "pool_size", "max_length", "ood_lengths"),
-)
-
-
 FROM_SCRATCH = "none"
-"""As the name of a pretrained model."""
-_READING = ("text", "label", "group", "encoding")
-
-
-class _Length(Settings):
-    epochs: Rate
+"""As `pretrained`, this asks for no pretrained model."""
+_READING_OPTIONS = ("text", "label", "group", "encoding")
+"""The arguments that are passed on to `read_dataset`."""
+_NOT_FOR_TUNING = {"layers", "heads", "hidden", "disambiguate"}
+_N_TRAIN_FOR_TUNING = 4_000
+"""How many strings are drawn from a task for a pretrained model, unless `data` says otherwise."""
+_INTEGER_KEYS = (
+    "examples",
+    "d_model",
+    "batch_size",
+    "layers",
+    "heads",
+    "hidden",
+    "tune_layers",
+    "replicates",
+    *SEED_AXES,
+    "checkpoints",
+    "seed",
+    "n_train",
+    "n_id",
+    "n_ood",
+    "pool_size",
+    "max_length",
+    "ood_lengths",
+)
+"""The keys of a config file that hold whole numbers."""
 
 
 @dataclass(frozen=True)
 class Request:
+    """A sweep's arguments, with every file read and every layer of settings applied."""
+
     settings: SweepConfig
     folder: Path
-    """Where the runs go, unless the user says otherwise."""
+    """Where the runs go, unless the user gives `out`."""
     task: Task | None
     """None if it is to be read from the folder that is resumed."""
     dataset: Dataset | None
     resumed: Source | None = None
     runs: tuple[RunSpec, ...] | None = None
-    """The resumed folder's runs, if they are not to be replaced by the grid of `settings`."""
+    """The resumed folder's runs. None if the grid of `settings` says which runs to train."""
 
 
-def _dataset(
+class _Epochs(Settings):
+    """Checks `epochs` as any other setting is checked."""
+
+    epochs: Rate
+
+
+def _pop_all(values: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Remove these keys from `values`, and return those of them that were set."""
+    popped = {name: values.pop(name, None) for name in names}
+    return {name: value for name, value in popped.items() if value is not None}
+
+
+def _with_epochs_as_examples(values: Mapping[str, Any], n_train: int) -> dict[str, Any]:
+    values = dict(values)
+    epochs = values.pop("epochs", None)
+    if epochs is not None:
+        if "examples" in values:
+            raise WorkbenchError("Give `epochs=` or `examples=`, not both.")
+        values["examples"] = math.ceil(_Epochs(epochs=epochs).epochs * n_train)
+    return values
+
+
+def _read_config_file(path: PathLike) -> dict[str, Any]:
+    """The settings in a TOML file. A path in it starts from the file's own folder."""
+    values = read_toml(path, _INTEGER_KEYS)
+    folder = Path(path).expanduser().parent
+    for key in "task", "dataset":
+        if key not in values:
+            continue
+        if not isinstance(values[key], str):
+            raise WorkbenchError(f"{path}: `{key}` must be text.")
+        is_path = key == "dataset" or values[key].endswith(".py")  # A task may be a name.
+        if is_path:
+            values[key] = folder / Path(values[key]).expanduser()
+    model_folder = folder / str(values.get("pretrained"))
+    if model_folder.is_dir():
+        values["pretrained"] = model_folder
+    return values
+
+
+def _recorded_base(out: PathLike | None) -> Base | None:
+    """The pretrained model that the runs in `out` were tuned from, if there are any."""
+    if out is None:
+        return None
+    manifest = existing_manifest(Store(out), "trained")
+    return manifest.recipe.pretrained if manifest else None
+
+
+def _base_named(name: PathLike | None, recorded: Base | None) -> Base | None:
+    """The pretrained model that `pretrained=name` means, for a folder that has `recorded`.
+
+    The folder's runs keep the model that they recorded, under whichever name it is given now.
+    """
+    if name is None or name == FROM_SCRATCH:
+        return None
+    if recorded and recorded.commit and name == recorded.name:  # The name may have moved since.
+        return recorded
+    base = find_base(name)
+    return recorded if recorded and base.checksum == recorded.checksum else base
+
+
+def _prepared_dataset(
     dataset: Dataset | PathLike | None,
     task: Task | None,
-    reading: Mapping[str, str],
+    reading_options: Mapping[str, str],
     base: Base | None,
 ) -> Dataset | None:
-    """`reading` is the options of `read_dataset`."""
+    """The user's data set, read if it is a file, and with the tokens of `base` if there is one."""
     if isinstance(dataset, str | os.PathLike):
-        dataset = read_dataset(dataset, task, **reading)
-        if not base:
-            return dataset
-    elif reading:
-        raise WorkbenchError(f"`{min(reading)}=` says how to read a file: give one as `dataset=`.")
-    if dataset is None or base is None:
-        return dataset and prepared(dataset, task)
+        dataset = read_dataset(dataset, task, **reading_options)
+        if base is None:
+            return dataset  # Reading has prepared it.
+    elif reading_options:
+        raise WorkbenchError(
+            f"`{min(reading_options)}=` says how to read a file: give one as `dataset=`."
+        )
+    if dataset is None:
+        return None
+    if base is None:
+        return prepared(dataset, task)
     pieces = base_alphabet(base)
     expect(dataset, Dataset, "a Dataset or a file's path")
     require_known_script(base, pieces, dataset.train)
     return prepared(dataset, task, pieces=pieces)
 
 
-def _base(name: PathLike | None, known: Base | None) -> Base | None:
-    """A folder's runs keep the base that they recorded, under whichever name it is given now."""
-    if name is None or name == FROM_SCRATCH:
-        return None
-    if known and known.commit and name == known.name:  # The name may have moved since.
-        return known
-    base = find_base(name)
-    return known if known and base.checksum == known.checksum else base
+def _draw_for_tuning(task: Task | None, data_settings: Mapping[str, Any]) -> Dataset:
+    """A task's strings as a data set, which is what a pretrained model is tuned on."""
+    if task is None:
+        raise WorkbenchError(
+            "A pretrained model needs strings to learn from: give `dataset=` or `task=`."
+        )
+    return make_dataset(DataConfig(**{"n_train": _N_TRAIN_FOR_TUNING, **data_settings}), task)
 
 
-def _known_base(out: PathLike | None) -> Base | None:
-    manifest = None if out is None else existing_manifest(Store(out), "trained")
-    return manifest.recipe.pretrained if manifest else None
+def _has_seed_lists(explicit: Mapping[str, Any]) -> bool:
+    return any(axis in explicit for axis in SEED_AXES)
 
 
-def _taken(values: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    return {name: value for name in names if (value := values.pop(name, None)) is not None}
+def _refuse_contradictions(explicit: Mapping[str, Any], data: Dataset | None) -> None:
+    """`explicit` holds the settings of both the config file and the call."""
+    if data and explicit.get("data") is not None:
+        raise WorkbenchError(
+            "`data` says how to draw strings, but `dataset` gives them: leave one out."
+        )
+    if explicit.get("replicates") and _has_seed_lists(explicit):
+        SweepConfig().override(explicit)  # This refuses the two together.
 
 
-def _as_examples(values: dict[str, Any], n_train: int) -> None:
-    """Turn `epochs` into `examples`."""
-    if (epochs := values.pop("epochs", None)) is not None:
-        if "examples" in values:
-            raise WorkbenchError("Give `epochs=` or `examples=`, not both.")
-        values["examples"] = math.ceil(_Length(epochs=epochs).epochs * n_train)
+def _refuse_for_tuning(preset_name: str | None, explicit: Mapping[str, Any]) -> None:
+    refused = {"preset"} if preset_name else _NOT_FOR_TUNING.intersection(explicit)
+    if refused:
+        raise WorkbenchError(f"`{min(refused)}=` does not apply to a pretrained model.")
 
 
-def _file_settings(path: PathLike) -> dict[str, Any]:
-    """Paths in the file are taken from its own folder."""
-    values = read_toml(path, _WHOLE)
-    for key in "task", "dataset":
-        if key in values and not isinstance(values[key], str):
-            raise WorkbenchError(f"{path}: `{key}` must be text.")
-        if key in values and (key == "dataset" or values[key].endswith(".py")):
-            values[key] = Path(path).expanduser().parent / Path(values[key]).expanduser()
-    if (folder := Path(path).expanduser().parent / str(values.get("pretrained"))).is_dir():
-        values["pretrained"] = folder
-    return values
-
-
-def _suited(
-    name: str | None,
+def _starting_settings(
+    preset_name: str | None,
     task: Task,
     data: Dataset | None,
     base: Base | None,
     explicit: Mapping[str, Any],
 ) -> SweepConfig:
-    """The preset, or defaults that suit the strings. All of a task's settings go on top of those
-    and of `quick`, and on top of the other presets only its data's."""
-    suited = {k: v for k, v in task.settings.items() if name in (None, "quick") or k == "data"}
-    if base and (name or (odd := explicit.keys() & {"layers", "heads", "hidden", "disambiguate"})):
-        raise WorkbenchError(
-            f"`{'preset' if name else min(odd)}=` does not apply to a pretrained model."
-        )
-    if name is None and (data or task is not find_task(None)):
-        settings = defaults_for(data, base).override({} if base else suited)
-    else:
-        settings = preset(name or "quick").override(suited)
-    own_seeds = not explicit.keys().isdisjoint(SEED_AXES) and name != "fresh"
-    return settings.replace(replicates=None) if own_seeds else settings
+    """The preset, or else defaults that suit the strings, with the task's own settings on top."""
+    is_papers_task = data is None and task is find_task(None)
+    if base:
+        _refuse_for_tuning(preset_name, explicit)
+        settings = defaults_for(data, base)
+    elif preset_name is None and not is_papers_task:
+        settings = defaults_for(data).override(task.settings)
+    elif preset_name in (None, "quick"):
+        settings = preset("quick").override(task.settings)
+    else:  # The papers' other grids stay as they are, so a task may only say how to draw strings.
+        data_settings = {key: value for key, value in task.settings.items() if key == "data"}
+        settings = preset(preset_name).override(data_settings)
+    # The user's seeds take the place of default replicates, but replicates are what `fresh` is for.
+    if _has_seed_lists(explicit) and preset_name != "fresh":
+        return settings.replace(replicates=None)
+    return settings
+
+
+def _overridden(
+    settings: SweepConfig,
+    in_file: Mapping[str, Any],
+    in_call: Mapping[str, Any],
+    data: Dataset | None,
+) -> SweepConfig:
+    """`settings` under those of the config file, and then under those of the call."""
+    # The `data` tables come first, since each may be partial, and `epochs` needs their `n_train`.
+    for layer in in_file, in_call:
+        if "data" in layer:
+            settings = settings.override({"data": layer["data"]})
+    n_train = len(data.train) if data else (settings.data or DataConfig()).n_train
+    changes = _with_epochs_as_examples({**in_file, **in_call}, n_train)
+    return settings.override(changes | {"data": settings.data})
+
+
+def _default_folder(config: PathLike | None, task: Task, is_papers_task: bool, kind: str) -> Path:
+    """Such as `checkpoints/quick` or `checkpoints/reviews-tuned`, where `kind` is the last word."""
+    if config:
+        return Path("checkpoints", Path(config).stem)
+    if is_papers_task:
+        return Path("checkpoints", kind)
+    task_name = re.sub(r"[^\w.+-]+", "-", task.name).strip("-.")
+    return Path("checkpoints", f"{task_name}-{kind}")
 
 
 def new_request(
-    base: str | SweepConfig | None,
+    start: str | SweepConfig | None,
     config: PathLike | None,
     task: TaskLike | None,
     dataset: Dataset | PathLike | None,
     overrides: Mapping[str, Any],
     out: PathLike | None,
 ) -> Request:
-    if isinstance(base, SweepConfig) and config:
+    """The request of a sweep without `resume`. `start` is its `preset` argument."""
+    if isinstance(start, SweepConfig) and config:
         raise WorkbenchError("Give a SweepConfig or a config file, not both.")
-    values = _file_settings(config) if config else {}
-    overrides, named = dict(overrides), values.pop("preset", None)
-    in_file = _taken(values, ("task", "dataset"))
-    reading = _taken(values, _READING) | _taken(overrides, _READING)
-    task = in_file.get("task") if task is None else task
-    found = None if task is None else find_task(task)
-    dataset = in_file.get("dataset") if dataset is None else dataset
-    pretrained = _taken(values, ["pretrained"]) | _taken(overrides, ["pretrained"])
-    model = _base(pretrained.get("pretrained"), _known_base(out))
-    if model and dataset is None:
-        if found is None:
-            raise WorkbenchError(
-                "A pretrained model needs strings to learn from: give `dataset=` or `task=`."
-            )
-        drawing = values.pop("data", {}) | dict(overrides.pop("data", {}))
-        dataset = make_dataset(DataConfig(**{"n_train": 4_000, **drawing}), found)
-    data = _dataset(dataset, found, reading, model)
-    if overrides.keys() & {"epochs", "examples"}:
-        _taken(values, ("epochs", "examples"))
-    found, explicit = find_task(data.task if data else found), {**values, **overrides}
-    if data and explicit.get("data") is not None:
-        raise WorkbenchError(
-            "`data` says how to draw strings, but `dataset` gives them: leave one out."
-        )
-    if explicit.get("replicates") and not explicit.keys().isdisjoint(SEED_AXES):
-        SweepConfig().override(explicit)  # Refuses the two together, wherever each was given.
-    if isinstance(base, SweepConfig):
-        settings, name = base, "custom"
+    in_file = _read_config_file(config) if config else {}
+    in_call = dict(overrides)
+
+    # Take out what is not a field of `SweepConfig`. In each case, the call overrides the file.
+    file_preset = in_file.pop("preset", None)
+    file_task = in_file.pop("task", None)
+    file_dataset = in_file.pop("dataset", None)
+    start = start or file_preset
+    task = file_task if task is None else task
+    dataset = file_dataset if dataset is None else dataset
+    reading_options = _pop_all(in_file, _READING_OPTIONS) | _pop_all(in_call, _READING_OPTIONS)
+    tuning = _pop_all(in_file, ["pretrained"]) | _pop_all(in_call, ["pretrained"])
+    if "epochs" in in_call or "examples" in in_call:  # Either of them overrides both.
+        _pop_all(in_file, ["epochs", "examples"])
+
+    # Find the pretrained model, the strings and the task.
+    named_task = None if task is None else find_task(task)
+    base = _base_named(tuning.get("pretrained"), _recorded_base(out))
+    if base and dataset is None:
+        data_settings = in_file.pop("data", {}) | dict(in_call.pop("data", {}))
+        dataset = _draw_for_tuning(named_task, data_settings)
+    data = _prepared_dataset(dataset, named_task, reading_options, base)
+    task = find_task(data.task if data else named_task)
+
+    # Apply the layers of settings.
+    explicit = in_file | in_call
+    _refuse_contradictions(explicit, data)
+    if isinstance(start, SweepConfig):
+        settings = start
+        kind = "custom"
     else:
-        settings, name = (
-            _suited(base or named, found, data, model, explicit),
-            base or named or "quick",
-        )
+        settings = _starting_settings(start, task, data, base, explicit)
+        kind = start or "quick"
     try:
-        settings = settings.override({k: v for k, v in values.items() if k == "data"})
-        settings = settings.override({"data": overrides.get("data", settings.data)})
-        _as_examples(explicit, len(data.train) if data else (settings.data or DataConfig()).n_train)
-        settings = settings.override({**explicit, "data": settings.data})
+        settings = _overridden(settings, in_file, in_call, data)
     except WorkbenchError as error:
-        raise WorkbenchError(
-            f"{config}: {error}" if config and not overrides else str(error)
-        ) from None
-    if config:
-        name = Path(config).stem
-    elif data or found is not find_task(None):
-        name = re.sub(r"[^\w.+-]+", "-", found.name).strip("-.") + f"-{'tuned' if model else name}"
-    return Request(
-        settings.replace(data=None) if data else settings, Path("checkpoints", name), found, data
-    )
+        is_files_fault = config and not in_call
+        raise WorkbenchError(f"{config}: {error}" if is_files_fault else str(error)) from None
+    if data:
+        settings = settings.replace(data=None)
+
+    is_papers_task = data is None and task is find_task(None)
+    folder = _default_folder(config, task, is_papers_task, "tuned" if base else kind)
+    return Request(settings, folder, task, data)
 
 
 def resumed_request(
@@ -220,25 +309,36 @@ def resumed_request(
     dataset: Dataset | PathLike | None,
     overrides: Mapping[str, Any],
 ) -> Request:
-    store, given = Store(resume), None if task is None else find_task(task)
+    """The request of a sweep that starts from the settings and the runs of the folder `resume`."""
+    store = Store(resume)
+    named_task = None if task is None else find_task(task)
     manifest = store.manifest()
     if manifest.origin != "trained":
         raise WorkbenchError(
             f"{store.root} holds runs that were made elsewhere. {store.remedy(manifest)}"
         )
-    source, planned = Source(store, manifest, given), manifest.planned
-    reading = _taken(overrides := dict(overrides), _READING)
+    source = Source(store, manifest, named_task)
+    base = manifest.recipe.pretrained
+
+    overrides = dict(overrides)
+    reading_options = _pop_all(overrides, _READING_OPTIONS)
     if "pretrained" in overrides:
-        overrides["pretrained"] = _base(overrides["pretrained"], manifest.recipe.pretrained)
+        overrides["pretrained"] = _base_named(overrides["pretrained"], base)
     if "epochs" in overrides:
-        _as_examples(overrides, len(source.data.train))
-    settings = config_of(manifest.recipe, planned).override(overrides)
+        overrides = _with_epochs_as_examples(overrides, len(source.data.train))
+    settings = config_of(manifest.recipe, manifest.planned).override(overrides)
+
     folder = store.root
     if settings.examples > manifest.recipe.examples:  # A finished run is never rewritten.
-        folder = store.root.resolve().with_name(f"{store.root.resolve().name}-{settings.examples}")
-    data = _dataset(dataset, given, reading, manifest.recipe.pretrained)
-    given = given or source.built_in
-    regrown = {"architecture", *GRID_AXES}.intersection(overrides)
+        folder = folder.resolve()
+        folder = folder.with_name(f"{folder.name}-{settings.examples}")
+    data = _prepared_dataset(dataset, named_task, reading_options, base)
+    changes_grid = any(name in overrides for name in ("architecture", *GRID_AXES))
     return Request(
-        settings, folder, data.task if data else given, data, source, None if regrown else planned
+        settings,
+        folder,
+        task=data.task if data else (named_task or source.built_in),
+        dataset=data,
+        resumed=source,
+        runs=None if changes_grid else manifest.planned,
     )

@@ -1,5 +1,6 @@
 """Which examples a run sees, in what order, and when it is measured."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -8,20 +9,29 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Int
 
-LOG_TIMES = (0, *(step * 10**power for power in range(2, 12) for step in (2, 4, 10)))
-EARLY_HEAD_SCORES = (10_000, 20_000, 50_000, 100_000)
+_LOG_CHECKPOINTS = (0, *(step * 10**power for power in range(2, 12) for step in (2, 4, 10)))
+"""0, 200, 400, 1,000, 2,000 and so on."""
+_EARLY_HEAD_SCORES = (10_000, 20_000, 50_000, 100_000)
+"""The first checkpoint of a long run comes too late to show how its heads form."""
+_EARLY_TRAINING = 20_000
+_EARLY_INTERVAL = 2_000
+_LATER_INTERVAL = 10_000
+"""The curves get a point this often, and more often early on, when they change fastest."""
 
 
 @lru_cache(maxsize=16)
-def pass_order(shuffle_seed: int, number: int, size: int) -> Int[np.ndarray, "example"]:
-    """One pass's order. It sorts PCG64's raw output, which NumPy promises never to change."""
-    keys = np.random.PCG64([shuffle_seed, number]).random_raw(size)
+def pass_order(shuffle_seed: int, pass_number: int, n_train: int) -> Int[np.ndarray, "example"]:
+    """The order of the training strings in one pass over them.
+
+    It sorts PCG64's raw output, which NumPy promises never to change.
+    """
+    keys = np.random.PCG64([shuffle_seed, pass_number]).random_raw(n_train)
     return np.argsort(keys, kind="stable")
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """Times are in examples seen.
+    """When things happen in a run. A *time* is a number of examples seen.
 
     Each pass is cut into batches from its start, so only the last batch of a pass or of the run
     can be short. Measuring never cuts a batch: it waits for the batch's end.
@@ -30,53 +40,64 @@ class Schedule:
     examples: int
     batch_size: int
     n_train: int
-    wanted: Literal["log"] | tuple[int, ...] | None = None
+    wanted_checkpoints: Literal["log"] | tuple[int, ...] | None = None
     """The recipe's `checkpoints`."""
 
-    def _at_batch_ends(self, times: Iterable[int]) -> list[int]:
-        def batch_end(time: int) -> int:
-            passes, into = divmod(time, self.n_train)
-            end = passes * self.n_train + min(into + -into % self.batch_size, self.n_train)
-            return min(end, self.examples)
+    def _batch_end(self, time: int) -> int:
+        """The first time, from this one on, at which a batch has just ended."""
+        n_passes, into_pass = divmod(time, self.n_train)
+        n_batches = math.ceil(into_pass / self.batch_size)
+        end_in_pass = min(n_batches * self.batch_size, self.n_train)
+        return min(n_passes * self.n_train + end_in_pass, self.examples)
 
-        return sorted({batch_end(time) for time in times if time <= self.examples})
+    def _at_batch_ends(self, times: Iterable[int]) -> list[int]:
+        """Those of the times that lie within the run, each moved to its batch's end, in order."""
+        return sorted({self._batch_end(time) for time in times if time <= self.examples})
 
     @cached_property
     def _fifths(self) -> list[int]:
-        return self._at_batch_ends(-(-self.examples * part // 5) for part in range(1, 6))
+        return self._at_batch_ends(math.ceil(self.examples * part / 5) for part in range(1, 6))
 
     @cached_property
     def checkpoints(self) -> list[int]:
-        """Where weights are kept. The end is always one."""
-        if self.wanted is None:
+        """When the weights are kept. The end of the run is always among these times."""
+        if self.wanted_checkpoints is None:
             return self._fifths
-        times = LOG_TIMES if self.wanted == "log" else self.wanted
+        times = _LOG_CHECKPOINTS if self.wanted_checkpoints == "log" else self.wanted_checkpoints
         return self._at_batch_ends([*times, self.examples])
 
     @cached_property
     def stops(self) -> list[int]:
-        """Where a job ends, and so where an interrupted run goes on from."""
+        """When a job ends, and so where an interrupted run goes on from."""
         return sorted({*self._fifths, *self.checkpoints})
 
     @cached_property
     def head_scores(self) -> list[int]:
-        return self._at_batch_ends([*EARLY_HEAD_SCORES, *self.checkpoints])
+        """When the attention heads are scored."""
+        return self._at_batch_ends([*_EARLY_HEAD_SCORES, *self.checkpoints])
 
     @cached_property
     def evaluations(self) -> list[int]:
-        early, late = range(0, 20_000, 2_000), range(20_000, self.examples, 10_000)
-        return self._at_batch_ends([*early, *late, *self.head_scores, *self.stops])
+        """When the curves get a point. This includes all the other times."""
+        early = range(0, _EARLY_TRAINING, _EARLY_INTERVAL)
+        later = range(_EARLY_TRAINING, self.examples, _LATER_INTERVAL)
+        return self._at_batch_ends([*early, *later, *self.head_scores, *self.stops])
 
     def next_times(self, seen: int | None) -> list[int]:
-        """The evaluations up to the next stop. `seen` is None before the first, which is at 0."""
+        """The evaluations after the one at `seen`, up to and including the next stop.
+
+        `seen` is None for a run that has not had its first evaluation, which is at 0.
+        """
         after = -1 if seen is None else seen
-        stop = next(time for time in self.stops if time > after)
-        return [time for time in self.evaluations if after < time <= stop]
+        next_stop = next(time for time in self.stops if time > after)
+        return [time for time in self.evaluations if after < time <= next_stop]
 
     def orders(self, shuffle_seed: int, start: int, stop: int) -> Iterator[np.ndarray]:
-        """The examples from `start` to `stop`, in one piece per pass."""
-        while start < stop:
-            number, into = divmod(start, self.n_train)
-            piece = pass_order(shuffle_seed, number, self.n_train)[into : into + stop - start]
-            yield piece
-            start += len(piece)
+        """Which training strings a run sees from `start` to `stop`, as one array for each pass."""
+        seen = start
+        while seen < stop:
+            pass_number, into_pass = divmod(seen, self.n_train)
+            rest_of_pass = pass_order(shuffle_seed, pass_number, self.n_train)[into_pass:]
+            order = rest_of_pass[: stop - seen]
+            yield order
+            seen += len(order)

@@ -19,6 +19,8 @@ from workbench.train.schedule import Schedule
 
 
 class _RunSettings(Settings):
+    """Checks the arguments that a `Recipe` does not have."""
+
     weight_decay: Decay
     shuffle_seed: Seed
 
@@ -51,22 +53,27 @@ def train_model(
         examples=examples, batch_size=batch_size, learning_rate=learning_rate, optimizer=optimizer
     )
     expect(data, Dataset, "a Dataset, such as pop.data")
-    # Curves of your own strings need no rules, so they are judged by whichever task knows them.
+    # The data set's own task is kept if its tokens are the model's, since its rules know these
+    # strings.
     task = task_of(model)
-    data = data.with_task(data.task if data.task and data.task.alphabet == task.alphabet else task)
-    engine = HookedEngine(
-        model, optimiser_of(recipe, run.weight_decay, len(data.train)), Examples.of(data.train)
-    )
+    if data.task and data.task.alphabet == task.alphabet:
+        task = data.task
+    data = data.with_task(task)
+
+    optimiser = optimiser_of(recipe, run.weight_decay, len(data.train))
+    engine = HookedEngine(model, optimiser, Examples.of(data.train))
     schedule = Schedule(recipe.examples, recipe.batch_size, len(data.train))
-    measurer, curves, seen = Measurer(data), [], 0
+    measurer = Measurer(data)
+    curves = []
+    seen = 0
     with progress_bar("Training", recipe.examples, progress) as bar:
-        for now in schedule.evaluations:
-            for order in schedule.orders(run.shuffle_seed, seen, now):
-                engine.train(order[None])
+        for next_seen in schedule.evaluations:
+            for order in schedule.orders(run.shuffle_seed, seen, next_seen):
+                engine.train(order[None])  # An engine takes a row for each run.
             for split in data.tested:
                 (logits,) = engine.logits(data[split].batch)
-                curves.append(measurer.curve_point(now, split, outputs_of(logits)))
-            bar.update(now - seen)
-            seen = now
+                curves.append(measurer.curve_point(next_seen, split, outputs_of(logits)))
+            bar.update(next_seen - seen)
+            seen = next_seen
     model.zero_grad()
     return pd.DataFrame(curves)

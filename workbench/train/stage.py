@@ -1,4 +1,4 @@
-"""Inside a worker: train to the next stop, measuring on the way."""
+"""Inside a worker: train a job's runs to their next stop, and measure them on the way."""
 
 import copy
 import time
@@ -18,7 +18,8 @@ from workbench.engines.choice import start_engine
 from workbench.engines.kernel.denormals import flushed_denormals
 from workbench.errors import WorkbenchError
 from workbench.models.build import initial_weights
-from workbench.population.measurer import Diverged, Measurer, Subject, measurer_of
+from workbench.population.measurer import Diverged, measurer_of
+from workbench.population.subject import Subject
 from workbench.store import provenance
 from workbench.store.parcel import Parcel
 from workbench.store.records import Record
@@ -27,110 +28,160 @@ from workbench.train.jobs import Job, Run, optimiser_of, schedule_of
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """Sums split over threads round differently, and results must not depend on the machine's."""
-    before = torch.get_num_threads()
+    """Sums that are split over threads round differently, and results must not depend on cores."""
+    usual_threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
         yield
     finally:
-        torch.set_num_threads(before)
+        torch.set_num_threads(usual_threads)
 
 
 @lru_cache(maxsize=4)
-def _training_set(parcel: Parcel, share: float | None) -> Examples:
-    return Examples.of(with_taught(measurer_of(parcel).data.train, parcel.taught(), share))
+def _training_set(parcel: Parcel, disambiguate: float | None) -> Examples:
+    train = measurer_of(parcel).data.train
+    return Examples.of(with_taught(train, parcel.taught(), disambiguate))
 
 
-def prepare(parcel: Parcel, share: float | None) -> None:
-    """Fill the caches that a first job would."""
-    _training_set(parcel, share)
+def prepare(parcel: Parcel, disambiguate: float | None) -> None:
+    """Fill the caches that this process's first job would otherwise wait for."""
+    _training_set(parcel, disambiguate)
     _ = measurer_of(parcel).scorers
     with flushed_denormals():  # Its first use starts Numba.
         pass
 
 
-def advance(job: Job) -> list[Run]:
-    """The job's runs at their next stop. A diverged run has `failure` set."""
-    measurer = measurer_of(job.parcel)
-    schedule = schedule_of(job.recipe, len(measurer.data.train))
-    runs = [replace(run, record=copy.deepcopy(run.record)) for run in job.runs]
-    specs, seen = [run.spec for run in runs], runs[0].seen
-    times = schedule.next_times(seen if runs[0].state else None)
-    seconds = {"train_seconds": 0.0, "measure_seconds": 0.0}
-    with _one_thread():
-        engine = start_engine(
-            job.engine,
-            specs[0].model,
-            [optimiser_of(job.recipe, spec.weight_decay, schedule.n_train) for spec in specs],
-            [
-                run.state
-                or State(initial_weights(run.spec.model, run.spec.init_seed or 0, measurer.task))
-                for run in runs
-            ],
-            _training_set(job.parcel, specs[0].disambiguate),
-            job.device,
-            job.cache,
+class _Stage:
+    """One job in progress. The job itself is left as it was, so that it can be tried again."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._measurer = measurer_of(job.parcel)
+        self.schedule = schedule_of(job.recipe, len(self._measurer.data.train))
+        self.runs = [replace(run, record=copy.deepcopy(run.record)) for run in job.runs]
+        self._engine = self._start_engine()
+
+    def _start_engine(self) -> Engine:
+        job = self._job
+        optimisers = []
+        states = []
+        for run in job.runs:
+            spec = run.spec
+            optimisers.append(optimiser_of(job.recipe, spec.weight_decay, self.schedule.n_train))
+            if run.state:
+                states.append(run.state)
+            else:
+                weights = initial_weights(spec.model, spec.init_seed or 0, self._measurer.task)
+                states.append(State(weights))
+        shared = job.runs[0].spec  # The runs differ only in decay and seeds.
+        examples = _training_set(job.parcel, shared.disambiguate)
+        return start_engine(
+            job.engine, shared.model, optimisers, states, examples, job.device, job.cache
         )
-        for now in times:
-            started = time.process_time()
-            pieces = (schedule.orders(spec.shuffle_seed or 0, seen, now) for spec in specs)
-            for orders in zip(*pieces, strict=True):
-                engine.train(np.stack(orders))
-            trained, seen = time.process_time(), now
-            runs = _measure(runs, engine, now, job, measurer)
-            seconds["train_seconds"] += (trained - started) / len(runs)
-            seconds["measure_seconds"] += (time.process_time() - trained) / len(runs)
-            if all(run.failure for run in runs):
-                break
-    for run in runs:
-        _note_provenance(run.record, job, seconds)
-    return runs
 
+    def train(self, start: int, stop: int) -> None:
+        """Take each run from `start` to `stop` examples seen, in its own order of the data."""
+        orders_by_run = [
+            self.schedule.orders(run.spec.shuffle_seed or 0, start, stop) for run in self.runs
+        ]
+        for orders_in_one_pass in zip(*orders_by_run, strict=True):
+            self._engine.train(np.stack(orders_in_one_pass))
 
-def _measure(runs: list[Run], engine: Engine, now: int, job: Job, measurer: Measurer) -> list[Run]:
-    schedule = schedule_of(job.recipe, len(measurer.data.train))
-    keep, last = now in schedule.checkpoints, now == job.recipe.examples
-    look = keep or (now in schedule.head_scores and job.recipe.architecture == "transformer")
-    states = engine.states() if look or now in schedule.stops else []
-    splits = () if look else measurer.data.tested
-    logits = {split: engine.logits(measurer.data[split].batch) for split in splits}
+    def _scores_heads_at(self, seen: int) -> bool:
+        """Whether more is measured here than the curves. A checkpoint counts even for an LSTM."""
+        has_heads = self._job.recipe.architecture == "transformer"
+        return seen in self.schedule.checkpoints or (
+            has_heads and seen in self.schedule.head_scores
+        )
 
-    def measure(index: int, run: Run) -> Run:
-        points = (measurer.curve_point(now, s, outputs_of(logits[s][index])) for s in splits)
-        run.record.tables["curves"] += points
-        if not states:
-            return run
-        with np.errstate(over="ignore"):  # The last is measured from its weights as stored.
-            precision = job.recipe.precision if last else "float32"
-            weights = {name: w.astype(precision) for name, w in states[index].weights.items()}
-        if not all(np.isfinite(w).all() for w in weights.values()):
-            raise Diverged(f"diverged: its weights are not finite after {now:,} examples")
+    def measure(self, seen: int) -> None:
+        """Add what the schedule asks for at this point to each run's record, or fail the run."""
+        data = self._measurer.data
+        scores_heads = self._scores_heads_at(seen)
+        states = self._engine.states() if scores_heads or seen in self.schedule.stops else []
+        # Scoring heads gives the curves' points too. Otherwise the engine's own logits do.
+        logits_by_split = {}
+        if not scores_heads:
+            for split in data.tested:
+                logits_by_split[split] = self._engine.logits(data[split].batch)
+
+        for index, run in enumerate(self.runs):
+            if run.failure:
+                continue
+            try:
+                for split, logits in logits_by_split.items():
+                    point = self._measurer.curve_point(seen, split, outputs_of(logits[index]))
+                    run.record.tables["curves"].append(point)
+                if states:
+                    self._measure_weights(run, states[index], seen)
+                    self.runs[index] = replace(run, seen=seen, state=states[index])
+            except WorkbenchError as error:
+                failure = f"{str(error).rstrip('.')}. Try a lower learning rate."
+                self.runs[index] = replace(run, failure=failure)
+
+    def _measure_weights(self, run: Run, state: State, seen: int) -> None:
+        """Check that a run's weights are finite, and measure them if the schedule asks for that."""
+        job = self._job
+        is_final = seen == job.recipe.examples
+        # The final model is measured from its weights as they will be stored.
+        precision = job.recipe.precision if is_final else "float32"
+        with np.errstate(over="ignore"):
+            weights = {name: array.astype(precision) for name, array in state.weights.items()}
+        if not all(np.isfinite(array).all() for array in weights.values()):
+            raise Diverged(f"diverged: its weights are not finite after {seen:,} examples")
+
+        measurer = self._measurer
         subject = Subject(run.spec.model, weights, measurer.task, job.device, job.cache)
-        if last:
-            measurer.last_checkpoint(run.record, now, subject, run.spec.run_id, job.parcel.modes)
-        elif look:
+        if is_final:
+            measurer.last_checkpoint(run.record, seen, subject, run.spec.run_id, job.parcel.modes)
+        elif self._scores_heads_at(seen):
+            keep_outputs = seen in self.schedule.checkpoints
             with flushed_denormals():
-                measurer.checkpoint(run.record, now, subject, keep)
-        return replace(run, seen=now, state=states[index])
-
-    results = []
-    for index, run in enumerate(runs):
-        try:
-            results.append(run if run.failure else measure(index, run))
-        except WorkbenchError as error:
-            results.append(
-                replace(run, failure=f"{str(error).rstrip('.')}. Try a lower learning rate.")
-            )
-    return results
+                measurer.checkpoint(run.record, seen, subject, keep_outputs)
 
 
-def _note_provenance(record: Record, job: Job, seconds: dict[str, float]) -> None:
-    """A run resumed under another engine or commit lists each, joined by commas."""
+def advance(job: Job) -> list[Run]:
+    """The job's runs at their next stop. A run that has diverged has its `failure` set."""
+    seen = job.runs[0].seen
+    has_started = job.runs[0].state is not None
+    train_seconds = 0.0
+    measure_seconds = 0.0
+    with _one_thread():
+        stage = _Stage(job)
+        for next_seen in stage.schedule.next_times(seen if has_started else None):
+            started_at = time.process_time()
+            stage.train(seen, next_seen)
+            seen = next_seen
+            trained_at = time.process_time()
+            stage.measure(seen)
+            train_seconds += trained_at - started_at
+            measure_seconds += time.process_time() - trained_at
+            if all(run.failure for run in stage.runs):
+                break
+    n_runs = len(stage.runs)
+    for run in stage.runs:
+        _note_provenance(run.record, job, train_seconds / n_runs, measure_seconds / n_runs)
+    return stage.runs
+
+
+def _note_provenance(
+    record: Record, job: Job, train_seconds: float, measure_seconds: float
+) -> None:
+    """Add how this job was done to a run's record.
+
+    A run that is resumed under another engine, device or commit lists each, joined by commas.
+    """
     notes = record.provenance
-    facts = {"engine": job.engine, "device": job.device, "version": __version__}
-    for key, value in {**facts, "commit": provenance.commit() or "unknown"}.items():
-        earlier = notes[key].split(",") if key in notes else []
-        notes[key] = ",".join(dict.fromkeys([*earlier, value]))
-    for key, spent in seconds.items():
-        notes[key] = round(notes.get(key, 0) + spent, 2)
+    facts = {
+        "engine": job.engine,
+        "device": job.device,
+        "version": __version__,
+        "commit": provenance.commit() or "unknown",
+    }
+    for name, value in facts.items():
+        earlier_values = notes[name].split(",") if name in notes else []
+        if value not in earlier_values:
+            notes[name] = ",".join([*earlier_values, value])
+    notes["train_seconds"] = round(notes.get("train_seconds", 0) + train_seconds, 2)
+    notes["measure_seconds"] = round(notes.get("measure_seconds", 0) + measure_seconds, 2)
     notes["libraries"] = provenance.libraries()

@@ -20,38 +20,44 @@ if TYPE_CHECKING:  # The process that compiles would wait for pandas.
 
 @seldom_collecting()
 def _compile() -> None:
-    """One step of any model leaves the code for all of them in the cache."""
+    """Train and run the smallest model for one step, which caches the code for all models."""
     from workbench.engines.kernel.cache import CACHE_FOLDER
     from workbench.engines.kernel.parameters import flat_parameters, named_views
 
-    if not CACHE_FOLDER:
+    if not CACHE_FOLDER:  # There is nowhere to keep the code, so the workers would not get it.
         return
     config = ModelConfig(n_layers=1, n_heads=1)
-    weights = named_views(flat_parameters(config, EOS + 1, 2, 2)[1], config)
-    data = Examples(batch_of_rows(np.array([[BOS, EOS]])), np.ones((1, 2)), np.ones(1))
+    # It has only the special tokens, two positions and two classes, and reads the empty string.
+    _, parameters = flat_parameters(config, EOS + 1, 2, 2)
+    weights = named_views(parameters, config)
+    empty_string = batch_of_rows(np.array([[BOS, EOS]]))
+    data = Examples(empty_string, fits=np.ones((1, 2)), weights=np.ones(1))
     state = State(weights | {"unembed.b_U": np.zeros(2, np.float32)})
     engine = start_engine("kernel", config, [Optimiser()], [state], data)
     engine.train(np.zeros((1, 1), int))
-    engine.logits(data.tokens)
+    engine.logits(data.batch)
 
 
 @seldom_collecting()
 def _prepare(job: tuple["Parcel", float | None]) -> None:
     from workbench.train.stage import prepare
 
-    prepare(*job)
+    parcel, disambiguate = job
+    prepare(parcel, disambiguate)
 
 
 @contextmanager
 def warming_up(plan: "Plan", pool: Pool) -> Iterator[Callable[["Parcel"], None]]:
-    """Starts compiling, if that is needed. The call that it gives waits for the end of that, while
-    the workers do what they can without the kernel."""
+    """Start compiling the kernel, if the plan needs that, and yield a function that waits for it.
 
-    def finish(parcel: "Parcel") -> None:
-        first = plan.to_train[: pool.capacity()]
-        preparing = [pool.submit(_prepare, (parcel, spec.disambiguate)) for spec in first]
-        compiled()
-        wait(preparing)
+    During that wait, the workers load the parcel and do what else they can without the kernel.
+    """
+    with meanwhile(_compile, plan.compiles) as wait_until_compiled:
 
-    with meanwhile(_compile, plan.compiles) as compiled:
-        yield finish
+        def wait_until_warm(parcel: "Parcel") -> None:
+            first_runs = plan.to_train[: pool.capacity()]
+            preparing = [pool.submit(_prepare, (parcel, spec.disambiguate)) for spec in first_runs]
+            wait_until_compiled()
+            wait(preparing)
+
+        yield wait_until_warm
