@@ -25,7 +25,7 @@ def test_a_damaged_column_is_moved_aside_and_a_newer_one_is_left_alone(copy_of_t
     pop = wb.load_population(copy_of_tiny).measure(lambda model: 1, "x", **QUIET)
     pop.save_columns()
     (path,) = copy_of_tiny.glob("measured/*")
-    path.write_text(newer := path.read_text().replace('"format": 3', '"format": 9'))
+    path.write_text(newer := path.read_text().replace('"format": 4', '"format": 9'))
     with pytest.raises(wb.StoreError, match="format version 9.*ood-workbench"):
         pop.save_columns()
     assert path.read_text() == newer

@@ -9,6 +9,7 @@ from conftest import command
 from own_tasks import GRID, SMALL, reviews, sweep, vowels
 
 import workbench as wb
+from workbench.data.criteria import KEPT_LEAD, chance_of
 from workbench.population.measurer import Subject
 
 
@@ -146,3 +147,16 @@ def test_the_command_trains_from_a_table_whose_columns_it_is_told(tmp_path):
     assert "bag of words" in done.stdout, done.stderr
     pop = wb.load_population(tmp_path / "checkpoints/t-quick")
     assert pop.recipe.examples == 2 * len(pop.data.train) and len(pop.data.id) % 4 == 0
+
+
+def test_ablations_are_judged_against_the_id_strings_that_are_left(tiny):
+    pop = tiny.select(tiny.runs.run_id[0])
+    is_wrong = (pop.margins("id").iloc[0] > 0).to_numpy() != pop.data.id.labels
+    errors = pop.data.id.take(is_wrong)
+    errors.is_from_id = True
+    pop = pop.with_ood(errors)
+    assert pop.runs.id_accuracy[0] == 1
+    chance = chance_of(pop.data.id)
+    keeps_lead = pop.ablations.id_accuracy - chance >= KEPT_LEAD * (1 - chance) - 1e-9
+    assert (pop.ablations.lost_task == ~keeps_lead).all()
+    assert pop.member(pop.runs.run_id[0]).id_accuracy() == 1

@@ -245,13 +245,13 @@ def test_windows_line_ends_are_no_damage(copy_of_tiny):
 
 def test_a_newer_format_is_refused_untouched(copy_of_tiny):
     path = copy_of_tiny / "runs" / RUN / "run.json"
-    path.write_text(path.read_text().replace('"format": 3', '"format": 4'))
-    with pytest.warns(wb.PopulationWarning, match="format version 4.*Upgrade"):
+    path.write_text(path.read_text().replace('"format": 4', '"format": 5'))
+    with pytest.warns(wb.PopulationWarning, match="format version 5.*Upgrade"):
         assert len(wb.load_population(copy_of_tiny)) == 3
     path = copy_of_tiny / "population.json"
-    path.write_text(newer := path.read_text().replace('"format": 3', '"format": 4'))
+    path.write_text(newer := path.read_text().replace('"format": 4', '"format": 5'))
     for attempt in wb.load_population, lambda out: wb.sweep(out=out, **TINY):
-        with pytest.raises(wb.StoreError, match="format version 4.*Upgrade"):
+        with pytest.raises(wb.StoreError, match="format version 5.*Upgrade"):
             attempt(copy_of_tiny)
     assert path.read_text() == newer
 

@@ -11,7 +11,8 @@ from unittest import mock
 
 import pytest
 from conftest import command, wait_until, weight_files, write_toml
-from own_tasks import GRID, SMALL, vowels
+from own_tasks import GRID, SMALL, reviews, sweep, vowels
+from tiny_bases import tiny_base
 
 import workbench as wb
 from workbench.store.provenance import installation
@@ -46,12 +47,12 @@ def test_a_cluster_with_a_lost_and_a_broken_worker_gives_the_local_weights(
     paths = os.pathsep.join([str(tmp_path / "broken"), os.environ.get("PYTHONPATH", "")])
     add_worker(env={**os.environ, "PYTHONPATH": paths})
 
-    sweep = launch(write_toml(tmp_path / "c.toml"), out, "--scheduler", address)
-    wait_until(lambda: len(list(out.glob("local/*/600.safetensors"))) >= 2, sweep)
+    process = launch(write_toml(tmp_path / "c.toml"), out, "--scheduler", address)
+    wait_until(lambda: len(list(out.glob("local/*/600.safetensors"))) >= 2, process)
     workers[0].kill()
     assert len(weight_files(out)) < 4
-    output = sweep.communicate()[0]
-    assert sweep.returncode == 0, output
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
     assert "is left out: its installation is broken" in output
     assert weight_files(out) == weight_files(tiny.path)
 
@@ -59,7 +60,7 @@ def test_a_cluster_with_a_lost_and_a_broken_worker_gives_the_local_weights(
 def test_a_deadly_job_costs_one_worker_a_try_and_a_frozen_scheduler_is_named(cluster, monkeypatch):
     scheduler, address, add_worker = cluster
     workers = [add_worker() for _ in range(2)]
-    monkeypatch.setattr(pools, "_inspector", lambda: installation)
+    monkeypatch.setattr(pools, "_inspector", lambda base: lambda: (installation(), None))
     with closing(pools.ClusterPool(address)) as pool:
         wait_until(lambda: pool.capacity() == 2)
         result = pool.submit(os._exit, 1)
@@ -72,6 +73,22 @@ def test_a_deadly_job_costs_one_worker_a_try_and_a_frozen_scheduler_is_named(clu
         scheduler.send_signal(signal.SIGSTOP)
         with pytest.raises(wb.WorkbenchError, match="no answer in 1 s"):
             pool.capacity()
+
+
+def test_a_worker_that_lacks_the_pretrained_folder_is_named_before_any_job(cluster, tmp_path):
+    _, address, add_worker = cluster
+    add_worker()
+    base = tiny_base(tmp_path / "base")
+    data = wb.Dataset(wb.Split(*reviews(40).to_numpy().T))
+    with pytest.raises(KeyboardInterrupt):
+        sweep(tmp_path / "pop", jobs=0, dataset=data, pretrained=base, epochs=1, replicates=1)
+    options = {"resume": tmp_path / "pop", "scheduler": address, "progress": False}
+
+    os.rename(base, tmp_path / "elsewhere")
+    with pytest.raises(wb.WorkbenchError, match="No worker .*base, and every worker needs a copy"):
+        wb.sweep(**options)
+    os.rename(tmp_path / "elsewhere", base)
+    assert len(wb.sweep(**options)) == 1
 
 
 def test_tries_are_counted_for_each_job(tmp_path):

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from jaxtyping import Float
 
 from workbench.data.classes import chosen_class
 from workbench.data.criteria import CONVERGED, fair_accuracy, is_imbalanced, learned_bar
-from workbench.data.outputs import Outputs, answers, margins_of
+from workbench.data.outputs import Outputs, accuracy, answers, margins_of
 from workbench.errors import StoreError, WorkbenchError
 from workbench.population.ablation_plans import usual_ablations
 from workbench.population.source import Source
@@ -130,8 +131,11 @@ class Member:
     def subject(self, examples_seen: int | None = None) -> Subject:
         """A checkpoint in the form that is quickest to measure."""
         weights = self.weights(examples_seen)
-        task = self.source.trained_task
-        return Subject(self.run.spec.model, weights, task, cache=self.source.store.frozen)
+        store = self.source.store
+        if self.large:  # Running it fills `store.frozen`, from which the texts could be recovered.
+            with suppress(StoreError):  # In a read-only folder, nothing is cached either.
+                store.keep_local_out_of_git()
+        return Subject(self.run.spec.model, weights, self.source.trained_task, cache=store.frozen)
 
     def model(self, examples_seen: int | None = None) -> Any:
         """A checkpoint as a fresh torch model, which remembers the runs that it came from."""
@@ -176,6 +180,12 @@ class Member:
         class_index = chosen_class(of, self.source.manifest.classes)
         return margins_of(self.outputs(split, examples_seen), class_index)
 
+    def id_accuracy(self) -> float:
+        """The final model's plain accuracy on the strings that now count as ID."""
+        if self.source.has_fewer_id:
+            return accuracy(self.outputs("id"), self.source.data.id)
+        return float(self.run.info["behaviour"]["id_accuracy"])
+
     def fair_accuracy(self) -> float:
         """The final ID accuracy, as it is compared with the bar for having learned the task.
 
@@ -184,7 +194,7 @@ class Member:
         source = self.source
         is_plain_accuracy = source.manifest.recipe.data or not is_imbalanced(source.data.id)
         if is_plain_accuracy and not source.has_fewer_id:
-            return float(self.run.info["behaviour"]["id_accuracy"])
+            return self.id_accuracy()
         return fair_accuracy(answers(self.outputs("id")), source.data.id)
 
     def behaviour(self) -> Row:

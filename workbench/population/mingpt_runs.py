@@ -61,7 +61,7 @@ def _read_settings(source: Path, csv: PathLike | None) -> SettingsTable:
     """Read the file `csv`, or else the one CSV file in `source`."""
     paths = sorted(source.glob("*.csv")) if csv is None else [Path(csv).expanduser()]
     if len(paths) != 1:
-        raise WorkbenchError(f"{source} has {len(paths)} CSV files, not one. Name it with --csv.")
+        raise WorkbenchError(f"{source} has {len(paths)} CSV files, not one. Name it with `csv=`.")
     table: SettingsTable = {}
     for row in read_run_table(paths[0]):
         if row["id"] is None:

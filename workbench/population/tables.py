@@ -42,9 +42,7 @@ def ablations_table(members: Members, rows: pd.DataFrame) -> pd.DataFrame:
     """
     sources = {member.source for member in members.values()}
     chance_by_source = {source: chance_of(source.data.id) for source in sources}
-    intact_by_run = {
-        run_id: member.run.info["behaviour"]["id_accuracy"] for run_id, member in members.items()
-    }
+    intact_by_run = {run_id: member.id_accuracy() for run_id, member in members.items()}
     intact = np.array([intact_by_run[run_id] for run_id in rows["run_id"]])
     chance = np.array([chance_by_source[members[run_id].source] for run_id in rows["run_id"]])
     ablated = rows["id_accuracy"].to_numpy(float)

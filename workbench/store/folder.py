@@ -21,6 +21,7 @@ from workbench.store.files import (
     read_sealed,
     read_sealed_tensors,
     table_from_bytes,
+    write_atomically,
     writing,
 )
 from workbench.store.manifest import Manifest
@@ -120,6 +121,12 @@ class Store:
         if manifest.origin == "given":
             return "Call Population.from_models again to restore what is missing."
         return f"To train what is missing, run: python -m workbench.train --resume {self.quoted}"
+
+    def keep_local_out_of_git(self) -> None:
+        """Call this before writing under `local/`. A folder from a clone lacks its `.gitignore`."""
+        path = self.local / ".gitignore"
+        if not path.exists():
+            write_atomically(path, b"*\n")
 
     def set_aside(self, path: Path) -> Path:
         """Move a damaged file or folder to `local/damaged/`, and return where it is now."""

@@ -3,17 +3,22 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from workbench.data.examples import UNNAMED_FIELDS
 from workbench.data.task import Task
 from workbench.errors import StoreError
 from workbench.store import provenance
 from workbench.store.files import DamagedFile, read_sealed
 from workbench.store.folder import DATA, MANIFEST, RUN_INFO, TASK, TAUGHT, Store, expecting
 from workbench.store.manifest import Manifest, Origin
+from workbench.store.material import Material
 from workbench.store.spec import Recipe, RunSpec
+from workbench.store.task_file import read_record
 from workbench.tasks.lookup import find_task
 
 _OUR_FILES = {MANIFEST, DATA, TASK, TAUGHT, "README.md"}
 _OUR_FOLDERS = {"runs", "local", "derived", "measured", "ood"}
+_CHOOSE_ANOTHER = "Choose another folder with `out=`."
+"""Every call and command that fills a folder has this option, and only some have `resume=`."""
 
 
 def existing_manifest(store: Store, origin: Origin) -> Manifest | None:
@@ -78,21 +83,77 @@ def _conflicts(
     return conflicts
 
 
+def _renamings(store: Store, manifest: Manifest, task: Task) -> list[str]:
+    """A phrase for each list of names that the task has changed, which no fingerprint covers."""
+    if manifest.task is None or manifest.format < 3:  # These formats keep no names.
+        return []
+    renamings = []
+    if tuple(task.classes) != manifest.classes:
+        renamings.append(f"the classes {list(manifest.classes)}, not {list(task.classes)}")
+    if task.fields and tuple(task.fields) != UNNAMED_FIELDS:
+        with suppress(DamagedFile):  # The writer repairs it.
+            stored_fields = read_record(store, manifest.task).get("fields")
+            if stored_fields and stored_fields != list(task.fields):
+                renamings.append(f"the text columns {stored_fields}, not {list(task.fields)}")
+    return renamings
+
+
+def _require_same_strings(
+    store: Store, manifest: Manifest, recipe: Recipe, material: Material
+) -> None:
+    """Refuse strings, labels or names of classes that are not those of the folder's runs."""
+    renamings = _renamings(store, manifest, material.task) if material.task else []
+    if renamings:
+        raise StoreError(
+            f"The population in {store.root} has {' and '.join(renamings)}. {_CHOOSE_ANOTHER}"
+        )
+    if material.data and material.data.fingerprint != manifest.data_fingerprint:
+        new_strings = "this task gives now" if recipe.data else "this data set"
+        raise StoreError(
+            f"The population in {store.root} has other strings than {new_strings}. "
+            f"{_CHOOSE_ANOTHER} {_to_go_on(store, manifest)}".rstrip()
+        )
+
+
+def _to_go_on(store: Store, manifest: Manifest) -> str:
+    """How to finish a folder as it is, as a whole command, since the caller may be another one."""
+    if manifest.origin != "trained":
+        return ""
+    return f"To go on with the stored ones, run: python -m workbench.train --resume {store.quoted}"
+
+
+def _require_same_settings(
+    store: Store, manifest: Manifest, recipe: Recipe, specs: Sequence[RunSpec], task: Task | None
+) -> None:
+    conflicts = _conflicts(manifest, recipe, specs, task)
+    if not conflicts:
+        return
+    message = (
+        f"These settings conflict with the population in {store.root}, where "
+        f"{'; '.join(conflicts)}. Use its settings, or choose another folder with `out=`."
+    )
+    only_asks_for_more = len(conflicts) == 1 and conflicts[0].startswith("examples is")
+    if only_asks_for_more and recipe.examples > manifest.recipe.examples:
+        message += (
+            " To train its runs further, run: python -m workbench.train "
+            f"--resume {store.quoted} --examples {recipe.examples}"
+        )
+    raise StoreError(message)
+
+
 def check_compatible(
-    store: Store, recipe: Recipe, specs: Sequence[RunSpec], origin: Origin, task: Task | None
+    store: Store, recipe: Recipe, specs: Sequence[RunSpec], origin: Origin, material: Material
 ) -> Manifest | None:
     """Refuse runs that cannot join the folder. Returns its manifest, if it has one yet."""
     manifest = existing_manifest(store, origin)
     if manifest is None:
         return None
-    conflicts = _conflicts(manifest, recipe, specs, task)
-    if not conflicts:
-        return manifest
-    message = (
-        f"These settings conflict with the population in {store.root}, where "
-        f"{'; '.join(conflicts)}. Use its settings (`resume=`), or choose another folder with "
-        "`out=`."
-    )
-    if recipe.examples > manifest.recipe.examples:
-        message += " To train its runs further, give `resume=` and `examples=` alone."
-    raise StoreError(message)
+    # Name the cause and not its effect. Drawn strings follow from the settings, while a data set's
+    # default settings follow from its size.
+    if recipe.data or manifest.recipe.data:
+        _require_same_settings(store, manifest, recipe, specs, material.task)
+        _require_same_strings(store, manifest, recipe, material)
+    else:
+        _require_same_strings(store, manifest, recipe, material)
+        _require_same_settings(store, manifest, recipe, specs, material.task)
+    return manifest

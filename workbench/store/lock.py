@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import filelock
 
 from workbench.errors import StoreError
-from workbench.store.files import write_atomically, writing
+from workbench.store.files import writing
 from workbench.store.folder import Store
 
 _SAVE_TIMEOUT_SECONDS = 60
@@ -22,10 +22,12 @@ def locked(store: Store, briefly: bool = False) -> Iterator[None]:
     """
     if briefly:
         holder = "save"
+        advice = "Wait for it, or stop it."
         path = store.local / "saving.lock"
         timeout = _SAVE_TIMEOUT_SECONDS
     else:
         holder = "sweep"
+        advice = "Wait for it, stop it, or choose another folder with `out=`."
         path = store.local / "lock"
         timeout = 0
     lock = filelock.FileLock(path, timeout=timeout)
@@ -35,12 +37,11 @@ def locked(store: Store, briefly: bool = False) -> Iterator[None]:
             lock.acquire()
         except filelock.Timeout:
             raise StoreError(
-                f"Another {holder} is already running in {store.root}. "
-                "Wait for it, stop it, or choose another folder with `out=`. If none is, delete "
+                f"Another {holder} is already running in {store.root}. {advice} If none is, delete "
                 f"{path}: on a file system without flock, it outlives a killed process."
             ) from None
     try:
-        write_atomically(store.local / ".gitignore", b"*\n")
+        store.keep_local_out_of_git()
         yield
     finally:
         lock.release()

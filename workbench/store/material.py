@@ -46,12 +46,6 @@ def settle_strings(
     """The strings of `data.parquet`. They are drawn only if that file is absent or damaged."""
     if manifest is None:
         return _store_first_strings(store, recipe, material)
-    if material.data and material.data.fingerprint != manifest.data_fingerprint:
-        raise StoreError(
-            f"The population in {store.root} has other strings than "
-            f"{'this task gives now' if recipe.data else 'this data set'}. Choose another folder "
-            "with `out=`; or, to go on with the stored strings, use `resume=`."
-        )
     try:
         return store.dataset(manifest.data_fingerprint, manifest.classes)
     except DamagedFile as error:

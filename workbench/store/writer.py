@@ -55,7 +55,7 @@ def open_writer(
     """Lock the folder, create or repair it, and add `specs` to its plan."""
     material = material or Material(find_task(None))
     # Locking makes the folder, so a refusal comes first. The writer checks again under the lock.
-    check_compatible(store, recipe, specs, origin, material.task)
+    check_compatible(store, recipe, specs, origin, material)
     with locked(store):
         yield Writer(store, recipe, specs, origin, say, material)
 
@@ -93,7 +93,7 @@ class Writer:
     ) -> None:
         self.store = store
         self._say = say
-        existing = check_compatible(store, recipe, specs, origin, material.task)
+        existing = check_compatible(store, recipe, specs, origin, material)
 
         data = settle_strings(store, recipe, existing, material, self._set_aside)
         self.task, task_tag = settle_task(store, existing, data, material.task, self._set_aside)

@@ -9,9 +9,11 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from workbench.errors import WorkbenchError
+from workbench.models.pretrained import Base
 from workbench.store.provenance import installation
 from workbench.workers import WorkerLost
 
@@ -27,31 +29,52 @@ class _Assignment(NamedTuple):
     """Dask's future. Dask cancels a task that nothing refers to."""
 
 
-def _inspector() -> Callable[[], dict[str, str]]:
-    """A function for a worker to run, which describes that worker's installation.
+Inspection = tuple[dict[str, str], str | None]
+"""A worker's installation, and why it cannot read the pretrained model, if it cannot."""
 
-    A local function travels whole, so even a worker that lacks this package can start it.
+
+def _inspector(base: Base | None) -> Callable[[], Inspection]:
+    """A function for a worker to run, which shows whether it could do this sweep's jobs.
+
+    A local function travels whole, so even a worker that lacks this package can start it. For the
+    same reason, the pretrained model travels as a plain dict.
     """
+    base_values = base.model_dump() if base else None
 
-    def inspect() -> dict[str, str]:
+    def inspect() -> Inspection:
         import workbench.train.stage  # If this works, a job could start.
+        from workbench.models import pretrained
 
-        return workbench.store.provenance.installation()
+        versions = workbench.store.provenance.installation()
+        try:
+            if base_values:  # A hub model is downloaded now, if the worker lacks it.
+                pretrained.folder_of(pretrained.Base(**base_values))
+        except workbench.errors.WorkbenchError as error:
+            return versions, str(error)
+        return versions, None
 
     return inspect
 
 
-def _faults_shown_by(inspection: Any) -> list[str]:
+def _faults_shown_by(inspection: Any, base: Base | None) -> list[str]:
     """Why a worker cannot be used, from the finished task that inspected it."""
     try:
-        versions = inspection.result(timeout=SILENT_SECONDS)
+        versions, base_error = inspection.result(timeout=SILENT_SECONDS)
     except Exception as error:
         return [f"its installation is broken ({error!r})"]
-    return [
+    faults = [
         f"its {name} is {versions.get(name)}, not {our_version}"
         for name, our_version in installation().items()
         if versions.get(name) != our_version
     ]
+    if base and base_error and Path(base.name).is_absolute():
+        faults.append(
+            f"it does not have the pretrained model at {base.name}, and every worker needs a copy "
+            "of that folder at that path"
+        )
+    elif base_error:
+        faults.append(f"it cannot get the pretrained model ({base_error})")
+    return faults
 
 
 def _mark_lost(result: Future[Any]) -> None:
@@ -60,17 +83,23 @@ def _mark_lost(result: Future[Any]) -> None:
 
 
 class ClusterPool:
-    """A `Pool` of those workers of a cluster whose installation is the same as ours."""
+    """A `Pool` of those workers of a cluster that can do a sweep's jobs.
 
-    def __init__(self, address: str, say: Callable[[str], object] = print) -> None:
+    They must have the same installation as ours, and be able to read the pretrained model `base`.
+    """
+
+    def __init__(
+        self, address: str, say: Callable[[str], object] = print, base: Base | None = None
+    ) -> None:
         try:
             import distributed
         except ImportError:
             raise WorkbenchError(
-                '--scheduler needs Dask. In the checkout, run: pip install ".[cluster]"'
+                '`scheduler=` needs Dask. In the checkout, run: pip install ".[cluster]"'
             ) from None
         self._address = address
         self._say = say
+        self._base = base
         self._had_workers = True  # So that a cluster that starts empty is mentioned.
         # These three are by a worker's address.
         self._inspections: dict[str, Any] = {}
@@ -108,11 +137,11 @@ class ClusterPool:
     def _vet(self, worker: str) -> None:
         """Start inspecting a new worker, or note its faults once it has answered."""
         if worker not in self._inspections:
-            self._inspections[worker] = self._start_on(worker, _inspector())
+            self._inspections[worker] = self._start_on(worker, _inspector(self._base))
         inspection = self._inspections[worker]
         if not inspection.done():
             return
-        faults = _faults_shown_by(inspection)
+        faults = _faults_shown_by(inspection, self._base)
         self._faults[worker] = faults
         if faults:
             self._say(f"The worker at {worker} is left out: {'; '.join(faults)}.")
@@ -134,7 +163,11 @@ class ClusterPool:
         for worker in workers.difference(self._faults):
             self._vet(worker)
         if workers and all(self._faults.get(worker) for worker in workers):
-            raise WorkbenchError("No worker of the cluster has the same installation as this one.")
+            example = min(workers)
+            raise WorkbenchError(
+                f"No worker of the cluster can be used. The one at {example} is left out because "
+                f"{'; '.join(self._faults[example])}."
+            )
         if self._had_workers and not workers:
             self._say(f"Waiting for a worker to join: dask worker {self._address} --nthreads 1")
         self._had_workers = bool(workers)

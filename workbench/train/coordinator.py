@@ -112,7 +112,7 @@ class Coordinator:
         if isinstance(error, WorkerLost):
             if self._try_again(job, error):
                 return
-            error = WorkerLost(f"{error}, {_MAX_ATTEMPTS} times. Run again, with fewer `workers=`.")
+            error = WorkerLost(f"{error}, {_MAX_ATTEMPTS} times. Free some memory, and run again.")
         if error:
             runs = [replace(run, failure=reason_for(error)) for run in job.runs]
         else:

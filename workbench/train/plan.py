@@ -247,7 +247,7 @@ def make_plan(
     recipe = _recipe_for(request, manifest)
     grid = request.settings.runs(recipe) if request.runs is None else request.runs
     specs = _chosen_runs(grid, runs)
-    check_compatible(store, recipe, specs, "trained", request.task)
+    check_compatible(store, recipe, specs, "trained", Material(request.task, request.dataset))
     if recipe.pretrained and not scheduler:
         folder_of(recipe.pretrained)  # This refuses a model that is gone or has changed.
     material = _material_for(request, recipe, store)

@@ -62,6 +62,7 @@ def _ood_accuracy(member: Member) -> float:
 def _copy_checkpoints(retrained: Member, stored: Member) -> None:
     """Put the intermediate weights that the stored run lists into its own folder."""
     source = stored.source
+    source.store.keep_local_out_of_git()
     for seen in set(stored.checkpoints[:-1]).intersection(retrained.checkpoints):
         weights = retrained.weights(seen)
         write_checkpoint(source.store, source.manifest, stored.run.spec, seen, weights)
@@ -96,7 +97,9 @@ def remake_checkpoints(
         raise WorkbenchError(f"Run {run_id} was made elsewhere, so it cannot be trained again.")
     stored_id = stored.run.spec.run_id  # A joined population may have renamed the run.
     times = stored.checkpoints if checkpoints is None else checkpoints
-    out = out or store.local / "remade" / key_of(stored_id, str(times), str(options))
+    if not out:
+        store.keep_local_out_of_git()
+        out = store.local / "remade" / key_of(stored_id, str(times), str(options))
 
     last_engine = stored.run.info["provenance"].get("engine", "auto").split(",")[-1]
     options = {

@@ -19,7 +19,7 @@ from workbench.data.task import Task
 from workbench.data.toml_file import read_toml
 from workbench.errors import WorkbenchError, expect
 from workbench.models.framing import base_alphabet, require_known_script
-from workbench.models.pretrained import Base, find_base
+from workbench.models.pretrained import ADAPTER_CONFIG, Base, find_base, folder_of
 from workbench.population.source import Source
 from workbench.settings import Rate, Settings
 from workbench.store.folder import PathLike, Store
@@ -114,13 +114,14 @@ def _read_config_file(path: PathLike) -> dict[str, Any]:
         is_path = key == "dataset" or values[key].endswith(".py")  # A task may be a name.
         if is_path:
             values[key] = folder / Path(values[key]).expanduser()
+    # A folder that holds no model, such as an `out` that was named after one, is not what is meant.
     model_folder = folder / str(values.get("pretrained"))
-    if model_folder.is_dir():
+    if any((model_folder / name).exists() for name in ("config.json", ADAPTER_CONFIG)):
         values["pretrained"] = model_folder
     return values
 
 
-def _recorded_base(out: PathLike | None) -> Base | None:
+def recorded_base(out: PathLike | None) -> Base | None:
     """The pretrained model that the runs in `out` were tuned from, if there are any."""
     if out is None:
         return None
@@ -128,17 +129,35 @@ def _recorded_base(out: PathLike | None) -> Base | None:
     return manifest.recipe.pretrained if manifest else None
 
 
-def _base_named(name: PathLike | None, recorded: Base | None) -> Base | None:
-    """The pretrained model that `pretrained=name` means, for a folder that has `recorded`.
+def _is_available(base: Base) -> bool:
+    """Whether the very weights that were recorded can still be found under their name."""
+    try:
+        folder_of(base)
+    except WorkbenchError:
+        return False
+    return True
 
-    The folder's runs keep the model that they recorded, under whichever name it is given now.
+
+def _base_named(name: PathLike | None, recorded: Base | None) -> Base | None:
+    """The pretrained model that `pretrained=name` means, for a folder whose runs have `recorded`.
+
+    The recorded name still means the recorded weights, even if the hub has moved it to others. So
+    does any other name that has the same checksum.
     """
     if name is None or name == FROM_SCRATCH:
         return None
-    if recorded and recorded.commit and name == recorded.name:  # The name may have moved since.
+    if recorded and name == recorded.name and _is_available(recorded):
         return recorded
     base = find_base(name)
-    return recorded if recorded and base.checksum == recorded.checksum else base
+    if recorded is None or base.checksum != recorded.checksum:
+        return base
+    if not _is_available(recorded):
+        raise WorkbenchError(
+            f"{base.name} has the weights that these runs were tuned from, but the runs look for "
+            f"them at {recorded.name!r}, where they no longer are. Put them back there, or choose "
+            "another folder with `out=`."
+        )
+    return recorded
 
 
 def _prepared_dataset(
@@ -274,7 +293,7 @@ def new_request(
 
     # Find the pretrained model, the strings and the task.
     named_task = None if task is None else find_task(task)
-    base = _base_named(tuning.get("pretrained"), _recorded_base(out))
+    base = _base_named(tuning.get("pretrained"), recorded_base(out))
     if base and dataset is None:
         data_settings = in_file.pop("data", {}) | dict(in_call.pop("data", {}))
         dataset = _draw_for_tuning(named_task, data_settings)

@@ -16,7 +16,7 @@ from workbench.tasks.lookup import TaskLike
 from workbench.train.config import SweepConfig
 from workbench.train.coordinator import Coordinator
 from workbench.train.plan import Plan, make_plan
-from workbench.train.request import new_request, resumed_request
+from workbench.train.request import new_request, recorded_base, resumed_request
 from workbench.train.starts import unfinished_runs
 from workbench.train.summary import print_summary
 from workbench.train.warm_up import warming_up
@@ -41,6 +41,10 @@ def plan_sweep(
     """Check the arguments of `sweep` and estimate its time, without training or writing."""
     if resume is None:
         request = new_request(preset, config, task, dataset, overrides, out)
+        base = request.settings.pretrained
+        if out is None and base and recorded_base(request.folder) not in (None, base):
+            # The default folder is known only now, and its runs say which weights the name means.
+            request = new_request(preset, config, task, dataset, overrides, request.folder)
     elif preset or config:
         raise WorkbenchError(
             "`resume=` takes its settings from the folder: give no preset or config."
@@ -86,7 +90,7 @@ def _open_pool(plan: Plan) -> Pool:
     if plan.scheduler is not None:
         from workbench.train.cluster import ClusterPool
 
-        return ClusterPool(plan.scheduler)
+        return ClusterPool(plan.scheduler, base=plan.recipe.pretrained)
     if plan.workers > 1 and len(plan.to_train) > 1:
         return LocalPool(plan.workers)
     return InlinePool()
