@@ -32,7 +32,7 @@ def _compile() -> None:
     state = State(weights | {"unembed.b_U": np.zeros(2, np.float32)})
     engine = start_engine("kernel", config, [Optimiser()], [state], data)
     engine.train(np.zeros((1, 1), int))
-    engine.logits(data.tokens)
+    engine.logits(data.batch)
 
 
 @seldom_collecting()
