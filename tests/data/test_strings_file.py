@@ -33,9 +33,7 @@ def saved(tmp_path, text, encoding="utf-8"):
         "string,ok,note\n(()),1,a\n))((,0\n()(,0,,,\n",
     ],
 )
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_files_as_people_save_them(tmp_path, text, encoding):
     assert wb.read_strings(saved(tmp_path, text, encoding)) == STRINGS
 
@@ -49,15 +47,12 @@ def test_files_as_people_save_them(tmp_path, text, encoding):
         ("[[]]\n(())\n", r"line 1.*'\['"),
         ("(())\nthe end\n", "line 2.*'t'"),
         ("n,s\n1,oops\n2,(())\n", "line 2.*'o'"),
-        ("n,s\n1,\n2,(())\n", "line 2.*empty.*--keep-empty"),
         ("()\n\n" + "(" * 41, "line 3.*41 brackets"),
         ("(())\n((,x\n()\n", "line 2.*','"),
         ("(()) ))((\n", "line 1.*one string or 2"),
-        ("before,after\n(()),))((\n", "line 1.*'before' and 'after'.*--column"),
+        ("before,after\n(()),))((\n", "line 1.*'before' and 'after'.*column="),
         ("(),\n(),\n(),)(\n", "columns 1 and 2"),
         ('s,note\n(),"open\n)(,x\n', "line 2.*broken quoting"),
-        ("name,string\nempty,\npair,()\n", "line 2.*empty"),
-        ("id,string,label\n1,,\n2,(),1\n", "line 2.*empty"),
         ("name,string\na,oops\nb,()\n", "line 2.*'o'"),
         (",string\na,TODO\nb,()\n", "line 2.*'T'"),
         ("(()) 1\n() 0\n", "line 1.*'1'"),
@@ -70,7 +65,7 @@ def test_files_as_people_save_them(tmp_path, text, encoding):
         ("string\nNaN\n()\n", "line 2.*'N'"),
         ("string\n()abcde\n()\n", "line 2.*'a'"),
         ("(()) # balanced\n()\n", "line 1.*'#'"),
-        ('s\tnote\n()\t"hard\n(())\tx\n)(\t5"\n((\tx', "line 2.*takes in other rows"),
+        ('s,note\n(),"hard\n(()),x\n(),5"\n((,x', "line 2.*takes in other rows"),
         ("", "is empty"),
         ("string\n", "line 1: there are no strings"),
         ("PK\x03\x04\x14\0\0\0\x08\0", "not plain text"),
@@ -87,6 +82,14 @@ def test_choosing_a_column_and_keeping_empty_strings(tmp_path):
     assert wb.read_strings(path, "after", keep_empty=True) == ["))((", ""]
     with pytest.raises(wb.WorkbenchError, match="no column 'x'.*'before', 'After'"):
         wb.read_strings(path, "x")
+
+
+@pytest.mark.parametrize(
+    "text", ["n,s\n1,\n2,()\n", "name,string\nempty,\npair,()\n", 'string\n""\n()\n']
+)
+def test_rows_with_no_text_are_left_out_and_counted(tmp_path, capsys, text):
+    assert wb.read_strings(saved(tmp_path, text)) == ["()"]
+    assert "left out 1 with no text" in capsys.readouterr().out
 
 
 def test_a_header_with_too_few_names_is_not_trusted(tmp_path):

@@ -5,6 +5,7 @@ import pytest
 import workbench as wb
 from workbench.data.pieces import Pieces
 from workbench.data.strings_file import strings_in
+from workbench.data.text_columns import Preferences
 from workbench.tasks.lookup import find_task
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -61,6 +62,9 @@ def read(tmp_path):
             'Pool\n\n,text\n0,"Good, but\nslow, too"\n1,text\n',
             ["Good, but slow, too", "text"],
         ),
+        (TEXT, 'review\nGood food.\n""\n"Slow, though."\n', ["Good food.", "Slow, though."]),
+        (TEXT, "Review,Stars,weight\nGood food.,5,0.5\n", ["Good food."]),
+        (TEXT, "text,text_pair\nA man eats.,He is hungry.\n", [("A man eats.", "He is hungry.")]),
         (TEXT, "It was good.\nSlow, though.\n", ["It was good.", "Slow, though."]),
     ],
 )
@@ -81,7 +85,7 @@ def test_quotes_are_symbols_in_a_text_file(read):
         (LETTERS, "cab\ntext\nbad\n", "s.txt"),
         (DIGITS, "0\n007\n", "s.csv"),
         (TEXT, "Customer comment\nGood food.\n", "s.csv"),
-        (TEXT, "Review,Stars\nGood food.,5\n", "s.csv"),
+        (TEXT, "Verdict,Stars\nGood food.,5\n", "s.csv"),
     ],
 )
 def test_a_first_line_that_could_be_a_header_or_a_string_is_refused(read, task, text, name):
@@ -95,6 +99,23 @@ def test_a_text_file_has_a_string_on_each_line(read):
     assert read("\n".join(lines), TEXT, name="s.txt") == lines
 
 
+def test_pairs_are_read_from_two_columns_and_never_by_halves(read):
+    pairs = [("A man eats soup.", "He is not hungry."), ("A dog runs home.", "It is in a hurry.")]
+    lines = "".join(f"{n},{first},{second}\n" for n, (first, second) in enumerate(pairs, 1))
+    named = "id,question,sentence\n" + lines
+    assert read(named, TEXT, ["question", "sentence"]) == read(lines, TEXT, ("2", "3")) == pairs
+    for text in named, lines:
+        with pytest.raises(wb.WorkbenchError, match="columns .* hold.*`column=`"):
+            read(text, TEXT)
+
+
+def test_a_pool_takes_the_training_tables_column_if_it_has_it(tmp_path):
+    path = tmp_path / "pool.csv"
+    for text in "text,said\nno,good food\n", "text\ngood food\n":
+        path.write_text(text)
+        assert strings_in(path, TEXT, prefer=Preferences("said")) == ["good food"]
+
+
 def test_naming_the_column_settles_the_doubt(read):
     assert read("string\ntext\ncab\n", LETTERS, "string") == ["text", "cab"]
     assert read("mine\ncab\n", LETTERS, "mine") == ["cab"]
@@ -105,7 +126,7 @@ def test_naming_the_column_settles_the_doubt(read):
 @pytest.mark.parametrize(
     ("task", "text", "message"),
     [
-        (DIGITS, "n,s\n1,007\n", "line 1: columns 'n' and 's'.*--column"),
+        (DIGITS, "n,s\n1,007\n", "line 1: columns 'n' and 's'.*column="),
         (over("01"), "0120,1\n0210,0\n", "columns 1 and 2"),
         (over("01"), "string,label\n222,1\n", "line 2: '222' has '2'"),
         (COMMAS, "string,label\na,b,1\nab,1\nba,1\n", "line 2: too many cells"),

@@ -4,7 +4,7 @@ import pytest
 
 import workbench as wb
 from workbench.data import text_file
-from workbench.data.text_file import read_text
+from workbench.data.text_file import decode_file, encoding_for, normalized
 
 RUSSIAN = "\n".join(["text,label", "очень вкусная еда,1", "очень медленный официант,0"])
 
@@ -14,47 +14,55 @@ def path(tmp_path):
     return tmp_path / "mine.csv"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_mark_says_which_form_of_unicode_it_is(path, encoding):
+    path.write_bytes(f"\ufeff{RUSSIAN}".encode(encoding))
+    assert decode_file(path) == RUSSIAN
+
+
 @pytest.mark.parametrize(
     ("encoding", "text"),
-    [
-        *((encoding, RUSSIAN) for encoding in ("cp1251", "utf-8", "utf-8-sig", "utf-16", "utf-32")),
-        ("cp1252", "text,label\nLe café était très bon,1\nUn garçon à éviter,0\n"),
-        ("cp1250", "text,label\nPříliš pomalá obsluha,0\nVýborné jídlo a skvělá večeře,1\n"),
-        ("shift_jis", "text,label\n料理はとてもおいしかった,1\nサービスが遅かったです,0\n"),
-        ("gbk", "text,label\n这家餐厅的菜非常好吃,1\n服务员的态度很不好,0\n"),
-    ],
+    [("cp1251", "вкусная еда"), ("cp1252", "très bon"), ("shift_jis", "料理"), ("gbk", "好吃的菜")],
 )
-def test_the_encoding_is_detected(path, encoding, text):
-    path.write_bytes(text.encode(encoding))
-    assert read_text(path)[0] == text
+def test_any_other_encoding_must_be_named(path, encoding, text):
+    path.write_bytes(("text,label\r\n" + "plain,0\r\n" * 400 + f"{text},1").encode(encoding))
+    with pytest.raises(wb.WorkbenchError, match="mine.csv: line 402 is not UTF-8.*`encoding=`"):
+        wb.read_split(path)
+    assert wb.read_split(path, encoding=encoding).strings[-1] == text
 
 
-def test_a_late_accent_is_seen(path):
-    path.write_bytes((text := "plain words\n" * 30_000 + "très\n").encode())
-    assert read_text(path)[0] == text
+def test_one_stray_byte_garbles_nothing(path):
+    path.write_bytes("text,label\nthe café,1\n".encode() + b"it cost \xa35,0\n")
+    with pytest.raises(wb.WorkbenchError, match="line 3 is not UTF-8"):
+        wb.read_split(path)
 
 
-def test_a_given_encoding_overrules_detection(path):
-    path.write_bytes(RUSSIAN.encode("koi8-r"))
-    assert wb.read_split(path, encoding="koi8-r").strings[0] == "очень вкусная еда"
-    for wrong in "utf-8", "klingon", 8:
-        with pytest.raises(wb.WorkbenchError, match=f"mine.csv as {wrong!r}"):
-            read_text(path, wrong)
+@pytest.mark.parametrize("wrong", ["klingon", 8])
+def test_an_unknown_encoding_is_named(path, wrong):
+    path.write_text("text")
+    with pytest.raises(wb.WorkbenchError, match=f"mine.csv as {wrong!r}"):
+        decode_file(path, wrong)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1251"])
+def test_one_encoding_for_several_files_spares_those_in_unicode(path, encoding):
+    path.write_bytes(RUSSIAN.encode(encoding))
+    assert decode_file(path, encoding_for(path, "cp1251")) == RUSSIAN
 
 
 def test_line_ends_accents_and_invisible_marks(path):
     path.write_bytes(unicodedata.normalize("NFD", "\ufeffé\r\nb\u200b\rc\n").encode())
-    assert read_text(path)[0] == "é\nb\nc\n"
+    assert normalized(decode_file(path)) == "é\nb\nc\n"
 
 
 def test_what_is_no_text_file(path, monkeypatch):
     with pytest.raises(wb.WorkbenchError, match="Cannot read .*mine.csv"):
-        read_text(path)
+        decode_file(path)
     with pytest.raises(wb.WorkbenchError, match="is a folder"):
-        read_text(path.parent)
+        decode_file(path.parent)
     with pytest.raises(wb.WorkbenchError, match="a file's path, not list"):
-        read_text(["()"])
+        decode_file(["()"])
     monkeypatch.setattr(text_file, "MAX_BYTES", 10)
     path.write_text("()\n" * 5)
     with pytest.raises(wb.WorkbenchError, match="15 bytes; the limit is 10"):
-        read_text(path)
+        decode_file(path)

@@ -6,7 +6,7 @@ from workbench.data.toml_file import read_toml
 WHOLE = {"examples", "checkpoints", "n_train"}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_in_the_home_folder(tmp_path, monkeypatch, encoding):
     monkeypatch.setenv("HOME", str(tmp_path))
     text = "# Größe\r\nexamples = 2e5\r\nlearning_rate = 0.001\r\nweight_decay = 1.000\r\n"
@@ -30,6 +30,12 @@ def test_a_file_in_the_home_folder(tmp_path, monkeypatch, encoding):
 def test_refusals(tmp_path, text, message):
     (path := tmp_path / "c.toml").write_text(text)
     with pytest.raises(wb.WorkbenchError, match=f"c.toml.*{message}"):
+        read_toml(path, WHOLE)
+
+
+def test_another_encoding_is_refused_with_no_advice_to_name_it(tmp_path):
+    (path := tmp_path / "c.toml").write_bytes("a = 1\n# Größe\n".encode("cp1252"))
+    with pytest.raises(wb.WorkbenchError, match=r"line 2 is not UTF-8. Save it as UTF-8\.$"):
         read_toml(path, WHOLE)
 
 

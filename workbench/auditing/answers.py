@@ -3,21 +3,24 @@
 One file holds both, in the columns `text` and `label`, and `cue` and `matters`.
 """
 
-import os
-import re
-from collections.abc import Container, Mapping
+import warnings
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from workbench.data.classes import Classes, class_index
 from workbench.data.dataset import Split
-from workbench.data.strings_file import TEXT_NAMES
+from workbench.data.examples import FIELD_MARK, Example, fields_of, on_one_line, pair_from_line
+from workbench.data.formats.lookup import TableLike, is_table
 from workbench.data.table import Table
+from workbench.data.text_columns import PAIR_NAMES, TEXT_NAMES
 from workbench.data.tokens import Alphabet
-from workbench.errors import WorkbenchError, expect
+from workbench.data.words import words_of
+from workbench.errors import WorkbenchError, WorkbenchWarning, expect
 
-Answers = Mapping[str, object] | Split | str | os.PathLike[str]
+Answers = Mapping[Any, object] | Split | TableLike
 CANNOT_SAY = "cannot say"
 _NO_ANSWER = "", "?", CANNOT_SAY
 _COLUMN_NAMES = {
@@ -26,27 +29,68 @@ _COLUMN_NAMES = {
     "cue": ["cue"],
     "matters": ["matters"],
 }
-_FORMULA_GUARD = re.compile(r"^'(?=\s*[=+@-])")
-"""What our CSV files put before text that a spreadsheet would run as a formula."""
+_ANSWER_COLUMN = {"text": "label", "cue": "matters"}
+"""For each kind of question, the column of its answers."""
+_PHRASE_LENGTH = 3
+_MIN_FAMILIAR_SHARE = 0.5
+"""Questions are an audit's own texts or small edits of them, so about nine tenths of their
+three-word phrases occur in those texts. For texts on another subject, it is about one tenth."""
 
 
-def _pairs_in(path: str | os.PathLike[str], question: str, answer: str) -> list[tuple[str, object]]:
-    """The cells of two columns, in the rows that have a question."""
-    table = Table(path, _COLUMN_NAMES)
-    places = {column: table.place(column) for column in _COLUMN_NAMES}
-    present = {column for column, place in places.items() if place is not None}
-    if not (present >= {"text", "label"} or present >= {"cue", "matters"}):
+class _Answer(NamedTuple):
+    question: Any
+    value: object
+    origin: str = ""
+    """The file and line, as the start of an error's message."""
+
+
+def _find_columns(table: Table) -> dict[str, int]:
+    """A question's column without its answer's, or the reverse, would lose answers in silence."""
+    if not table.find_header(_COLUMN_NAMES):
+        table.assume_header()
+    names = {**_COLUMN_NAMES, "text_pair": PAIR_NAMES}
+    possible_places = {role: table.place(role, names[role]) for role in names}
+    places = {role: place for role, place in possible_places.items() if place is not None}
+    if places.keys().isdisjoint(_COLUMN_NAMES):
         raise table.unsettled("answers need the columns text and label, or cue and matters")
-    question_place = places[question]
-    answer_place = places[answer]
-    if question_place is None or answer_place is None:
+    for question, answer in _ANSWER_COLUMN.items():
+        if (question in places) != (answer in places):
+            absent = answer if question in places else question
+            cause = f"the columns {question} and {answer} go together, and there is no {absent}"
+            raise table.unsettled(cause)
+    return places
+
+
+def _answers_in(source: TableLike, kind: str, encoding: str | None) -> list[_Answer]:
+    """The rows that have a question of this kind: `text` or `cue`."""
+    table = Table(source, encoding)
+    places = _find_columns(table)
+    if kind not in places:
         return []
-    pairs: list[tuple[str, object]] = []
-    for _, cells in table.rows(1):
-        cells = [_FORMULA_GUARD.sub("", cell) for cell in cells] + [""] * len(table.header)
-        if cells[question_place]:
-            pairs.append((cells[question_place], cells[answer_place]))
-    return pairs
+    answer_column = _ANSWER_COLUMN[kind]
+    # A row may end before its answer, if it has none.
+    rows = [row._replace(cells=row.cells + [""] * table.width) for row in table.rows()]
+    table.require_whole(rows, places)
+    question_places = [places[role] for role in _ANSWER_COLUMN if role in places]
+
+    answers = []
+    n_without_question = 0
+    for row in rows:
+        question = row.cell(places[kind])
+        value = row.cell(places[answer_column])
+        if question and kind == "text" and "text_pair" in places:
+            question += FIELD_MARK + row.cell(places["text_pair"])
+        if question:
+            answers.append(_Answer(question, value, str(table.error(row.line, ""))))
+        elif value and any(map(row.cell, question_places)):
+            cause = f"the column {answer_column} has {value[:60]!r}, but this row has no {kind}"
+            raise table.error(row.line, f"{cause}. Move the answer to the other column.")
+        elif value:
+            n_without_question += 1
+    if n_without_question:
+        message = f"{table.sheet.source}: left out {n_without_question:,} answers with no {kind}."
+        warnings.warn(message, WorkbenchWarning, stacklevel=3)
+    return answers
 
 
 def is_blank(path: Path) -> bool:
@@ -57,9 +101,10 @@ def is_blank(path: Path) -> bool:
         table = pd.read_csv(path, dtype=str, keep_default_na=False, encoding="utf-8-sig")
     except ValueError:  # It is no longer the CSV that we wrote.
         return False
-    is_ours = list(table.columns) in (["text", "label"], list(_COLUMN_NAMES))
-    is_ours = is_ours and isinstance(table.index, pd.RangeIndex)  # No row has an extra cell.
-    return is_ours and not table.filter(["label", "matters"]).to_numpy().any()
+    has_our_columns = list(table.columns) in (["text", "label"], list(_COLUMN_NAMES))
+    has_extra_cells = not isinstance(table.index, pd.RangeIndex)  # pandas makes an index of them.
+    has_answers = table.filter(["label", "matters"]).to_numpy().any()
+    return has_our_columns and not has_extra_cells and not has_answers
 
 
 def _is_answer(value: object, classes: Classes) -> bool:
@@ -70,41 +115,106 @@ def _is_answer(value: object, classes: Classes) -> bool:
     return text not in _NO_ANSWER or text in [name.casefold() for name in classes]
 
 
-def _classes_given(pairs: list[tuple[str, object]], classes: Classes) -> dict[str, int]:
-    targets: dict[str, int] = {}
-    for question, value in pairs:
+def _target_by_question(answers: Iterable[_Answer], classes: Classes) -> dict[Any, int]:
+    targets: dict[Any, int] = {}
+    for question, value, origin in answers:
         if not _is_answer(value, classes):
             continue
+        shown = repr(on_one_line(question)[:60])
         try:
             target = class_index(value, classes)
         except WorkbenchError as error:
-            raise WorkbenchError(f"The answer for {question[:60]!r}: {error}") from None
+            raise WorkbenchError(f"{origin}The answer for {shown}: {error}") from None
         if targets.setdefault(question, target) != target:
-            raise WorkbenchError(f"{question[:60]!r} has two different answers.")
+            raise WorkbenchError(f"{origin}{shown} has two different answers.")
     return targets
 
 
-def labels_in(answers: object, alphabet: Alphabet, classes: Classes) -> Split:
-    """The strings that have been given a label. There may be none."""
-    if isinstance(answers, str | os.PathLike):
-        pairs = _pairs_in(answers, "text", "label")
-    elif isinstance(answers, Split):
-        names = [classes[target] for target in answers.over(None, classes).targets]
-        pairs = list(zip(answers, names, strict=True))
+def _as_example(answer: _Answer, alphabet: Alphabet, are_pairs: bool) -> Example:
+    """The question as the classifiers read it."""
+    question = answer.question
+    if are_pairs and isinstance(question, str):
+        if FIELD_MARK not in question:
+            raise WorkbenchError(
+                f"{answer.origin}{question[:60]!r} is one text, and the classifiers read pairs. "
+                f"Put {FIELD_MARK!r} between the two texts."
+            )
+        question = pair_from_line(question)
+    fault = isinstance(question, str) and alphabet.fault_in(question)
+    if fault:
+        raise WorkbenchError(f"{answer.origin}{question[:60]!r} {fault}.")
+    return alphabet.tidy(alphabet.checked([question])[0])
+
+
+def labels_in(
+    answers: object,
+    alphabet: Alphabet,
+    classes: Classes,
+    *,
+    are_pairs: bool = False,
+    encoding: str | None = None,
+) -> Split:
+    """The strings that have been given a label. There may be none.
+
+    With `are_pairs`, a text holds both texts of a pair, with `FIELD_MARK` between them.
+    """
+    source: Any = answers
+    if is_table(source):
+        typed = _answers_in(source, "text", encoding)
+    elif isinstance(source, Split):
+        names = [classes[target] for target in source.over(None, classes).targets]
+        typed = [_Answer(string, name) for string, name in zip(source, names, strict=True)]
     else:
-        expect(answers, Mapping | pd.Series, "a dict from string to label, or a file")
-        pairs = list(answers.items())  # type: ignore[attr-defined]
-    strings = map(alphabet.tidy, alphabet.checked([string for string, _ in pairs]))
-    tidy_pairs = list(zip(strings, (label for _, label in pairs), strict=True))
-    targets = _classes_given(tidy_pairs, classes)
+        expect(source, Mapping | pd.Series, "a dict from string to label, or a file")
+        typed = [_Answer(string, label) for string, label in source.items()]
+    tidy = [each._replace(question=_as_example(each, alphabet, are_pairs)) for each in typed]
+    targets = _target_by_question(tidy, classes)
     return Split.of_targets(list(targets), list(targets.values()), classes)
 
 
-def as_labels(answers: object, alphabet: Alphabet, classes: Classes) -> Split:
-    labelled = labels_in(answers, alphabet, classes)
+def as_labels(
+    answers: object, alphabet: Alphabet, classes: Classes, *, are_pairs: bool = False
+) -> Split:
+    """`labels_in`, where at least one answer is needed."""
+    labelled = labels_in(answers, alphabet, classes, are_pairs=are_pairs)
     if not len(labelled):
         raise WorkbenchError("None of the questions has an answer yet.")
     return labelled
+
+
+def _phrases(example: Example) -> list[tuple[str, ...]]:
+    """Each run of three words. A shorter text is one phrase."""
+    phrases = []
+    for text in fields_of(example):
+        words = words_of(text)
+        starts = range(max(len(words) - _PHRASE_LENGTH + 1, 1))
+        phrases += [tuple(words[start : start + _PHRASE_LENGTH]) for start in starts]
+    return phrases
+
+
+def refuse_foreign(labelled: Split, own_texts: Iterable[Example], source: object) -> None:
+    """Refuse a file of answers about texts that belongs to the audit of another data set.
+
+    It needs no questions, so it can run before any classifier is trained.
+
+    Args:
+        labelled: The answers, from `labels_in`. They must be texts, and not strings of symbols.
+        own_texts: This audit's training, ID, test and pool texts.
+        source: What the message calls the answers, such as their path.
+    """
+    phrases = [each for text in labelled for each in _phrases(text)]
+    unfamiliar = set(phrases)
+    for text in own_texts:
+        unfamiliar.difference_update(_phrases(text))
+    n_familiar = sum(phrase not in unfamiliar for phrase in phrases)
+    if n_familiar >= _MIN_FAMILIAR_SHARE * len(phrases):
+        return
+    example = max(labelled, key=lambda text: len(unfamiliar.intersection(_phrases(text))))
+    raise WorkbenchError(
+        f"{source} seems to hold answers about another data set: its texts, such as "
+        f"{on_one_line(example)[:60]!r}, are not this audit's texts or edits of them. If you do "
+        "mean them, add them to the `pool=`."
+    )
 
 
 def cue_named(typed: str, names: Container[str]) -> str | None:
@@ -113,7 +223,7 @@ def cue_named(typed: str, names: Container[str]) -> str | None:
     return next((name for name in (typed, f"“{bare}”") if name in names), None)
 
 
-def cue_answers_in(path: str | os.PathLike[str]) -> dict[str, bool]:
+def cue_answers_in(source: TableLike, encoding: str | None = None) -> dict[str, bool]:
     """Whether each cue that has an answer should matter."""
-    answered = _classes_given(_pairs_in(path, "cue", "matters"), ("no", "yes"))
-    return {cue: bool(target) for cue, target in answered.items()}
+    targets = _target_by_question(_answers_in(source, "cue", encoding), ("no", "yes"))
+    return {cue: bool(target) for cue, target in targets.items()}

@@ -1,6 +1,7 @@
 """Labels as people write them, and the classes that they name."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 
@@ -12,14 +13,17 @@ from workbench.errors import WorkbenchError
 Classes = tuple[str, ...]
 TRUTH: Classes = ("False", "True")
 MAX_CLASSES = 100
-_TRUTH_OF = {
-    **dict.fromkeys("1 true t yes y positive pos wahr ja vrai oui verdadero".split(), True),  # noqa: SIM905
-    **dict.fromkeys("0 -1 false f no n negative neg falsch nein faux non falso".split(), False),  # noqa: SIM905
+_WAYS_TO_WRITE = {
+    True: "1 true t yes y positive pos wahr ja vrai oui verdadero",
+    False: "0 -1 false f no n negative neg falsch nein faux non falso",
 }
+_TRUTH_OF = {word: truth for truth, words in _WAYS_TO_WRITE.items() for word in words.split()}
 _WHOLE = re.compile(r"\+?(-?\d+)(?:[.,]0+)?(?:e\+?0+)?")
+"""A whole number as a spreadsheet may spell it, such as 1.0 or 1E+00."""
 
 
 def _spelled(index: int, value: object) -> str:
+    """The name of the class that a label stands for."""
     if isinstance(value, str) and value.strip():
         whole = _WHOLE.fullmatch(value.strip().casefold())
         return str(int(whole[1])) if whole else " ".join(value.split())
@@ -32,18 +36,45 @@ def _spelled(index: int, value: object) -> str:
     )
 
 
-def _truths(names: Iterable[str]) -> dict[str, bool] | None:
-    """What each name means, if all are ways to write yes and no. 0 beside -1 is a third class."""
+def are_yes_and_no(names: Iterable[str]) -> bool:
+    """Whether all are ways to write yes and no. 0 beside -1 is a third class."""
     keys = {name.casefold() for name in names}
-    known = keys <= _TRUTH_OF.keys() and not keys >= {"0", "-1"}
-    return {key: _TRUTH_OF[key] for key in keys} if known else None
+    return keys <= _TRUTH_OF.keys() and not keys >= {"0", "-1"}
+
+
+def _commonest_first(names: Iterable[str]) -> list[str]:
+    """Each spelling once, in an order that does not depend on the order of the labels."""
+    counts = Counter(names)
+    return sorted(counts, key=lambda name: (-counts[name], name))
+
+
+def _as_yes_and_no(
+    names: Sequence[str], values: Sequence[object]
+) -> tuple[Int[np.ndarray, "_"], Classes]:
+    """The classes keep their spelling where the labels are text, and else are False and True."""
+    truths = [_TRUTH_OF[name.casefold()] for name in names]
+    spelling_of: dict[bool, str] = {}
+    typed = [name for name, value in zip(names, values, strict=True) if isinstance(value, str)]
+    for name in _commonest_first(typed):
+        spelling_of.setdefault(_TRUTH_OF[name.casefold()], name)
+    if len(spelling_of) == 2:
+        return np.array(truths, int), (spelling_of[False], spelling_of[True])
+    if spelling_of and len({name.casefold() for name in names}) == 1:
+        # "1" alone may be one class of five.
+        return np.zeros(len(names), int), tuple(spelling_of.values())
+    return np.array(truths, int), TRUTH
+
+
+def _numbers_first(key: str) -> tuple[float, str]:
+    return (int(key), "") if _WHOLE.fullmatch(key) else (np.inf, key)
 
 
 def as_classes(labels: object, count: int) -> tuple[Int[np.ndarray, "_"], Classes]:
     """The one check that an argument is a label for each of `count` strings.
 
-    Returns each label's class, counted from 0, and the classes as first spelled, whatever the
-    letter case. Ways to write no and yes come in that order, and other classes are sorted.
+    Returns each label's class, counted from 0, and the classes. Letter case makes no new class,
+    and each has its commonest spelling. Ways to write no and yes come in that order, and other
+    classes are sorted.
     """
     if isinstance(labels, np.ndarray) and labels.dtype == bool and labels.shape == (count,):
         return labels.astype(int), TRUTH
@@ -53,29 +84,18 @@ def as_classes(labels: object, count: int) -> tuple[Int[np.ndarray, "_"], Classe
     if len(values) != count:
         raise WorkbenchError(f"Got {count} strings but {len(values)} labels.")
     names = [_spelled(index, value) for index, value in enumerate(values)]
-    spelling = {name.casefold(): name for name in reversed(names)}
-    if (truths := _truths(spelling)) is not None:
-        written = {
-            truths[n.casefold()]: n
-            for n, v in zip(names[::-1], values[::-1], strict=True)
-            if isinstance(v, str)
-        }
-        classes = (written[False], written[True]) if len(written) == 2 else TRUTH
-        if len(written) == 1 and len(spelling) == 1:  # "1" alone may be one class of five.
-            return np.zeros(count, int), tuple(spelling.values())
-        return np.array([truths[name.casefold()] for name in names], int), classes
-    if len(spelling) > MAX_CLASSES:
+    spelling_of = {name.casefold(): name for name in reversed(_commonest_first(names))}
+    if are_yes_and_no(spelling_of):
+        return _as_yes_and_no(names, values)
+    if len(spelling_of) > MAX_CLASSES:
         raise WorkbenchError(
-            f"The labels name {len(spelling):,} classes, such as {names[0][:60]!r}; the limit is "
-            f"{MAX_CLASSES}."
+            f"The labels name {len(spelling_of):,} classes, such as {names[0][:60]!r}; the "
+            f"limit is {MAX_CLASSES}."
         )
-    keys = sorted(
-        spelling, key=lambda key: (int(key), "") if _WHOLE.fullmatch(key) else (np.inf, key)
-    )
-    place = {key: n for n, key in enumerate(keys)}
-    return np.array([place[name.casefold()] for name in names], int), tuple(
-        map(spelling.__getitem__, keys)
-    )
+    keys = sorted(spelling_of, key=_numbers_first)
+    target_of = {key: target for target, key in enumerate(keys)}
+    targets = np.array([target_of[name.casefold()] for name in names], int)
+    return targets, tuple(spelling_of[key] for key in keys)
 
 
 def class_index(name: object, classes: Sequence[str]) -> int:
@@ -95,6 +115,15 @@ def class_index(name: object, classes: Sequence[str]) -> int:
         if key in ("true", "false"):
             return int(key == "true")
     raise WorkbenchError(f"{name!r} is not one of the classes: {', '.join(map(repr, classes))}.")
+
+
+def is_class(name: object, classes: Sequence[str]) -> bool:
+    """Whether a label names one of `classes`."""
+    try:
+        class_index(name, classes)
+    except WorkbenchError:
+        return False
+    return True
 
 
 def chosen_class(of: object, classes: Sequence[str]) -> int:

@@ -3,212 +3,294 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
-from itertools import product
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-from workbench.data.config import MAX_STRINGS
+from workbench.data.classes import are_yes_and_no, class_index
 from workbench.data.dataset import SPLITS, Dataset, Split
-from workbench.data.examples import as_examples
+from workbench.data.formats.lookup import TableLike
+from workbench.data.formats.sheet import NUMBER, Row
 from workbench.data.holdout import held_out
-from workbench.data.strings_file import TEXT_NAMES, string_in
-from workbench.data.table import NUMBER, Table, plain
-from workbench.data.text_file import FilePath
+from workbench.data.labelled_columns import (
+    MAX_ROWS,
+    find_columns,
+    refuse_misplaced_header,
+    with_preferences,
+)
+from workbench.data.strings_file import example_in, spaces_are_symbols
+from workbench.data.table import Table, plain
+from workbench.data.text_columns import (
+    TEXT_ROLES,
+    Column,
+    Preferences,
+    TextColumns,
+    note_on_other_texts,
+    text_roles,
+)
 from workbench.data.tokens import Alphabet
 from workbench.errors import WorkbenchError
 
-_NAMES = {
-    "text": TEXT_NAMES,
-    "text_pair": ["text_pair"],
-    "label": ["label", "labels", "class", "target", "y"],
-    "split": ["split", "splits", "set", "subset", "partition"],
-}
 _SPELLINGS = {
     "train": "train training",
     "id": "id iid indistribution idtest testid idval val valid validation dev",
     "ood": "ood outofdistribution oodtest testood gen generalisation generalization",
+    "test": "test testing",
 }
 _SPLIT_OF = {word: split for split, words in _SPELLINGS.items() for word in words.split()}
-_MISSING = re.compile(r"nan|n/?a|<na>|null|-?inf(inity)?|[-?]|#[\w/]+[?!]|#n/a", re.IGNORECASE)
+_MISSING = re.compile(r"nan|n/?a|<na>|null|-?inf(inity)?|#[\w/]+[?!]|#n/a", re.IGNORECASE)
+_MISSING_MARKS = "-", "?"
+_LABEL_SEPARATOR = re.compile(r"\s*[,;|]\s*|(?<=\d) (?=\d)")
+_LIST = re.compile(r"\[.*,.*\]")
+_NO_GOLD_LABEL = "-"
+"""What SNLI and its successors put in the column `gold_label` where annotators did not agree."""
 
 
-def _by_values(table: Table, places: dict[str, int | None]) -> dict[str, int]:
-    """The one pair of columns in which the label's values recur, and the text's do not."""
-    table.take_any_header()
-    others = {places["split"], places.get("group")}
-    spare = [n for n, name in enumerate(table.header) if name and n not in others]
-    rows = table.rows(spare[-1] + 1) if len(spare) > 1 else []
-    values = {n: Counter(cells[n].casefold() for _, cells in rows) for n in spare if rows}
-    worded = [n for n in values if not all(map(NUMBER.fullmatch, values[n]))]
-    pairs = [
-        (text, label)
-        for text, label in product(worded, values)
-        if places["text"] in (None, text) and places["label"] in (None, label)
-        if len(values[text]) >= max(2 * len(values[label]), len(rows) / 2)
-        and len(values[label]) > 1
-    ]
-    absent = [column for column in ("text", "label") if places[column] is None]
-    cause = f"no column is named as the {' or the '.join(absent)}"
-    if len(pairs) != 1:
-        raise table.unsettled(cause, *absent)
-    ((text, label),) = pairs
-    line, first = rows[0]
-    if values[label][first[label].casefold()] == 1:  # It may be the header, under a title.
-        odd = f"line {line} may be a header or a slip: no other row has its {first[label][:60]!r}"
-        raise table.unsettled(f"{cause}, and {odd}", *absent)
-    if (name := table.header[label]).casefold() in values[label] or NUMBER.fullmatch(name):
-        table.line, table.header = table.line - 1, [""] * len(table.header)  # It is data.
-    return {"text": text, "label": label}
+def _has_several_labels(cell: str, labels: Collection[str]) -> bool:
+    """Whether a cell such as `1,2` lists labels. `labels` are all the cells of its column."""
+    parts = _LABEL_SEPARATOR.split(cell)
+    if len(parts) == 1:
+        return False
+    if _LIST.fullmatch(cell):
+        return True
+    if all(part.isdecimal() for part in parts):  # With decimal commas, no label would be bare.
+        return len(parts) > 2 or any(part in labels for part in parts)
+    return all(part in labels for part in parts)
 
 
-TextColumns = str | Sequence[str]
-"""The column of the texts, or the two columns of a pair."""
+def _looks_missing(cell: str, classes: Collection[str]) -> bool:
+    """A mark such as `?` is a class if it is one of two, or if another class is a mark too."""
+    if cell not in _MISSING_MARKS:
+        return _MISSING.fullmatch(cell) is not None
+    n_marks = sum(not any(map(str.isalnum, name)) for name in classes)
+    return len(classes) > 2 and n_marks == 1
 
 
-def _text_columns(text: TextColumns | None) -> dict[str, str | None]:
-    names = list(text) if isinstance(text, list | tuple) else [text]
-    if len(names) not in (1, 2) or len(set(names)) < len(names):
-        raise WorkbenchError(f"`text=` names one column, or the two of a pair, and not {text!r}.")
-    return dict(zip(["text", "text_pair"], names, strict=False))
+def _spelling_key(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
-class _Labelled:
-    """A file's checked rows: `split` has them all, and `cells` each column's values."""
+class _LabelledTable:
+    """A table's checked rows.
+
+    Attributes:
+        places: The column of each role, such as `text` or `label`.
+        rows: Those that have a text and a label.
+        split: The same rows, as strings and classes.
+    """
 
     def __init__(
         self,
-        path: FilePath,
+        table: Table,
         alphabet: Alphabet | None,
-        encoding: str | None,
-        text: TextColumns | None,
-        **given: str | None,
+        chosen: Mapping[str, str],
+        preferences: Preferences,
     ) -> None:
-        given |= _text_columns(text)
-        chosen = {column: [str(name)] for column, name in given.items() if name is not None}
-        taken = {plain(name) for (name,) in chosen.values()}
-        usual = {k: [name for name in names if name not in taken] for k, names in _NAMES.items()}
-        self.table = table = Table(path, usual | chosen, encoding)
-        found = {k: table.place(k, *[k] * (k in given)) for k in table.names}
-        if absent := [column for column in chosen if found[column] is None]:
-            table.take_any_header()
-            raise table.unsettled(f"there is no column {given[absent[0]]!r}", *absent)
-        if found["text"] is None or found["label"] is None:
-            found |= _by_values(table, found)
-        self.places = at = {column: n for column, n in found.items() if n is not None}
-        if at["text"] == at["label"]:
-            raise table.unsettled("the text and the label are one column", "text", "label")
-        needed = max(*at.values(), min(at["text"] + 1, len(table.header) - 1)) + 1
-        rows = table.rows(needed, 3 * MAX_STRINGS, bool(alphabet and " " in alphabet.symbols))
-        if not rows:
-            raise table.error(table.line, "there are no rows under this header.")
-        text_places = [at[column] for column in ("text", "text_pair") if column in at]
-        with_text = [row for row in rows if all(row[1][place].strip() for place in text_places)]
-        self.n_without_text = len(rows) - len(with_text)
-        if not with_text:
-            raise table.error(rows[0][0], "the text is empty, in this row and in all the others.")
-        rows = with_text
-        self.lines = [line for line, _ in rows]
-        self.cells = {k: [cells[n].strip() for _, cells in rows] for k, n in at.items()}
-        for column, values in self.cells.items():
-            if "" in values:
-                raise table.error(self.lines[values.index("")], f"the {column} is empty.")
-        labels = Counter(self.cells["label"])
-        table.refuse_data_above(lambda cells: cells[at["label"]] in labels)
-        written = self.cells["text"]
-        strings: list[Any] = [string_in(table, n, cells[at["text"]], alphabet) for n, cells in rows]
+        chosen = with_preferences(table, chosen, preferences)
+        self.table = table
+        self.places = find_columns(table, chosen, preferences.classes)
+        self._text_places = [self.places[role] for role in TEXT_ROLES if role in self.places]
+        self._notes = ""
+
+        self.rows = table.rows(MAX_ROWS, spaces_are_symbols(alphabet))
+        if not self.rows:
+            raise table.error(table.header.line, "there are no rows under this header.")
+        table.require_whole(self.rows, self.places, self._text_places)
+        self._leave_out("text", self._rows_with_text())
+        self._leave_out("label", self._rows_with_label())
+        self._refuse_empty_cells()
+        refuse_misplaced_header(table, self.rows, self.places)
+
+        self.split = self._as_split(alphabet)
+        if "text" not in chosen:
+            n_classes = len(self.split.classes)
+            self._notes += note_on_other_texts(table, self.rows, self.places, "text", n_classes)
+        if self.places["label"] in table.sheet.class_names:
+            self.split = self._in_declared_order(self.split)
+        else:
+            self._refuse_several_labels()
+            self._refuse_stray_classes()
+
+    def cells(self, role: str) -> list[str]:
+        return [row.cell(self.places[role]) for row in self.rows]
+
+    def error(self, role: str, value: str, advice: str) -> WorkbenchError:
+        """About the first row that has this value."""
+        line = self.rows[self.cells(role).index(value)].line
+        return self.table.error(line, f"the {role} is {value[:60]!r}. {advice}")
+
+    def _rows_with_text(self) -> list[Row]:
+        return [row for row in self.rows if all(map(row.cell, self._text_places))]
+
+    def _rows_with_label(self) -> list[Row]:
+        place = self.places["label"]
+        no_label = {""}
+        if plain(self.table.header.names[place]) == "goldlabel":
+            no_label.add(_NO_GOLD_LABEL)
+        return [row for row in self.rows if row.cell(place) not in no_label]
+
+    def _leave_out(self, role: str, kept_rows: list[Row]) -> None:
+        if not kept_rows:
+            cause = f"the {role} is empty, in this row and in all the others."
+            raise self.table.error(self.rows[0].line, cause)
+        if len(kept_rows) < len(self.rows):
+            self._notes += f"; left out {len(self.rows) - len(kept_rows):,} with no {role}"
+        self.rows = kept_rows
+
+    def _refuse_empty_cells(self) -> None:
+        for role, place in self.places.items():
+            for row in self.rows:
+                if not row.cell(place):
+                    raise self.table.error(row.line, f"the {role} is empty.")
+
+    def _as_split(self, alphabet: Alphabet | None) -> Split:
+        """Its strings are tidy, and it remembers how they were written."""
+        written: list[Any] = self.cells("text")
         field_names = []
-        if "text_pair" in at:
-            written = as_examples(zip(written, self.cells["text_pair"], strict=True))
-            seconds = [string_in(table, n, cells[at["text_pair"]], alphabet) for n, cells in rows]
-            strings = list(zip(strings, seconds, strict=True))
-            field_names = [table.header[place] for place in text_places]
+        if "text_pair" in self.places:
+            written = list(zip(written, self.cells("text_pair"), strict=True))
+            field_names = [
+                self.table.header.names[place] or f"column {place + 1}"
+                for place in self._text_places
+            ]
+        examples = [example_in(self.table, row, self._text_places, alphabet) for row in self.rows]
+        tidy_form = dict(zip(written, examples, strict=True))
         try:
-            tidy = dict(zip(written, strings, strict=True))
-            self.split = Split(written, self.cells["label"]).tidied(tidy.__getitem__)
-            self.split = self.split.with_fields(field_names)
+            split = Split(written, self.cells("label"))
         except WorkbenchError as error:
-            raise table.unsettled(str(error).rstrip("."), "label") from None
-        self._check_classes()
+            self._refuse_several_labels()  # They are the likeliest cause of too many classes.
+            raise self.table.unsettled(str(error).rstrip("."), "label") from None
+        return split.tidied(tidy_form.__getitem__).with_fields(field_names)
 
-    def _check_classes(self) -> None:
+    def _in_declared_order(self, split: Split) -> Split:
+        """A model that was trained on these rows numbers its classes as the table declares them.
+
+        Ways to write no and yes keep that order, as they do everywhere.
+        """
+        if are_yes_and_no(split.classes):
+            return split
+        declared = self.table.sheet.class_names[self.places["label"]]
+        labels = set(self.cells("label"))
+        undeclared = labels.difference(declared)
+        if undeclared:
+            raise self.error("label", min(undeclared), "The column declares no such class.")
+        places = [class_index(name, split.classes) for name in declared if name in labels]
+        return split.over(None, tuple(split.classes[place] for place in dict.fromkeys(places)))
+
+    def _refuse_several_labels(self) -> None:
+        labels = dict.fromkeys(self.cells("label"))
+        for cell in labels:
+            if _has_several_labels(cell, labels):
+                raise self.error("label", cell, "That looks like several: give one label a row.")
+
+    def _refuse_stray_classes(self) -> None:
         """Any spelling makes a class, so a missing value, a slip or a totals row would make one."""
-        names, targets = self.split.classes, self.split.targets
-        keys = [unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names]
-        numbers = sum(bool(NUMBER.fullmatch(name)) for name in names)
-        for n, count in sorted(enumerate(np.bincount(targets)), key=lambda item: item[1]):
-            cell = self.cells["label"][row := int(np.argmax(targets == n))]
-            odd = 1 < numbers == len(names) - 1 and not NUMBER.fullmatch(cell)
-            odd |= plain(self.cells["text"][row]) in ("total", "sum")
-            if twins := [name for m, name in enumerate(names) if m != n and keys[m] == keys[n]]:
-                raise self.error("label", cell, f"Elsewhere it is {twins[0]!r}: use one spelling.")
-            if _MISSING.fullmatch(cell) or (count == 1 and odd):
-                raise self.error("label", cell, "It looks missing, mistyped or a total.")
-
-    def error(self, column: str, value: str, advice: str) -> WorkbenchError:
-        line = self.lines[self.cells[column].index(value)]
-        return self.table.error(line, f"the {column} is {value[:60]!r}. {advice}")
+        classes = self.split.classes
+        keys = list(map(_spelling_key, classes))
+        n_numbers = sum(bool(NUMBER.fullmatch(name)) for name in classes)
+        counts = Counter(self.split.targets.tolist())
+        for target in sorted(counts, key=counts.__getitem__):  # The rarer of two spellings first.
+            row = self.rows[int(np.argmax(self.split.targets == target))]
+            cell = row.cell(self.places["label"])
+            for other, name in enumerate(classes):
+                if other != target and keys[other] == keys[target]:
+                    raise self.error("label", cell, f"Elsewhere it is {name!r}: use one spelling.")
+            is_word_among_numbers = 1 < n_numbers == len(classes) - 1 and not NUMBER.fullmatch(cell)
+            is_total = plain(row.cell(self.places["text"])) in ("total", "sum")
+            is_stray = counts[target] == 1 and (is_word_among_numbers or is_total)
+            if is_stray or _looks_missing(cell, classes):
+                advice = "Empty the cell to leave its row out. If it is a class, rename it."
+                raise self.error("label", cell, f"It looks missing, mistyped or a total. {advice}")
 
     def splits(self) -> np.ndarray:
-        """Each row's split. Without that column, all are for training."""
-        cells = self.cells.get("split", ["train"] * len(self.lines))
-        known = {cell: _SPLIT_OF.get(plain(cell).rstrip(".")) for cell in dict.fromkeys(cells)}
-        for cell in (cell for cell, split in known.items() if split is None):
-            advice = "id (held-out strings like the training ones) or ood (those of a new kind)"
-            raise self.error("split", cell, f"It must be train, {advice}.")
-        return np.array([known[cell] for cell in cells])
+        """Each row's split: train, id or ood. Without that column, all are for training."""
+        if "split" not in self.places:
+            return np.full(len(self.rows), "train")
+        cells = self.cells("split")
+        split_of = {cell: _SPLIT_OF.get(plain(cell).rstrip(".")) for cell in dict.fromkeys(cells)}
+        for cell, split in split_of.items():
+            if split is None:
+                advice = "id (held-out strings like the training ones), or test or ood"
+                raise self.error("split", cell, f"It must be train, {advice}.")
+            if split == "test" and "ood" in split_of.values():
+                advice = "Call these id if they are like the training rows, and ood if not."
+                raise self.error("split", cell, f"Other rows are the OOD test set. {advice}")
+        return np.array(["ood" if split_of[cell] == "test" else split_of[cell] for cell in cells])
 
     def report(self, taken: str, split: Split) -> None:
         counts = np.bincount(split.targets, minlength=len(split.classes))
-        classes = ", ".join(f"{c!r} {n:,}" for c, n in zip(split.classes, counts, strict=True))
-        columns = ", ".join(f"{k} in column {self.table.name(n)}" for k, n in self.places.items())
-        left_out = f"; left out {self.n_without_text:,} with no text" if self.n_without_text else ""
-        self.table.report(f"{taken}: {columns}; classes {classes}{left_out}")
+        classes = [f"{name!r} {n:,}" for name, n in zip(split.classes, counts, strict=True)]
+        roles = [role for role in (*TEXT_ROLES, "label", "split", "group") if role in self.places]
+        columns = [f"{role} in column {self.table.name(self.places[role])}" for role in roles]
+        self.table.report(
+            f"{taken}: {', '.join(columns)}; classes {', '.join(classes)}{self._notes}"
+        )
+
+
+def _chosen_columns(text: TextColumns | None, **others: Column | None) -> dict[str, str]:
+    chosen = {role: str(column) for role, column in others.items() if column is not None}
+    return text_roles(text) | chosen
+
+
+def _training_groups(labelled: _LabelledTable, splits: np.ndarray) -> list[str] | None:
+    if "group" not in labelled.places:
+        return None
+    groups = np.array(labelled.cells("group"), object)
+    training_groups = groups[splits == "train"].tolist()
+    shared = set(training_groups).intersection(groups[splits != "train"])
+    if shared:
+        advice = "It has rows both in training and in a test split."
+        raise labelled.error("group", min(shared), advice)
+    return list(training_groups)
 
 
 def read_labelled(
-    path: FilePath,
+    source: TableLike,
     alphabet: Alphabet | None = None,
     *,
     text: TextColumns | None = None,
-    label: str | None = None,
-    group: str | None = None,
+    label: Column | None = None,
+    group: Column | None = None,
     encoding: str | None = None,
 ) -> Dataset:
     """A table's splits, with no task. If it has no ID rows, a tenth is held out."""
-    file = _Labelled(path, alphabet, encoding, text=text, label=label, group=group)
-    splits, groups = file.splits(), np.array(file.cells.get("group", []), object)
-    train, held, ood = (file.split.take(splits == name) for name in SPLITS)
-    if (untaught := ~np.isin(file.split.targets, train.targets)).any():
-        cell = file.cells["label"][np.argmax(untaught)]
-        raise file.error("label", cell, "No row whose split is train has it.")
-    trained = groups[splits == "train"].tolist() if group else None
-    if trained and (shared := set(trained).intersection(groups[splits != "train"])):
-        raise file.error("group", min(shared), "It has rows both in training and in a test split.")
-    how = "ID" if len(held) else "held-out ID"
-    if not len(held):
-        train, held = held_out(train, trained)
-    file.report(
-        f"{len(train):,} training, {len(held):,} {how} and {len(ood):,} OOD rows", file.split
-    )
-    return Dataset(train, held, ood)
+    chosen = _chosen_columns(text, label=label, group=group)
+    labelled = _LabelledTable(Table(source, encoding), alphabet, chosen, Preferences())
+    splits = labelled.splits()
+    train, on_id, ood = (labelled.split.take(splits == name) for name in SPLITS)
+
+    is_untaught = ~np.isin(labelled.split.targets, train.targets)
+    if is_untaught.any():
+        cell = labelled.cells("label")[np.argmax(is_untaught)]
+        raise labelled.error("label", cell, "No row whose split is train has it.")
+    groups = _training_groups(labelled, splits)
+    id_name = "ID"
+    if not len(on_id):
+        train, on_id = held_out(train, groups)
+        id_name = "held-out ID"
+    sizes = f"{len(train):,} training, {len(on_id):,} {id_name} and {len(ood):,} OOD rows"
+    labelled.report(sizes, labelled.split)
+    return Dataset(train, on_id, ood)
 
 
 def read_test_set(
-    path: FilePath,
+    source: TableLike,
     alphabet: Alphabet | None = None,
     *,
     text: TextColumns | None = None,
-    label: str | None = None,
+    label: Column | None = None,
     encoding: str | None = None,
+    prefer: Preferences | None = None,
 ) -> Split:
-    """A table's rows; or only its OOD rows, if a column tells several splits apart."""
-    file = _Labelled(path, alphabet, encoding, text=text, label=label)
-    split = file.split
-    if {plain(cell) for cell in set(file.cells.get("split", []))} - {"test"}:
-        split = split.take(file.splits() == "ood")
+    """A table's rows; or only its test rows, if it has a column of splits."""
+    chosen = _chosen_columns(text, label=label)
+    labelled = _LabelledTable(Table(source, encoding), alphabet, chosen, prefer or Preferences())
+    split = labelled.split
+    if "split" in labelled.places:
+        split = split.take(labelled.splits() == "ood")
     if not len(split):
-        raise file.table.error(0, "no row's split is ood. To test on all rows, remove that column.")
-    file.report(f"{len(split):,} of {len(file.split):,} rows", split)
+        cause = "no row's split is ood or test. To test on all rows, remove that column."
+        raise labelled.table.error(None, cause)
+    labelled.report(f"{len(split):,} of {len(labelled.split):,} rows", split)
     return split

@@ -1,9 +1,11 @@
 """The table of settings that comes with a folder of other people's runs."""
 
 import re
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
-from workbench.data.table import NUMBER, Table
+from workbench.data.formats.sheet import NUMBER, Row
+from workbench.data.table import Table
 from workbench.data.text_file import FilePath
 
 _NEEDED = {
@@ -20,24 +22,67 @@ _OPTIONAL = {
     "batch_size": ["batch_size", "batch"],
 }
 _RATES = ("wd", "lr")
-_GROUPED = re.compile(r"[1-9]\d{0,2}([.,' \xa0\u202f])\d{3}(\1\d{3}){0,6}", re.A)
+_NEVER_THOUSANDS = ("n_layer", "n_head")
+_GROUPED = re.compile(
+    r"[1-9]\d{0,2}(?P<mark>[.,' \xa0\u202f])\d{3}(?P<more>(?P=mark)\d{3}){0,6}", re.A
+)
+"""A number such as 12,345, whose digits may be grouped in thousands."""
+_MIN_ROUNDED_NUMBER = 10**11
+"""From here on, a spreadsheet shows a seed as 1.23457E+11, and saves only those digits."""
+
+
+def _grouped_number(table: Table, line: int, name: str, cell: str) -> int | None:
+    """The whole number that a cell such as `12,345` is, or None if its mark is a decimal point."""
+    grouped = _GROUPED.fullmatch(cell)
+    if not grouped or name in _NEVER_THOUSANDS:
+        return None
+    mark = grouped["mark"]
+    whole = int(cell.replace(mark, ""))
+    if grouped["more"] or mark not in ".,":
+        return whole
+    if name not in _RATES and whole % 1000:  # As a decimal, it would not be a whole number.
+        return whole
+    if name in _RATES and mark == ".":
+        return None
+    raise table.error(line, f"{name} is {cell!r}: write {whole} or {whole / 1000:g}.")
 
 
 def _value(table: Table, line: int, name: str, cell: str) -> object:
-    if not cell or name in ("id", "opt"):
-        return (cell.lower() if name == "opt" else cell) or None
-    if name not in ("n_layer", "n_head") and (groups := _GROUPED.fullmatch(cell)):
-        whole = int(cell.replace(groups[1], ""))
-        if groups[2] or groups[1] not in ".," or (name not in _RATES and whole % 1000):
-            return whole
-        if groups[1] == "," or name not in _RATES:
-            raise table.error(line, f"{name} is {cell!r}: write {whole} or {whole / 1000:g}.")
-    if not (match := NUMBER.fullmatch(cell)):
+    if not cell:
+        return None
+    if name == "id":
         return cell
-    if (number := Decimal(cell.replace(",", "."))) != int(number) or name in _RATES:
+    if name == "opt":
+        return cell.lower()
+    whole = _grouped_number(table, line, name, cell)
+    if whole is not None:
+        return whole
+    if not NUMBER.fullmatch(cell):
+        return cell
+    number = Decimal(cell.replace(",", "."))
+    if name in _RATES or number != int(number):
         return float(number)
-    # A spreadsheet shows a long seed as 1.23457E+11, and saves only those digits.
-    return cell if match[2] and number >= 10**11 else int(number)
+    is_rounded = "e" in cell.lower() and number >= _MIN_ROUNDED_NUMBER
+    return cell if is_rounded else int(number)
+
+
+def _refuse_decimal_commas(table: Table, rows: Sequence[Row], places: Mapping[str, int]) -> None:
+    """A decimal comma makes two cells of one, and a spare column at the end can hide that."""
+    n_needed = max(places.values()) + 1
+    shortest = min((len(row.cells) for row in rows), default=0)
+    for row in rows:
+        if not any(row.cells[n_needed:]):
+            continue
+        last_value = [cell for cell in row.cells if cell][-1]
+        has_extra_number = len(row.cells) > shortest and NUMBER.fullmatch(last_value)
+        for name in places.keys() & _RATES:
+            place = places[name]
+            typed = ",".join(row.cells[place : place + 2])
+            has_leading_zero = re.fullmatch(r"\d+,0\d.*", typed) and place + 1 != places["id"]
+            if NUMBER.fullmatch(typed) and (has_leading_zero or has_extra_number):
+                advice = f"Write {typed.replace(',', '.')}, or {row.cells[place]}.0 for two values"
+                cause = f"{name} {typed} looks like a decimal comma. {advice}."
+                raise table.error(row.line, cause)
 
 
 def read_run_table(path: FilePath) -> list[dict[str, object]]:
@@ -46,24 +91,23 @@ def read_run_table(path: FilePath) -> list[dict[str, object]]:
     The keys are id, n_layer, n_head, wd, rdm_seed and shuffle_seed, and lr, opt and batch_size
     where the file has them.
     """
-    table = Table(path, _NEEDED | _OPTIONAL)
-    at = {name: n for name in table.names if (n := table.place(name)) is not None}
-    if absent := [name for name in _NEEDED if name not in at]:
-        table.take_any_header()
+    table = Table(path)
+    names = _NEEDED | _OPTIONAL
+    table.find_header(names)
+    possible_places = {name: table.place(name, names[name]) for name in names}
+    places = {name: place for name, place in possible_places.items() if place is not None}
+    absent = [name for name in _NEEDED if name not in places]
+    if absent:
+        table.assume_header()
         raise table.unsettled(f"it lacks the columns {', '.join(absent)}")
-    table.refuse_data_above(lambda cells: cells[at["n_layer"]].isdecimal())
-    rows = table.rows(needed := max(at.values()) + 1)
-    shortest = min((len(cells) for _, cells in rows), default=0)
-    for line, cells in rows if table.separator == "," else ():
-        # A decimal comma makes two cells of one, and a spare column at the end can hide that.
-        for name in at.keys() & _RATES if any(cells[needed:]) else ():
-            typed = ",".join(cells[at[name] : at[name] + 2])
-            padded = re.fullmatch(r"\d+,0\d.*", typed) and at[name] + 1 != at["id"]
-            longer = len(cells) > shortest and NUMBER.fullmatch([*filter(None, cells)][-1])
-            if NUMBER.fullmatch(typed) and (padded or longer):
-                advice = f"Write {typed.replace(',', '.')}, or {cells[at[name]]}.0 for two values"
-                raise table.error(line, f"{name} {typed} looks like a decimal comma. {advice}.")
-    return [
-        {"line": line} | {name: _value(table, line, name, cells[n]) for name, n in at.items()}
-        for line, cells in rows
-    ]
+    table.refuse_data_above(lambda row: row.cell(places["n_layer"]).isdecimal())
+
+    rows = table.rows()
+    table.require_whole(rows, places)
+    if table.header.separator == ",":
+        _refuse_decimal_commas(table, rows, places)
+    runs: list[dict[str, object]] = []
+    for row in rows:
+        values = {name: _value(table, row.line, name, row.cell(n)) for name, n in places.items()}
+        runs.append({"line": row.line, **values})
+    return runs

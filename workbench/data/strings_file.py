@@ -1,28 +1,62 @@
-"""A user's file of strings: one a line, or a column of a table."""
+"""A user's strings without labels: one a line, or a column of a table, or two for pairs."""
 
 import re
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from workbench.data.config import MAX_STRINGS
-from workbench.data.table import NUMBER, SEPARATORS, Table, plain
-from workbench.data.text_file import FilePath
+from workbench.data.examples import Example
+from workbench.data.formats.lookup import TableLike
+from workbench.data.formats.sheet import NUMBER, SEPARATORS, Header, Row
+from workbench.data.table import Table, plain
+from workbench.data.text_columns import (
+    PAIR_NAMES,
+    TEXT_NAMES,
+    Preferences,
+    TextColumns,
+    are_numbers,
+    has_letter,
+    holds_prose,
+    note_on_other_texts,
+    preference_applies,
+    text_roles,
+)
 from workbench.data.tokens import Alphabet
 
-TEXT_NAMES = [
+_PROSE_NAMES = [
     name + plural
-    for name in ("string", "text", "sentence", "sequence", "seq", "input")
+    for name in ("review", "comment", "tweet", "message", "utterance", "document", "prompt")
     for plural in ("", "s")
 ]
-_WORD = re.compile(r"[^\W\d]")
-_A_NAME = re.compile(r"(code|word|name|item|example|sample|prompt|phrase|review|data)s?")
+"""What else a column of free text may be called. With other symbols, these could be strings."""
+_LIKELY_NAME = re.compile(r"(code|word|name|item|example|sample|prompt|phrase|review|data)s?")
+_NUMBERED_HEADER = re.compile(r",?0(,1(,2(,3.*)?)?)?")
+"""The header that pandas writes for columns without names."""
+_MIN_SYMBOLS_TO_SPELL = 10
+"""A task with fewer symbols can hardly spell a column's name by chance."""
+_N_SYMBOLS_CHECKED = 100
+_MOSTLY = 0.5
+"""The share of a cell that must be the task's symbols for it to count as one of its strings."""
+_AT_ALL = 0.01
+"""The same for a lone line that is not set apart. It is a faulty string sooner than a title."""
+
+
+def spaces_are_symbols(alphabet: Alphabet | None) -> bool:
+    return alphabet is not None and " " in alphabet.symbols
+
+
+def _reads_any_text(alphabet: Alphabet) -> bool:
+    return not alphabet.fault_in("\N{SNOWMAN}")
 
 
 def string_in(table: Table, line: int, cell: str, alphabet: Alphabet | None) -> str:
     """The string that a cell stands for, or a refusal that says why there is none."""
+    parts = cell.split()
     if alphabet is None:
-        return " ".join(cell.split())
-    string, parts = alphabet.tidy(cell), cell.split()
-    if fault := alphabet.fault_in(string):
+        return " ".join(parts)
+    string = alphabet.tidy(cell)
+    fault = alphabet.fault_in(string)
+    if fault:
         raise table.error(line, f"{string[:60]!r} {fault}.")
     if 1 < len(parts) < len(string) and string == "".join(parts):
         raise table.error(
@@ -33,75 +67,178 @@ def string_in(table: Table, line: int, cell: str, alphabet: Alphabet | None) -> 
     return string
 
 
-def _share(cell: str, alphabet: Alphabet) -> float:
-    """How much of a cell is the task's symbols."""
-    parts = cell.split() if alphabet.words else "".join(cell.split())
-    known = [not (alphabet.fault_in(p) and alphabet.fault_in(p.lower())) for p in parts[:100]]
-    return sum(known) / max(len(known), 1)
+def example_in(table: Table, row: Row, places: Sequence[int], alphabet: Alphabet | None) -> Example:
+    """The string in one column of a row, or the pair in two."""
+    first = string_in(table, row.line, row.cells[places[0]], alphabet)
+    if len(places) == 1:
+        return first
+    return first, string_in(table, row.line, row.cells[places[1]], alphabet)
 
 
-def _unnamed(table: Table, alphabet: Alphabet, is_csv: bool) -> list[int]:
-    """The columns that hold strings, if no name is known. The header is what precedes the data."""
-    any_text = not alphabet.fault_in("\N{SNOWMAN}")
-    foreign = (s for s in SEPARATORS if s == "\t" or alphabet.fault_in(s) or (any_text and is_csv))
-    width, rows = table.shaped("".join(foreign))
-    table.line, table.header = 0, [""] * width
-    for (line, cells), (below, _) in pairwise([*rows, (0, [])]):
-        most = 0.5 if width > 1 or below > line + 1 else 0.01  # A title stands apart.
-        numbered = bool(re.fullmatch(r",?0(,1(,2(,3.*)?)?)?", ",".join(cells)))  # As pandas names.
-        if any(_share(cell, alphabet) >= most for cell in cells):
-            name = r"\w+( \w+){0,2}" if any_text else r"\w+"
-            spelled = all(re.fullmatch(name, c) and not NUMBER.fullmatch(c) for c in cells if c)
-            doubt = is_csv and (numbered or (spelled and len(alphabet.symbols) >= 10))
-            if not table.line and (doubt or _A_NAME.fullmatch(plain(cells[0]))):
-                table.line, table.header = line, cells
-                cause = "this may be a header or data. If it is data, put a header `text` above it"
+def _readable_share(cell: str, alphabet: Alphabet) -> float:
+    """How much of a cell is the task's symbols, in either letter case."""
+    symbols = cell.split() if alphabet.words else "".join(cell.split())
+    is_readable = [
+        not alphabet.fault_in(symbol) or not alphabet.fault_in(symbol.lower())
+        for symbol in symbols[:_N_SYMBOLS_CHECKED]
+    ]
+    return sum(is_readable) / max(len(is_readable), 1)
+
+
+def _separators_for(table: Table, alphabet: Alphabet) -> str:
+    """Those that cannot be part of a string. In a CSV file of free text, quotes see to that."""
+    if _reads_any_text(alphabet) and not table.sheet.is_plain_text:
+        return SEPARATORS
+    return "".join(each for each in SEPARATORS if each == "\t" or alphabet.fault_in(each))
+
+
+def _is_numbered_header(row: Row) -> bool:
+    return _NUMBERED_HEADER.fullmatch(",".join(row.cells)) is not None
+
+
+def _may_be_header(table: Table, row: Row, alphabet: Alphabet, by_number: bool) -> bool:
+    """Whether a first row that the task can read could as well be the names of the columns."""
+    if _LIKELY_NAME.fullmatch(plain(row.cell(0))):
+        return True
+    if table.sheet.is_plain_text:
+        return False
+    if _is_numbered_header(row):
+        return True
+    if by_number or len(alphabet.symbols) < _MIN_SYMBOLS_TO_SPELL:
+        return False
+    name = r"\w+( \w+){0,2}" if _reads_any_text(alphabet) else r"\w+"
+    cells = filter(None, row.cells)
+    return all(re.fullmatch(name, cell) and not NUMBER.fullmatch(cell) for cell in cells)
+
+
+def _settle_unnamed_header(table: Table, alphabet: Alphabet, by_number: bool) -> None:
+    """Where no name is known, the header is the last row before the task's strings start."""
+    separators = _separators_for(table, alphabet)
+    shape = table.sheet.shape(separators)
+    table.assume_no_header(separators)
+    rows = [row for row in shape.rows if row.line > table.header.line]
+    filled_lines = {row.line for row in rows}
+    for row in rows:
+        is_set_apart = row.line + 1 not in filled_lines and row is not rows[-1]
+        least_share = _MOSTLY if shape.width > 1 or is_set_apart else _AT_ALL
+        as_header = Header(row.line, row.cells, shape.separator)
+        if any(_readable_share(cell, alphabet) >= least_share for cell in row.cells):
+            if not any(table.header.names) and _may_be_header(table, row, alphabet, by_number):
+                table.header = as_header
+                cause = "this may be a header or data. A header that calls it `text` settles that"
                 raise table.unsettled(cause, "column")
-            break
-        if not numbered and (any(map(NUMBER.fullmatch, cells)) or not _WORD.search(str(cells))):
-            break
-        if width > 1 and all(table.header[1:]) and table.line + 1 == line:
-            break  # The row above was the header, and this one's string is faulty.
-        table.line, table.header = line, cells
-    body = (cells for line, cells in rows if line > table.line)
-    return sorted({n for c in body for n in range(width) if _share(c[n], alphabet) > 0.5})
+            return
+        has_values = any(map(NUMBER.fullmatch, row.cells)) or not any(map(has_letter, row.cells))
+        if has_values and not _is_numbered_header(row):
+            return
+        is_under_header = table.header.line + 1 == row.line and all(table.header.names[1:])
+        if shape.width > 1 and is_under_header:
+            return  # This row's string is faulty, and will be refused.
+        table.header = as_header
+
+
+def _only_column_of_strings(table: Table, alphabet: Alphabet) -> int:
+    top = table.sheet.top(table.header.separator)
+    rows = [row for row in top if row.line > table.header.line and len(row.cells) == table.width]
+    places = [
+        place
+        for place in range(table.width)
+        if any(_readable_share(row.cell(place), alphabet) > _MOSTLY for row in rows)
+    ]
+    if table.has_fixed_header and _reads_any_text(alphabet) and len(places) > 1:
+        places = [place for place in places if holds_prose(rows, place)] or places
+    if len(places) == 1 or table.width == 1:
+        return min(places, default=0)
+    names = " and ".join(map(table.name, places))
+    which = f"columns {names} hold" if places else "no column holds"
+    advice = "A header that calls one column `text` settles that"
+    raise table.unsettled(f"{which} the task's {alphabet.unit}s. {advice}", "column")
+
+
+def _named_columns(table: Table, chosen: Mapping[str, str]) -> dict[str, int]:
+    table.find_header({role: [name] for role, name in chosen.items()})
+    places = {}
+    for role, name in chosen.items():
+        place = table.place(role, [name], "column")
+        if place is None:
+            table.assume_header()
+            raise table.unsettled(f"there is no column {name!r}", "column")
+        places[role] = place
+    return places
+
+
+def _numbered_columns(
+    table: Table, chosen: Mapping[str, str], alphabet: Alphabet
+) -> dict[str, int]:
+    """Every row is data, unless the first is plainly a header."""
+    if not table.has_fixed_header and not table.find_header({"text": TEXT_NAMES}):
+        _settle_unnamed_header(table, alphabet, by_number=True)
+    return {role: table.place_numbered(number) for role, number in chosen.items()}
+
+
+def _usual_columns(table: Table, alphabet: Alphabet) -> dict[str, int]:
+    """By the usual names, or else the only column that holds the task's strings."""
+    name_lists = [TEXT_NAMES, _PROSE_NAMES] if _reads_any_text(alphabet) else [TEXT_NAMES]
+    for names in name_lists:
+        if not table.find_header({"text": names}):
+            continue
+        place = table.place("text", names, "column")
+        if place is not None:
+            pair_place = table.place("second text", PAIR_NAMES, "column")
+            if pair_place is None:
+                return {"text": place}
+            return {"text": place, "text_pair": pair_place}
+    if not table.has_fixed_header:
+        _settle_unnamed_header(table, alphabet, by_number=False)
+    return {"text": _only_column_of_strings(table, alphabet)}
+
+
+def _find_columns(table: Table, chosen: Mapping[str, str], alphabet: Alphabet) -> dict[str, int]:
+    if not chosen:
+        return _usual_columns(table, alphabet)
+    if are_numbers(chosen.values()):
+        return _numbered_columns(table, chosen, alphabet)
+    return _named_columns(table, chosen)
 
 
 def strings_in(
-    path: FilePath,
+    source: TableLike,
     alphabet: Alphabet,
-    column: str | int | None = None,
+    column: TextColumns | None = None,
     keep_empty: bool = False,
     encoding: str | None = None,
-) -> list[str]:
-    """The strings of a file, in order. `column` is a name, or a number from 1."""
-    place = int(str(column)) - 1 if str(column).isdecimal() else None
-    by_name = column is not None and place is None
-    table = Table(path, {"text": [str(column)] if by_name else TEXT_NAMES}, encoding)
-    is_csv = table.path.suffix.lower() in (".csv", ".tsv")
-    if place is None:
-        place = table.place("text", "column")
-    if by_name and place is None:
-        table.take_any_header()
-        raise table.unsettled(f"there is no column {column!r}", "column")
-    if place is None or not table.line:
-        places = _unnamed(table, alphabet, is_csv)
-        if place is None and len(places) != 1 and len(table.header) > 1:
-            names = " and ".join(map(table.name, places))
-            which = f"columns {names} hold" if places else "no column holds"
-            raise table.unsettled(f"{which} the task's {alphabet.unit}s", "column")
-        place = min(places, default=0) if place is None else place
-    if not 0 <= (n := place) < (width := len(table.header)):
-        raise table.unsettled(f"there is no column {column}: the numbers are 1 to {width}")
-    table.refuse_data_above(lambda cells: _share(cells[n], alphabet) == 1)
-    table.quotes = is_csv or width > 1 or bool(alphabet.fault_in('"'))
-    strings = []
-    for line, cells in table.rows(min(n + 2, width), MAX_STRINGS, " " in alphabet.symbols):
-        if not cells[n] and not keep_empty:
-            advice = "If that is meant, pass --keep-empty (in Python, keep_empty=True)"
-            raise table.error(line, f"the string is empty. {advice}.")
-        strings.append(string_in(table, line, cells[n], alphabet))
-    if not strings:
+    *,
+    prefer: Preferences | None = None,
+) -> list[Any]:
+    """A table's strings, or its pairs, in order. `tasks.files.read_strings` has the arguments."""
+    table = Table(source, encoding)
+    chosen = text_roles(column, "column")
+    preferred = text_roles(prefer.text if prefer else None)
+    if not chosen and preference_applies(table, preferred.values()):
+        chosen = preferred
+    places = _find_columns(table, chosen, alphabet)
+    text_places = list(places.values())
+    table.refuse_data_above(lambda row: _readable_share(row.cell(places["text"]), alphabet) == 1)
+
+    quotes_are_symbols = table.sheet.is_plain_text and table.width == 1
+    quotes_are_symbols = quotes_are_symbols and not alphabet.fault_in('"')
+    rows = table.rows(MAX_STRINGS, spaces_are_symbols(alphabet), not quotes_are_symbols)
+    table.require_whole(rows, places, text_places)
+    notes = ""
+    if not chosen and _reads_any_text(alphabet):
+        notes = note_on_other_texts(table, rows, places, "column")
+
+    n_rows = len(rows)
+    if not keep_empty:
+        rows = [row for row in rows if all(row.cells[place] for place in text_places)]
+    if len(rows) < n_rows:
+        notes += f"; left out {n_rows - len(rows):,} with no text"
+    if not rows:
         raise table.unsettled("there are no strings that the task can read under this header")
-    table.report(f"{len(strings):,} strings: column {table.name(n)}, from line {table.line + 1}")
-    return strings
+    examples = [example_in(table, row, text_places, alphabet) for row in rows]
+
+    kind = "strings: column" if len(text_places) == 1 else "pairs: columns"
+    names = " and ".join(map(table.name, text_places))
+    start = f"{table.sheet.unit} {table.header.line + 1}"
+    table.report(f"{len(examples):,} {kind} {names}, from {start}{notes}")
+    return examples

@@ -1,164 +1,207 @@
-"""A user's table: its header, found by the columns' names, and the rows under it."""
+"""A user's table in any format: its header, its columns, and the rows under them."""
 
-import csv
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from itertools import islice
-from pathlib import Path
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
 
 from workbench.data.config import MAX_STRINGS
-from workbench.data.text_file import FilePath, read_text
+from workbench.data.formats.lookup import TableLike, read_sheet
+from workbench.data.formats.sheet import NO_SEPARATOR, NUMBER, SEPARATORS, Header, Row
 from workbench.errors import WorkbenchError
 
-SEPARATORS, WHOLE_LINES = "\t;|,", "\0"
-NUMBER = re.compile(r"[-+]?(\d{1,40}[.,]?\d{0,40}|[.,]\d{1,40})(e[-+]?\d{1,2})?", re.I | re.A)
-Row = tuple[int, list[str]]
-"""A line's number, and its cells."""
 Names = Mapping[str, Sequence[str]]
-"""What each column may be called. A column with the first name goes before any other."""
+"""For each role, such as `text` or `label`, what its column may be called. A column with the
+first name goes before any other."""
+
+_NOT_PART_OF_NAME = re.compile(r"[\s_:#-]|\b\.\b|\([^()]*[/=][^()]*\)")
+_MAX_TITLE_ROWS = 4
+"""More rows than this above a blank line are no title."""
+_MAX_NAMES_SHOWN = 30
 
 
 def plain(name: str) -> str:
     """A name without letter case, spacing or a legend: `Label (0/1)` is `label`."""
-    return re.sub(r"[\s_:#-]|\b\.\b|\([^()]*[/=][^()]*\)", "", name.casefold())
+    return _NOT_PART_OF_NAME.sub("", unicodedata.normalize("NFKC", name).casefold())
 
 
-def _named(cells: list[str], names: Sequence[str]) -> list[int]:
-    keys, known = list(map(plain, cells)), list(map(plain, names))
-    own = [n for n, key in enumerate(keys) if key == known[0]]
-    return own or [n for n, key in enumerate(keys) if key in known or key.split("(")[0] in known]
+def _places_named(cells: Sequence[str], names: Sequence[str]) -> list[int]:
+    """The cells that have the first of these names, or else those that have any."""
+    if len(names) == 1 and names[0] in cells:  # It tells `Label` from `label`.
+        return [place for place, cell in enumerate(cells) if cell == names[0]]
+    keys = list(map(plain, cells))
+    wanted = list(map(plain, names))
+    if wanted and wanted[0] in keys:
+        return [place for place, key in enumerate(keys) if key == wanted[0]]
+    return [n for n, key in enumerate(keys) if key in wanted or key.split("(")[0] in wanted]
+
+
+class _HeaderRank(NamedTuple):
+    """Of the rows at the top, the greatest is the header.
+
+    Names alone do not settle it, since a title or a cell of data may be one of them.
+    """
+
+    n_roles_named: int
+    has_no_number: bool
+    has_several_cells: bool
+    height: int
+
+
+def _rank(header: Header, names: Names) -> _HeaderRank:
+    return _HeaderRank(
+        n_roles_named=sum(bool(_places_named(header.names, each)) for each in names.values()),
+        has_no_number=not any(map(NUMBER.fullmatch, header.names)),
+        has_several_cells=sum(map(bool, header.names)) > 1,
+        height=-header.line,
+    )
 
 
 class Table:
-    """A text, CSV or TSV file. Its header is the row at the top that has most of `names`.
+    """A table whose header is still to be settled.
 
-    If no row has any, `header` is empty and `line` is 0, until the caller sets them.
+    Call `find_header`. If that finds none, call `assume_header` or `assume_no_header`. A format
+    that names its own columns, such as Parquet, keeps those names whichever is called.
     """
 
-    def __init__(self, path: FilePath, names: Names, encoding: str | None = None) -> None:
-        self.text, self.encoding = read_text(path, encoding)
-        if not self.text.strip():
-            raise WorkbenchError(f"{path} is empty.")
-        self.path, self.names, self.quotes = Path(path), names, True
-        if declared := re.match(r'"?sep=([^"\n])"?[,;\t]*$', self.text, re.I | re.M):
-            self.text = self.text[declared.end() :]
-        self.tops = {s: self._top(s) for s in (declared[1] if declared else SEPARATORS)}
-        self.separator, self.line, self.header = WHOLE_LINES, 0, list[str]()
-        best: tuple[int, ...] = (1,)
-        for separator, rows in self.tops.items():
-            for line, cells in rows:
-                count = sum(bool(_named(cells, known)) for known in names.values())
-                # A title may be one of the names, and so may a cell among the data's numbers.
-                rank = count, not any(map(NUMBER.fullmatch, cells)), sum(map(bool, cells)) > 1
-                if (*rank, -line) > best:
-                    self.line, self.header, best = line, cells, (*rank, -line)
-                    self.separator = separator if len(cells) > 1 else WHOLE_LINES
+    def __init__(self, source: TableLike, encoding: str | None = None) -> None:
+        self.sheet = read_sheet(source, encoding)
+        self.header = self.sheet.header or Header(0, [])
 
-    def _lines(self) -> Iterator[str]:
-        return (match[0] for match in re.finditer(r"[^\n]*\n|[^\n]+", self.text))
+    @property
+    def has_fixed_header(self) -> bool:
+        return self.sheet.header is not None
 
-    def _top(self, separator: str) -> list[Row]:
-        """The first rows. Each line stands alone, so that a title's quotes do no harm."""
-        rows = []
-        for number, line in enumerate(islice(self._lines(), 100), 1):
-            with suppress(csv.Error):
-                raw = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
-                rows.append((number, [cell.strip() for cell in raw]))
-        return [row for row in rows if any(row[1])]
+    def _possible_headers(self) -> list[Header]:
+        if self.has_fixed_header:
+            return [self.header]
+        return [
+            Header(row.line, row.cells, separator if len(row.cells) > 1 else NO_SEPARATOR)
+            for separator in self.sheet.separators
+            for row in self.sheet.top(separator)
+        ]
 
-    def shaped(self, separators: str = SEPARATORS) -> tuple[int, list[Row]]:
-        """Take the separator that gives most top rows one width. That width, and those rows."""
-        best, found = 0.5, (1, self._top(WHOLE_LINES))
-        for separator, rows in self.tops.items():
-            for width, count in Counter(len(cells) for _, cells in rows[::-1]).most_common(1):
-                if separator in separators and width > 1 and count / len(rows) > best:
-                    self.separator, best = separator, count / len(rows)
-                    found = width, [row for row in rows if len(row[1]) == width]
-        return found
+    def has_columns(self, names: Iterable[str]) -> bool:
+        """Whether one row at the top has all of these names."""
+        wanted = set(map(plain, names))
+        return any(wanted <= set(map(plain, each.names)) for each in self._possible_headers())
 
-    def take_any_header(self) -> None:
-        """If no name is known, the header is the first row of several cells."""
-        rows = [(self.line, self.header)] if self.line else self.shaped()[1] or [(0, [])]
-        self.line, self.header = max(rows, key=lambda row: sum(map(bool, row[1])) > 1)
+    def find_header(self, names: Names) -> bool:
+        """Take the row at the top that names the most roles. False if no row names any."""
+        best = max(self._possible_headers(), key=lambda each: _rank(each, names), default=None)
+        if best is None or not _rank(best, names).n_roles_named:
+            return False
+        self.header = best
+        return True
 
-    def error(self, line: int, cause: object) -> WorkbenchError:
-        return WorkbenchError(f"{self.path}{f', line {line}' * bool(line)}: {cause}")
+    def assume_header(self) -> None:
+        """If no header has been found, take the first row that has several cells."""
+        if self.header.names:
+            return
+        shape = self.sheet.shape()
+        wide_rows = [row for row in shape.rows if row.n_filled > 1]
+        for row in (wide_rows or shape.rows)[:1]:
+            self.header = Header(row.line, row.cells, shape.separator)
+
+    def assume_no_header(self, separators: str = SEPARATORS) -> None:
+        """Take every row as data, except a title: lone cells with a blank line under them."""
+        if self.has_fixed_header:
+            return
+        shape = self.sheet.shape(separators)
+        rows = self.sheet.top(shape.separator)
+        last_title_line = 0
+        for row, next_row in pairwise(rows[: _MAX_TITLE_ROWS + 1]):
+            is_remark = row.cell(0).startswith("#") and len(row.cells) != shape.width
+            if shape.width == 1 or (row.n_filled > 1 and not is_remark):
+                break
+            if is_remark or next_row.line > row.line + 1:
+                last_title_line = row.line
+        self.header = Header(last_title_line, [""] * shape.width, shape.separator)
+
+    def take_header_as_data(self) -> None:
+        self.header = replace(self.header, line=self.header.line - 1, names=[""] * self.width)
+
+    @property
+    def width(self) -> int:
+        return self.header.width
+
+    def error(self, line: int | None, cause: str) -> WorkbenchError:
+        return self.sheet.error(line, cause)
 
     def unsettled(self, cause: str, *options: str) -> WorkbenchError:
         """A refusal that shows the header, and the options that choose its columns."""
-        shown = f" The header has {', '.join(repr(name[:40]) for name in self.header[:30])}."
-        flags, words = (" and ".join(map(form.format, options)) for form in ("--{}", "{}="))
-        advice = f" Choose with {flags} (in Python, {words})." * bool(options)
-        return self.error(self.line, f"{cause}.{shown * bool(self.header)}{advice}")
+        message = f"{cause}."
+        if any(self.header.names):
+            names = self.header.names[:_MAX_NAMES_SHOWN]
+            message += f" The header has {', '.join(repr(name[:40]) for name in names)}."
+        if options:
+            message += f" Choose with {' and '.join(f'`{option}=`' for option in options)}"
+            if not self.has_fixed_header:
+                message += ": by name, and by number from 1 if there is no header"
+            message += "."
+        return self.error(self.header.line, message)
 
-    def place(self, column: str, *options: str) -> int | None:
-        """Where the header has a column. `Label (predicted)` is a rival, but never the choice."""
-        places, known = _named(self.header, self.names[column]), map(plain, self.names[column])
+    def place(self, role: str, names: Sequence[str], *options: str) -> int | None:
+        """Which column has one of these names. `Label (predicted)` is a rival, but never chosen.
+
+        `options` are those with which the user can choose among rivals.
+        """
+        places = _places_named(self.header.names, names)
         if len(places) > 1:
-            rivals = " and ".join(f"{n + 1} ({self.header[n]!r})" for n in places)
-            raise self.unsettled(f"columns {rivals} could be the {column}", *options)
-        return places[0] if places and plain(self.header[places[0]]) in known else None
+            rivals = " and ".join(f"{n + 1} ({self.header.names[n]!r})" for n in places)
+            raise self.unsettled(f"columns {rivals} could be the {role}", *options)
+        if places and plain(self.header.names[places[0]]) in map(plain, names):
+            return places[0]
+        return None
 
-    def refuse_data_above(self, is_data: Callable[[list[str]], bool]) -> None:
-        """Rows above the header are titles: remarks, a few set apart, or nothing like data."""
-        above, width = [r for r in self._top(self.separator) if r[0] < self.line], len(self.header)
-        apart = 0 < len(above) < 5 and above[-1][0] + 1 < self.line
-        for line, cells in [] if apart else above:
-            full = len(cells) >= width and sum(map(bool, cells)) >= min(width, 2)
-            if full and not cells[0].startswith("#") and is_data(cells):
-                cause = f"this could be data, but line {self.line} is like a header"
-                raise self.error(line, f"{cause}. Start the file with the header.")
+    def place_numbered(self, number: str) -> int:
+        if not 1 <= int(number) <= self.width:
+            raise self.unsettled(f"there is no column {number}: the numbers are 1 to {self.width}")
+        return int(number) - 1
 
-    def rows(self, needed: int, limit: int = MAX_STRINGS, spaces: bool = False) -> list[Row]:
-        """The rows under the header, each of `needed` cells or more. `spaces` keeps outer ones."""
-        too_many = self.error(0, f"there are over {limit:,} rows, the limit. Split it.")
-        filled = islice(re.finditer(r"[^\s,;|].*", self.text), limit + self.line, None)
-        if self.text.count("\n") > limit and '"' not in self.text and any(filled):
-            raise too_many  # Counting lines is far quicker than reading them.
-        lines = islice(self._lines(), self.line, None)
-        reader = csv.reader(
-            lines if spaces else (line.rstrip(" \n") + "\n" for line in lines),
-            delimiter=self.separator,
-            skipinitialspace=not spaces,
-            strict=True,
-            quoting=csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE,
-        )
-        rows, line, width = list[Row](), self.line + 1, len(self.header)
-        try:
-            for raw in reader:
-                cells = [cell.strip() for cell in raw]
-                lone_empty = raw == [""] and width == 1 and '""' in self.text  # As CSV writes it.
-                if (any(cells) or lone_empty) and (cells != self.header or width == 1):
-                    self._check(line, cells, needed)
-                    rows.append((line, raw if spaces else cells))
-                if len(rows) > limit:
-                    raise too_many
-                line = self.line + reader.line_num + 1
-        except csv.Error as error:
-            advice = 'Write a cell that starts with a quote as """Yes"", she said"'
-            raise self.error(line, f"broken quoting, or a huge cell ({error}). {advice}.") from None
-        return rows
+    def refuse_data_above(self, is_data: Callable[[Row], bool]) -> None:
+        """A row above the header must be a title: set apart, marked with #, or unlike data."""
+        header_line = self.header.line
+        above = [row for row in self.sheet.top(self.header.separator) if row.line < header_line]
+        if 0 < len(above) <= _MAX_TITLE_ROWS and above[-1].line + 1 < header_line:
+            return
+        for row in above:
+            is_full = len(row.cells) >= self.width and row.n_filled >= min(self.width, 2)
+            if is_full and not row.cell(0).startswith("#") and is_data(row):
+                cause = f"this could be data, but {self.sheet.unit} {header_line} is like a header"
+                raise self.error(row.line, f"{cause}. Start the file with the header.")
 
-    def _check(self, line: int, cells: list[str], needed: int) -> None:
-        width = len(self.header)
-        if len(cells) < needed or any(cells[width:]):
-            few = "too few cells", "a line break in text without quotes"
-            many = "too many cells", "a decimal comma, or a separator in text without quotes"
-            fault, cause = few if len(cells) < needed else many
-            raise self.error(line, f"{fault}: {len(cells)}, not {width}. Look for {cause}.")
-        if width > 1 and "\n" in (joined := self.separator.join(cells)):
-            bare = re.escape(self.separator) + "(?! )"  # In prose, a space follows.
-            whole = all(len(re.findall(bare, part)) >= width - 1 for part in joined.split("\n"))
-            if whole and re.search(rf"{bare}\S*\n|\n\S*{bare}", joined):
-                raise self.error(line, "broken quoting: a quote opened here takes in other rows.")
+    def rows(
+        self, limit: int = MAX_STRINGS, keeps_spaces: bool = False, has_quoting: bool = True
+    ) -> list[Row]:
+        """The rows under the header. `Sheet.body` explains the arguments."""
+        rows = self.sheet.body(self.header, limit, keeps_spaces, has_quoting)
+        if self.width == 1 or self.has_fixed_header:
+            return rows
+        # Files that were joined end to end repeat their header.
+        return [row for row in rows if list(map(str.strip, row.cells)) != self.header.names]
+
+    def require_whole(
+        self, rows: Sequence[Row], places: Mapping[str, int], texts: Iterable[int] = ()
+    ) -> None:
+        """Refuse a row in which the cell of one of these roles is missing, cut short or a list.
+
+        A row that ends with one of the columns `texts`, though the table goes on, may be the first
+        half of a text with a line break, so it is refused too.
+        """
+        for role, place in places.items():
+            if place in self.sheet.nested_lines:
+                cause = f"the {role} is a list or another compound value. Give one {role} a row."
+                raise self.error(self.sheet.nested_lines[place], cause)
+        last_place = max([*places.values(), *(place + 1 for place in texts)])
+        self.sheet.require_whole(self.header, rows, min(last_place + 1, self.width))
 
     def name(self, place: int) -> str:
         """A column's name in quotes, or else its number."""
-        return repr(self.header[place] or place + 1)
+        return repr(self.header.names[place] or place + 1)
 
     def report(self, taken: str) -> None:
         """Print the one line that says what was read."""
-        encoding = "" if self.text.isascii() else f" ({self.encoding})"
-        print(f"From {self.path.name}{encoding}, read {taken}.")
+        print(f"From {self.sheet.short_name}, read {taken}.")

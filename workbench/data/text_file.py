@@ -1,41 +1,99 @@
-"""A user's file as text."""
+"""A user's file as text. Its encoding is never guessed, since a wrong guess garbles it unseen."""
 
+import codecs
 import os
 import re
 import unicodedata
 from pathlib import Path
 
-import chardet
-
 from workbench.errors import WorkbenchError
 
 FilePath = str | os.PathLike[str]
 MAX_BYTES = 500_000_000
-_CODE_PAGES = (874, 932, 949, *range(1250, 1259))
-_UNICODE = [f"utf-{form}" for form in ("8", "8-sig", "16", "16-le", "16-be", "32")]
-_ENCODINGS = ["ascii", *_UNICODE, "gb18030", "big5", *(f"cp{page}" for page in _CODE_PAGES)]
+_ENCODING_OF_MARK = {
+    codecs.BOM_UTF32_LE: "utf-32",  # It starts with the mark of UTF-16, so it is tried first.
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
+_LINE_END = re.compile(r"\r\n?")
+_ENCODING_REMEDY = "Save it as UTF-8, or name its encoding with `encoding=`, such as cp1252."
 
 
-def read_text(path: FilePath, encoding: str | None = None) -> tuple[str, str]:
-    """The text, with `\\n` for line ends, accents composed and no invisible marks; its encoding."""
+def read_bytes(path: FilePath) -> bytes:
     if not isinstance(path, str | os.PathLike):
         raise WorkbenchError(f"Expected a file's path, not {type(path).__name__}.")
-    remedy = "Save it as UTF-8 text, such as CSV, or give --encoding (in Python, encoding=)."
+    file = Path(os.path.expanduser(path))
     try:
-        if (size := (file := Path(os.path.expanduser(path))).stat().st_size) > MAX_BYTES:
+        size = file.stat().st_size
+        if size > MAX_BYTES:
             raise WorkbenchError(f"{path} has {size:,} bytes; the limit is {MAX_BYTES:,}.")
         if not file.is_file():
             raise WorkbenchError(f"{path} is a folder, pipe or device. Give a file.")
-        raw = file.read_bytes()
-        encoding = encoding or chardet.detect(
-            raw, max_bytes=len(raw) or 1, include_encodings=_ENCODINGS, prefer_superset=True
-        ).get("encoding")
-        if not encoding or "\0" in (text := raw.decode(encoding)):
-            raise WorkbenchError(f"{path} is not plain text: it has binary data. {remedy}")
+        return file.read_bytes()
     except OSError as error:
         raise WorkbenchError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _unicode_encoding(content: bytes) -> str:
+    """UTF-8, unless the content starts with the byte order mark of another encoding."""
+    for mark, encoding in _ENCODING_OF_MARK.items():
+        if content.startswith(mark):
+            return encoding
+    return "utf-8"
+
+
+def encoding_for(path: FilePath, encoding: str | None) -> str | None:
+    """For a command that has one `--encoding` and several files: it spares those in Unicode."""
+    if encoding is None:
+        return None
+    content = read_bytes(path)
+    try:
+        text = content.decode(_unicode_encoding(content))
+    except UnicodeError:
+        return encoding
+    is_unmarked_utf16 = "\0" in text
+    return encoding if is_unmarked_utf16 else None
+
+
+def _with_plain_line_ends(text: str) -> str:
+    return _LINE_END.sub("\n", text)
+
+
+def _last_line(text: str) -> int:
+    return _with_plain_line_ends(text).count("\n") + 1
+
+
+def _binary_data(path: FilePath, line: int) -> WorkbenchError:
+    return WorkbenchError(
+        f"{path} is not plain text: line {line} has binary data. Unpack it if it is compressed, "
+        "end its name with .xlsx or .parquet if it is such a file, or save it as UTF-8."
+    )
+
+
+def decode_file(path: FilePath, encoding: str | None = None, remedy: str = _ENCODING_REMEDY) -> str:
+    """The file's text, with `\\n` for line ends. `remedy` is the advice if it cannot be decoded."""
+    content = read_bytes(path)
+    encoding = encoding or _unicode_encoding(content)
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = _last_line(content[: error.start].decode(encoding, errors="replace"))
+        if encoding == "utf-8" and b"\0" in content:
+            raise _binary_data(path, line) from None
+        raise WorkbenchError(f"{path}: line {line} is not {encoding.upper()}. {remedy}") from None
     except (UnicodeError, LookupError, TypeError) as error:
         raise WorkbenchError(f"Cannot read {path} as {encoding!r}: {error}. {remedy}") from None
-    text = _INVISIBLE.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
-    return unicodedata.normalize("NFC", text), encoding
+    if "\0" in text:
+        raise _binary_data(path, _last_line(text[: text.index("\0")]))
+    return _with_plain_line_ends(text).removeprefix("\ufeff")
+
+
+def normalized(text: str) -> str:
+    """The text with `\\n` for line ends, its accents composed, and no invisible marks."""
+    if "\r" in text:
+        text = _with_plain_line_ends(text)
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", _INVISIBLE.sub("", text))

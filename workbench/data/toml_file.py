@@ -5,28 +5,43 @@ import tomllib
 from collections.abc import Collection
 from typing import Any
 
-from workbench.data.text_file import FilePath, read_text
+from workbench.data.text_file import FilePath, decode_file, normalized
 from workbench.errors import WorkbenchError
+
+_POINTS_FOR_THOUSANDS = re.compile(r"\+?[1-9]\d{0,2}(\.\d{3})+")
+_PUNCTUATED_NUMBER = re.compile(r"\d[,.' ]\d")
 
 
 def _refuse_thousands(path: FilePath, key: str, typed: object, whole: Collection[str]) -> None:
-    if isinstance(typed, dict | list):
-        for name, inner in typed.items() if isinstance(typed, dict) else ((key, t) for t in typed):
-            _refuse_thousands(path, name, inner, whole)
-    elif key in whole and re.fullmatch(r"\+?[1-9]\d{0,2}(\.\d{3})+", str(typed)):
+    if isinstance(typed, dict):
+        for inner_key, value in typed.items():
+            _refuse_thousands(path, inner_key, value, whole)
+    elif isinstance(typed, list):
+        for value in typed:
+            _refuse_thousands(path, key, value, whole)
+    elif key in whole and _POINTS_FOR_THOUSANDS.fullmatch(str(typed)):
         advice = f"If the point marks thousands, write {str(typed).replace('.', '_')}"
         raise WorkbenchError(f"{path}: {key} = {typed} must be a whole number. {advice}.")
 
 
+def _invalid(path: FilePath, text: str, error: Exception) -> WorkbenchError:
+    """A refusal that quotes the faulty line. An error that names no line is about the last."""
+    lines = text.split("\n")
+    line_number = re.search(r"at line (\d+)", str(error))
+    line = lines[int(line_number[1]) - 1] if line_number else lines[-1]
+    line = line.strip()[:80]
+    message = f"{path} is not valid TOML: {error}, in {line!r}."
+    if _PUNCTUATED_NUMBER.search(line):
+        message += " Write numbers as 200_000 or 0.001."
+    return WorkbenchError(message)
+
+
 def read_toml(path: FilePath, whole: Collection[str] = ()) -> dict[str, Any]:
     """A TOML file's values. For the keys in `whole`, `200.000` is refused and not read as 200."""
-    text, _ = read_text(path)
+    text = normalized(decode_file(path, remedy="Save it as UTF-8."))
     try:
         as_typed = tomllib.loads(text, parse_float=str)
     except (ValueError, RecursionError) as error:
-        place = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(place[1]) - 1 if place else -1].strip()[:80]
-        advice = " Write numbers as 200_000 or 0.001." * bool(re.search(r"\d[,.' ]\d", line))
-        raise WorkbenchError(f"{path} is not valid TOML: {error}, in {line!r}.{advice}") from None
+        raise _invalid(path, text, error) from None
     _refuse_thousands(path, "", as_typed, whole)
     return tomllib.loads(text)

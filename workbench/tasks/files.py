@@ -1,84 +1,111 @@
-"""Users' files of strings, read for a task that may be given by name."""
+"""Users' tables of strings, read for a task that may be given by name."""
 
+import os
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from workbench.data.dataset import Dataset, Split
+from workbench.data.formats.lookup import TableLike
+from workbench.data.formats.lookup import is_table as is_table
 from workbench.data.labelled import prepared
-from workbench.data.labelled_file import TextColumns, read_labelled, read_test_set
+from workbench.data.labelled_file import read_labelled, read_test_set
 from workbench.data.strings_file import strings_in
-from workbench.data.text_file import FilePath
-from workbench.errors import WorkbenchError
+from workbench.data.task import Task
+from workbench.data.text_columns import Column, Preferences, TextColumns
+from workbench.errors import WorkbenchError, expect
 from workbench.tasks.lookup import TaskLike, find_task
+
+_UNNAMED_TASK = "dataset"
 
 
 def read_dataset(
-    path: FilePath,
+    path: TableLike,
     task: TaskLike | None = None,
     *,
     text: TextColumns | None = None,
-    label: str | None = None,
-    group: str | None = None,
+    label: Column | None = None,
+    group: Column | None = None,
     encoding: str | None = None,
 ) -> Dataset:
-    """The labelled strings of a CSV or TSV file. It prints the columns, rows and classes it took.
+    """The labelled strings of a table. It prints the columns, rows and classes that it took.
 
     Args:
-        path: A table with a text and a label column. A `split` column may say train, id or ood;
-            without ID rows, a seeded tenth of each class is held out.
+        path: A CSV, TSV, JSON Lines, Parquet or Excel file, a DataFrame, or a split of `datasets`,
+            with a text and a label column. A `split` column may say train, id, and test or ood.
+            Without ID rows, a seeded tenth of each class is held out.
         task: The rules and head types. Without it, the symbols come from the strings.
-        text: The name of the strings' column, if the header does not settle it. A list of two
-            names makes each example a pair of texts.
-        label: The name of the labels' column, likewise.
+        text: The strings' column, if the header does not settle it. A list of two columns makes
+            each example a pair of texts. Numbers count from 1, and mean that there is no header.
+        label: The labels' column, likewise.
         group: A column whose equal values keep rows on one side of the split.
-        encoding: Such as "cp1251". By default it is detected.
+        encoding: Such as "cp1251", for a text file that is not in UTF-8 or UTF-16.
     """
-    given = None if task is None else find_task(task)
-    alphabet = given.alphabet if given else None
+    own_task = None if task is None else find_task(task)
+    alphabet = own_task.alphabet if own_task else None
     data = read_labelled(path, alphabet, text=text, label=label, group=group, encoding=encoding)
+    if not isinstance(path, str | os.PathLike):
+        return prepared(data, own_task, _UNNAMED_TASK)
     try:
-        name = Path(path).stem.strip() or "dataset"
-        return prepared(data, given, name)
+        return prepared(data, own_task, Path(path).stem.strip() or _UNNAMED_TASK)
     except WorkbenchError as error:
         raise WorkbenchError(f"{path}: {error}") from None
 
 
+def preferences_of(task: Task, prefer: Preferences | None = None) -> Preferences:
+    """`prefer`, filled in with what a task knows of its training table."""
+    prefer = prefer or Preferences()
+    return replace(prefer, text=prefer.text or task.fields, classes=prefer.classes or task.classes)
+
+
 def read_split(
-    path: FilePath,
+    path: TableLike,
     task: TaskLike | None = None,
     *,
     text: TextColumns | None = None,
-    label: str | None = None,
+    label: Column | None = None,
     encoding: str | None = None,
+    prefer: Preferences | None = None,
 ) -> Split:
-    """A test set from a CSV or TSV file, for `Population.with_ood`.
+    """A test set from a table, for `Population.with_ood` or `audit`.
 
     Args:
-        path: A table with a text and a label column. With a `split` column, its ood rows are read.
+        path: A table, as for `read_dataset`. With a `split` column, its test or ood rows are read.
         task: If given, such as `pop.task`, a string that it cannot read is refused with its line.
-        text: The name of the strings' column, if the header does not settle it. A list of two
-            names makes each example a pair of texts.
-        label: The name of the labels' column, likewise.
-        encoding: Such as "cp1251". By default it is detected.
+            Its classes also help to find the labels' column.
+        text: The strings' column, or the two of a pair, as for `read_dataset`.
+        label: The labels' column, likewise.
+        encoding: Such as "cp1251", for a text file that is not in UTF-8 or UTF-16.
+        prefer: For commands: the training table's columns, to use only if this table has them.
     """
-    alphabet = None if task is None else find_task(task).alphabet
-    return read_test_set(path, alphabet, text=text, label=label, encoding=encoding)
+    expect(prefer, Preferences | None, "`prefer=` to be Preferences")
+    alphabet = None
+    if task is not None:
+        task = find_task(task)
+        alphabet = task.alphabet
+        prefer = preferences_of(task, prefer)
+    return read_test_set(path, alphabet, text=text, label=label, encoding=encoding, prefer=prefer)
 
 
 def read_strings(
-    path: FilePath,
-    column: str | int | None = None,
+    path: TableLike,
+    column: TextColumns | None = None,
     *,
     keep_empty: bool = False,
     task: TaskLike | None = None,
     encoding: str | None = None,
-) -> list[str]:
-    """The strings of a text, CSV or TSV file, in order, repeats included.
+) -> list[Any]:
+    """The strings of a text file or a table, in order, repeats included.
 
     Args:
-        path: A file of at most 2,000,000 strings and 500 MB.
-        column: A name, or a number from 1, if the file does not settle it.
-        keep_empty: Read an empty cell in a row that has other values as the empty string.
+        path: A file with a string on each line, or a table as for `read_dataset`. It may have
+            2,000,000 strings.
+        column: A name, or a number from 1, if the table does not settle it. A list of two columns
+            gives pairs of texts.
+        keep_empty: Read an empty cell as the empty string, in place of leaving its row out.
         task: Whose symbols the strings have, such as `pop.task`. By default, the default task's.
-        encoding: Such as "cp1251". By default it is detected.
+        encoding: Such as "cp1251", for a text file that is not in UTF-8 or UTF-16.
     """
-    return strings_in(path, find_task(task).alphabet, column, keep_empty, encoding)
+    task = find_task(task)
+    prefer = preferences_of(task)
+    return strings_in(path, task.alphabet, column, keep_empty, encoding, prefer=prefer)

@@ -39,9 +39,20 @@ function draw(note) {
   }
 }
 
-// A leading ' keeps a spreadsheet from running text as a formula.
+// A leading ' keeps a spreadsheet from running text as a formula. The rule is that of spreadsheets.py.
+const needsGuard = /^['\s]*[=+@-]/;
+const negativeNumber = /^-[1-9][0-9]{0,8}$/;
+
+function guarded(text) {
+  return needsGuard.test(text) && !negativeNumber.test(text) ? `'${text}` : text;
+}
+
+function unguarded(cell) {
+  return cell.startsWith("'") && needsGuard.test(cell) ? cell.slice(1) : cell;
+}
+
 function toCell(text) {
-  return `"${text.replace(/^(?=\s*[=+@-])/, "'").replaceAll('"', '""')}"`;
+  return `"${guarded(text).replaceAll('"', '""')}"`;
 }
 
 function download() {
@@ -64,7 +75,7 @@ function parseTable(content) {
   const rows = [[]];
   for (const [, quoted, bare, end] of content.matchAll(cells)) {
     const cell = quoted?.replaceAll('""', '"') ?? bare;
-    rows.at(-1).push(cell.replace(/^'(?=\s*[=+@-])/, "").trim());
+    rows.at(-1).push(unguarded(cell.trim()).trim());
     if (end !== separator) rows.push([]);
   }
   const header = rows.shift().map((name) => name.toLowerCase());

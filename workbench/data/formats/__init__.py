@@ -1,0 +1,1 @@
+"""The formats that tables come in. Each is read into a `Sheet`: numbered rows of text cells."""

@@ -1,0 +1,221 @@
+"""CSV, TSV and other text in which a separator divides each line into cells."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from workbench.data.formats.sheet import (
+    N_TOP_LINES,
+    NO_SEPARATOR,
+    SEPARATORS,
+    Header,
+    Row,
+    Shape,
+    Sheet,
+)
+from workbench.data.text_file import FilePath, normalized
+from workbench.errors import WorkbenchError
+from workbench.spreadsheets import unguarded
+
+_DECLARED_SEPARATOR = re.compile(r'"?sep=([^"\n])"?[,;\t]*$', re.I | re.M)
+"""A first line such as `sep=;`, which Excel obeys."""
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_FILLED_LINE = re.compile(r"[^\s,;|].*")
+_DOUBLED_QUOTE_IN_CELL = re.compile(r'(?:^|\t)"[^"\t\n]*(?:""[^"\t\n]*)+"(?=\t|$)', re.M)
+_MAX_TOP_LINE = 100_000
+"""Characters of a line that are looked at for a header. The csv module refuses a longer cell."""
+_MIN_REGULAR_SHARE = 0.5
+"""A separator that gives no more of the top rows than this one width is only punctuation."""
+
+
+class _BrokenQuoting(WorkbenchError):
+    pass
+
+
+def _without_spaces_after_quote(line: str) -> str:
+    """The csv module would take spaces after a line's closing quote for broken quoting."""
+    if not line.endswith((" ", " \n")):
+        return line
+    stripped = line.rstrip(" \n")
+    return stripped + "\n" if stripped.endswith('"') else line
+
+
+def _pattern(cell: str) -> str:
+    """The same for cells that differ only in their digits, as the ids in a column do."""
+    return re.sub(r"\d", "0", cell.strip())
+
+
+class DelimitedSheet(Sheet):
+    unit = "line"
+
+    def __init__(self, path: FilePath, text: str) -> None:
+        super().__init__(path)
+        self.is_plain_text = Path(path).suffix.lower() not in (".csv", ".tsv")
+        self._text = normalized(text)
+        self._separators = SEPARATORS
+        declared = _DECLARED_SEPARATOR.match(self._text)
+        if declared:
+            self._text = self._text[declared.end() :]  # The line stays, so the numbers hold.
+            self._separators = declared[1]
+
+    @property
+    def separators(self) -> str:
+        return self._separators
+
+    def _lines(self) -> Iterator[str]:
+        return (match[0] for match in _LINE.finditer(self._text))
+
+    def top(self, separator: str) -> list[Row]:
+        """Each line is read by itself, so that a quote in a title does no harm."""
+        rows = []
+        for number, line in enumerate(islice(self._lines(), N_TOP_LINES), 1):
+            reader = csv.reader([line[:_MAX_TOP_LINE]], delimiter=separator, skipinitialspace=True)
+            with suppress(csv.Error):
+                rows.append(Row(number, [cell.strip() for cell in next(reader)]))
+        return [row for row in rows if any(row.cells)]
+
+    def shape(self, separators: str = SEPARATORS) -> Shape:
+        """By the one of these separators that gives the most top rows the same width."""
+        best_shape = Shape(NO_SEPARATOR, 1, self.top(NO_SEPARATOR))
+        best_share = _MIN_REGULAR_SHARE
+        for separator in self._separators:
+            rows = self.top(separator)
+            if separator not in separators or not rows:
+                continue
+            widths = Counter(len(row.cells) for row in reversed(rows))  # In a tie, titles lose.
+            width, count = widths.most_common(1)[0]
+            if width > 1 and count / len(rows) > best_share:
+                best_share = count / len(rows)
+                regular_rows = [row for row in rows if len(row.cells) == width]
+                best_shape = Shape(separator, width, regular_rows)
+        return best_shape
+
+    def body(self, header: Header, limit: int, keeps_spaces: bool, has_quoting: bool) -> list[Row]:
+        self._refuse_too_many_lines(header, limit)
+        try:
+            rows = self._parse(header, limit, keeps_spaces, has_quoting)
+            self._refuse_joined_rows(header, rows)
+        except _BrokenQuoting:
+            if not self._may_have_bare_quotes(header):
+                raise
+            rows = self._parse(header, limit, keeps_spaces, has_quoting=False)
+            if any(len(row.cells) != header.width for row in rows):
+                raise
+        for row in rows:
+            if len(row.cells) > header.width and any(map(str.strip, row.cells[header.width :])):
+                cause = "a decimal comma, or a separator in text without quotes"
+                raise self._wrong_width(header, row, "too many cells", cause)
+        return rows
+
+    def _refuse_too_many_lines(self, header: Header, limit: int) -> None:
+        """Without quotes each line is a row, and counting lines is far quicker than reading."""
+        if self._text.count("\n") <= limit or '"' in self._text:
+            return
+        if any(islice(_FILLED_LINE.finditer(self._text), limit + header.line, None)):
+            raise self.too_many_rows(limit)
+
+    def _parse(
+        self, header: Header, limit: int, keeps_spaces: bool, has_quoting: bool
+    ) -> list[Row]:
+        lines: Iterator[str] = islice(self._lines(), header.line, None)
+        if has_quoting and not keeps_spaces:
+            lines = map(_without_spaces_after_quote, lines)
+        reader = csv.reader(
+            lines,
+            delimiter=header.separator,
+            skipinitialspace=not keeps_spaces,
+            strict=True,
+            quoting=csv.QUOTE_MINIMAL if has_quoting else csv.QUOTE_NONE,
+        )
+        # In a table of one column, CSV writes an empty cell as "", to tell it from a blank line.
+        has_empty_cells = header.width == 1 and '""' in self._text
+        has_guards = has_quoting and "'" in self._text
+        rows = []
+        line = header.line + 1
+        try:
+            for cells in reader:
+                stripped = [cell.strip() for cell in cells]
+                if any(stripped) or (has_empty_cells and cells == [""]):
+                    kept = cells if keeps_spaces else stripped
+                    rows.append(Row(line, list(map(unguarded, kept)) if has_guards else kept))
+                if len(rows) > limit:
+                    raise self.too_many_rows(limit)
+                line = header.line + reader.line_num + 1
+        except csv.Error as error:
+            advice = 'Write a cell that starts with a quote as """Yes"", she said"'
+            cause = f"broken quoting, or a huge cell ({error}). {advice}."
+            raise _BrokenQuoting(*self.error(line, cause).args) from None
+        return rows
+
+    def _may_have_bare_quotes(self, header: Header) -> bool:
+        """Whether this is TSV with no sign of CSV's quoting, so that a quote is only a quote."""
+        if header.separator != "\t" or _DOUBLED_QUOTE_IN_CELL.search(self._text):
+            return False
+        first_line = next(islice(self._lines(), max(header.line - 1, 0), None))
+        return not all(cell.startswith('"') for cell in first_line.split("\t"))
+
+    def _refuse_joined_rows(self, header: Header, rows: Sequence[Row]) -> None:
+        """Two stray quotes make valid CSV, in which one cell holds all the rows between them."""
+        if header.width == 1 or '"' not in self._text:
+            return
+        patterns: list[set[str]] = []
+        for row in rows:
+            inner_rows = self._rows_within(header, row)
+            if not inner_rows:
+                continue
+            if not patterns:
+                columns = range(header.width)
+                patterns = [{_pattern(other.cell(n)) for other in rows} for n in columns]
+            # Prose can have a comma in each line too, but what follows it fits no other column.
+            joined_place = next(n for n, cell in enumerate(row.cells) if "\n" in cell)
+            swallowed = [(n, inner_rows[0][n]) for n in range(joined_place + 1, header.width)]
+            swallowed += [(n, inner_rows[-1][n]) for n in range(joined_place)]
+            fits = any(_pattern(cell) in patterns[n] for n, cell in swallowed)
+            if fits or header.separator == "\t":
+                cause = "broken quoting: a quote opened here takes in other rows."
+                raise _BrokenQuoting(*self.error(row.line, cause).args)
+
+    def _rows_within(self, header: Header, row: Row) -> list[list[str]]:
+        """The cells of each line of a row, if it has several lines and each would do as a row."""
+        joined = header.separator.join(row.cells)
+        if "\n" not in joined:
+            return []
+        bare_separator = re.escape(header.separator) + "(?! )"  # In prose, a space follows.
+        inner_rows = [re.split(bare_separator, line) for line in joined.split("\n")]
+        return inner_rows if all(len(cells) >= header.width for cells in inner_rows) else []
+
+    def require_whole(self, header: Header, rows: Sequence[Row], n_needed: int) -> None:
+        for row in rows:
+            if len(row.cells) < n_needed:
+                cause = "a line break in text without quotes"
+                raise self._wrong_width(header, row, "too few cells", cause)
+        self._refuse_spill(header, rows, n_needed)
+
+    def _refuse_spill(self, header: Header, rows: Sequence[Row], n_needed: int) -> None:
+        """A separator in text without quotes pushes the rest of the row into unnamed columns.
+
+        A real column with no name is filled in most rows.
+        """
+        for place in range(header.width - 1, 0, -1):
+            if header.names[place]:
+                return
+            filled_rows = [row for row in rows if row.cell(place)]
+            if 2 * len(filled_rows) > len(rows):
+                return
+            # Where no column has a name, only the one after those that are read is suspect.
+            is_suspect = any(header.names) or place in (n_needed - 1, n_needed)
+            if filled_rows and is_suspect:
+                row = filled_rows[0]
+                raise self.error(
+                    row.line,
+                    f"it has a cell under no name, {row.cell(place)[:60]!r}. If that is the rest "
+                    "of a text, put quotes around the whole text. If not, name its column.",
+                )
+
+    def _wrong_width(self, header: Header, row: Row, fault: str, cause: str) -> WorkbenchError:
+        counts = f"{len(row.cells)}, not {header.width}"
+        return self.error(row.line, f"{fault}: {counts}. Look for {cause}.")

@@ -1,0 +1,133 @@
+"""What every format of table is read into."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from workbench.data.text_file import FilePath, normalized
+from workbench.errors import WorkbenchError
+
+SEPARATORS = "\t;|,"
+NO_SEPARATOR = "\0"
+"""No text has this character, so with it as the separator each line is one cell."""
+N_TOP_LINES = 100
+"""How far down the header is looked for."""
+NUMBER = re.compile(r"[-+]?(\d{1,40}[.,]?\d{0,40}|[.,]\d{1,40})(e[-+]?\d{1,2})?", re.I | re.A)
+
+
+class Row(NamedTuple):
+    line: int
+    """Its number in the file, from 1."""
+    cells: list[str]
+
+    def cell(self, place: int) -> str:
+        """Without the spaces around it. A cell past the end of a short row is empty."""
+        return self.cells[place].strip() if place < len(self.cells) else ""
+
+    @property
+    def n_filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+@dataclass(frozen=True)
+class Header:
+    """The names of the columns. In a table that has none, they are empty."""
+
+    line: int
+    """The rows of data come after this line."""
+    names: list[str]
+    separator: str = NO_SEPARATOR
+
+    @property
+    def width(self) -> int:
+        return len(self.names)
+
+
+class Shape(NamedTuple):
+    """How the top of a table divides into columns."""
+
+    separator: str
+    width: int
+    rows: list[Row]
+    """The top rows that have this width."""
+
+
+def cell_of(value: object) -> str:
+    """A value as a CSV file would spell it, so that all formats give the same result."""
+    if isinstance(value, str):
+        return normalized(value)
+    if pd.isna(value):
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value)
+
+
+class Sheet:
+    """Rows that are already divided into cells, as a spreadsheet's are.
+
+    Attributes:
+        source: What an error calls the table.
+        short_name: What the line that says what was read calls it.
+        header: The names of the columns, in a format that keeps them apart from the rows.
+        class_names: For each column whose format lists its classes, those classes in order.
+        nested_lines: For each column that holds lists or the like, the first line that does.
+    """
+
+    unit = "row"
+    """What the format's users call the thing that `Row.line` counts."""
+    is_plain_text = False
+    """Whether this may be a list of strings, and no table at all."""
+
+    def __init__(self, source: FilePath, rows: Sequence[Row] = ()) -> None:
+        self.source = str(source)
+        self.short_name = Path(source).name
+        self.header: Header | None = None
+        self.class_names: Mapping[int, Sequence[str]] = {}
+        self.nested_lines: Mapping[int, int] = {}
+        self._rows = rows
+
+    def error(self, line: int | None, cause: str) -> WorkbenchError:
+        if not line:
+            return WorkbenchError(f"{self.source}: {cause}")
+        return WorkbenchError(f"{self.source}, {self.unit} {line}: {cause}")
+
+    def too_many_rows(self, limit: int) -> WorkbenchError:
+        return self.error(None, f"there are over {limit:,} rows, the limit. Split it.")
+
+    @property
+    def separators(self) -> str:
+        """Those that may divide its lines into cells."""
+        return NO_SEPARATOR
+
+    def top(self, separator: str) -> list[Row]:
+        """The first rows, without spaces around their cells."""
+        rows = self._rows[:N_TOP_LINES]
+        return [Row(line, [cell.strip() for cell in cells]) for line, cells in rows]
+
+    def shape(self, separators: str = SEPARATORS) -> Shape:
+        rows = self.top(NO_SEPARATOR)
+        return Shape(NO_SEPARATOR, len(rows[0].cells) if rows else 0, rows)
+
+    def body(self, header: Header, limit: int, keeps_spaces: bool, has_quoting: bool) -> list[Row]:
+        """The rows under the header.
+
+        Args:
+            header: Where the rows start, and what divides their cells.
+            limit: More rows than this are refused.
+            keeps_spaces: Whether the spaces around a cell are part of it.
+            has_quoting: Whether quotes around a cell are CSV's, and not part of the text.
+        """
+        rows = [row for row in self._rows if row.line > header.line]
+        if len(rows) > limit:
+            raise self.too_many_rows(limit)
+        if keeps_spaces:
+            return rows
+        return [Row(line, [cell.strip() for cell in cells]) for line, cells in rows]
+
+    def require_whole(self, header: Header, rows: Sequence[Row], n_needed: int) -> None:
+        """Refuse a row whose first `n_needed` cells may be cut short. Only text files have any."""

@@ -1,0 +1,186 @@
+"""Which columns of a labelled table hold the texts, the labels, the splits and the groups."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import product
+
+from workbench.data.classes import is_class
+from workbench.data.config import MAX_STRINGS
+from workbench.data.formats.sheet import NUMBER, Row
+from workbench.data.table import Names, Table, plain
+from workbench.data.text_columns import (
+    PAIR_NAMES,
+    TEXT_NAMES,
+    Preferences,
+    are_numbers,
+    is_prose,
+    preference_applies,
+    text_roles,
+)
+
+Places = dict[str, int]
+"""Each role's column, counted from 0."""
+
+MAX_ROWS = 3 * MAX_STRINGS
+"""A table may hold three splits."""
+_USUAL_NAMES: Names = {
+    "text": TEXT_NAMES,
+    "text_pair": PAIR_NAMES,
+    "label": ["label", "labels", "class", "target", "y"],
+    "split": ["split", "splits", "set", "subset", "partition"],
+}
+_OPTION_OF_ROLE = {"text": "text", "text_pair": "text", "label": "label", "group": "group"}
+_NEVER_LABELS = "weight", "weights", "sampleweight"
+"""Their values recur as labels do."""
+_MIN_ROWS_PER_CLASS = 4
+"""With so many rows to a class on average, a class that only the first row has is suspect."""
+
+
+def with_preferences(
+    table: Table, chosen: Mapping[str, str], preferences: Preferences
+) -> dict[str, str]:
+    """The columns that the user chose, and for the other roles the preferred ones that apply."""
+    texts = {} if "text" in chosen else text_roles(preferences.text)
+    label = {}
+    if "label" not in chosen and preferences.label is not None:
+        label = {"label": str(preferences.label)}
+    # Numbers are about a table's whole layout, so they apply together or not at all.
+    by_number = are_numbers((texts | label).values())
+    columns = dict(chosen)
+    for preferred in [texts | label] if by_number else [texts, label]:
+        mixes_kinds = bool(chosen) and are_numbers(chosen.values()) != by_number
+        if not mixes_kinds and preference_applies(table, preferred.values()):
+            columns |= preferred
+    return columns
+
+
+def find_columns(table: Table, chosen: Mapping[str, str], classes: Sequence[str] = ()) -> Places:
+    """Settle the table's header, and find its columns. `chosen` has the user's choices, by role."""
+    by_number = are_numbers(chosen.values())
+    places = _by_number(table, chosen) if by_number else _by_name(table, chosen)
+    if "text" not in places or "label" not in places:
+        places |= _by_values(table, places, classes, may_have_header=not by_number)
+    if places["label"] in (places["text"], places.get("text_pair")):
+        raise table.unsettled("the text and the label are one column", "text", "label")
+    return places
+
+
+def _by_number(table: Table, chosen: Mapping[str, str]) -> Places:
+    table.assume_no_header()
+    places = {role: table.place_numbered(number) for role, number in chosen.items()}
+    split_place = table.place("split", _USUAL_NAMES["split"])  # Parquet, say, still has names.
+    if split_place is not None and split_place not in places.values():
+        places["split"] = split_place
+    return places
+
+
+def _by_name(table: Table, chosen: Mapping[str, str]) -> Places:
+    taken = set(map(plain, chosen.values()))
+    names = {
+        role: [name for name in usual if plain(name) not in taken]
+        for role, usual in _USUAL_NAMES.items()
+    }
+    if "text" in chosen:
+        del names["text_pair"]  # One name means one text.
+    names |= {role: [name] for role, name in chosen.items()}
+    table.find_header(names)
+
+    places = {}
+    for role in names:
+        options = [_OPTION_OF_ROLE[role]] if role in _OPTION_OF_ROLE else []
+        place = table.place(role, names[role], *options)
+        if place is not None:
+            places[role] = place
+        elif role in chosen:
+            table.assume_header()
+            cause = f"there is no column {chosen[role]!r}"
+            if chosen[role].isdecimal():
+                cause += ". Numbers mean that there is no header, so they do not mix with names"
+            raise table.unsettled(cause, *options)
+    return places
+
+
+def _value_counts(table: Table, rows: Sequence[Row], places: Places) -> dict[int, Counter[str]]:
+    """For each column that could be the text or the label, how often each value occurs in it."""
+    names = table.header.names
+    taken = {place for role, place in places.items() if role not in ("text", "label")}
+    return {
+        place: Counter(row.cell(place).casefold() for row in rows if row.cell(place))
+        for place, name in enumerate(names)
+        if place not in taken and plain(name) not in _NEVER_LABELS
+        if name or not any(names)  # Among named columns, one without a name is an index.
+    }
+
+
+def _by_values(
+    table: Table, places: Places, classes: Sequence[str], may_have_header: bool
+) -> Places:
+    """The one pair of columns in which the label's values recur, and the text's do not."""
+    if may_have_header:
+        table.assume_header()
+    rows = table.rows(MAX_ROWS) if table.width > 1 else []
+    counts = _value_counts(table, rows, places)
+    worded = [n for n in counts if not all(map(NUMBER.fullmatch, counts[n]))]
+    mostly_distinct = [place for place in worded if 2 * len(counts[place]) >= len(rows)]
+    texts = [places["text"]] if "text" in places else mostly_distinct
+    labels = [places["label"]] if "label" in places else list(counts)
+    pairs = [
+        (text, label)
+        for text, label in product(texts, labels)
+        if text != label and text in counts and label in counts
+    ]
+
+    # In a small test set no label need recur, but the classes are known.
+    of_classes = [
+        (text, label)
+        for text, label in pairs
+        if counts[label] and all(is_class(value, classes) for value in counts[label])
+    ]
+    recurring = [
+        (text, label) for text, label in pairs if 1 < len(counts[label]) <= len(counts[text]) / 2
+    ]
+    candidates = of_classes or recurring
+
+    absent = [role for role in ("text", "label") if role not in places]
+    cause = f"no column is named as the {' or the '.join(absent)}"
+    if len(candidates) != 1:
+        raise table.unsettled(cause, *absent)
+    ((text, label),) = candidates
+    if may_have_header and not table.has_fixed_header:
+        first_label = rows[0].cell(label)
+        if not of_classes and counts[label][first_label.casefold()] == 1:
+            doubt = f"{table.sheet.unit} {rows[0].line} may be a header or a slip"
+            reason = f"no other row has its {first_label[:60]!r}"
+            raise table.unsettled(f"{cause}, and {doubt}: {reason}", *absent)
+        name = table.header.names[label]
+        if name.casefold() in counts[label] or NUMBER.fullmatch(name) or is_class(name, classes):
+            table.take_header_as_data()
+    return {"text": text, "label": label}
+
+
+def refuse_misplaced_header(table: Table, rows: Sequence[Row], places: Places) -> None:
+    """Refuse a header that was taken for data, and data that was taken for a header or a title."""
+    if table.has_fixed_header:
+        return
+    label_counts = Counter(row.cell(places["label"]) for row in rows)
+    table.refuse_data_above(lambda row: row.cell(places["label"]) in label_counts)
+
+    if any(table.header.names):
+        text_name = table.header.names[places["text"]]
+        if table.header.names[places["label"]] in label_counts and is_prose(text_name):
+            raise table.unsettled("this looks like data, and not like a header", "text", "label")
+        return
+
+    first_row = rows[0]
+    first_label = first_row.cell(places["label"])
+    if label_counts[first_label] > 1 or NUMBER.fullmatch(first_label) or first_label.isdecimal():
+        return
+    has_text_name = plain(first_row.cell(places["text"])) in TEXT_NAMES
+    has_label_name = plain(first_label) in _USUAL_NAMES["label"]
+    if has_text_name or has_label_name or len(rows) >= _MIN_ROWS_PER_CLASS * len(label_counts):
+        raise table.error(
+            first_row.line,
+            f"this looks like a header or a title: no other row has the label "
+            f"{first_label[:60]!r}. Numbers mean that there is no header, so choose the columns by "
+            "name. If it is data, move it further down.",
+        )
