@@ -1,17 +1,24 @@
 """`python -m workbench.classify`."""
 
 import sys
-from contextlib import ExitStack, redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from tyro.conf import Positional, UseAppendAction
 
-from workbench.console import parse, run_command
+from workbench.console import parse, require_writable, run_command
 from workbench.errors import WorkbenchError
 
-_CELLS = 10_000_000
+if TYPE_CHECKING:
+    from workbench.data.task import Task
+    from workbench.population.population import Population
+
+_MAX_CELLS = 10_000_000
 """Probabilities held in memory at once."""
+_MAX_BLOCK = 100_000
+"""Strings whose tokens are held in memory at once."""
 
 
 @dataclass(frozen=True)
@@ -21,17 +28,17 @@ class Arguments:
     population: Positional[Path]
     """A population's folder."""
     file: Positional[Path]
-    """Text, CSV or TSV, with at most 2,000,000 strings."""
+    """Text, CSV, TSV, JSON Lines, Parquet or Excel, with at most 2,000,000 strings."""
     run: UseAppendAction[tuple[str, ...]] = ()
     """A run id. Repeat it for more. Default: every run."""
     query: str | None = None
     """Choose runs by a pandas query, such as "ood_accuracy > 0.8"."""
-    column: str | None = None
-    """The strings' column, by name or by number from 1, if several hold strings."""
+    column: UseAppendAction[tuple[str, ...]] = ()
+    """The strings' column, by name or by number from 1. Give it twice for pairs of texts."""
     keep_empty: bool = False
-    """Read an empty cell as the empty string."""
+    """Read an empty cell as the empty string, in place of leaving its row out."""
     encoding: str | None = None
-    """The file's encoding, such as cp1251. Default: detected."""
+    """The file's encoding, such as cp1251, if it is not UTF-8 or UTF-16."""
     task: str | None = None
     """The .py file of a task of your own, so that its rules can label new strings."""
     out: Path | None = None
@@ -40,41 +47,76 @@ class Arguments:
     """Models to run at once. Default: one per core."""
 
 
-def main() -> None:
-    arguments = parse(Arguments, "classify")
-
+def _chosen_runs(arguments: Arguments) -> "Population":
     from workbench.population.folders import load_population
-    from workbench.spreadsheets import to_csv
-    from workbench.store.files import replacing
-    from workbench.tasks.files import read_strings
 
     pop = load_population(arguments.population, arguments.task)
-    pop = pop.select(arguments.run) if arguments.run else pop
-    pop = pop.query(arguments.query) if arguments.query is not None else pop
+    if arguments.run:
+        pop = pop.select(arguments.run)
+    if arguments.query is not None:
+        pop = pop.query(arguments.query)
     if not len(pop):
         raise WorkbenchError(f"No run of {pop.path} is finished and matches the choice.")
-    file, out = arguments.file.expanduser(), arguments.out and arguments.out.expanduser()
+    return pop
+
+
+def _read_examples(arguments: Arguments, task: "Task") -> list[Any]:
+    from workbench.data.examples import are_pairs
+    from workbench.tasks.files import read_strings
+
     with redirect_stdout(sys.stderr):  # Standard output is for the table.
-        strings = read_strings(
-            file,
+        examples = read_strings(
+            arguments.file,
             arguments.column,
             keep_empty=arguments.keep_empty,
-            task=pop.task,
+            task=task,
             encoding=arguments.encoding,
         )
-    if out and out.exists() and out.samefile(file):
+    if task.fields and not are_pairs(examples):
+        raise WorkbenchError(
+            f"These models read pairs of texts, and one column of {arguments.file} was read. "
+            "Give --column twice, or call the columns text and text_pair."
+        )
+    if are_pairs(examples) and not task.fields:
+        raise WorkbenchError(
+            f"These models read single texts, and {arguments.file} has pairs. Choose one --column."
+        )
+    return examples
+
+
+def _write_predictions(
+    pop: "Population", examples: list[Any], sink: BinaryIO, workers: int | None
+) -> None:
+    from workbench.population.evaluation import predict_all
+    from workbench.spreadsheets import to_csv
+
+    block_size = min(_MAX_CELLS // len(pop), _MAX_BLOCK)
+    columns = None
+    for start in range(0, len(examples), block_size):
+        table = predict_all(pop, examples[start : start + block_size], workers=workers)
+        if columns is None:
+            columns = table.columns
+        table = table.reindex(
+            columns=columns
+        )  # The rules may know the strings of only some blocks.
+        sink.write(to_csv(table, header=start == 0, float_format="%.6g").encode())
+
+
+def main() -> None:
+    arguments = parse(Arguments, "classify")
+    file = arguments.file.expanduser()
+    out = arguments.out and arguments.out.expanduser()
+    if out:
+        require_writable(out)
+    if out and out.exists() and file.exists() and out.samefile(file):
         raise WorkbenchError(f"--out would overwrite the input, {file}.")
 
-    from workbench.population.evaluation import predict_all
+    from workbench.store.files import replacing
 
-    step = min(_CELLS // len(pop), 100_000)
-    with ExitStack() as stack:
-        sink = stack.enter_context(replacing(out)) if out else sys.stdout.buffer
-        columns = None
-        for start in range(0, len(strings), step):
-            table = predict_all(pop, strings[start : start + step], workers=arguments.workers)
-            columns = table.columns if columns is None else columns  # Rules may know only some.
-            sink.write(to_csv(table.reindex(columns=columns), not start, "%.6g").encode())
+    pop = _chosen_runs(arguments)
+    examples = _read_examples(arguments, pop.task)
+    with replacing(out) if out else nullcontext(sys.stdout.buffer) as sink:
+        _write_predictions(pop, examples, sink, arguments.workers)
 
 
 if __name__ == "__main__":

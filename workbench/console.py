@@ -1,28 +1,49 @@
 """What commands share: progress with time left, and errors without tracebacks."""
 
+import dataclasses
 import gc
 import os
-import re
 import sys
 import warnings
-from collections.abc import Callable
-from typing import NoReturn, TypeVar
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
 
+import regex
 from tqdm.auto import tqdm
 
 from workbench.errors import WorkbenchError, WorkbenchWarning
 
 Arguments = TypeVar("Arguments")
 
+_MAX_SECONDS_SHOWN = 210
+"""In whole minutes, a shorter time would be off by up to a third."""
+_MAX_MINUTES_SHOWN = 90
+_BAD_INPUT = 2
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+_SKIP_QUOTED = r"""(?<!\w)(?:'[^'\n]*'|"[^"\n]*")(?!\w)(*SKIP)(*FAIL)"""
+"""What a message quotes is the user's text, which is never advice."""
+_OPTION = regex.compile(rf"{_SKIP_QUOTED}|`(?P<name>\w+)=`|(?<![^\s(])--(?P<flag>[a-z][a-z-]*)")
+_SENTENCE_START = regex.compile(rf"{_SKIP_QUOTED}|(?<=\.)(?=\s)", regex.V1)
+_OR = regex.compile(rf"{_SKIP_QUOTED}|[,;] or,? ")
+_ANOTHER_COMMAND = regex.compile(r"python -m |dask worker ")
+
+_options_of_command: set[str] = set()
+"""Those of the command that this process runs, by their Python names. `parse` fills it."""
+
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def duration(seconds: float) -> str:
-    if seconds < 210:  # In whole minutes, less would be off by up to a third.
+    if seconds < _MAX_SECONDS_SHOWN:
         return f"{max(seconds, 1):.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+    if seconds / 60 < _MAX_MINUTES_SHOWN:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
 
 
 def progress_bar(label: str, total: float, show: bool = True) -> tqdm:
@@ -37,37 +58,108 @@ def parse(arguments: type[Arguments], module: str) -> Arguments:
     import tyro
 
     settings = (tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone)
-    return tyro.cli(arguments, prog=f"python -m workbench.{module}", config=settings)
+    parsed: Any = tyro.cli(arguments, prog=f"python -m workbench.{module}", config=settings)
+    _options_of_command.clear()
+    for field in dataclasses.fields(parsed):
+        markers = getattr(field.type, "__metadata__", ())
+        if tyro.conf.Positional not in markers:
+            _options_of_command.add(field.name)
+    return parsed
+
+
+def require_writable(path: Path, is_folder: bool = False) -> None:
+    """Refuse a place for results that cannot take them, before the work that makes them."""
+    path = path.expanduser()
+    if path.exists() and path.is_dir() != is_folder:
+        kind = "a folder" if path.is_dir() else "a file"
+        raise WorkbenchError(f"Cannot write {path}: it is {kind}. Choose another path.")
+    if path.exists() and not (path.is_file() or path.is_dir()):  # Such as /dev/stdout.
+        return
+    path = path.resolve()
+    folders = [path, *path.parents] if is_folder else path.parents
+    nearest = next(folder for folder in folders if folder.exists())
+    if not nearest.is_dir():
+        raise WorkbenchError(f"Cannot write {path}: {nearest} is a file. Choose another path.")
+    if not os.access(nearest, os.W_OK):
+        raise WorkbenchError(
+            f"Cannot write {path}: the folder is read-only. Make it writable, or choose another."
+        )
+
+
+def _names_only(text: str, options: Collection[str]) -> bool:
+    """Whether each option that the text names is one of these."""
+    named = (match["name"] or match["flag"].replace("-", "_") for match in _OPTION.finditer(text))
+    return all(name in options for name in named)
+
+
+def _usable_advice(sentence: str, options: Collection[str]) -> str:
+    """The sentence, without those of its alternatives that need another option. It may be empty."""
+    if _names_only(sentence, options) or _ANOTHER_COMMAND.search(sentence):
+        return sentence
+    indent = sentence.removesuffix(sentence.lstrip())
+    alternatives = _OR.split(sentence.strip().removesuffix("."))
+    usable = ", or ".join(each for each in alternatives if _names_only(each, options))
+    if not usable:
+        return ""
+    if not _names_only(alternatives[0], options):
+        usable = usable[0].upper() + usable[1:]
+    return f"{indent}{usable}."
+
+
+def for_command(message: str, options: Collection[str]) -> str:
+    """A message as a command with these options shows it.
+
+    An argument that the message names as `name=` becomes its flag. Advice to use an option that
+    the command lacks is left out. The first sentence is the cause, so it always stays.
+    """
+
+    def as_flag(match: "regex.Match[str]") -> str:
+        return "--" + match["name"].replace("_", "-") if match["name"] in options else match[0]
+
+    cause, *advice = _SENTENCE_START.split(message)
+    sentences = [_usable_advice(cause, options) or cause]
+    sentences += [_usable_advice(sentence, options) for sentence in advice]
+    return str(_OPTION.sub(as_flag, "".join(sentences)))
+
+
+def _show_our_warnings_plainly() -> None:
+    usual_format = warnings.formatwarning
+
+    def format_warning(message: Any, category: type[Warning], *more: Any, **named: Any) -> str:
+        if issubclass(category, WorkbenchWarning):
+            return f"warning: {for_command(str(message), _options_of_command)}\n"
+        return usual_format(message, category, *more, **named)
+
+    warnings.formatwarning = format_warning
+
+
+def _discard_output() -> None:
+    """Python flushes standard output as it exits, which would fail a second time."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def run_command(main: Callable[[], None], interrupted: str = "Interrupted.") -> NoReturn:
     """Exit with 0; with 1 if some runs failed, 2 on bad input, and 130 on Ctrl-C.
 
-    An argument that an error names as `name=` is shown as its flag.
+    Errors and warnings advise only the flags that the command has: see `for_command`.
     """
-    plain = warnings.formatwarning
-    warnings.formatwarning = lambda message, category, *more, **named: (
-        f"warning: {message}\n"
-        if issubclass(category, WorkbenchWarning)
-        else plain(message, category, *more, **named)
-    )
+    _show_our_warnings_plainly()
+    status = 0
     try:
-        status = 0
         main()
         sys.stdout.flush()
     except WorkbenchError as error:
-        as_flags = re.sub(r"`(\w+)=`", lambda m: f"--{m[1].replace('_', '-')}", str(error))
-        print(f"error: {as_flags}", file=sys.stderr)
+        print(f"error: {for_command(str(error), _options_of_command)}", file=sys.stderr)
         status = error.exit_status
     except KeyboardInterrupt:
         print(f"\n{interrupted}", file=sys.stderr)
-        status = 130
+        status = _INTERRUPTED
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 141
+        _discard_output()
+        status = _BROKEN_PIPE
     except OSError as error:  # Such as standard output on a full disk.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         print(f"error: {error}", file=sys.stderr)
-        status = 2
+        status = _BAD_INPUT
     gc.freeze()  # Or Python searches all that was imported for garbage, which takes 2 s.
     sys.exit(status)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tyro.conf import Positional, UseAppendAction
 
-from workbench.console import parse, run_command
+from workbench.console import parse, require_writable, run_command
 
 
 @dataclass(frozen=True)
@@ -26,19 +26,26 @@ class Arguments:
     """The .py file of a task of your own, so that the page can draw its profile."""
     ood: str | None = None
     """A test set to show in place of the population's own: the name of a kept one, or a file."""
+    text: tuple[str, ...] | None = None
+    """That file's column of strings, by name or number, if it is not plain. Two make pairs."""
+    label: str | None = None
+    """Its column of labels, likewise."""
+    encoding: str | None = None
+    """Its encoding, such as cp1251, if it is not UTF-8 or UTF-16."""
 
 
 def main() -> None:
     arguments = parse(Arguments, "explorer")
+    require_writable(arguments.out)
 
-    from workbench.population.folders import load_population
+    from workbench.population.ood_arguments import load_with_ood
 
-    pop = load_population(arguments.population, arguments.task, ood=arguments.ood)
+    pop = load_with_ood(arguments.population, arguments.task, arguments)
 
     from workbench.explorers.page import export_explorer
 
-    options = {"string": arguments.string, "title": arguments.title}
-    path = export_explorer(pop, arguments.out, arguments.run or None, **options)
+    runs = arguments.run or None
+    path = export_explorer(pop, arguments.out, runs, string=arguments.string, title=arguments.title)
     print(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB). Open it in a browser.")
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from workbench.console import parse, run_command
+from workbench.console import parse, require_writable, run_command
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Arguments:
 
 def main() -> None:
     arguments = parse(Arguments, "import_mingpt")
+    require_writable(arguments.out, is_folder=True)
 
     from workbench.population.mingpt_runs import import_population
 

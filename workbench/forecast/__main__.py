@@ -24,6 +24,12 @@ class Arguments:
     """Score only the runs of --test that match this query."""
     ood: str | None = None
     """Forecast another OOD set: the name of one kept in the folder, or a file."""
+    text: tuple[str, ...] | None = None
+    """That file's column of strings, by name or number, if it is not plain. Two make pairs."""
+    label: str | None = None
+    """Its column of labels, likewise."""
+    encoding: str | None = None
+    """Its encoding, such as cp1251, if it is not UTF-8 or UTF-16."""
     evidence: str | None = None
     """One more forecaster to score: blind, or a saved column's name."""
     workers: int | None = None
@@ -36,13 +42,14 @@ def main() -> None:
         raise WorkbenchError("--test-where goes with --test DIR.")
 
     from workbench.forecasters import score_forecasts
-    from workbench.population.folders import load_population
+    from workbench.population.ood_arguments import load_with_ood, require_populations
     from workbench.population.population import Population
 
     def load(path: Path, query: str | None) -> Population:
-        pop = load_population(path, ood=arguments.ood)
+        pop = load_with_ood(path, None, arguments)
         return pop.query(query) if query else pop
 
+    require_populations(arguments.population, arguments.test)
     pop = load(arguments.population, arguments.where)
     test = load(arguments.test, arguments.test_where) if arguments.test else None
     scores = score_forecasts(pop, test=test, evidence=arguments.evidence, workers=arguments.workers)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from workbench.console import counted, parse, run_command
+from workbench.console import counted, parse, require_writable, run_command
 
 
 @dataclass(frozen=True)
@@ -29,18 +29,29 @@ class Arguments:
     ood: str | None = None
     """A test set to report on: the name of one that the folder keeps, or a file of labelled
     strings."""
+    text: tuple[str, ...] | None = None
+    """That file's column of strings, by name or number, if it is not plain. Two make pairs."""
+    label: str | None = None
+    """Its column of labels, likewise."""
+    encoding: str | None = None
+    """Its encoding, such as cp1251, if it is not UTF-8 or UTF-16."""
 
 
 def main() -> None:
     arguments = parse(Arguments, "report")
+    require_writable(arguments.out)
+    if arguments.csv:
+        require_writable(arguments.csv, is_folder=True)
 
     gc.set_threshold(100_000)  # The tables and figures make many objects, and few cycles.
 
-    from workbench.population.folders import load_population
+    from workbench.population.ood_arguments import load_with_ood, require_populations
 
-    load = partial(load_population, task=arguments.task, ood=arguments.ood)
+    require_populations(arguments.population, arguments.lstm, arguments.fresh)
+    load = partial(load_with_ood, task=arguments.task, arguments=arguments)
     pop = load(arguments.population)
-    lstm, fresh = (load(path) if path else None for path in (arguments.lstm, arguments.fresh))
+    lstm = load(arguments.lstm) if arguments.lstm else None
+    fresh = load(arguments.fresh) if arguments.fresh else None
 
     from workbench.report.page import write_report
 
@@ -48,8 +59,8 @@ def main() -> None:
     counts = claims["verdict"].value_counts()
     verdicts = ", ".join(f"{verdict} {count}" for verdict, count in counts.items())
     runs = counted(len(pop), "run")
-    told = f"Claims tested on {runs}: {verdicts}" if verdicts else f"It covers {runs}"
-    print(f"Wrote {arguments.out}. {told}.")
+    summary = f"Claims tested on {runs}: {verdicts}" if verdicts else f"It covers {runs}"
+    print(f"Wrote {arguments.out}. {summary}.")
 
 
 if __name__ == "__main__":

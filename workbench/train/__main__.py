@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from workbench.console import parse, run_command
 from workbench.errors import WorkbenchError
@@ -23,15 +23,17 @@ class Arguments:
     task: str | None = None
     """A built-in task's name, or a .py file that makes a wb.Task."""
     dataset: Path | None = None
-    """Your own labelled strings: a table with a text and a label column, and perhaps a split."""
+    """Your own labelled strings: a CSV, TSV, JSON Lines, Parquet or Excel table with a text and a
+    label column, and perhaps a split."""
     text: tuple[str, ...] | None = None
-    """The table's column of strings, if its header does not say. Two columns make pairs."""
+    """The table's column of strings, if its header does not say. Two columns make pairs. Numbers
+    count from 1, and mean that there is no header."""
     label: str | None = None
     """Its column of labels, likewise."""
     group: str | None = None
     """A column whose equal values keep rows on one side when ID strings are held out."""
     encoding: str | None = None
-    """The table's encoding, such as cp1251. Default: detected."""
+    """The table's encoding, such as cp1251, if it is not UTF-8 or UTF-16."""
     pretrained: str | None = None
     """Tune this model in place of training from scratch: a Hugging Face name, or a folder."""
     tune_layers: tuple[int, ...] | None = None
@@ -93,22 +95,36 @@ class Arguments:
     """Print the number of runs and a time estimate, and stop."""
 
 
-def main() -> None:
-    arguments = parse(Arguments, "train")
+def _sweep_options(arguments: Arguments) -> dict[str, Any]:
+    """The flags that were given, as the arguments of `plan_sweep`."""
     options = {name: value for name, value in asdict(arguments).items() if value is not None}
-    del options["dry_run"], options["drop_unfinished"]
+    del options["dry_run"]
+    del options["drop_unfinished"]
     options["runs"] = options.pop("run", None)
     if arguments.checkpoints == ("log",):
         options["checkpoints"] = "log"
+    return options
 
-    from workbench.train.sweep import drop_unfinished, plan_sweep, run_plan
 
+def _drop_unfinished(arguments: Arguments) -> None:
+    without_other_flags = Arguments(resume=arguments.resume, drop_unfinished=True)
+    if arguments.resume is None or arguments != without_other_flags:
+        raise WorkbenchError("--drop-unfinished goes with --resume DIR, and no other flag.")
+
+    from workbench.train.sweep import drop_unfinished
+
+    print(f"Forgot {len(drop_unfinished(arguments.resume))} unfinished runs.")
+
+
+def main() -> None:
+    arguments = parse(Arguments, "train")
     if arguments.drop_unfinished:
-        alone = Arguments(resume=arguments.resume, drop_unfinished=True)
-        if arguments.resume is None or arguments != alone:
-            raise WorkbenchError("--drop-unfinished goes with --resume DIR, and no other flag.")
-        print(f"Forgot {len(drop_unfinished(arguments.resume))} unfinished runs.")
+        _drop_unfinished(arguments)
         return
+
+    from workbench.train.sweep import plan_sweep, run_plan
+
+    options = _sweep_options(arguments)
     plan = plan_sweep(**options)
     if arguments.dry_run:
         print(plan)
