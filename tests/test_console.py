@@ -33,7 +33,7 @@ def run(monkeypatch, capsys, tmp_path):
     """A command's exit status and error output. It runs in this process, which is far quicker."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(console.gc, "freeze", lambda: None)
-    monkeypatch.setattr(console.gc, "set_threshold", lambda _: None)
+    monkeypatch.setattr(console.gc, "set_threshold", lambda *_: None)
     monkeypatch.setattr(console.warnings, "formatwarning", console.warnings.formatwarning)
 
     def run(module, *arguments):

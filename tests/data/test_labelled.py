@@ -23,7 +23,7 @@ def labelled(**splits):
     [
         ([1, 0.0, True], ("False", "True"), [1, 0, 1]),
         (["Positive", "negative ", "POSITIVE"], ("negative", "Positive"), [1, 0, 1]),
-        (["dog", "Cat", "cat"], ("Cat", "dog"), [1, 0, 0]),
+        (["dog", "Cat", "cat"], ("cat", "dog"), [1, 0, 0]),
         ([10, "2.0", 1], ("1", "2", "10"), [2, 1, 0]),
         ([1, 0, -1], ("-1", "0", "1"), [2, 1, 0]),
     ],

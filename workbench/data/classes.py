@@ -45,7 +45,7 @@ def are_yes_and_no(names: Iterable[str]) -> bool:
 def _commonest_first(names: Iterable[str]) -> list[str]:
     """Each spelling once, in an order that does not depend on the order of the labels."""
     counts = Counter(names)
-    return sorted(counts, key=lambda name: (-counts[name], name))
+    return sorted(counts, key=lambda name: (-counts[name], name.swapcase()))  # Lower case first.
 
 
 def _as_yes_and_no(

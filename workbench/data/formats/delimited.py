@@ -26,6 +26,7 @@ _DECLARED_SEPARATOR = re.compile(r'"?sep=([^"\n])"?[,;\t]*$', re.I | re.M)
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _FILLED_LINE = re.compile(r"[^\s,;|].*")
 _DOUBLED_QUOTE_IN_CELL = re.compile(r'(?:^|\t)"[^"\t\n]*(?:""[^"\t\n]*)+"(?=\t|$)', re.M)
+_SPACES_AFTER_QUOTE = re.compile(r'(?<=") +$', re.M)
 _MAX_TOP_LINE = 100_000
 """Characters of a line that are looked at for a header. The csv module refuses a longer cell."""
 _MIN_REGULAR_SHARE = 0.5
@@ -36,12 +37,8 @@ class _BrokenQuoting(WorkbenchError):
     pass
 
 
-def _without_spaces_after_quote(line: str) -> str:
-    """The csv module would take spaces after a line's closing quote for broken quoting."""
-    if not line.endswith((" ", " \n")):
-        return line
-    stripped = line.rstrip(" \n")
-    return stripped + "\n" if stripped.endswith('"') else line
+def _lines(text: str) -> Iterator[str]:
+    return (match[0] for match in _LINE.finditer(text))
 
 
 def _pattern(cell: str) -> str:
@@ -66,13 +63,10 @@ class DelimitedSheet(Sheet):
     def separators(self) -> str:
         return self._separators
 
-    def _lines(self) -> Iterator[str]:
-        return (match[0] for match in _LINE.finditer(self._text))
-
     def top(self, separator: str) -> list[Row]:
         """Each line is read by itself, so that a quote in a title does no harm."""
         rows = []
-        for number, line in enumerate(islice(self._lines(), N_TOP_LINES), 1):
+        for number, line in enumerate(islice(_lines(self._text), N_TOP_LINES), 1):
             reader = csv.reader([line[:_MAX_TOP_LINE]], delimiter=separator, skipinitialspace=True)
             with suppress(csv.Error):
                 rows.append(Row(number, [cell.strip() for cell in next(reader)]))
@@ -97,12 +91,16 @@ class DelimitedSheet(Sheet):
     def body(self, header: Header, limit: int, keeps_spaces: bool, has_quoting: bool) -> list[Row]:
         self._refuse_too_many_lines(header, limit)
         try:
-            rows = self._parse(header, limit, keeps_spaces, has_quoting)
+            try:
+                rows = self._parse(self._text, header, limit, keeps_spaces, has_quoting)
+            except _BrokenQuoting:  # The csv module allows no space after a line's closing quote.
+                trimmed = _SPACES_AFTER_QUOTE.sub("", self._text)
+                rows = self._parse(trimmed, header, limit, keeps_spaces, has_quoting)
             self._refuse_joined_rows(header, rows)
         except _BrokenQuoting:
             if not self._may_have_bare_quotes(header):
                 raise
-            rows = self._parse(header, limit, keeps_spaces, has_quoting=False)
+            rows = self._parse(self._text, header, limit, keeps_spaces, has_quoting=False)
             if any(len(row.cells) != header.width for row in rows):
                 raise
         for row in rows:
@@ -119,13 +117,10 @@ class DelimitedSheet(Sheet):
             raise self.too_many_rows(limit)
 
     def _parse(
-        self, header: Header, limit: int, keeps_spaces: bool, has_quoting: bool
+        self, text: str, header: Header, limit: int, keeps_spaces: bool, has_quoting: bool
     ) -> list[Row]:
-        lines: Iterator[str] = islice(self._lines(), header.line, None)
-        if has_quoting and not keeps_spaces:
-            lines = map(_without_spaces_after_quote, lines)
         reader = csv.reader(
-            lines,
+            islice(_lines(text), header.line, None),
             delimiter=header.separator,
             skipinitialspace=not keeps_spaces,
             strict=True,
@@ -155,7 +150,7 @@ class DelimitedSheet(Sheet):
         """Whether this is TSV with no sign of CSV's quoting, so that a quote is only a quote."""
         if header.separator != "\t" or _DOUBLED_QUOTE_IN_CELL.search(self._text):
             return False
-        first_line = next(islice(self._lines(), max(header.line - 1, 0), None))
+        first_line = next(islice(_lines(self._text), max(header.line - 1, 0), None))
         return not all(cell.startswith('"') for cell in first_line.split("\t"))
 
     def _refuse_joined_rows(self, header: Header, rows: Sequence[Row]) -> None:

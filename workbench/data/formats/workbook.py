@@ -17,12 +17,12 @@ def _rows_by_sheet(path: FilePath) -> dict[str, list[Row]]:
 
     content = io.BytesIO(read_bytes(path))
     try:
-        workbook = CalamineWorkbook.from_filelike(content, load_merged_cells=False)
-        values_by_sheet = {
-            sheet.name: workbook.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
-            for sheet in workbook.sheets_metadata
-            if sheet.visible == SheetVisibleEnum.Visible
-        }
+        workbook = CalamineWorkbook.from_filelike(content)
+        values_by_sheet = {}
+        for metadata in workbook.sheets_metadata:
+            if metadata.visible == SheetVisibleEnum.Visible:
+                sheet = workbook.get_sheet_by_name(metadata.name, load_merged_cells=False)
+                values_by_sheet[metadata.name] = sheet.to_python(skip_empty_area=False)
     except CalamineError as error:
         raise WorkbenchError(f"Cannot read {path} as a workbook: {error}.") from None
 
