@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tyro.conf import Positional, UseAppendAction
 
-from workbench.console import parse, run_command
+from workbench.console import parse, require_writable, run_command
 from workbench.errors import WorkbenchError
 
 if TYPE_CHECKING:
+    from workbench.auditing.files import FileOfAnswers
     from workbench.auditing.result import Audit
     from workbench.data.dataset import Dataset, Split
-    from workbench.data.task import Task
     from workbench.population.population import Population
 
 _EXAMPLE = "example"
@@ -105,54 +105,61 @@ def _read_source(arguments: Arguments) -> "Population | Dataset | str":
     return load_population(path)
 
 
-def _read_test(arguments: Arguments) -> "Split | None":
-    """Its columns are those named for the training table, or else whichever its header shows."""
-    from workbench.tasks.files import read_split
+class _Files(NamedTuple):
+    """What the other files hold. They are read before any training, so a slip costs no time."""
 
-    if arguments.test is None:
-        return None
-    path = arguments.test.expanduser()
-    try:
-        return read_split(path, **arguments.given("text", "label", "encoding"))
-    except WorkbenchError:
-        if not arguments.given("text", "label"):
-            raise
-        return read_split(path, **arguments.given("encoding"))
+    test: "Split | None"
+    pool: list[Any]
+    answers: "FileOfAnswers | None"
 
 
-def _check_answers(arguments: Arguments, task: "Task") -> None:
-    from workbench.auditing.answers import cue_answers_in, labels_in
+def _read_files(arguments: Arguments, source: "Population | Dataset | str") -> _Files:
+    """The training table's `text=` and `label=` apply to another file if it has those columns."""
+    from workbench.auditing.answers import checked_labels, cue_answers_in
+    from workbench.auditing.disputes.candidates import read_pool
+    from workbench.auditing.files import FileOfAnswers
+    from workbench.auditing.inputs import test_rows
+    from workbench.data.text_columns import Preferences
+    from workbench.data.text_file import encoding_for
+    from workbench.population.population import Population
+    from workbench.tasks.files import preferences_of, read_split
+    from workbench.tasks.lookup import find_task
 
+    def encoding_of(path: Path) -> str | None:
+        return encoding_for(path, arguments.encoding)
+
+    task = find_task(source if isinstance(source, str) else source.task)
+    data = source.data if isinstance(source, Population) else source
+    prefer = preferences_of(task, Preferences(arguments.text, arguments.label))
+    test = None
+    if arguments.test:
+        test = read_split(arguments.test, encoding=encoding_of(arguments.test), prefer=prefer)
+        if not isinstance(data, str):
+            test = test_rows(test, data, is_for_runs=not arguments.model)
+    pool = []
+    if arguments.pool:
+        pool = read_pool(arguments.pool, task, prefer, encoding_of(arguments.pool))
     if arguments.answers is None:
-        return
-    path = arguments.answers.expanduser()
-    if len(labels_in(path, task.alphabet, tuple(task.classes))) and arguments.model:
+        return _Files(test, pool, None)
+
+    own_texts = [] if isinstance(data, str) else [*data.train, *data.id, *(test or data.ood), *pool]
+    encoding = encoding_of(arguments.answers)
+    labels = checked_labels(arguments.answers, task, own_texts, encoding)
+    if len(labels) and arguments.model:
         raise WorkbenchError(
             f"{arguments.answers} labels texts, which ranks several classifiers. With one "
             "`model=`, answer only whether its cues should matter."
         )
-    cue_answers_in(path)
+    return _Files(test, pool, FileOfAnswers(labels, cue_answers_in(arguments.answers, encoding)))
 
 
-def _checked_options(arguments: Arguments, source: "Population | Dataset | str") -> dict[str, Any]:
-    """The options of `wb.audit`. Every file is read now, so that a slip in one costs no
-    training."""
+def _options(arguments: Arguments, files: _Files) -> dict[str, Any]:
+    """Those of `wb.audit` that do not depend on where the classifiers come from."""
     from workbench.auditing.cues.own import as_cues
-    from workbench.auditing.disputes.candidates import read_pool
-    from workbench.auditing.inputs import test_rows
-    from workbench.population.population import Population
-    from workbench.tasks.lookup import find_task
 
-    task = find_task(source if isinstance(source, str) else source.task)
-    test = _read_test(arguments)
-    if test is not None and not isinstance(source, str):
-        data = source.data if isinstance(source, Population) else source
-        test = test_rows(test, data, is_for_runs=not arguments.model)
-    pool = read_pool(arguments.pool and arguments.pool.expanduser(), task.alphabet)
-    as_cues(arguments.cue)
-    _check_answers(arguments, task)
-
-    options = {"test": test, "cues": arguments.cue, "pool": pool, "seed": arguments.seed}
+    as_cues(arguments.cue)  # It refuses an empty one.
+    options: dict[str, Any] = {"test": files.test, "pool": files.pool, "cues": arguments.cue}
+    options["seed"] = arguments.seed
     if arguments.source == _EXAMPLE:  # It shows its point without a download.
         options["meanings"] = None
     if arguments.meanings:
@@ -189,13 +196,13 @@ def _train(arguments: Arguments, source: "Dataset | str", folder: Path) -> "Popu
     return sweep(out=folder, weight_decay=0, replicates=_N_RUNS, **recipe)
 
 
-def _run_audit(arguments: Arguments, out: Path) -> "Audit":
+def _run_audit(
+    arguments: Arguments, source: "Population | Dataset | str", options: dict[str, Any], out: Path
+) -> "Audit":
     from workbench.auditing.stages import audit
     from workbench.population.population import Population
     from workbench.tasks.lookup import make_dataset
 
-    source = _read_source(arguments)
-    options = _checked_options(arguments, source)
     if arguments.model:
         if isinstance(source, str):
             source = make_dataset(task=source)
@@ -211,12 +218,15 @@ def main() -> None:
     arguments = parse(Arguments, "audit")
     _check(arguments)
     out = arguments.out.expanduser()
-    audit = _run_audit(arguments, out)
+    require_writable(out, is_folder=True)
+    source = _read_source(arguments)
+    files = _read_files(arguments, source)
+    audit = _run_audit(arguments, source, _options(arguments, files), out)
 
     from workbench.auditing.files import write_files
 
     print(f"\n{audit.summary}\n")
-    write_files(audit, out, arguments.answers and arguments.answers.expanduser(), arguments.seed)
+    write_files(audit, out, files.answers, arguments.seed)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 One file holds both, in the columns `text` and `label`, and `cue` and `matters`.
 """
 
+import os
 import warnings
 from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
@@ -15,6 +16,7 @@ from workbench.data.dataset import Split
 from workbench.data.examples import FIELD_MARK, Example, fields_of, on_one_line, pair_from_line
 from workbench.data.formats.lookup import TableLike, is_table
 from workbench.data.table import Table
+from workbench.data.task import Task
 from workbench.data.text_columns import PAIR_NAMES, TEXT_NAMES
 from workbench.data.tokens import Alphabet
 from workbench.data.words import words_of
@@ -172,13 +174,15 @@ def labels_in(
     return Split.of_targets(list(targets), list(targets.values()), classes)
 
 
-def as_labels(
-    answers: object, alphabet: Alphabet, classes: Classes, *, are_pairs: bool = False
+def checked_labels(
+    answers: object, task: Task, own_texts: Iterable[Example], encoding: str | None = None
 ) -> Split:
-    """`labels_in`, where at least one answer is needed."""
-    labelled = labels_in(answers, alphabet, classes, are_pairs=are_pairs)
-    if not len(labelled):
-        raise WorkbenchError("None of the questions has an answer yet.")
+    """`labels_in` for an audit of this task, whose texts are `own_texts`."""
+    classes = tuple(task.classes)
+    are_pairs = bool(task.fields)
+    labelled = labels_in(answers, task.alphabet, classes, are_pairs=are_pairs, encoding=encoding)
+    if task.pieces and isinstance(answers, str | os.PathLike):
+        refuse_foreign(labelled, own_texts, answers)
     return labelled
 
 

@@ -2,13 +2,15 @@
 
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
-from workbench.auditing.answers import cue_answers_in, cue_named, is_blank, labels_in
+from workbench.auditing.answers import cue_named, is_blank
 from workbench.auditing.repair import MODEL_LABELLED
 from workbench.auditing.result import N_QUESTIONS, PAGE, Audit
 from workbench.console import counted
+from workbench.data.dataset import Split
 from workbench.data.examples import on_one_line
 from workbench.spreadsheets import to_csv
 from workbench.store.files import write_atomically
@@ -16,6 +18,12 @@ from workbench.store.files import write_atomically
 _RANKING = "ranking.csv"
 _REPAIRED = "repaired.csv"
 _RETRAINED = "better"
+
+
+class FileOfAnswers(NamedTuple):
+    labels: Split
+    matters: dict[str, bool]
+    """Whether each cue should matter, by its name as it was typed."""
 
 
 def _content(table: pd.DataFrame) -> bytes:
@@ -53,10 +61,10 @@ def _write_questions(audit: Audit, path: Path) -> None:
         _write_table(path, pd.DataFrame(rows, columns=["text", "label", "cue", "matters"]))
 
 
-def _cue_answers(audit: Audit, answers: Path) -> dict[str, bool]:
+def _cue_answers(audit: Audit, answers: FileOfAnswers) -> dict[str, bool]:
     """Whether each cue should matter, by its name in this audit."""
     matters = {}
-    for typed, should_matter in cue_answers_in(answers).items():
+    for typed, should_matter in answers.matters.items():
         cue = cue_named(typed, set(audit.cues["cue"]))
         if cue is None:
             print(f"You answered for {typed}, which is not a cue of this audit.")
@@ -65,22 +73,21 @@ def _cue_answers(audit: Audit, answers: Path) -> dict[str, bool]:
     return matters
 
 
-def _use_labels(audit: Audit, answers: Path | None, out: Path) -> None:
-    has_labels = answers and len(labels_in(answers, audit.inputs.alphabet, audit.data.classes))
-    if not (answers and has_labels):
+def _use_labels(audit: Audit, answers: FileOfAnswers | None, out: Path) -> None:
+    if answers is None or not len(answers.labels):
         if answers and audit.found:
-            print(f"No text has a label in {answers}, so the classifiers are not ranked.")
+            print("No text has a label among your answers, so the classifiers are not ranked.")
         _replace_table(out / _RANKING, None)
         _replace_table(out / _REPAIRED, None)
         return
-    ranking = audit.rank(answers)
+    ranking = audit.rank(answers.labels)
     _replace_table(out / _RANKING, ranking)
     print(ranking[["run_id", "role", "group", "right", "n_answers", "score"]].head().round(3))
     assert audit.population
     best = ranking["run_id"][0]
     folder = audit.population.members[best].source.store.root
     print(f"The best is wb.load_population({str(folder)!r}).model({best!r}).\n")
-    repaired = audit.repair(answers)
+    repaired = audit.repair(answers.labels)
     _replace_table(out / _REPAIRED, repaired.table)
     n_guessed = list(repaired.added["origin"]).count(MODEL_LABELLED)
     print(
@@ -89,7 +96,7 @@ def _use_labels(audit: Audit, answers: Path | None, out: Path) -> None:
     )
 
 
-def write_files(audit: Audit, out: Path, answers: Path | None, seed: int) -> None:
+def write_files(audit: Audit, out: Path, answers: FileOfAnswers | None, seed: int) -> None:
     cues = audit.cues.assign(other_labels=audit.cues["other_labels"].map("; ".join))
     matters = _cue_answers(audit, answers) if answers else {}
     if answers:

@@ -1,8 +1,8 @@
 """What an audit is given, checked before any long work starts."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from workbench.auditing.cues.cue import Cue
 from workbench.auditing.cues.own import Suspicions, as_cues
@@ -21,7 +21,7 @@ from workbench.data.tokens import Alphabet
 from workbench.errors import WorkbenchError, expect
 from workbench.population.population import Population
 from workbench.store.folder import PathLike
-from workbench.tasks.files import read_split
+from workbench.tasks.files import is_table, preferences_of, read_split
 
 ColumnNames = Sequence[object] | Mapping[str, Sequence[object]]
 
@@ -82,15 +82,15 @@ def _panel_of_models(models: object, table_classes: Classes, classes: ColumnName
     return Panel(members, len(table_classes))
 
 
-def test_rows(test: Split | PathLike | None, data: Dataset, is_for_runs: bool) -> Split:
+def test_rows(test: Any, data: Dataset, is_for_runs: bool) -> Split:
     """With the data set's classes, and without any row that the data set has too."""
     assert data.task
     alphabet = data.task.alphabet
     if test is None:
         return data.ood
-    if isinstance(test, str | os.PathLike):
-        test = read_split(test)
-    expect(test, Split, "test rows, as a Split or a file's path")
+    if is_table(test):
+        test = read_split(test, prefer=preferences_of(data.task))
+    expect(test, Split, "test rows, as a Split, a file's path or a DataFrame")
     if len(test) and are_pairs(test) != are_pairs(data.train):
         raise WorkbenchError("Of the training rows and the test rows, only one has pairs of texts.")
     try:
@@ -126,9 +126,7 @@ def gather(
 
     own_cues = as_cues(cues, alphabet.words)
     tested = test_rows(test, data, population is not None)
-    pooled = read_pool(pool, alphabet)
-    if pooled and are_pairs(pooled) != are_pairs(data.train):
-        raise WorkbenchError("Of the training rows and the pool, only one has pairs of texts.")
+    pooled = read_pool(pool, data.task)
     if population is None:
         if is_text(alphabet):  # Someone else's model may read white space, which ours collapse.
             data = Dataset(data.train.untidied(), data.id.untidied(), data.ood, task=data.task)

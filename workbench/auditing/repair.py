@@ -9,7 +9,6 @@ from workbench.auditing.disputes.behaviour import is_sure
 from workbench.auditing.disputes.findings import Disputes
 from workbench.data.classes import TRUTH
 from workbench.data.dataset import SPLITS, Dataset, Split
-from workbench.data.examples import with_pairs_in_two_columns
 from workbench.data.stored_task import has_code
 
 MODEL_LABELLED = "model-labelled"
@@ -35,7 +34,6 @@ class Repaired(Dataset):
             for string, target in zip(self[name], self[name].targets, strict=True)
         ]
         table = pd.DataFrame(rows, columns=["split", "text", "label"]).assign(origin="data set")
-        table = with_pairs_in_two_columns(table)
         first_added = len(self.train) - len(self.added)
         table.loc[first_added + self.added.index, "origin"] = list(self.added["origin"])
         return table

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool
 
-from workbench.auditing.answers import Answers, as_labels, cue_named
+from workbench.auditing.answers import Answers, checked_labels, cue_named
 from workbench.auditing.cue_table import cue_table, group_columns
 from workbench.auditing.cues.corpus import Corpus
 from workbench.auditing.cues.plan import Plan
@@ -349,7 +349,12 @@ class Audit:
         return self.disputes
 
     def _labelled(self, answers: Answers) -> Split:
-        return as_labels(answers, self.inputs.alphabet, self.data.classes)
+        assert self.data.task
+        own_texts = [*self.data.train, *self.data.id, *self.inputs.test, *self.inputs.pool]
+        labelled = checked_labels(answers, self.data.task, own_texts)
+        if not len(labelled):
+            raise WorkbenchError("None of the questions has an answer yet.")
+        return labelled
 
     def rank(self, answers: Answers) -> pd.DataFrame:
         """`models`, best first, with how many of the `n_answers` each gets `right`, and a `score`.

@@ -79,14 +79,3 @@ def as_examples(examples: object) -> list[Any]:
     if len(set(map(type, result))) > 1:
         raise WorkbenchError("Some of the examples are single texts and some are pairs.")
     return result
-
-
-def with_pairs_in_two_columns(table: "pd.DataFrame") -> "pd.DataFrame":
-    """If the column `text` holds pairs, their second texts move to `text_pair`, as readers
-    expect."""
-    if not are_pairs(table["text"]):
-        return table
-    spread = table.assign(text=[first for first, _ in table["text"]])
-    seconds = [second for _, second in table["text"]]
-    spread.insert(list(table.columns).index("text") + 1, "text_pair", seconds)
-    return spread

@@ -1,18 +1,19 @@
 """The new strings that classifiers are compared on: edits of ID strings, and the user's pool."""
 
-import os
-from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from workbench.auditing.disputes.editors import Editor, editor_for, is_text
 from workbench.data.dataset import Dataset
-from workbench.data.examples import as_examples
+from workbench.data.examples import are_pairs, as_examples
 from workbench.data.strings_file import strings_in
+from workbench.data.task import Task
+from workbench.data.text_columns import Preferences
 from workbench.data.tokens import Alphabet
 from workbench.errors import WorkbenchError
-from workbench.store.folder import PathLike
+from workbench.tasks.files import is_table, preferences_of
 
 _MAX_POOL = 20_000
 _MIN_POOL_TO_SHARE = 200
@@ -32,10 +33,16 @@ class Searched:
         return {string: source for string, source in self.sources.items() if source is not None}
 
 
-def read_pool(pool: Iterable[str] | PathLike | None, alphabet: Alphabet) -> list[str]:
-    if isinstance(pool, str | os.PathLike):
-        pool = strings_in(pool, alphabet)
+def read_pool(
+    pool: Any, task: Task, prefer: Preferences | None = None, encoding: str | None = None
+) -> list[Any]:
+    """`pool` is a table, some strings, or None."""
+    alphabet = task.alphabet
+    if is_table(pool):
+        pool = strings_in(pool, alphabet, encoding=encoding, prefer=preferences_of(task, prefer))
     strings = as_examples([] if pool is None else pool)
+    if strings and are_pairs(strings) != bool(task.fields):
+        raise WorkbenchError("Of the training rows and the pool, only one has pairs of texts.")
     if len(strings) > _MAX_POOL:
         raise WorkbenchError(f"The pool has {len(strings):,} strings; the limit is {_MAX_POOL:,}.")
     if not is_text(alphabet):  # A text that is too long is cut, for whichever model reads it.

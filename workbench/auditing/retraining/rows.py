@@ -16,7 +16,6 @@ from sklearn.preprocessing import StandardScaler
 from workbench.auditing.cues.corpus import Corpus
 from workbench.auditing.cues.cue import Cue, Hosts, Labelled
 from workbench.data.dataset import Split
-from workbench.data.examples import with_pairs_in_two_columns
 
 _MIN_RATE = 0.15
 """A rare cue is put into this share of the texts, or the model would seldom be corrected on it."""
@@ -44,7 +43,7 @@ class Rows:
 
     @property
     def table(self) -> pd.DataFrame:
-        table = pd.DataFrame(
+        return pd.DataFrame(
             {
                 "text": self.split.strings,
                 "label": [self.split.classes[target] for target in self.split.targets],
@@ -52,7 +51,6 @@ class Rows:
                 "origin": np.where(self.is_edited, "edited", "real"),
             }
         )
-        return with_pairs_in_two_columns(table)
 
 
 def _with_random_cues(cues: Sequence[Cue], table: Labelled, rng: np.random.Generator) -> list[str]:
