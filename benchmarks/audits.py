@@ -130,7 +130,9 @@ def functions(folder: Path, seed: int) -> Iterator[Row]:
 
 
 def reviews(source: Path, folder: Path, seed: int) -> Iterator[Row]:
-    pop = wb.load_population(source / "tuned").query("learning_rate == 0.002 and weight_decay == 0")
+    pop = wb.load_population(source / "tuned")
+    if pop.factors:  # It holds the whole study, and not only this setting.
+        pop = pop.query("learning_rate == 0.002 and weight_decay == 0")
     pool = source / "reviews-unlabelled.csv"
     audit, facts = timed(partial(wb.audit, pop, pool=pool, out=folder, seed=seed))
     key = pd.read_csv(source / "reviews-key.csv").set_index("text")
