@@ -65,8 +65,9 @@ def forecast_features(
 
     What is not cached yet is computed and cached.
     """
-    built = hand_built(pop)
-    if (chosen := built if features is None else as_features(features)) is None:
+    expect(pop, Population, "a population")
+    chosen = hand_built(pop) if features is None else as_features(features)
+    if chosen is None:
         raise WorkbenchError(
             "Hand-built features are for transformers trained from scratch on enough bracket "
             "strings. Give features=function, or call fit_forecaster(pop), which needs none."
@@ -78,8 +79,9 @@ def forecast_features(
 def _contest(
     pop: Population, test: Population | None, evidence: object = None, features: object = None
 ) -> Contest:
-    built = hand_built(pop)
-    return Contest(pop, test, choose_evidence(pop, evidence, features, built), built)
+    task_features = hand_built(pop)
+    featured = choose_evidence(pop, evidence, features, task_features)
+    return Contest(pop, test, featured, task_features)
 
 
 def score_forecasts(
@@ -99,8 +101,9 @@ def score_forecasts(
     Args:
         pop: The models to fit on. Without `test`, parts of it are held out in turn.
         test: Other models of the same task, to score. The blind forecaster then always takes part.
-        evidence: One more forecaster to score, as for `fit_forecaster`. `forecasts` are then its.
-        features: Likewise.
+        evidence: One more forecaster to score, as for `fit_forecaster`. The result's `forecasts`
+            are then this one's.
+        features: Your own features to score, in the same way.
         cache: Whether to write to `derived/`.
         workers: Processes for the models that have not been read yet.
         progress: Whether to show progress bars.

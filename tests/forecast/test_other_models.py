@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from own_tasks import sweep
-from tiny_bases import tiny_base
+from tiny_bases import framed_encoder, texts, tiny_base
 
 import workbench as wb
 from workbench.forecast import observation, views
@@ -54,6 +54,37 @@ def test_pretrained_models_are_read_at_each_strings_end(tmp_path, architecture, 
     scored = wb.score_forecasts(pop, workers=1, progress=False).forecasts.set_index("run_id")
     own = wb.fit_forecaster(pop, workers=1).explain(model)
     assert own.ood_accuracy == pytest.approx(scored.forecast[pop.runs.run_id[0]], abs=1e-4)
+
+
+def pairs(count, seed):
+    """The label says whether the second text has the word "good"."""
+    both = zip(texts(count, seed), texts(count, seed + 100), strict=True)
+    return wb.Split({pair: "good" in pair[1] for pair in both})
+
+
+def test_tuned_encoders_are_forecast_on_pairs_of_texts(tmp_path):
+    data = wb.Dataset(pairs(40, 0), pairs(20, 1), pairs(20, 2))
+    base = framed_encoder(tmp_path / "base", "bert", classes=None)
+    pop = sweep(tmp_path / "tuned", dataset=data, pretrained=base, epochs=1, replicates=10)
+    run_id = pop.runs.run_id[0]
+    model = pop.model(run_id)
+
+    split = pop.data.id.take([0, 1, 2])
+    seen = observation.at_last_attention(model, split)
+    for row, pair in enumerate(split):
+        logits, cache = model.run_with_cache(pair)
+        first_token = cache["resid_mid", model.cfg.n_layers - 1][0, 0]
+        np.testing.assert_allclose(seen.stream[row], first_token - first_token.mean(), atol=1e-4)
+        assert seen.outputs[row] == pytest.approx((logits[0, 1] - logits[0, 0]).item(), abs=1e-4)
+    np.testing.assert_allclose(observation.saliency(model, split).sum(1), 1)
+
+    scored = wb.score_forecasts(pop, workers=1, progress=False).forecasts.set_index("run_id")
+    forecaster = wb.fit_forecaster(pop, workers=1)
+    ranked = forecaster.rank(pop).set_index("name").loc[scored.index]
+    np.testing.assert_allclose(ranked.ood_accuracy, scored.forecast, atol=1e-4)
+    forecast = forecaster.explain(model)
+    assert forecast.ood_accuracy == pytest.approx(scored.forecast[run_id], abs=1e-4)
+    assert forecaster.predict_strings(model).shape == (len(data.ood),)
 
 
 def test_the_thin_whitener_gives_the_products_of_the_full_one():

@@ -1,4 +1,5 @@
-"""What the blind forecaster reads from a model. It is given tokens and labels, and no task."""
+"""The strings that the blind forecaster runs a model on. It is given tokens and labels, and is
+told nothing of the task's rules."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,6 +8,7 @@ import numpy as np
 from jaxtyping import Int
 
 from workbench.data.dataset import Dataset, Split
+from workbench.data.examples import Example
 from workbench.errors import WorkbenchError
 from workbench.forecast.readings import content_keys, readings
 from workbench.population.population import Population
@@ -15,61 +17,85 @@ from workbench.store.files import sha256
 BLIND_VERSION = 1
 """Raise this with any change to what is read: it is part of the cache keys."""
 STRINGS = 1000
-"""The most ID strings that a model is run on, and the most OOD strings that a known one is."""
+"""The most ID strings that any model is run on, and the most OOD strings for a known model."""
 VIEWED = 200
-"""Those whose attention and gradients are compared."""
+"""The number of ID strings on which models' attention and gradients are compared."""
 PRETRAINED_SAVING = 5
-"""A pretrained model is run on so many times fewer."""
+"""A pretrained model is slow to run, so both numbers above are divided by this."""
+_MIN_PER_CLASS = 5
+"""With fewer strings, there is no telling how a model arranges a class."""
+
 Arrays = dict[str, np.ndarray]
+"""What is read from one model. `observation.observe` lists the names."""
 
 
 @dataclass(frozen=True, eq=False)
 class Reader:
-    """The strings that models are compared on."""
+    """Runs every model on the same strings, so that their activations can be compared."""
 
     probes: Split
+    """The ID strings. The classes take turns, so the first few have every class."""
     viewed: int
+    """On how many of `probes` attention and gradients are kept."""
     ood: Split
-    """For known models only: see `only_id`."""
+    """The OOD strings. Only known models are run on them: see `only_id`."""
     ood_rows: Int[np.ndarray, "ood"]
-    """Which of the population's OOD strings those are."""
+    """The place of each of those among all of the population's OOD strings."""
 
     @staticmethod
     def choose(data: Dataset) -> "Reader":
-        """The ID strings, topped up with training strings so that the classes take turns."""
+        """A reader of a seeded sample of the data set's strings."""
         assert data.id.alphabet
         saving = PRETRAINED_SAVING if data.id.alphabet.from_hub else 1
-        rng, ood, most = np.random.default_rng(0), set(data.ood.strings), STRINGS // saving
-        turns, each = [], max(most // len(data.classes), 5)
-        for target in reversed(range(len(data.classes))):
-            pool = (
-                split.strings[row]
-                for split in (data.id, data.train)
-                for row in rng.permutation(np.flatnonzero(split.targets == target))[:most]
-            )
-            side = [string for string in dict.fromkeys(pool) if string not in ood][:each]
-            turns += [(turn, target, string) for turn, string in enumerate(side)]
-        if sum(turn == 4 for turn, _, _ in turns) < 2:
-            raise WorkbenchError("A forecast needs five ID or training strings of two classes.")
-        probes = Split({string: data.classes[target] for _, target, string in sorted(turns)})
-        rows = np.sort(rng.permutation(len(data.ood))[:most])
-        probes = probes.over(data.id.alphabet, data.classes)
-        return Reader(probes, VIEWED // saving, data.ood.take(rows), rows)
+        max_strings = STRINGS // saving
+        rng = np.random.default_rng(0)
+        probes = _balanced_id_strings(data, max_strings, rng).over(data.id.alphabet, data.classes)
+        ood_rows = np.sort(rng.permutation(len(data.ood))[:max_strings])
+        return Reader(probes, VIEWED // saving, data.ood.take(ood_rows), ood_rows)
 
     def only_id(self) -> "Reader":
         """The reader for new models. It holds no OOD string."""
         return replace(self, ood=self.ood.take([]))
 
     def keys(self, pop: Population) -> dict[str, str]:
-        parts = self.probes.tokens, self.probes.targets.astype(np.uint8), self.ood.tokens
-        fingerprint = sha256(b"|".join(str(part.shape).encode() + part.tobytes() for part in parts))
-        return content_keys(pop, BLIND_VERSION, fingerprint)
+        """Each run's cache key. It changes with the run's weights, and with these strings."""
+        arrays = self.probes.tokens, self.probes.targets.astype(np.uint8), self.ood.tokens
+        content = b"|".join(str(array.shape).encode() + array.tobytes() for array in arrays)
+        return content_keys(pop, BLIND_VERSION, sha256(content))
 
     def of_model(self, model: object) -> Arrays:
-        from workbench.forecast.observation import observe
+        from workbench.forecast.observation import observe  # It imports torch, which is slow.
 
         return observe(model, self.probes, self.viewed, self.ood)
 
     def of_runs(self, pop: Population, **options: Any) -> list[Arrays]:
+        """What is read from each run, in order. `options` are those of `readings`."""
         pop.require_attention("A forecast")
         return readings(pop, self.of_model, "activations", self.keys(pop), **options)
+
+
+def _balanced_id_strings(data: Dataset, max_strings: int, rng: np.random.Generator) -> Split:
+    """An equal number of strings from each class, where it has them, with the classes taking turns.
+
+    They come from the ID split first, and then from the training split.
+    """
+    per_class = max(max_strings // len(data.classes), _MIN_PER_CLASS)
+    ood_strings = set(data.ood.strings)
+    strings_by_target: dict[int, list[Example]] = {}
+    for target in reversed(range(len(data.classes))):
+        candidates = []
+        for split in data.id, data.train:
+            rows = rng.permutation(np.flatnonzero(split.targets == target))[:max_strings]
+            candidates += [split.strings[row] for row in rows]
+        distinct = [string for string in dict.fromkeys(candidates) if string not in ood_strings]
+        strings_by_target[target] = distinct[:per_class]
+
+    if sum(len(strings) >= _MIN_PER_CLASS for strings in strings_by_target.values()) < 2:
+        raise WorkbenchError("A forecast needs five ID or training strings of two classes.")
+
+    labels = {}
+    for turn in range(per_class):
+        for target, label in enumerate(data.classes):
+            if turn < len(strings_by_target[target]):
+                labels[strings_by_target[target][turn]] = label
+    return Split(labels)

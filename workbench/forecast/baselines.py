@@ -1,5 +1,8 @@
-"""The predictors that a forecaster must beat. Each gets the known models' inputs and outcomes, and
-the new models' inputs."""
+"""The predictors that a forecaster must beat.
+
+Each is a function of three things: what it reads from the known models, those models' measured
+OOD behaviour, and what it reads from the new models.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,101 +10,131 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from workbench.analysis.heads import own_heads
 from workbench.forecast.known import CLASS_BOUNDARY, Guess, Known
 from workbench.population.population import Population
 
+_N_TREES = 300
+_TIE_DIGITS = 12
+"""Means are rounded to this many places, so that equal ones tie in a ranking."""
+
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
+    """One way to forecast, with what it reads from each model."""
+
     inputs: np.ndarray
-    """An entry per model."""
+    """An entry for each model."""
     guess: Callable[[np.ndarray, Known, np.ndarray], Guess]
     by_setting: bool = False
     """Whether it reads nothing but the settings."""
     slow: bool = False
-    """Whether to spare it the fifty random splits."""
+    """Whether it is too slow to fit on each of the fifty random splits."""
 
 
 def _classify_and_regress(
-    classifier: Any, regressor: Any, x: np.ndarray, known: Known, new: np.ndarray
+    classifier: Any, regressor: Any, known_inputs: np.ndarray, known: Known, new_inputs: np.ndarray
 ) -> Guess:
-    """The authors only classify. The regression counterpart gives their predictor an error too."""
-    above, score = known.accuracy >= CLASS_BOUNDARY, np.zeros(len(new))
-    if above.any() and not above.all():
-        score = classifier.fit(x, above).predict_proba(new)[:, 1]
-    return Guess(score, regressor.fit(x, known.accuracy).predict(new).clip(0, 1))
+    """The classifier ranks the new models, and the regressor forecasts their accuracy.
+
+    The papers' authors only classify. The regressor gives their predictors an error too.
+    """
+    is_above = known.accuracy >= CLASS_BOUNDARY
+    if is_above.any() and not is_above.all():
+        score = classifier.fit(known_inputs, is_above).predict_proba(new_inputs)[:, 1]
+    else:
+        score = np.zeros(len(new_inputs))
+    accuracy = regressor.fit(known_inputs, known.accuracy).predict(new_inputs)
+    return Guess(score, accuracy.clip(0, 1))
 
 
-def hyperparameters(x: np.ndarray, known: Known, new: np.ndarray) -> Guess:
-    """Each setting's values, one-hot, with effects that add."""
+def hyperparameters(known_inputs: np.ndarray, known: Known, new_inputs: np.ndarray) -> Guess:
+    """A linear model of the settings, in which each value of each setting has its own effect."""
     from sklearn.linear_model import LinearRegression, LogisticRegression
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import OneHotEncoder
 
-    classifier, regressor = (
-        make_pipeline(OneHotEncoder(handle_unknown="ignore", sparse_output=False), kind())
-        for kind in (LogisticRegression, LinearRegression)
-    )
-    return _classify_and_regress(classifier, regressor, x, known, new)
+    def one_hot(model: Any) -> Any:
+        return make_pipeline(OneHotEncoder(handle_unknown="ignore", sparse_output=False), model)
+
+    classifier = one_hot(LogisticRegression())
+    regressor = one_hot(LinearRegression())
+    return _classify_and_regress(classifier, regressor, known_inputs, known, new_inputs)
 
 
-def setting_mean(x: np.ndarray, known: Known, new: np.ndarray) -> Guess:
-    """The mean of the known runs with the same setting; if there is none, of all."""
-    same = new[:, None] == x
-    same[~same.any(1)] = True
-    weights = same / same.sum(1, keepdims=True)
-    mean = (weights @ known.accuracy).round(12)
-    return Guess(mean, mean, strings=np.tensordot(weights, known.answers, 1).round(12))
+def setting_mean(known_settings: np.ndarray, known: Known, new_settings: np.ndarray) -> Guess:
+    """The mean of the known runs that have the same setting, or of all of them if none has."""
+    is_peer = new_settings[:, None] == known_settings
+    is_peer[~is_peer.any(1)] = True
+    weights = is_peer / is_peer.sum(1, keepdims=True)
+    accuracy = (weights @ known.accuracy).round(_TIE_DIGITS)
+    votes = np.tensordot(weights, known.answers, 1).round(_TIE_DIGITS)
+    return Guess(accuracy, accuracy, strings=votes)
 
 
-def one_number(x: np.ndarray, known: Known, new: np.ndarray) -> Guess:
-    """A number that should rise with OOD accuracy ranks the models, and a line scales it."""
+def one_number(known_values: np.ndarray, known: Known, new_values: np.ndarray) -> Guess:
+    """A number that should rise with OOD accuracy ranks the models, and a fitted line scales it."""
     from sklearn.linear_model import LinearRegression
 
-    line = LinearRegression().fit(x[:, None], known.accuracy)
-    return Guess(new, line.predict(new[:, None]).clip(0, 1))
+    line = LinearRegression().fit(known_values[:, None], known.accuracy)
+    return Guess(new_values, line.predict(new_values[:, None]).clip(0, 1))
 
 
-def random_forest(x: np.ndarray, known: Known, new: np.ndarray) -> Guess:
+def random_forest(known_inputs: np.ndarray, known: Known, new_inputs: np.ndarray) -> Guess:
     from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
     options = {"min_samples_leaf": 2, "max_features": "sqrt", "random_state": 0}
-    forests = RandomForestClassifier(300, **options), RandomForestRegressor(300, **options)
-    return _classify_and_regress(*forests, x, known, new)
+    classifier = RandomForestClassifier(_N_TREES, **options)
+    regressor = RandomForestRegressor(_N_TREES, **options)
+    return _classify_and_regress(classifier, regressor, known_inputs, known, new_inputs)
 
 
 def largest_score(pop: Population, head_type: str) -> pd.Series:
-    """Each run's highest ID score of any head."""
-    best = own_heads(pop, "id").groupby("run_id")[head_type].max()
-    return pop.runs["run_id"].map(best).fillna(0)
+    """For each run, the highest score that any of its heads has for this type on ID strings."""
+    largest = own_heads(pop, "id").groupby("run_id")[head_type].max()
+    return pop.runs["run_id"].map(largest).fillna(0)
 
 
-def weight_statistics(pop: Population) -> np.ndarray:
-    """After Unterthiner et al. (2020): the mean, variance and quartiles of each tensor. Depths
-    differ, so of the stored blocks only the first and the last count."""
+def _comparable_tensors(names: Sequence[str]) -> list[str]:
+    """The tensors outside the blocks, then the first block's, then the last block's.
+
+    Every depth has these, so the models of one population give equally many.
+    """
+    layers = [int(name.split(".")[1]) for name in names if name.startswith("blocks.")]
+    chosen = sorted(name for name in names if not name.startswith("blocks."))
+    for layer in min(layers), max(layers):
+        chosen += sorted(name for name in names if name.startswith(f"blocks.{layer}."))
+    return chosen
+
+
+def weight_statistics(pop: Population) -> Float[np.ndarray, "run statistic"]:
+    """The mean, variance and quartiles of each stored tensor, after Unterthiner et al. (2020)."""
+    quartiles = np.linspace(0, 1, 5)
     rows = []
-    for weights in map(pop.weights, pop.runs["run_id"]):
-        layers = [int(name.split(".")[1]) for name in weights if name.startswith("blocks.")]
-        names = sorted(name for name in weights if not name.startswith("blocks."))
-        for layer in min(layers), max(layers):
-            names += sorted(name for name in weights if name.startswith(f"blocks.{layer}."))
-        tensors = (weights[name].astype(np.float32) for name in names)
-        rows.append([[t.mean(), t.var(), *np.quantile(t, np.linspace(0, 1, 5))] for t in tensors])
-    return np.reshape(rows, (len(pop), -1))
+    for run_id in pop.runs["run_id"]:
+        weights = pop.weights(run_id)
+        row = []
+        for name in _comparable_tensors(list(weights)):
+            tensor = weights[name].astype(np.float32)
+            row += [tensor.mean(), tensor.var(), *np.quantile(tensor, quartiles)]
+        rows.append(row)
+    return np.array(rows)
 
 
 def baselines(pops: Sequence[Population], models: Known) -> dict[str, Predictor]:
-    """By name. `models` are the runs of `pops`, in order."""
-    codes = models.runs[models.settings].apply(lambda column: pd.factorize(column, sort=True)[0])
+    """Every baseline, by name. `models` are the runs of all of `pops`, in order."""
+    settings = models.runs[models.settings]
+    setting_codes = settings.apply(lambda column: pd.factorize(column, sort=True)[0]).to_numpy()
     statistics = np.concatenate([weight_statistics(pop) for pop in pops])
-    found = {
-        "hyperparameters": Predictor(codes.to_numpy(), hyperparameters, by_setting=True),
+    predictors = {
+        "hyperparameters": Predictor(setting_codes, hyperparameters, by_setting=True),
         "setting's mean": Predictor(models.setting, setting_mean, by_setting=True),
         "weight statistics": Predictor(statistics, random_forest, slow=True),
     }
-    for name in pops[0].task.featured_types[:1]:
-        scores = np.concatenate([largest_score(pop, name) for pop in pops])
-        found[f"largest {name} score"] = Predictor(scores, one_number)
-    return found
+    if pops[0].task.featured_types:
+        head_type = pops[0].task.featured_types[0]
+        scores = np.concatenate([largest_score(pop, head_type) for pop in pops])
+        predictors[f"largest {head_type} score"] = Predictor(scores, one_number)
+    return predictors

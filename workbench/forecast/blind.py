@@ -1,144 +1,226 @@
 """The estimator that knows nothing of the task.
 
-It extrapolates a model's answers to the OOD strings, then corrects them by how wrong that was for
-similar known models. The correction is kernel ridge regression over models.
+Its first guess extrapolates a model's answers to the OOD strings. It then corrects that guess by
+how wrong it was for similar known models. The correction is kernel ridge regression over models.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from workbench.data.outputs import accuracy, log_probabilities, margins_of
+from workbench.data.outputs import Outputs, accuracy, log_probabilities, margins_of
 from workbench.forecast.activations import Arrays, Reader
 from workbench.forecast.estimator import Estimator
-from workbench.forecast.extrapolation import extrapolate, fit_mixture, products
+from workbench.forecast.extrapolation import Mixture, extrapolate, fit_mixture, products
 from workbench.forecast.known import Guess, Known, Rows, conformal
 from workbench.forecast.views import VIEWS, View
 
 Chances = Float[np.ndarray, "model ood classes"]
-_SHARPNESS = (10, 3)
-"""Slopes from an estimated margin to a chance. The first is used, and the correction sees both."""
-_LINEAR, _CONSTANT = 100, 10
-"""Prior variances: of a line through the extrapolated accuracies, and of its intercept."""
+"""The chance that each model gives each class to each of the extrapolated OOD strings."""
+Square = Float[np.ndarray, "known known"]
+
+_SLOPES = (10, 3)
+"""An estimated margin is multiplied by one of these to give log odds. The first guess uses the
+steeper, and the correction sees the accuracy that each gives."""
+_LINE_VARIANCE = 100
+"""The prior variance of the slope of a line through the extrapolated accuracies."""
+_INTERCEPT_VARIANCE = 10
+"""The prior variance of that line's intercept."""
 _PENALTIES = (0.01, 0.03, 0.1, 0.3, 1, 3, 10)
-_SIMILAR = 10
-_TAIL = (0, 0.01, 0.05, 0.25, 0.5, 0.9)
+"""The ridge penalties that the correction chooses among, by cross-validation."""
+_MIN_UNCERTAINTY = 0.02
+"""It keeps an interval from closing where every string seems decided."""
+_N_SIMILAR = 10
+"""The number of known models that a forecast lists as similar."""
+_ANSWERS_WEIGHT = 4
+"""In choosing those, how much more a difference in answers counts than one in the views."""
+_TAIL_QUANTILES = (0, 0.01, 0.05, 0.25, 0.5, 0.9)
+"""Most are low, because an edit shows first in the ID strings that a model is least sure of."""
+_SAME_MODEL_TOLERANCE = 1e-4
+"""Two readings of one model differ by less than this share of its largest ID margin."""
 
 
-def misses(inverse: np.ndarray, errors: np.ndarray, folds: Sequence[Rows]) -> np.ndarray:
-    """What a kernel ridge regression misses in each fold when it is fitted without that fold."""
-    weights, found = inverse @ errors, np.empty(len(errors))
+class _FirstGuess(NamedTuple):
+    """What extrapolation alone says about some models."""
+
+    chances: Chances
+    leanings: Float[np.ndarray, "model slope"]
+    """The OOD accuracy that each of `_SLOPES` gives, minus a half."""
+
+
+def misses(inverse: Square, errors: np.ndarray, folds: Sequence[Rows]) -> np.ndarray:
+    """The residuals of a kernel ridge regression in each fold, when fitted without that fold.
+
+    They follow from `inverse`, the inverse of the penalised kernel, so nothing is fitted again.
+    """
+    dual_weights = inverse @ errors
+    residuals = np.empty(len(errors))
     for test in folds:
-        found[test] = np.linalg.solve(inverse[np.ix_(test, test)], weights[test])
-    return found
+        residuals[test] = np.linalg.solve(inverse[np.ix_(test, test)], dual_weights[test])
+    return residuals
+
+
+def _extrapolate_known(
+    models: Sequence[Arrays], folds: Sequence[Rows]
+) -> tuple[list[Outputs], Mixture]:
+    """Each known model's estimated OOD outputs, and the mixture that is fitted on all of them.
+
+    A model's own estimate uses a mixture from the other folds, so it errs as a new model's would.
+    """
+    products_by_fold = [products([models[row] for row in test]) for test in folds]
+    total = np.sum(products_by_fold, 0)
+    outputs_by_row = {}
+    for fold_products, test in zip(products_by_fold, folds, strict=True):
+        mixture = fit_mixture(total - fold_products)
+        for row in test:
+            outputs_by_row[row] = extrapolate(models[row], mixture)
+    return [outputs_by_row[row] for row in range(len(models))], fit_mixture(total)
+
+
+def _best_inverse(kernel: Square, errors: np.ndarray, folds: Sequence[Rows]) -> Square:
+    """The inverse of the kernel plus a ridge penalty, for the penalty that cross-validates best."""
+    values, vectors = np.linalg.eigh(kernel)
+    inverses = ((vectors / (values.clip(0) + penalty)) @ vectors.T for penalty in _PENALTIES)
+    return min(inverses, key=lambda inverse: np.abs(misses(inverse, errors, folds)).mean())
 
 
 class BlindEstimator(Estimator):
+    """Fitted on `models`, which is what `reader` read from each of the `known` models."""
+
     def __init__(self, reader: Reader, models: Sequence[Arrays], known: Known) -> None:
-        self._probes, self._rows, self._targets = reader.probes, reader.ood_rows, reader.ood.targets
-        self._outputs = np.array([model["margins"].ravel() for model in models])
+        self._probes = reader.probes
+        self._ood_rows = reader.ood_rows
+        self._ood_targets = reader.ood.targets
+        self._id_outputs = np.array([model["margins"].ravel() for model in models])
+        self._views = [View(name, models) for name in VIEWS]
         super().__init__(models, known)
-        self._views, folds = [View(name, models) for name in VIEWS], [t for _, t in known.folds()]
 
-        # Each known model is extrapolated by a mixture from the other folds.
-        parts = [products([models[row] for row in test]) for test in folds]
-        total, estimated = np.sum(parts, 0), dict[int, np.ndarray]()
-        for part, test in zip(parts, folds, strict=True):
-            mixture = fit_mixture(total - part)
-            estimated |= {row: extrapolate(models[row], mixture) for row in test}
-        self._mixture = fit_mixture(total)
-        self._chances, self._leanings = self._first_guess([estimated[n] for n in sorted(estimated)])
+        folds = [fold.test for fold in known.folds()]
+        ood_outputs, self._mixture = _extrapolate_known(models, folds)
+        self._known_guess = self._first_guess(ood_outputs)
+        self._errors = known.accuracy - self._chance_right(self._known_guess.chances).mean(1)
 
-        kernel = self._kernel([view.among_known for view in self._views], self._leanings)
-        values, vectors = np.linalg.eigh(kernel)
-        self._errors = errors = known.accuracy - self._right(self._chances).mean(1)
-        inverses = ((vectors / (values.clip(0) + penalty)) @ vectors.T for penalty in _PENALTIES)
-        self._inverse = min(inverses, key=lambda m: np.abs(misses(m, errors, folds)).mean())
-        self._misses = misses(self._inverse, errors, folds)
+        distances = [view.among_known for view in self._views]
+        kernel = self._kernel(distances, self._known_guess.leanings)
+        self._inverse = _best_inverse(kernel, self._errors, folds)
+        self._misses = misses(self._inverse, self._errors, folds)
 
-        # A new model may have a new seed or a new setting, so the interval serves the harder.
-        schemes = [folds, cells] if len(cells := known.cells()) > 1 else [folds]
-        missed = (np.abs(misses(self._inverse, errors, scheme)) for scheme in schemes)
-        self._reach = max(conformal(sizes / self._doubt(self._chances)) for sizes in missed)
+        # A new model may have a new seed or a new setting, so the interval serves the harder case.
+        self._interval_scale = self._scale_for(folds)
+        settings = known.cells()
+        if len(settings) > 1:
+            self._interval_scale = max(self._interval_scale, self._scale_for(settings))
 
     def __str__(self) -> str:
         return f"blind, on {len(self._probes):,} ID strings"
 
-    def _right(self, chances: Chances) -> Float[np.ndarray, "model ood"]:
-        return chances[:, np.arange(len(self._targets)), self._targets]
+    def _chance_right(self, chances: Chances) -> Float[np.ndarray, "model ood"]:
+        """The chance that each model gives each string its true label."""
+        return chances[:, np.arange(len(self._ood_targets)), self._ood_targets]
 
-    def _first_guess(self, outputs: Sequence[np.ndarray]) -> tuple[Chances, np.ndarray]:
-        """From estimated outputs: each class's chances, and the accuracy at each sharpness."""
-        each = [np.exp([log_probabilities(slope * o) for o in outputs]) for slope in _SHARPNESS]
-        return each[0], np.column_stack([self._right(chances).mean(1) for chances in each]) - 0.5
+    def _first_guess(self, ood_outputs: Sequence[Outputs]) -> _FirstGuess:
+        """Turn each model's estimated outputs into chances, and into accuracies."""
+        chances_by_slope = [
+            np.exp([log_probabilities(slope * outputs) for outputs in ood_outputs])
+            for slope in _SLOPES
+        ]
+        accuracies = [self._chance_right(chances).mean(1) for chances in chances_by_slope]
+        return _FirstGuess(chances_by_slope[0], np.column_stack(accuracies) - 0.5)
 
-    def _doubt(self, chances: Chances) -> Float[np.ndarray, "model"]:
-        """What an interval's width is proportional to: it grows with the undecided strings."""
-        right = self._right(chances)
-        return np.asarray(0.02 + np.sqrt((right * (1 - right)).mean(1)))
+    def _extrapolated(self, readings: Sequence[Arrays]) -> _FirstGuess:
+        return self._first_guess([extrapolate(reading, self._mixture) for reading in readings])
 
-    def _kernel(self, distances: Sequence[np.ndarray], leanings: np.ndarray) -> np.ndarray:
-        alike = sum(np.exp(-distance / 2) for distance in distances) / len(distances)
-        return np.asarray(alike + _LINEAR * leanings @ self._leanings.T + _CONSTANT)
+    def _uncertainty(self, chances: Chances) -> Float[np.ndarray, "model"]:
+        """An interval's width is proportional to this. It grows with the undecided strings."""
+        right = self._chance_right(chances)
+        return np.asarray(_MIN_UNCERTAINTY + np.sqrt((right * (1 - right)).mean(1)))
 
-    def _of_all_strings(self, chances: Chances) -> np.ndarray:
-        """Strings that were not extrapolated start from even odds."""
-        every = np.full((len(chances), *self.known.answers.shape[1:]), 1 / chances.shape[2])
-        every[:, self._rows] = chances
-        return every
+    def _scale_for(self, folds: Sequence[Rows]) -> float:
+        """The multiple of `_uncertainty` that covers most known models, held out in these folds."""
+        sizes = np.abs(misses(self._inverse, self._errors, folds))
+        return conformal(sizes / self._uncertainty(self._known_guess.chances))
+
+    def _kernel(
+        self, distances_by_view: Sequence[np.ndarray], leanings: np.ndarray
+    ) -> Float[np.ndarray, "model known"]:
+        """A Gaussian kernel averaged over the views, plus a linear one in the first guesses."""
+        gaussians = [np.exp(-distances / 2) for distances in distances_by_view]
+        linear = _LINE_VARIANCE * leanings @ self._known_guess.leanings.T
+        return np.asarray(sum(gaussians) / len(gaussians) + linear + _INTERCEPT_VARIANCE)
+
+    def _of_all_strings(self, chances: Chances) -> Float[np.ndarray, "model string classes"]:
+        """The chances for every OOD string. Those that were not extrapolated get even odds."""
+        _, n_strings, n_classes = self.known.answers.shape
+        all_chances = np.full((len(chances), n_strings, n_classes), 1 / n_classes)
+        all_chances[:, self._ood_rows] = chances
+        return all_chances
 
     def held_out(self) -> np.ndarray:
         return np.asarray(self.known.accuracy - self._misses).clip(0, 1)
 
     def usual_guess(self, readings: Sequence[Arrays]) -> Guess:
-        chances, leanings = self._first_guess([extrapolate(m, self._mixture) for m in readings])
-        shares = (
-            self._kernel([v.distances(readings) for v in self._views], leanings) @ self._inverse
-        )
-        errors = self.known.answers - self._of_all_strings(self._chances)
-        strings = self._of_all_strings(chances) + np.tensordot(shares, errors, 1)
-        mean = (self._right(chances).mean(1) + shares @ self._errors).clip(0, 1)
-        half = self._reach * self._doubt(chances)
+        chances, leanings = self._extrapolated(readings)
+        distances = [view.distances(readings) for view in self._views]
+        # Each new model takes on these shares of the errors that were made for the known models.
+        shares = self._kernel(distances, leanings) @ self._inverse
+
+        forecast = (self._chance_right(chances).mean(1) + shares @ self._errors).clip(0, 1)
+        string_errors = self.known.answers - self._of_all_strings(self._known_guess.chances)
+        strings = self._of_all_strings(chances) + np.tensordot(shares, string_errors, 1)
+        half_width = self._interval_scale * self._uncertainty(chances)
         return Guess(
-            mean, mean, (mean - half).clip(0), (mean + half).clip(0, 1), strings.clip(0, 1)
+            score=forecast,
+            accuracy=forecast,
+            low=(forecast - half_width).clip(0),
+            high=(forecast + half_width).clip(0, 1),
+            strings=strings.clip(0, 1),
         )
 
     def weights(self, reading: Arrays) -> np.ndarray:
-        """The nearest few, by the views and by the answers that they gave against those
-        expected."""
-        answers = np.square(self.known.answers - self.usual_guess([reading]).strings).mean((1, 2))
-        views = np.mean([view.distances([reading])[0] for view in self._views], axis=0)
-        distances = views + 4 * answers / (np.median(answers) + 1e-9)
+        """Only the nearest few known models get any weight.
+
+        A known model is near if its views are, and if it gave the answers expected of this one.
+        """
+        expected_answers = self.usual_guess([reading]).strings
+        by_answers = np.square(self.known.answers - expected_answers).mean((1, 2))
+        by_views = np.mean([view.distances([reading])[0] for view in self._views], axis=0)
+        distances = by_views + _ANSWERS_WEIGHT * by_answers / (np.median(by_answers) + 1e-9)
         weights = np.exp(2 * (distances.min() - distances))
-        weights[np.argsort(distances, kind="stable")[_SIMILAR:]] = 0
+        weights[np.argsort(distances, kind="stable")[_N_SIMILAR:]] = 0
         return np.asarray(weights / weights.sum())
 
     def evidence(self, reading: Arrays) -> pd.DataFrame:
-        first = self._right(self._first_guess([extrapolate(reading, self._mixture)])[0]).mean()
-        usual, (last,) = self.known.accuracy.mean(), self.usual_guess([reading]).accuracy
+        known_mean = self.known.accuracy.mean()
+        extrapolated = self._chance_right(self._extrapolated([reading]).chances).mean()
+        (corrected,) = self.usual_guess([reading]).accuracy
         meanings = [
-            f"Extrapolated from ID strings, its activations give {first:.2f}, where the known "
-            f"models average {usual:.2f}.",
-            f"Corrected by what that missed in similar known models, they give {last:.2f}.",
+            f"Extrapolated from ID strings, its activations give {extrapolated:.2f}, where the "
+            f"known models average {known_mean:.2f}.",
+            f"Corrected by what that missed in similar known models, they give {corrected:.2f}.",
         ]
-        return pd.DataFrame({"contribution": [first - usual, last - first], "meaning": meanings})
+        contributions = [extrapolated - known_mean, corrected - extrapolated]
+        return pd.DataFrame({"contribution": contributions, "meaning": meanings})
 
     def known_row(self, reading: Arrays) -> int | None:
-        gaps = np.abs(self._outputs - reading["margins"].ravel()).max(1)
-        return int(gaps.argmin()) if gaps.min() <= 1e-4 * np.abs(reading["margins"]).max() else None
+        outputs = reading["margins"].ravel()
+        gaps = np.abs(self._id_outputs - outputs).max(1)
+        is_known = gaps.min() <= _SAME_MODEL_TOLERANCE * np.abs(outputs).max()
+        return int(gaps.argmin()) if is_known else None
 
     def probe_accuracy(self, reading: Arrays) -> float:
         return accuracy(reading["margins"], self._probes)
 
     def signatures(self, readings: Sequence[Arrays]) -> np.ndarray:
-        """The size of the ID margins, and for each class their loss and their lower quantiles."""
+        """The mean size of a model's ID margins, and for each class their loss and quantiles."""
         targets = self._probes.targets
-        sides = [
-            np.array([margins_of(model["margins"][targets == c], c) for model in readings], float)
-            for c in np.unique(targets).tolist()
-        ]
-        size = np.abs(np.hstack(sides)).mean(1) + 1e-30
-        losses = [np.logaddexp(0, -side).mean(1) for side in sides]
-        return np.vstack([size, *losses, *(np.quantile(s, _TAIL, axis=1) / size for s in sides)]).T
+        margins_by_class = []
+        for target in np.unique(targets).tolist():
+            rows = [margins_of(model["margins"][targets == target], target) for model in readings]
+            margins_by_class.append(np.array(rows, float))
+        size = np.abs(np.hstack(margins_by_class)).mean(1) + 1e-30
+        losses = [np.logaddexp(0, -margins).mean(1) for margins in margins_by_class]
+        tails = [np.quantile(each, _TAIL_QUANTILES, axis=1) / size for each in margins_by_class]
+        return np.vstack([size, *losses, *tails]).T

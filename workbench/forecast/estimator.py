@@ -17,30 +17,35 @@ from workbench.forecast.views import squared_distances
 
 FALSE_ALARMS = 0.1
 """The share of new models, trained like the known ones, that are called unusual."""
-_NEIGHBOURS = 3
+_N_NEIGHBOURS = 3
+"""A model is as unusual as it is far from this many of the nearest known models."""
 UNUSUAL = f"This model is more unusual than {1 - FALSE_ALARMS:.0%} of the known ones."
 OUTSIDE = "This model is more unusual than any known one, as edited models tend to be."
 UNLEARNED = "This model has not learned the task as the known ones have."
 
 
 class Estimator(ABC):
-    """Fitted on known models' readings."""
+    """Forecasts a model's OOD behaviour from its reading, which is what a reader took from it.
+
+    It is fitted on the readings of known models, whose OOD behaviour has been measured.
+    """
 
     def __init__(self, readings: Sequence[Reading], known: Known) -> None:
-        self.known, self._signatures = known, self.signatures(readings)
+        self.known = known
+        self._signatures = self.signatures(readings)
         self._usual_accuracy = np.median([self.probe_accuracy(each) for each in readings])
 
     @abstractmethod
     def signatures(self, readings: Sequence[Reading]) -> Float[np.ndarray, "model number"]:
-        """The numbers by which a model is unusual."""
+        """For each model, the numbers by which it is judged usual or unusual."""
 
     @abstractmethod
     def probe_accuracy(self, reading: Reading) -> float:
-        """On ID strings that have the classes about equally; 1 if it is not known."""
+        """The model's accuracy on ID strings with balanced classes, or 1 if that is not known."""
 
     @abstractmethod
     def usual_guess(self, readings: Sequence[Reading]) -> Guess:
-        """With intervals for models that are like the known ones."""
+        """Forecasts, with intervals that assume that the models are like the known ones."""
 
     @abstractmethod
     def held_out(self) -> Float[np.ndarray, "known"]:
@@ -48,45 +53,70 @@ class Estimator(ABC):
 
     @abstractmethod
     def weights(self, reading: Reading) -> Float[np.ndarray, "known"]:
-        """How alike each known model is. They add up to 1."""
+        """How much each known model is like this one. The weights add up to 1."""
 
     @abstractmethod
     def evidence(self, reading: Reading) -> pd.DataFrame:
-        """Rows with at least a `contribution` and a `meaning`."""
+        """The reasons for a forecast, in rows with at least a `contribution` and a `meaning`."""
 
     @abstractmethod
     def known_row(self, reading: Reading) -> int | None:
-        """Which known model this is, to within rounding."""
+        """Which known model this is, to within rounding, or None if it is a new one."""
 
     @cached_property
-    def _bars(self) -> np.ndarray:
-        """The distances that few known models, and none, exceed when their fold is held out."""
-        x = self._signatures
-        held_out = np.concatenate([_distances(x[fit], x[test]) for fit, test in self.known.folds()])
-        return np.quantile(held_out, [1 - FALSE_ALARMS, 1], method="higher") + 1e-9
+    def _distance_limits(self) -> tuple[float, float]:
+        """The distance that `FALSE_ALARMS` of the known models exceed, and one that none does.
+
+        Each known model's distance is to the models outside its fold.
+        """
+        distances = [
+            _distances_to_nearest(self._signatures[fit], self._signatures[test])
+            for fit, test in self.known.folds()
+        ]
+        limits = np.quantile(np.concatenate(distances), [1 - FALSE_ALARMS, 1], method="higher")
+        return limits[0] + 1e-9, limits[1] + 1e-9
 
     def doubts(self, readings: Sequence[Reading]) -> list[str]:
-        """For each model, why the known ones say little about it; or nothing."""
-        distances = _distances(self._signatures, self.signatures(readings))
+        """For each model, why the known ones say little about it, or an empty string."""
+        distances = _distances_to_nearest(self._signatures, self.signatures(readings))
+        unusual_limit, outside_limit = self._distance_limits
         accuracies = np.array([self.probe_accuracy(each) for each in readings])
-        lost = lost_task(self._usual_accuracy, accuracies, 1 / self.known.answers.shape[2])
-        reasons = [lost, distances > self._bars[1], distances > self._bars[0]]
-        return list(map(str, np.select(reasons, [UNLEARNED, OUTSIDE, UNUSUAL], "")))
+        chance = 1 / self.known.answers.shape[2]
+        applies = {  # A model gets the first of these that applies to it.
+            UNLEARNED: lost_task(self._usual_accuracy, accuracies, chance),
+            OUTSIDE: distances > outside_limit,
+            UNUSUAL: distances > unusual_limit,
+        }
+        return [str(doubt) for doubt in np.select(list(applies.values()), list(applies), "")]
 
     def guess(self, readings: Sequence[Reading]) -> Guess:
-        """Nothing narrows the interval of a model that is in doubt."""
-        guess, usual = self.usual_guess(readings), np.array(self.doubts(readings)) == ""
+        """Forecasts for any models. One that is in doubt gets the interval from 0 to 1."""
+        guess = self.usual_guess(readings)
         assert guess.low is not None and guess.high is not None
-        return replace(guess, low=guess.low * usual, high=np.where(usual, guess.high, 1))
+        is_usual = np.array(self.doubts(readings)) == ""
+        low = np.where(is_usual, guess.low, 0)
+        high = np.where(is_usual, guess.high, 1)
+        return replace(guess, low=low, high=high)
 
 
-def _distances(known: np.ndarray, new: np.ndarray) -> Float[np.ndarray, "new"]:
-    """To the nearest known models, with each number replaced by the normal score of its rank."""
-    both, columns = np.vstack([known, new]), np.sort(known, axis=0).T
-    ranks = [
-        column.searchsorted(values) + column.searchsorted(values, "right") + 1
-        for column, values in zip(columns, both.T, strict=True)
-    ]
-    old, fresh = np.split(ndtri(np.transpose(ranks) / (2 * len(known) + 2)), [len(known)])
-    nearest: np.ndarray = np.sort(squared_distances(fresh, old))[:, :_NEIGHBOURS].mean(1)
-    return nearest
+def _normal_scores(
+    values: Float[np.ndarray, "model number"], known: Float[np.ndarray, "known number"]
+) -> Float[np.ndarray, "model number"]:
+    """Each value's rank in its column of `known`, as a quantile of the standard normal.
+
+    That puts all columns on one scale, however skewed they are.
+    """
+    twice_ranks = []  # Doubled, since a tie counts half.
+    for sorted_known, column in zip(np.sort(known, axis=0).T, values.T, strict=True):
+        n_below = sorted_known.searchsorted(column)
+        n_not_above = sorted_known.searchsorted(column, "right")
+        twice_ranks.append(n_below + n_not_above + 1)
+    return np.asarray(ndtri(np.transpose(twice_ranks) / (2 * len(known) + 2)))
+
+
+def _distances_to_nearest(
+    known: Float[np.ndarray, "known number"], new: Float[np.ndarray, "new number"]
+) -> Float[np.ndarray, "new"]:
+    """Each new model's mean squared distance to the few nearest known models, in normal scores."""
+    distances = squared_distances(_normal_scores(new, known), _normal_scores(known, known))
+    return np.asarray(np.sort(distances)[:, :_N_NEIGHBOURS].mean(1))

@@ -20,48 +20,66 @@ BLIND = "blind"
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
+    """One kind of forecaster, before it is fitted."""
+
     name: str
     reader: Features | Reader
+    """Takes a reading from a model."""
     fit: Callable[[Sequence[Reading], Known], Estimator]
+    """Fits an estimator on the known models' readings."""
 
 
 def blind(pop: Population) -> Evidence:
+    """Activations and gradients on ID strings, which need no knowledge of the task."""
     pop.require_attention("A forecast")
     reader = Reader.choose(pop.data)
     return Evidence(BLIND, reader, partial(BlindEstimator, reader))
 
 
 def families(features: Features) -> dict[str, Evidence]:
+    """The evidence of each family of these features, by the family's name."""
     return {
         name: Evidence(name, features, partial(FeatureEstimator, features, prefixes))
         for name, prefixes in features.families.items()
     }
 
 
+def _columns(names: list[str], own_features: Features | None) -> Evidence:
+    """Columns of `runs`. If the user gave a function, it computes them for a new model."""
+    if not names or not all(isinstance(name, str) for name in names):
+        raise WorkbenchError(f"`evidence` must name one or more columns, not {names!r:.80}.")
+    read = own_features.read if own_features else lambda model: None
+    return families(Columns(read, names=names))[OWN]
+
+
 def choose_evidence(
-    pop: Population, evidence: object, features: object, built: Features | None
+    pop: Population, evidence: object, features: object, hand_built: Features | None
 ) -> Evidence:
-    """From the arguments of `fit_forecaster`, and the task's hand-built features."""
+    """What the `evidence` and `features` arguments of `fit_forecaster` ask for.
+
+    By default it is the user's features, or else the task's hand-built ones, or else blind.
+    """
     pop.require_ood("A forecast")
     if isinstance(evidence, str) and evidence == BLIND:
         if features is not None:
             raise WorkbenchError('evidence="blind" reads no features: give one or the other.')
         return blind(pop)
-    own = None if features is None else as_features(features)
+
+    own_features = None if features is None else as_features(features)
     if isinstance(evidence, str) and evidence in pop.runs:
-        evidence = [evidence]
+        return _columns([evidence], own_features)
     if isinstance(evidence, Iterable) and not isinstance(evidence, str):
-        if not (names := list(evidence)) or not all(isinstance(name, str) for name in names):
-            raise WorkbenchError(f"`evidence` must name one or more columns, not {names!r:.80}.")
-        return families(Columns(own.read if own else lambda _: None, names=names))[OWN]
-    choices = families(found) if (found := own or built) else {}
+        return _columns(list(evidence), own_features)
+
+    available = own_features or hand_built
+    by_family = families(available) if available else {}
     if evidence is None:
-        return list(choices.values())[-1] if choices else blind(pop)
-    if not isinstance(evidence, str) or evidence not in choices:
-        names = [*sorted(choices), BLIND]
-        raise WorkbenchError(
-            f"Unknown evidence {evidence!r} for task {pop.task.name!r}: choose from "
-            f"{', '.join(names)}, or name measured columns."
-            + suggest(str(evidence), [*names, *pop.measured])
-        )
-    return choices[evidence]
+        return list(by_family.values())[-1] if by_family else blind(pop)
+    if isinstance(evidence, str) and evidence in by_family:
+        return by_family[evidence]
+    names = [*sorted(by_family), BLIND]
+    raise WorkbenchError(
+        f"Unknown evidence {evidence!r} for task {pop.task.name!r}: choose from "
+        f"{', '.join(names)}, or name measured columns."
+        + suggest(str(evidence), [*names, *pop.measured])
+    )

@@ -15,56 +15,84 @@ from workbench.data.outputs import Outputs
 from workbench.forecast.views import squared_distances
 
 Arrays = Mapping[str, np.ndarray]
-Mixture = Float[np.ndarray, "ood string"]
+"""What was read from one model. `observation.observe` lists the names."""
+Mixture = Float[np.ndarray, "ood id"]
 """The weight of each ID string in each OOD string's sum."""
-_MIXTURE_PENALTY, _READOUT_PENALTY = 3e-3, 3e-3
-_ANCHORS, _BANDWIDTH = 400, 0.6
-_CHUNK = 32
+Products = Float[np.ndarray, "id_then_ood id"]
+"""The dot product of each string's whitened stream with each ID string's, summed over models."""
+
+_MIXTURE_PENALTY = 3e-3
+"""The mixture's ridge penalty, as a share of an ID string's mean product with itself."""
+_READOUT_PENALTY = 3e-3
+"""The readout's ridge penalty, beside a kernel whose diagonal is 1."""
+_N_ANCHORS = 400
+"""The readout is fitted on this many ID strings. Its cost grows with their cube."""
+_BANDWIDTH = 0.6
+"""The width of the readout's Gaussian kernel, as a share of the anchors' total variance."""
+_MODELS_AT_ONCE = 32
+"""So many models' streams are multiplied together, which bounds the memory."""
 
 
-def products(known: Sequence[Arrays]) -> Float[np.ndarray, "id_then_ood string"]:
-    """Every string's whitened stream times every ID string's, summed over these models."""
+def _whitened_streams(model: Arrays) -> Float[np.ndarray, "id_then_ood direction"]:
+    streams = np.vstack([model["stream"], model["ood_stream"]], dtype=np.float32)
+    return np.asarray(streams @ model["whitener"])
+
+
+def products(models: Sequence[Arrays]) -> Products:
+    """All that `fit_mixture` needs from these known models. Two groups' products can be added."""
+    n_id = len(models[0]["stream"])
     total = np.zeros(())
-    for start in range(0, len(known), _CHUNK):
-        x = np.hstack(
-            [
-                np.vstack([m["stream"], m["ood_stream"]], dtype=np.float32) @ m["whitener"]
-                for m in known[start : start + _CHUNK]
-            ]
-        )
-        total = total + x @ x[: len(known[0]["stream"])].T
+    for start in range(0, len(models), _MODELS_AT_ONCE):
+        group = models[start : start + _MODELS_AT_ONCE]
+        streams = np.hstack([_whitened_streams(model) for model in group])
+        total = total + streams @ streams[:n_id].T
     return total
 
 
-def fit_mixture(total: Float[np.ndarray, "id_then_ood string"]) -> Mixture:
-    """Ridge regression, in which each direction of each known model is one example."""
-    among_id, across = np.split(total, [total.shape[1]])
-    penalty = _MIXTURE_PENALTY * among_id.diagonal().mean() + 1e-9
-    weights: np.ndarray = solve(
-        among_id + penalty * np.eye(len(among_id)), across.T, assume_a="pos"
-    )
+def fit_mixture(total: Products) -> Mixture:
+    """Ridge regression of the OOD strings' streams on the ID strings' streams.
+
+    Each direction of each known model is one example.
+    """
+    n_id = total.shape[1]
+    id_with_id = total[:n_id]
+    ood_with_id = total[n_id:]
+    penalty = _MIXTURE_PENALTY * id_with_id.diagonal().mean() + 1e-9
+    weights: np.ndarray = solve(id_with_id + penalty * np.eye(n_id), ood_with_id.T, assume_a="pos")
     return weights.T.astype(np.float32)
 
 
-def _closeness(model: Arrays, stream: np.ndarray) -> Float[np.ndarray, "_ anchor"]:
-    """To the first ID strings, by the directions that the next norm would leave."""
-    wholes = (x.astype(float) + model["centre"] for x in (stream, model["stream"][:_ANCHORS]))
-    directions, anchors = (x / (np.linalg.norm(x, axis=1, keepdims=True) + 1e-30) for x in wholes)
+def _directions(model: Arrays, stream: np.ndarray) -> Float[np.ndarray, "string d_model"]:
+    """The streams with their mean put back, at length 1. That is all that the next norm leaves."""
+    uncentred = stream.astype(float) + model["centre"]
+    return np.asarray(uncentred / (np.linalg.norm(uncentred, axis=1, keepdims=True) + 1e-30))
+
+
+def _closeness(model: Arrays, stream: np.ndarray) -> Float[np.ndarray, "string anchor"]:
+    """A Gaussian kernel between these streams and the anchors, which are the first ID strings."""
+    anchors = _directions(model, model["stream"][:_N_ANCHORS])
     width = _BANDWIDTH * anchors.var(0).sum() + 1e-12
-    return np.asarray(np.exp(-squared_distances(directions, anchors) / width))
+    return np.asarray(np.exp(-squared_distances(_directions(model, stream), anchors) / width))
+
+
+def _with_unit_lead(outputs: Outputs) -> Outputs:
+    """The outputs, scaled so that the leading class is ahead of the next by 1 on average."""
+    if outputs.ndim == 1:
+        leads = np.abs(outputs)
+    else:
+        leads = np.diff(np.sort(outputs)[:, -2:])
+        outputs = outputs - outputs.mean(1, keepdims=True)
+    return np.asarray(outputs / (leads.mean() + 1e-30))
 
 
 def fit_readout(model: Arrays) -> Float[np.ndarray, "anchor *classes"]:
-    """Kernel ridge regression from the stream's direction to the outputs, scaled so that the
-    leading class is ahead by 1 on average."""
-    kernel, outputs = _closeness(model, model["stream"][:_ANCHORS]), model["margins"][:_ANCHORS]
-    leads = np.abs(outputs)
-    if outputs.ndim > 1:
-        outputs, leads = outputs - outputs.mean(1, keepdims=True), np.diff(np.sort(outputs)[:, -2:])
-    target = outputs / (leads.mean() + 1e-30)
-    return np.asarray(np.linalg.solve(kernel + _READOUT_PENALTY * np.eye(len(kernel)), target))
+    """Kernel ridge regression from the direction of a model's stream to its outputs."""
+    kernel = _closeness(model, model["stream"][:_N_ANCHORS])
+    targets = _with_unit_lead(model["margins"][:_N_ANCHORS])
+    return np.asarray(np.linalg.solve(kernel + _READOUT_PENALTY * np.eye(len(kernel)), targets))
 
 
 def extrapolate(model: Arrays, mixture: Mixture) -> Outputs:
-    """The estimated outputs on the OOD strings."""
-    return np.asarray(_closeness(model, mixture @ model["stream"]) @ model["readout"])
+    """The model's estimated outputs on the OOD strings."""
+    ood_stream = mixture @ model["stream"]
+    return np.asarray(_closeness(model, ood_stream) @ model["readout"])

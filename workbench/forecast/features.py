@@ -13,6 +13,7 @@ from workbench.population.population import Population
 from workbench.settings import suggest
 
 OWN = "features"
+"""The name of the one family that a user's own features make."""
 ID_CHECK = "check.accuracy"
 """A feature of this name is the model's ID accuracy. If it is low, there is no forecast."""
 
@@ -48,29 +49,38 @@ class Features:
         return numbers(self.read(model))
 
     def keys(self, pop: Population) -> dict[str, str] | None:
+        """Each run's cache key, or None if these features have no `key` and so are not cached."""
         return None if self.key is None else content_keys(pop, *self.key)
 
     def of_runs(self, pop: Population, **options: Any) -> list[dict[str, float]]:
+        """The features of each run, in order. `options` are those of `readings`."""
         return readings(pop, self.of_model, "features", self.keys(pop), **options)
 
     def only_id(self) -> "Features":
-        """The reader for new models."""
+        """The reader for new models. Features are read from them as from the known ones."""
         return self
 
 
+def _as_number(value: Any) -> float:
+    """A number, or an array or tensor that holds one, as a float. Anything else gives NaN."""
+    try:
+        return float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError):
+        return np.nan
+
+
 def numbers(values: Any) -> dict[str, float]:
-    """What a function gave, if it is finite numbers by name."""
+    """What a feature function returned, as floats by name. Anything else is refused."""
     if not isinstance(values, Mapping | pd.Series) or not len(values):
         raise WorkbenchError(f"Features must be a dict of numbers by name, not {values!r:.80}.")
-    found = {}
+    features = {}
     for name, value in values.items():
-        try:
-            found[str(name)] = float(value.item() if hasattr(value, "item") else value)
-        except (TypeError, ValueError, RuntimeError):
-            found[str(name)] = np.nan
-        if not abs(found[str(name)]) <= np.finfo(np.float32).max:
+        number = _as_number(value)
+        # The forest works in single precision, where a larger number is infinite.
+        if np.isnan(number) or abs(number) > float(np.finfo(np.float32).max):
             raise WorkbenchError(f"Feature {name!r} must be one finite number, not {value!r:.80}.")
-    return found
+        features[str(name)] = number
+    return features
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,9 +90,9 @@ class Columns(Features):
     names: Sequence[str] = ()
 
     def of_model(self, model: object) -> dict[str, float]:
-        given = model if isinstance(model, Mapping | pd.Series) else self.read(model)
-        if isinstance(given, Mapping | pd.Series) and all(name in given for name in self.names):
-            return numbers({name: given[name] for name in self.names})
+        values = model if isinstance(model, Mapping | pd.Series) else self.read(model)
+        if isinstance(values, Mapping | pd.Series) and all(name in values for name in self.names):
+            return numbers({name: values[name] for name in self.names})
         raise WorkbenchError(
             f"This forecaster reads the columns {', '.join(self.names)}. Give it a dict of them, a "
             "row of `runs` or a measured population; or fit it with features=the function too."
@@ -96,7 +106,8 @@ class Columns(Features):
                     f"{name!r} is not a measured column of `runs`: add it with pop.measure."
                     + suggest(str(name), allowed)
                 )
-            if len(lacking := pop.runs["run_id"][pop.runs[name].isna()]):
+            lacking = pop.runs["run_id"][pop.runs[name].isna()]
+            if len(lacking):
                 raise WorkbenchError(
                     f"Column {name!r} has no value for {len(lacking)} runs, such as "
                     f"{lacking.iloc[0]}. Leave them out with pop.query."
@@ -105,9 +116,12 @@ class Columns(Features):
 
 
 def as_features(features: object) -> Features:
-    if not isinstance(features, Features) and not callable(features):
+    """The `features` argument of a forecasting call, which may be a bare function."""
+    if isinstance(features, Features):
+        return features
+    if not callable(features):
         raise WorkbenchError(
             f"`features` must be a function from a model to a dict of numbers, not "
             f"{features!r:.80}. Measured columns go in `evidence`."
         )
-    return features if isinstance(features, Features) else Features(features)
+    return Features(features)

@@ -24,10 +24,13 @@ from workbench.population.population import Population
 
 _FITTED_ON = "This very model is a known one, so it is forecast without the fold that it is in."
 _NO_SKILL = "The known models give no forecast worth having: see the forecaster's `skill`."
-_RANKED = ["name", "ood_accuracy", "low", "high", "rule", "caveats"]
+_RANK_COLUMNS = ["name", "ood_accuracy", "low", "high", "rule", "caveats"]
+_SIMILAR_RUNS_PRINTED = 3
+_EVIDENCE_PRINTED = 5
 
 
 def _wrapped(line: str) -> str:
+    """A long line of evidence continues under its own text, clear of the contribution."""
     return textwrap.fill(line, 96, subsequent_indent=" " * 10, break_long_words=False)
 
 
@@ -57,15 +60,14 @@ class Forecast:
             f"({COVERAGE:.0%} interval {low:.2f} to {high:.2f})",
             f"Likely rule: {self.rule} ({self.rule_probabilities[self.rule]:.0%})",
             "Most similar known models, with their OOD accuracy:",
-            *(
-                f"  {r.ood_accuracy:.2f}  {r.run_id}"
-                for r in self.similar_runs.head(3).itertuples()
-            ),
-            "Strongest evidence:",
-            *(f"  {r.contribution:+.3f}  {r.meaning}" for r in self.evidence.head(5).itertuples()),
-            *(f"Caution: {caveat}" for caveat in self.caveats),
         ]
-        return "\n".join(line if line.startswith("Caution") else _wrapped(line) for line in lines)
+        for run in self.similar_runs.head(_SIMILAR_RUNS_PRINTED).itertuples():
+            lines.append(f"  {run.ood_accuracy:.2f}  {run.run_id}")
+        lines.append("Strongest evidence:")
+        for row in self.evidence.head(_EVIDENCE_PRINTED).itertuples():
+            lines.append(f"  {row.contribution:+.3f}  {row.meaning}")
+        cautions = [f"Caution: {caveat}" for caveat in self.caveats]
+        return "\n".join([*map(_wrapped, lines), *cautions])
 
 
 class Forecaster:
@@ -81,9 +83,13 @@ class Forecaster:
                 f"A forecaster needs {FEWEST_RUNS} runs or more; there are {len(pop)}. Train more "
                 "replicates first."
             )
-        self._known, self._task, self._options = Known.of(pop), pop.task, options
-        self._readings, self._fit = evidence.reader.of_runs(pop, **options), evidence.fit
-        self._reader, self._without = evidence.reader.only_id(), dict[int, Estimator]()
+        self._known = Known.of(pop)
+        self._task = pop.task
+        self._options = options
+        self._readings = evidence.reader.of_runs(pop, **options)
+        self._reader = evidence.reader.only_id()
+        self._fit = evidence.fit
+        self._estimators_by_fold: dict[int, Estimator] = {}
         self._estimator = self._fit(self._readings, self._known)
         self.skill: Skill = skill_of(self._known, self._estimator.held_out())
         if not self.skill.worth_having:
@@ -92,92 +98,125 @@ class Forecaster:
     def __repr__(self) -> str:
         return f"Forecaster(fitted on {len(self._known)} runs, {self._estimator})\n{self.skill}"
 
-    def _require_same_task(self, holder: Any) -> None:
-        task = holder.task if isinstance(getattr(holder, "task", None), Task) else None
-        ours, theirs = ((t.symbols, tuple(t.classes)) for t in (self._task, task or self._task))
-        if task and (ours != theirs or task.max_length < self._task.max_length):
+    def _require_same_task(self, model_or_pop: Any) -> None:
+        """Refuse other symbols, other classes or shorter strings. Having no task is allowed."""
+        task = getattr(model_or_pop, "task", None)
+        if not isinstance(task, Task):
+            return
+        fits = (
+            task.symbols == self._task.symbols
+            and tuple(task.classes) == tuple(self._task.classes)
+            and task.max_length >= self._task.max_length
+        )
+        if not fits:
             raise WorkbenchError(f"This forecaster is for {self._task!r}, not {task!r}.")
 
     def _read(self, model: Any) -> Reading:
         self._require_same_task(model)
         if hasattr(model, "hook_dict") and getattr(model, "task", None) is None:
-            vars(model := copy.copy(model))["task"] = self._task  # It was built elsewhere.
+            # It was built elsewhere. A shallow copy gets the task, and the original is left alone.
+            model = copy.copy(model)
+            vars(model)["task"] = self._task
         return self._reader.of_model(model)
 
     def _estimator_for(self, reading: Reading) -> Estimator:
-        """For a known model, one that was fitted without its fold."""
-        if (row := self._estimator.known_row(reading)) is None:
+        """The fitted estimator; or, for a known model, one that is fitted without its fold."""
+        row = self._estimator.known_row(reading)
+        if row is None:
             return self._estimator
-        fit, test = next(fold for fold in self._known.folds() if row in fold[1])
-        if test[0] not in self._without:
-            self._without[test[0]] = self._fit([self._readings[n] for n in fit], self._known[fit])
-        return self._without[test[0]]
+        folds = self._known.folds()
+        number = next(number for number, fold in enumerate(folds) if row in fold.test)
+        if number not in self._estimators_by_fold:
+            others = folds[number].fit
+            readings = [self._readings[other] for other in others]
+            self._estimators_by_fold[number] = self._fit(readings, self._known[others])
+        return self._estimators_by_fold[number]
 
-    def _bare(self, model: Any) -> tuple[float, Float[np.ndarray, "string classes"]]:
-        """Numbers that come without an interval, and so are withheld if it would say nothing."""
-        estimator = self._estimator_for(reading := self._read(model))
-        guess, (doubt,) = estimator.guess([reading]), estimator.doubts([reading])
+    def _point_forecast(self, model: Any) -> tuple[float, Float[np.ndarray, "string classes"]]:
+        """The expected OOD accuracy, and the chance of each class for each OOD string.
+
+        No interval goes with these to show doubt, so a model that is in doubt gets NaN.
+        """
+        reading = self._read(model)
+        estimator = self._estimator_for(reading)
+        guess = estimator.guess([reading])
         assert guess.strings is not None
+        (doubt,) = estimator.doubts([reading])
         if doubt:
-            warnings.warn(f"{doubt} It gets NaN; `explain` has a guess.", WorkbenchWarning, 3)
-        scale = np.nan if doubt else 1.0
-        return scale * float(guess.accuracy[0]), scale * guess.strings[0]
+            message = f"{doubt} It gets NaN; `explain` has a guess."
+            warnings.warn(message, WorkbenchWarning, stacklevel=3)
+            return np.nan, np.full_like(guess.strings[0], np.nan)
+        return float(guess.accuracy[0]), guess.strings[0]
 
     def predict(self, model: Any) -> float:
-        """The expected OOD accuracy of a `HookedTransformer` trained on this task.
+        """The expected OOD accuracy of a model that was trained on this task.
 
         It is NaN for one that is more unusual than 90% of the known models, as edited ones often
         are, or that has not learned the task.
         """
-        return self._bare(model)[0]
+        accuracy, _ = self._point_forecast(model)
+        return accuracy
 
     def predict_strings(self, model: Any, of: object = None) -> Float[np.ndarray, "string"]:
         """The chance that the model gives the class `of` to each of `pop.data.ood.strings`. It runs
         none of them. With two classes, `of` is True unless given."""
-        return self._bare(model)[1][:, chosen_class(of, self._task.classes)]
+        _, chances = self._point_forecast(model)
+        return chances[:, chosen_class(of, self._task.classes)]
 
     def explain(self, model: Any) -> Forecast:
         """The forecast with its interval, the likely rule, and the evidence."""
         return self._explain(self._read(model))
 
     def _explain(self, reading: Reading) -> Forecast:
-        guess = (estimator := self._estimator_for(reading)).guess([reading])
+        estimator = self._estimator_for(reading)
+        guess = estimator.guess([reading])
         assert guess.low is not None and guess.high is not None
-        similar = estimator.known.runs.assign(weight=estimator.weights(reading))
-        rules = similar.groupby("rule")["weight"].sum().sort_values(ascending=False)
+
+        runs = estimator.known.runs.assign(weight=estimator.weights(reading))
+        weight_by_rule = runs.groupby("rule")["weight"].sum().sort_values(ascending=False)
+        similar = runs.query("weight > 0").sort_values("weight", ascending=False, ignore_index=True)
         evidence = estimator.evidence(reading)
+        evidence = evidence.sort_values("contribution", key=abs, ascending=False, ignore_index=True)
+
         caveats = [doubt for doubt in estimator.doubts([reading]) if doubt]
-        caveats += [_FITTED_ON] * (estimator is not self._estimator)
+        if estimator is not self._estimator:
+            caveats.append(_FITTED_ON)
+        if not self.skill.worth_having:
+            caveats.append(_NO_SKILL)
         return Forecast(
-            float(guess.accuracy[0]),
-            (float(guess.low[0]), float(guess.high[0])),
-            rules.index[0],
-            rules.rename("probability"),
-            evidence.sort_values("contribution", key=abs, ascending=False, ignore_index=True),
-            similar.query("weight > 0").sort_values("weight", ascending=False, ignore_index=True),
-            tuple(caveats if self.skill.worth_having else [*caveats, _NO_SKILL]),
+            ood_accuracy=float(guess.accuracy[0]),
+            interval=(float(guess.low[0]), float(guess.high[0])),
+            rule=weight_by_rule.index[0],
+            rule_probabilities=weight_by_rule.rename("probability"),
+            evidence=evidence,
+            similar_runs=similar,
+            caveats=tuple(caveats),
         )
+
+    def _read_all(self, models: Mapping[str, Any] | Population) -> dict[str, Reading]:
+        """A reading of each model, by its name or its run id."""
+        if isinstance(models, Population):
+            self._require_same_task(models)
+            in_order = self._reader.of_runs(models, **self._options)
+            return dict(zip(models.runs["run_id"], in_order, strict=True))
+        if not isinstance(models, Mapping):
+            raise WorkbenchError("rank takes a dict of models by name, or a population.")
+        readings = {}
+        for name, model in models.items():
+            try:
+                readings[name] = self._read(model)
+            except WorkbenchError as error:
+                raise WorkbenchError(f"Model {name!r}: {error}") from None
+        return readings
 
     def rank(self, models: Mapping[str, Any] | Population) -> pd.DataFrame:
         """A row per model, best first: its `name`, expected `ood_accuracy` from `low` to `high`,
         likely `rule` and `caveats`. `models` is a dict by name, or a population."""
-        if isinstance(models, Population):
-            self._require_same_task(models)
-            found = self._reader.of_runs(models, **self._options)
-            readings = dict(zip(models.runs["run_id"], found, strict=True))
-        elif isinstance(models, Mapping):
-            readings = {}
-            for name, model in models.items():
-                try:
-                    readings[name] = self._read(model)
-                except WorkbenchError as error:
-                    raise WorkbenchError(f"Model {name!r}: {error}") from None
-        else:
-            raise WorkbenchError("rank takes a dict of models by name, or a population.")
-        forecasts = {name: self._explain(reading) for name, reading in readings.items()}
-        rows = [
-            (name, f.ood_accuracy, *f.interval, f.rule, " ".join(f.caveats))
-            for name, f in forecasts.items()
-        ]
-        table = pd.DataFrame(rows, columns=_RANKED)
+        rows = []
+        for name, reading in self._read_all(models).items():
+            forecast = self._explain(reading)
+            low, high = forecast.interval
+            caveats = " ".join(forecast.caveats)
+            rows.append((name, forecast.ood_accuracy, low, high, forecast.rule, caveats))
+        table = pd.DataFrame(rows, columns=_RANK_COLUMNS)
         return table.sort_values("ood_accuracy", ascending=False, kind="stable", ignore_index=True)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from workbench.errors import WorkbenchError
 from workbench.forecast.estimator import Estimator
@@ -13,41 +14,70 @@ from workbench.forecast.features import ID_CHECK, Features
 from workbench.forecast.known import COVERAGE, Guess, Known, conformal
 
 Row = Mapping[str, float]
+"""One model's features, by name."""
+Table = Float[np.ndarray, "model feature"]
+
+_N_TREES = 300
+_MANY_FEATURES = 10
+"""Fewer features than this could match a known model's by chance."""
+_MATCHING_SHARE = 0.9
+"""Of many features, more than this share must match a known model's. Rounding moves the rest."""
 
 
 class Forest:
-    """Extremely randomised trees. A forecast is a weighted mean of known models' accuracies, and
-    the same weights give its interval."""
+    """Extremely randomised trees.
 
-    def __init__(self, x: np.ndarray, accuracy: np.ndarray) -> None:
+    A forecast is a weighted mean of the known models' accuracies, and the quantiles under the same
+    weights are its interval.
+    """
+
+    def __init__(self, features: Table, accuracy: Float[np.ndarray, "model"]) -> None:
         from sklearn.ensemble import ExtraTreesRegressor
 
-        self.trees = ExtraTreesRegressor(300, min_samples_leaf=2, max_features=0.33, random_state=0)
-        self._leaves, self._accuracy = self.trees.fit(x, accuracy).apply(x), accuracy
-
-    def weights(self, x: np.ndarray) -> np.ndarray:
-        """(new model, known model): each tree shares its vote among the models in one leaf."""
-        together = (self._leaves == leaves for leaves in self.trees.apply(x))
-        return np.array([(same / same.sum(0)).mean(1) for same in together])
-
-    def guess(self, x: np.ndarray, answers: np.ndarray | None = None) -> Guess:
-        weights, tail = self.weights(x), (1 - COVERAGE) / 2
-        low, high = np.transpose(
-            [
-                np.quantile(self._accuracy, [tail, 1 - tail], weights=w, method="inverted_cdf")
-                for w in weights
-            ]
+        self.trees = ExtraTreesRegressor(
+            _N_TREES, min_samples_leaf=2, max_features=0.33, random_state=0
         )
-        mean = weights @ self._accuracy
-        strings = None if answers is None else np.tensordot(weights, answers, 1).clip(0, 1)
-        return Guess(mean, mean, np.minimum(low, mean), np.maximum(high, mean), strings)
+        self.trees.fit(features, accuracy)
+        self._known_leaves = self.trees.apply(features)
+        self._accuracy = accuracy
 
-    def contributions(self, x: np.ndarray) -> np.ndarray:
-        """How far each feature moves one forecast from the mean, summed along the trees' paths."""
-        total = np.zeros(len(x))
+    def weights(self, features: Table) -> Float[np.ndarray, "model known"]:
+        """Each tree shares its vote among the known models that are in the new model's leaf."""
+        rows = []
+        for leaves in self.trees.apply(features):
+            shares_leaf = self._known_leaves == leaves  # (known model, tree)
+            rows.append((shares_leaf / shares_leaf.sum(0)).mean(1))
+        return np.array(rows)
+
+    def guess(self, features: Table, answers: np.ndarray | None = None) -> Guess:
+        """Forecasts for these models. Given the known models' `answers`, it forecasts those too."""
+        weights = self.weights(features)
+        forecast = weights @ self._accuracy
+        tail = (1 - COVERAGE) / 2
+        intervals = [
+            np.quantile(self._accuracy, [tail, 1 - tail], weights=row, method="inverted_cdf")
+            for row in weights
+        ]
+        low, high = np.transpose(intervals)
+        return Guess(
+            score=forecast,
+            accuracy=forecast,
+            low=np.minimum(low, forecast),
+            high=np.maximum(high, forecast),
+            strings=None if answers is None else np.tensordot(weights, answers, 1).clip(0, 1),
+        )
+
+    def contributions(self, features: Float[np.ndarray, "feature"]) -> Float[np.ndarray, "feature"]:
+        """How far each feature moves one model's forecast from the known models' mean.
+
+        Each step down a tree changes the forecast, and is credited to the feature that it split on.
+        """
+        total = np.zeros(len(features))
         for estimator in self.trees.estimators_:
-            tree, path = estimator.tree_, estimator.decision_path(x[None]).indices
-            np.add.at(total, tree.feature[path[:-1]], np.diff(tree.value[path, 0, 0]))
+            nodes = estimator.decision_path(features[None]).indices
+            split_features = estimator.tree_.feature[nodes[:-1]]
+            changes = np.diff(estimator.tree_.value[nodes, 0, 0])
+            np.add.at(total, split_features, changes)
         return total / len(self.trees.estimators_)
 
 
@@ -57,7 +87,8 @@ class FeatureEstimator(Estimator):
     def __init__(
         self, features: Features, prefixes: tuple[str, ...], rows: Sequence[Row], known: Known
     ) -> None:
-        self._features, self._names = features, [n for n in rows[0] if n.startswith(prefixes)]
+        self._features = features
+        self._names = [name for name in rows[0] if name.startswith(prefixes)]
         super().__init__(rows, known)
         self._forest = Forest(self._signatures, known.accuracy)
 
@@ -67,7 +98,8 @@ class FeatureEstimator(Estimator):
     def probe_accuracy(self, reading: Row) -> float:
         return reading.get(ID_CHECK, 1)
 
-    def signatures(self, readings: Sequence[Row]) -> np.ndarray:
+    def signatures(self, readings: Sequence[Row]) -> Table:
+        """The features themselves, as a table."""
         try:
             return np.array([[row[name] for name in self._names] for row in readings], float)
         except KeyError as error:
@@ -76,48 +108,61 @@ class FeatureEstimator(Estimator):
             ) from None
 
     @cached_property
-    def _folded(self) -> Guess:
-        x, folds, accuracy = self._signatures, self.known.folds(), self.known.accuracy
-        parts = [Forest(x[fit], accuracy[fit]).guess(x[test]) for fit, test in folds]
-        return Guess.joined(parts, [test for _, test in folds])
+    def _cross_validated(self) -> Guess:
+        """The guess for each known model, from a forest that was fitted without its fold."""
+        folds = self.known.folds()
+        guesses = []
+        for fit, test in folds:
+            forest = Forest(self._signatures[fit], self.known.accuracy[fit])
+            guesses.append(forest.guess(self._signatures[test]))
+        return Guess.joined(guesses, [fold.test for fold in folds])
 
     def held_out(self) -> np.ndarray:
-        return self._folded.accuracy
+        return self._cross_validated.accuracy
 
     def usual_guess(self, readings: Sequence[Row]) -> Guess:
-        """Widened by as much as the known models' own intervals fell short, when held out."""
+        """If the features ask for calibration, each interval is widened by as much as the known
+        models' own intervals fell short in cross-validation."""
         guess = self._forest.guess(self.signatures(readings), self.known.answers)
         if not self._features.calibrate:
             return guess
-        folded, accuracy = self._folded, self.known.accuracy
-        more = max(conformal(np.maximum(folded.low - accuracy, accuracy - folded.high)), 0)
+        held_out = self._cross_validated
+        truth = self.known.accuracy
+        shortfalls = np.maximum(held_out.low - truth, truth - held_out.high)
+        widening = max(conformal(shortfalls), 0)
         assert guess.low is not None and guess.high is not None
-        return replace(guess, low=(guess.low - more).clip(0), high=(guess.high + more).clip(0, 1))
+        low = (guess.low - widening).clip(0)
+        high = (guess.high + widening).clip(0, 1)
+        return replace(guess, low=low, high=high)
 
     def known_row(self, reading: Row) -> int | None:
-        x, known = self.signatures([reading]), self._signatures
-        if x.size < 10:  # A few numbers can match by chance, so they must match one model alone.
-            (same,) = np.isclose(known, x, rtol=1e-5, atol=0).all(1).nonzero()
-            return int(same[0]) if len(same) == 1 else None
-        alike = np.isclose(known, x, rtol=1e-3, atol=1e-3 * known.std(0)).mean(1)
-        return int(alike.argmax()) if alike.max() > 0.9 else None
+        values = self.signatures([reading])
+        known_values = self._signatures
+        if values.size < _MANY_FEATURES:
+            # All of them must match closely, and in one known model alone.
+            matches = np.flatnonzero(np.isclose(known_values, values, rtol=1e-5, atol=0).all(1))
+            return int(matches[0]) if len(matches) == 1 else None
+        is_close = np.isclose(known_values, values, rtol=1e-3, atol=1e-3 * known_values.std(0))
+        share_close = is_close.mean(1)
+        return int(share_close.argmax()) if share_close.max() > _MATCHING_SHARE else None
 
     def weights(self, reading: Row) -> np.ndarray:
         return np.asarray(self._forest.weights(self.signatures([reading]))[0])
 
     def evidence(self, reading: Row) -> pd.DataFrame:
-        (x,) = self.signatures([reading])
-        percentile = 100 * (self._signatures < x).mean(0)
+        (values,) = self.signatures([reading])
+        percentiles = 100 * (self._signatures < values).mean(0)
+        meanings = [
+            f"{self._features.meaning(name)}: {value:.3g}, above {percentile:.0f}% of the known "
+            "models."
+            for name, value, percentile in zip(self._names, values, percentiles, strict=True)
+        ]
         return pd.DataFrame(
             {
                 "feature": self._names,
-                "value": x,
-                "percentile": percentile,
-                "contribution": self._forest.contributions(x),
-                "meaning": [
-                    f"{self._features.meaning(name)}: {value:.3g}, above {share:.0f}% of the known "
-                    "models."
-                    for name, value, share in zip(self._names, x, percentile, strict=True)
-                ],
+                "value": values,
+                "percentile": percentiles,
+                "contribution": self._forest.contributions(values),
+                "meaning": meanings,
             }
         )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,14 +14,27 @@ from workbench.data.outputs import answers
 from workbench.population.population import Population
 
 CLASS_BOUNDARY = 0.5
-"""AUROC asks whether OOD accuracy is at least this."""
+"""AUROC asks whether a model's OOD accuracy is at least this."""
 COVERAGE = 0.8
+"""The share of models whose OOD accuracy should fall inside their forecast's interval."""
 FOLDS = 5
-_MOST_SEED_FOLDS = 20
+_MAX_SEED_FOLDS = 20
+"""Each fold costs a fit, so more init seeds than this are not held out one at a time."""
+_MAX_FOLD_SHARE = 2 / 3
+"""Holding out a larger share of the runs at once leaves too few to fit on."""
+
 Rows = Int[np.ndarray, "_"]
 
 
+class Fold(NamedTuple):
+    """The rows to fit on, and the rows to forecast."""
+
+    fit: Rows
+    test: Rows
+
+
 def groups_of(numbers: Int[np.ndarray, "run"]) -> list[Rows]:
+    """For each distinct number, the rows that have it."""
     return [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
 
 
@@ -30,13 +44,15 @@ class Known:
 
     runs: pd.DataFrame
     settings: list[str]
+    """The columns of `runs` that make a setting, such as depth and weight decay."""
     answers: Bool[np.ndarray, "run string classes"]
-    """The class that each gave to each OOD string."""
+    """The class that each model gave to each OOD string, one-hot."""
 
     @staticmethod
     def of(pop: Population) -> "Known":
-        said = np.eye(len(pop.classes), dtype=bool)[[answers(row) for row in pop.outputs("ood")]]
-        return Known(base(pop), pop.settings, said)
+        chosen_classes = [answers(outputs) for outputs in pop.outputs("ood")]
+        one_hot = np.eye(len(pop.classes), dtype=bool)[chosen_classes]
+        return Known(base(pop), pop.settings, one_hot)
 
     def __len__(self) -> int:
         return len(self.runs)
@@ -46,64 +62,85 @@ class Known:
 
     @property
     def accuracy(self) -> Float[np.ndarray, "run"]:
+        """Each model's measured OOD accuracy."""
         return self.runs["ood_accuracy"].to_numpy(float)
 
     @cached_property
     def setting(self) -> Int[np.ndarray, "run"]:
+        """A number for each run, which is the same for runs that differ only in their seeds."""
         return setting_numbers(self.runs, self.settings).to_numpy()
 
     def cells(self) -> list[Rows]:
-        """The rows that are held out together as one unseen setting. As in the authors' scheme,
-        that is every head count of it, unless only the head count varies."""
-        others = setting_numbers(self.runs, [name for name in self.settings if name != "n_heads"])
-        return groups_of(others.to_numpy() if others.nunique() > 1 else self.setting)
+        """The groups of rows that are each held out as one unseen setting.
+
+        As in the papers, runs that differ only in their number of heads are held out together,
+        unless nothing else varies.
+        """
+        other_settings = [name for name in self.settings if name != "n_heads"]
+        numbers = setting_numbers(self.runs, other_settings)
+        return groups_of(numbers.to_numpy() if numbers.nunique() > 1 else self.setting)
 
     @cached_property
     def seed_groups(self) -> Int[np.ndarray, "run"]:
-        """A fold per run, so that no init seed, and no run with its edits, is in two.
+        """A group number for each run. An init seed, or a run with its edits, is in one group only.
 
-        A few shared seeds are a fold each. Otherwise they are dealt out, setting by setting.
+        If a few init seeds are shared among the runs, each is a group. Otherwise they are dealt out
+        to `FOLDS` groups.
         """
-        kin = families(self.runs)
-        return kin if kin.max() < min(len(self) - 1, _MOST_SEED_FOLDS) else self._dealt(kin)
+        family = families(self.runs)
+        n_families = family.max() + 1
+        if n_families < len(self) and n_families <= _MAX_SEED_FOLDS:
+            return family
+        return self._dealt_to_folds(family)
 
-    def _dealt(self, groups: Int[np.ndarray, "run"]) -> Int[np.ndarray, "run"]:
-        order, folds = np.argsort(self.setting, kind="stable"), np.empty(len(self), int)
-        folds[order] = pd.factorize(groups[order])[0] % FOLDS
-        return folds
+    def _dealt_to_folds(self, groups: Int[np.ndarray, "run"]) -> Int[np.ndarray, "run"]:
+        """Deal whole groups to the folds in turn. Going by setting gives each fold some of each."""
+        order = np.argsort(self.setting, kind="stable")
+        turns, _ = pd.factorize(groups[order])
+        fold_of_run = np.empty(len(self), int)
+        fold_of_run[order] = turns % FOLDS
+        return fold_of_run
 
     @property
     def by_seed(self) -> bool:
-        """Whether `folds` keep seeds together. They cannot if most runs share one."""
-        return bool(np.bincount(self.seed_groups % FOLDS).max() <= 2 / 3 * len(self))
+        """Whether `folds` keeps each init seed in one fold. It cannot if most runs share one."""
+        largest_fold = np.bincount(self.seed_groups % FOLDS).max()
+        return bool(largest_fold <= _MAX_FOLD_SHARE * len(self))
 
-    def folds(self) -> list[tuple[Rows, Rows]]:
-        """Training and test rows that test each run once."""
+    def folds(self) -> list[Fold]:
+        """The folds of a cross-validation, which tests each run once."""
         rows = np.arange(len(self))
-        groups = self.seed_groups % FOLDS if self.by_seed else self._dealt(rows)
-        return [(np.setdiff1d(rows, test), test) for test in groups_of(groups)]
+        fold_of_run = self.seed_groups % FOLDS if self.by_seed else self._dealt_to_folds(rows)
+        return [Fold(np.setdiff1d(rows, test), test) for test in groups_of(fold_of_run)]
 
 
 @dataclass(frozen=True, eq=False)
 class Guess:
-    """Forecasts for some models. `score` ranks them for AUROC, and `accuracy` is the number."""
+    """Forecasts for some models."""
 
     score: Float[np.ndarray, "new"]
+    """What ranks the models for AUROC. It may have any scale."""
     accuracy: Float[np.ndarray, "new"]
+    """The forecast OOD accuracy. Its interval, if it has one, is from `low` to `high`."""
     low: Float[np.ndarray, "new"] | None = None
     high: Float[np.ndarray, "new"] | None = None
     strings: Float[np.ndarray, "new string classes"] | None = None
     """The chance that a model gives each class to each OOD string."""
 
     @staticmethod
-    def joined(parts: list["Guess"], rows: list[Rows]) -> "Guess":
-        """The folds' guesses, in the order of the runs."""
+    def joined(guesses: list["Guess"], rows: list[Rows]) -> "Guess":
+        """One guess in the order of the runs, from a guess for each group of `rows`."""
         order = np.argsort(np.concatenate(rows))
-        columns = ([getattr(part, field.name) for part in parts] for field in fields(Guess))
-        return Guess(*(None if c[0] is None else np.concatenate(c)[order] for c in columns))  # type: ignore[arg-type]
+        columns: dict[str, Any] = {}
+        for field in fields(Guess):
+            parts = [getattr(guess, field.name) for guess in guesses]
+            if parts[0] is not None:
+                columns[field.name] = np.concatenate(parts)[order]
+        return Guess(**columns)
 
 
 def conformal(misses: Float[np.ndarray, "run"]) -> float:
-    """The size that a new model's miss stays within, with chance `COVERAGE`."""
+    """From the known models' misses, the size that a new model's stays within, with the chance
+    `COVERAGE`. The rank counts the new model too, as in split conformal prediction."""
     rank = int(np.ceil(COVERAGE * (len(misses) + 1) - 1e-9))
     return float(np.sort(misses)[min(rank, len(misses)) - 1])

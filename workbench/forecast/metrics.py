@@ -5,55 +5,98 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from workbench.analysis.intervals import SHARE, SIGNED, seed_interval
+from workbench.analysis.intervals import SHARE, SIGNED, Limits, seed_interval
 from workbench.analysis.stats import Columns, Statistic, auroc, mean, spearman_within
 from workbench.forecast.known import CLASS_BOUNDARY, Known
 from workbench.forecast.schemes import CLEAN
 
 
-def _scores(guesses: pd.DataFrame) -> dict[str, float]:
-    """The intervals leave out the scored runs' seeds in turn, with the fitted predictors fixed."""
-    score, above = guesses["score"].to_numpy(), guesses["truth"].to_numpy() >= CLASS_BOUNDARY
-    guesses = guesses.assign(place=np.arange(len(guesses)))
-    ranked = cache(lambda *places: auroc(score[[*places]], above[[*places]]))
+def _over_folds(statistic: Statistic) -> Statistic:
+    """The mean of a statistic over the folds in which it is defined."""
 
-    def over_folds(statistic: Statistic) -> Statistic:
-        def average(t: Columns) -> float:
-            values = np.array([statistic(t[t.fold == fold]) for fold in np.unique(t.fold)])
-            return mean(values[np.isfinite(values)])
+    def average(rows: Columns) -> float:
+        values = np.array([statistic(rows[rows.fold == fold]) for fold in np.unique(rows.fold)])
+        return mean(values[np.isfinite(values)])
 
-        return average
+    return average
 
-    runs = guesses.assign(accuracy=guesses.groupby("row")["accuracy"].transform("mean"))
-    runs = runs.drop_duplicates("row")
-    if guesses["by_setting"].any():  # Only the folds would tell runs of one setting apart.
+
+def _with_interval(
+    name: str, table: pd.DataFrame, statistic: Statistic, limits: Limits = SHARE
+) -> dict[str, float]:
+    """The interval leaves out the scored runs' seeds in turn. No predictor is fitted again."""
+    low, high = seed_interval(table, statistic, limits)
+    return {name: statistic(Columns.of(table)), f"{name}_low": low, f"{name}_high": high}
+
+
+def _auroc(guesses: pd.DataFrame) -> dict[str, float]:
+    scores = guesses["score"].to_numpy()
+    is_above = guesses["truth"].to_numpy() >= CLASS_BOUNDARY
+
+    @cache  # Leaving out a seed leaves many folds as they were.
+    def auroc_at(places: tuple[int, ...]) -> float:
+        return auroc(scores[list(places)], is_above[list(places)])
+
+    numbered = guesses.assign(place=np.arange(len(guesses)))
+    return _with_interval("auroc", numbered, _over_folds(lambda rows: auroc_at(tuple(rows.place))))
+
+
+def _spearman(guesses: pd.DataFrame) -> dict[str, float]:
+    """The rank correlation within settings, of each run's mean forecast with the truth."""
+    mean_forecast = guesses.groupby("row")["accuracy"].transform("mean")
+    runs = guesses.assign(accuracy=mean_forecast).drop_duplicates("row")
+    if guesses["by_setting"].any():
+        # Such a predictor's forecasts within a setting differ only because the folds do.
         runs = runs.assign(accuracy=0.0)
-    measures = {
-        "auroc": (guesses, over_folds(lambda t: ranked(*t.place)), SHARE),
-        "mae": (guesses, over_folds(lambda t: mean(np.abs(t.accuracy - t.truth))), SHARE),
-        "spearman": (runs, lambda t: spearman_within(t.accuracy, t.truth, t.setting)[0], SIGNED),
-        "strings_right": (guesses, over_folds(lambda t: mean(t.strings)), SHARE),
+
+    def correlation(rows: Columns) -> float:
+        return spearman_within(rows.accuracy, rows.truth, rows.setting)[0]
+
+    return _with_interval("spearman", runs, correlation, SIGNED)
+
+
+def _coverage(guesses: pd.DataFrame) -> float:
+    """The share of intervals that hold the truth, averaged over folds. NaN without intervals."""
+    is_inside = guesses["truth"].between(guesses["low"] - 1e-9, guesses["high"] + 1e-9)
+    return float(is_inside.where(guesses["low"].notna()).groupby(guesses["fold"]).mean().mean())
+
+
+def _scores(guesses: pd.DataFrame) -> dict[str, float]:
+    """Every measure of one predictor under one scheme."""
+    error = _over_folds(lambda rows: mean(np.abs(rows.accuracy - rows.truth)))
+    strings_right = _over_folds(lambda rows: mean(rows.strings))
+    is_above = guesses["truth"].to_numpy() >= CLASS_BOUNDARY
+    has_both_sides = pd.Series(is_above).groupby(guesses["fold"].to_numpy()).nunique() > 1
+    return {
+        **_auroc(guesses),
+        **_with_interval("mae", guesses, error),
+        **_spearman(guesses),
+        **_with_interval("strings_right", guesses, strings_right),
+        "coverage": _coverage(guesses),
+        "auroc_folds": has_both_sides.sum(),
+        "n_models": guesses["row"].nunique(),
     }
-    row = {}
-    for name, (table, statistic, limits) in measures.items():
-        row[name] = statistic(Columns.of(table))
-        row[f"{name}_low"], row[f"{name}_high"] = seed_interval(table, statistic, limits)
-    held = guesses["truth"].between(guesses["low"] - 1e-9, guesses["high"] + 1e-9)
-    row["coverage"] = held.where(guesses["low"].notna()).groupby(guesses["fold"]).mean().mean()
-    both = pd.Series(above).groupby(guesses["fold"].to_numpy()).nunique() > 1
-    return {**row, "auroc_folds": both.sum(), "n_models": len(runs)}
 
 
 def summarise(models: Known, guesses: pd.DataFrame) -> pd.DataFrame:
-    """A row per scheme, predictor and group of models."""
+    """A row of scores for each scheme, predictor and group of models.
+
+    `guesses` is from `cross_validate`. The groups are all models and, if depths differ, the models
+    of each depth above one.
+    """
     runs = models.runs.filter(["run_id", "init_seed", "shuffle_seed", "parents", "n_layers"])
     guesses = guesses.join(runs.assign(truth=models.accuracy, setting=models.setting), "row")
-    depths = np.unique(runs["n_layers"].to_numpy(int))
-    groups = {"all": depths, **{f"{n}-layer": [n] for n in depths if n > 1 and len(depths) > 1}}
-    table = pd.DataFrame(
-        {"scheme": scheme, "predictor": predictor, "models": name, **_scores(some)}
-        for (scheme, predictor), part in guesses.groupby(["scheme", "predictor"], sort=False)
-        for name, chosen in groups.items()
-        if len(some := part[part["n_layers"].isin(chosen)])
-    )
+    depths = np.unique(runs["n_layers"].to_numpy(int)).tolist()
+    depths_by_group = {"all": depths}
+    if len(depths) > 1:
+        depths_by_group |= {f"{depth}-layer": [depth] for depth in depths if depth > 1}
+
+    rows = []
+    for (scheme, predictor), part in guesses.groupby(["scheme", "predictor"], sort=False):
+        for group, group_depths in depths_by_group.items():
+            scored = part[part["n_layers"].isin(group_depths)]
+            if len(scored):
+                labels = {"scheme": scheme, "predictor": predictor, "models": group}
+                rows.append({**labels, **_scores(scored)})
+    table = pd.DataFrame(rows)
     return table.assign(held_out=table["scheme"].isin(CLEAN))

@@ -1,8 +1,10 @@
 """One model, as the blind forecaster sees it. Hooks only read, and nothing is edited or patched."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from workbench.data.batch import at_readout
 from workbench.data.dataset import Split
@@ -15,72 +17,120 @@ from workbench.interpret.passes import batches, eos_only, run
 from workbench.interpret.predictions import blank_outputs, outputs_from
 from workbench.models.usable import HookedModel, finite, require_transformer
 
+_FLOAT16_LIMIT = 6e4
+"""Just under the largest number that half precision can hold."""
 
-def at_last_attention(
-    model: HookedModel, split: Split
-) -> tuple[Float[np.ndarray, "batch d_model"], Outputs, Float[np.ndarray, "batch pos"]]:
-    """Where the answer is read: the residual stream once the last attention is added in, centred
-    if the next norm would; the outputs; and all heads' mean attention."""
-    stream, outputs = np.zeros((len(split), model.cfg.d_model)), blank_outputs(model, len(split))
-    attention, rows = np.zeros(split.tokens.shape), np.arange(0)
+
+class AtReadout(NamedTuple):
+    """A model's activations at the position where it answers."""
+
+    stream: Float[np.ndarray, "batch d_model"]
+    """The residual stream once the last attention is added in, centred if the next norm would."""
+    outputs: Outputs
+    attention: Float[np.ndarray, "batch pos"]
+    """The attention from that position, averaged over all heads of all layers."""
+
+
+def _point_after_last_attention(model: HookedModel) -> str:
+    """A block that runs attention and its MLP side by side has no point between them."""
+    block = f"blocks.{model.cfg.n_layers - 1}"
+    between = f"{block}.hook_resid_mid"
+    return between if between in model.hook_dict else f"{block}.hook_resid_post"
+
+
+def at_last_attention(model: HookedModel, split: Split) -> AtReadout:
+    """Run the model on a split, and keep its activations at the position where it answers."""
     readout = split.batch.readout
+    stream = np.zeros((len(split), model.cfg.d_model))
+    outputs = blank_outputs(model, len(split))
+    attention = np.zeros(split.tokens.shape)
+    rows = np.arange(0)  # The loop below sets it to the rows of each batch, for the hooks.
 
-    def keep(activation: torch.Tensor, hook: object) -> None:
-        stream[rows] = at_readout(activation, readout, 1).cpu().numpy()
+    def keep_stream(activation: torch.Tensor, hook: object) -> None:
+        stream[rows] = at_readout(activation, readout, axis=1).cpu().numpy()
 
-    def keep_pattern(layer: int, pattern: torch.Tensor) -> None:
-        weights = at_readout(pattern, readout, 2).mean(1)
-        attention[rows, : pattern.shape[-1]] += weights.cpu().numpy()
+    def add_pattern(layer: int, pattern: torch.Tensor) -> None:
+        mean_of_heads = at_readout(pattern, readout, axis=2).mean(1)
+        attention[rows, : pattern.shape[-1]] += mean_of_heads.cpu().numpy()
 
-    points = (f"blocks.{model.cfg.n_layers - 1}.hook_resid_{place}" for place in ("mid", "post"))
-    point = next(name for name in points if name in model.hook_dict)
-    with attached(model, [*eos_only(model), (point, keep)]):
+    with attached(model, [*eos_only(model), (_point_after_last_attention(model), keep_stream)]):
         for rows, batch in batches(model, split):
-            logits = visit_patterns(model, batch, keep_pattern, to_the_end=True)
+            logits = visit_patterns(model, batch, add_pattern, to_the_end=True)
             assert logits is not None
             outputs[rows] = outputs_from(model, logits)
     if not str(model.cfg.normalization_type).startswith("RMS"):
         stream -= stream.mean(1, keepdims=True)
-    return stream, outputs, attention / model.cfg.n_layers
+    return AtReadout(stream, outputs, attention / model.cfg.n_layers)
+
+
+def _label_margins(
+    logits: Float[torch.Tensor, "batch classes"], targets: Int[np.ndarray, "batch"]
+) -> Float[torch.Tensor, "batch"]:
+    """The log odds of each string's label against all other classes."""
+    is_label = torch.eye(logits.shape[1], dtype=torch.bool, device=logits.device)[targets]
+    return logits[is_label] - logits.masked_fill(is_label, -torch.inf).logsumexp(1)
 
 
 def saliency(model: HookedModel, split: Split) -> Float[np.ndarray, "batch pos"]:
-    """Each token's share of the length of the gradient, at the embeddings, of its label's
-    margin."""
-    sizes, embedded = np.zeros(split.tokens.shape), list[torch.Tensor]()
+    """How much each token matters to its string's label. Each row adds up to 1.
 
-    def keep(activation: torch.Tensor, hook: object) -> None:
-        embedded.append(activation.requires_grad_())
+    It is the length of the gradient of the label's margin with respect to the token's embedding.
+    """
+    lengths = np.zeros(split.tokens.shape)
+    embeddings: list[torch.Tensor] = []
 
-    hooks = [*eos_only(model), ("hook_embed", keep)]
+    def keep_embeddings(activation: torch.Tensor, hook: object) -> None:
+        embeddings.append(activation.requires_grad_())
+
+    hooks = [*eos_only(model), ("hook_embed", keep_embeddings)]
     with torch.inference_mode(False), torch.enable_grad(), attached(model, hooks):
         for rows, batch in batches(model, split):
             logits = run(model, batch)[:, : len(split.classes)]
-            one_hot = torch.eye(len(split.classes), dtype=torch.bool, device=logits.device)
-            own = one_hot[split.targets[rows]]
-            margins = logits[own] - logits.masked_fill(own, -torch.inf).logsumexp(1)
-            (slope,) = torch.autograd.grad(margins.sum(), embedded.pop())
-            sizes[rows, : slope.shape[1]] = finite(slope, "gradients").norm(dim=-1).cpu().numpy()
-    shares: np.ndarray = sizes / (sizes.sum(1, keepdims=True) + 1e-30)
-    return shares
+            margins = _label_margins(logits, split.targets[rows])
+            (gradient,) = torch.autograd.grad(margins.sum(), embeddings.pop())
+            norms = finite(gradient, "gradients").norm(dim=-1)
+            lengths[rows, : gradient.shape[1]] = norms.cpu().numpy()
+    return np.asarray(lengths / (lengths.sum(1, keepdims=True) + 1e-30))
+
+
+def _half(values: np.ndarray) -> np.ndarray:
+    return values.clip(-_FLOAT16_LIMIT, _FLOAT16_LIMIT).astype(np.float16)
 
 
 def observe(model: object, probes: Split, viewed: int, ood: Split) -> dict[str, np.ndarray]:
-    """Compact arrays. Streams are less their ID mean, `centre`, and in units of their ID spread."""
+    """All that the blind forecaster keeps of a model. The large arrays are in half precision.
+
+    Args:
+        model: A transformer.
+        probes: The ID strings to run it on.
+        viewed: On how many of those to keep attention and gradients.
+        ood: The OOD strings to run it on. For a new model there are none.
+
+    Returns:
+        By name: `stream` and `ood_stream`, less the ID mean and in units of the ID spread; that
+        mean, `centre`; the ID outputs, `margins`; the `whitener` of the stream and the `readout`
+        from it; and the three views, `arrangement`, `attention` and `saliency`.
+    """
     transformer = require_transformer(model, "A forecast")
-    stream, outputs, attention = at_last_attention(transformer, probes)
-    centre, first = stream.mean(0), probes.take(np.arange(len(probes))[:viewed])
-    spread = (stream - centre).std() + 1e-6 * np.abs(centre).max() + 1e-30
-    centre, stream = centre / spread, (stream - centre) / spread
-    rough = {
-        "stream": stream,
-        "arrangement": arrangement(stream, probes.targets),
-        "attention": np.sqrt(attention[:viewed].clip(0)).ravel(),
-        "saliency": np.sqrt(saliency(transformer, first)).ravel(),
+    on_id = at_last_attention(transformer, probes)
+    mean = on_id.stream.mean(0)
+    # The small terms keep rounding error from being scaled up where the stream is constant.
+    spread = (on_id.stream - mean).std() + 1e-6 * np.abs(mean).max() + 1e-30
+    stream = (on_id.stream - mean) / spread
+    centre = mean / spread
+
+    viewed_probes = probes.take(np.arange(min(viewed, len(probes))))
+    # With square roots, the distance between two sets of shares is Hellinger's.
+    arrays = {
+        "stream": _half(stream),
+        "arrangement": _half(arrangement(stream, probes.targets)),
+        "attention": _half(np.sqrt(on_id.attention[:viewed].clip(0)).ravel()),
+        "saliency": _half(np.sqrt(saliency(transformer, viewed_probes)).ravel()),
     }
     if len(ood):
-        rough["ood_stream"] = at_last_attention(transformer, ood)[0] / spread - centre
-    found = {name: values.clip(-6e4, 6e4).astype(np.float16) for name, values in rough.items()}
-    exact = {"centre": centre, "margins": outputs, "whitener": whitener(stream)}
-    found |= {name: np.ascontiguousarray(values, np.float32) for name, values in exact.items()}
-    return found | {"readout": np.ascontiguousarray(fit_readout(found))}
+        arrays["ood_stream"] = _half(at_last_attention(transformer, ood).stream / spread - centre)
+    arrays["centre"] = np.ascontiguousarray(centre, np.float32)
+    arrays["margins"] = np.ascontiguousarray(on_id.outputs, np.float32)
+    arrays["whitener"] = np.ascontiguousarray(whitener(stream), np.float32)
+    arrays["readout"] = np.ascontiguousarray(fit_readout(arrays))
+    return arrays

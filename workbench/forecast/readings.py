@@ -12,7 +12,7 @@ Reading = Any
 
 
 def content_keys(pop: Population, *inputs: object) -> dict[str, str]:
-    """By run: a hash of these JSON values, the weights and the head count."""
+    """For each run id, a hash of these JSON values, the run's weights and its number of heads."""
     return {
         run_id: derived.key_of(*inputs, member.checksum, member.run.spec.model.n_heads)
         for run_id, member in pop.members.items()
@@ -29,19 +29,34 @@ def readings(
     workers: int | None = None,
     progress: bool = True,
 ) -> list[Reading]:
-    """`read(model)` for each run. With keys, each is looked for in its own run's folder first, and
-    if `cache` is kept there."""
+    """`read(model)` for each run, in order.
+
+    Args:
+        pop: The runs to read.
+        read: Takes a reading from a model.
+        kind: The subfolder of `derived/` that such readings are kept in.
+        keys: Each run's cache key. Without keys, nothing is looked up or kept.
+        cache: Whether to keep new readings. Those already kept are used either way.
+        workers: Processes for the models that have not been read yet.
+        progress: Whether to show a progress bar for them.
+    """
     stores = {run_id: member.source.store for run_id, member in pop.members.items()}
-    found = {run: keys and derived.load(store, kind, keys[run]) for run, store in stores.items()}
+    by_run: dict[str, Reading] = {}
+    if keys:
+        by_run = {run: derived.load(store, kind, keys[run]) for run, store in stores.items()}
+    unread = {run_id: pop.member(run_id) for run_id in stores if not by_run.get(run_id)}
 
-    def keep(run_id: str, value: Reading) -> Reading:
+    def keep(run_id: str, reading: Reading) -> Reading:
         if keys and cache:
-            derived.save(stores[run_id], kind, keys[run_id], value)
-        return value
+            derived.save(stores[run_id], kind, keys[run_id], reading)
+        return reading
 
-    if absent := {run_id: pop.member(run_id) for run_id, value in found.items() if not value}:
-        for source in {member.source for member in absent.values() if keys and cache}:
+    if keys and cache:
+        for source in {member.source for member in unread.values()}:
             derived.warn_if_read_only(source.store)
+    if unread:
         label = f"Forecast {kind}"
-        found |= each_member(absent, lambda m: read(m.model()), label, workers, progress, then=keep)
-    return [found[run_id] for run_id in pop.runs["run_id"]]
+        by_run |= each_member(
+            unread, lambda member: read(member.model()), label, workers, progress, then=keep
+        )
+    return [by_run[run_id] for run_id in pop.runs["run_id"]]

@@ -1,60 +1,96 @@
-"""Ways to hold models out."""
+"""Ways to hold models out, so that forecasts can be scored on them."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from workbench.data.criteria import FEWEST_RUNS
-from workbench.forecast.known import CLASS_BOUNDARY, Known, groups_of
+from workbench.forecast.known import CLASS_BOUNDARY, Known, Rows, groups_of
 
-RANDOM, UNSEEN_SETTING, UNSEEN_SEED = "random splits", "unseen setting", "unseen init seed"
-HELD_OUT, HELD_OUT_WITHIN = "held-out seeds", "held-out seeds, unseen setting"
-"""The schemes that fit on the seeds that features were designed on, and score only the others."""
-NEW, NEW_WITHIN, NEW_UNSEEN = "new models", "within settings", "within unseen settings"
-"""The schemes that fit on one population and score another."""
+# These hold out parts of one population in turn.
+RANDOM = "random splits"
+UNSEEN_SETTING = "unseen setting"
+UNSEEN_SEED = "unseen init seed"
+# These fit on the seeds that the features were designed on, and score only the other seeds.
+HELD_OUT = "held-out seeds"
+HELD_OUT_WITHIN = "held-out seeds, unseen setting"
+# These fit on one population and score another.
+NEW = "new models"
+NEW_WITHIN = "within settings"
+NEW_UNSEEN = "within unseen settings"
 CLEAN = (HELD_OUT, HELD_OUT_WITHIN, NEW, NEW_WITHIN, NEW_UNSEEN)
-_SPLITS, _TEST_SHARE, _MOST_CELLS = 50, 120 / 270, 24
-Fold = tuple[str, np.ndarray, np.ndarray]
-"""A scheme, the rows to fit on, and the rows to score."""
+"""The schemes that score no model which a forecaster's design could have been fitted to."""
+
+_N_RANDOM_SPLITS = 50
+_TEST_SHARE = 120 / 270
+"""The share of models that the papers' authors test on."""
+_MAX_UNSEEN_SETTINGS = 24
+"""Each costs a fit, so of more settings than this only some are held out."""
 
 
-def _unseen(scheme: str, models: Known, known: np.ndarray, new: np.ndarray) -> Iterator[Fold]:
+class Trial(NamedTuple):
+    """One fold of one scheme."""
+
+    scheme: str
+    fit: Rows
+    test: Rows
+
+
+def _unseen_settings(scheme: str, models: Known, known_rows: Rows, new_rows: Rows) -> list[Trial]:
+    """For each setting, fit on the known rows outside it, and score the new rows inside it."""
     cells = models.cells()
-    for cell in cells[:: -(-len(cells) // _MOST_CELLS)]:  # Each costs a fit, so many are sampled.
-        yield scheme, np.setdiff1d(known, cell), np.intersect1d(new, cell)
-
-
-def _usable(plan: list[Fold]) -> list[Fold]:
+    step = math.ceil(len(cells) / _MAX_UNSEEN_SETTINGS)
     return [
-        (scheme, fit, test) for scheme, fit, test in plan if len(fit) >= FEWEST_RUNS and len(test)
+        Trial(scheme, np.setdiff1d(known_rows, cell), np.intersect1d(new_rows, cell))
+        for cell in cells[::step]
     ]
 
 
-def random_folds(models: Known) -> list[Fold]:
-    """The authors' stratified splits, if there are models on both sides of the boundary."""
+def _usable(trials: list[Trial]) -> list[Trial]:
+    """Those with enough runs to fit on, and at least one to score."""
+    return [trial for trial in trials if len(trial.fit) >= FEWEST_RUNS and len(trial.test)]
+
+
+def random_folds(models: Known) -> list[Trial]:
+    """The authors' stratified splits. They need two models on each side of the boundary."""
     from sklearn.model_selection import StratifiedShuffleSplit
 
-    above = models.accuracy >= CLASS_BOUNDARY
-    if min(above.sum(), (~above).sum()) < 2:
+    is_above = models.accuracy >= CLASS_BOUNDARY
+    if min(is_above.sum(), (~is_above).sum()) < 2:
         return []
-    size = round(_TEST_SHARE * len(models))
-    splitter = StratifiedShuffleSplit(_SPLITS, test_size=size, random_state=0)
-    return [(RANDOM, fit, test) for fit, test in splitter.split(above, above)]
+    test_size = round(_TEST_SHARE * len(models))
+    splitter = StratifiedShuffleSplit(_N_RANDOM_SPLITS, test_size=test_size, random_state=0)
+    return [Trial(RANDOM, fit, test) for fit, test in splitter.split(is_above, is_above)]
 
 
-def folds(models: Known, design: tuple[Sequence[int], Sequence[int]] | None = None) -> list[Fold]:
-    """Within one population. `design` is the init seeds that features were chosen on, and those
-    that were kept from them."""
-    rows, seeds = np.arange(len(models)), models.runs["init_seed"]
-    plan = list(_unseen(UNSEEN_SETTING, models, rows, rows))
-    plan += [(UNSEEN_SEED, np.setdiff1d(rows, t), t) for t in groups_of(models.seed_groups)]
-    if design and set(seeds.dropna()) >= {*design[0], *design[1]}:
-        known, new = (np.flatnonzero(seeds.isin(part)) for part in design)
-        plan += [(HELD_OUT, known, new), *_unseen(HELD_OUT_WITHIN, models, known, new)]
-    return _usable(plan)
+def folds(
+    models: Known, design_seeds: tuple[Sequence[int], Sequence[int]] | None = None
+) -> list[Trial]:
+    """Hold out each setting of one population in turn, and then each init seed.
+
+    `design_seeds` is the init seeds that the features were chosen on, and those that were kept to
+    test them. If the population has them all, the first kind is also fitted on to score the second.
+    """
+    rows = np.arange(len(models))
+    trials = _unseen_settings(UNSEEN_SETTING, models, rows, rows)
+    for test in groups_of(models.seed_groups):
+        trials.append(Trial(UNSEEN_SEED, np.setdiff1d(rows, test), test))
+    if design_seeds:
+        seeds = models.runs["init_seed"]
+        development_seeds, held_out_seeds = design_seeds
+        if set(seeds.dropna()) >= {*development_seeds, *held_out_seeds}:
+            known_rows = np.flatnonzero(seeds.isin(development_seeds))
+            new_rows = np.flatnonzero(seeds.isin(held_out_seeds))
+            trials.append(Trial(HELD_OUT, known_rows, new_rows))
+            trials += _unseen_settings(HELD_OUT_WITHIN, models, known_rows, new_rows)
+    return _usable(trials)
 
 
-def folds_across(models: Known, n_known: int) -> list[Fold]:
-    """The first `n_known` rows are fitted on, and the rest are scored."""
-    known, new = np.split(np.arange(len(models)), [n_known])
-    return _usable([(NEW, known, new), *_unseen(NEW_UNSEEN, models, known, new)])
+def folds_across(models: Known, n_known: int) -> list[Trial]:
+    """Fit on the first `n_known` rows and score the rest: all at once, and as unseen settings."""
+    known_rows = np.arange(n_known)
+    new_rows = np.arange(n_known, len(models))
+    unseen = _unseen_settings(NEW_UNSEEN, models, known_rows, new_rows)
+    return _usable([Trial(NEW, known_rows, new_rows), *unseen])

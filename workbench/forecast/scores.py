@@ -51,163 +51,244 @@ class ForecastScores:
     task: Task | None = None
 
 
+def _run_trial(models: Known, predictor: Predictor, trial: schemes.Trial) -> dict[str, Any]:
+    """Fit a predictor and forecast the trial's test runs. Returns columns of a table."""
+    _, fit, test = trial
+    guess = predictor.guess(predictor.inputs[fit], models[fit], predictor.inputs[test])
+    share_foreseen = np.nan
+    if guess.strings is not None:
+        share_foreseen = (guess.strings.argmax(2) == models.answers[test].argmax(2)).mean(1)
+    return {
+        "row": test,
+        "score": guess.score,
+        "accuracy": guess.accuracy,
+        "low": np.nan if guess.low is None else guess.low,
+        "high": np.nan if guess.high is None else guess.high,
+        "strings": share_foreseen,
+        "by_setting": predictor.by_setting,
+    }
+
+
 def cross_validate(
-    models: Known, chosen: dict[str, Predictor], plan: Sequence[schemes.Fold], progress: bool
+    models: Known, predictors: dict[str, Predictor], trials: Sequence[schemes.Trial], progress: bool
 ) -> pd.DataFrame:
-    """A row per fold, predictor and scored run. `strings` is the share of its answers foreseen."""
-    parts, only_random = [], all(scheme == schemes.RANDOM for scheme, _, _ in plan)
-    with progress_bar("Scoring forecasts", len(plan), progress) as bar:
-        for fold, (scheme, fit, test) in enumerate(plan):
-            for name, predictor in chosen.items():
-                if predictor.slow and scheme == schemes.RANDOM and not only_random:
+    """A row for each fold, predictor and scored run.
+
+    `row` is the run's place in `models`, and `strings` is the share of its answers that were
+    foreseen. A slow predictor skips the random splits, unless there is no other scheme.
+    """
+    has_other_schemes = any(trial.scheme != schemes.RANDOM for trial in trials)
+    tables = []
+    with progress_bar("Scoring forecasts", len(trials), progress) as bar:
+        for fold, trial in enumerate(trials):
+            for name, predictor in predictors.items():
+                if predictor.slow and trial.scheme == schemes.RANDOM and has_other_schemes:
                     continue
-                guess = predictor.guess(predictor.inputs[fit], models[fit], predictor.inputs[test])
-                values = {k: np.nan if v is None else v for k, v in vars(guess).items()}
-                if guess.strings is not None:
-                    right = guess.strings.argmax(2) == models.answers[test].argmax(2)
-                    values["strings"] = right.mean(1)
-                labels = {"scheme": scheme, "fold": fold, "predictor": name, "row": test}
-                parts.append(pd.DataFrame({**labels, **values, "by_setting": predictor.by_setting}))
+                labels = {"scheme": trial.scheme, "fold": fold, "predictor": name}
+                tables.append(pd.DataFrame({**labels, **_run_trial(models, predictor, trial)}))
             bar.update()
-    return pd.concat(parts, ignore_index=True)
+    return pd.concat(tables, ignore_index=True)
 
 
-def _ours(evidence: Evidence, x: np.ndarray, known: Known, new: np.ndarray) -> Guess:
-    return evidence.fit(list(x), known).guess(list(new))
+def _fit_and_guess(
+    evidence: Evidence, known_readings: np.ndarray, known: Known, new_readings: np.ndarray
+) -> Guess:
+    """One of our forecasters, in the form of a baseline."""
+    return evidence.fit(list(known_readings), known).guess(list(new_readings))
 
 
-def _plain(pop: Population) -> Population:
-    """Without the head types that a user scored, which the other side may lack."""
-    own = [name for name in pop.head_types if name not in pop.task.type_names]
-    return pop.with_tables(heads=pop.heads.drop(columns=own))
+def _without_own_head_types(pop: Population) -> Population:
+    """Drop the head types that a user scored, which another population may lack."""
+    own_types = [name for name in pop.head_types if name not in pop.task.type_names]
+    return pop.with_tables(heads=pop.heads.drop(columns=own_types))
 
 
-def _check(pop: Population, test: Population | None) -> None:
+def _require_enough_runs(pop: Population) -> None:
     pop.require_attention("A forecast")
     if len(pop) < 2 * FEWEST_RUNS:
         raise WorkbenchError(
             f"Scoring forecasts needs {2 * FEWEST_RUNS} runs; there are {len(pop)}. Train more "
             "replicates first."
         )
-    if test is None:
-        return
+
+
+def _require_fair_test(pop: Population, test: Population) -> None:
+    """The models to score must be of the same task as those to fit on, and not among them."""
     expect(test, Population, "a population as `test`")
     if not len(test):
         raise WorkbenchError("`test` has no runs.")
     test.require_attention("A forecast")
     test.require_ood("Scoring forecasts")
-    ours, theirs = ((p.task.alphabet, list(p.task.rules), p.classes) for p in (pop, test))
-    if ours != theirs:
+    is_same_task = (
+        test.task.alphabet == pop.task.alphabet
+        and list(test.task.rules) == list(pop.task.rules)
+        and test.classes == pop.classes
+    )
+    if not is_same_task:
         raise WorkbenchError(
             f"`test` needs the same symbols, length and rules: {test.task!r} is not {pop.task!r}."
         )
-    fitted = set(content_keys(pop).values())
-    if both := [run_id for run_id, key in content_keys(test).items() if key in fitted]:
+    fitted_keys = set(content_keys(pop).values())
+    in_both = [run_id for run_id, key in content_keys(test).items() if key in fitted_keys]
+    if in_both:
         raise WorkbenchError(
-            f"{len(both)} of the models to score are among those to fit on, such as {both[0]}. "
-            "That would be no test: leave them out of one side, with query."
+            f"{len(in_both)} of the models to score are among those to fit on, such as "
+            f"{in_both[0]}. That would be no test: leave them out of one side, with query."
         )
 
 
+def _with_scores_by_setting(guesses: pd.DataFrame, models: Known) -> pd.DataFrame:
+    """Repeat the forecasts of new models as one more scheme, in which each setting is a fold."""
+    is_new = guesses["scheme"] == schemes.NEW
+    of_new = guesses[is_new]
+    by_setting = of_new.assign(scheme=schemes.NEW_WITHIN, fold=models.setting[of_new["row"]])
+    return pd.concat([of_new, by_setting, guesses[~is_new]])
+
+
 class Contest:
-    """Who is scored on which models.
+    """Our forecasters and the baselines, with the models that they are all scored on.
 
     Args:
         pop: The models to fit on. Without `test`, parts of it are held out in turn.
         test: The models to score.
         featured: The forecaster whose forecast of each run is kept.
-        built: The task's hand-built features, whose families all take part.
+        hand_built: The task's hand-built features. Each of their families takes part.
     """
 
     def __init__(
-        self, pop: Population, test: Population | None, featured: Evidence, built: Features | None
+        self,
+        pop: Population,
+        test: Population | None,
+        featured: Evidence,
+        hand_built: Features | None,
     ) -> None:
-        _check(pop, test)
-        self._pops, self._built = [pop] if test is None else [pop, test], built
-        ours = families(built) if built else {}
-        if test is not None or not ours:
-            ours[BLIND] = blind(pop)
+        _require_enough_runs(pop)
+        if test is not None:
+            _require_fair_test(pop, test)
+        self._pop = pop
+        self._test = test
+        self._pops = [pop] if test is None else [pop, test]
+        self._scored = pop if test is None else test
+        self._hand_built = hand_built
+
+        forecasters = families(hand_built) if hand_built else {}
+        if test is not None or not forecasters:
+            forecasters[BLIND] = blind(pop)
+        forecasters[featured.name] = featured
+        self._forecasters = {f"ours: {name}": each for name, each in forecasters.items()}
         self._featured = f"ours: {featured.name}"
-        self._ours = {f"ours: {n}": e for n, e in (ours | {featured.name: featured}).items()}
-        self._readers = list(dict.fromkeys(entry.reader for entry in self._ours.values()))
+        # Families of features share a reader, and each model is read only once for them all.
+        self._readers = list(dict.fromkeys(each.reader for each in forecasters.values()))
 
     @cached_property
     def _key(self) -> str | None:
-        """None if the result depends on a function that has no key."""
-        parts: list[object] = [self._featured, list(self._ours)]
+        """A hash of all that the scores depend on, or None if some features have no cache key."""
+        parts: list[object] = [self._featured, list(self._forecasters)]
         for pop in self._pops:
-            if None in (keys := [reader.keys(pop) for reader in self._readers]):
+            keys_by_reader = [reader.keys(pop) for reader in self._readers]
+            if None in keys_by_reader:
                 return None
-            kin = pop.runs.filter([*pop.factors, "init_seed", "shuffle_seed", "parents"])
-            scores = [largest_score(pop, name).tolist() for name in pop.task.featured_types[:1]]
-            parts += [[sorted(each.items()) for each in keys if each], kin.to_json(), scores]
-            parts += [pop.data_fingerprint, pop.runs["ood_accuracy"].tolist()]
+            design = pop.runs.filter([*pop.factors, "init_seed", "shuffle_seed", "parents"])
+            parts += [
+                [sorted(keys.items()) for keys in keys_by_reader if keys],
+                design.to_json(),
+                [largest_score(pop, name).tolist() for name in pop.task.featured_types[:1]],
+                pop.data_fingerprint,
+                pop.runs["ood_accuracy"].tolist(),
+            ]
         return derived.key_of(SCORES_VERSION, *parts)
 
     def _result(self, stored: Sequence[Any]) -> ForecastScores:
+        """From the stored form, which is the columns of the scores and those of the forecasts."""
         table, forecasts = map(pd.DataFrame, stored)
-        runs = base(self._pops[-1]).drop(columns=self._pops[-1].measured, errors="ignore")
-        return ForecastScores(table, runs.merge(forecasts), self._featured, self._pops[0].task)
+        runs = base(self._scored).drop(columns=self._scored.measured, errors="ignore")
+        return ForecastScores(table, runs.merge(forecasts), self._featured, self._pop.task)
 
     def cached(self) -> ForecastScores | None:
-        stored = self._key and derived.load(self._pops[-1].store, "scores", self._key)
+        """The scores, if the scored population's folder has them."""
+        if self._key is None:
+            return None
+        stored = derived.load(self._scored.store, "scores", self._key)
         return self._result(stored) if stored else None
 
-    def _models(self, same_strings: bool) -> Known:
-        """The runs of both sides, in order. Answers to other strings than the known are blank."""
-        known = Known.of(self._pops[0])
-        if len(self._pops) == 1:
+    @cached_property
+    def _shares_ood_strings(self) -> bool:
+        return self._pop.data.ood.strings == self._scored.data.ood.strings
+
+    def _models(self) -> Known:
+        """The runs to fit on, and then those of `test`."""
+        known = Known.of(self._pop)
+        if self._test is None:
             return known
-        pop, test = self._pops
-        both = concat({"known": _plain(pop), "new": _plain(test)})
-        blank = np.zeros((len(test), *known.answers.shape[1:]), bool)
-        answers = np.vstack([known.answers, Known.of(test).answers if same_strings else blank])
-        runs = base(both).assign(run_id=[*pop.runs["run_id"], *test.runs["run_id"]])
-        # A model from elsewhere is compared with the known ones of its depth and decay.
-        return Known(runs, [name for name in both.settings if name not in OF_THE_FOLDER], answers)
+        if self._shares_ood_strings:
+            test_answers = Known.of(self._test).answers
+        else:  # Answers to other strings cannot be forecast, so these are never scored.
+            test_answers = np.zeros((len(self._test), *known.answers.shape[1:]), bool)
+        sides = {"known": self._pop, "new": self._test}
+        both = concat({name: _without_own_head_types(pop) for name, pop in sides.items()})
+        runs = base(both).assign(run_id=[*self._pop.runs["run_id"], *self._test.runs["run_id"]])
+        # A run's folder is not part of its setting, or no new model would have a known setting.
+        settings = [name for name in both.settings if name not in OF_THE_FOLDER]
+        return Known(runs, settings, np.vstack([known.answers, test_answers]))
 
-    def _predictors(self, models: Known, **options: Any) -> dict[str, Predictor]:
-        found, (pop, *test) = baselines(self._pops, models), self._pops
-        read: dict[Features | Reader, list[Any]] = {}
-        for reader in self._readers:
-            read[reader] = reader.of_runs(pop, **options)
-            read[reader] += reader.only_id().of_runs(*test, **options) if test else []
-            for name, prefix in reader.baselines.items() if isinstance(reader, Features) else ():
-                table = pd.DataFrame(read[reader])
-                x = table.loc[:, table.columns.str.startswith(prefix)].to_numpy()
-                found[name] = Predictor(x, random_forest)
-        for name, entry in self._ours.items():
-            x, slow = np.array(read[entry.reader], object), isinstance(entry.reader, Reader)
-            found[name] = Predictor(x, partial(_ours, entry), slow=slow)
-        return found
-
-    def scores(self, **options: Any) -> ForecastScores:
-        """`options` are those of `readings`."""
-        if cached := self.cached():
-            return cached
-        same_strings = self._pops[0].data.ood.strings == self._pops[-1].data.ood.strings
-        models = self._models(same_strings)
-        if len(self._pops) > 1:
-            plan = schemes.folds_across(models, len(self._pops[0]))
+    def _trials(self, models: Known) -> list[schemes.Trial]:
+        if self._test is not None:
+            trials = schemes.folds_across(models, len(self._pop))
+        elif self._hand_built:
+            trials = schemes.random_folds(models)
+            trials += schemes.folds(models, self._hand_built.design_seeds)
         else:
-            plan = schemes.folds(models, self._built.design_seeds if self._built else None)
-            plan = schemes.random_folds(models) + plan if self._built or not plan else plan
-        if not plan:
+            trials = schemes.folds(models) or schemes.random_folds(models)
+        if not trials:
             raise WorkbenchError(
                 "Scoring forecasts needs two settings, two init seeds or both classes."
             )
-        chosen = self._predictors(models, **options)
-        guesses = cross_validate(models, chosen, plan, options["progress"])
-        guesses["strings"] *= 1 if same_strings else np.nan
-        new = guesses["scheme"] == schemes.NEW
-        within = guesses[new].assign(
-            scheme=schemes.NEW_WITHIN, fold=lambda t: models.setting[t.row]
-        )
-        table = summarise(models, pd.concat([guesses[new], within, guesses[~new]]))
-        ours = guesses[new | (guesses["scheme"] == schemes.UNSEEN_SEED)]
-        ours = ours[ours["predictor"] == self._featured].join(models.runs["run_id"], "row")
-        ours = ours.rename(columns={"accuracy": "forecast"})[["run_id", "forecast", "low", "high"]]
-        stored = [table.to_dict("list"), ours.to_dict("list")]
+        return trials
+
+    def _read(self, reader: Features | Reader, **options: Any) -> list[Any]:
+        """A reading of each of `_models`. The runs of `test` are shown no OOD string."""
+        readings: list[Any] = reader.of_runs(self._pop, **options)
+        if self._test is not None:
+            readings += reader.only_id().of_runs(self._test, **options)
+        return readings
+
+    def _predictors(self, models: Known, **options: Any) -> dict[str, Predictor]:
+        """The usual baselines, then any that come with the features, and then our forecasters."""
+        predictors = baselines(self._pops, models)
+        readings = {reader: self._read(reader, **options) for reader in self._readers}
+        for reader in self._readers:
+            if isinstance(reader, Features):
+                table = pd.DataFrame(readings[reader])
+                for name, prefix in reader.baselines.items():
+                    inputs = table.loc[:, table.columns.str.startswith(prefix)].to_numpy()
+                    predictors[name] = Predictor(inputs, random_forest)
+        for name, evidence in self._forecasters.items():
+            inputs = np.array(readings[evidence.reader], object)
+            is_blind = isinstance(evidence.reader, Reader)
+            predictors[name] = Predictor(inputs, partial(_fit_and_guess, evidence), slow=is_blind)
+        return predictors
+
+    def _featured_forecasts(self, guesses: pd.DataFrame, models: Known) -> pd.DataFrame:
+        """The featured forecaster's guess for each run, made without its population or its seed."""
+        is_kept = guesses["scheme"].isin([schemes.NEW, schemes.UNSEEN_SEED])
+        kept = guesses[is_kept & (guesses["predictor"] == self._featured)]
+        kept = kept.join(models.runs["run_id"], "row").rename(columns={"accuracy": "forecast"})
+        return kept[["run_id", "forecast", "low", "high"]]
+
+    def scores(self, **options: Any) -> ForecastScores:
+        """Compute the scores, unless they are cached. `options` are those of `readings`."""
+        cached = self.cached()
+        if cached:
+            return cached
+        models = self._models()
+        trials = self._trials(models)
+        predictors = self._predictors(models, **options)
+        guesses = cross_validate(models, predictors, trials, options["progress"])
+        if not self._shares_ood_strings:
+            guesses["strings"] = np.nan
+        table = summarise(models, _with_scores_by_setting(guesses, models))
+        forecasts = self._featured_forecasts(guesses, models)
+        stored = [table.to_dict("list"), forecasts.to_dict("list")]
         if options["cache"] and self._key:
-            derived.save(self._pops[-1].store, "scores", self._key, stored)
+            derived.save(self._scored.store, "scores", self._key, stored)
         return self._result(stored)

@@ -4,29 +4,31 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from workbench.analysis.intervals import seed_interval
 from workbench.analysis.stats import SEEDS, mean, spearman_within
 from workbench.forecast.baselines import setting_mean
 from workbench.forecast.known import Guess, Known
 
-BY_SEED, BY_RUN = "init seeds", "runs"
-_FLAT = 0.02
+BY_SEED = "init seeds"
+BY_RUN = "runs"
+_NOISE_SPREAD = 0.02
 """A spread of OOD accuracy that is no more than the noise of a test on a thousand strings."""
 
 
 @dataclass(frozen=True)
 class Skill:
-    """From forecasts of the known models, each made with a part of them held out."""
+    """How well a forecaster does on its own known models, in cross-validation."""
 
     error: float
     """The mean absolute error."""
     settings_error: float
-    """That of the mean of the other runs with the same settings."""
+    """The error of a plain forecast: the mean of the other runs with the same settings."""
     gain: tuple[float, float]
-    """A 95% interval over those parts' seeds or runs, for `settings_error` minus `error`."""
+    """A 95% interval for `settings_error` minus `error`, over the held-out seeds or runs."""
     spearman: float
-    """Between forecast and measured OOD accuracy, within settings."""
+    """The rank correlation of forecast with measured OOD accuracy, within settings."""
     spread: float
     """The standard deviation of the known models' OOD accuracies."""
     scheme: str = BY_SEED
@@ -35,7 +37,7 @@ class Skill:
     @property
     def worth_having(self) -> bool:
         """Whether the forecast beats the settings alone, by more than chance would."""
-        return self.spread > _FLAT and self.gain[0] > 0
+        return self.spread > _NOISE_SPREAD and self.gain[0] > 0
 
     def __repr__(self) -> str:
         text = (
@@ -48,23 +50,35 @@ class Skill:
             text += f"\nSpearman within settings {self.spearman:.2f}."
         if self.worth_having:
             return text
-        why = "it is not clearly better than the settings alone. More replicates may help"
-        if self.spread <= _FLAT:
+        if self.spread <= _NOISE_SPREAD:
             why = "its models have all but the same OOD accuracy"
+        else:
+            why = "it is not clearly better than the settings alone. More replicates may help"
         return f"{text} This population gives no forecast worth having: {why}."
 
 
-def skill_of(known: Known, held_out: np.ndarray) -> Skill:
-    folds, accuracy, setting = known.folds(), known.accuracy, known.setting
-    means = [setting_mean(setting[fit], known[fit], setting[test]) for fit, test in folds]
-    plain = Guess.joined(means, [test for _, test in folds]).accuracy
-    ours, theirs = np.abs(held_out - accuracy), np.abs(plain - accuracy)
-    runs = known.runs if known.by_seed else pd.DataFrame(dict.fromkeys(SEEDS, range(len(known))))
+def _settings_forecasts(known: Known) -> Float[np.ndarray, "known"]:
+    """For each known model, the mean of the runs outside its fold that have its setting."""
+    folds = known.folds()
+    setting = known.setting
+    guesses = [setting_mean(setting[fit], known[fit], setting[test]) for fit, test in folds]
+    return Guess.joined(guesses, [fold.test for fold in folds]).accuracy
+
+
+def skill_of(known: Known, forecasts: Float[np.ndarray, "known"]) -> Skill:
+    """Judge forecasts of the known models, each of which was made without the model's fold."""
+    errors = np.abs(forecasts - known.accuracy)
+    settings_errors = np.abs(_settings_forecasts(known) - known.accuracy)
+    if known.by_seed:
+        runs = known.runs
+    else:  # With seeds of its own, each run is left out of the interval by itself.
+        runs = pd.DataFrame({seed: range(len(known)) for seed in SEEDS})
+    gains = runs.assign(gain=settings_errors - errors)
     return Skill(
-        mean(ours),
-        mean(theirs),
-        seed_interval(runs.assign(gain=theirs - ours), lambda t: mean(t.gain)),
-        spearman_within(held_out, accuracy, setting)[0],
-        float(accuracy.std()),
-        BY_SEED if known.by_seed else BY_RUN,
+        error=mean(errors),
+        settings_error=mean(settings_errors),
+        gain=seed_interval(gains, lambda rows: mean(rows.gain)),
+        spearman=spearman_within(forecasts, known.accuracy, known.setting)[0],
+        spread=float(known.accuracy.std()),
+        scheme=BY_SEED if known.by_seed else BY_RUN,
     )

@@ -1,5 +1,8 @@
-"""Ways to compare two models, whatever their depth, width and basis: each has a number per pair of
-ID strings, or per token."""
+"""Ways to compare two models, whatever their depth, width and basis.
+
+A view of a model has a number for each pair of ID strings, or for each of their tokens. So every
+model's view has the same size.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,53 +10,61 @@ import numpy as np
 from jaxtyping import Float, Int
 
 VIEWS = ("arrangement", "attention", "saliency")
-_PAIRED = 120
-"""Strings of each class whose pairs are compared."""
-_FAINT = 1e-2
-"""A direction with less than this share of the variance is not scaled up in full."""
+_PAIRED_PER_CLASS = 120
+"""Pairs grow with the square of this number of strings, and every pair is stored."""
+_FAINT_SHARE = 1e-2
+"""A direction with less than this share of the variance may be noise, and is scaled up less."""
 
 
-def whitener(x: Float[np.ndarray, "batch d_model"]) -> Float[np.ndarray, "d_model _"]:
-    """The map that evens out centred activations' directions, and gives them a mean length of 1."""
-    _, sizes, directions = np.linalg.svd(x, full_matrices=False)
-    variances = sizes**2 / len(x)
-    scales = 1 / (variances + _FAINT * variances.sum() + 1e-12)
-    result: np.ndarray = directions.T * np.sqrt(scales / (variances @ scales + 1e-12))
-    return result
+def whitener(centred: Float[np.ndarray, "batch d_model"]) -> Float[np.ndarray, "d_model _"]:
+    """The linear map that gives these activations about the same variance in every direction, and
+    a mean squared length of 1."""
+    _, singular_values, directions = np.linalg.svd(centred, full_matrices=False)
+    variances = singular_values**2 / len(centred)
+    gains = 1 / (variances + _FAINT_SHARE * variances.sum() + 1e-12)
+    total_after_gains = variances @ gains + 1e-12
+    return np.asarray(directions.T * np.sqrt(gains / total_after_gains))
 
 
 def arrangement(
     stream: Float[np.ndarray, "batch d_model"], targets: Int[np.ndarray, "batch"]
-) -> Float[np.ndarray, "_"]:
-    """How alike each two strings of one class are, in the whitened stream."""
-    parts = []
-    for side in (stream[targets == target] for target in np.unique(targets)[::-1]):
-        centred = side - side.mean(0)
-        x = centred[:_PAIRED] @ whitener(centred)
-        pairs = (x @ x.T)[np.triu_indices(len(x))]
-        parts.append(pairs / np.sqrt(np.mean(pairs**2) + 1e-12))
-    return np.concatenate(parts)
+) -> Float[np.ndarray, "pair"]:
+    """For each two strings of one class, the dot product of their whitened streams."""
+    by_class = []
+    for target in np.unique(targets)[::-1]:
+        of_class = stream[targets == target]
+        centred = of_class - of_class.mean(0)
+        whitened = centred[:_PAIRED_PER_CLASS] @ whitener(centred)
+        products = (whitened @ whitened.T)[np.triu_indices(len(whitened))]
+        by_class.append(products / np.sqrt(np.mean(products**2) + 1e-12))
+    return np.concatenate(by_class)
 
 
 def squared_distances(
     a: Float[np.ndarray, "a width"], b: Float[np.ndarray, "b width"]
 ) -> Float[np.ndarray, "a b"]:
-    lengths = [np.einsum("ij,ij->i", x, x) for x in (a, b)]
-    distances: np.ndarray = (lengths[0][:, None] + lengths[1] - 2 * (a @ b.T)).clip(0)
-    return distances
+    """The squared Euclidean distance from each row of `a` to each row of `b`."""
+    a_squares = np.einsum("ij,ij->i", a, a)
+    b_squares = np.einsum("ij,ij->i", b, b)
+    return np.asarray((a_squares[:, None] + b_squares - 2 * (a @ b.T)).clip(0))
 
 
 class View:
-    """Distances to the known models, in units of the median between two of them."""
+    """Squared distances to the known models in one of the `VIEWS`.
+
+    The unit is the median between two known models, so that different views can be averaged.
+    """
 
     def __init__(self, name: str, known: Sequence[Mapping[str, np.ndarray]]) -> None:
-        self._name, self._known = name, np.array([model[name] for model in known], np.float32)
+        self._name = name
+        self._known = np.array([model[name] for model in known], np.float32)
         self._centre = self._known.mean(0)
-        self._known -= self._centre
+        self._known -= self._centre  # Uncentred, single precision would lose the differences.
         distances = squared_distances(self._known, self._known)
-        self._unit = float(np.median(distances[np.triu_indices(len(known), 1)])) + 1e-6
+        between_two = distances[np.triu_indices(len(known), 1)]
+        self._unit = float(np.median(between_two)) + 1e-6
         self.among_known = distances.astype(float) / self._unit
 
     def distances(self, new: Sequence[Mapping[str, np.ndarray]]) -> Float[np.ndarray, "new known"]:
-        x = np.array([model[self._name] for model in new], np.float32) - self._centre
-        return squared_distances(x, self._known).astype(float) / self._unit
+        centred = np.array([model[self._name] for model in new], np.float32) - self._centre
+        return squared_distances(centred, self._known).astype(float) / self._unit
