@@ -14,7 +14,9 @@ from workbench.viz.heads import NO_TYPES, Types, checked_types, type_colours
 from workbench.viz.levels import Level
 from workbench.viz.parts import (
     NO_RUNS,
+    SWARM_HOVER,
     accuracy_column,
+    accuracy_range,
     add_guide,
     add_levels,
     add_note,
@@ -26,74 +28,100 @@ from workbench.viz.parts import (
     note_if_empty,
     points,
 )
-from workbench.viz.theme import GREY, INK, LEVELS, QUIET, SHARE_RANGE, label
+from workbench.viz.theme import GREY, INK, LEVELS, QUIET, label
 
-LOST, UNLEARNED = "lost the task", "never learned it"
+LOST = "lost the task"
+UNLEARNED = "never learned it"
 CONTRASTED = slice(-2, None)
-_BELOW = (
+"""Of a task's featured head types, the last two are those that it contrasts."""
+_UNDER_GROUPS = (
     f"Under each group: the models that keep the task and, if {FEWEST_RUNS} or more do, their mean "
     "change in ID accuracy."
 )
-_APART = {
+_BROKEN_MARKERS = {
     LOST: {"symbol": "x-thin", "size": 7, "line": {"width": 1.3, "color": INK}},
     UNLEARNED: {"symbol": "circle-open", "size": 7, "color": INK, "line": {"width": 1}},
 }
+_BROKEN_IN_A_WORD = {LOST: "lost", UNLEARNED: "unlearned"}
 
 
 def scope_name(pop: Population, scope: str = "all") -> str:
-    """A pretrained model's frozen layers are not ablated."""
+    """Which heads were ablated, in words. A pretrained model's frozen layers never are."""
     return "all tuned heads" if scope == "all" and pop.recipe.pretrained else SCOPES[scope]
 
 
-def _named(mode: str) -> str:
+def _mode_title(mode: str) -> str:
     return f"{mode.replace('_', ' ').capitalize()} ablation"
 
 
 def by_type(pop: Population, table: pd.DataFrame, names: list[str]) -> list[Level]:
-    """Each row under one name: its only type, or none, or several."""
-    groups, paints = type_groups(table, names), type_colours(pop)
-    only = dict.fromkeys(names if len(groups) > len(names) + 1 else (), " only")
-    return [
-        Level(label(name, pop.task) + only.get(name, ""), paints.get(name, LEVELS[2]), rows)
-        for name, rows in groups.items()
-    ]
+    """The table's models, grouped by which of these head types they have: one, none or several."""
+    groups = type_groups(table, names)
+    paints = type_colours(pop)
+    has_group_for_several = len(groups) > len(names) + 1
+    levels = []
+    for name, rows in groups.items():
+        text = label(name, pop.task)
+        if has_group_for_several and name in names:
+            text += " only"
+        levels.append(Level(text, paints.get(name, LEVELS[2]), rows))
+    return levels
 
 
-def _kept(rows: pd.DataFrame) -> pd.DataFrame:
+def _keeping_the_task(rows: pd.DataFrame) -> pd.DataFrame:
+    """The models that learned the task, and still do it under ablation."""
     return rows[rows["learned"] & ~rows["lost_task"]]
 
 
-def _cost(rows: pd.DataFrame) -> list[str]:
-    """The mean change in ID accuracy, if there are enough models for one."""
-    return [f"ID {rows['id_change'].mean():+z.3f}"] * (len(rows) >= FEWEST_RUNS)
-
-
-def _apart(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """The models whose change in OOD accuracy says nothing about a rule."""
+def _broken(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The models whose change in OOD accuracy says nothing about a rule, by the reason why."""
     learned = rows.get("learned", pd.Series(True, rows.index))
-    found = {LOST: rows[learned & rows["lost_task"]], UNLEARNED: rows[~learned]}
-    return {name: some for name, some in found.items() if len(some)}
+    by_reason = {LOST: rows[learned & rows["lost_task"]], UNLEARNED: rows[~learned]}
+    return {reason: models for reason, models in by_reason.items() if len(models)}
+
+
+def _with_id_change(text: str, rows: pd.DataFrame, separator: str = ", ") -> str:
+    """The text, and then the models' mean change in ID accuracy if there are enough of them."""
+    if len(rows) < FEWEST_RUNS:
+        return text
+    return f"{text}{separator}ID {rows['id_change'].mean():+z.3f}"
 
 
 def add_lost(figure: go.Figure, table: pd.DataFrame, x: str, y: str) -> None:
     """A cross for each model that loses the task, and a ring for each that never learned it."""
-    for name, rows in _apart(table).items():
-        text = ", ".join([f"{name} ({len(rows)})", *_cost(rows)])
-        figure.add_trace(points(rows, x, y, text, **_APART[name]))
+    for reason, rows in _broken(table).items():
+        name = _with_id_change(f"{reason} ({len(rows)})", rows)
+        figure.add_trace(points(rows, x, y, name, **_BROKEN_MARKERS[reason]))
 
 
-def _add_changes(figure: go.Figure, level: Level, y: str, col: int, cost: bool = True) -> None:
-    """A swarm of the models that keep the task, and among them those that are set apart."""
-    kept, apart = _kept(level.rows), _apart(level.rows)
-    below = [f"({len(kept)})", *_cost(kept) * cost]
-    below += [f"{len(rows)} {'lost' if n == LOST else 'unlearned'}" for n, rows in apart.items()]
-    place = add_swarm(figure, level._replace(rows=kept), y, col, "<br>".join(below))
-    for name, rows in apart.items():
-        first = all(trace.name != name for trace in figure.data)
-        marks = points(rows.assign(_place=place), "_place", y, name, **_APART[name])
-        hover = "%{text}<br>%{y:.3f}<extra></extra>"
-        figure.add_trace(marks.update(showlegend=first, hovertemplate=hover), 1, col)
+def _add_changes(
+    figure: go.Figure, level: Level, y: str, col: int, show_id_change: bool = True
+) -> None:
+    """A swarm of the models that keep the task, with the broken ones marked among them."""
+    kept = _keeping_the_task(level.rows)
+    broken = _broken(level.rows)
+    caption = f"({len(kept)})"
+    if show_id_change:
+        caption = _with_id_change(caption, kept, "<br>")
+    for reason, rows in broken.items():
+        caption += f"<br>{len(rows)} {_BROKEN_IN_A_WORD[reason]}"
+    place = add_swarm(figure, level._replace(rows=kept), y, col, caption)
+
+    for reason, rows in broken.items():
+        is_in_legend = any(trace.name == reason for trace in figure.data)
+        marks = points(rows.assign(_place=place), "_place", y, reason, **_BROKEN_MARKERS[reason])
+        marks.update(showlegend=not is_in_legend, hovertemplate=SWARM_HOVER)
+        figure.add_trace(marks, 1, col)
         figure.update_layout(showlegend=True, legend_orientation="h")
+
+
+def _add_diagonal(figure: go.Figure, span: list[float]) -> None:
+    """Give both axes this range, and draw the line on which ablation changes nothing."""
+    add_guide(figure, span, span)
+    figure.update_xaxes(range=span).update_yaxes(range=span)
+    style = {"xref": "paper", "yref": "paper", "showarrow": False, "font_color": QUIET}
+    figure.add_annotation(text="ablation raises it", x=0.03, y=0.97, **style)
+    figure.add_annotation(text="ablation lowers it", x=0.97, y=0.03, **style)
 
 
 def ablation_scatter(
@@ -110,53 +138,59 @@ def ablation_scatter(
     strings if there are any, and `types` is the two that the task contrasts. See
     `analysis.ablation_effects` for `scope` and `mode`.
     """
-    x, y = accuracy_column(pop, split, "ablation_scatter"), f"{split}_ablated"
+    intact = accuracy_column(pop, split, "ablation_scatter")
+    ablated = f"{split}_ablated"
     convention = convention or usual_convention(pop)
-    names, which = checked_types(pop, types, convention.split, CONTRASTED), split.upper()
+    names = checked_types(pop, types, convention.split, CONTRASTED)
     table = analysis.ablation_effects(pop, scope, mode, convention)
-    title = f"{_named(mode)} of {scope_name(pop, scope)}"
-    figure = canvas(title, f"{which} accuracy, intact", f"{which} accuracy, ablated")
-    groups = [group._replace(rows=_kept(group.rows)) for group in by_type(pop, table, names)]
-    add_levels(figure, groups, x, y)
-    for trace, rows in zip(figure.data, (g.rows for g in groups if len(g.rows)), strict=True):
-        trace.name = ", ".join([trace.name, *_cost(rows)])
-    add_lost(figure, table, x, y)
+
+    title = f"{_mode_title(mode)} of {scope_name(pop, scope)}"
+    accuracy = f"{split.upper()} accuracy"
+    figure = canvas(title, f"{accuracy}, intact", f"{accuracy}, ablated")
+    groups = by_type(pop, table, names)
+    groups = [group._replace(rows=_keeping_the_task(group.rows)) for group in groups]
+    add_levels(figure, groups, intact, ablated)
+    drawn_groups = [group for group in groups if len(group.rows)]
+    for trace, group in zip(figure.data, drawn_groups, strict=True):
+        trace.name = _with_id_change(trace.name, group.rows)
+    add_lost(figure, table, intact, ablated)
     if len(table):
-        low = 0 if split == "ood" else min(table[[x, y]].min().min(), 0.99)
-        span = [low + (1 - low) * edge for edge in SHARE_RANGE]
-        add_guide(figure, span, span)
-        figure.update_xaxes(range=span).update_yaxes(range=span)
-        for text, across, up in (
-            ("ablation raises it", 0.03, 0.97),
-            ("ablation lowers it", 0.97, 0.03),
-        ):
-            place = {"x": across, "y": up, "xref": "paper", "yref": "paper"}
-            figure.add_annotation(text=text, showarrow=False, font_color=QUIET, **place)
-    owner = "That head's type" if scope == "strongest" else "Head types"
-    legend = f"{owner} ({convention})" * bool(names)
+        _add_diagonal(figure, accuracy_range(split, table[[intact, ablated]].min().min()))
+
+    legend_title = ""
+    if names:
+        subject = "That head's type" if scope == "strongest" else "Head types"
+        legend_title = f"{subject} ({convention})"
     if any(", ID " in trace.name for trace in figure.data):
         add_note(figure, "Beside each count of models: their mean change in ID accuracy.")
-    return note_if_empty(figure.update_layout(legend_title=legend, height=480), NO_RUNS)
+    figure.update_layout(legend_title=legend_title, height=480)
+    return note_if_empty(figure, NO_RUNS)
 
 
-def _by_type_title(lead: str, names: list[str], convention: Convention) -> tuple[str, str]:
-    return (f"{lead}, by head type ({convention})", "Head types (models)") if names else (lead, "")
+def _canvas_by_type(
+    title: str, y_title: str, panels: list[str], names: list[str], convention: Convention
+) -> go.Figure:
+    """A canvas for swarms by head type. Its titles mention types only if there are any."""
+    if not names:
+        return canvas(title, "", y_title, panels)
+    return canvas(f"{title}, by head type ({convention})", "Head types (models)", y_title, panels)
 
 
 def ablation_changes(
     pop: Population, convention: Convention | None = None, types: Types = None
 ) -> go.Figure:
     """Change in ID accuracy, and OOD accuracy if known, under uniform ablation of all heads."""
-    convention, splits = convention or usual_convention(pop), ["id", "ood"][: 1 + pop.has_ood]
+    convention = convention or usual_convention(pop)
     names = checked_types(pop, types, convention.split, CONTRASTED)
     groups = by_type(pop, analysis.ablation_effects(pop, convention=convention), names)
-    titles = _by_type_title(
-        f"Change under uniform ablation of {scope_name(pop)}", names, convention
-    )
-    figure = canvas(*titles, "Ablated minus intact", [f"{s.upper()} accuracy" for s in splits])
+    splits = ["id", "ood"] if pop.has_ood else ["id"]
+
+    title = f"Change under uniform ablation of {scope_name(pop)}"
+    panels = [f"{split.upper()} accuracy" for split in splits]
+    figure = _canvas_by_type(title, "Ablated minus intact", panels, names, convention)
     for col, split in enumerate(splits, 1):
         for level in groups:
-            _add_changes(figure, level, f"{split}_change", col, cost=False)
+            _add_changes(figure, level, f"{split}_change", col, show_id_change=False)
     return note_if_empty(mark_zero(figure), NO_RUNS)
 
 
@@ -167,12 +201,13 @@ def effect_scatter(pop: Population, scope: str = "all", colour: str = "n_layers"
     table = analysis.ablation_effects(pop, scope)
     title = f"ID against OOD effect of ablating {scope_name(pop, scope)}"
     figure = canvas(title, "Change in ID accuracy", "Change in OOD accuracy")
-    add_runs(figure, pop, _kept(table), "id_change", "ood_change", colour)
+    add_runs(figure, pop, _keeping_the_task(table), "id_change", "ood_change", colour)
     add_lost(figure, table, "id_change", "ood_change")
     return note_if_empty(mark_zero(figure), NO_RUNS)
 
 
 def stored_modes(pop: Population) -> list[str]:
+    """The ways of ablating that this population has results for."""
     return [mode for mode in MODES if (pop.ablations["mode"] == mode).any()]
 
 
@@ -180,26 +215,39 @@ def ablation_modes(
     pop: Population, split: str = "ood", convention: Convention | None = None, types: Types = None
 ) -> go.Figure:
     """Each way of ablating all heads that `pop.ablations` holds, side by side."""
-    accuracy_column(pop, split, "ablation_modes")
-    convention, modes = convention or usual_convention(pop), stored_modes(pop)
+    accuracy_column(pop, split, "ablation_modes")  # It refuses a split that the population lacks.
+    convention = convention or usual_convention(pop)
+    modes = stored_modes(pop)
     names = checked_types(pop, types, convention.split, CONTRASTED)
-    titles = _by_type_title(f"Ways to ablate {scope_name(pop)}", names, convention)
+
+    title = f"Ways to ablate {scope_name(pop)}"
+    y_title = f"Change in {split.upper()} accuracy"
     panels = [mode.replace("_", " ") for mode in modes]
-    figure = canvas(*titles, f"Change in {split.upper()} accuracy", panels)
+    figure = _canvas_by_type(title, y_title, panels, names, convention)
     for col, mode in enumerate(modes, 1):
-        for level in by_type(pop, analysis.ablation_effects(pop, "all", mode, convention), names):
+        table = analysis.ablation_effects(pop, "all", mode, convention)
+        for level in by_type(pop, table, names):
             _add_changes(figure, level, f"{split}_change", col)
-    add_note(figure, _BELOW)
+    add_note(figure, _UNDER_GROUPS)
     return note_if_empty(mark_zero(figure), NO_RUNS)
 
 
-def _why_no_pair(pop: Population, name: str, split: str, rows: pd.DataFrame) -> str:
-    text = f"{label(name, pop.task)} head"
+def _why_no_panel(pop: Population, name: str, split: str, rows: pd.DataFrame) -> str:
+    """Why a head type has no ablation with a control. `rows` are the ablations that it has."""
+    head = f"{label(name, pop.task)} head"
     if len(rows):
-        return f"No model with a {text} has as many other heads."
+        return f"No model with a {head} has as many other heads."
     if analysis.head_presence(pop, Convention(split=split))[name].any():
-        return f"No {text} has been ablated in this way: call wb.ablate_typed."
-    return f"No model has a {text} on {split.upper()} strings."
+        return f"No {head} has been ablated in this way: call wb.ablate_typed."
+    return f"No model has a {head} on {split.upper()} strings."
+
+
+def _add_typed_and_control(figure: go.Figure, rows: pd.DataFrame, paint: str, col: int) -> None:
+    """Two swarms of the same models. One that either ablation breaks is left out of both."""
+    rows = rows.assign(lost_task=rows.groupby("run_id")["lost_task"].transform("any"))
+    for scope, scope_paint in ("typed", paint), ("control", GREY):
+        level = Level(scope, scope_paint, rows[rows["scope"] == scope])
+        _add_changes(figure, level, "ood_change", col)
 
 
 def targeted_ablation(
@@ -212,23 +260,31 @@ def targeted_ablation(
     """
     pop.require_ood("targeted_ablation")
     check_column(mode, MODES)
-    table, paints = analysis.targeted_effects(pop), type_colours(pop)
+    table = analysis.targeted_effects(pop)
     table = table[(table["split"] == split) & (table["mode"] == mode)]
-    every = {n: table[table["head_type"] == n] for n in checked_types(pop, types, split)}
-    pairs = {name: rows[rows["paired"]] for name, rows in every.items() if rows["paired"].any()}
-    title = f"{_named(mode)} of {split.upper()}-typed heads, and of as many others"
-    panels = [label(name, pop.task) for name in pairs]
+
+    paired_by_type = {}
+    missing_panels = []
+    unpaired_counts = []
+    for name in checked_types(pop, types, split):
+        rows = table[table["head_type"] == name]
+        if not rows["paired"].any():
+            missing_panels.append(_why_no_panel(pop, name, split, rows))
+            continue
+        paired_by_type[name] = rows[rows["paired"]]
+        if not rows["paired"].all():
+            unpaired_counts.append(f"{label(name, pop.task)} {(~rows['paired']).sum()}")
+
+    title = f"{_mode_title(mode)} of {split.upper()}-typed heads, and of as many others"
+    panels = [label(name, pop.task) for name in paired_by_type]
     figure = canvas(title, "Heads ablated (models)", "Change in OOD accuracy", panels)
-    for col, (name, rows) in enumerate(pairs.items(), 1):
-        rows = rows.assign(lost_task=rows.groupby("run_id")["lost_task"].transform("any"))
-        for scope, paint in ("typed", paints[name]), ("control", GREY):
-            _add_changes(
-                figure, Level(scope, paint, rows[rows["scope"] == scope]), "ood_change", col
-            )
-    why = " ".join(_why_no_pair(pop, n, split, rows) for n, rows in every.items() if n not in pairs)
-    if pairs:
-        add_note(figure, f"{_BELOW} {why}")
-        alone = {n: (~every[n]["paired"]).sum() for n in pairs if not every[n]["paired"].all()}
-        if counts := ", ".join(f"{label(name, pop.task)} {n}" for name, n in alone.items()):
-            add_note(figure, f"Not drawn, for lack of other heads: {counts}.")
-    return note_if_empty(mark_zero(figure), why or NO_TYPES)
+    paints = type_colours(pop)
+    for col, (name, rows) in enumerate(paired_by_type.items(), 1):
+        _add_typed_and_control(figure, rows, paints[name], col)
+
+    why_missing = " ".join(missing_panels)
+    if paired_by_type:
+        add_note(figure, f"{_UNDER_GROUPS} {why_missing}")
+    if unpaired_counts:
+        add_note(figure, f"Not drawn, for lack of other heads: {', '.join(unpaired_counts)}.")
+    return note_if_empty(mark_zero(figure), why_missing or NO_TYPES)

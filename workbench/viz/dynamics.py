@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,8 @@ from workbench.viz.theme import ACCURACY_SCALE, INK, LEVELS, SHARE_RANGE, colour
 
 _LABEL_ROOM = 0.2
 """How far apart on the colour bar two rules must be for both to be named."""
+_LOG_AXIS_PADDING = 1.3
+"""A log axis reaches past its first and last points by this factor."""
 _NO_HISTORY = "OOD accuracy was measured only on the final models, so it has no history."
 
 
@@ -42,40 +44,50 @@ def has_history(pop: Population, split: str) -> bool:
 
 def training_curve(pop: Population, run_id: str) -> go.Figure:
     """One run's ID and OOD accuracy, and its agreement on OOD strings with each later rule."""
-    curves, task = pop.select([run_id]).curves, pop.task
+    curves = pop.select([run_id]).curves
+    task = pop.task
     figure = canvas(f"Training of {escape(run_id)}", "Examples seen", "Share of strings")
-    lines = {
-        ("id", "accuracy"): ("ID accuracy", {"color": INK}),
-        ("ood", "accuracy"): ("OOD accuracy", {"color": colour(task.first_rule, task)}),
-    }
-    for rule in task.later_rules:
-        dotted = {"color": colour(rule, task), "dash": "dot"}
-        lines["ood", agreement_column(rule)] = f"agreement with {label(rule, task)}", dotted
-    for (split, column), (name, line) in lines.items():
-        if column in curves and len(steps := curves[curves["split"] == split]):
+
+    def add_line(split: str, column: str, name: str, **style: str) -> None:
+        steps = curves[curves["split"] == split]
+        if column in curves and len(steps):
             figure.add_scatter(
                 x=steps["examples_seen"].tolist(),
                 y=steps[column].tolist(),
                 name=name,
                 mode="lines" if len(steps) > 1 else "markers",
-                line=line,
+                line=style,
                 hovertemplate="%{x:,}: %{y:.3f}",
             )
-    if len(times := curves["examples_seen"].unique()) == 1:
+
+    add_line("id", "accuracy", "ID accuracy", color=INK)
+    add_line("ood", "accuracy", "OOD accuracy", color=colour(task.first_rule, task))
+    for rule in task.later_rules:
+        name = f"agreement with {label(rule, task)}"
+        add_line("ood", agreement_column(rule), name, color=colour(rule, task), dash="dot")
+
+    times = curves["examples_seen"].unique()
+    if len(times) == 1:
         add_note(figure, "It was measured once, and has no history.")
         figure.update_xaxes(tickvals=times.tolist())
     figure.update_yaxes(range=SHARE_RANGE).update_layout(height=320, showlegend=True)
     return note_if_empty(figure, NO_RUNS)
 
 
+def _with_blank_row(steps: pd.DataFrame) -> pd.DataFrame:
+    """Plotly breaks a line at a blank row, so one trace can hold many runs."""
+    return steps.reindex([*steps.index, -1])
+
+
 def learning_curves(pop: Population, by: str | Sequence[str] = "n_layers") -> go.Figure:
     """ID accuracy through training, a line per run. `by` names columns of `pop.runs` for panels."""
     panels = split_panels(pop, by) if has_history(pop, "id") else {}
     figure = canvas("ID accuracy through training", "Examples seen", "ID accuracy", list(panels))
-    curves = dict(list(pop.curves[pop.curves["split"] == "id"].groupby("run_id")))
+    id_curves = pop.curves[pop.curves["split"] == "id"]
+    curve_by_run = dict(list(id_curves.groupby("run_id")))
     for col, runs in enumerate(panels.values(), 1):
-        steps = pd.concat([curves[n].reindex([*curves[n].index, -1]) for n in runs["run_id"]])
-        lines = go.Scatter(  # The empty row after each run breaks the line.
+        steps = pd.concat([_with_blank_row(curve_by_run[run_id]) for run_id in runs["run_id"]])
+        lines = go.Scatter(
             x=steps["examples_seen"].to_numpy(float),
             y=steps["accuracy"].to_numpy(float),
             text=run_names(steps.fillna({"run_id": ""})),
@@ -92,17 +104,30 @@ def learning_curves(pop: Population, by: str | Sequence[str] = "n_layers") -> go
     return note_if_empty(figure, "These models were measured once, and have no history.")
 
 
+def _rule_ticks(pop: Population) -> dict[float, str]:
+    """Each rule's name, at the OOD accuracy of a model that follows it, where there is room."""
+    if not pop.task.has_rules:
+        return {}
+    try:
+        accuracy_by_rule = rule_accuracies(pop)
+    except RulesNeeded:
+        return {}
+    ticks: dict[float, str] = {}
+    for rule, accuracy in accuracy_by_rule.items():
+        if all(abs(accuracy - other) >= _LABEL_ROOM for other in ticks):
+            ticks[accuracy] = f"{accuracy:.2g}<br>{wrap(label(rule, pop.task), 14)}"
+    return ticks
+
+
 def _rule_scale(pop: Population) -> dict[str, object]:
-    """OOD accuracy, in the colours of the two rules, with each rule named at its own accuracy."""
-    task, ticks = pop.task, dict[float, str]()
-    with suppress(RulesNeeded):
-        for rule, level in rule_accuracies(pop).items() if task.has_rules else ():
-            if all(abs(level - other) >= _LABEL_ROOM for other in ticks):
-                ticks[level] = f"{level:.2g}<br>{wrap(label(rule, task), 14)}"
+    """A colour axis for OOD accuracy, which runs from the second rule's colour to the first's."""
+    task = pop.task
     bar = {"title": {"text": "OOD accuracy", "side": "right"}, "thickness": 14}
-    bar |= {"tickvals": list(ticks), "ticktext": list(ticks.values())} if ticks else {}
-    ends = [0, colour(task.second_rule, task)], [1, colour(task.first_rule, task)]
-    scale = [ends[0], ACCURACY_SCALE[1], ends[1]]
+    ticks = _rule_ticks(pop)
+    if ticks:
+        bar |= {"tickvals": list(ticks), "ticktext": list(ticks.values())}
+    _, middle, _ = ACCURACY_SCALE
+    scale = [[0, colour(task.second_rule, task)], middle, [1, colour(task.first_rule, task)]]
     return {"colorscale": scale, "cmin": 0, "cmax": 1, "colorbar": bar}
 
 
@@ -116,9 +141,12 @@ def training_heatmap(pop: Population, by: str | Sequence[str] = "n_layers") -> g
     steps["shown"] = steps["ood_accuracy"].where(steps["id_accuracy"] >= pop.learned_bar)
     grid = steps.pivot(index="run_id", columns="examples_seen", values="shown")
     panels = split_panels(pop, by, pop.runs.sort_values("ood_accuracy", kind="stable"))
-    panels = panels if has_history(pop, "ood") else {}
-    titles = "OOD accuracy through training", "Examples seen", "Runs, by final OOD accuracy"
-    figure = canvas(*titles, list(panels), shared_yaxes=False)
+    if not has_history(pop, "ood"):
+        panels = {}
+
+    title = "OOD accuracy through training"
+    y_title = "Runs, by final OOD accuracy"
+    figure = canvas(title, "Examples seen", y_title, list(panels), shared_yaxes=False)
     for col, runs in enumerate(panels.values(), 1):
         cells = go.Heatmap(
             z=grid.reindex(runs["run_id"]).to_numpy(np.float32),
@@ -130,10 +158,12 @@ def training_heatmap(pop: Population, by: str | Sequence[str] = "n_layers") -> g
         )
         figure.add_trace(cells, 1, col)
     if panels:
-        gaps = ", or not measured" * (grid.size > len(steps))
+        gaps = ", or not measured" if grid.size > len(steps) else ""
         add_note(figure, f"White: ID accuracy under {pop.learned_bar:.3g}{gaps}.")
-        if once := (steps.groupby("run_id").size() == 1).sum():
-            add_note(figure, f"{once} of {len(pop)} runs were measured once, and have no history.")
+        n_measured_once = (steps.groupby("run_id").size() == 1).sum()
+        if n_measured_once:
+            count = f"{n_measured_once} of {len(pop)} runs"
+            add_note(figure, f"{count} were measured once, and have no history.")
         figure.update_layout(coloraxis=_rule_scale(pop), height=460)
     figure.update_xaxes(showgrid=False, tickangle=0, nticks=4)
     figure.update_yaxes(showticklabels=False, showgrid=False, ticks="", type="category")
@@ -141,42 +171,89 @@ def training_heatmap(pop: Population, by: str | Sequence[str] = "n_layers") -> g
 
 
 def settled(pop: Population, table: pd.DataFrame, x: str = "id_converged") -> pd.DataFrame:
-    """The rows of `convergence_times` that are drawn: of runs that learn the task and settle."""
+    """The rows of `convergence_times` whose runs learn the task, settle, and have the time `x`."""
     learned = table["run_id"].isin(pop.runs["run_id"][pop.runs["learned"]])
     return table[learned].dropna(subset=[x, "ood_settled", "id_converged"])
 
 
-def _time_against_time(
+def _example_ticks(low: float, high: float) -> dict[float, str]:
+    """Round numbers of examples in this range, with names such as `20k`, for a log axis."""
+    multiples: tuple[float, ...]
+    if high / low < 6:
+        multiples = (1, 1.5, 2, 3, 4, 6, 8)
+    elif high / low < 100:
+        multiples = (1, 2, 5)
+    else:
+        multiples = (1,)
+    ticks = {}
+    for power in range(math.ceil(math.log10(high))):
+        for multiple in multiples:
+            tick = multiple * 10**power
+            if low <= tick <= high:
+                ticks[tick] = f"{tick / 1e6:g}M" if tick >= 1e6 else f"{tick / 1e3:g}k"
+    return ticks
+
+
+class _LogAxis(NamedTuple):
+    low: float
+    high: float
+    ticks: dict[float, str]
+    place_of_zero: float
+    """A log axis has no 0, so a time of 0 is drawn here, below all the others."""
+
+
+def _log_axis(times: np.ndarray) -> _LogAxis:
+    """An axis that holds all of these numbers of examples."""
+    smallest_positive = times[times > 0].min(initial=times.max() or 1)
+    low = smallest_positive / _LOG_AXIS_PADDING
+    high = max(times.max(), 1) * _LOG_AXIS_PADDING
+    ticks = _example_ticks(low, high)
+    place_of_zero = low / 2
+    if (times == 0).any():
+        ticks = {place_of_zero: "0", **ticks}
+        low = place_of_zero / _LOG_AXIS_PADDING
+    return _LogAxis(low, high, ticks, place_of_zero)
+
+
+def _against_settling_time(
     pop: Population, table: pd.DataFrame, x: str, title: str, x_title: str, lacking: str
 ) -> go.Figure:
-    figure, y = canvas(title, x_title, "Examples until OOD behaviour settles"), "ood_settled"
-    if not len(table := settled(pop, table, x)):
+    """The time in column `x` against the time at which each run's OOD behaviour settles.
+
+    `lacking` says in words what the runs that cannot be drawn lack.
+    """
+    y = "ood_settled"
+    figure = canvas(title, x_title, "Examples until OOD behaviour settles")
+    table = settled(pop, table, x)
+    if not len(table):
         why = f"Every run lacks {lacking}." if has_history(pop, "ood") else _NO_HISTORY
         return note_if_empty(figure, why)
-    times = table[[x, y]].to_numpy(float)
-    low, high = times[times > 0].min(initial=times.max() or 1) / 1.3, max(times.max(), 1) * 1.3
-    multiples = (
-        (1, 1.5, 2, 3, 4, 6, 8) if high / low < 6 else (1, 2, 5) if high / low < 100 else (1,)
+
+    low, high, ticks, place_of_zero = _log_axis(table[[x, y]].to_numpy(float))
+    table = table.assign(
+        _x=table[x].replace(0, place_of_zero), _y=table[y].replace(0, place_of_zero)
     )
-    rounds = (m * 10**power for power in range(math.ceil(math.log10(high))) for m in multiples)
-    ticks = {
-        t: f"{t / 1e6:g}M" if t >= 1e6 else f"{t / 1e3:g}k" for t in rounds if low <= t <= high
-    }
-    zero = low / 2  # A log axis has no 0, so it gets a place and a label of its own.
-    if (times == 0).any():
-        ticks, low = {zero: "0", **ticks}, zero / 1.3
-    placed = table.assign(_x=table[x].replace(0, zero), _y=table[y].replace(0, zero))
-    groups = named_levels(placed, "settled_rule", pop.task)
+    groups = named_levels(table, "settled_rule", pop.task)
     add_levels(figure, groups, "_x", "_y")
-    for trace, rows in zip(figure.data, (g.rows for g in groups if len(g.rows)), strict=True):
-        told = zip(run_names(rows), rows[x], rows[y], strict=True)
-        texts = [f"{name}<br>{across:,.0f}, {up:,.0f}" for name, across, up in told]
+    # The pointer shows the true times, which differ from the places drawn where a time is 0.
+    drawn_rows = [group.rows for group in groups if len(group.rows)]
+    for trace, rows in zip(figure.data, drawn_rows, strict=True):
+        texts = [
+            f"{name}<br>{x_time:,.0f}, {y_time:,.0f}"
+            for name, x_time, y_time in zip(run_names(rows), rows[x], rows[y], strict=True)
+        ]
         trace.update(text=texts, hovertemplate="%{text}<extra></extra>")
     add_guide(figure, [low, high], [low, high])
-    axis = {"type": "log", "range": np.log10([low, high]).tolist()}
-    axis |= {"tickvals": list(ticks), "ticktext": list(ticks.values())}
-    if left := len(pop) - len(table):
-        add_note(figure, f"Not drawn: {left} of {len(pop)} runs, which lack {lacking}.")
+
+    n_left_out = len(pop) - len(table)
+    if n_left_out:
+        add_note(figure, f"Not drawn: {n_left_out} of {len(pop)} runs, which lack {lacking}.")
+    axis = {
+        "type": "log",
+        "range": np.log10([low, high]).tolist(),
+        "tickvals": list(ticks),
+        "ticktext": list(ticks.values()),
+    }
     figure.update_layout(xaxis=axis, yaxis=axis, legend_title="Settles on", height=460)
     return note_if_empty(figure, NO_RUNS)
 
@@ -185,10 +262,9 @@ def convergence(pop: Population) -> go.Figure:
     """When ID accuracy converges against when OOD behaviour settles."""
     pop.require_ood("convergence")
     title = "When runs learn the task, and when they settle on a rule"
-    x, lacking = f"Examples until ID accuracy stays at {pop.learned_bar:.3g}", "one of these times"
-    return _time_against_time(
-        pop, analysis.convergence_times(pop), "id_converged", title, x, lacking
-    )
+    x_title = f"Examples until ID accuracy stays at {pop.learned_bar:.3g}"
+    table = analysis.convergence_times(pop)
+    return _against_settling_time(pop, table, "id_converged", title, x_title, "one of these times")
 
 
 def head_emergence(
@@ -203,6 +279,7 @@ def head_emergence(
         return note_if_empty(canvas("When heads appear", "", ""), NO_TYPES)
     name = chosen_type(pop, head_type)
     title = f"When the first {label(name, pop.task)} head appears ({convention})"
-    x = "Examples at the first checkpoint with such a head"
+    x_title = "Examples at the first checkpoint with such a head"
     table = analysis.head_emergence(pop, name, convention)
-    return _time_against_time(pop, table, "appears", title, x, "such a head or a settled rule")
+    lacking = "such a head or a settled rule"
+    return _against_settling_time(pop, table, "appears", title, x_title, lacking)

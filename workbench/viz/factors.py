@@ -34,15 +34,73 @@ from workbench.viz.theme import (
 )
 
 _MOST_LINES = 4
+"""More lines than this, each with its dots and its ID line, hide one another."""
+_LINE_SHIFT = 0.07
+"""Lines are shifted sideways by this share of a step, so that their intervals do not overlap."""
 _SIGNED_RANGE = (-1.08, 1.08)
 _NEEDS = f"needs {FEWEST_RUNS} runs to compare, and an interval"
 
 
 def lines_for(pop: Population, factor: str) -> list[str]:
-    """The other settings that vary, if they make few lines; or else depth, if it varies."""
+    """The columns whose values each get a line in `accuracy_against`, by default.
+
+    They are the other settings that vary. If those make too many lines, only depth is used.
+    """
     others = [name for name in pop.factors if name != factor]
-    few = len(pop.runs[others].drop_duplicates()) <= _MOST_LINES or not others
-    return others if few else [name for name in others if name == "n_layers"]
+    if len(pop.runs[others].drop_duplicates()) <= _MOST_LINES:
+        return others
+    return ["n_layers"] if "n_layers" in others else []
+
+
+def _space_evenly(figure: go.Figure, pop: Population, factor: str) -> pd.Series:
+    """Give each level of the factor a tick, at 0, 1 and so on. Returns each run's place."""
+    levels = [level for level in run_levels(pop, factor) if len(level.rows)]
+    figure.update_xaxes(
+        tickvals=list(range(len(levels))),
+        ticktext=[level.name for level in levels],
+        range=[-0.4, len(levels) - 0.6],
+        showgrid=False,
+    )
+    place_by_row = {row: place for place, level in enumerate(levels) for row in level.rows.index}
+    return pd.Series(place_by_row, pop.runs.index, float)
+
+
+def _add_accuracy_lines(
+    figure: go.Figure, pop: Population, runs: pd.DataFrame, name: str, paint: str
+) -> None:
+    """A dot for each run at its `_place`, and lines through the mean OOD and ID accuracies."""
+    dots = points(runs, "_place", "ood_accuracy", name, color=paint, size=5, opacity=0.35)
+    figure.add_trace(dots.update(showlegend=False, hovertemplate="%{text}: %{y:.3f}"))
+
+    means = pd.DataFrame(
+        {"place": place, **accuracy_summary(rows, pop)} for place, rows in runs.groupby("_place")
+    )
+    for_both = {
+        "x": means["place"].tolist(),
+        "mode": "lines+markers",
+        "legendgroup": name,
+        "hovertemplate": "%{y:.3f}",
+    }
+    figure.add_scatter(
+        y=means["ood_accuracy"].tolist(),
+        error_y=error_bars(withheld(means, "ood_accuracy"), "ood_accuracy"),
+        name=name,
+        marker={"color": paint, "size": 8},
+        **for_both,
+    )
+    figure.add_scatter(
+        y=means["id_accuracy"].tolist(),
+        name="ID accuracy",
+        line={"color": paint, "dash": "dot", "width": 1.5},
+        marker={"size": 3},
+        showlegend=False,
+        **for_both,
+    )
+
+
+def _note_runs_without_value(figure: go.Figure, n_missing: int, n_runs: int) -> None:
+    if n_missing:
+        add_note(figure, f"{n_missing} of {n_runs} runs have no value, and are not drawn.")
 
 
 def accuracy_against(
@@ -61,46 +119,31 @@ def accuracy_against(
     """
     pop.require_ood("accuracy_against")
     checked_columns(pop, factor)
-    by, values = lines_for(pop, factor) if by is None else by, pop.runs[factor]
+    if by is None:
+        by = lines_for(pop, factor)
     title = f"OOD accuracy against {column_title(factor, lower=True)}"
-    figure, step = canvas(title, column_title(factor), "Accuracy"), 0.0
-    if is_continuous(values):
-        places = values.astype(float)
+    figure = canvas(title, column_title(factor), "Accuracy")
+    if is_continuous(pop.runs[factor]):
+        places = pop.runs[factor].astype(float)
+        shift = 0.0
     else:
-        levels = [level for level in run_levels(pop, factor) if len(level.rows)]
-        found = {n: place for place, level in enumerate(levels) for n in level.rows.index}
-        places, step = pd.Series(found, pop.runs.index, float), 0.07
-        ticks = {"tickvals": list(range(len(levels))), "ticktext": [level.name for level in levels]}
-        figure.update_xaxes(**ticks, range=[-0.4, len(levels) - 0.6], showgrid=False)
-    lines = split_panels(pop, by, pop.runs[places.notna()])
-    for n, ((name, runs), paint) in enumerate(
-        zip(lines.items(), endless(LEVELS[2 * (len(lines) == 1) :]), strict=False)
-    ):
-        runs = runs.assign(_place=places + step * (n - (len(lines) - 1) / 2))
-        means = pd.DataFrame(
-            {"place": place, **accuracy_summary(rows, pop)}
-            for place, rows in runs.groupby("_place")
-        )
-        name, x = f"{name or 'mean OOD accuracy'} ({len(runs)})", means["place"].tolist()
-        dots = points(runs, "_place", "ood_accuracy", name, color=paint, size=5, opacity=0.35)
-        figure.add_trace(dots.update(showlegend=False, hovertemplate="%{text}: %{y:.3f}"))
-        common = {"x": x, "legendgroup": name, "hovertemplate": "%{y:.3f}"}
-        figure.add_scatter(
-            y=means["ood_accuracy"].tolist(),
-            error_y=error_bars(withheld(means, "ood_accuracy"), "ood_accuracy"),
-            name=name,
-            mode="lines+markers",
-            marker={"color": paint, "size": 8},
-            **common,
-        )
-        line = {"color": paint, "dash": "dot", "width": 1.5}
-        look = {"line": line, "mode": "lines+markers", "marker": {"size": 3}, "showlegend": False}
-        figure.add_scatter(y=means["id_accuracy"].tolist(), name="ID accuracy", **look, **common)
+        places = _space_evenly(figure, pop, factor)
+        shift = _LINE_SHIFT
+
+    runs_by_line = split_panels(pop, by, pop.runs[places.notna()])
+    # A single line is dark blue, which is easier to see than the first of the colours.
+    paints = endless(LEVELS[2:] if len(runs_by_line) == 1 else LEVELS)
+    middle = (len(runs_by_line) - 1) / 2
+    for number, (heading, runs) in enumerate(runs_by_line.items()):
+        placed = runs.assign(_place=places + shift * (number - middle))
+        name = f"{heading or 'mean OOD accuracy'} ({len(runs)})"
+        _add_accuracy_lines(figure, pop, placed, name, next(paints))
+
     add_note(figure, "Solid: mean OOD accuracy. Dotted: mean ID accuracy.")
-    if any(pd.notna(list(trace.error_y.array or ())).any() for trace in figure.data):
+    bar_lengths = [length for trace in figure.data for length in trace.error_y.array or ()]
+    if pd.notna(bar_lengths).any():
         add_note(figure, f"Bars: 95% intervals over seeds and strings, from {FEWEST_RUNS} runs.")
-    if missing := places.isna().sum():
-        add_note(figure, f"{missing} of {len(pop)} runs have no value, and are not drawn.")
+    _note_runs_without_value(figure, places.isna().sum(), len(pop))
     figure.update_yaxes(range=SHARE_RANGE).update_layout(showlegend=True)
     return note_if_empty(figure, NO_RUNS)
 
@@ -111,14 +154,17 @@ def factor_effects(pop: Population, effects: pd.DataFrame | None = None) -> go.F
     `effects`, from `analysis.factor_effects`, saves computing them again.
     """
     pop.require_ood("factor_effects")
-    table = withheld(analysis.factor_effects(pop) if effects is None else effects, "rank_biserial")
-    x = "Effect on OOD accuracy (rank-biserial)"
-    figure = canvas("What each setting does, with the others held equal", x, "")
+    if effects is None:
+        effects = analysis.factor_effects(pop)
+    table = withheld(effects, "rank_biserial")
+    x_title = "Effect on OOD accuracy (rank-biserial)"
+    figure = canvas("What each setting does, with the others held equal", x_title, "")
     names = [
         f"{column_title(row.factor)} ({row.n_models})<br>" + escape(f"{row.high} against {row.low}")
         for row in table.itertuples()
     ]
-    if (known := table["rank_biserial"].notna()).any():
+    has_effect = table["rank_biserial"].notna()
+    if has_effect.any():
         figure.add_scatter(
             x=table["rank_biserial"].tolist(),
             y=names,
@@ -128,12 +174,49 @@ def factor_effects(pop: Population, effects: pd.DataFrame | None = None) -> go.F
             hovertemplate="%{x:.2f}<extra></extra>",
         )
         add_note(figure, "Bars are 95% intervals over seeds. In brackets: the runs compared.")
-        if not known.all():
+        if not has_effect.all():
             add_note(figure, f"A point {_NEEDS}.")
     figure.update_xaxes(range=_SIGNED_RANGE, zeroline=True, zerolinecolor=GREY)
     figure.update_yaxes(type="category", categoryarray=names, range=[len(names) - 0.5, -0.5])
     figure.update_layout(height=150 + 48 * len(names))
     return note_if_empty(figure, f"An effect {_NEEDS}." if names else "No setting varies.")
+
+
+def _value_title(pop: Population, column: str) -> str:
+    """What to call a column of `pop.runs`, or a model's highest value in one of `pop.heads`."""
+    if column in pop.runs:
+        return column_title(column)
+    highest = f"Highest {label(column, pop.task)}"
+    return f"{highest} score" if column in pop.head_types else highest
+
+
+def _add_correlations(figure: go.Figure, table: pd.DataFrame, col: int) -> list[str]:
+    """A point for each of the two rows of `analysis.against_ood`. Returns their places."""
+    places = []
+    for scope, row in zip(["all", "within"], table.itertuples(), strict=True):
+        value = "none" if pd.isna(row.spearman) else f"{row.spearman:z.2f}"
+        places.append(f"{scope} ({row.n_models})<br>{value}")
+    estimates = go.Scatter(
+        x=places,
+        y=table["spearman"].tolist(),
+        error_y=error_bars(table, "spearman"),
+        mode="markers",
+        marker={"color": INK, "size": 9},
+        showlegend=False,
+        hovertemplate="%{y:.3f}<extra></extra>",
+    )
+    figure.add_trace(estimates, 1, col)
+    return places
+
+
+def _note_correlations(figure: go.Figure, table: pd.DataFrame) -> None:
+    """Say how much the settings explain, and why any correlation is missing."""
+    overall = table.iloc[0]
+    if overall["n_settings"] > 1 and pd.notna(overall["spearman"]):
+        add_note(figure, f"The settings fix {overall['set_by_settings']:.0%} of its variance.")
+    for row in table[table["spearman"].isna()].itertuples():
+        why = row.note or f"a correlation {_NEEDS}"
+        add_note(figure, f"{row.scope.capitalize()}: {why}.")
 
 
 def against_ood(pop: Population, column: str, colour: str | None = None) -> go.Figure:
@@ -150,30 +233,17 @@ def against_ood(pop: Population, column: str, colour: str | None = None) -> go.F
     pop.require_ood("against_ood")
     table = withheld(analysis.against_ood(pop, column), "spearman")
     runs = centred_values(pop, column)
-    name, panels = column_title(column), ["All runs", "Within settings", "Correlation"]
-    if column not in pop.runs:
-        name = f"Highest {label(column, pop.task)}" + " score" * (column in pop.head_types)
+    name = _value_title(pop, column)
+    panels = ["All runs", "Within settings", "Correlation"]
     figure = canvas(f"{name} against OOD accuracy", "", "OOD accuracy", panels, shared_yaxes=False)
     if not len(runs):
         return note_if_empty(figure, "No run has a value.")
     colour = colour or leading_factor(pop, column) or "n_layers"
     add_runs(figure, pop, runs, "value", "ood_accuracy", colour)
-    add_runs(figure, pop, runs, "value_centred", "ood_centred", colour, 2)
+    add_runs(figure, pop, runs, "value_centred", "ood_centred", colour, col=2)
     figure.update_traces(marker_size=6).update_layout(legend_orientation="h")
-    places = [
-        f"{place} ({row.n_models})<br>{'none' if pd.isna(row.spearman) else f'{row.spearman:z.2f}'}"
-        for place, row in zip(["all", "within"], table.itertuples(), strict=True)
-    ]
-    estimates = go.Scatter(
-        x=places,
-        y=table["spearman"].tolist(),
-        error_y=error_bars(table, "spearman"),
-        mode="markers",
-        marker={"color": INK, "size": 9},
-        showlegend=False,
-        hovertemplate="%{y:.3f}<extra></extra>",
-    )
-    figure.add_trace(estimates, 1, 3)
+    places = _add_correlations(figure, table, col=3)
+
     zero = {"zeroline": True, "zerolinecolor": QUIET}
     figure.update_layout(
         xaxis={"title_text": name},
@@ -183,11 +253,6 @@ def against_ood(pop: Population, column: str, colour: str | None = None) -> go.F
         xaxis3={"type": "category", "categoryarray": places, "range": [-0.5, 1.5]},
         yaxis3={"title": "Spearman, with 95% interval over seeds", "range": _SIGNED_RANGE, **zero},
     )
-    overall = table.iloc[0]
-    if overall["n_settings"] > 1 and pd.notna(overall["spearman"]):
-        add_note(figure, f"The settings fix {overall['set_by_settings']:.0%} of its variance.")
-    for row in table[table["spearman"].isna()].itertuples():
-        add_note(figure, f"{row.scope.capitalize()}: {row.note or f'a correlation {_NEEDS}'}.")
-    if missing := len(pop) - len(runs):
-        add_note(figure, f"{missing} of {len(pop)} runs have no value, and are not drawn.")
+    _note_correlations(figure, table)
+    _note_runs_without_value(figure, len(pop) - len(runs), len(pop))
     return note_if_empty(figure, NO_RUNS)

@@ -1,6 +1,7 @@
 """Head types across the population."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -33,36 +34,69 @@ Types = str | HeadType | Sequence[str | HeadType] | None
 NO_TYPES = "No head type is scored here. Add your own with wb.score_heads."
 
 
+class _Measure(NamedTuple):
+    """How a panel of `threshold_curves` is labelled."""
+
+    heading: str
+    y_title: str
+
+
+_THRESHOLD_MEASURES = {
+    "n_with": _Measure("Frequency", "Models with such a head"),
+    "rank_biserial": _Measure("Prediction", "Rank-biserial of OOD accuracy"),
+    "decay_gap": _Measure("Decay", "Share with decay minus without"),
+    "ood_change": _Measure("Ablation", "Mean change in OOD accuracy"),
+    "id_change": _Measure("Ablation's cost", "Mean change in ID accuracy"),
+    "n_lost": _Measure("Lost the task", "Models, left out of the OOD change"),
+}
+_SMALL_COUNT = 5
+"""An axis of counts up to this gets a tick at each whole number. Plotly would mark halves."""
+
+
 def usual_types(pop: Population, split: str) -> list[str]:
-    """The task's featured types that the split can score; failing those, the first two that it
-    can."""
+    """The head types that figures show by default.
+
+    They are the task's featured types that have scores on this split, or else the first two types
+    that have.
+    """
     scored = scored_types(pop, split)
     return [name for name in pop.task.featured_types if name in scored] or scored[:2]
+
+
+def _require_scores(pop: Population, name: str, split: str) -> None:
+    """Refuse a head type that some run has no score for on this split."""
+    unscored = unscored_runs(pop, split, name)
+    if not unscored:
+        return
+    if len(unscored) == len(pop) and name in pop.head_types:
+        raise WorkbenchError(
+            f"No {split.upper()} string is eligible for the head type {name!r}, so it has no "
+            "scores there. Type heads on the other split, or widen `eligible`."
+        )
+    raise WorkbenchError(
+        f"{len(unscored)} of the {len(pop)} runs have no value of {name!r}, such as "
+        f"{unscored[0]}. Leave them out, with query or select."
+    )
 
 
 def checked_types(
     pop: Population, types: Types, split: str, usual: slice = slice(None)
 ) -> list[str]:
-    """The names of these types; by default a slice of the `usual_types`."""
+    """The names of the head types that a figure was asked for, if every run has their scores.
+
+    With `types` None, they are the slice `usual` of the `usual_types`.
+    """
     pop.require_attention("A figure of heads")
     accuracy_column(pop, split, "Typing heads on OOD strings")
     if types is None:
         return usual_types(pop, split)[usual]
-    given = [types] if isinstance(types, str | HeadType) else types
-    names = list(dict.fromkeys(t.name if isinstance(t, HeadType) else t for t in given))
-    type_names(pop, *names)
+    if isinstance(types, str | HeadType):
+        types = [types]
+    names = [each.name if isinstance(each, HeadType) else each for each in types]
+    names = list(dict.fromkeys(names))
+    type_names(pop, *names)  # It refuses a name that is no head type.
     for name in names:
-        lacking = unscored_runs(pop, split, name)
-        if lacking and len(lacking) == len(pop) and name in pop.head_types:
-            raise WorkbenchError(
-                f"No {split.upper()} string is eligible for the head type {name!r}, so it has no "
-                "scores there. Type heads on the other split, or widen `eligible`."
-            )
-        if lacking:
-            raise WorkbenchError(
-                f"{len(lacking)} of the {len(pop)} runs have no value of {name!r}, such as "
-                f"{lacking[0]}. Leave them out, with query or select."
-            )
+        _require_scores(pop, name, split)
     return names
 
 
@@ -83,19 +117,21 @@ def accuracy_by_head_type(
     make panels of.
     """
     pop.require_ood("accuracy_by_head_type")
-    names, paints = checked_types(pop, types, convention.split, slice(1)), type_colours(pop)
+    names = checked_types(pop, types, convention.split, slice(1))
+    paints = type_colours(pop)
     panels = split_panels(pop, by, analysis.head_presence(pop, convention)) if names else {}
     title = f"OOD accuracy by type of head ({convention})"
     figure = canvas(title, "Type of head (models)", "OOD accuracy", list(panels))
     for col, runs in enumerate(panels.values(), 1):
         for name in names:
             text = label(name, pop.task)
-            without = Level(
-                f"no {text}" if names[1:] else "none", paints["none"], runs[~runs[name]]
-            )
-            for level in without, Level(text, paints[name], runs[runs[name]]):
-                add_swarm(figure, level, "ood_accuracy", col)
-    return note_if_empty(figure.update_yaxes(range=SHARE_RANGE), NO_RUNS if names else NO_TYPES)
+            name_without = f"no {text}" if len(names) > 1 else "none"
+            without = Level(name_without, paints["none"], runs[~runs[name]])
+            with_type = Level(text, paints[name], runs[runs[name]])
+            add_swarm(figure, without, "ood_accuracy", col)
+            add_swarm(figure, with_type, "ood_accuracy", col)
+    figure.update_yaxes(range=SHARE_RANGE)
+    return note_if_empty(figure, NO_RUNS if names else NO_TYPES)
 
 
 def head_census(
@@ -109,27 +145,73 @@ def head_census(
     By default heads are typed on the OOD strings, if there are any.
     """
     convention = convention or usual_convention(pop)
-    names, paints = checked_types(pop, types, convention.split), type_colours(pop)
-    factor, table = factor or main_factor(pop), analysis.head_presence(pop, convention)
-    groups = {name: rows for name, _, rows in run_levels(pop, factor, table) if len(rows)}
+    names = checked_types(pop, types, convention.split)
+    paints = type_colours(pop)
+    factor = factor or main_factor(pop)
+    table = analysis.head_presence(pop, convention)
+    groups = {level.name: level.rows for level in run_levels(pop, factor, table) if len(level.rows)}
+
     title = f"Models with each type of head ({convention})"
     figure = canvas(title, f"{column_title(factor)} (models)", "Share of models")
     places = [f"{place}<br>({len(rows)})" for place, rows in groups.items()]
-    for name in names if groups else ():
-        figure.add_bar(
-            x=places,
-            y=[rows[name].mean() for rows in groups.values()],
-            text=[str(rows[name].sum()) for rows in groups.values()],
-            textposition="outside",
-            cliponaxis=False,
-            name=wrap(label(name, pop.task), 30),
-            marker_color=paints[name],
-            hovertemplate="%{text} models, %{y:.0%}",
-        )
+    if groups:
+        for name in names:
+            figure.add_bar(
+                x=places,
+                y=[rows[name].mean() for rows in groups.values()],
+                text=[str(rows[name].sum()) for rows in groups.values()],
+                textposition="outside",
+                cliponaxis=False,
+                name=wrap(label(name, pop.task), 30),
+                marker_color=paints[name],
+                hovertemplate="%{text} models, %{y:.0%}",
+            )
     figure.update_layout(legend_title="Type", showlegend=True)
     figure.update_xaxes(type="category", categoryarray=places)
     figure.update_yaxes(tickformat=".0%", range=[0, 1.08])
     return note_if_empty(figure, NO_RUNS if names else NO_TYPES)
+
+
+def _without_small_samples(sweep: pd.DataFrame) -> pd.DataFrame:
+    """The threshold sweep, with NaN for each mean or effect that rests on too few models."""
+    n_without = sweep["n_models"] - sweep["n_with"]
+    n_learned = sweep["n_with"] - sweep["n_unlearned"]
+    n_models_behind = {
+        "rank_biserial": np.minimum(sweep["n_with"], n_without),
+        "decay_gap": sweep["n_models"],
+        "ood_change": n_learned - sweep["n_lost"],
+        "id_change": n_learned,
+    }
+    sweep = sweep.copy()
+    for column, n_models in n_models_behind.items():
+        sweep[column] = sweep[column].where(n_models >= FEWEST_RUNS)
+    return sweep
+
+
+def _add_threshold_panel(
+    figure: go.Figure, pop: Population, sweep: pd.DataFrame, names: list[str], column: str, col: int
+) -> None:
+    """A line for each head type, of one column of the sweep against the threshold."""
+    figure.update_yaxes(title=_THRESHOLD_MEASURES[column].y_title, rangemode="tozero", col=col)
+    is_count = column.startswith("n_")
+    if is_count and sweep[column].max() <= _SMALL_COUNT:
+        figure.update_yaxes(dtick=1, range=[-0.2, _SMALL_COUNT + 0.2], col=col)
+    paints = type_colours(pop)
+    for name in names:
+        rows = sweep[sweep["head_type"] == name]
+        if len(rows):
+            line = go.Scatter(
+                x=rows["threshold"].tolist(),
+                y=rows[column].tolist(),
+                text=rows["n_with"].tolist(),
+                name=wrap(label(name, pop.task), 30),
+                legendgroup=name,
+                showlegend=col == 1,
+                mode="lines+markers",
+                marker={"color": paints[name], "size": 5},
+                hovertemplate="%{x}: %{y:.3~f} (%{text} models)",
+            )
+            figure.add_trace(line, 1, col)
 
 
 def threshold_curves(
@@ -141,52 +223,29 @@ def threshold_curves(
     from `analysis.threshold_sweep`, saves computing it again or gives other thresholds.
     """
     pop.require_ood("threshold_curves")
-    names, paints = checked_types(pop, types, split), type_colours(pop)
+    names = checked_types(pop, types, split)
     if sweep is None:
         sweep = analysis.threshold_sweep(pop, splits=[split], min_layers=depths_with_types(pop))
     table = sweep[(sweep["n_models"] > 0) & (sweep["split"] == split)]
-    table, why = table[table["head_type"].isin(names)], NO_RUNS if names else NO_TYPES
+    table = table[table["head_type"].isin(names)]
+    why_empty = NO_RUNS if names else NO_TYPES
     if len(table) and not table["n_with"].any():
-        table, why = table[:0], "No head reaches even the lowest threshold."
-    measures = {
-        "n_with": ("Frequency", "Models with such a head"),
-        "rank_biserial": ("Prediction", "Rank-biserial of OOD accuracy"),
-        "decay_gap": ("Decay", "Share with decay minus without"),
-        "ood_change": ("Ablation", "Mean change in OOD accuracy"),
-        "id_change": ("Ablation's cost", "Mean change in ID accuracy"),
-        "n_lost": ("Lost the task", "Models, left out of the OOD change"),
-    }
-    counts = {
-        "rank_biserial": np.minimum(table["n_with"], table["n_models"] - table["n_with"]),
-        "decay_gap": table["n_models"],
-        "ood_change": table["n_with"] - table["n_unlearned"] - table["n_lost"],
-        "id_change": table["n_with"] - table["n_unlearned"],
-    }
-    table = table.assign(**{c: table[c].where(n >= FEWEST_RUNS) for c, n in counts.items()})
-    measures = {c: titles for c, titles in measures.items() if table[c].notna().any()}
+        table = table[:0]
+        why_empty = "No head reaches even the lowest threshold."
+    table = _without_small_samples(table)
+
+    columns = [column for column in _THRESHOLD_MEASURES if table[column].notna().any()]
+    headings = [_THRESHOLD_MEASURES[column].heading for column in columns]
     title = f"Results by threshold, for heads typed on {split.upper()} strings"
-    figure = canvas(title, "Threshold", "", [n for n, _ in measures.values()], shared_yaxes=False)
-    for col, (column, (_, title)) in enumerate(measures.items(), 1):
-        figure.update_yaxes(title=title, rangemode="tozero", col=col)
-        if column.startswith("n_") and not table[column].max() > 5:
-            figure.update_yaxes(dtick=1, range=[-0.2, 5.2], col=col)
-        for name in names:
-            if len(rows := table[table["head_type"] == name]):
-                line = go.Scatter(
-                    x=rows["threshold"].tolist(),
-                    y=rows[column].tolist(),
-                    text=rows["n_with"].tolist(),
-                    name=wrap(label(name, pop.task), 30),
-                    legendgroup=name,
-                    showlegend=col == 1,
-                    mode="lines+markers",
-                    marker={"color": paints[name], "size": 5},
-                    hovertemplate="%{x}: %{y:.3~f} (%{text} models)",
-                )
-                figure.add_trace(line, 1, col)
+    figure = canvas(title, "Threshold", "", headings, shared_yaxes=False)
+    for col, column in enumerate(columns, 1):
+        _add_threshold_panel(figure, pop, table, names, column, col)
+
     if len(table):
         add_note(figure, f"A mean or an effect over fewer than {FEWEST_RUNS} models is not drawn.")
-    if len(table) and (counted := table["n_models"].max()) < len(pop):
-        add_note(figure, f"For the {counted} of {len(pop)} models that have two or more layers.")
+        n_counted = table["n_models"].max()
+        if n_counted < len(pop):
+            counted = f"{n_counted} of {len(pop)} models"
+            add_note(figure, f"For the {counted} that have two or more layers.")
     figure.update_layout(legend_orientation="h", showlegend=True).update_xaxes(tickangle=0)
-    return note_if_empty(mark_zero(figure), why)
+    return note_if_empty(mark_zero(figure), why_empty)

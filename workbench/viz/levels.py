@@ -1,4 +1,7 @@
-"""Dividing runs by any column, into few enough groups to draw, with no run left out."""
+"""Dividing runs by any column, into few enough groups to draw, with no run left out.
+
+A level is one such group: the runs that have one value of the column, or one range of values.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -11,14 +14,24 @@ from workbench.data.task import Task
 from workbench.population.population import Population
 from workbench.viz.theme import GREY, LEVELS, UNKNOWN, colours, endless, escape, label, written
 
-MOST_LEVELS, _RANGES = 12, 5
-_FORMS = {"n_layers": "{} layers", "n_heads": "{} heads", "weight_decay": "decay {}"}
-_FORMS |= {"learning_rate": "learning rate {}", "d_model": "width {}", "batch_size": "batch {}"}
-_FORMS |= {"tune_layers": "{} tuned"}
+MOST_LEVELS = 12
+"""More colours than this cannot be told apart."""
+_N_RANGES = 5
+"""A column that has more numbers than that is cut into this many ranges, of about equal counts."""
+_HEADING_FORMS = {
+    "n_layers": "{} layers",
+    "n_heads": "{} heads",
+    "weight_decay": "decay {}",
+    "learning_rate": "learning rate {}",
+    "d_model": "width {}",
+    "batch_size": "batch {}",
+    "tune_layers": "{} tuned",
+}
+_SINGULARS = {"1 layers": "1 layer", "1 heads": "1 head"}
 
 
 class Level(NamedTuple):
-    """Some rows, and how plotly writes and paints them."""
+    """A group of rows, with its name as plotly should write it, and its colour."""
 
     name: str
     paint: str
@@ -26,87 +39,123 @@ class Level(NamedTuple):
 
 
 def value_text(value: object) -> str:
+    """A value of a column, for plotly. A string is never taken for the name of a rule."""
     return escape(value if isinstance(value, str) else written(value))
 
 
 def is_continuous(values: pd.Series) -> bool:
+    """Whether these are numbers, and too many different ones for a level each."""
     return pd.api.types.is_numeric_dtype(values) and values.nunique() > MOST_LEVELS
 
 
-def _members(known: pd.Series) -> list[tuple[str, pd.Index]]:
-    if is_continuous(known):
-        ranges = (known.rank(method="min") - 1) * _RANGES // len(known)
-        ends = ((dict.fromkeys([v.min(), v.max()]), v.index) for _, v in known.groupby(ranges))
-        return [(" to ".join(f"{end:.4g}" for end in pair), rows) for pair, rows in ends]
-    shown = known.isin(known.value_counts().index[:MOST_LEVELS])
-    groups = known[shown].groupby(known[shown])
-    members = [(value_text(value), rows.index) for value, rows in groups]
-    if len(dict(members)) < len(members):  # They differ past the sixth digit.
-        members = [(escape(str(value)), rows.index) for value, rows in groups]
-    return members + [("all others", known.index[~shown])] * (not shown.all())
+def _rows_by_range(values: pd.Series) -> list[tuple[str, pd.Index]]:
+    """The name and the rows of each range. Equal values always share a range."""
+    range_numbers = (values.rank(method="min") - 1) * _N_RANGES // len(values)
+    ranges = []
+    for _, in_range in values.groupby(range_numbers):
+        low, high = in_range.min(), in_range.max()
+        name = f"{low:.4g}" if low == high else f"{low:.4g} to {high:.4g}"
+        ranges.append((name, in_range.index))
+    return ranges
+
+
+def _rows_by_value(values: pd.Series) -> list[tuple[str, pd.Index]]:
+    """The name and the rows of each of the commonest values, and then of all others together."""
+    is_common = values.isin(values.value_counts().index[:MOST_LEVELS])
+    groups = values[is_common].groupby(values[is_common])
+    named = [(value_text(value), group.index) for value, group in groups]
+    if len({name for name, _ in named}) < len(named):  # Some differ only past the sixth digit.
+        named = [(escape(str(value)), group.index) for value, group in groups]
+    if not is_common.all():
+        named.append(("all others", values.index[~is_common]))
+    return named
 
 
 def levels(table: pd.DataFrame, column: str) -> list[Level]:
-    """A level per value; or five ranges, of many numbers. Missing values get one of their own."""
+    """A level for each value of a column, or for five ranges if it has many numbers.
+
+    Missing values get a level of their own.
+    """
     values = table[column]
-    skipped = int(values.min()) - 1 if column == "n_layers" and len(values) else 0
-    paints = itertools.islice(endless(LEVELS), skipped, None)  # Deeper models keep their colours.
-    members = zip(_members(values.dropna()), paints, strict=False)
-    found = [Level(name, paint, table.loc[rows]) for (name, rows), paint in members]
-    return found + [Level(UNKNOWN, GREY, table[values.isna()])] * bool(values.hasnans)
+    present = values.dropna()
+    groups = _rows_by_range(present) if is_continuous(present) else _rows_by_value(present)
+    paints = endless(LEVELS)
+    if column == "n_layers" and len(values):
+        # A depth keeps its colour when the shallower models are left out.
+        paints = itertools.islice(paints, int(values.min()) - 1, None)
+    result = [Level(name, next(paints), table.loc[rows]) for name, rows in groups]
+    if values.hasnans:
+        result.append(Level(UNKNOWN, GREY, table[values.isna()]))
+    return result
 
 
 def named_levels(table: pd.DataFrame, column: str, task: Task) -> list[Level]:
-    """A level per outcome of the task, even an empty one, and per other name found."""
-    paints = colours(dict.fromkeys([*task.outcomes, *table[column].dropna()]), task)
-    return [Level(label(n, task), paints[n], table[table[column] == n]) for n in paints]
+    """For a column of rules: a level for each outcome of the task, even one that no row has, and
+    for any other name in the column."""
+    names = dict.fromkeys([*task.outcomes, *table[column].dropna()])
+    return [
+        Level(label(name, task), paint, table[table[column] == name])
+        for name, paint in colours(names, task).items()
+    ]
 
 
 def run_levels(pop: Population, column: str, table: pd.DataFrame | None = None) -> list[Level]:
-    """The levels of a column of `pop.runs`, holding the rows of `table` that are about them."""
+    """The levels of a column of `pop.runs`. With `table`, each holds its runs' rows of that."""
     checked_columns(pop, column)
     if column == "rule":
-        found = named_levels(pop.runs, column, pop.task)
+        of_runs = named_levels(pop.runs, column, pop.task)
     else:
-        found = levels(pop.runs, column)
+        of_runs = levels(pop.runs, column)
     if table is None:
-        return found
-    ids = table["run_id"].astype(object)  # pandas looks Arrow's strings up far more slowly.
-    return [Level(name, paint, table[ids.isin(rows["run_id"])]) for name, paint, rows in found]
+        return of_runs
+    run_ids = table["run_id"].astype(object)  # pandas looks Arrow's strings up far more slowly.
+    return [level._replace(rows=table[run_ids.isin(level.rows["run_id"])]) for level in of_runs]
 
 
 def heading(columns: Sequence[str], names: Sequence[str]) -> str:
-    """Such as `2 layers, decay 0.01`."""
-    words = (
-        _FORMS[column].format(name) if column in _FORMS else f"{escape(column)} {name}"
-        for column, name in zip(columns, names, strict=True)
-    )
-    return ", ".join({"1 layers": "1 layer", "1 heads": "1 head"}.get(w, w) for w in words)
+    """A panel's heading, from its level of each column. An example is `2 layers, decay 0.01`."""
+    phrases = []
+    for column, name in zip(columns, names, strict=True):
+        if column in _HEADING_FORMS:
+            phrase = _HEADING_FORMS[column].format(name)
+        else:
+            phrase = f"{escape(column)} {name}"
+        phrases.append(_SINGULARS.get(phrase, phrase))
+    return ", ".join(phrases)
 
 
 def split_panels(
     pop: Population, by: str | Sequence[str], table: pd.DataFrame | None = None
 ) -> dict[str, pd.DataFrame]:
-    """The rows of `table`, by default `pop.runs`, under a heading per combination of levels."""
-    table, columns = pop.runs if table is None else table, checked_columns(pop, by)
+    """The rows of `table`, by default `pop.runs`, divided by the columns `by` of `pop.runs`.
+
+    Each combination of levels that has any rows gets an entry, under its heading.
+    """
+    table = pop.runs if table is None else table
+    columns = checked_columns(pop, by)
     panels: dict[tuple[str, ...], pd.DataFrame] = {(): table} if len(table) else {}
     for column in columns:
-        found = run_levels(pop, column, table)
-        panels = {
-            (*names, level.name): rows[inside]
-            for names, rows in panels.items()
-            for level in found
-            if (inside := rows.index.isin(level.rows.index)).any()
-        }
+        column_levels = run_levels(pop, column, table)
+        finer_panels = {}
+        for names, rows in panels.items():
+            for level in column_levels:
+                is_in_level = rows.index.isin(level.rows.index)
+                if is_in_level.any():
+                    finer_panels[(*names, level.name)] = rows[is_in_level]
+        panels = finer_panels
     return {heading(columns, names): rows for names, rows in panels.items()}
 
 
 def main_factor(pop: Population) -> str:
-    """What a figure with a panel per depth shows within them: decay, or else what does vary."""
+    """The column that a figure with a panel for each depth shows within its panels.
+
+    It is weight decay, unless that is constant and another setting varies.
+    """
     varying = [name for name in pop.factors if name != "n_layers"]
-    if "weight_decay" in varying:
-        return "weight_decay"
-    own = [name for name in ("source", *pop.measured) if name in pop.runs]
-    if varying or pop.runs["weight_decay"].notna().any() or not own:
-        return [*varying, "weight_decay"][0]
-    return own[0]
+    if varying:
+        return "weight_decay" if "weight_decay" in varying else varying[0]
+    if pop.runs["weight_decay"].isna().all():  # These models were trained elsewhere.
+        for name in ("source", *pop.measured):
+            if name in pop.runs:
+                return name
+    return "weight_decay"

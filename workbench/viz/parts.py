@@ -1,5 +1,6 @@
 """What figures are assembled from."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
@@ -19,6 +20,7 @@ from workbench.viz.theme import (
     GREY,
     NO_UPLOAD,
     QUIET,
+    SHARE_RANGE,
     TEMPLATE,
     UNKNOWN,
     column_title,
@@ -26,46 +28,68 @@ from workbench.viz.theme import (
 )
 
 NO_RUNS = "No runs to show."
+SWARM_HOVER = "%{text}<br>%{y:.3f}<extra></extra>"
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up", "pentagon", "star", "triangle-down")
 _DASHED = {"color": GREY, "dash": "dash", "width": 1}
 _HOVER = "%{text}<br>%{x:,.4~r}, %{y:,.4~r}<extra></extra>"
 
 
 @cache
-def _blank(count: int, shared_yaxes: bool) -> go.Figure:
-    """Copying this is far quicker than making it."""
-    figure = make_subplots(1, count, shared_yaxes=shared_yaxes, horizontal_spacing=0)
+def _blank(n_panels: int, shared_yaxes: bool) -> go.Figure:
+    """An empty figure with a row of panels. Copying it is far quicker than making it again."""
+    figure = make_subplots(1, n_panels, shared_yaxes=shared_yaxes, horizontal_spacing=0)
+    # The panels are placed later, by the grid that `for_width` sets.
     figure.update_xaxes(domain=None).update_yaxes(domain=None)
-    figure.layout.template, figure.layout.modebar.remove = TEMPLATE, NO_UPLOAD
+    figure.layout.template = TEMPLATE
+    figure.layout.modebar.remove = NO_UPLOAD
     return figure
+
+
+def _panel_heading(text: str, number: int) -> dict[str, Any]:
+    """An annotation centred above the panel of this number, counted from 1."""
+    suffix = "" if number == 1 else str(number)  # Plotly's first axes are plain x and y.
+    return {
+        "text": text,
+        "name": PANEL,
+        "showarrow": False,
+        "x": 0.5,
+        "y": 1,
+        "yanchor": "bottom",
+        "xref": f"x{suffix} domain",
+        "yref": f"y{suffix} domain",
+    }
 
 
 def canvas(
     title: str, x: str, y: str, panels: Sequence[str] = (), shared_yaxes: bool = True
 ) -> go.Figure:
-    """One plot, or several with these headings, each a `col`. `for_width` puts them in rows."""
-    figure = go.Figure(_blank(count := max(len(panels), 1), shared_yaxes))
-    layout, headings = figure.layout, []
-    for n in range(1, count + 1):
-        layout[f"xaxis{n}"].title.text = x
-    for n, text in enumerate(panels, 1):
-        axes = {f"{letter}ref": f"{letter}{n if n > 1 else ''} domain" for letter in "xy"}
-        place = {"x": 0.5, "y": 1, "yanchor": "bottom", **axes}
-        headings.append({"text": text, "name": PANEL, "showarrow": False, **place})
-    layout.annotations, layout.meta = headings, {"panels": count}
-    layout.title.text, layout.yaxis.title.text, layout.height = title, y, 420
+    """An empty figure with this title, and the titles `x` and `y` on its axes.
+
+    It has one plot, or one under each heading of `panels`. Each is a `col` of plotly's, counted
+    from 1, even after `for_width` has put them in rows.
+    """
+    n_panels = max(len(panels), 1)
+    figure = go.Figure(_blank(n_panels, shared_yaxes))
+    layout = figure.layout
+    layout.title.text = title
+    for number in range(1, n_panels + 1):
+        layout[f"xaxis{number}"].title.text = x
+    layout.yaxis.title.text = y
+    layout.annotations = [_panel_heading(text, number) for number, text in enumerate(panels, 1)]
+    layout.meta = {"panels": n_panels}
+    layout.height = 420
     return figure
 
 
 def add_note(figure: go.Figure, text: str) -> go.Figure:
-    """A sentence under the title, such as which runs are not drawn."""
+    """Add a sentence under the title, such as which runs are not drawn."""
     notes = filter(None, [figure.layout.title.subtitle.text, text])
     figure.layout.title.subtitle.text = " ".join(notes)
     return figure
 
 
 def note_if_empty(figure: go.Figure, why: str) -> go.Figure:
-    """The finished figure: it says why if it has no data, and otherwise its text has room."""
+    """Finish a figure by fitting it to the usual width. If it has no data, it shows `why`."""
     if not figure.data:
         figure.add_annotation(
             text=why, x=0.5, y=0.5, xref="paper", yref="paper", showarrow=False, font_color=QUIET
@@ -75,19 +99,30 @@ def note_if_empty(figure: go.Figure, why: str) -> go.Figure:
 
 
 def check_column(column: str, allowed: Sequence[str]) -> None:
+    """Refuse an argument that is not one of the choices."""
     if column not in allowed:
         raise WorkbenchError(f"Cannot draw by {column!r}: choose from {', '.join(allowed)}.")
 
 
 def accuracy_column(pop: Population, split: str, purpose: str) -> str:
-    """The column of `runs` for a split that the population has."""
+    """The column of `runs` with this split's accuracy. A split that `pop` lacks is refused."""
     check_column(split, EVAL_SPLITS)
     if split == "ood":
         pop.require_ood(purpose)
     return f"{split}_accuracy"
 
 
+def accuracy_range(split: str, lowest: float) -> list[float]:
+    """The range of an axis of accuracies, with a little room at each end.
+
+    For OOD accuracy it is from 0 to 1. ID accuracies crowd near 1, so theirs is from `lowest`.
+    """
+    start = 0 if split == "ood" else min(lowest, 0.99)
+    return [start + (1 - start) * edge for edge in SHARE_RANGE]
+
+
 def run_names(rows: pd.DataFrame) -> list[str]:
+    """The rows' run ids, for plotly."""
     return [escape(run_id) for run_id in rows["run_id"]]
 
 
@@ -108,10 +143,10 @@ def points(rows: pd.DataFrame, x: str, y: str, name: str, **marker: Any) -> go.S
 
 def add_levels(figure: go.Figure, groups: Iterable[Level], x: str, y: str, col: int = 1) -> None:
     """Points with a colour and a shape per level. The legend counts them."""
-    for n, (name, paint, rows) in enumerate(groups):
-        if len(rows):
-            look = {"color": paint, "symbol": _SYMBOLS[n % len(_SYMBOLS)]}
-            trace = points(rows, x, y, f"{name} ({len(rows)})", **look)
+    for level, symbol in zip(groups, itertools.cycle(_SYMBOLS), strict=False):
+        if len(level.rows):
+            name = f"{level.name} ({len(level.rows)})"
+            trace = points(level.rows, x, y, name, color=level.paint, symbol=symbol)
             figure.add_trace(trace.update(showlegend=col == 1), 1, col)
     figure.update_layout(showlegend=True)
 
@@ -119,34 +154,51 @@ def add_levels(figure: go.Figure, groups: Iterable[Level], x: str, y: str, col: 
 def add_runs(
     figure: go.Figure, pop: Population, table: pd.DataFrame, x: str, y: str, by: str, col: int = 1
 ) -> None:
-    """Points coloured by a column of `pop.runs`: on a scale, if it has many numbers."""
+    """A point for each row of `table`, coloured by the column `by` of `pop.runs`.
+
+    OOD accuracy, or a column with many numbers, gets a colour scale. Any other gets a legend.
+    """
     checked_columns(pop, by)
     if by != "ood_accuracy" and not is_continuous(pop.runs[by]):
         add_levels(figure, run_levels(pop, by, table), x, y, col)
         figure.update_layout(legend_title=column_title(by))
         return
-    values = table["run_id"].map(dict(zip(pop.runs["run_id"], pop.runs[by], strict=True)))
-    if (known := values.notna()).any():
-        shades = {"color": values[known].tolist(), "coloraxis": "coloraxis"}
-        trace = points(table[known], x, y, f"models ({known.sum()})", **shades)
+
+    value_by_run = dict(zip(pop.runs["run_id"], pop.runs[by], strict=True))
+    values = table["run_id"].map(value_by_run)
+    has_value = values.notna()
+    if has_value.any():
+        shades = {"color": values[has_value].tolist(), "coloraxis": "coloraxis"}
+        trace = points(table[has_value], x, y, f"models ({has_value.sum()})", **shades)
         figure.add_trace(trace.update(showlegend=False), 1, col)
-    add_levels(figure, [Level(UNKNOWN, GREY, table[~known])], x, y, col)
-    shares = {"colorscale": ACCURACY_SCALE, "cmin": 0, "cmax": 1}
-    scale = shares if by == "ood_accuracy" else {"colorscale": "Viridis"}
+    add_levels(figure, [Level(UNKNOWN, GREY, table[~has_value])], x, y, col)
+
+    if by == "ood_accuracy":
+        figure.update_layout(coloraxis={"colorscale": ACCURACY_SCALE, "cmin": 0, "cmax": 1})
+    else:
+        figure.update_layout(coloraxis={"colorscale": "Viridis"})
     bar = {"title": {"text": column_title(by), "side": "right"}, "thickness": 14}
-    figure.update_layout(coloraxis=scale | {"colorbar": bar})
+    figure.update_layout(coloraxis_colorbar=bar)
 
 
 def add_swarm(
     figure: go.Figure, level: Level, y: str, col: int = 1, below: str = "", hover: str = "run_id"
 ) -> str:
-    """A box with its points, above the level's name and its count, or `below`. Gives its place."""
+    """Add a box plot of the column `y`, with a point for each row, at the next place in a panel.
+
+    Under it stands the level's name, and then `below` or else its count. That text is returned,
+    since it is also the place's x value. A point shows the column `hover` under the pointer.
+    """
     name, paint, rows = level
-    place = f"{wrap(name, 14)}<br>{below or f'({len(rows)})'}"
+    caption = below or f"({len(rows)})"
+    place = f"{wrap(name, 14)}<br>{caption}"
     axis = figure.layout[f"xaxis{col}"]
     places = [*(axis.categoryarray or ()), place]  # An empty group keeps its place.
-    axis.categoryarray, axis.range = places, [-0.5, len(places) - 0.5]
-    axis.type, axis.autotickangles, axis.showgrid = "category", [0, 90], False
+    axis.type = "category"
+    axis.categoryarray = places
+    axis.range = [-0.5, len(places) - 0.5]
+    axis.autotickangles = [0, 90]
+    axis.showgrid = False
     if len(rows):
         trace = go.Box(
             x=[place] * len(rows),
@@ -161,7 +213,7 @@ def add_swarm(
             line={"color": paint, "width": 1.2},
             fillcolor="rgba(0,0,0,0)",
             hoveron="points",
-            hovertemplate="%{text}<br>%{y:.3f}<extra></extra>",
+            hovertemplate=SWARM_HOVER,
             showlegend=False,
         )
         figure.add_trace(trace, 1, col)
@@ -169,8 +221,9 @@ def add_swarm(
 
 
 def error_bars(table: pd.DataFrame, column: str) -> dict[str, Any]:
-    """From `ci_low` to `ci_high`. A row without an interval gets no bar."""
-    above, below = table["ci_high"] - table[column], table[column] - table["ci_low"]
+    """Bars around `column`, from `ci_low` to `ci_high`. A row without an interval gets none."""
+    above = table["ci_high"] - table[column]
+    below = table[column] - table["ci_low"]
     return {"array": above.tolist(), "arrayminus": below.tolist(), "thickness": 1.5, "width": 4}
 
 
@@ -185,4 +238,5 @@ def add_guide(figure: go.Figure, x: Sequence[float], y: Sequence[float]) -> None
 
 
 def mark_zero(figure: go.Figure) -> go.Figure:
+    """Draw the line y = 0 in every panel."""
     return figure.update_yaxes(zeroline=True, zerolinecolor=GREY)

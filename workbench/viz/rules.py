@@ -15,6 +15,7 @@ from workbench.viz.levels import Level, main_factor, run_levels, split_panels
 from workbench.viz.parts import (
     NO_RUNS,
     accuracy_column,
+    accuracy_range,
     add_note,
     add_runs,
     add_swarm,
@@ -25,6 +26,10 @@ from workbench.viz.parts import (
 from workbench.viz.theme import LEVELS, SHARE_RANGE, column_title
 
 BINS = 10
+_SMALL_COUNT = 10
+"""An axis of counts up to this gets a tick at each whole number. Plotly would mark half models."""
+_RUNS_NAMED = 8
+"""The most runs that a bar names under the pointer."""
 _VARIED = {"shuffle_seed": "data order", "init_seed": "init"}
 _SHARE_AXIS = {"range": SHARE_RANGE, "tickvals": [0, 0.5, 1]}
 
@@ -43,8 +48,10 @@ def rule_map(
         return note_if_empty(
             figure, "These runs were tested on different strings: no map fits all."
         )
-    table = (analysis.rule_clusters(pop) if clusters is None else clusters).dropna(subset="x")
-    add_runs(figure, pop, table[table["run_id"].isin(pop.runs["run_id"])], "x", "y", colour)
+    if clusters is None:
+        clusters = analysis.rule_clusters(pop)
+    placed = clusters.dropna(subset="x")
+    add_runs(figure, pop, placed[placed["run_id"].isin(pop.runs["run_id"])], "x", "y", colour)
     bare = {"showticklabels": False, "showgrid": False, "ticks": ""}
     figure.update_layout(xaxis=bare, yaxis=bare, height=460)
     return note_if_empty(figure, "A map needs at least four runs.")
@@ -54,15 +61,21 @@ def rule_counts(pop: Population, by: str | Sequence[str] | None = None) -> go.Fi
     """How many runs learned each rule: a bar per setting, or per value of the columns `by`."""
     pop.require_ood("rule_counts")
     panels = split_panels(pop, checked_columns(pop, by))
-    figure, places = canvas("The rule that each model learned", "Models", ""), list(panels)
-    for name, paint, rows in run_levels(pop, "rule"):
-        if len(rows):
-            counts = [len(runs.index.intersection(rows.index)) for runs in panels.values()]
-            bars = {"name": f"{name} ({len(rows)})", "marker_color": paint, "orientation": "h"}
-            figure.add_bar(x=counts, y=[place or "all runs" for place in places], **bars)
-    order = {"categoryarray": [place or "all runs" for place in places], "autorange": "reversed"}
-    figure.update_yaxes(type="category", showgrid=False, dtick=1, **order)
-    if max(map(len, panels.values()), default=0) <= 10:  # Plotly would mark half models.
+    places = [heading or "all runs" for heading in panels]
+    figure = canvas("The rule that each model learned", "Models", "")
+    for rule in run_levels(pop, "rule"):
+        if len(rule.rows):
+            figure.add_bar(
+                x=[len(runs.index.intersection(rule.rows.index)) for runs in panels.values()],
+                y=places,
+                name=f"{rule.name} ({len(rule.rows)})",
+                marker_color=rule.paint,
+                orientation="h",
+            )
+    figure.update_yaxes(
+        type="category", categoryarray=places, autorange="reversed", showgrid=False, dtick=1
+    )
+    if max(map(len, panels.values()), default=0) <= _SMALL_COUNT:
         figure.update_xaxes(dtick=1)
     legend = {"title": "Rule", "traceorder": "normal"}
     height = 128 + max(22 * len(places), 130)
@@ -73,36 +86,46 @@ def rule_counts(pop: Population, by: str | Sequence[str] | None = None) -> go.Fi
 def accuracy_by_factor(pop: Population, factor: str | None = None, split: str = "ood") -> go.Figure:
     """OOD or ID accuracy at each depth, by any column of `pop.runs`: by default weight decay, or
     else the first setting that varies. A column with many numbers is cut into five ranges."""
-    y, y_title = accuracy_column(pop, split, "accuracy_by_factor"), f"{split.upper()} accuracy"
-    factor = main_factor(pop) if factor is None else factor
+    y = accuracy_column(pop, split, "accuracy_by_factor")
+    if factor is None:
+        factor = main_factor(pop)
     checked_columns(pop, factor)
-    panels, name = split_panels(pop, ["n_layers"] * (factor != "n_layers")), column_title(factor)
-    title = f"{y_title} by {'depth and ' * (len(panels) > 1)}{column_title(factor, lower=True)}"
-    figure = canvas(title, f"{name} (models)", y_title, list(panels))
+    panels = split_panels(pop, [] if factor == "n_layers" else ["n_layers"])
+
+    y_title = f"{split.upper()} accuracy"
+    divided_by = column_title(factor, lower=True)
+    if len(panels) > 1:
+        divided_by = f"depth and {divided_by}"
+    x_title = f"{column_title(factor)} (models)"
+    figure = canvas(f"{y_title} by {divided_by}", x_title, y_title, list(panels))
     for col, runs in enumerate(panels.values(), 1):
         for level in run_levels(pop, factor, runs):
             if len(level.rows):
                 add_swarm(figure, level, y, col)
-    low = 0 if split == "ood" else pop.runs[y].to_numpy().min(initial=0.99)
-    span = [low + (1 - low) * edge for edge in SHARE_RANGE]
-    return note_if_empty(figure.update_yaxes(range=span), NO_RUNS)
+    figure.update_yaxes(range=accuracy_range(split, pop.runs[y].to_numpy().min(initial=1)))
+    return note_if_empty(figure, NO_RUNS)
 
 
 def accuracy_bins(runs: pd.DataFrame) -> pd.Series:
-    """The bar that each run falls in, from 0."""
+    """The histogram bar that each run falls in, from 0. An accuracy of 1 is in the last bar."""
     return np.minimum((runs["ood_accuracy"] * BINS).round(9).astype(int), BINS - 1)
 
 
-def _bars(name: str, paint: str, runs: pd.DataFrame) -> go.Bar:
+def _listed(run_ids: list[str]) -> str:
+    """The first few runs on a line each, and a count of the rest."""
+    lines = run_ids[:_RUNS_NAMED]
+    if len(run_ids) > _RUNS_NAMED:
+        lines.append(f"and {len(run_ids) - _RUNS_NAMED} more")
+    return "<br>".join(lines)
+
+
+def _histogram(name: str, paint: str, runs: pd.DataFrame) -> go.Bar:
     """A histogram of OOD accuracy whose bars name their runs."""
-    groups = {place: run_names(rows) for place, rows in runs.groupby(accuracy_bins(runs))}
-    more = "<br>and {} more".format
+    runs_by_bin = {number: run_names(rows) for number, rows in runs.groupby(accuracy_bins(runs))}
     return go.Bar(
-        x=[(place + 0.5) / BINS for place in groups],
-        y=[len(ids) for ids in groups.values()],
-        hovertext=[
-            "<br>".join(ids[:8]) + more(len(ids) - 8) * (len(ids) > 8) for ids in groups.values()
-        ],
+        x=[(number + 0.5) / BINS for number in runs_by_bin],
+        y=[len(run_ids) for run_ids in runs_by_bin.values()],
+        hovertext=[_listed(run_ids) for run_ids in runs_by_bin.values()],
         hoverinfo="text",
         width=0.92 / BINS,
         name=name,
@@ -114,15 +137,19 @@ def _bars(name: str, paint: str, runs: pd.DataFrame) -> go.Bar:
 def accuracy_histograms(pop: Population, factor: str | None = None) -> go.Figure:
     """Final OOD accuracy at each depth, stacked by a column, as in `accuracy_by_factor`."""
     pop.require_ood("accuracy_histograms")
-    factor, panels = main_factor(pop) if factor is None else factor, split_panels(pop, "n_layers")
-    figure, listed = canvas("Final OOD accuracy", "OOD accuracy", "Models", list(panels)), set()
-    for name, paint, rows in run_levels(pop, factor):
-        for col, runs in enumerate(panels.values(), 1):
-            if len(some := rows[rows.index.isin(runs.index)]):
-                bars = _bars(name, paint, some).update(showlegend=name not in listed)
-                figure.add_trace(bars, 1, col)
-                listed.add(name)
-    if len(pop) <= 10:
+    if factor is None:
+        factor = main_factor(pop)
+    panels = split_panels(pop, "n_layers")
+    figure = canvas("Final OOD accuracy", "OOD accuracy", "Models", list(panels))
+    in_legend = set()
+    for level in run_levels(pop, factor):
+        for col, panel_runs in enumerate(panels.values(), 1):
+            runs = level.rows[level.rows.index.isin(panel_runs.index)]
+            if len(runs):
+                bars = _histogram(level.name, level.paint, runs)
+                figure.add_trace(bars.update(showlegend=level.name not in in_legend), 1, col)
+                in_legend.add(level.name)
+    if len(pop) <= _SMALL_COUNT:
         figure.update_yaxes(dtick=1)
     figure.update_layout(barmode="stack", legend_title=column_title(factor), showlegend=True)
     return note_if_empty(figure.update_xaxes(**_SHARE_AXIS), NO_RUNS)
@@ -132,16 +159,20 @@ def accuracy_by_architecture(pop: Population, lstm: Population | None = None) ->
     """Final OOD accuracy of the converged transformers, and LSTMs if given."""
     pop.require_ood("accuracy_by_architecture")
     kind = "Transformers" if pop.architecture == "transformer" else "LSTMs"
-    groups = [(kind, pop.runs[pop.runs["learned"]], len(pop))]
+    converged = pop.runs[pop.runs["learned"]]
+    groups = [Level(kind, LEVELS[2], converged)]
+    panels = [f"{kind} ({len(converged)} of {len(pop)})"]
     if lstm is not None:
         kind = "LSTMs" if len(lstm) >= FULL_LSTM_GRID else "LSTMs, a sample"
-        groups.append((kind, converged_lstms(lstm), len(lstm)))
-    panels = [f"{name} ({len(runs)} of {total})" for name, runs, total in groups]
+        converged = converged_lstms(lstm)
+        groups.append(Level(kind, LEVELS[1], converged))
+        panels.append(f"{kind} ({len(converged)} of {len(lstm)})")
+
     title = "Final OOD accuracy of converged models"
     figure = canvas(title, "OOD accuracy", "Models", panels, shared_yaxes=False)
-    for col, (name, runs, _) in enumerate(groups, 1):
-        figure.add_trace(_bars(name, LEVELS[3 - col], runs), 1, col)
-        if len(runs) <= 10:
+    for col, group in enumerate(groups, 1):
+        figure.add_trace(_histogram(group.name, group.paint, group.rows), 1, col)
+        if len(group.rows) <= _SMALL_COUNT:
             figure.update_yaxes(dtick=1, col=col)
     figure.update_layout(showlegend=False).update_xaxes(**_SHARE_AXIS)
     return note_if_empty(figure, NO_RUNS)
@@ -150,10 +181,13 @@ def accuracy_by_architecture(pop: Population, lstm: Population | None = None) ->
 def seed_triples(pop: Population) -> pd.DataFrame:
     """`analysis.seed_ranges`; or, if no three runs differ in one seed alone, triples in which both
     seeds vary."""
-    if len(table := analysis.seed_ranges(pop)):
-        return table
-    either = pop.with_tables(runs=pop.runs.assign(shuffle_seed=0))
-    return analysis.seed_ranges(either).query("varied == 'init_seed'").assign(varied="both seeds")
+    triples = analysis.seed_ranges(pop)
+    if len(triples):
+        return triples
+    # With the shuffle seeds hidden, any three runs of a setting seem to differ in their init alone.
+    one_order = pop.with_tables(runs=pop.runs.assign(shuffle_seed=0))
+    triples = analysis.seed_ranges(one_order).query("varied == 'init_seed'")
+    return triples.assign(varied="both seeds")
 
 
 def seed_ranges(pop: Population, triples: pd.DataFrame | None = None) -> go.Figure:
@@ -161,14 +195,17 @@ def seed_ranges(pop: Population, triples: pd.DataFrame | None = None) -> go.Figu
     share a seed, over three runs of one setting. `triples`, from `analysis.seed_ranges`, saves
     computing them again."""
     table = seed_triples(pop) if triples is None else triples
+    # A triple's runs have one depth, so its first run decides its panel.
     table = table.assign(run_id=[ids.split()[0] for ids in table["run_ids"]])
     panels = split_panels(pop, "n_layers", table)
     title = "Range of OOD accuracy over three seeds, with all else fixed"
     figure = canvas(title, "What varies (triples)", "Highest minus lowest", list(panels))
     for col, rows in enumerate(panels.values(), 1):
-        for (varied, some), paint in zip(rows.groupby("varied"), LEVELS[1:], strict=False):
-            level = Level(_VARIED.get(varied, varied), paint, some)
+        for (varied, group), paint in zip(rows.groupby("varied"), LEVELS[1:], strict=False):
+            level = Level(_VARIED.get(varied, varied), paint, group)
             add_swarm(figure, level, "range", col, hover="run_ids")
-    if len(table) and (left := len(pop) - len(set(" ".join(table["run_ids"]).split()))):
-        add_note(figure, f"{left} of {len(pop)} runs are in no such triple.")
+    in_a_triple = {run_id for run_ids in table["run_ids"] for run_id in run_ids.split()}
+    n_left_out = len(pop) - len(in_a_triple)
+    if len(table) and n_left_out:
+        add_note(figure, f"{n_left_out} of {len(pop)} runs are in no such triple.")
     return note_if_empty(figure, "Needs three runs that differ only in their seeds.")

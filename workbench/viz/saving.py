@@ -15,40 +15,74 @@ from workbench.viz.theme import HTML_CONFIG, TEMPLATE
 INCHES = {"one-column": 3.25, "two-column": 6.75}
 POINTS = 7.5
 """The size of ordinary type in a figure that is saved at a column's width."""
-_PIXELS_PER_INCH, _PRINT_DPI = 96, 150
+_POINTS_PER_INCH = 72
+_PIXELS_PER_INCH = 96
+"""What SVG and PDF files take a pixel to be."""
+_PRINT_DPI = 150
+"""The resolution of a PNG at a column's width and at scale 1."""
 
 
 class Drawable(Protocol):
-    """Such as an explorer."""
+    """Something that can draw itself as a figure, such as an explorer."""
 
     def figure(self) -> go.Figure: ...
 
 
 def path_of(value: object, name: str) -> Path:
+    """The argument of this name, which must be a path."""
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise WorkbenchError(f"`{name}` must be a path, not {value!r:.60}.")
     return Path(value).expanduser()
 
 
-def _sizes(figure: go.Figure, width: float | str) -> tuple[int, float | None]:
-    """The width to lay the figure out in, in pixels, and its width on paper if it has one."""
+def _pixel_width(figure: go.Figure, width: float | str) -> int:
+    """The width to lay the figure out in. A width that it already has overrides a number."""
     if isinstance(width, str) and width in INCHES:
-        return round(INCHES[width] * 72 * TEMPLATE.layout.font.size / POINTS), INCHES[width]
+        # At this width, the theme's type comes out at `POINTS` once it is scaled to the column.
+        font_size: float = TEMPLATE.layout.font.size
+        return round(INCHES[width] * _POINTS_PER_INCH * font_size / POINTS)
     if not isinstance(width, Real) or not 200 <= width <= 10_000:
         raise WorkbenchError(
             f"`width` must be 200 to 10000 pixels, {' or '.join(map(repr, INCHES))}; not {width!r}."
         )
-    return round(figure.layout.width or width), None
+    pixels: float = figure.layout.width or width
+    return round(pixels)
 
 
 def laid_out(figure: go.Figure | Drawable, width: float | str = 900) -> go.Figure:
     """A copy of the figure as `save` draws it."""
     if not isinstance(figure, go.Figure | go.FigureWidget):
-        if not callable(draw := getattr(figure, "figure", None)):
+        draw = getattr(figure, "figure", None)
+        if not callable(draw):
             raise WorkbenchError(f"Expected a figure or an explorer, not {type(figure).__name__}.")
         figure = draw()
-    pixels, _ = _sizes(figure, width)
+    pixels = _pixel_width(figure, width)
     return for_width(go.Figure(figure), pixels).update_layout(width=pixels)
+
+
+def _image_scale(kind: str, width: float | str, pixels: int, scale: float) -> float:
+    """The factor from the figure's pixels to those of the file."""
+    if not isinstance(width, str):
+        return scale if kind == "png" else 1
+    dots_per_inch = scale * _PRINT_DPI if kind == "png" else _PIXELS_PER_INCH
+    return INCHES[width] * dots_per_inch / pixels
+
+
+def _image(figure: go.Figure, kind: str, scale: float) -> bytes:
+    """A figure that has been laid out, as Chrome draws it."""
+    import kaleido
+    from kaleido.errors import ChromeNotFoundError
+
+    layout = figure.layout
+    options = {"format": kind, "scale": scale, "width": layout.width, "height": layout.height}
+    try:
+        # No figure needs MathJax, which would be fetched from the network.
+        image = kaleido.calc_fig_sync(figure.to_dict(), opts=options, kopts={"mathjax": False})
+    except ChromeNotFoundError:
+        raise WorkbenchError(
+            f"Saving a .{kind} needs Chrome or Chromium. Install one, or set BROWSER_PATH to it."
+        ) from None
+    return bytes(image)
 
 
 def save(
@@ -68,28 +102,14 @@ def save(
         scale: A PNG's pixels per pixel of `width`. At a column's width, 2 gives 300 per inch.
     """
     path = path_of(path, "path")
-    if (kind := path.suffix.lower().removeprefix(".")) not in ("png", "svg", "pdf", "html"):
+    kind = path.suffix.lower().removeprefix(".")
+    if kind not in ("png", "svg", "pdf", "html"):
         raise WorkbenchError(f"Cannot save {path}: use .png, .svg, .pdf or .html.")
     if not isinstance(scale, Real) or not 0 < scale <= 20:
         raise WorkbenchError(f"`scale` must be a number above 0, and at most 20; not {scale!r}.")
     drawn = laid_out(figure, width)
     if kind == "html":
-        return write_atomically(path, drawn.to_html(HTML_CONFIG, include_plotlyjs=True).encode())
-
-    import kaleido
-    from kaleido.errors import ChromeNotFoundError
-
-    pixels, inches = _sizes(drawn, width)
-    if inches:
-        scale = inches * (scale * _PRINT_DPI if kind == "png" else _PIXELS_PER_INCH) / pixels
-    elif kind != "png":
-        scale = 1
-    options = {"format": kind, "scale": scale, "width": pixels, "height": drawn.layout.height}
-    try:
-        # Without MathJax, which no figure needs and which would be fetched from the network.
-        image = kaleido.calc_fig_sync(drawn.to_dict(), opts=options, kopts={"mathjax": False})
-    except ChromeNotFoundError:
-        raise WorkbenchError(
-            f"Saving a .{kind} needs Chrome or Chromium. Install one, or set BROWSER_PATH to it."
-        ) from None
-    write_atomically(path, image)
+        content = drawn.to_html(HTML_CONFIG, include_plotlyjs=True).encode()
+    else:
+        content = _image(drawn, kind, _image_scale(kind, width, drawn.layout.width, scale))
+    write_atomically(path, content)

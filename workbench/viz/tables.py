@@ -57,56 +57,84 @@ HEADERS = COLUMN_TITLES | {
     "x": "t-SNE 1",
     "y": "t-SNE 2",
 }
-_WORDS = (
+_PLAIN_WORDS = (
     "appears baseline coverage decay factor forecast group head high layer learned low median mode "
     "note predictor range scheme scope share split threshold varied"
 )
-HEADERS |= {name: name.capitalize() for name in _WORDS.split()}
-_EXACT = ("weight_decay", "learning_rate", "disambiguate", "threshold")
+HEADERS |= {name: name.capitalize() for name in _PLAIN_WORDS.split()}
+_EXACT_COLUMNS = ("weight_decay", "learning_rate", "disambiguate", "threshold")
+"""These hold settings and not measurements, so they are not rounded to a few places."""
 
 
 def withheld(table: pd.DataFrame, column: str, count: str = "n_models") -> pd.DataFrame:
-    """The table, without the statistic in rows that have too few runs or no interval."""
-    sure = (table[count] >= FEWEST_RUNS) & table["ci_low"].notna()
+    """The table, with a statistic blanked in each row that has too few runs or no interval.
+
+    `column` holds the statistic and `count` the number of runs. The interval and p-value go too.
+    """
+    is_reliable = (table[count] >= FEWEST_RUNS) & table["ci_low"].notna()
     names = [name for name in (column, "ci_low", "ci_high", "p_value") if name in table]
-    return table.assign(**{name: table[name].where(sure) for name in names})
+    return table.assign(**{name: table[name].where(is_reliable) for name in names})
+
+
+def _p_value_text(p: float) -> str:
+    return f"{p:.2g}" if p >= 1e-3 else "< 0.001"
+
+
+def _float_format(name: object, values: pd.Series, digits: int) -> str:
+    """The format for a column of floats. It is `digits` decimal places, unless that misleads."""
+    if name in _EXACT_COLUMNS:
+        return "g"
+    sizes = values.dropna().abs()
+    are_counts = sizes.max() > 1 and (sizes % 1 == 0).all()
+    if are_counts:
+        return ",.0f"
+    are_tiny = 0 < sizes.max() < 10.0 ** (1 - digits)
+    if are_tiny and name not in HEADERS:  # A user's own measure may have any scale.
+        return f".{digits}g"
+    return f"z.{digits}f"
 
 
 def _cells(name: object, values: pd.Series, digits: int) -> list[str]:
-    form = ""
-    if pd.api.types.is_float_dtype(values):
-        sizes = values.dropna().abs()
-        form = f"z.{digits}f"
-        if name == "p_value":
-            return [
-                NO_VALUE if pd.isna(p) else f"{p:.2g}" if p >= 1e-3 else "< 0.001" for p in values
-            ]
-        if name in _EXACT:
-            form = "g"
-        elif sizes.max() > 1 and (sizes % 1 == 0).all():
-            form = ",.0f"
-        elif 0 < sizes.max() < 10.0 ** (1 - digits) and name not in HEADERS:
-            form = f".{digits}g"
+    """One column's values as text."""
+    is_float = pd.api.types.is_float_dtype(values)
+    if is_float and name == "p_value":
+        return [NO_VALUE if pd.isna(p) else _p_value_text(p) for p in values]
+    form = _float_format(name, values, digits) if is_float else ""
     return [NO_VALUE if pd.isna(value) else format(value, form) for value in values]
+
+
+def _has_interval(table: pd.DataFrame) -> bool:
+    return "ci_low" in table and "ci_high" in table
+
+
+def _with_interval_as_text(table: pd.DataFrame, digits: int) -> pd.DataFrame:
+    """`ci_low` then holds both ends, as in `[0.1, 0.3]`, and `ci_high` is dropped."""
+    intervals = [
+        None if pd.isna(low) else f"[{low:z.{digits}f}, {high:z.{digits}f}]"
+        for low, high in zip(table["ci_low"], table["ci_high"], strict=True)
+    ]
+    return table.assign(ci_low=pd.Series(intervals, table.index, object)).drop(columns="ci_high")
 
 
 def readable(table: pd.DataFrame, digits: int = 3) -> pd.DataFrame:
     """The table as text, with headers in words, and `ci_low` and `ci_high` as one column."""
     if any(table.index.names):
         table = table.reset_index()
-    if {"ci_low", "ci_high"} <= set(table):
-        ends = zip(table["ci_low"], table["ci_high"], strict=True)
-        spans = [None if pd.isna(a) else f"[{a:z.{digits}f}, {b:z.{digits}f}]" for a, b in ends]
-        table = table.assign(ci_low=pd.Series(spans, table.index, object)).drop(columns="ci_high")
-    text = pd.DataFrame({n: _cells(k, v, digits) for n, (k, v) in enumerate(table.items())})
-    names = [HEADERS.get(name, str(name)) for name in table.columns]
-    if f"n_{UNCONVERGED}" in table:  # It counts the runs of each rule.
-        names = [name.removeprefix("n_") for name in names]
-    return text.set_axis(names, axis=1)
+    if _has_interval(table):
+        table = _with_interval_as_text(table, digits)
+    columns = [_cells(name, values, digits) for name, values in table.items()]
+    headers = [HEADERS.get(name, str(name)) for name in table.columns]
+    if f"n_{UNCONVERGED}" in table:  # The table counts the runs of each rule.
+        headers = [header.removeprefix("n_") for header in headers]
+    # The columns are numbered first, since two may have the same header.
+    return pd.DataFrame(dict(enumerate(columns))).set_axis(headers, axis=1)
 
 
 def _in_math(cell: str) -> str:
-    return cell if cell == NO_VALUE else "$" + re.sub(r",(?=\d)", "{,}", cell) + "$"
+    """A number in LaTeX's math mode, where a bare comma between thousands would gain a space."""
+    if cell == NO_VALUE:
+        return cell
+    return "$" + re.sub(r",(?=\d)", "{,}", cell) + "$"
 
 
 def to_latex(
@@ -123,18 +151,22 @@ def to_latex(
         raise WorkbenchError("to_latex takes a DataFrame with at least one column.")
     if not isinstance(digits, int) or not 0 <= digits <= 15:
         raise WorkbenchError(f"`digits` must be a whole number from 0 to 15, not {digits!r}.")
-    table = table.reset_index() if any(table.index.names) else table
+    if any(table.index.names):
+        table = table.reset_index()
     text = readable(table, digits).replace(r"\s+", " ", regex=True)
-    shown = table.drop(columns=["ci_high"] * ({"ci_low", "ci_high"} <= set(table)))
-    numeric = [kind.kind in "iuf" for kind in shown.dtypes]
-    names = text.columns.where(~text.columns.duplicated(keep=False), shown.columns.astype(str))
-    style = text.set_axis(names, axis=1).style.hide(axis="index")
+    originals = table.drop(columns="ci_high") if _has_interval(table) else table
+    is_numeric = [dtype.kind in "iuf" for dtype in originals.dtypes]
+    # Columns that would share a header keep their own names.
+    is_shared = text.columns.duplicated(keep=False)
+    headers = text.columns.where(~is_shared, originals.columns.astype(str))
+
+    style = text.set_axis(headers, axis=1).style.hide(axis="index")
     # The braces stop a row that starts with [ or * from being read as part of the line break.
     style.format("{{{}}}".format, escape="latex")
-    style.format(_in_math, subset=names[numeric])
+    style.format(_in_math, subset=headers[is_numeric])
     style.format_index(escape="latex", axis=1)
-    kinds = "".join("lr"[number] for number in numeric)
-    latex = str(style.to_latex(column_format=kinds, hrules=True))
+    alignments = "".join("r" if numeric else "l" for numeric in is_numeric)
+    latex = str(style.to_latex(column_format=alignments, hrules=True))
     if path is not None:
         write_atomically(path_of(path, "path"), latex.encode())
     return latex

@@ -11,18 +11,30 @@ import plotly.graph_objects as go
 from workbench.data.task import INTERMEDIATE, UNCONVERGED, Task
 from workbench.tasks.lookup import find_task
 
-INK, QUIET, GREY, FAINT = "#222222", "#666666", "#999999", "#E8E8E8"
+INK = "#222222"
+QUIET = "#666666"
+GREY = "#999999"
+FAINT = "#E8E8E8"
 UNKNOWN = "unknown"
 """How a missing value is written."""
-_FIRST_RULE, _SECOND_RULE = "#E69F00", "#0072B2"
-_OURS = {INTERMEDIATE: GREY, UNCONVERGED: "#000000", "both": "#882255", "several": "#882255"}
-_OURS |= dict.fromkeys(["neither", "none"], "#A0A0A0")
+_FIRST_RULE = "#E69F00"
+_SECOND_RULE = "#0072B2"
+_GROUP_COLOURS = {
+    INTERMEDIATE: GREY,
+    UNCONVERGED: "#000000",
+    "both": "#882255",
+    "several": "#882255",
+    "neither": "#A0A0A0",
+    "none": "#A0A0A0",
+}
+"""For the groups of runs and heads that every task has."""
 _SPARE = ("#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#332288", "#999933", "#44AA99", "#661100")
 LEVELS = ("#DDAA33", "#BB5566", "#004488", "#000000", "#66CCEE", "#228833")
 """For the levels of a setting, such as depth or decay."""
 ACCURACY_SCALE = [[0, _SECOND_RULE], [0.5, "#C4C4C4"], [1, _FIRST_RULE]]
 ATTENTION_SCALE = [[0, "#FFFFFF"], [1, "#332288"]]
 SHARE_RANGE = (-0.04, 1.04)
+"""For an axis from 0 to 1, with room for the points at its ends."""
 COLUMN_TITLES = {
     "n_layers": "Layers",
     "n_heads": "Heads per layer",
@@ -45,8 +57,11 @@ COLUMN_TITLES = {
     "tune_layers": "Layers tuned",
 }
 
-_AXIS = {"gridcolor": FAINT, "linecolor": GREY, "showline": True, "zeroline": False}
-_AXIS |= {
+_AXIS = {
+    "gridcolor": FAINT,
+    "linecolor": GREY,
+    "showline": True,
+    "zeroline": False,
     "automargin": True,
     "ticks": "outside",
     "tickcolor": GREY,
@@ -74,58 +89,78 @@ TEMPLATE = go.layout.Template(
         "height": 420,
     }
 )
-HTML_CONFIG, NO_UPLOAD = {"displaylogo": False, "showSendToCloud": False}, ["sendChartToCloud"]
-"""Plotly's "Share chart" button uploads a figure's data. Both pages and figures turn it off."""
+# Plotly's "Share chart" button uploads a figure's data. Both pages and figures turn it off.
+HTML_CONFIG = {"displaylogo": False, "showSendToCloud": False}
+NO_UPLOAD = ["sendChartToCloud"]
 
 
 def escape(text: str) -> str:
-    """Plotly reads HTML, LaTeX between dollar signs, and templates such as `%{y}`."""
+    """The text in a form that plotly shows as it is.
+
+    Plotly would otherwise read HTML, LaTeX between dollar signs, and templates such as `%{y}`.
+    """
     return html.escape(text, quote=False).replace("$", "&#36;").replace("%{", "&#37;{")
 
 
 def written(name: object, task: Task | None = None) -> str:
-    """A rule, a head type or a value as plain text. The task is by default the default one."""
+    """A rule, a head type or a value as plain text.
+
+    A name gets the label that the task's `styles` give it. Without `task`, that is brackets.
+    """
     if isinstance(name, str):
         style = find_task(task).styles.get(name)
         return style.label if style else name
-    return UNKNOWN if pd.isna(name) else f"{name:g}" if isinstance(name, float) else str(name)
+    if pd.isna(name):
+        return UNKNOWN
+    return f"{name:g}" if isinstance(name, float) else str(name)
 
 
 def label(name: object, task: Task | None = None) -> str:
-    """`written`, for plotly."""
+    """A rule, a head type or a value as `written` gives it, escaped for plotly."""
     return escape(written(name, task))
 
 
 def column_title(column: str, lower: bool = False) -> str:
-    """What plotly calls a column of `runs`; with `lower`, inside a sentence."""
-    if title := COLUMN_TITLES.get(column):
-        return title.lower() if lower and not title[1].isupper() else title
-    return escape(column)
+    """A column of `runs` in words, for plotly. With `lower`, it suits the middle of a sentence."""
+    if column not in COLUMN_TITLES:
+        return escape(column)
+    title = COLUMN_TITLES[column]
+    starts_with_acronym = title[1].isupper()
+    return title.lower() if lower and not starts_with_acronym else title
 
 
 def endless(first: Iterable[str]) -> Iterator[str]:
-    """These colours, and then others. The golden angle keeps each far from the last few."""
+    """These colours, and then others without end."""
     yield from first
-    for n in itertools.count():
-        parts = colorsys.hls_to_rgb((0.8 + 0.381966 * n) % 1, (0.55, 0.3, 0.7)[n % 3], 0.65)
-        yield "#" + "".join(f"{round(255 * part):02X}" for part in parts)
+    for number in itertools.count():
+        hue = (0.8 + 0.381966 * number) % 1  # The golden angle keeps each far from the last few.
+        lightness = (0.55, 0.3, 0.7)[number % 3]
+        channels = colorsys.hls_to_rgb(hue, lightness, 0.65)
+        yield "#" + "".join(f"{round(255 * channel):02X}" for channel in channels)
 
 
 def colours(names: Iterable[str], task: Task | None = None) -> dict[str, str]:
     """A colour for each name. The task's rules and head types always get the same ones, and other
     names, in order, get colours that nothing else has."""
-    task, names = find_task(task), list(names)
-    known = {task.first_rule: _FIRST_RULE, task.second_rule: _SECOND_RULE}
-    known |= {name: style.colour for name, style in task.styles.items()}
-    known = {name: c for name, c in _OURS.items() if name not in task.rules} | known
-    taken = {paint.upper() for paint in known.values()}
-    for name, paint in (task.first_rule, _FIRST_RULE), (task.second_rule, _SECOND_RULE):
-        if name not in task.styles and paint in (s.colour.upper() for s in task.styles.values()):
-            del known[name]
+    task = find_task(task)
+    names = list(names)
+    styled = {name: style.colour for name, style in task.styles.items()}
+    rule_defaults = {task.first_rule: _FIRST_RULE, task.second_rule: _SECOND_RULE}
+    by_name = {name: paint for name, paint in _GROUP_COLOURS.items() if name not in task.rules}
+    by_name |= rule_defaults | styled
+    taken = {paint.upper() for paint in by_name.values()}
+
+    # A rule gives up its default colour if the task has chosen that colour for something else.
+    chosen_by_task = {paint.upper() for paint in styled.values()}
+    for rule, paint in rule_defaults.items():
+        if rule not in styled and paint in chosen_by_task:
+            del by_name[rule]
+
     spare = (paint for paint in endless(_SPARE) if paint not in taken)
     for name in (*task.rule_names, *task.type_names, *names):
-        known[name] = known.get(name) or next(spare)
-    return {name: known[name] for name in names}
+        if not by_name.get(name):
+            by_name[name] = next(spare)
+    return {name: by_name[name] for name in names}
 
 
 def colour(name: str, task: Task | None = None) -> str:
