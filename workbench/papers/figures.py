@@ -1,5 +1,7 @@
 """Figures for the claims that the papers make only in their text."""
 
+from typing import NamedTuple
+
 import pandas as pd
 import plotly.graph_objects as go
 
@@ -7,8 +9,12 @@ from workbench.analysis.dynamics import rule_accuracy, trajectories
 from workbench.analysis.heads import head_presence, role_changes
 from workbench.analysis.runs import shares_strings
 from workbench.data.head_types import TYPE_THRESHOLD
-from workbench.papers.claims.dynamics import OUTSET
-from workbench.papers.claims.heads import PUBLISHED_ROLES, PUBLISHED_SUBTYPES
+from workbench.papers.claims import dynamics
+from workbench.papers.claims.heads import (
+    PUBLISHED_STOPPING,
+    PUBLISHED_SUBTYPES,
+    PUBLISHED_SWITCHING,
+)
 from workbench.population.population import Population
 from workbench.viz.levels import Level, run_levels
 from workbench.viz.parts import (
@@ -22,44 +28,58 @@ from workbench.viz.parts import (
 )
 from workbench.viz.theme import GREY, LEVELS, SHARE_RANGE, colour, written
 
+
+class Exhibit(NamedTuple):
+    """What one figure of the report has to do with the papers."""
+
+    redraws: str = ""
+    """The number of the papers' figure that it redraws, if any. `W` marks the workshop paper."""
+    claims: tuple[str, ...] = ()
+    """The keys of the claims that it bears on."""
+
+
 FIGURES = {
-    "rule-counts": ("", "first_symbol_needs_no_decay"),
-    "rule-map": ("2a", "clusters"),
-    "histograms": ("8", "nested_needs_depth perfect_count_is_shallow"),
-    "depth-map": ("9", ""),
-    "architectures": ("6", "lstms_lean_nested"),
-    "by-weight_decay": ("2b", "decay_shifts_accuracy shallow_decay_counts"),
-    "by-n_heads": ("7", "head_count_does_not"),
-    "seed-ranges": ("10", "seeds_matter_equally"),
-    "training": ("12", "pass_through_first_symbol"),
-    "convergence": ("11", "all_converge nested_settles_later"),
-    "shallow-training": ("3", ""),
-    "outset": ("", "false_at_the_outset"),
-    "lookalikes": ("", "deep_lookalikes"),
-    "head-examples": ("4a, W1", ""),
-    "head-types": ("4b", ""),
-    "head-census": ("13", "decay_promotes_twins"),
-    "types-by-depth": ("15", ""),
-    "types-by-setting": ("16", "id_heads_predict"),
-    "ood-types": ("14", "ood_heads_predict"),
-    "head-layers": ("", "none_in_first_layer"),
-    "subtypes": ("", "subtype_shares roles_change"),
-    "workshop-types": ("W2", ""),
-    "workshop-census": ("W4", ""),
-    "bracket-heads": ("", "counting_needs_no_bracket_heads bracket_heads_and_first_symbol"),
-    "ablation": ("5", "ablation_hurts_violation ablation_helps_twins"),
-    "ablation-changes": ("19", "id_barely_moves"),
-    "ablation-strongest": ("17", "single_head_agrees"),
-    "ablation-id-ood": ("", "effects_correlate_weakly"),
-    "ablation-id-typed": ("18", "ablation_hurts_id_typed"),
-    "workshop-ablation": ("W3", ""),
+    "rule-counts": Exhibit(claims=("first_symbol_needs_no_decay",)),
+    "rule-map": Exhibit("2a", claims=("clusters",)),
+    "histograms": Exhibit("8", claims=("nested_needs_depth", "perfect_count_is_shallow")),
+    "depth-map": Exhibit("9"),
+    "architectures": Exhibit("6", claims=("lstms_lean_nested",)),
+    "by-weight_decay": Exhibit("2b", claims=("decay_shifts_accuracy", "shallow_decay_counts")),
+    "by-n_heads": Exhibit("7", claims=("head_count_does_not",)),
+    "seed-ranges": Exhibit("10", claims=("seeds_matter_equally",)),
+    "training": Exhibit("12", claims=("pass_through_first_symbol",)),
+    "convergence": Exhibit("11", claims=("all_converge", "nested_settles_later")),
+    "shallow-training": Exhibit("3"),
+    "outset": Exhibit(claims=("false_at_the_outset",)),
+    "lookalikes": Exhibit(claims=("deep_lookalikes",)),
+    "head-examples": Exhibit("4a, W1"),
+    "head-types": Exhibit("4b"),
+    "head-census": Exhibit("13", claims=("decay_promotes_twins",)),
+    "types-by-depth": Exhibit("15"),
+    "types-by-setting": Exhibit("16", claims=("id_heads_predict",)),
+    "ood-types": Exhibit("14", claims=("ood_heads_predict",)),
+    "head-layers": Exhibit(claims=("none_in_first_layer",)),
+    "subtypes": Exhibit(claims=("subtype_shares", "roles_change")),
+    "workshop-types": Exhibit("W2"),
+    "workshop-census": Exhibit("W4"),
+    "bracket-heads": Exhibit(
+        claims=("counting_needs_no_bracket_heads", "bracket_heads_and_first_symbol")
+    ),
+    "ablation": Exhibit("5", claims=("ablation_hurts_violation", "ablation_helps_twins")),
+    "ablation-changes": Exhibit("19", claims=("id_barely_moves",)),
+    "ablation-strongest": Exhibit("17", claims=("single_head_agrees",)),
+    "ablation-id-ood": Exhibit(claims=("effects_correlate_weakly",)),
+    "ablation-id-typed": Exhibit("18", claims=("ablation_hurts_id_typed",)),
+    "workshop-ablation": Exhibit("W3"),
 }
-"""By a report's figure: the papers' figure that it redraws, and the claims that point to it."""
-EXHIBIT_OF = {claim: key for key, (_, claims) in FIGURES.items() for claim in claims.split()}
+"""By the key of each figure of the report."""
+EXHIBIT_OF = {claim: key for key, exhibit in FIGURES.items() for claim in exhibit.claims}
+"""For the key of each claim, that of the figure which bears on it."""
 
 
 def first_evaluations(pop: Population) -> pd.DataFrame:
-    return trajectories(pop).query(f"0 < examples_seen <= {OUTSET}").drop_duplicates("run_id")
+    """Each run's first evaluation after training starts, if that is early enough."""
+    return dynamics.first_evaluations(trajectories(pop))
 
 
 def outset(pop: Population) -> go.Figure:
@@ -73,8 +93,8 @@ def outset(pop: Population) -> go.Figure:
 
 
 def saved_steps(pop: Population) -> pd.DataFrame:
-    saved = [(run_id, seen) for run_id in pop.runs["run_id"] for seen in pop.checkpoints(run_id)]
-    return trajectories(pop).merge(pd.DataFrame(saved, columns=["run_id", "examples_seen"]))
+    """The evaluations at which a run's weights were saved."""
+    return dynamics.at_checkpoints(pop, trajectories(pop))
 
 
 def lookalikes(pop: Population) -> go.Figure:
@@ -83,7 +103,8 @@ def lookalikes(pop: Population) -> go.Figure:
     figure = canvas(title, "OOD accuracy", "Agreement with FIRST-SYMBOL")
     add_runs(figure, pop, saved_steps(pop), "ood_accuracy", "first_symbol_agreement", "n_layers")
     if shares_strings(pop):
-        add_guide(figure, [rule_accuracy(pop, "first-symbol")] * 2, SHARE_RANGE)
+        accuracy = rule_accuracy(pop, "first-symbol")
+        add_guide(figure, [accuracy, accuracy], SHARE_RANGE)
     figure.update_traces(marker_size=6).update_xaxes(range=SHARE_RANGE)
     figure.update_layout(legend_title="Layers (checkpoints)")
     return note_if_empty(figure.update_yaxes(range=SHARE_RANGE), NO_RUNS)
@@ -99,27 +120,50 @@ def layers(pop: Population) -> go.Figure:
 
 
 def subtype_counts(pop: Population) -> pd.DataFrame:
-    """Models by the subtypes of their hierarchical heads, then two counts of heads' roles."""
+    """Our counts beside the published shares.
+
+    The first rows count models by the subtypes of their hierarchical heads. The last two count
+    heads that change role between ID and OOD strings.
+    """
     models = head_presence(pop).query("hierarchical")
     heads = role_changes(pop).query("id_hierarchical")
-    flags = {written(name): models["subtype"] == name for name in PUBLISHED_SUBTYPES}
-    flags["stop being hierarchical"] = ~heads["ood_hierarchical"]
-    flags["twin to violation"] = heads["ood_violation"][heads["id_twin_matching"]]
-    rows = [(name, values.sum(), len(values)) for name, values in flags.items()]
-    table = pd.DataFrame(rows, columns=["Group", "Count", "Out of"])
-    return table.assign(Published=[*PUBLISHED_SUBTYPES.values(), *PUBLISHED_ROLES])
+    twin_heads = heads[heads["id_twin_matching"]]
+
+    def row(group: str, is_member: pd.Series, published: float) -> tuple[str, int, int, float]:
+        return group, is_member.sum(), len(is_member), published
+
+    rows = [
+        row(written(subtype), models["subtype"] == subtype, published)
+        for subtype, published in PUBLISHED_SUBTYPES.items()
+    ]
+    rows.append(row("stop being hierarchical", ~heads["ood_hierarchical"], PUBLISHED_STOPPING))
+    rows.append(row("twin to violation", twin_heads["ood_violation"], PUBLISHED_SWITCHING))
+    return pd.DataFrame(rows, columns=["Group", "Count", "Out of", "Published"])
+
+
+def _add_share_bars(figure: go.Figure, rows: pd.DataFrame, col: int) -> None:
+    """For these rows of `subtype_counts`, bars for the published shares and bars for ours."""
+    places = [
+        f"{group}<br>({count} of {total})"
+        for group, count, total in zip(rows["Group"], rows["Count"], rows["Out of"], strict=True)
+    ]
+    measured = rows["Count"] / rows["Out of"]
+    for name, shares, paint in (
+        ("Published", rows["Published"], GREY),
+        ("Measured", measured, LEVELS[2]),
+    ):
+        bars = go.Bar(x=places, y=shares.tolist(), name=name, marker_color=paint)
+        figure.add_trace(bars.update(showlegend=col == 1, legendgroup=name), 1, col)
 
 
 def subtypes(pop: Population) -> go.Figure:
     """The shares of `subtype_counts`, beside the paper's."""
     table = subtype_counts(pop)
-    table["Measured"] = table["Count"] / table["Out of"]
-    panels = {"Subtypes that a model has, ID": table[:-2], "Heads that change role OOD": table[-2:]}
-    figure = canvas("Subtypes of hierarchical heads", "", "Share", list(panels))
-    for col, rows in enumerate(panels.values() if table["Out of"].any() else (), 1):
-        places = [f"{name}<br>({n} of {of})" for name, n, of in rows.iloc[:, :3].to_numpy()]
-        for name, paint in ("Published", GREY), ("Measured", LEVELS[2]):
-            bars = go.Bar(x=places, y=rows[name].tolist(), name=name, marker_color=paint)
-            figure.add_trace(bars.update(showlegend=col == 1, legendgroup=name), 1, col)
+    panels = ["Subtypes that a model has, ID", "Heads that change role OOD"]
+    figure = canvas("Subtypes of hierarchical heads", "", "Share", panels)
+    if table["Out of"].any():
+        n_subtypes = len(PUBLISHED_SUBTYPES)
+        _add_share_bars(figure, table[:n_subtypes], col=1)
+        _add_share_bars(figure, table[n_subtypes:], col=2)
     figure.update_yaxes(tickformat=".0%")
     return note_if_empty(figure, "No model has an ID hierarchical head.")

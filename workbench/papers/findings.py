@@ -9,13 +9,38 @@ from workbench.analysis.intervals import seed_interval
 from workbench.analysis.stats import Columns
 from workbench.errors import WorkbenchError, expect
 from workbench.papers.claims import ablation, dynamics, heads, rules  # noqa: F401 (they register)
-from workbench.papers.claims.base import CLAIMS, Claim, NotTestable, Study, need_seeds, sentence
+from workbench.papers.claims.base import (
+    CLAIMS,
+    Claim,
+    Evidence,
+    NotTestable,
+    Study,
+    need_seeds,
+    sentence,
+)
 from workbench.population.population import Population
 from workbench.tasks import brackets
 
+REPLICATES = "replicates"
+DIFFERS = "differs"
+NOT_TESTABLE = "not testable"
 _COLUMNS = [
-    *("claim", "published", "measured", "verdict", "n_models", "test", "p_value", "effect_size"),
-    *("ci_low", "ci_high", "effect", "criterion", "reason", "figure", "key", "because"),
+    "claim",
+    "published",
+    "measured",
+    "verdict",
+    "n_models",
+    "test",
+    "p_value",
+    "effect_size",
+    "ci_low",
+    "ci_high",
+    "effect",
+    "criterion",
+    "reason",
+    "figure",
+    "key",
+    "because",
 ]
 
 
@@ -40,47 +65,71 @@ def findings(pop: Population, lstm: Population | None = None) -> pd.DataFrame:
     expect(lstm, Population | None, "a population as `lstm`")
     if lstm is not None and lstm.architecture != "lstm":
         raise WorkbenchError(f"`lstm` must be a population of LSTMs, but {lstm.path} is not.")
-    if pop.architecture == "lstm":
-        lstm = pop if lstm is None else lstm
+    if lstm is None and pop.architecture == "lstm":
+        lstm = pop
     study = Study(pop, lstm)
     rows = [_row(CLAIMS[number], study) for number in sorted(CLAIMS)]
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
-def _row(claim: Claim, study: Study) -> dict[str, Any]:
-    row = {
-        name: getattr(claim, name) for name in ("claim", "published", "criterion", "figure", "key")
-    }
-    try:
-        if not is_brackets(study.pop):
-            raise NotTestable(f"is about brackets, and this task is {study.pop.task.name!r}")
-        judged = study.lstm if claim is rules.lstms_lean_nested and study.lstm else study.pop
-        if not judged.has_ood or any(source.added for source in judged.sources):
-            raise NotTestable("is about the OOD strings of the papers' kind, which a sweep draws")
-        if claim is not rules.lstms_lean_nested:
-            if study.pop.architecture != "transformer":
-                raise NotTestable("needs transformers")
-            need_seeds(study.pop)
-        evidence = claim.judge(study)
-        if not np.isfinite(effect := evidence.statistic(Columns.of(evidence.table))):
-            raise NotTestable(f"the effect ({evidence.effect}) is undefined on these models")
-    except NotTestable as reason:
-        untested = {"measured": f"not testable: {reason}", "reason": str(reason), "n_models": 0}
-        subject = "it " if str(reason).startswith(("needs ", "is ")) else ""
-        untested["because"] = sentence(f"{subject}{reason}")
-        return {**row, **untested, "verdict": "not testable", "test": "", "effect": ""}
+def _need_papers_setup(claim: Claim, study: Study) -> None:
+    """A claim is testable only on the task, the OOD strings and the kind of model it is about."""
+    if not is_brackets(study.pop):
+        raise NotTestable(f"is about brackets, and this task is {study.pop.task.name!r}")
+    is_about_lstms = claim is rules.lstms_lean_nested
+    judged = study.lstm if is_about_lstms and study.lstm else study.pop
+    if not judged.has_ood or any(source.added for source in judged.sources):
+        raise NotTestable("is about the OOD strings of the papers' kind, which a sweep draws")
+    if not is_about_lstms:
+        if study.pop.architecture != "transformer":
+            raise NotTestable("needs transformers")
+        need_seeds(study.pop)
+
+
+def _verdict_columns(evidence: Evidence) -> dict[str, Any]:
+    effect_size = evidence.statistic(Columns.of(evidence.table))
+    if not np.isfinite(effect_size):
+        raise NotTestable(f"the effect ({evidence.effect}) is undefined on these models")
     low, high = seed_interval(evidence.table, evidence.statistic, evidence.limits)
     return {
-        **row,
         "measured": evidence.measured,
-        "verdict": "replicates" if evidence.holds else "differs",
+        "verdict": REPLICATES if evidence.holds else DIFFERS,
         "because": evidence.because,
         "n_models": evidence.n_models or evidence.table["run_id"].nunique(),
         "test": evidence.test,
         "p_value": evidence.p_value,
-        "effect_size": effect,
+        "effect_size": effect_size,
         "ci_low": low,
         "ci_high": high,
         "effect": evidence.effect,
         "reason": "",
     }
+
+
+def _untestable_columns(reason: str) -> dict[str, Any]:
+    lacks_subject = reason.startswith(("needs ", "is "))
+    return {
+        "measured": f"{NOT_TESTABLE}: {reason}",
+        "verdict": NOT_TESTABLE,
+        "because": sentence(f"it {reason}" if lacks_subject else reason),
+        "n_models": 0,
+        "test": "",
+        "effect": "",
+        "reason": reason,
+    }
+
+
+def _row(claim: Claim, study: Study) -> dict[str, Any]:
+    """One claim's row of the findings."""
+    description = {
+        "claim": claim.claim,
+        "published": claim.published,
+        "criterion": claim.criterion,
+        "figure": claim.figure,
+        "key": claim.key,
+    }
+    try:
+        _need_papers_setup(claim, study)
+        return description | _verdict_columns(claim.judge(study))
+    except NotTestable as reason:
+        return description | _untestable_columns(str(reason))

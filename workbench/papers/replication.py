@@ -6,55 +6,64 @@ import pandas as pd
 
 from workbench.papers.claims.rules import lstms_lean_nested
 from workbench.papers.figures import EXHIBIT_OF
-from workbench.papers.findings import findings, is_brackets
+from workbench.papers.findings import DIFFERS, NOT_TESTABLE, REPLICATES, findings, is_brackets
 from workbench.population.population import Population
-
-_UNTESTED = "not testable"
 
 
 @dataclass(frozen=True)
 class Replication:
-    """Tables from `findings`, with the `exhibit` that bears on each claim, and where it is
-    `cited`."""
+    """The findings on a population, and perhaps on a second one with fresh seeds."""
 
     claims: pd.DataFrame
+    """From `findings`, with two more columns. `exhibit` is the figure of the report that bears on
+    the claim, and `cited` is where the papers make it."""
     fresh: pd.DataFrame | None
+    """From `findings` on the fresh runs, in the same order."""
 
     @property
     def tests_any(self) -> bool:
-        return bool((self.claims["verdict"] != _UNTESTED).any())
+        """Whether the population can test at least one claim."""
+        return bool((self.claims["verdict"] != NOT_TESTABLE).any())
 
     def changes(self) -> dict[str, pd.DataFrame]:
-        """The claims by what fresh seeds do to their verdicts, under words that say so."""
+        """The claims, grouped by what fresh seeds do to their verdicts, under words that say so."""
         if self.fresh is None:
             return {}
-        before, after = self.claims["verdict"], self.fresh["verdict"]
-        kinds = {
-            "replicate in both": (before == "replicates") & (after == "replicates"),
-            "differ in both": (before == "differs") & (after == "differs"),
-            "replicate here, but not on fresh seeds": (before == "replicates")
-            & (after == "differs"),
-            "differ here, but replicate on fresh seeds": (before == "differs")
-            & (after == "replicates"),
-            "cannot be tested on one or the other": (before == _UNTESTED) | (after == _UNTESTED),
+        here = self.claims["verdict"]
+        on_fresh = self.fresh["verdict"]
+
+        def goes(first: str, second: str) -> pd.Series:
+            return (here == first) & (on_fresh == second)
+
+        is_untested = (here == NOT_TESTABLE) | (on_fresh == NOT_TESTABLE)
+        groups = {
+            "replicate in both": goes(REPLICATES, REPLICATES),
+            "differ in both": goes(DIFFERS, DIFFERS),
+            "replicate here, but not on fresh seeds": goes(REPLICATES, DIFFERS),
+            "differ here, but replicate on fresh seeds": goes(DIFFERS, REPLICATES),
+            "cannot be tested on one or the other": is_untested,
         }
-        return {words: self.claims[chosen] for words, chosen in kinds.items() if chosen.any()}
+        return {words: self.claims[chosen] for words, chosen in groups.items() if chosen.any()}
 
 
-def _cited(figure: str) -> str:
-    """Where the papers make a claim, so that it is not taken for a figure of the report."""
-    return f"figure {figure}" if figure[0].isdigit() else figure.replace("text", "section")
+def _citation(place: str) -> str:
+    """A claim's `figure` in words: "2a" becomes "figure 2a", and "text 4.2" "section 4.2"."""
+    return f"figure {place}" if place[0].isdigit() else place.replace("text", "section")
 
 
 def replicate(
     pop: Population, lstm: Population | None, fresh: Population | None
 ) -> Replication | None:
-    """None if the papers are not about this population's task."""
+    """Test the papers' claims. The result is None if they are not about this population's task."""
     if not is_brackets(pop):
         return None
-    claims, again = findings(pop, lstm), None if fresh is None else findings(fresh)
-    if again is not None:
-        baseline = again["key"] == lstms_lean_nested.key
-        again.loc[baseline, "because"] = "It needs LSTMs, and these runs are transformers."
-    links = {"exhibit": claims["key"].map(EXHIBIT_OF), "cited": claims["figure"].map(_cited)}
-    return Replication(claims.assign(**links), again)
+    claims = findings(pop, lstm)
+    claims["exhibit"] = claims["key"].map(EXHIBIT_OF)
+    claims["cited"] = claims["figure"].map(_citation)
+    if fresh is None:
+        return Replication(claims, None)
+    fresh_claims = findings(fresh)
+    # The usual reason advises `lstm=`, which has no counterpart for the fresh runs.
+    is_about_lstms = fresh_claims["key"] == lstms_lean_nested.key
+    fresh_claims.loc[is_about_lstms, "because"] = "It needs LSTMs, and these runs are transformers."
+    return Replication(claims, fresh_claims)

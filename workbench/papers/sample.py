@@ -35,12 +35,15 @@ def write_sample(source: PathLike, out: PathLike = FOLDER) -> None:
     from workbench.analysis.heads import OOD_TYPED, head_presence
     from workbench.store.writer import write_manifest
 
-    pop, store = load_population(source), Store(out)
+    pop = load_population(source)
     table = head_presence(pop, OOD_TYPED)
-    chosen = [table.query(kind)["run_id"].iloc[0] for kind in KINDS]
+    run_ids = [table.query(kind)["run_id"].iloc[0] for kind in KINDS]
+    runs = [pop.stored(run_id) for run_id in run_ids]
+
+    store = Store(out)
     shutil.rmtree(store.runs, ignore_errors=True)
-    for folder in (pop.stored(run_id).folder for run_id in chosen):
-        shutil.copytree(folder, store.runs / folder.name)
+    for run in runs:
+        shutil.copytree(run.folder, store.runs / run.folder.name)
     shutil.copyfile(pop.path / DATA, store.root / DATA)
-    planned = tuple(pop.stored(run_id).spec for run_id in chosen)
+    planned = tuple(run.spec for run in runs)
     write_manifest(store, pop.store.manifest().replace(planned=planned))

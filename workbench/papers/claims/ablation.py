@@ -27,68 +27,96 @@ from workbench.papers.claims.base import (
     by_depth,
     claim,
     count,
+    hyphenated,
     need,
     p_text,
+    short_name,
     significant,
 )
 
+_RISES = 1
+_FALLS = -1
+_MAX_ID_CHANGE = 0.01
+"""Twice the published mean change in ID accuracy."""
+_MAX_WEAK_CORRELATION = 0.5
+"""About twice the published correlation."""
+_COUNTING_ACCURACY = 0.1
+"""Under this OOD accuracy, a model counts as following EQUAL-COUNT."""
+_MAX_NEGLIGIBLE_CHANGE = 0.02
 
-def _aside_from_broken(runs: pd.DataFrame, describe: Callable[[pd.DataFrame], str]) -> str:
-    """A figure without the models that ablation breaks. It is shown, and never judged."""
-    rest = runs[~runs["lost_task"]]
-    if not ENOUGH <= len(rest) < len(runs):
-        return ""
-    broken = f"{len(runs) - len(rest)} whose ID accuracy falls so far that they lose the task"
-    return f" ({describe(rest)} without the {broken})"
 
-
-def _whole(runs: pd.DataFrame) -> pd.DataFrame:
-    """The models that keep the task. A broken one's OOD accuracy says nothing of a rule."""
+def _keeping_the_task(runs: pd.DataFrame) -> pd.DataFrame:
+    """The models that ablation does not break. A broken one's OOD accuracy shows no rule."""
     return runs[~runs["lost_task"]]
 
 
-def _cost(runs: pd.DataFrame) -> str:
-    lost = runs["lost_task"].sum()
-    return (
-        f"ID change {mean(runs['id_change']):+.3f}"
-        + f", {lost} lost the task and left out" * bool(lost)
-    )
+def _aside_without_broken(runs: pd.DataFrame, describe: Callable[[pd.DataFrame], str]) -> str:
+    """A remark in brackets, which describes the runs without those that ablation breaks.
+
+    It is shown and never judged. It is empty if no run breaks, or if too few are left.
+    """
+    intact = _keeping_the_task(runs)
+    n_broken = len(runs) - len(intact)
+    if not n_broken or len(intact) < ENOUGH:
+        return ""
+    broken = f"{n_broken} whose ID accuracy falls so far that they lose the task"
+    return f" ({describe(intact)} without the {broken})"
 
 
-def _moves(everyone: pd.DataFrame, which: str, sign: int) -> Check:
-    """Whether ablation moves OOD accuracy this way, in the models that keep the task."""
-    changes = _whole(everyone)["ood_change"].to_numpy()
-    moved = np.count_nonzero(changes)
-    if len(changes) / 2 < np.sum(sign * changes > 0) == moved < SIGNED_RANK_LEAST:
+def _id_cost_text(runs: pd.DataFrame) -> str:
+    """The mean change in ID accuracy, and the number of models that lose the task."""
+    text = f"ID change {mean(runs['id_change']):+.3f}"
+    n_lost = runs["lost_task"].sum()
+    return f"{text}, {n_lost} lost the task and left out" if n_lost else text
+
+
+def _check_direction(runs: pd.DataFrame, which: str, sign: int) -> Check:
+    """Whether ablation moves OOD accuracy in the direction `sign`, in models that keep the task.
+
+    `which` names these runs in the message.
+    """
+    changes = _keeping_the_task(runs)["ood_change"].to_numpy()
+    n_changed = np.count_nonzero(changes)
+    n_that_way = np.sum(sign * changes > 0)
+    # A test that could not pass on so few must not count against a claim that they all bear out.
+    bears_it_out = n_that_way == n_changed and n_that_way > len(changes) / 2
+    if bears_it_out and n_changed < SIGNED_RANK_LEAST:
         raise NotTestable(
-            f"only {moved} of the {len(changes)} {which} change at all, too few to reach p < 0.05"
+            f"only {n_changed} of the {len(changes)} {which} change at all, too few to reach "
+            "p < 0.05"
         )
-    found = (
-        f"in {len(changes)} {which} ({_cost(everyone)}), OOD accuracy changes by "
-        f"{mean(changes):+.3f} on average, and {'rises' if sign > 0 else 'falls'} in "
-        f"{np.sum(sign * changes > 0)}"
+    verb = "rises" if sign == _RISES else "falls"
+    finding = (
+        f"in {len(changes)} {which} ({_id_cost_text(runs)}), OOD accuracy changes by "
+        f"{mean(changes):+.3f} on average, and {verb} in {n_that_way}"
     )
-    return significant(found, shifted(changes) == sign, wilcoxon(changes))
+    return significant(finding, shifted(changes) == sign, wilcoxon(changes))
 
 
-def _direction(study: Study, subtype: str, sign: int) -> Evidence:
-    everyone = study.ood_typed[study.ood_typed["subtype"] == subtype]
-    what = f"models whose only OOD subtype is {subtype.replace('_', '-')}"
-    runs = need(_whole(everyone), what, SIGNED_RANK_LEAST)
+def _effect_with_subtype(study: Study, subtype: str, sign: int) -> Evidence:
+    """What ablating all heads does in the models whose OOD heads are of just this subtype."""
+    of_subtype = study.ood_typed[study.ood_typed["subtype"] == subtype]
+    which = f"models whose only OOD subtype is {hyphenated(subtype)}"
+    runs = need(_keeping_the_task(of_subtype), which, SIGNED_RANK_LEAST)
     changes = runs["ood_change"].to_numpy()
-    p = wilcoxon(changes)
-    moving = by_depth(runs, sign * runs["ood_change"] > 0)
-    text = f"mean change {mean(changes):+.3f} ({_cost(everyone)}); that way in {moving}"
-    if len(workshop := _whole(study.workshop).query("subtype == @subtype")["ood_change"]):
-        text += f"; workshop convention: {mean(workshop):+.3f}, {count(sign * workshop > 0)}"
+
+    that_way = by_depth(runs, sign * runs["ood_change"] > 0)
+    measured = (
+        f"mean change {mean(changes):+.3f} ({_id_cost_text(of_subtype)}); that way in {that_way}"
+    )
+    workshop = _keeping_the_task(study.workshop)
+    workshop_changes = workshop.loc[workshop["subtype"] == subtype, "ood_change"]
+    if len(workshop_changes):
+        that_way = count(sign * workshop_changes > 0)
+        measured += f"; workshop convention: {mean(workshop_changes):+.3f}, {that_way}"
     return Evidence(
-        [_moves(everyone, "such models", sign)],
-        text,
-        runs,
-        "mean change in OOD accuracy",
-        lambda t: mean(t.ood_change),
-        "Wilcoxon signed-rank",
-        p,
+        checks=[_check_direction(of_subtype, "such models", sign)],
+        measured=measured,
+        table=runs,
+        effect="mean change in OOD accuracy",
+        statistic=lambda rows: mean(rows.ood_change),
+        test="Wilcoxon signed-rank",
+        p_value=wilcoxon(changes),
     )
 
 
@@ -98,14 +126,14 @@ def _direction(study: Study, subtype: str, sign: int) -> Evidence:
 def ablation_hurts_violation(study: Study) -> Evidence:
     """In models with an OOD violation head and no OOD twin-matching head, uniform ablation of all
     heads lowers mean OOD accuracy (p < 0.05)."""
-    return _direction(study, "violation", -1)
+    return _effect_with_subtype(study, "violation", _FALLS)
 
 
 @claim(20, "Ablation raises it with OOD twin-matching heads", "above the diagonal", "5, 19, W3")
 def ablation_helps_twins(study: Study) -> Evidence:
     """In models with an OOD twin-matching head and no OOD violation head, uniform ablation of all
     heads raises mean OOD accuracy (p < 0.05)."""
-    return _direction(study, "twin_matching", 1)
+    return _effect_with_subtype(study, "twin_matching", _RISES)
 
 
 @claim(21, "Single-head ablation agrees, more weakly", "the strongest head of each model", "17")
@@ -113,31 +141,45 @@ def single_head_agrees(study: Study) -> Evidence:
     """Ablating a model's strongest head lowers mean OOD accuracy where it is an OOD violation
     head and raises it where it is twin-matching, the two differ (p < 0.05), and in those models
     the mean absolute change is smaller than with all heads."""
-    everyone = ablation_effects(study.pop, "strongest").query("violation or twin_matching")
-    runs = _whole(everyone[everyone["run_id"].isin(_whole(study.ood_typed)["run_id"])])
+    typed = ablation_effects(study.pop, "strongest").query("violation or twin_matching")
+    survives_all_heads = typed["run_id"].isin(_keeping_the_task(study.ood_typed)["run_id"])
+    runs = _keeping_the_task(typed[survives_all_heads])
     need(runs[runs["violation"]], "models whose strongest head is a violation head")
     need(runs[runs["twin_matching"]], "models whose strongest head is twin-matching")
-    t = Columns.of(runs)
-    everything = study.ood_typed.set_index("run_id").loc[runs["run_id"], "ood_change"]
-    all_down, all_up = (mean(everything[has]) for has in (t.violation, t.twin_matching))
-    down, up = mean(t.ood_change[t.violation]), mean(t.ood_change[t.twin_matching])
-    single, whole = mean(np.abs(t.ood_change)), mean(everything.abs())
-    p = mann_whitney(t.ood_change, t.violation)
-    found = (
-        f"the strongest head changes OOD accuracy by {down:+.3f} if it is a violation head, and by "
-        f"{up:+.3f} if twin-matching, with {_cost(everyone)}"
+
+    is_violation = runs["violation"].to_numpy()
+    is_twin = runs["twin_matching"].to_numpy()
+    one_head = runs["ood_change"].to_numpy()
+    all_heads = study.ood_typed.set_index("run_id").loc[runs["run_id"], "ood_change"]
+    violation_change = mean(one_head[is_violation])
+    twin_change = mean(one_head[is_twin])
+    one_head_size = mean(np.abs(one_head))
+    all_heads_size = mean(all_heads.abs())
+    p = mann_whitney(one_head, is_violation)
+
+    directions = (
+        f"the strongest head changes OOD accuracy by {violation_change:+.3f} if it is a violation "
+        f"head, and by {twin_change:+.3f} if twin-matching, with {_id_cost_text(typed)}"
     )
-    sizes = f"its mean effect has size {single:.3f}, against {whole:.3f} for all heads"
+    sizes = (
+        f"its mean effect has size {one_head_size:.3f}, against {all_heads_size:.3f} for all heads"
+    )
     return Evidence(
-        [significant(found, down < 0 < up, p), Check(single < whole, sizes, "a smaller one")],
-        f"violation {down:+.3f} ({t.violation.sum()}), twin {up:+.3f} ({t.twin_matching.sum()}); "
-        f"with all heads, {all_down:+.3f} and {all_up:+.3f}; "
-        f"mean size {single:.3f} against {whole:.3f}; {_cost(everyone)}",
-        runs,
-        "mean change in OOD accuracy, twin-matching minus violation",
-        lambda t: share_gap(t.ood_change, t.twin_matching),
-        "Mann-Whitney U",
-        p,
+        checks=[
+            significant(directions, violation_change < 0 < twin_change, p),
+            Check(one_head_size < all_heads_size, sizes, "a smaller one"),
+        ],
+        measured=(
+            f"violation {violation_change:+.3f} ({is_violation.sum()}), "
+            f"twin {twin_change:+.3f} ({is_twin.sum()}); with all heads, "
+            f"{mean(all_heads[is_violation]):+.3f} and {mean(all_heads[is_twin]):+.3f}; "
+            f"mean size {one_head_size:.3f} against {all_heads_size:.3f}; {_id_cost_text(typed)}"
+        ),
+        table=runs,
+        effect="mean change in OOD accuracy, twin-matching minus violation",
+        statistic=lambda rows: share_gap(rows.ood_change, rows.twin_matching),
+        test="Mann-Whitney U",
+        p_value=p,
     )
 
 
@@ -151,21 +193,33 @@ def id_barely_moves(study: Study) -> Evidence:
     """Uniform ablation of all heads moves mean ID accuracy by at most 1 point. The largest drop
     is reported but not judged: a maximum says little about another sample."""
     runs = need(study.id_typed, "models", ENOUGH)
-    typed = runs.loc[runs["hierarchical"] | study.ood_typed["hierarchical"], "id_change"]
-    text = f"mean change {mean(runs['id_change']):+.2%}"
-    text += _aside_from_broken(runs, lambda rest: f"{mean(rest['id_change']):+.2%}")
-    if len(typed):
-        text += f"; with hierarchical heads, median {typed.median():+.1%}, worst {typed.min():+.1%}"
-    found = f"mean ID accuracy changes by {100 * mean(runs['id_change']):+.2f} points"
-    found += f", and {count(runs['lost_task'])} models lose the task"
-    return Evidence(
-        [Check(abs(mean(runs["id_change"])) <= 0.01, found, "a change of at most 1 point")],
-        text,
-        runs,
-        "mean change in ID accuracy",
-        lambda t: mean(t.id_change),
-        "mean",
+    mean_change = mean(runs["id_change"])
+    finding = (
+        f"mean ID accuracy changes by {100 * mean_change:+.2f} points, and "
+        f"{count(runs['lost_task'])} models lose the task"
     )
+
+    measured = f"mean change {mean_change:+.2%}"
+    measured += _aside_without_broken(runs, lambda intact: f"{mean(intact['id_change']):+.2%}")
+    is_hierarchical = runs["hierarchical"] | study.ood_typed["hierarchical"]
+    if is_hierarchical.any():
+        changes = runs.loc[is_hierarchical, "id_change"]
+        measured += (
+            f"; with hierarchical heads, median {changes.median():+.1%}, worst {changes.min():+.1%}"
+        )
+    return Evidence(
+        checks=[Check(abs(mean_change) <= _MAX_ID_CHANGE, finding, "a change of at most 1 point")],
+        measured=measured,
+        table=runs,
+        effect="mean change in ID accuracy",
+        statistic=lambda rows: mean(rows.id_change),
+        test="mean",
+    )
+
+
+def _correlation_text(runs: pd.DataFrame) -> str:
+    r = pearson(runs["id_change"].to_numpy(), runs["ood_change"].to_numpy())
+    return "undefined" if np.isnan(r) else f"r = {r:.2f}"
 
 
 @claim(
@@ -178,29 +232,31 @@ def effects_correlate_weakly(study: Study) -> Evidence:
     """Over all models, Pearson's r between the ID and OOD changes under uniform ablation of all
     heads is between 0 and 0.5, with p < 0.05."""
     runs = need(study.ood_typed, "models", 2 * ENOUGH)
-    x, y = runs["id_change"].to_numpy(), runs["ood_change"].to_numpy()
-    if np.isnan(r := pearson(x, y)):
+    id_changes = runs["id_change"].to_numpy()
+    ood_changes = runs["ood_change"].to_numpy()
+    r = pearson(id_changes, ood_changes)
+    if np.isnan(r):
         raise NotTestable("ablation changes ID or OOD accuracy by the same amount in every model")
-    p = float(stats.pearsonr(x, y).pvalue)
-
-    def describe(rest: pd.DataFrame) -> str:
-        value = pearson(rest["id_change"].to_numpy(), rest["ood_change"].to_numpy())
-        return "undefined" if np.isnan(value) else f"r = {value:.2f}"
-
-    cells = effect_correlations(study.pop)["p_value"].dropna()
+    p = float(stats.pearsonr(id_changes, ood_changes).pvalue)
+    spearman = stats.spearmanr(id_changes, ood_changes).statistic
+    last_layer_p_values = effect_correlations(study.pop)["p_value"].dropna()
     return Evidence(
-        [
-            Check(0 < r < 0.5, f"Pearson's r is {r:.2f}", "one between 0 and 0.5"),
+        checks=[
+            Check(
+                0 < r < _MAX_WEAK_CORRELATION, f"Pearson's r is {r:.2f}", "one between 0 and 0.5"
+            ),
             Check(p < ALPHA, f"the correlation has {p_text(p)}", "p < 0.05"),
         ],
-        f"r = {r:.2f}, {p_text(p)}{_aside_from_broken(runs, describe)}; "
-        f"Spearman {stats.spearmanr(x, y).statistic:.2f}; "
-        f"last layer only: {count(cells < ALPHA)} testable groups significant",
-        runs,
-        "Pearson's r",
-        lambda t: pearson(t.id_change, t.ood_change),
-        "Pearson",
-        p,
+        measured=(
+            f"r = {r:.2f}, {p_text(p)}{_aside_without_broken(runs, _correlation_text)}; "
+            f"Spearman {spearman:.2f}; "
+            f"last layer only: {count(last_layer_p_values < ALPHA)} testable groups significant"
+        ),
+        table=runs,
+        effect="Pearson's r",
+        statistic=lambda rows: pearson(rows.id_change, rows.ood_change),
+        test="Pearson",
+        p_value=p,
     )
 
 
@@ -214,34 +270,42 @@ def counting_needs_no_bracket_heads(study: Study) -> Evidence:
     """Among one-layer models without decay, open or close heads (workshop convention) are rarer
     in those with OOD accuracy under 0.1; and over all models under 0.1, ablating the last layer
     changes ID and OOD accuracy by at most 0.02 in mean absolute value."""
-    everyone = study.workshop.assign(counts=study.workshop["ood_accuracy"] < 0.1)
-    runs = everyone.query("n_layers == 1 and weight_decay == 0")
-    need(runs[runs["counts"]], "EQUAL-COUNT models with one layer and no decay")
-    need(runs[~runs["counts"]], "other models with one layer and no decay")
-    t, counters = Columns.of(runs), everyone[everyone["counts"]]
-    changes = ["id_change", "ood_change"]
-    moves, own = counters[changes].abs().mean(), runs.loc[runs["counts"], changes].abs().mean()
-    rarer = (
-        f"{count(t.bracket[t.counts])} EQUAL-COUNT models have a bracket head, against "
-        f"{count(t.bracket[~t.counts])} others"
+    all_runs = study.workshop.assign(counts=study.workshop["ood_accuracy"] < _COUNTING_ACCURACY)
+    shallow = all_runs.query("n_layers == 1 and weight_decay == 0")
+    shallow_counters = shallow[shallow["counts"]]
+    shallow_others = shallow[~shallow["counts"]]
+    need(shallow_counters, "EQUAL-COUNT models with one layer and no decay")
+    need(shallow_others, "other models with one layer and no decay")
+
+    def bracket_gap(rows: Columns) -> float:
+        return share_gap(rows.bracket, rows.counts)
+
+    among_counters = count(shallow_counters["bracket"])
+    among_others = count(shallow_others["bracket"])
+    rarity = (
+        f"{among_counters} EQUAL-COUNT models have a bracket head, against {among_others} others"
     )
-    moved = (
-        f"ablation moves such models by {moves['id_change']:.3f} ID and "
-        f"{moves['ood_change']:.3f} OOD"
-    )
+
+    all_counters = all_runs[all_runs["counts"]]
+    moves = all_counters[["id_change", "ood_change"]].abs().mean()
+    shallow_moves = shallow_counters[["id_change", "ood_change"]].abs().mean()
+    moves_text = f"{moves['id_change']:.3f} ID and {moves['ood_change']:.3f} OOD"
+    is_negligible = moves.max() <= _MAX_NEGLIGIBLE_CHANGE
     return Evidence(
-        [
-            Check(share_gap(t.bracket, t.counts) < 0, rarer, "a smaller share"),
-            Check(moves.max() <= 0.02, moved, "at most 0.02"),
+        checks=[
+            Check(bracket_gap(Columns.of(shallow)) < 0, rarity, "a smaller share"),
+            Check(is_negligible, f"ablation moves such models by {moves_text}", "at most 0.02"),
         ],
-        f"{count(t.bracket[t.counts])} have one, against {count(t.bracket[~t.counts])} others; "
-        f"ablation moves all {len(counters)} models under 0.1 by {moves['id_change']:.3f} ID "
-        f"and {moves['ood_change']:.3f} OOD, and those with one layer and no decay by "
-        f"{own['id_change']:.3f} and {own['ood_change']:.3f}",
-        runs,
-        "share with a bracket head, EQUAL-COUNT minus the others",
-        lambda t: share_gap(t.bracket, t.counts),
-        n_models=len({*runs["run_id"], *counters["run_id"]}),
+        measured=(
+            f"{among_counters} have one, against {among_others} others; "
+            f"ablation moves all {len(all_counters)} models under 0.1 by {moves_text}, and those "
+            f"with one layer and no decay by {shallow_moves['id_change']:.3f} and "
+            f"{shallow_moves['ood_change']:.3f}"
+        ),
+        table=shallow,
+        effect="share with a bracket head, EQUAL-COUNT minus the others",
+        statistic=bracket_gap,
+        n_models=len({*shallow["run_id"], *all_counters["run_id"]}),
     )
 
 
@@ -249,28 +313,30 @@ def counting_needs_no_bracket_heads(study: Study) -> Evidence:
 def ablation_hurts_id_typed(study: Study) -> Evidence:
     """Uniform ablation of all heads lowers mean OOD accuracy in models with an ID violation head,
     and in models with an ID twin-matching head (each p < 0.05)."""
-    everyone = study.id_typed.query("violation or twin_matching")
-    runs = _whole(everyone)
-    checks, p_values, parts = [], [], []
-    for name in "violation", "twin_matching":
-        group = need(
-            runs[runs[name]], f"models with an ID {name.replace('_', '-')} head", SIGNED_RANK_LEAST
+    typed = study.id_typed.query("violation or twin_matching")
+    checks = []
+    p_values = []
+    summaries = []
+    for subtype in "violation", "twin_matching":
+        of_subtype = typed[typed[subtype]]
+        head = f"{hyphenated(subtype)} head"
+        intact = need(_keeping_the_task(of_subtype), f"models with an ID {head}", SIGNED_RANK_LEAST)
+        changes = intact["ood_change"].to_numpy()
+        p = wilcoxon(changes)
+        checks.append(_check_direction(of_subtype, f"models with a {head}", _FALLS))
+        p_values.append(p)
+        summaries.append(
+            f"{short_name(subtype)}: mean {mean(changes):+.3f}, median {np.median(changes):+.3f}, "
+            f"{count(changes < 0)} fall, {p_text(p)}, {_id_cost_text(of_subtype)}"
         )
-        changes = group["ood_change"].to_numpy()
-        which = f"models with a {name.replace('_', '-')} head"
-        checks.append(_moves(everyone[everyone[name]], which, -1))
-        p_values.append(wilcoxon(changes))
-        parts.append(
-            f"{name.split('_')[0]}: mean {mean(changes):+.3f}, median {np.median(changes):+.3f}, "
-            f"{count(changes < 0)} fall, {p_text(p_values[-1])}, {_cost(everyone[everyone[name]])}"
-        )
-    parts.append(f"the {(runs['subtype'] == 'both').sum()} with both count in each")
+    runs = _keeping_the_task(typed)
+    summaries.append(f"the {(runs['subtype'] == 'both').sum()} with both count in each")
     return Evidence(
-        checks,
-        "; ".join(parts),
-        runs,
-        "mean change in OOD accuracy, over both subtypes",
-        lambda t: mean(t.ood_change),
-        "Wilcoxon signed-rank, weaker subtype",
-        max(p_values),
+        checks=checks,
+        measured="; ".join(summaries),
+        table=runs,
+        effect="mean change in OOD accuracy, over both subtypes",
+        statistic=lambda rows: mean(rows.ood_change),
+        test="Wilcoxon signed-rank, weaker subtype",
+        p_value=max(p_values),
     )

@@ -29,29 +29,37 @@ class NotTestable(Exception):
 
 @dataclass(frozen=True)
 class Check:
-    """One condition of a criterion: whether it holds, what was found, and what it needs."""
+    """One condition of a claim's criterion."""
 
     holds: bool | np.bool_
-    found: str
+    finding: str
+    """What was measured, as a clause: "Pearson's r is -0.16"."""
     needs: str
+    """What would pass, in words that follow "the criterion needs"."""
 
 
-def significant(found: str, right_way: bool | np.bool_, p: float, alpha: float = ALPHA) -> Check:
-    """An effect that must have the published direction, and a p under `alpha`."""
+def significant(finding: str, right_way: bool | np.bool_, p: float, alpha: float = ALPHA) -> Check:
+    """The check that an effect has the published direction, and a p-value under `alpha`."""
     needs = f"p < {alpha:g}" if right_way else "an effect in the published direction"
-    return Check(right_way and p < alpha, f"{found} ({p_text(p)})", needs)
+    return Check(right_way and p < alpha, f"{finding} ({p_text(p)})", needs)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Evidence:
-    """`statistic` gives the effect size from `table`, whose rows carry their runs' seeds."""
+    """What a population shows about one claim."""
 
     checks: Sequence[Check]
+    """The claim replicates if all of these hold."""
     measured: str
+    """The figures to set beside the published ones."""
     table: pd.DataFrame
+    """The rows that the effect is computed from. They carry their runs' seeds."""
     effect: str
+    """What the effect size is, in words."""
     statistic: Statistic
+    """Computes the effect size from any rows of `table`. Its interval leaves out seeds in turn."""
     test: str = "count"
+    """The name of the test that gave `p_value`."""
     p_value: float = np.nan
     n_models: int | None = None
     """By default, the distinct runs in `table`."""
@@ -64,14 +72,19 @@ class Evidence:
 
     @property
     def because(self) -> str:
-        """The checks that fail, and what each needs; or all of them, if none does."""
-        failed = [
-            f"{c.found}, but the criterion needs {c.needs}" for c in self.checks if not c.holds
+        """A sentence with each check that fails and what it needs, or else with every finding."""
+        if self.holds:
+            return sentence("; ".join(check.finding for check in self.checks))
+        failures = [
+            f"{check.finding}, but the criterion needs {check.needs}"
+            for check in self.checks
+            if not check.holds
         ]
-        return sentence("; ".join(failed or (check.found for check in self.checks)))
+        return sentence("; ".join(failures))
 
 
 def sentence(text: str) -> str:
+    """The text with a capital letter and a full stop."""
     return f"{text[0].upper()}{text[1:]}."
 
 
@@ -84,10 +97,12 @@ class Study:
 
     @cached_property
     def convergence(self) -> pd.DataFrame:
+        """When each run's ID accuracy converges, and when its OOD behaviour settles."""
         return convergence_times(self.pop)
 
     @cached_property
     def strict_convergence(self) -> pd.DataFrame:
+        """Like `convergence`, but a run that dips even once has not yet converged."""
         return convergence_times(self.pop, forgiven=0)
 
     @cached_property
@@ -97,6 +112,7 @@ class Study:
 
     @cached_property
     def ood_typed(self) -> pd.DataFrame:
+        """Head types on OOD strings, and the effects of ablating all heads."""
         return ablation_effects(self.pop, convention=OOD_TYPED)
 
     @cached_property
@@ -108,15 +124,22 @@ class Study:
 
 @dataclass(frozen=True)
 class Claim:
+    """One claim of the papers, and the function that tests it."""
+
     key: str
+    """That function's name."""
     claim: str
     published: str
+    """The papers' own result."""
     figure: str
+    """Where they make the claim: a figure's number, or `text` and a section. `W` marks the
+    workshop paper."""
     criterion: str
     judge: Callable[[Study], Evidence] = field(repr=False)
 
 
 CLAIMS: dict[int, Claim] = {}
+"""Every claim, by its place in the table of findings."""
 
 
 def claim(
@@ -133,7 +156,10 @@ def claim(
 
 
 def need(table: pd.DataFrame, what: str, least: int = FEWEST_RUNS) -> pd.DataFrame:
-    """The table, if it has enough rows and they do not all come from one init seed."""
+    """The table, if it has `least` rows and they do not all come from one init seed.
+
+    Otherwise the claim is not testable. `what` names the rows in the reason.
+    """
     if len(table) < least:
         raise NotTestable(f"needs {least} or more {what}, and has {len(table)}")
     if table["init_seed"].nunique() < 2:
@@ -142,14 +168,18 @@ def need(table: pd.DataFrame, what: str, least: int = FEWEST_RUNS) -> pd.DataFra
 
 
 def deep(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows of models with more than one layer."""
     return table[table["n_layers"] > 1]
 
 
 def need_seeds(pop: Population) -> None:
     """The init shapes the outcome, so one init's runs say little however many they are."""
-    inits, pairs = pop.runs["init_seed"].nunique(), len(pop.runs[SEEDS].drop_duplicates())
-    if inits < 2 or pairs < 3:
-        raise NotTestable(f"needs 2 init seeds and 3 pairs of seeds, and has {inits} and {pairs}")
+    n_inits = pop.runs["init_seed"].nunique()
+    n_pairs = len(pop.runs[SEEDS].drop_duplicates())
+    if n_inits < 2 or n_pairs < 3:
+        raise NotTestable(
+            f"needs 2 init seeds and 3 pairs of seeds, and has {n_inits} and {n_pairs}"
+        )
 
 
 def need_one_data_set(pop: Population) -> None:
@@ -158,6 +188,7 @@ def need_one_data_set(pop: Population) -> None:
 
 
 def need_both_depths(table: pd.DataFrame, least: int = ENOUGH) -> pd.DataFrame:
+    """The table, if it has `least` one-layer models and as many deeper ones."""
     need(table[table["n_layers"] == 1], "one-layer models", least)
     need(deep(table), "models of two or more layers", least)
     return table
@@ -169,11 +200,13 @@ def has_both_kinds(flags: pd.Series) -> bool:
 
 
 def count(flags: Iterable[object]) -> str:
+    """How many of the flags are true, as in "3 of 10"."""
     values = [bool(flag) for flag in flags]
     return f"{sum(values)} of {len(values)}"
 
 
 def by_depth(table: pd.DataFrame, flags: pd.Series) -> str:
+    """The `count` of the flags at each depth. There is a flag for each row of the table."""
     groups = flags.groupby(table["n_layers"])
     return ", ".join(f"{count(group)} at depth {n_layers}" for n_layers, group in groups)
 
@@ -182,7 +215,18 @@ def p_text(p: float) -> str:
     return f"p = {p:.2g}"
 
 
-def medians_text(values: np.ndarray, has: np.ndarray, form: str) -> str:
-    """The median and size of each side, those with the flag first, and Mann-Whitney's p."""
-    sides = (f"{np.median(values[side]):{form}} ({side.sum()})" for side in (has, ~has))
-    return f"{' against '.join(sides)}, {p_text(mann_whitney(values, has))}"
+def medians_text(values: np.ndarray, has_flag: np.ndarray, form: str) -> str:
+    """The median and count of the flagged values, those of the others, and Mann-Whitney's p."""
+    flagged = f"{np.median(values[has_flag]):{form}} ({has_flag.sum()})"
+    others = f"{np.median(values[~has_flag]):{form}} ({(~has_flag).sum()})"
+    return f"{flagged} against {others}, {p_text(mann_whitney(values, has_flag))}"
+
+
+def hyphenated(subtype: str) -> str:
+    """A head subtype as prose has it: `twin_matching` becomes "twin-matching"."""
+    return subtype.replace("_", "-")
+
+
+def short_name(subtype: str) -> str:
+    """A head subtype in a list of figures: `twin_matching` becomes "twin"."""
+    return subtype.split("_")[0]

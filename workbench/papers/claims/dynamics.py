@@ -13,7 +13,6 @@ from workbench.analysis.dynamics import (
 from workbench.analysis.intervals import SHARE
 from workbench.analysis.stats import (
     SEEDS,
-    Columns,
     mann_whitney,
     mean,
     rank_biserial,
@@ -36,18 +35,35 @@ from workbench.papers.claims.base import (
     need_one_data_set,
     significant,
 )
+from workbench.population.population import Population
 
 _DEADLINE = 900_000
+"""The number of examples by which, in the paper, every run has converged."""
 OUTSET = 10_000
+"""An evaluation within this many examples counts as being at the outset of training."""
 
 
-def _steps(study: Study) -> pd.DataFrame:
+def _evaluations(study: Study) -> pd.DataFrame:
+    """A row for each evaluation of each run, with the run's depth and seeds."""
     return trajectories(study.pop).merge(study.pop.runs[["run_id", "n_layers", *SEEDS]])
 
 
 def _need_curves(study: Study) -> None:
-    if (fewest := _steps(study).groupby("run_id").size().min()) < DENSE:
+    fewest = _evaluations(study).groupby("run_id").size().min()
+    if fewest < DENSE:
         raise NotTestable(f"needs curves of {DENSE} evaluations or more, and one run has {fewest}")
+
+
+def first_evaluations(evaluations: pd.DataFrame) -> pd.DataFrame:
+    """Each run's first evaluation after training starts, if that is at the outset."""
+    is_early = evaluations["examples_seen"].between(0, OUTSET, inclusive="right")
+    return evaluations[is_early].drop_duplicates("run_id")
+
+
+def at_checkpoints(pop: Population, evaluations: pd.DataFrame) -> pd.DataFrame:
+    """The evaluations at which a run's weights were saved."""
+    saved = [(run_id, seen) for run_id in pop.runs["run_id"] for seen in pop.checkpoints(run_id)]
+    return evaluations.merge(pd.DataFrame(saved, columns=["run_id", "examples_seen"]))
 
 
 @claim(1, "Every transformer reaches 99% ID accuracy", "by 900K examples", "11")
@@ -55,19 +71,23 @@ def all_converge(study: Study) -> Evidence:
     """By 900,000 examples every run has ID accuracy of at least 0.99, and keeps it at all but at
     most one later evaluation."""
     runs = need(study.convergence, "models", ENOUGH)
-    if (length := study.pop.runs["examples_seen"].min()) < _DEADLINE:
-        raise NotTestable(f"needs runs of at least {_DEADLINE:,} examples; one has {length:,}")
+    shortest = study.pop.runs["examples_seen"].min()
+    if shortest < _DEADLINE:
+        raise NotTestable(f"needs runs of at least {_DEADLINE:,} examples; one has {shortest:,}")
     _need_curves(study)
-    runs = runs.assign(in_time=runs["id_converged"] <= _DEADLINE)
-    strictly = (study.strict_convergence["id_converged"] <= _DEADLINE).sum()
+
+    in_time = runs["id_converged"] <= _DEADLINE
+    n_strictly = (study.strict_convergence["id_converged"] <= _DEADLINE).sum()
+    measured = f"{count(in_time)} by 900K ({n_strictly} if no later dip is forgiven)"
     times = runs["id_converged"].dropna()
-    spread = f"; median {times.median():,.0f}, latest {times.max():,.0f}" if len(times) else ""
+    if len(times):
+        measured += f"; median {times.median():,.0f}, latest {times.max():,.0f}"
     return Evidence(
-        [Check(runs["in_time"].all(), f"{count(runs['in_time'])} runs converge by 900K", "all")],
-        f"{count(runs['in_time'])} by 900K ({strictly} if no later dip is forgiven){spread}",
-        runs,
-        "share converged by 900K",
-        lambda t: mean(t.in_time),
+        checks=[Check(in_time.all(), f"{count(in_time)} runs converge by 900K", "all")],
+        measured=measured,
+        table=runs.assign(in_time=in_time),
+        effect="share converged by 900K",
+        statistic=lambda rows: mean(rows.in_time),
         limits=SHARE,
     )
 
@@ -79,53 +99,61 @@ def pass_through_first_symbol(study: Study) -> Evidence:
     need_one_data_set(study.pop)
     runs = need(first_symbol_phases(study.pop).query("n_layers == 1"), "one-layer models", ENOUGH)
     _need_curves(study)
-    found = f"{count(runs['n_following'])} one-layer runs follow FIRST-SYMBOL at some point"
+    ever_follows = runs["n_following"] > 0
+    finding = f"{count(ever_follows)} one-layer runs follow FIRST-SYMBOL at some point"
     return Evidence(
-        [Check((runs["n_following"] > 0).mean() > 0.5, found, "over half")],
-        f"{count(runs['n_following'])} by their judgments; {count(runs['n_in_band'])} by the "
-        f"accuracy band; {count(runs['n_following_early'])} counting evaluations under 99% ID",
-        runs,
-        "share that passes through FIRST-SYMBOL",
-        lambda t: mean(t.n_following > 0),
+        checks=[Check(ever_follows.mean() > 0.5, finding, "over half")],
+        measured=(
+            f"{count(ever_follows)} by their judgments; "
+            f"{count(runs['n_in_band'] > 0)} by the accuracy band; "
+            f"{count(runs['n_following_early'] > 0)} counting evaluations under 99% ID"
+        ),
+        table=runs,
+        effect="share that passes through FIRST-SYMBOL",
+        statistic=lambda rows: mean(rows.n_following > 0),
         limits=SHARE,
     )
 
 
-def _settling(t: Columns) -> str:
-    return medians_text(t.ood_settled, t.nested, ",.0f")
+def _settling_times_text(runs: pd.DataFrame) -> str:
+    """The median time at which NESTED runs settle, against that of the others."""
+    return medians_text(runs["ood_settled"].to_numpy(), runs["nested"].to_numpy(), ",.0f")
 
 
 @claim(11, "NESTED settles later than EQUAL-COUNT", "53% of runs settle OOD", "11")
 def nested_settles_later(study: Study) -> Evidence:
     """Runs that settle on NESTED do so after more examples than runs that settle on EQUAL-COUNT
     (p < 0.05)."""
-    everyone = study.convergence
-    runs = everyone.dropna(subset="ood_settled").eval("nested = settled_rule == 'nested'")
+    runs = study.convergence.dropna(subset="ood_settled").eval("nested = settled_rule == 'nested'")
     need(runs[runs["nested"]], "runs that settle on NESTED")
     need(runs[~runs["nested"]], "runs that settle on EQUAL-COUNT")
     _need_curves(study)
-    t = Columns.of(runs)
-    p = mann_whitney(t.ood_settled, t.nested)
-    strictly = study.strict_convergence["ood_settled"].notna().mean()
-    parts = [
-        f"{len(runs) / len(everyone):.0%} settle ({strictly:.0%} if no later dip is forgiven)",
-        f"median examples, NESTED against EQUAL-COUNT: {_settling(t)}",
-        *(
-            f"depth {depth} alone: {_settling(Columns.of(level))}"
-            for depth, level in runs.groupby("n_layers")
-            if has_both_kinds(level["nested"])
-        ),
+
+    times = runs["ood_settled"].to_numpy()
+    is_nested = runs["nested"].to_numpy()
+    p = mann_whitney(times, is_nested)
+    finding = (
+        f"NESTED settles after a median of {np.median(times[is_nested]):,.0f} examples, and "
+        f"EQUAL-COUNT {np.median(times[~is_nested]):,.0f}"
+    )
+
+    share_settling = len(runs) / len(study.convergence)
+    share_strictly = study.strict_convergence["ood_settled"].notna().mean()
+    summaries = [
+        f"{share_settling:.0%} settle ({share_strictly:.0%} if no later dip is forgiven)",
+        f"median examples, NESTED against EQUAL-COUNT: {_settling_times_text(runs)}",
     ]
-    late, early = (np.median(t.ood_settled[side]) for side in (t.nested, ~t.nested))
-    found = f"NESTED settles after a median of {late:,.0f} examples, and EQUAL-COUNT {early:,.0f}"
+    for depth, of_depth in runs.groupby("n_layers"):
+        if has_both_kinds(of_depth["nested"]):
+            summaries.append(f"depth {depth} alone: {_settling_times_text(of_depth)}")
     return Evidence(
-        [significant(found, rank_biserial(t.ood_settled, t.nested) > 0, p)],
-        "; ".join(parts),
-        runs,
-        "rank-biserial of settling time, NESTED against EQUAL-COUNT",
-        lambda t: rank_biserial(t.ood_settled, t.nested),
-        "Mann-Whitney U",
-        p,
+        checks=[significant(finding, rank_biserial(times, is_nested) > 0, p)],
+        measured="; ".join(summaries),
+        table=runs,
+        effect="rank-biserial of settling time, NESTED against EQUAL-COUNT",
+        statistic=lambda rows: rank_biserial(rows.ood_settled, rows.nested),
+        test="Mann-Whitney U",
+        p_value=p,
     )
 
 
@@ -133,21 +161,24 @@ def nested_settles_later(study: Study) -> Evidence:
 def false_at_the_outset(study: Study) -> Evidence:
     """At the first evaluation after training starts, the mean share of OOD strings called False
     is above one half (p < 0.05)."""
-    steps = _steps(study).query("0 < examples_seen <= @OUTSET").drop_duplicates("run_id")
-    need(steps, f"runs evaluated in their first {OUTSET:,} examples", ENOUGH)
-    shares = steps["ood_accuracy"].to_numpy()
-    excess = (shares - 0.5).round(12)
-    p = wilcoxon(excess)
-    found = f"at the first evaluation, runs call {mean(shares):.0%} of OOD strings False"
+    evaluations = first_evaluations(_evaluations(study))
+    need(evaluations, f"runs evaluated in their first {OUTSET:,} examples", ENOUGH)
+    share_false = evaluations["ood_accuracy"].to_numpy()  # Every OOD string's label is False.
+    above_half = (share_false - 0.5).round(12)  # Rounded, so that equal sizes tie in the test.
+    p = wilcoxon(above_half)
+    finding = f"at the first evaluation, runs call {mean(share_false):.0%} of OOD strings False"
+    latest = evaluations["examples_seen"].max()
     return Evidence(
-        [significant(found, shifted(excess) > 0, p)],
-        f"{mean(shares):.0%} called False after {steps['examples_seen'].max():,} examples; "
-        f"{count(shares > 0.5)} runs above half",
-        steps,
-        "mean share called False",
-        lambda t: mean(t.ood_accuracy),
-        "Wilcoxon signed-rank",
-        p,
+        checks=[significant(finding, shifted(above_half) > 0, p)],
+        measured=(
+            f"{mean(share_false):.0%} called False after {latest:,} examples; "
+            f"{count(share_false > 0.5)} runs above half"
+        ),
+        table=evaluations,
+        effect="mean share called False",
+        statistic=lambda rows: mean(rows.ood_accuracy),
+        test="Wilcoxon signed-rank",
+        p_value=p,
         limits=SHARE,
     )
 
@@ -156,24 +187,28 @@ def false_at_the_outset(study: Study) -> Evidence:
 def deep_lookalikes(study: Study) -> Evidence:
     """Of the deeper models' checkpoints with OOD accuracy within 0.01 of FIRST-SYMBOL's on these
     strings, none agrees with that rule on 95% of its judgments."""
-    need_one_data_set(pop := study.pop)
-    saved = [(run_id, seen) for run_id in pop.runs["run_id"] for seen in pop.checkpoints(run_id)]
-    steps = deep(_steps(study)).merge(pd.DataFrame(saved, columns=["run_id", "examples_seen"]))
-    steps = need(
-        steps[in_band(pop, steps["ood_accuracy"], "first-symbol")], "deeper checkpoints in the band"
+    pop = study.pop
+    need_one_data_set(pop)
+    checkpoints = at_checkpoints(pop, deep(_evaluations(study)))
+    lookalikes = checkpoints[in_band(pop, checkpoints["ood_accuracy"], "first-symbol")]
+    need(lookalikes, "deeper checkpoints in the band")
+
+    agreement = lookalikes["first_symbol_agreement"]
+    finding = (
+        f"{len(lookalikes)} such checkpoints agree with it on at most {agreement.max():.1%} of "
+        "strings"
     )
-    agreement, phases = steps["first_symbol_agreement"], deep(first_symbol_phases(pop))
-    found = (
-        f"{len(steps)} such checkpoints agree with it on at most {agreement.max():.1%} of strings"
-    )
+    ever_follows = deep(first_symbol_phases(pop))["n_following"] > 0
     return Evidence(
-        [Check(agreement.max() < FOLLOWS_LATER_RULE, found, "under 95%")],
-        f"{count(agreement >= FOLLOWS_LATER_RULE)} checkpoints near "
-        f"{rule_accuracy(pop, 'first-symbol'):.3f} follow it; "
-        f"highest agreement {agreement.max():.2f}; "
-        f"over all evaluations, {count(phases['n_following'])} deeper runs follow it at some time",
-        steps,
-        "mean agreement with FIRST-SYMBOL",
-        lambda t: mean(t.first_symbol_agreement),
+        checks=[Check(agreement.max() < FOLLOWS_LATER_RULE, finding, "under 95%")],
+        measured=(
+            f"{count(agreement >= FOLLOWS_LATER_RULE)} checkpoints near "
+            f"{rule_accuracy(pop, 'first-symbol'):.3f} follow it; "
+            f"highest agreement {agreement.max():.2f}; "
+            f"over all evaluations, {count(ever_follows)} deeper runs follow it at some time"
+        ),
+        table=lookalikes,
+        effect="mean agreement with FIRST-SYMBOL",
+        statistic=lambda rows: mean(rows.first_symbol_agreement),
         limits=SHARE,
     )

@@ -1,6 +1,6 @@
 """Claims about head types and what they predict."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -28,47 +28,100 @@ from workbench.papers.claims.base import (
     count,
     deep,
     has_both_kinds,
+    hyphenated,
     medians_text,
     need,
     p_text,
+    short_name,
     significant,
 )
 
 PUBLISHED_SUBTYPES = {"twin_matching": 0.81, "violation": 0.09, "both": 0.08, "neither": 0.02}
-PUBLISHED_ROLES = (0.23, 0.25)
-"""The shares of heads that stop being hierarchical OOD, and of twins that turn to violations."""
-_SUBTYPES = {"twin_matching": "only twin-matching heads", "violation": "only violation heads"}
-_SUBTYPES |= {"both": "both subtypes", "neither": "neither subtype"}
+"""Of the models with an ID hierarchical head, the share that has each subtype."""
+PUBLISHED_STOPPING = 0.23
+"""The share of ID hierarchical heads that stop being hierarchical on OOD strings."""
+PUBLISHED_SWITCHING = 0.25
+"""The share of ID twin-matching heads that are violation heads on OOD strings."""
+_SHARE_TOLERANCE = 0.15
+"""A share replicates if it is this near to the published one."""
+_MIN_PAIRS = FEWEST_RUNS**2
+"""As many pairs as the fewest runs with a head and the fewest without would make."""
+_SUBTYPES_IN_WORDS = {
+    "twin_matching": "only twin-matching heads",
+    "violation": "only violation heads",
+    "both": "both subtypes",
+    "neither": "neither subtype",
+}
 
 
-def _contrast(runs: pd.DataFrame, flag: str, lead: str = "") -> tuple[Check, float, str]:
-    """Whether models with the flag have higher OOD accuracy, the p-value, and the figures."""
-    values, has = runs["ood_accuracy"].to_numpy(), runs[flag].to_numpy(bool)
-    p = mann_whitney(values, has)
-    found = f"{lead} {np.median(values[has]):.2f} against {np.median(values[~has]):.2f}"
-    higher = significant(found, rank_biserial(values, has) > 0, p)
-    return higher, p, medians_text(values, has, ".2f")
+@dataclass(frozen=True)
+class _Contrast:
+    """A test of whether some models have higher OOD accuracy than the others."""
+
+    check: Check
+    p_value: float
+    measured: str
 
 
-def _near(share: float, published: float, what: str) -> Check:
-    needs = f"{published:.0%}, give or take 15 points"
-    return Check(abs(share - published) <= 0.15, f"{share:.0%} {what}", needs)
+def _contrast(runs: pd.DataFrame, flag: str, opening: str = "") -> _Contrast:
+    """Compare the runs whose column `flag` is true with the rest.
+
+    The check's finding is `opening`, and then the two medians.
+    """
+    accuracy = runs["ood_accuracy"].to_numpy()
+    has_flag = runs[flag].to_numpy(bool)
+    p = mann_whitney(accuracy, has_flag)
+    medians = f"{np.median(accuracy[has_flag]):.2f} against {np.median(accuracy[~has_flag]):.2f}"
+    check = significant(f"{opening} {medians}", rank_biserial(accuracy, has_flag) > 0, p)
+    return _Contrast(check, p, medians_text(accuracy, has_flag, ".2f"))
 
 
-def _higher_by_setting(runs: pd.DataFrame) -> Iterator[str]:
-    """The tests that Figure 16 names, and their like. They are shown, and not judged."""
-    decayed = runs[runs["weight_decay"] > 0]
-    if has_both_kinds(decayed["hierarchical"]):
-        yield f"with decay: {_contrast(decayed, 'hierarchical')[2]}"
-    higher = {
-        f"depth {depth} at decay {decay:g}": _contrast(setting, "hierarchical")[0].holds
+def _near_published(share: float, published: float, what: str) -> Check:
+    is_near = abs(share - published) <= _SHARE_TOLERANCE
+    return Check(is_near, f"{share:.0%} {what}", f"{published:.0%}, give or take 15 points")
+
+
+def _tests_by_setting(runs: pd.DataFrame) -> list[str]:
+    """The tests that the paper's Figure 16 names, in words. They are shown, and not judged."""
+    summaries = []
+    with_decay = runs[runs["weight_decay"] > 0]
+    if has_both_kinds(with_decay["hierarchical"]):
+        summaries.append(f"with decay: {_contrast(with_decay, 'hierarchical').measured}")
+    is_higher_by_setting = {
+        f"depth {depth} at decay {decay:g}": _contrast(setting, "hierarchical").check.holds
         for (depth, decay), setting in runs.groupby(["n_layers", "weight_decay"])
         if has_both_kinds(setting["hierarchical"])
     }
-    if higher:
-        names = ", ".join(name for name in higher if higher[name])
-        which = f" ({names})" if names else ""
-        yield f"significantly higher in {count(higher.values())} settings{which}"
+    if is_higher_by_setting:
+        summary = f"significantly higher in {count(is_higher_by_setting.values())} settings"
+        names = [name for name, is_higher in is_higher_by_setting.items() if is_higher]
+        summaries.append(f"{summary} ({', '.join(names)})" if names else summary)
+    return summaries
+
+
+def _contrast_within_settings(runs: pd.DataFrame) -> _Contrast:
+    """Compare models that have a hierarchical head only with others of equal depth and decay."""
+    by_setting = runs.groupby(["n_layers", "weight_decay"])["hierarchical"]
+    n_with = by_setting.sum()
+    n_pairs = (n_with * (by_setting.size() - n_with)).sum()
+    if n_pairs < _MIN_PAIRS:
+        raise NotTestable(
+            f"needs {_MIN_PAIRS} same-setting pairs that differ in having one, and has {n_pairs}"
+        )
+
+    def effect_and_p(rows: Columns) -> tuple[float, float]:
+        return stratified(rows.ood_accuracy, rows.hierarchical, rows.setting)
+
+    runs = runs.assign(setting=by_setting.ngroup())
+    effect, p = effect_and_p(Columns.of(runs))
+    low, high = seed_interval(runs, lambda rows: effect_and_p(rows)[0])
+    interval = "" if np.isnan(low) else f" [{low:.2f}, {high:.2f}]"
+    finding = f"among models of equal depth and decay, such a head's rank-biserial is {effect:.2f}"
+    measured = (
+        f"pooled within settings, rank-biserial {effect:.2f}{interval} over {n_pairs} pairs, "
+        f"{p_text(p)}"
+    )
+    return _Contrast(significant(finding, effect > 0, p), p, measured)
 
 
 @claim(
@@ -84,42 +137,26 @@ def id_heads_predict(study: Study) -> Evidence:
     runs = deep(study.id_typed)
     need(runs[runs["hierarchical"]], "deeper models with an ID hierarchical head")
     need(runs[~runs["hierarchical"]], "deeper models without an ID hierarchical head")
-    lead = "median OOD accuracy with and without such a head is"
-    overall, p, text = _contrast(runs, "hierarchical", lead)
-    checks = [overall]
-    parts = [f"median with against without: {text}"]
-    for depth, level in runs.groupby("n_layers"):
-        if has_both_kinds(level["hierarchical"]):
-            higher, _, text = _contrast(level, "hierarchical", f"at depth {depth} medians are")
-            checks.append(higher)
-            parts.append(f"depth {depth}: {text}")
-    settings = runs.groupby(["n_layers", "weight_decay"])["hierarchical"]
-    runs = runs.assign(setting=settings.ngroup())
-    if (pairs := (settings.sum() * (settings.size() - settings.sum())).sum()) < FEWEST_RUNS**2:
-        raise NotTestable(
-            f"needs {FEWEST_RUNS**2} same-setting pairs that differ in having one, and has {pairs}"
-        )
 
-    def within_settings(t: Columns) -> tuple[float, float]:
-        return stratified(t.ood_accuracy, t.hierarchical, t.setting)
-
-    within, p_within = within_settings(Columns.of(runs))
-    low, high = seed_interval(runs, lambda t: within_settings(t)[0])
-    ends = "" if np.isnan(low) else f" [{low:.2f}, {high:.2f}]"
-    parts += [
-        *_higher_by_setting(runs),
-        f"pooled within settings, rank-biserial {within:.2f}{ends} over {pairs} pairs, "
-        f"{p_text(p_within)}",
-    ]
-    found = f"among models of equal depth and decay, such a head's rank-biserial is {within:.2f}"
+    overall = _contrast(runs, "hierarchical", "median OOD accuracy with and without such a head is")
+    checks = [overall.check]
+    summaries = [f"median with against without: {overall.measured}"]
+    for depth, of_depth in runs.groupby("n_layers"):
+        if has_both_kinds(of_depth["hierarchical"]):
+            at_depth = _contrast(of_depth, "hierarchical", f"at depth {depth} medians are")
+            checks.append(at_depth.check)
+            summaries.append(f"depth {depth}: {at_depth.measured}")
+    within_settings = _contrast_within_settings(runs)
+    checks.append(within_settings.check)
+    summaries += [*_tests_by_setting(runs), within_settings.measured]
     return Evidence(
-        [*checks, significant(found, within > 0, p_within)],
-        "; ".join(parts),
-        runs,
-        "rank-biserial of OOD accuracy, with against without",
-        lambda t: rank_biserial(t.ood_accuracy, t.hierarchical),
-        "Mann-Whitney U",
-        p,
+        checks=checks,
+        measured="; ".join(summaries),
+        table=runs,
+        effect="rank-biserial of OOD accuracy, with against without",
+        statistic=lambda rows: rank_biserial(rows.ood_accuracy, rows.hierarchical),
+        test="Mann-Whitney U",
+        p_value=overall.p_value,
     )
 
 
@@ -127,15 +164,18 @@ def id_heads_predict(study: Study) -> Evidence:
 def none_in_first_layer(study: Study) -> Evidence:
     """No first-layer head is hierarchical on ID strings."""
     need(study.id_typed.query("hierarchical"), "models with an ID hierarchical head")
-    first = role_changes(study.pop).query("layer == 0")
-    found = f"{count(first['id_hierarchical'])} first-layer heads are hierarchical"
+    heads = role_changes(study.pop).query("layer == 0")
+    is_hierarchical = heads["id_hierarchical"]
+    finding = f"{count(is_hierarchical)} first-layer heads are hierarchical"
     return Evidence(
-        [Check(not first["id_hierarchical"].any(), found, "none")],
-        f"{count(first['id_hierarchical'])} first-layer heads on ID strings; "
-        f"{first['ood_hierarchical'].sum()} on OOD strings",
-        first,
-        "share of first-layer heads that are hierarchical",
-        lambda t: mean(t.id_hierarchical),
+        checks=[Check(not is_hierarchical.any(), finding, "none")],
+        measured=(
+            f"{count(is_hierarchical)} first-layer heads on ID strings; "
+            f"{heads['ood_hierarchical'].sum()} on OOD strings"
+        ),
+        table=heads,
+        effect="share of first-layer heads that are hierarchical",
+        statistic=lambda rows: mean(rows.id_hierarchical),
         limits=SHARE,
     )
 
@@ -149,16 +189,16 @@ def none_in_first_layer(study: Study) -> Evidence:
 def subtype_shares(study: Study) -> Evidence:
     """Each of the four shares is within 15 points of the published one."""
     runs = need(study.id_typed.query("hierarchical"), "models with an ID hierarchical head", ENOUGH)
-    shares = {name: mean(runs["subtype"] == name) for name in PUBLISHED_SUBTYPES}
+    shares = {subtype: mean(runs["subtype"] == subtype) for subtype in PUBLISHED_SUBTYPES}
     return Evidence(
-        [
-            _near(shares[name], share, f"have {_SUBTYPES[name]}")
-            for name, share in PUBLISHED_SUBTYPES.items()
+        checks=[
+            _near_published(shares[subtype], published, f"have {_SUBTYPES_IN_WORDS[subtype]}")
+            for subtype, published in PUBLISHED_SUBTYPES.items()
         ],
-        ", ".join(f"{name.split('_')[0]} {share:.0%}" for name, share in shares.items()),
-        runs,
-        "share with twin-matching heads only",
-        lambda t: mean(t.twin_matching & ~t.violation),
+        measured=", ".join(f"{short_name(name)} {share:.0%}" for name, share in shares.items()),
+        table=runs,
+        effect="share with twin-matching heads only",
+        statistic=lambda rows: mean(rows.twin_matching & ~rows.violation),
         limits=SHARE,
     )
 
@@ -173,25 +213,27 @@ def roles_change(study: Study) -> Evidence:
     """Both shares are within 15 points of the published ones, and no ID violation head favours
     non-violations on OOD strings."""
     heads = role_changes(study.pop).query("id_hierarchical")
-    need(heads[heads["id_twin_matching"]], "ID twin-matching heads", ENOUGH)
-    t = Columns.of(heads)
-    stop, switch = ~t.ood_hierarchical, t.ood_violation[t.id_twin_matching]
-    back = t.ood_non_violation[t.id_violation]
+    twin_heads = need(heads[heads["id_twin_matching"]], "ID twin-matching heads", ENOUGH)
+    stops = ~heads["ood_hierarchical"]
+    switches = twin_heads["ood_violation"]
+    switches_back = heads.loc[heads["id_violation"], "ood_non_violation"]
+
+    stopping = "of hierarchical heads stop being so on OOD strings"
+    switching = "of twin-matching heads become violation heads"
+    switching_back = f"{count(switches_back)} violation heads turn to non-violations"
     return Evidence(
-        [
-            _near(
-                mean(stop), PUBLISHED_ROLES[0], "of hierarchical heads stop being so on OOD strings"
-            ),
-            _near(
-                mean(switch), PUBLISHED_ROLES[1], "of twin-matching heads become violation heads"
-            ),
-            Check(not back.any(), f"{count(back)} violation heads turn to non-violations", "none"),
+        checks=[
+            _near_published(mean(stops), PUBLISHED_STOPPING, stopping),
+            _near_published(mean(switches), PUBLISHED_SWITCHING, switching),
+            Check(not switches_back.any(), switching_back, "none"),
         ],
-        f"{mean(stop):.0%} stop ({count(stop)}); {mean(switch):.0%} of twin heads become "
-        f"violation heads ({count(switch)}); {count(back)} the other way",
-        heads,
-        "share of ID twin-matching heads that are violation heads OOD",
-        lambda t: mean(t.ood_violation[t.id_twin_matching]),
+        measured=(
+            f"{mean(stops):.0%} stop ({count(stops)}); {mean(switches):.0%} of twin heads become "
+            f"violation heads ({count(switches)}); {count(switches_back)} the other way"
+        ),
+        table=heads,
+        effect="share of ID twin-matching heads that are violation heads OOD",
+        statistic=lambda rows: mean(rows.ood_violation[rows.id_twin_matching]),
         limits=SHARE,
     )
 
@@ -202,21 +244,31 @@ def ood_heads_predict(study: Study) -> Evidence:
     have higher OOD accuracy than those with no OOD hierarchical head (p < 0.05)."""
     runs = deep(study.ood_typed)
     need(runs[~runs["hierarchical"]], "deeper models without an OOD hierarchical head")
-    results = {}
-    for name in "violation", "twin_matching":
-        need(runs[runs[name]], f"deeper models with an OOD {name.replace('_', '-')} head")
-        lead = f"with a {name.replace('_', '-')} head, median OOD accuracy is"
-        results[name] = _contrast(runs[runs[name] | ~runs["hierarchical"]], name, lead)
+    contrasts = {}
+    for subtype in "violation", "twin_matching":
+        need(runs[runs[subtype]], f"deeper models with an OOD {hyphenated(subtype)} head")
+        compared = runs[runs[subtype] | ~runs["hierarchical"]]
+        opening = f"with a {hyphenated(subtype)} head, median OOD accuracy is"
+        contrasts[subtype] = _contrast(compared, subtype, opening)
+    summaries = [f"{short_name(subtype)}: {each.measured}" for subtype, each in contrasts.items()]
     return Evidence(
-        [higher for higher, _, _ in results.values()],
-        "median against models with no OOD hierarchical head, "
-        + "; ".join(f"{name.split('_')[0]}: {r[2]}" for name, r in results.items()),
-        runs,
-        "rank-biserial of OOD accuracy, with an OOD hierarchical head against without",
-        lambda t: rank_biserial(t.ood_accuracy, t.hierarchical),
-        "Mann-Whitney U, weaker subtype",
-        max(p for _, p, _ in results.values()),
+        checks=[contrast.check for contrast in contrasts.values()],
+        measured=f"median against models with no OOD hierarchical head, {'; '.join(summaries)}",
+        table=runs,
+        effect="rank-biserial of OOD accuracy, with an OOD hierarchical head against without",
+        statistic=lambda rows: rank_biserial(rows.ood_accuracy, rows.hierarchical),
+        test="Mann-Whitney U, weaker subtype",
+        p_value=max(contrast.p_value for contrast in contrasts.values()),
     )
+
+
+def _workshop_twins_by_decay(study: Study) -> str:
+    """The counts with decay and without, for what the workshop paper calls non-violation heads."""
+    runs = Columns.of(deep(study.workshop))
+    has_head = runs.non_violation
+    has_decay = runs.weight_decay > 0
+    counts = f"{count(has_head[has_decay])} against {count(has_head[runs.weight_decay == 0])}"
+    return f"{counts}, {p_text(fisher(has_head, has_decay))}"
 
 
 @claim(18, "Decay promotes twin-matching heads", "more frequent with decay", "13, W4")
@@ -226,25 +278,27 @@ def decay_promotes_twins(study: Study) -> Evidence:
     runs = deep(study.ood_typed)
     need(runs[runs["weight_decay"] == 0], "deeper models without decay")
     need(runs[runs["weight_decay"] > 0], "deeper models with decay")
-    t, w = Columns.of(runs), Columns.of(deep(study.workshop))
-    decayed = t.weight_decay > 0
-    p = fisher(t.twin_matching, decayed)
-    found = (
-        f"{count(t.twin_matching[decayed])} deeper models with decay have one, against "
-        f"{count(t.twin_matching[~decayed])} without"
+    has_twin = runs["twin_matching"].to_numpy()
+    has_decay = runs["weight_decay"].to_numpy() > 0
+    p = fisher(has_twin, has_decay)
+    finding = (
+        f"{count(has_twin[has_decay])} deeper models with decay have one, against "
+        f"{count(has_twin[~has_decay])} without"
     )
+    with_decay = runs[has_decay]
+    without_decay = runs[~has_decay]
     return Evidence(
-        [significant(found, share_gap(t.twin_matching, decayed) > 0, p)],
-        f"with decay, {by_depth(runs[decayed], runs['twin_matching'][decayed])}; "
-        f"without, {by_depth(runs[~decayed], runs['twin_matching'][~decayed])}; "
-        f"workshop convention: {count(w.non_violation[w.weight_decay > 0])} against "
-        f"{count(w.non_violation[w.weight_decay == 0])}, "
-        f"{p_text(fisher(w.non_violation, w.weight_decay > 0))}",
-        runs,
-        "share with such a head, with decay minus without",
-        lambda t: share_gap(t.twin_matching, t.weight_decay > 0),
-        "Fisher exact",
-        p,
+        checks=[significant(finding, share_gap(has_twin, has_decay) > 0, p)],
+        measured=(
+            f"with decay, {by_depth(with_decay, with_decay['twin_matching'])}; "
+            f"without, {by_depth(without_decay, without_decay['twin_matching'])}; "
+            f"workshop convention: {_workshop_twins_by_decay(study)}"
+        ),
+        table=runs,
+        effect="share with such a head, with decay minus without",
+        statistic=lambda rows: share_gap(rows.twin_matching, rows.weight_decay > 0),
+        test="Fisher exact",
+        p_value=p,
     )
 
 
@@ -253,21 +307,21 @@ def bracket_heads_and_first_symbol(study: Study) -> Evidence:
     """Among one-layer models without decay, an open or close head (workshop convention) is more
     frequent in those that follow FIRST-SYMBOL (p < 0.05)."""
     runs = study.workshop.query("n_layers == 1 and weight_decay == 0")
-    runs = runs.assign(follows=runs["rule"] == "first-symbol")
-    need(runs[runs["follows"]], "FIRST-SYMBOL models with one layer and no decay")
-    need(runs[~runs["follows"]], "other models with one layer and no decay")
-    t = Columns.of(runs)
-    p = fisher(t.bracket, t.follows)
-    found = (
-        f"{count(t.bracket[t.follows])} FIRST-SYMBOL models have one, and "
-        f"{count(t.bracket[~t.follows])} others"
+    follows = (runs["rule"] == "first-symbol").to_numpy(bool)
+    need(runs[follows], "FIRST-SYMBOL models with one layer and no decay")
+    need(runs[~follows], "other models with one layer and no decay")
+    has_head = runs["bracket"].to_numpy()
+    p = fisher(has_head, follows)
+    finding = (
+        f"{count(has_head[follows])} FIRST-SYMBOL models have one, and "
+        f"{count(has_head[~follows])} others"
     )
     return Evidence(
-        [significant(found, share_gap(t.bracket, t.follows) > 0, p)],
-        found,
-        runs,
-        "share with a bracket head, FIRST-SYMBOL minus the others",
-        lambda t: share_gap(t.bracket, t.follows),
-        "Fisher exact",
-        p,
+        checks=[significant(finding, share_gap(has_head, follows) > 0, p)],
+        measured=finding,
+        table=runs.assign(follows=follows),
+        effect="share with a bracket head, FIRST-SYMBOL minus the others",
+        statistic=lambda rows: share_gap(rows.bracket, rows.follows),
+        test="Fisher exact",
+        p_value=p,
     )

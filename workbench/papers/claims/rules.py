@@ -26,6 +26,24 @@ from workbench.papers.claims.base import (
     significant,
 )
 
+_MIN_CLUSTER_SIZE = 3
+_MIN_SILHOUETTE = 0.5
+"""Above this, a model is on average at least twice as far from the next cluster as from its own."""
+_NESTED_ACCURACY = 0.9
+"""The paper counts the models that reach this OOD accuracy."""
+_LOW_ACCURACY_BY_DEPTH = {2: 0.2, 3: 0.1}
+"""It also counts the models of these depths that stay below these OOD accuracies."""
+_DECAY_DIRECTION_BY_DEPTH = {1: -1, 2: 1, 3: -1}
+"""In the paper, decay lowers OOD accuracy at one layer and at three, and raises it at two."""
+_DECAY_ALPHA = 0.01
+"""The paper gives its p-values for decay as far under this."""
+_RANGE_PER_GAP = 1.5
+"""The range of three numbers is this many times the mean gap between two of them."""
+_MIN_LSTMS = 3
+"""It is low because LSTMs are slow to train, and only a few are shipped."""
+_LSTM_ACCURACY = 0.6
+"""In the paper, every converged LSTM has a higher OOD accuracy than this."""
+
 
 @claim(2, "OOD judgments cluster by rule", "three clusters; t-SNE, perplexity 12", "2a, 9")
 def clusters(study: Study) -> Evidence:
@@ -38,25 +56,34 @@ def clusters(study: Study) -> Evidence:
     runs = need_both_depths(base(study.pop))
     need(runs.query("n_layers == 1 and weight_decay == 0"), "one-layer models without decay")
     rules = study.pop.task.listed_rules
-    ruled = runs["rule"].isin(rules)
+    has_rule = runs["rule"].isin(rules)
     sizes = runs["rule"].value_counts().reindex(rules, fill_value=0)
-    runs["silhouette"] = 0.0
-    if 1 < np.count_nonzero(sizes) < ruled.sum():
-        outputs = study.pop.probabilities("ood").to_numpy()[ruled]
-        runs.loc[ruled, "silhouette"] = silhouette_samples(outputs, runs["rule"][ruled])
-    score = mean(runs["silhouette"][ruled]) if ruled.any() else 0.0
+
+    silhouette = 0.0
+    # A silhouette needs two clusters, and more models than clusters.
+    if 1 < np.count_nonzero(sizes) < has_rule.sum():
+        probabilities = study.pop.probabilities("ood").to_numpy()[has_rule]
+        silhouettes = silhouette_samples(probabilities, runs["rule"][has_rule])
+        silhouette = mean(silhouettes.astype(float))
+
+    rarest = f"the rarest rule has {sizes.min()} models"
+    following = f"{count(has_rule)} models follow one of the rules"
+    separation = f"their silhouette by rule is {silhouette:.2f}"
     listed = ", ".join(f"{size} {rule.upper()}" for rule, size in sizes.items())
     return Evidence(
-        [
-            Check(sizes.min() >= 3, f"the rarest rule has {sizes.min()} models", "3"),
-            Check(ruled.mean() >= 0.5, f"{count(ruled)} models follow one of the rules", "half"),
-            Check(score > 0.5, f"their silhouette by rule is {score:.2f}", "more than 0.5"),
+        checks=[
+            Check(sizes.min() >= _MIN_CLUSTER_SIZE, rarest, "3"),
+            Check(has_rule.mean() >= 0.5, following, "half"),
+            Check(silhouette > _MIN_SILHOUETTE, separation, "more than 0.5"),
         ],
-        f"{listed}; silhouette {score:.2f}, leaving out the {(~ruled).sum()} that follow no rule",
-        runs.assign(ruled=ruled),
-        "share of models that follow one of the three rules",
-        lambda t: mean(t.ruled),
-        "silhouette",
+        measured=(
+            f"{listed}; silhouette {silhouette:.2f}, leaving out the {(~has_rule).sum()} that "
+            "follow no rule"
+        ),
+        table=runs.assign(has_rule=has_rule),
+        effect="share of models that follow one of the three rules",
+        statistic=lambda rows: mean(rows.has_rule),
+        test="silhouette",
         limits=SHARE,
     )
 
@@ -66,22 +93,26 @@ def perfect_count_is_shallow(study: Study) -> Evidence:
     """Over half of the models with OOD accuracy 0 have one layer, and that outcome is more
     frequent with one layer than with more (p < 0.05)."""
     runs = need_both_depths(base(study.pop))
-    t = Columns.of(runs := runs.assign(perfect=runs["ood_accuracy"] == 0))
-    shallow, p = t.n_layers == 1, fisher(t.perfect, t.n_layers == 1)
-    most = f"{count(shallow[t.perfect])} models at OOD accuracy 0 have one layer"
-    rates = f"{mean(t.perfect[shallow]):.0%} of one-layer models end at 0, against "
-    rates += f"{mean(t.perfect[~shallow]):.0%}"
+    runs["perfect"] = runs["ood_accuracy"] == 0
+    is_perfect = runs["perfect"].to_numpy()
+    is_shallow = runs["n_layers"].to_numpy() == 1
+    p = fisher(is_perfect, is_shallow)
+    majority = f"{count(is_shallow[is_perfect])} models at OOD accuracy 0 have one layer"
+    rates = (
+        f"{mean(is_perfect[is_shallow]):.0%} of one-layer models end at 0, against "
+        f"{mean(is_perfect[~is_shallow]):.0%} of deeper ones"
+    )
     return Evidence(
-        [
-            Check(mean(shallow[t.perfect]) > 0.5, most, "over half"),
-            significant(f"{rates} of deeper ones", share_gap(t.perfect, shallow) > 0, p),
+        checks=[
+            Check(mean(is_shallow[is_perfect]) > 0.5, majority, "over half"),
+            significant(rates, share_gap(is_perfect, is_shallow) > 0, p),
         ],
-        f"{count(t.perfect)}: {by_depth(runs, runs['perfect'])}",
-        runs,
-        "share at OOD accuracy 0, one layer minus deeper",
-        lambda t: share_gap(t.perfect, t.n_layers == 1),
-        "Fisher exact",
-        p,
+        measured=f"{count(is_perfect)}: {by_depth(runs, runs['perfect'])}",
+        table=runs,
+        effect="share at OOD accuracy 0, one layer minus deeper",
+        statistic=lambda rows: share_gap(rows.perfect, rows.n_layers == 1),
+        test="Fisher exact",
+        p_value=p,
     )
 
 
@@ -96,25 +127,30 @@ def nested_needs_depth(study: Study) -> Evidence:
     (p < 0.05)."""
     # Fewer models could not show the published rates.
     runs = need_both_depths(base(study.pop), 3 * ENOUGH)
-    t = Columns.of(runs := runs.assign(high=runs["ood_accuracy"] >= 0.9))
-    p = fisher(t.high, t.n_layers > 1)
-    lows = [
-        f"{count(t.ood_accuracy[t.n_layers == depth] < limit)} {depth}-layer below {limit}"
-        for depth, limit in ((2, 0.2), (3, 0.1))
-        if depth in t.n_layers
-    ]
-    shallow, deeper = t.high[t.n_layers == 1], t.high[t.n_layers > 1]
+    runs["high"] = runs["ood_accuracy"] >= _NESTED_ACCURACY
+    is_high = runs["high"].to_numpy()
+    is_deep = runs["n_layers"].to_numpy() > 1
+    p = fisher(is_high, is_deep)
+
+    summaries = [f"OOD >= 0.9: {by_depth(runs, runs['high'])}"]
+    for depth, limit in _LOW_ACCURACY_BY_DEPTH.items():
+        accuracy = runs.loc[runs["n_layers"] == depth, "ood_accuracy"]
+        if len(accuracy):
+            summaries.append(f"{count(accuracy < limit)} {depth}-layer below {limit}")
+    among_shallow = f"{count(is_high[~is_deep])} one-layer models reach 0.9 OOD"
+    among_deep = f"{count(is_high[is_deep])} deeper models reach it"
     return Evidence(
-        [
-            Check(not shallow.any(), f"{count(shallow)} one-layer models reach 0.9 OOD", "none"),
-            significant(f"{count(deeper)} deeper models reach it", True, p),
+        checks=[
+            Check(not is_high[~is_deep].any(), among_shallow, "none"),
+            # If the first check holds, any difference is in the published direction.
+            significant(among_deep, right_way=True, p=p),
         ],
-        "; ".join([f"OOD >= 0.9: {by_depth(runs, runs['high'])}", *lows]),
-        runs,
-        "share at OOD accuracy 0.9 or more, deeper minus one layer",
-        lambda t: share_gap(t.high, t.n_layers > 1),
-        "Fisher exact",
-        p,
+        measured="; ".join(summaries),
+        table=runs,
+        effect="share at OOD accuracy 0.9 or more, deeper minus one layer",
+        statistic=lambda rows: share_gap(rows.high, rows.n_layers > 1),
+        test="Fisher exact",
+        p_value=p,
     )
 
 
@@ -123,13 +159,13 @@ def shallow_decay_counts(study: Study) -> Evidence:
     """Every one-layer model trained with decay has the rule `equal-count`."""
     runs = base(study.pop).query("n_layers == 1 and weight_decay > 0")
     need(runs, "one-layer models with decay", ENOUGH)
-    runs = runs.assign(counts=runs["rule"] == "equal-count")
+    follows = runs["rule"] == "equal-count"
     return Evidence(
-        [Check(runs["counts"].all(), f"{count(runs['counts'])} such models learn it", "all")],
-        f"{count(runs['counts'])}; highest OOD accuracy {runs['ood_accuracy'].max():.3f}",
-        runs,
-        "share that learns EQUAL-COUNT",
-        lambda t: mean(t.counts),
+        checks=[Check(follows.all(), f"{count(follows)} such models learn it", "all")],
+        measured=f"{count(follows)}; highest OOD accuracy {runs['ood_accuracy'].max():.3f}",
+        table=runs.assign(follows=follows),
+        effect="share that learns EQUAL-COUNT",
+        statistic=lambda rows: mean(rows.follows),
         limits=SHARE,
     )
 
@@ -139,32 +175,55 @@ def first_symbol_needs_no_decay(study: Study) -> Evidence:
     """Some model ends with the rule `first-symbol`, and every one that does has one layer and no
     decay."""
     runs = need_both_depths(base(study.pop))
-    runs["home"] = (runs["n_layers"] == 1) & (runs["weight_decay"] == 0)
+    runs["shallow_no_decay"] = (runs["n_layers"] == 1) & (runs["weight_decay"] == 0)
     runs["follows"] = runs["rule"] == "first-symbol"
-    need(runs[runs["home"]], "one-layer models without decay", ENOUGH)
+    need(runs[runs["shallow_no_decay"]], "one-layer models without decay", ENOUGH)
     need(runs.query("n_layers == 1 and weight_decay > 0"), "one-layer models with decay")
-    t = Columns.of(runs)
-    level = f"; mean OOD {mean(t.ood_accuracy[t.follows]):.2f}" if t.follows.any() else ""
-    others = f"{count(t.follows[~t.home])} with more layers or with decay follow it"
+
+    follows = runs["follows"].to_numpy()
+    in_setting = runs["shallow_no_decay"].to_numpy()
+    measured = f"{count(follows[in_setting])} such models, {count(follows[~in_setting])} others"
+    if follows.any():
+        measured += f"; mean OOD {mean(runs['ood_accuracy'].to_numpy()[follows]):.2f}"
+    elsewhere = f"{count(follows[~in_setting])} with more layers or with decay follow it"
     return Evidence(
-        [
-            Check(t.follows.any(), f"{t.follows.sum()} models end on FIRST-SYMBOL", "at least one"),
-            Check(t.home[t.follows].all(), others, "none"),
+        checks=[
+            Check(follows.any(), f"{follows.sum()} models end on FIRST-SYMBOL", "at least one"),
+            Check(not follows[~in_setting].any(), elsewhere, "none"),
         ],
-        f"{count(t.follows[t.home])} such models, {count(t.follows[~t.home])} others{level}",
-        runs,
-        "share that follows FIRST-SYMBOL, one layer without decay minus the rest",
-        lambda t: share_gap(t.follows, t.home),
-        "Fisher exact",
-        fisher(t.follows, t.home),
+        measured=measured,
+        table=runs,
+        effect="share that follows FIRST-SYMBOL, one layer without decay minus the rest",
+        statistic=lambda rows: share_gap(rows.follows, rows.shallow_no_decay),
+        test="Fisher exact",
+        p_value=fisher(follows, in_setting),
     )
 
 
 def _tests_text(tests: pd.DataFrame) -> str:
+    """Rows of `factor_tests` in words: at each depth, the two means and the p-value."""
     return "; ".join(
-        f"depth {r.n_layers}: {r.mean_low:.2f} to {r.mean_high:.2f}, {p_text(r.p_value)}"
-        for r in tests.itertuples()
+        f"depth {row.n_layers}: {row.mean_low:.2f} to {row.mean_high:.2f}, {p_text(row.p_value)}"
+        for row in tests.itertuples()
     )
+
+
+def _weakest_decay_effect(rows: Columns) -> float:
+    """The smallest of decay's effects at the three depths, each positive if it is as published."""
+    effects = []
+    for depth, sign in _DECAY_DIRECTION_BY_DEPTH.items():
+        of_depth = rows[rows.n_layers == depth]
+        effects.append(sign * rank_biserial(of_depth.ood_accuracy, of_depth.weight_decay > 0))
+    return float(np.min(effects))
+
+
+def _mean_head_count_effect(rows: Columns) -> float:
+    """The effect on OOD accuracy of having more heads, averaged over depths."""
+    effects = []
+    for depth in np.unique(rows.n_layers):
+        of_depth = rows[rows.n_layers == depth]
+        effects.append(rank_biserial(of_depth.ood_accuracy, of_depth.more_heads))
+    return mean(effects)
 
 
 @claim(
@@ -176,35 +235,29 @@ def _tests_text(tests: pd.DataFrame) -> str:
 def decay_shifts_accuracy(study: Study) -> Evidence:
     """With decay against without, OOD accuracy is lower at 1 and 3 layers and higher at 2, each
     with p < 0.01."""
-    directions = {1: -1, 2: 1, 3: -1}
     runs = base(study.pop).query("n_layers <= 3")
-    for depth in directions:
-        level = runs[runs["n_layers"] == depth]
-        need(level[level["weight_decay"] == 0], f"{depth}-layer models without decay")
-        need(level[level["weight_decay"] > 0], f"{depth}-layer models with decay")
+    for depth in _DECAY_DIRECTION_BY_DEPTH:
+        of_depth = runs[runs["n_layers"] == depth]
+        need(of_depth[of_depth["weight_decay"] == 0], f"{depth}-layer models without decay")
+        need(of_depth[of_depth["weight_decay"] > 0], f"{depth}-layer models with decay")
+
     tests = factor_tests(study.pop).query("factor == 'weight_decay' and n_layers <= 3")
-
-    def weakest(t: Columns) -> float:
-        levels = ((sign, t[t.n_layers == depth]) for depth, sign in directions.items())
-        return np.min([s * rank_biserial(u.ood_accuracy, u.weight_decay > 0) for s, u in levels])
-
+    checks = []
+    for row in tests.itertuples():
+        finding = (
+            f"at depth {row.n_layers} decay takes the mean from {row.mean_low:.2f} to "
+            f"{row.mean_high:.2f}"
+        )
+        right_way = _DECAY_DIRECTION_BY_DEPTH[row.n_layers] * row.rank_biserial > 0
+        checks.append(significant(finding, right_way, row.p_value, _DECAY_ALPHA))
     return Evidence(
-        [
-            significant(
-                f"at depth {r.n_layers} decay takes the mean from {r.mean_low:.2f} to "
-                f"{r.mean_high:.2f}",
-                directions[r.n_layers] * r.rank_biserial > 0,
-                r.p_value,
-                0.01,
-            )
-            for r in tests.itertuples()
-        ],
-        f"mean without to with decay, {_tests_text(tests)}",
-        runs,
-        "rank-biserial in the published direction, at the weakest depth",
-        weakest,
-        "Mann-Whitney U, weakest depth",
-        tests["p_value"].max(),
+        checks=checks,
+        measured=f"mean without to with decay, {_tests_text(tests)}",
+        table=runs,
+        effect="rank-biserial in the published direction, at the weakest depth",
+        statistic=_weakest_decay_effect,
+        test="Mann-Whitney U, weakest depth",
+        p_value=tests["p_value"].max(),
     )
 
 
@@ -212,31 +265,29 @@ def decay_shifts_accuracy(study: Study) -> Evidence:
 def head_count_does_not(study: Study) -> Evidence:
     """At every depth, OOD accuracy with the most heads against the fewest has p > 0.05."""
     runs = base(study.pop)
-    widths = runs.groupby("n_layers")["n_heads"]
-    runs["wide"] = runs["n_heads"] > widths.transform("min")
-    runs = runs[~runs["wide"] | (runs["n_heads"] == widths.transform("max"))]
-    for depth, level in runs.groupby("n_layers"):
-        need(level[~level["wide"]], f"{depth}-layer models with the fewest heads", ENOUGH)
-        need(level[level["wide"]], f"{depth}-layer models with more heads", ENOUGH)
+    heads_by_depth = runs.groupby("n_layers")["n_heads"]
+    has_fewest = runs["n_heads"] == heads_by_depth.transform("min")
+    has_most = runs["n_heads"] == heads_by_depth.transform("max")
+    runs = runs.assign(more_heads=~has_fewest)[has_fewest | has_most]
+    for depth, of_depth in runs.groupby("n_layers"):
+        has_more = of_depth["more_heads"]
+        need(of_depth[~has_more], f"{depth}-layer models with the fewest heads", ENOUGH)
+        need(of_depth[has_more], f"{depth}-layer models with more heads", ENOUGH)
+
     tests = factor_tests(study.pop).query("factor == 'n_heads'")
-
-    def average(t: Columns) -> float:
-        levels = (t[t.n_layers == depth] for depth in np.unique(t.n_layers))
-        return mean([rank_biserial(u.ood_accuracy, u.wide) for u in levels])
-
-    top = next(tests.nsmallest(1, "p_value").itertuples())
-    found = (
-        f"the clearest shift is at depth {top.n_layers}, where more heads take the mean from "
-        f"{top.mean_low:.2f} to {top.mean_high:.2f} ({p_text(top.p_value)})"
+    clearest = next(tests.nsmallest(1, "p_value").itertuples())
+    finding = (
+        f"the clearest shift is at depth {clearest.n_layers}, where more heads take the mean from "
+        f"{clearest.mean_low:.2f} to {clearest.mean_high:.2f} ({p_text(clearest.p_value)})"
     )
     return Evidence(
-        [Check(top.p_value > ALPHA, found, "p > 0.05")],
-        f"mean with fewest to most heads, {_tests_text(tests)}",
-        runs,
-        "rank-biserial for more heads, averaged over depths",
-        average,
-        "Mann-Whitney U, strongest depth",
-        tests["p_value"].min(),
+        checks=[Check(clearest.p_value > ALPHA, finding, "p > 0.05")],
+        measured=f"mean with fewest to most heads, {_tests_text(tests)}",
+        table=runs,
+        effect="rank-biserial for more heads, averaged over depths",
+        statistic=_mean_head_count_effect,
+        test="Mann-Whitney U, strongest depth",
+        p_value=tests["p_value"].min(),
     )
 
 
@@ -244,27 +295,40 @@ def head_count_does_not(study: Study) -> Evidence:
 def seeds_matter_equally(study: Study) -> Evidence:
     """The mean range of OOD accuracy over three init seeds is between 2/3 and 3/2 of the mean
     range over three shuffle seeds."""
-    if not shares_seeds(runs := study.pop.runs):
+    runs = study.pop.runs
+    if not shares_seeds(runs):
         raise NotTestable("needs init seeds crossed with shuffle seeds, and each run has its own")
-    if min(seeds := (runs["init_seed"].nunique(), runs["shuffle_seed"].nunique())) < 3:
+    n_inits = runs["init_seed"].nunique()
+    n_orders = runs["shuffle_seed"].nunique()
+    if n_inits < 3 or n_orders < 3:
         raise NotTestable(
-            "needs 3 init seeds and 3 shuffle seeds; there are {} and {}".format(*seeds)
+            f"needs 3 init seeds and 3 shuffle seeds; there are {n_inits} and {n_orders}"
         )
+
+    # Ranges are computed from the gaps between pairs. Unlike a range over three seeds, those can
+    # still be measured when the interval leaves out one seed.
     pairs = seed_pairs(study.pop)
     pairs["init"] = pairs["varied"] == "init_seed"
-    need(pairs[pairs["init"]], "pairs of runs that differ only in init", ENOUGH)
-    need(pairs[~pairs["init"]], "pairs of runs that differ only in data order", ENOUGH)
-    # The range of three numbers is 1.5 times the mean gap between two. Unlike ranges, gaps remain
-    # when the interval leaves out one of three seeds.
-    init, order = (1.5 * mean(pairs["gap"][which]) for which in (pairs["init"], ~pairs["init"]))
-    found = f"OOD accuracy ranges by {init:.3f} over inits and by {order:.3f} over data orders"
+    init_pairs = need(pairs[pairs["init"]], "pairs of runs that differ only in init", ENOUGH)
+    order_pairs = need(
+        pairs[~pairs["init"]], "pairs of runs that differ only in data order", ENOUGH
+    )
+    init_range = _RANGE_PER_GAP * mean(init_pairs["gap"])
+    order_range = _RANGE_PER_GAP * mean(order_pairs["gap"])
+    are_similar = order_range * 2 / 3 <= init_range <= order_range * 3 / 2
+    finding = (
+        f"OOD accuracy ranges by {init_range:.3f} over inits and by {order_range:.3f} over data "
+        "orders"
+    )
     return Evidence(
-        [Check(order * 2 / 3 <= init <= order * 3 / 2, found, "a ratio from 2/3 to 3/2")],
-        f"mean range {init:.3f} over init seeds, {order:.3f} over shuffle seeds",
-        pairs,
-        "mean range, init minus data order",
-        lambda t: 1.5 * share_gap(t.gap, t.init),
-        "ratio of means",
+        checks=[Check(are_similar, finding, "a ratio from 2/3 to 3/2")],
+        measured=(
+            f"mean range {init_range:.3f} over init seeds, {order_range:.3f} over shuffle seeds"
+        ),
+        table=pairs,
+        effect="mean range, init minus data order",
+        statistic=lambda rows: _RANGE_PER_GAP * share_gap(rows.gap, rows.init),
+        test="ratio of means",
         n_models=len(runs),
     )
 
@@ -275,16 +339,20 @@ def lstms_lean_nested(study: Study) -> Evidence:
     at least 85% of the evaluations after the first 20,000 examples."""
     if study.lstm is None:
         raise NotTestable("needs a population of LSTMs, given as lstm= or --lstm")
-    runs = need(converged_lstms(study.lstm), "converged LSTMs", 3)
-    sample = "a sample: " if len(study.lstm) < FULL_LSTM_GRID else ""
+    runs = need(converged_lstms(study.lstm), "converged LSTMs", _MIN_LSTMS)
     lowest = runs["ood_accuracy"].min()
-    found = f"the lowest OOD accuracy of {len(runs)} converged LSTMs is {lowest:.3f}"
+    finding = f"the lowest OOD accuracy of {len(runs)} converged LSTMs is {lowest:.3f}"
+    measured = (
+        f"{count(runs['ood_accuracy'] > _LSTM_ACCURACY)} converged LSTMs above 0.6, "
+        f"lowest {lowest:.3f}; {len(study.lstm) - len(runs)} did not converge"
+    )
+    if len(study.lstm) < FULL_LSTM_GRID:
+        measured = f"a sample: {measured}"
     return Evidence(
-        [Check(lowest > 0.6, found, "more than 0.6")],
-        f"{sample}{count(runs['ood_accuracy'] > 0.6)} converged LSTMs above 0.6, lowest "
-        f"{runs['ood_accuracy'].min():.3f}; {len(study.lstm) - len(runs)} did not converge",
-        runs,
-        "mean OOD accuracy",
-        lambda t: mean(t.ood_accuracy),
+        checks=[Check(lowest > _LSTM_ACCURACY, finding, "more than 0.6")],
+        measured=measured,
+        table=runs,
+        effect="mean OOD accuracy",
+        statistic=lambda rows: mean(rows.ood_accuracy),
         limits=SHARE,
     )

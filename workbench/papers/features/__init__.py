@@ -16,12 +16,14 @@ HELD_OUT_SEEDS = (92, 105)
 
 
 def model_features(model: Any, probes: Probes) -> dict[str, float]:
+    """`read_features`, imported only when a model is read, since it needs torch."""
     from workbench.papers.features.families import read_features
 
     return read_features(model, probes)
 
 
 def bracket_features(data: Dataset) -> Features:
+    """The hand-built features, measured on strings chosen from this data set."""
     probes = choose_probes(data)
     return Features(
         partial(model_features, probes=probes),

@@ -13,29 +13,37 @@ from workbench.interpret.passes import batches
 from workbench.models.usable import device_of
 from workbench.papers.features.probes import CLOSE, OPEN
 
-_BINS = 10
+_N_BINS = 10
+"""A string's brackets are divided by position into this many equal parts."""
 
 
 def head_statistics(
     pattern: Float[torch.Tensor, "batch head pos pos"], tokens: Int[torch.Tensor, "batch pos"]
 ) -> dict[str, Float[torch.Tensor, "batch head"]]:
-    """For unpadded strings of one length. Means over queries leave out BOS, which has no choice."""
-    size, eos = pattern.shape[-1], pattern[:, :, -1]
-    places = torch.arange(size, device=pattern.device)
-    entropy = torch.special.entr(pattern[:, :, 1:]).sum(-1) / (places[1:] + 1).log()
-    bins = places[: size - 2] * _BINS // max(size - 2, 1)
-    binned = eos[..., 1:-1] @ functional.one_hot(bins, _BINS).to(eos.dtype)
+    """Each head's statistics, on unpadded strings of one length.
+
+    Those named `eos_` are of the attention from EOS. The others are means over queries, which
+    leave out BOS, since it can attend only to itself.
+    """
+    size = pattern.shape[-1]
+    positions = torch.arange(size, device=pattern.device)
+    eos = pattern[:, :, -1]
+    # Each query's entropy is a share of the most that its number of keys allows.
+    entropy = torch.special.entr(pattern[:, :, 1:]).sum(-1) / (positions[1:] + 1).log()
+    n_brackets = size - 2
+    bins = positions[:n_brackets] * _N_BINS // max(n_brackets, 1)
+    binned = eos[..., 1:-1] @ functional.one_hot(bins, _N_BINS).to(eos.dtype)
     return {
         "eos_entropy": entropy[..., -1],
         "eos_largest": eos.amax(-1),
-        "eos_centre": (eos * places).sum(-1) / (size - 1),
+        "eos_centre": (eos * positions).sum(-1) / (size - 1),
         "eos_on_bos": eos[..., 0],
         "eos_on_eos": eos[..., -1],
         "eos_on_open": (eos * (tokens == OPEN)[:, None]).sum(-1),
         "eos_on_close": (eos * (tokens == CLOSE)[:, None]).sum(-1),
         "eos_on_first": eos[..., 1],
         "eos_on_last": eos[..., -2],
-        **{f"eos_bin_{n}": binned[..., n] for n in range(_BINS)},
+        **{f"eos_bin_{number}": binned[..., number] for number in range(_N_BINS)},
         "entropy": entropy.mean(-1),
         "on_self": pattern.diagonal(0, -2, -1)[..., 1:].mean(-1),
         "on_previous": pattern.diagonal(-1, -2, -1).mean(-1),
@@ -46,20 +54,22 @@ def head_statistics(
 def blind_features(model: HookedTransformer, strings: list[str]) -> dict[str, float]:
     """Each statistic's max, mean and min, over all heads and over the last layer's."""
     shape = len(strings), model.cfg.n_layers, model.cfg.n_heads
-    values: dict[str, np.ndarray] = {}
+    per_string: dict[str, np.ndarray] = {}
 
     def keep(rows: np.ndarray, tokens: torch.Tensor, layer: int, pattern: torch.Tensor) -> None:
         for name, statistic in head_statistics(pattern, tokens).items():
-            values.setdefault(name, np.zeros(shape))[rows, layer] = statistic.cpu().numpy()
+            per_string.setdefault(name, np.zeros(shape))[rows, layer] = statistic.cpu().numpy()
 
     for rows, batch in batches(model, strings):
         tokens = torch.tensor(batch.ids, device=device_of(model)).long()
         visit_patterns(model, batch, partial(keep, rows, tokens))
-    per_head = {name: array.mean(0) for name, array in values.items()}
-    per_head["eos_entropy_spread"] = values["eos_entropy"].std(0)
-    return {
-        f"{name}.{scope}.{summary}": float(getattr(heads, summary)())
-        for name, array in per_head.items()
-        for scope, heads in (("all", array), ("last", array[-1]))
-        for summary in ("max", "mean", "min")
-    }
+    per_head = {name: values.mean(0) for name, values in per_string.items()}
+    per_head["eos_entropy_spread"] = per_string["eos_entropy"].std(0)
+
+    features = {}
+    for name, by_layer in per_head.items():
+        for scope, heads in ("all", by_layer), ("last", by_layer[-1]):
+            features[f"{name}.{scope}.max"] = float(heads.max())
+            features[f"{name}.{scope}.mean"] = float(heads.mean())
+            features[f"{name}.{scope}.min"] = float(heads.min())
+    return features

@@ -15,21 +15,21 @@ from workbench.papers.features.probes import Probes
 
 
 def read_features(model: object, probes: Probes) -> dict[str, float]:
-    """The features of any model."""
+    """Every hand-built feature of a bracket transformer, whatever its depth and width."""
     transformer = require_transformer(model, "A forecast")
     with np.errstate(all="ignore"):
-        seen = observe(transformer, probes)
-        accuracy = float(np.mean((seen.margins > 0) == (probes.facts["gap"] == 0)))
-        return _named(
-            check={"accuracy": accuracy},
-            outputs=output_features(seen.margins, probes),
-            internals=internal_features(transformer, seen, probes),
+        observation = observe(transformer, probes)
+        is_right = (observation.margins > 0) == (probes.gap == 0)
+        return _with_family_names(
+            check={"accuracy": float(is_right.mean())},
+            outputs=output_features(observation.margins, probes),
+            internals=internal_features(transformer, observation, probes),
             blind=blind_features(transformer, probes.validation),
         )
 
 
-def _named(**families: dict[str, float]) -> dict[str, float]:
-    """Rounded to six figures. A feature that is undefined for this model is 0."""
+def _with_family_names(**families: dict[str, float]) -> dict[str, float]:
+    """One dict by `family.name`, to six figures. A feature that is undefined for a model is 0."""
     return {
         f"{family}.{name}": float(f"{value:.6g}") if np.isfinite(value) else 0.0
         for family, features in families.items()

@@ -1,105 +1,157 @@
 """How one site's activations at EOS are arranged over the groups of ID strings."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from workbench.papers.features.outputs import slopes
-from workbench.papers.features.probes import Probes
+from workbench.papers.features.probes import GROUPS, Probes
 
 Activations = Float[np.ndarray, "_ _"]
+"""A row for each string."""
+
+# Ridge penalties, as shares of the total variance. They are large on purpose: a faint trace of
+# violations is in nearly every model, and a probe should find only a strong one.
+_VIOLATION_PROBE_PENALTY = 0.05
+_NEGATIVE_PROBE_PENALTY = 0.01
+_AXES_PENALTY = 1e-2
+"""It keeps coordinates finite where the two kinds of negative lie in nearly one direction."""
 
 
-def _placement(x: Activations, probes: Probes) -> dict[str, float]:
+class _Axes(NamedTuple):
+    """The positives' mean activation, and the steps from it to the two kinds of negative."""
+
+    origin: np.ndarray
+    toward_open: np.ndarray
+    """To the strings with two extra opens and no violation."""
+    toward_close: np.ndarray
+    """To the strings with two extra closes that violate early."""
+
+
+def _axes(activations: Activations, probes: Probes) -> _Axes:
+    origin = activations[probes["positive"]].mean(0)
+    toward_open = activations[probes["open_clean"]].mean(0) - origin
+    toward_close = activations[probes["close_early"]].mean(0) - origin
+    return _Axes(origin, toward_open, toward_close)
+
+
+def _violation_shift(activations: Activations, probes: Probes, axes: _Axes) -> dict[str, float]:
     """Where a violation moves the representation, against where each kind of negative lies.
 
     A model that rejects close-heavy strings for their violations, and not for their counts, moves
     open-heavy strings with a violation the same way.
     """
-    facts = probes.facts
-    gap = facts["gap"].to_numpy()
-    origin = x[probes["positive"]].mean(0)
-    toward_open = x[probes["open_clean"]].mean(0) - origin
-    toward_close = x[probes["close_early"]].mean(0) - origin
-    size = np.linalg.norm(toward_close)
-    # Each string's place on the two axes, where the positives are at 0 and each group at 1.
-    axes = np.column_stack([toward_open, toward_close])
-    gram = axes.T @ axes
-    opens, closes = np.linalg.solve(
-        gram + np.eye(2) * (1e-2 * gram.trace() + 1e-30), ((x - origin) @ axes).T
-    )
-    moved = x[probes["open_violating"]].mean(0) - origin - toward_open
-    middle = (toward_open + moved + toward_close) / 2
-    features = {
-        "sides_cosine": toward_open @ toward_close / (np.linalg.norm(toward_open) * size),
-        "sides_log_ratio": np.log(np.linalg.norm(toward_open) / size),
-        "violation_shift": np.linalg.norm(moved) / size,
-        "violation_toward_close": moved @ toward_close / size**2,
-        "violation_cosine": moved @ toward_close / (np.linalg.norm(moved) * size),
-        "violating_off_line": np.linalg.norm(middle) / size,
-        "violating_as_close": closes[probes["open_violating"]].mean(),
-        "violating_as_open": opens[probes["open_violating"]].mean(),
-        "late_as_close": closes[probes["close_late"]].mean(),
-        "low_positive_as_close": closes[probes["low_positive"]].mean(),
-        "far_as_close": closes[probes["close_far"]].mean(),
+    origin, toward_open, toward_close = axes
+    open_length = np.linalg.norm(toward_open)
+    close_length = np.linalg.norm(toward_close)
+    shift = activations[probes["open_violating"]].mean(0) - origin - toward_open
+    shift_length = np.linalg.norm(shift)
+    between_violating_kinds = (toward_open + shift + toward_close) / 2
+    return {
+        "sides_cosine": toward_open @ toward_close / (open_length * close_length),
+        "sides_log_ratio": np.log(open_length / close_length),
+        "violation_shift": float(shift_length / close_length),
+        "violation_toward_close": shift @ toward_close / close_length**2,
+        "violation_cosine": shift @ toward_close / (shift_length * close_length),
+        "violating_off_line": float(np.linalg.norm(between_violating_kinds) / close_length),
     }
-    # Along the close axis: a violation's pull in units of the count's, on each side.
-    along = (x - origin) @ toward_close / size**2
-    for side, rows in ("open", gap > 0), ("close", gap < 0):
-        names = ["mean_depth", "starts_closed", "ends_open", "gap"]
-        for name, slope in zip(
-            names, slopes(along[rows], probes.columns([*names, "length"])[rows]), strict=False
-        ):
+
+
+def _coordinates(activations: Activations, probes: Probes, axes: _Axes) -> dict[str, float]:
+    """Where other groups lie on the two axes. The positives are at 0, and each axis's end at 1."""
+    directions = np.column_stack([axes.toward_open, axes.toward_close])
+    gram = directions.T @ directions
+    gram += np.eye(2) * (_AXES_PENALTY * gram.trace() + 1e-30)
+    as_open, as_close = np.linalg.solve(gram, ((activations - axes.origin) @ directions).T)
+    return {
+        "violating_as_close": as_close[probes["open_violating"]].mean(),
+        "violating_as_open": as_open[probes["open_violating"]].mean(),
+        "late_as_close": as_close[probes["close_late"]].mean(),
+        "low_positive_as_close": as_close[probes["low_positive"]].mean(),
+        "far_as_close": as_close[probes["close_far"]].mean(),
+    }
+
+
+def _pulls(activations: Activations, probes: Probes, axes: _Axes) -> dict[str, float]:
+    """How far each fact about a string pulls it along the axis towards extra closes."""
+    close_length = np.linalg.norm(axes.toward_close)
+    along_axis = (activations - axes.origin) @ axes.toward_close / close_length**2
+    facts_of_negatives = ["mean_depth", "starts_closed", "ends_open", "gap"]
+    features = {}
+    for side, rows, names in (
+        ("open", probes.gap > 0, facts_of_negatives),
+        ("close", probes.gap < 0, facts_of_negatives),
+        ("positive", probes.gap == 0, ["mean_depth"]),
+    ):
+        for name, slope in slopes(along_axis, probes, names, rows).items():
             features[f"{side}.pull_of_{name}"] = slope
-    rows = gap == 0
-    features["positive.pull_of_mean_depth"] = slopes(
-        along[rows], probes.columns(["mean_depth", "length"])[rows]
-    )[0]
     return features
 
 
-def ridge(x: Activations, target: np.ndarray, penalty: float) -> Callable[[np.ndarray], np.ndarray]:
-    """A linear probe. The penalty is relative to the activations' variance, and large on purpose:
-    a faint trace of violations is in nearly every model."""
-    centre = x.mean(0)
-    gram = (x - centre).T @ (x - centre)
+def ridge(
+    activations: Activations, target: np.ndarray, penalty: float
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Fit a linear probe, and return it. The penalty is a share of the activations' variance."""
+    centre = activations.mean(0)
+    gram = (activations - centre).T @ (activations - centre)
     gram += np.eye(len(gram)) * (penalty * gram.trace() + 1e-30)
-    weights = np.linalg.solve(gram, (x - centre).T @ target.astype(float))
+    weights = np.linalg.solve(gram, (activations - centre).T @ target.astype(float))
     return lambda new: (new - centre) @ weights + target.mean()
 
 
-def _probes(x: Activations, probes: Probes) -> dict[str, float]:
-    """Can a violation be read off at a fixed gap? Do the probes for negatives fire on one?"""
-    gap, violated = probes.facts["gap"].to_numpy(), probes.facts["least"].to_numpy() < 0
-    fit, test = (np.flatnonzero(gap == 2)[start::2] for start in (0, 1))
-    said = ridge(x[fit], violated[fit], 0.05)(x[test]) > 0.5
-    features = {"violation_probe": float(np.mean(said == violated[test]))}
-    for side, negative in ("open", gap == 2), ("close", gap == -2):
-        rows = negative | (gap == 0)
-        output = ridge(x[rows], negative[rows], 0.01)(x)
-        for name, more, less in (
-            ("violation", "open_violating", "open_clean"),
-            ("early_violation", "close_early", "close_late"),
-        ):
-            features[f"{side}_probe.{name}"] = (
-                output[probes[more]].mean() - output[probes[less]].mean()
-            )
+def _violation_probe_accuracy(activations: Activations, probes: Probes) -> float:
+    """How well a probe finds violations at a gap of 2. It is fitted on half of those strings."""
+    rows = np.flatnonzero(probes.gap == 2)
+    fit = rows[0::2]
+    test = rows[1::2]
+    probe = ridge(activations[fit], probes.has_violation[fit], _VIOLATION_PROBE_PENALTY)
+    return float(np.mean((probe(activations[test]) > 0.5) == probes.has_violation[test]))
+
+
+def _negative_probes(activations: Activations, probes: Probes) -> dict[str, float]:
+    """How much a violation excites a probe that tells one kind of negative from the positives."""
+    features = {}
+    for side, gap in ("open", 2), ("close", -2):
+        is_negative = probes.gap == gap
+        rows = is_negative | (probes.gap == 0)
+        probe = ridge(activations[rows], is_negative[rows], _NEGATIVE_PROBE_PENALTY)
+        outputs = probe(activations)
+        mean_of = {group: outputs[probes[group]].mean() for group in GROUPS}
+        features[f"{side}_probe.violation"] = mean_of["open_violating"] - mean_of["open_clean"]
+        features[f"{side}_probe.early_violation"] = mean_of["close_early"] - mean_of["close_late"]
     return features
 
 
-def _variance_shares(x: Activations, probes: Probes) -> dict[str, float]:
-    """How much of the representation the counts explain, and how much more violations do."""
-    centred = x - x.mean(0)
-    total, beyond_counts, beyond_nesting, beyond_first = (
-        np.square(centred).sum() - np.square(basis.T @ centred).sum() for basis in probes.bases
-    )
+def _variance_shares(activations: Activations, probes: Probes) -> dict[str, float]:
+    """Of the variance that length leaves, the share that the counts explain, and the further
+    shares that violations or the first bracket do."""
+    centred = activations - activations.mean(0)
+
+    def unexplained(basis: np.ndarray) -> np.floating:
+        return np.float64(np.square(centred).sum() - np.square(basis.T @ centred).sum())
+
+    bases = probes.bases
+    total = unexplained(bases.length)
+    beyond_counts = unexplained(bases.counts)
+    by_violations = beyond_counts - unexplained(bases.counts_and_violations)
+    by_first_symbol = beyond_counts - unexplained(bases.counts_and_first_symbol)
     return {
-        "share_of_counts": 1 - beyond_counts / total,
-        "share_of_violations": (beyond_counts - beyond_nesting) / total,
-        "share_of_first_symbol": (beyond_counts - beyond_first) / total,
+        "share_of_counts": float(1 - beyond_counts / total),
+        "share_of_violations": float(by_violations / total),
+        "share_of_first_symbol": float(by_first_symbol / total),
     }
 
 
-def geometry(x: Activations, probes: Probes) -> dict[str, float]:
-    return {**_placement(x, probes), **_probes(x, probes), **_variance_shares(x, probes)}
+def geometry(activations: Activations, probes: Probes) -> dict[str, float]:
+    """Every feature of one site, from its activations on the probe strings."""
+    axes = _axes(activations, probes)
+    return {
+        **_violation_shift(activations, probes, axes),
+        **_coordinates(activations, probes, axes),
+        **_pulls(activations, probes, axes),
+        "violation_probe": _violation_probe_accuracy(activations, probes),
+        **_negative_probes(activations, probes),
+        **_variance_shares(activations, probes),
+    }

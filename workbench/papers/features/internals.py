@@ -4,10 +4,11 @@ The model is only ever run on whole ID strings. Activations are read, never edit
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from transformer_lens import HookedTransformer
 
 from workbench.classifiers.calls import margins
@@ -15,7 +16,7 @@ from workbench.errors import WorkbenchError
 from workbench.interpret.ablation import ablate
 from workbench.interpret.attention import visit_patterns
 from workbench.interpret.heads import favours
-from workbench.interpret.hooks import Hook, attached
+from workbench.interpret.hooks import attached
 from workbench.interpret.passes import batches, eos_only
 from workbench.interpret.predictions import outputs_from
 from workbench.papers.features.geometry import geometry
@@ -29,92 +30,134 @@ ABLATED = slice(None, None, 3)
 
 @dataclass(frozen=True)
 class Observation:
+    """What a model does on the probe strings."""
+
     margins: Float[np.ndarray, "batch"]
     attention: Float[np.ndarray, "batch layer head pos"]
+    """Each head's attention from EOS."""
     sites: dict[str, Float[np.ndarray, "batch _"]]
-    """At EOS: the last attention's output, every attention's summed, and the last MLP's neurons.
-    Then that MLP's output, and the residual stream after it."""
-    flat_margins: Float[np.ndarray, "_"]
-    """Of the `ABLATED` strings."""
+    """The activations at EOS, under the names of `_hook_points_by_site`."""
+    ablated_margins: Float[np.ndarray, "_"]
+    """The margins of the `ABLATED` strings, under uniform attention."""
+
+
+def _hook_points_by_site(n_layers: int) -> dict[str, list[str]]:
+    """A site's activation is the sum of those at its hook points."""
+    last = f"blocks.{n_layers - 1}"
+    return {
+        "attention": [f"{last}.hook_attn_out"],
+        "neurons": [f"{last}.mlp.hook_post"],
+        "mlp": [f"{last}.hook_mlp_out"],
+        "stream": [f"{last}.hook_resid_post"],
+        "all_attention": [f"blocks.{layer}.hook_attn_out" for layer in range(n_layers)],
+    }
 
 
 def observe(model: HookedTransformer, probes: Probes) -> Observation:
-    """One pass over the probe strings, and one under uniform attention."""
-    cfg, size = model.cfg, len(probes.strings)
+    """One pass over the probe strings, and one over some of them under uniform attention."""
+    cfg = model.cfg
     if cfg.attn_only:
         raise WorkbenchError("A forecast reads the last MLP, and this model has none.")
-    last = f"blocks.{cfg.n_layers - 1}"
-    points = [("attention", f"{last}.hook_attn_out"), ("neurons", f"{last}.mlp.hook_post")]
-    points += [("mlp", f"{last}.hook_mlp_out"), ("stream", f"{last}.hook_resid_post")]
-    points += [("all_attention", f"blocks.{n}.hook_attn_out") for n in range(cfg.n_layers)]
-    widths = {"neurons": model.W_in.shape[-1]}
-    seen = Observation(
-        np.zeros(size),
-        np.zeros((size, cfg.n_layers, cfg.n_heads, probes.alphabet.n_ctx), np.float32),
-        {site: np.zeros((size, widths.get(site, cfg.d_model))) for site, _ in points},
-        np.zeros(size)[ABLATED],
-    )
-    rows = np.arange(0)
+    n_strings = len(probes.strings)
+    intact_margins = np.zeros(n_strings)
+    attention = np.zeros((n_strings, cfg.n_layers, cfg.n_heads, probes.alphabet.n_ctx), np.float32)
+    sites: dict[str, np.ndarray] = {}
+    rows = np.arange(0)  # The loop below sets it to the rows of each batch, for the hooks.
 
     def keep_pattern(layer: int, pattern: torch.Tensor) -> None:
-        seen.attention[rows, layer, :, : pattern.shape[-1]] = pattern[:, :, -1].cpu().numpy()
+        attention[rows, layer, :, : pattern.shape[-1]] = pattern[:, :, -1].cpu().numpy()
 
-    def keeper(site: str) -> Hook:
-        def keep(activation: torch.Tensor, hook: object) -> None:
-            seen.sites[site][rows] += activation[:, -1].cpu().numpy()
+    def add_to_site(site: str, activation: torch.Tensor, hook: object) -> None:
+        sites[site][rows] += activation[:, -1].cpu().numpy()
 
-        return keep
-
-    with attached(model, eos_only(model) + [(name, keeper(site)) for site, name in points]):
+    hooks = eos_only(model)
+    for site, points in _hook_points_by_site(cfg.n_layers).items():
+        width = model.W_in.shape[-1] if site == "neurons" else cfg.d_model
+        sites[site] = np.zeros((n_strings, width))
+        hooks += [(point, partial(add_to_site, site)) for point in points]
+    with attached(model, hooks):
         for rows, batch in batches(model, probes.strings):
             logits = visit_patterns(model, batch, keep_pattern, to_the_end=True)
             assert logits is not None
-            seen.margins[rows] = outputs_from(model, logits)
-    if not np.isfinite(seen.margins).all():
+            intact_margins[rows] = outputs_from(model, logits)
+    if not np.isfinite(intact_margins).all():
         raise WorkbenchError("This model's outputs are not finite, so it has no forecast.")
+
     with ablate(model):
-        seen.flat_margins[:] = margins(model, probes.strings[ABLATED]).numpy()
-    return seen
+        ablated_margins = margins(model, probes.strings[ABLATED]).numpy().astype(float)
+    return Observation(intact_margins, attention, sites, ablated_margins)
 
 
-def _head_features(seen: Observation, probes: Probes) -> dict[str, float]:
-    """Head scores, and how strongly heads prefer violations rather than whether they do."""
-    features, (inside, outside) = {}, probes.violations
-    mixed, gap = inside.any(1) & outside.any(1), probes.facts["gap"].to_numpy()
-    for side, rows in ("open", mixed & (gap > 0)), ("close", mixed & (gap < 0)):
-        weights, a, b = seen.attention[rows], inside[rows], outside[rows]
-        on, off = ((weights * m[:, None, None]).sum(-1) / m.sum(-1)[:, None, None] for m in (a, b))
-        contrast = np.nan_to_num((on - off) / (on + off)).mean(0)
-        passes = (favours(weights, a, b) | favours(weights, b, a)).mean(0)
-        features[f"heads.{side}.most_on_violations"] = contrast[-1].max()
-        features[f"heads.{side}.least_on_violations"] = contrast[-1].min()
-        features[f"heads.{side}.hierarchical_score"] = passes.max()
-    brackets = (inside | outside)[:, None, None]
-    even = (seen.attention * brackets).sum(-1, keepdims=True) / brackets.sum(-1, keepdims=True)
-    unevenness = (np.abs(seen.attention - even) * brackets).sum(-1).mean(0)
-    features["heads.first_layer_unevenness"] = unevenness[0].max()
-    features["heads.last_layer_unevenness"] = unevenness[-1].max()
+def _mean_weight(
+    attention: Float[np.ndarray, "batch layer head pos"], marked: Bool[np.ndarray, "batch pos"]
+) -> Float[np.ndarray, "batch layer head"]:
+    """Each head's mean attention weight on the marked positions."""
+    return np.asarray((attention * marked[:, None, None]).sum(-1) / marked.sum(-1)[:, None, None])
+
+
+def _preference_features(observation: Observation, probes: Probes) -> dict[str, float]:
+    """How heads weigh violations against other brackets, on the strings that have both."""
+    all_violations, all_others = probes.violations
+    has_both = all_violations.any(1) & all_others.any(1)
+    features = {}
+    for side, is_on_side in ("open", probes.gap > 0), ("close", probes.gap < 0):
+        rows = has_both & is_on_side
+        attention = observation.attention[rows]
+        violations = all_violations[rows]
+        others = all_others[rows]
+
+        # The preference runs from -1, for no weight on violations, to 1, for none on the others.
+        on_violations = _mean_weight(attention, violations)
+        on_others = _mean_weight(attention, others)
+        preference = np.nan_to_num((on_violations - on_others) / (on_violations + on_others))
+        last_layer = preference.mean(0)[-1]
+        features[f"heads.{side}.most_on_violations"] = last_layer.max()
+        features[f"heads.{side}.least_on_violations"] = last_layer.min()
+
+        separates = favours(attention, violations, others) | favours(attention, others, violations)
+        features[f"heads.{side}.hierarchical_score"] = separates.mean(0).max()
     return features
 
 
-def _ablation_features(seen: Observation, probes: Probes) -> dict[str, float]:
-    """What uniform attention does to the ID margins."""
-    change = (seen.flat_margins - seen.margins[ABLATED]) / class_distance(seen.margins, probes)
+def _unevenness_features(observation: Observation, probes: Probes) -> dict[str, float]:
+    """How far attention to the brackets is from uniform, in a layer's most uneven head."""
+    violations, others = probes.violations
+    is_bracket = violations | others
+    uniform = _mean_weight(observation.attention, is_bracket)[..., None]
+    deviations = np.abs(observation.attention - uniform) * is_bracket[:, None, None]
+    unevenness = deviations.sum(-1).mean(0)
+    return {
+        "heads.first_layer_unevenness": unevenness[0].max(),
+        "heads.last_layer_unevenness": unevenness[-1].max(),
+    }
+
+
+def _ablation_features(observation: Observation, probes: Probes) -> dict[str, float]:
+    """What uniform attention does to each group's margins, in units of the class distance."""
+    change = observation.ablated_margins - observation.margins[ABLATED]
+    change = change / class_distance(observation.margins, probes)
     groups = ("positive", "open_clean", "open_violating", "close_late", "close_early")
     return {f"ablation.{group}": change[probes[group][ABLATED]].mean() for group in groups}
 
 
 def internal_features(
-    model: HookedTransformer, seen: Observation, probes: Probes
+    model: HookedTransformer, observation: Observation, probes: Probes
 ) -> dict[str, float]:
-    features = {**_head_features(seen, probes), **_ablation_features(seen, probes)}
-    sites = seen.sites
+    """The `internals` family."""
+    features = {
+        **_preference_features(observation, probes),
+        **_unevenness_features(observation, probes),
+        **_ablation_features(observation, probes),
+    }
+    sites = observation.sites
     for site in "attention", "neurons", "all_attention":
-        features |= {f"{site}.{name}": v for name, v in geometry(sites[site], probes).items()}
-    for site, x in ("before_mlp", sites["stream"] - sites["mlp"]), ("after_mlp", sites["stream"]):
-        features |= {
-            f"trend.{site}.{name}": v for name, v in trend(x, seen.margins, probes).items()
-        }
+        for name, value in geometry(sites[site], probes).items():
+            features[f"{site}.{name}"] = value
+    streams = {"before_mlp": sites["stream"] - sites["mlp"], "after_mlp": sites["stream"]}
+    for site, stream in streams.items():
+        for name, value in trend(stream, observation.margins, probes).items():
+            features[f"trend.{site}.{name}"] = value
     features["weights.n_layers"] = model.cfg.n_layers
+    # This is the log of the root mean square.
     features["weights.log_mlp_size"] = model.W_in.detach().square().mean().log().item() / 2
     return {name: float(value) for name, value in features.items()}

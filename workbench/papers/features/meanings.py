@@ -1,4 +1,8 @@
-"""Each hand-built feature in words."""
+"""Each hand-built feature in words.
+
+The tables below go from a feature's name to its sentence. Both may have slots, such as `{site}`,
+which stand for any entry of `_STRINGS`, `_FACTS` or `_SITES`.
+"""
 
 import re
 
@@ -86,24 +90,37 @@ _EXTRAPOLATED = {
     "closeness_to_negatives": "how close violations come to unbalanced strings",
     "nearer_a_negative": "the share of violations whose nearest string is unbalanced",
 }
-_SENTENCES = {
-    **{f"outputs.{name}": text for name, text in _OUTPUTS.items()},
-    **{f"internals.{name}": text for name, text in _HEADS.items()},
-    **{"internals.{site}." + name: "In {site}, " + text for name, text in _GEOMETRY.items()},
-    **{"internals.trend.{site}." + name: "In {site}, " + text for name, text in _TREND.items()},
-    **{
-        "internals.trend.{site}.{strings}." + name: "In {site}, extrapolated from {strings} to "
-        "equal counts, " + text
-        for name, text in _EXTRAPOLATED.items()
-    },
+_WORDS_BY_SLOT = {"strings": _STRINGS, "fact": _FACTS, "site": _SITES}
+
+
+def _templates() -> dict[str, str]:
+    """Every feature's full name and whole sentence, with their slots unfilled."""
+    in_site = "In {site}, "
+    extrapolated = "In {site}, extrapolated from {strings} to equal counts, "
+    templates = {}
+    for name_start, sentence_start, table in (
+        ("outputs.", "", _OUTPUTS),
+        ("internals.", "", _HEADS),
+        ("internals.{site}.", in_site, _GEOMETRY),
+        ("internals.trend.{site}.", in_site, _TREND),
+        ("internals.trend.{site}.{strings}.", extrapolated, _EXTRAPOLATED),
+    ):
+        for name, text in table.items():
+            templates[name_start + name] = sentence_start + text
+    return templates
+
+
+_SLOT_PATTERNS = {slot: f"(?P<{slot}>{'|'.join(words)})" for slot, words in _WORDS_BY_SLOT.items()}
+_SENTENCE_BY_PATTERN = {
+    re.compile(name.format(**_SLOT_PATTERNS)): sentence for name, sentence in _templates().items()
 }
-_WORDS = {"strings": _STRINGS, "fact": _FACTS, "site": _SITES}
-_SLOTS = {slot: f"(?P<{slot}>{'|'.join(words)})" for slot, words in _WORDS.items()}
-_PATTERNS = {re.compile(name.format(**_SLOTS)): text for name, text in _SENTENCES.items()}
 
 
 def meaning(name: str) -> str:
-    for pattern, text in _PATTERNS.items():
-        if match := pattern.fullmatch(name):
-            return text.format(**{k: _WORDS[k][word] for k, word in match.groupdict().items()})
+    """What the feature of this name measures. A name that has no sentence is returned as it is."""
+    for pattern, sentence in _SENTENCE_BY_PATTERN.items():
+        match = pattern.fullmatch(name)
+        if match:
+            words = {slot: _WORDS_BY_SLOT[slot][key] for slot, key in match.groupdict().items()}
+            return sentence.format(**words)
     return name

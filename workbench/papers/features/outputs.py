@@ -5,54 +5,76 @@ scale and says little about the rule.
 """
 
 import numpy as np
-import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy.stats import spearmanr
 
 from workbench.papers.features.probes import GROUPS, Probes
 
 Margins = Float[np.ndarray, "batch"]
+Rows = Bool[np.ndarray, "batch"]
 
 
 def class_distance(margins: Margins, probes: Probes) -> float:
-    negative = probes.facts["gap"].to_numpy() != 0
-    return max(abs(float(np.median(margins[~negative]) - np.median(margins[negative]))), 1e-6)
+    """How far the median margin of the positives is from that of the negatives."""
+    is_positive = probes.gap == 0
+    distance = np.median(margins[is_positive]) - np.median(margins[~is_positive])
+    return max(abs(float(distance)), 1e-6)
 
 
-def slopes(values: np.ndarray, facts: pd.DataFrame | np.ndarray) -> np.ndarray:
-    """Least-squares coefficients, the intercept last. Values may have several columns."""
-    design = np.column_stack([np.asarray(facts, float), np.ones(len(facts))])
-    coefficients: np.ndarray = np.linalg.lstsq(design, values, rcond=None)[0]
-    return coefficients
+def _least_squares(values: np.ndarray, facts: Float[np.ndarray, "batch fact"]) -> np.ndarray:
+    """The coefficient of each fact, and then the intercept."""
+    design = np.column_stack([facts, np.ones(len(facts))])
+    return np.asarray(np.linalg.lstsq(design, values, rcond=None)[0])
+
+
+def slopes(
+    values: Float[np.ndarray, "batch"], probes: Probes, names: list[str], rows: Rows
+) -> dict[str, float]:
+    """How the values rise with each of these facts, with the others and the length held equal.
+
+    There is a value for each probe string, and the regression is fitted on `rows` of them.
+    """
+    coefficients = _least_squares(values[rows], probes.columns([*names, "length"])[rows])
+    return dict(zip(names, coefficients[: len(names)], strict=True))
+
+
+def _at_one_gap(scaled: Margins, probes: Probes, gap: int) -> dict[str, float]:
+    """How the margins vary among the strings that have this gap."""
+    rows = probes.gap == gap
+    spread = scaled[rows].std()
+    # A model is least sure of the positives with low margins, and of the negatives with high ones.
+    worst = np.quantile(scaled[rows], 0.01 if gap == 0 else 0.99)
+    features = {"log_spread": np.log(spread + 1e-6), "worst": worst}
+
+    names = ["mean_depth"] if gap == 0 else ["least", "starts_closed", "ends_open"]
+    for name, slope in slopes(scaled, probes, names, rows).items():
+        features[f"slope_{name}"] = slope
+        features[f"relative_slope_{name}"] = slope / spread
+
+    depths = probes.facts["mean_depth"].to_numpy()[rows]
+    both_vary = spread != 0 and np.ptp(depths) != 0
+    features["rank_mean_depth"] = spearmanr(scaled[rows], depths).statistic if both_vary else 0
+    return features
 
 
 def output_features(margins: Margins, probes: Probes) -> dict[str, float]:
-    facts, distance = probes.facts, class_distance(margins, probes)
-    scaled, gap = margins / distance, facts["gap"].to_numpy()
-    level = {group: float(scaled[probes[group]].mean()) for group in GROUPS}
+    """The `outputs` family, from a model's margins on the probe strings."""
+    distance = class_distance(margins, probes)
+    scaled = margins / distance
+    mean_of = {group: float(scaled[probes[group]].mean()) for group in GROUPS}
     features = {
         "log_class_distance": np.log(distance),
-        "violation_cost": level["open_violating"] - level["open_clean"],
-        "early_violation_cost": level["close_early"] - level["close_late"],
-        "low_positive_cost": level["low_positive"] - level["positive"],
-        "side_asymmetry": level["close_early"] - level["open_violating"],
+        "violation_cost": mean_of["open_violating"] - mean_of["open_clean"],
+        "early_violation_cost": mean_of["close_early"] - mean_of["close_late"],
+        "low_positive_cost": mean_of["low_positive"] - mean_of["positive"],
+        "side_asymmetry": mean_of["close_early"] - mean_of["open_violating"],
     }
-    sides = {"positive": gap == 0, "open": gap == 2, "close": gap == -2}
-    for side, rows in sides.items():
-        spread = scaled[rows].std()
-        features[f"{side}.log_spread"] = np.log(spread + 1e-6)
-        features[f"{side}.worst"] = np.quantile(scaled[rows], 0.01 if side == "positive" else 0.99)
-        names = ["mean_depth"] if side == "positive" else ["least", "starts_closed", "ends_open"]
-        fitted = slopes(scaled[rows], probes.columns([*names, "length"])[rows])
-        for name, slope in zip(names, fitted, strict=False):
-            features[f"{side}.slope_{name}"] = slope
-            features[f"{side}.relative_slope_{name}"] = slope / spread
-        depths = facts["mean_depth"].to_numpy()[rows]
-        features[f"{side}.rank_mean_depth"] = (
-            spearmanr(scaled[rows], depths).statistic if spread and np.ptp(depths) else 0
-        )
-    for side, rows in ("open", gap > 0), ("close", gap < 0):
+    for side, gap in ("positive", 0), ("open", 2), ("close", -2):
+        for name, value in _at_one_gap(scaled, probes, gap).items():
+            features[f"{side}.{name}"] = value
+    for side, is_on_side in ("open", probes.gap > 0), ("close", probes.gap < 0):
         # Where the trend over gaps of 2 and 4 would put a string with a violation at gap 0.
-        rows = rows & (facts["least"].to_numpy() < 0)
-        features[f"{side}.at_gap_zero"] = slopes(scaled[rows], probes.columns(["gap"])[rows])[-1]
+        rows = is_on_side & probes.has_violation
+        _, intercept = _least_squares(scaled[rows], probes.columns(["gap"])[rows])
+        features[f"{side}.at_gap_zero"] = intercept
     return {name: float(value) for name, value in features.items()}

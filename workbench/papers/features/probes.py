@@ -1,12 +1,16 @@
 """ID strings sorted into groups that pull the rules' ingredients apart.
 
+A string's *depth* at a position is its opens so far minus its closes. Its *gap* is the depth at
+its end, and a *violation* is a position where the depth is below zero. A *positive* has gap zero.
+
 No ID string has a violation with equal counts. But among the negatives, some have a violation and
 some do not at the same count gap, and among the positives some come closer to one than others.
 """
 
 import hashlib
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,36 +23,58 @@ from workbench.errors import WorkbenchError
 from workbench.tasks import brackets
 
 OPEN, CLOSE = brackets.alphabet.encode(["()"])[0, 1:3].tolist()
+
+
+class Group(NamedTuple):
+    condition: str
+    """A query on the columns of `describe`."""
+    max_strings: int
+
+
 GROUPS = {
-    "positive": ("gap == 0", 300),
-    "low_positive": ("gap == 0 and mean_depth < 1.3", 100),
-    "open_clean": ("gap == 2 and least >= 0", 150),
-    "open_violating": ("gap == 2 and least < 0", 300),
-    "close_late": ("gap == -2 and violating < 0.25", 150),
-    "close_early": ("gap == -2 and violating >= 0.25", 200),
-    "open_far": ("gap == 4", 100),
-    "close_far": ("gap == -4", 100),
+    "positive": Group("gap == 0", 300),
+    "low_positive": Group("gap == 0 and mean_depth < 1.3", 100),
+    "open_clean": Group("gap == 2 and least >= 0", 150),
+    "open_violating": Group("gap == 2 and least < 0", 300),
+    "close_late": Group("gap == -2 and violating < 0.25", 150),
+    "close_early": Group("gap == -2 and violating >= 0.25", 200),
+    "open_far": Group("gap == 4", 100),
+    "close_far": Group("gap == -4", 100),
 }
-"""Each group's condition, and the most strings that it takes."""
+_MIN_GROUP_SIZE = 5
+"""The mean over fewer strings would say little about a group."""
 _USUALLY_ENOUGH = 20_000
+"""Describing a whole training set is slow, and this many strings usually fill every group."""
+
+
+class Bases(NamedTuple):
+    """Orthonormal bases of some facts about the probe strings. Each has a row for each string."""
+
+    length: np.ndarray
+    counts: np.ndarray
+    """The length and the count gap."""
+    counts_and_violations: np.ndarray
+    counts_and_first_symbol: np.ndarray
 
 
 def _depths(tokens: Int[np.ndarray, "batch pos"]) -> Int[np.ndarray, "batch pos"]:
+    """The depth at each position. From EOS on, it stays at the string's gap."""
     steps = (tokens == OPEN).astype(np.int8) - (tokens == CLOSE)
     return steps.cumsum(1, dtype=np.int16)
 
 
 def describe(tokens: Int[np.ndarray, "batch pos"]) -> pd.DataFrame:
     """A row per string: its count gap, least and mean depth, share of violations, and its ends."""
-    symbols, depth = tokens >= OPEN, _depths(tokens)
-    length = symbols.sum(1)
+    is_bracket = tokens >= OPEN  # The special tokens have lower ids than the brackets.
+    depth = _depths(tokens)
+    length = is_bracket.sum(1)
     return pd.DataFrame(
         {
             "length": length,
             "gap": depth[:, -1].astype(int),
             "least": depth.min(1).astype(int),
-            "mean_depth": (depth * symbols).sum(1) / np.maximum(length, 1),
-            "violating": ((depth < 0) & symbols).sum(1) / np.maximum(length, 1),
+            "mean_depth": (depth * is_bracket).sum(1) / np.maximum(length, 1),
+            "violating": ((depth < 0) & is_bracket).sum(1) / np.maximum(length, 1),
             "starts_closed": tokens[:, 1] == CLOSE,
             "ends_open": tokens[np.arange(len(tokens)), length] == OPEN,
         }
@@ -61,6 +87,7 @@ class Probes:
 
     strings: list[str]
     groups: np.ndarray
+    """The name of each string's group. A string that is in two groups is listed twice."""
     validation: list[str]
     """The ID validation set, which the authors' predictors use."""
     alphabet: Alphabet = brackets.alphabet
@@ -71,6 +98,7 @@ class Probes:
             raise WorkbenchError("A forecast may read only ID strings, but one of these is OOD.")
 
     def __getitem__(self, group: str) -> Bool[np.ndarray, "_"]:
+        """Which strings are in the group of this name."""
         mask: np.ndarray = self.groups == group
         return mask
 
@@ -80,7 +108,17 @@ class Probes:
 
     @cached_property
     def facts(self) -> pd.DataFrame:
+        """A row for each string, as `describe` gives it."""
         return describe(self.tokens)
+
+    @cached_property
+    def gap(self) -> Int[np.ndarray, "_"]:
+        """Each string's opens minus its closes."""
+        return np.asarray(self.facts["gap"])
+
+    @cached_property
+    def has_violation(self) -> Bool[np.ndarray, "_"]:
+        return np.asarray(self.facts["least"] < 0)
 
     def columns(self, names: list[str]) -> Float[np.ndarray, "_ _"]:
         """Some of `facts`, without the cost of indexing a table for every model."""
@@ -93,38 +131,61 @@ class Probes:
     @cached_property
     def violations(self) -> tuple[Bool[np.ndarray, "_ pos"], Bool[np.ndarray, "_ pos"]]:
         """The token positions that are violations, and the other brackets."""
-        symbols, below = self.tokens >= OPEN, _depths(self.tokens) < 0
-        return symbols & below, symbols & ~below
+        is_bracket = self.tokens >= OPEN
+        is_below_zero = _depths(self.tokens) < 0
+        return is_bracket & is_below_zero, is_bracket & ~is_below_zero
 
     @cached_property
     def near_misses(self) -> Bool[np.ndarray, "_"]:
         """The strings with a violation that are one bracket from equal counts."""
-        mask: np.ndarray = self.facts.eval("least < 0 and abs(gap) == 2").to_numpy()
-        return mask
+        return np.asarray(self.has_violation & (np.abs(self.gap) == 2))
 
     @cached_property
     def paths(self) -> Float[np.ndarray, "_ _"]:
-        """How each string's depth runs. Depth over position is what even attention would see."""
-        depth, symbols = _depths(self.tokens), self.tokens >= OPEN
-        length, share = self.facts["length"].to_numpy(), self.facts["violating"].to_numpy()
-        places = np.maximum(np.arange(depth.shape[1]), 1)
-        means = (
-            (values * symbols).sum(1) / length
-            for values in (depth == 0, depth.clip(min=0) / places, depth.clip(max=0) / places)
+        """For each string, some numbers that say how its depth runs."""
+        depth = _depths(self.tokens)
+        is_bracket = self.tokens >= OPEN
+        is_violation, _ = self.violations
+        length = self.facts["length"].to_numpy()
+        violating_share = self.facts["violating"].to_numpy()
+        # Depth divided by position is what a head with uniform attention would see.
+        positions = np.maximum(np.arange(depth.shape[1]), 1)
+
+        def mean_over_brackets(values: np.ndarray) -> np.ndarray:
+            return np.asarray((values * is_bracket).sum(1) / length)
+
+        earliness_of_violations = (is_violation / positions).sum(1) / np.log(length + 1)
+        return np.column_stack(
+            [
+                violating_share,
+                violating_share**2,
+                violating_share**0.5,
+                mean_over_brackets(depth == 0),
+                mean_over_brackets(depth.clip(min=0) / positions),
+                mean_over_brackets(depth.clip(max=0) / positions),
+                earliness_of_violations,
+                self.facts["starts_closed"],
+            ]
         )
-        early = (self.violations[0] / places).sum(1) / np.log(length + 1)
-        starts_closed = self.facts["starts_closed"]
-        return np.column_stack([share, share**2, share**0.5, *means, early, starts_closed])
 
     @cached_property
-    def bases(self) -> list[Float[np.ndarray, "_ _"]]:
-        """Orthonormal designs: length; with the counts; then with nesting, or the first bracket."""
-        facts, gaps = self.facts, pd.get_dummies(self.facts["gap"]).drop(columns=0)
+    def bases(self) -> Bases:
+        """What is left after projecting on one of these is what its facts do not explain."""
+        facts = self.facts
+        one_hot_gaps = pd.get_dummies(facts["gap"]).drop(columns=0)
         length = [np.ones(len(facts)), facts["length"]]
-        counts = [*length, gaps, gaps.mul(facts["length"], axis=0)]
-        nesting = [facts["violating"], facts["least"], facts["least"] < 0]
-        designs = length, counts, [*counts, *nesting], [*counts, facts["starts_closed"]]
-        return [orth(np.column_stack(design).astype(float)) for design in designs]
+        counts = [*length, one_hot_gaps, one_hot_gaps.mul(facts["length"], axis=0)]
+        violations = [facts["violating"], facts["least"], facts["least"] < 0]
+
+        def basis(*columns: Any) -> np.ndarray:
+            return np.asarray(orth(np.column_stack(columns).astype(float)))
+
+        return Bases(
+            length=basis(*length),
+            counts=basis(*counts),
+            counts_and_violations=basis(*counts, *violations),
+            counts_and_first_symbol=basis(*counts, facts["starts_closed"]),
+        )
 
     @cached_property
     def fingerprint(self) -> str:
@@ -134,16 +195,20 @@ class Probes:
 
 def choose_probes(data: Dataset) -> Probes:
     """The first training strings of each group."""
-    start = describe(data.train.take(range(len(data.train))[:_USUALLY_ENOUGH]).tokens)
-    whole, strings, groups = cache(lambda: describe(data.train.tokens)), list[str](), list[str]()
-    for name, (condition, size) in GROUPS.items():
-        if len(rows := start.query(condition).index[:size]) < size:
-            rows = whole().query(condition).index[:size]
-        if len(rows) < 5:
+    train = data.train
+    facts = describe(train.take(range(min(len(train), _USUALLY_ENOUGH))).tokens)
+    strings: list[str] = []
+    groups: list[str] = []
+    for name, (condition, max_strings) in GROUPS.items():
+        rows = facts.query(condition).index[:max_strings]
+        if len(rows) < max_strings and len(facts) < len(train):
+            facts = describe(train.tokens)
+            rows = facts.query(condition).index[:max_strings]
+        if len(rows) < _MIN_GROUP_SIZE:
             raise WorkbenchError(
                 f"The training set is too small for forecasting: only {len(rows)} strings have "
                 f"{condition}."
             )
-        strings += [data.train.strings[row] for row in rows]
+        strings += [train.strings[row] for row in rows]
         groups += [name] * len(rows)
     return Probes(strings, np.array(groups), data.id.strings, (data.task or brackets).alphabet)

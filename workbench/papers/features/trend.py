@@ -17,63 +17,88 @@ from workbench.papers.features.probes import Probes
 _TURNED = 0.65
 """Radians from the positives. On the development models, about where judgments change."""
 
-
-def _unit(x: Activations) -> Activations:
-    unit: np.ndarray = x / (np.linalg.norm(x, axis=-1, keepdims=True) + 1e-30)
-    return unit
-
-
-def at_gap_zero(x: Activations, probes: Probes, rows: Bool[np.ndarray, "batch"]) -> Activations:
-    """For each near miss, the fitted activations less the term for its gap. Fitted on `rows`."""
-    gap = probes.facts["gap"].to_numpy()
-    # Attention averages, so a count's effect shrinks with length.
-    scales = np.column_stack([np.ones(len(gap)), 20 / probes.facts["length"] - 1])
-    shared = np.column_stack([scales, probes.paths])
-    design = np.column_stack([shared, *(scales * (gap == g)[:, None] for g in set(gap) - {0})])[
-        rows
-    ]
-    gram = design.T @ design + 1e-2 * np.eye(design.shape[1])
-    fitted: np.ndarray = np.linalg.solve(gram, design.T @ x[rows])[: shared.shape[1]]
-    return shared[probes.near_misses] @ fitted
+_TYPICAL_LENGTH = 20
+_TREND_PENALTY = 1e-2
+"""The ridge penalty of the regression that separates the two terms."""
+_PROBE_PENALTY = 1e-2
 
 
-def trend(x: Activations, margins: Float[np.ndarray, "batch"], probes: Probes) -> dict[str, float]:
-    """Three readings of the extrapolation: its angle, a probe of the margin, and its neighbours."""
-    gap = probes.facts["gap"].to_numpy()
-    x, positive = x - x.mean(1, keepdims=True), gap == 0
-    known = _unit(x)
-    pole = _unit(known[positive].mean(0, keepdims=True))[0]
-    low, high = np.median(margins[~positive]), np.median(margins[positive])
-    probe = ridge(known, (margins - low) / (high - low), 1e-2)
+def _unit(vectors: Activations) -> Activations:
+    return np.asarray(vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-30))
 
-    def angles(directions: Activations) -> np.ndarray:
-        radians: np.ndarray = np.arccos((directions @ pole).clip(-1, 1))
-        return radians
 
-    nearest = np.quantile(angles(known[~positive]), 0.01)
-    widest = np.quantile(angles(known[positive]), 0.99)
+def at_gap_zero(
+    stream: Activations, probes: Probes, rows: Bool[np.ndarray, "batch"]
+) -> Activations:
+    """For each of `probes.near_misses`, the stream that it would have if its gap were zero.
+
+    The stream is regressed, over `rows`, on terms for each gap and terms that all gaps share. The
+    result is what the shared terms give alone.
+    """
+    # Attention averages over positions, so the effect of a count shrinks with the string's length.
+    inverse_length = _TYPICAL_LENGTH / probes.facts["length"] - 1
+    length_terms = np.column_stack([np.ones(len(stream)), inverse_length])
+    shared_terms = np.column_stack([length_terms, probes.paths])
+    gap_terms = [length_terms * (probes.gap == gap)[:, None] for gap in set(probes.gap) - {0}]
+    design = np.column_stack([shared_terms, *gap_terms])[rows]
+    gram = design.T @ design + _TREND_PENALTY * np.eye(design.shape[1])
+    coefficients = np.linalg.solve(gram, design.T @ stream[rows])
+    return np.asarray(shared_terms[probes.near_misses] @ coefficients[: shared_terms.shape[1]])
+
+
+def _distance_to_nearest(directions: Activations, others: Activations) -> np.ndarray:
+    """From each unit vector of `directions` to the nearest one of `others`."""
+    return np.asarray(np.sqrt(2 + 1e-9 - 2 * (others @ directions.T).max(0)))
+
+
+def trend(
+    stream: Activations, margins: Float[np.ndarray, "batch"], probes: Probes
+) -> dict[str, float]:
+    """Whether strings with a violation and a gap of zero would look like positives or negatives.
+
+    Their extrapolated streams are judged in three ways: by their angle from the positives, by a
+    linear probe of the margin, and by the nearest ID string.
+    """
+    stream = stream - stream.mean(1, keepdims=True)
+    is_positive = probes.gap == 0
+    directions = _unit(stream)
+    positives = directions[is_positive]
+    negatives = directions[~is_positive]
+    mean_positive = _unit(positives.mean(0, keepdims=True))[0]
+
+    def angles(unit_vectors: Activations) -> np.ndarray:
+        return np.asarray(np.arccos((unit_vectors @ mean_positive).clip(-1, 1)))
+
+    # The probe should give 0 for a typical negative, and 1 for a typical positive.
+    negative_margin = np.median(margins[~is_positive])
+    positive_margin = np.median(margins[is_positive])
+    scaled_margins = (margins - negative_margin) / (positive_margin - negative_margin)
+    probe = ridge(directions, scaled_margins, _PROBE_PENALTY)
+
+    nearest_negative = np.quantile(angles(negatives), 0.01)
+    widest_positive = np.quantile(angles(positives), 0.99)
     features = {
-        "nearest_negative": nearest,
-        "widest_positive": widest,
-        "probe_accuracy": np.mean((probe(known) > 0.5) == positive),
+        "nearest_negative": nearest_negative,
+        "widest_positive": widest_positive,
+        "probe_accuracy": np.mean((probe(directions) > 0.5) == is_positive),
     }
-    kinds = known[positive], known[~positive]
     # The two sides disagree where the sum is a poor description, which is itself evidence.
-    for side, rows in ("both", np.ones(len(x), bool)), ("open", gap >= 0), ("close", gap <= 0):
-        guessed = _unit(at_gap_zero(x, probes, rows))
-        turn, said = angles(guessed), probe(guessed)
-        to_positive, to_negative = (
-            np.sqrt(2 + 1e-9 - 2 * (kind @ guessed.T).max(0)) for kind in kinds
-        )
-        found = {
-            "angle": turn,
-            "turned": turn > _TURNED,
-            "past_halfway": turn > (nearest + widest) / 2,
-            "past_nearest_negative": turn > nearest,
-            "probe_margin": said.clip(-0.5, 1.5),
-            "probe_says_false": said < 0.5,
+    sides = {"both": np.ones(len(stream), bool), "open": probes.gap >= 0, "close": probes.gap <= 0}
+    for side, rows in sides.items():
+        extrapolated = _unit(at_gap_zero(stream, probes, rows))
+        angle = angles(extrapolated)
+        probe_margin = probe(extrapolated)
+        to_positive = _distance_to_nearest(extrapolated, positives)
+        to_negative = _distance_to_nearest(extrapolated, negatives)
+        per_string = {
+            "angle": angle,
+            "turned": angle > _TURNED,
+            "past_halfway": angle > (nearest_negative + widest_positive) / 2,
+            "past_nearest_negative": angle > nearest_negative,
+            "probe_margin": probe_margin.clip(-0.5, 1.5),
+            "probe_says_false": probe_margin < 0.5,
             "closeness_to_negatives": to_positive / (to_positive + to_negative),
             "nearer_a_negative": to_negative < to_positive,
         }
-        features |= {f"{side}.{name}": values.mean() for name, values in found.items()}
+        features |= {f"{side}.{name}": values.mean() for name, values in per_string.items()}
     return features
