@@ -1,9 +1,8 @@
-"""What users wait for: python benchmarks/workflows.py EARLIER, on an idle machine.
+"""What users wait for: python benchmarks/workflows.py, on an idle machine.
 
-EARLIER is a checkout of the last release, whose report, first sweep and tests are timed too. Each
-row is a new process, imports included, on a copy of checkpoints/paper, whose runs are repeated ten
-times for the last rows. They go to docs/generate/workflows.csv, from which `make docs` writes the
-tables. It takes about an hour.
+Each row is a new process, imports included, on a copy of checkpoints/paper, whose runs are repeated
+ten times for the last rows. They go to docs/generate/workflows.csv, from which `make docs` writes
+the tables. It takes about half an hour.
 """
 
 import re
@@ -49,8 +48,8 @@ pop.with_ood(wb.Split(strings, [False] * 1000)).runs
 """
 FRESH = "import os; os.environ['NUMBA_CACHE_DIR'] = scratch\n"
 ONE_RUN = "wb.sweep(out=scratch + '/out', layers=1, weight_decay=0, replicates=1, examples=8)"
-COMPARED = {"Write the report": REPORT, "A first sweep of one tiny run": FRESH + ONE_RUN}
-TURNS = 5
+REPEATED = {"Write the report": REPORT, "A first sweep of one tiny run": FRESH + ONE_RUN}
+REPEATS = 5
 MAKE_TEST = """
 import subprocess
 printed = subprocess.run(["make", "test"], stdout=subprocess.PIPE, text=True, check=True).stdout
@@ -88,12 +87,14 @@ ESTIMATED = {
 """Each prints an estimate of its time."""
 
 
-def measure(name: str, code: str, folder: Path, source: Path = ROOT) -> dict[str, object]:
+def measure(name: str, code: str, folder: Path) -> dict[str, object]:
+    """Run the code in a new process, and give its time, its peak memory and what it printed."""
     with tempfile.TemporaryDirectory() as scratch:
         names = f"folder, scratch = {str(folder)!r}, {scratch!r}\n"
         line = [sys.executable, "-W", "ignore", "-c", names + LOAD + code]
-        started, peak = time.perf_counter(), 0
-        process = psutil.Popen(line, stdout=subprocess.PIPE, text=True, cwd=source)
+        started = time.perf_counter()
+        peak = 0
+        process = psutil.Popen(line, stdout=subprocess.PIPE, text=True, cwd=ROOT)
         while process.poll() is None:
             with suppress(psutil.Error):  # Looking more often would take time from the workers.
                 peak = max(peak, *(p.memory_info().rss for p in [process, *process.children()]))
@@ -102,8 +103,12 @@ def measure(name: str, code: str, folder: Path, source: Path = ROOT) -> dict[str
     if process.returncode:
         sys.exit(f"{name} failed.")
     printed = process.communicate()[0].strip()
-    said = re.search(r"Estimated time.*: (\d+) (s|min)", printed)
-    row |= {"estimate": int(said[1]) * {"s": 1, "min": 60}[said[2]]} if said else {"note": printed}
+    estimate = re.search(r"Estimated time.*: (\d+) (s|min)", printed)
+    if estimate:
+        amount, unit = estimate.groups()
+        row["estimate"] = int(amount) * {"s": 1, "min": 60}[unit]
+    else:
+        row["note"] = printed
     print(row, flush=True)
     return row
 
@@ -120,23 +125,24 @@ def grow(folder: Path, size: int) -> None:
         (target / "run.json").write_bytes(seal({**run.info, "spec": spec.model_dump(mode="json")}))
 
 
+def measure_all(part: str, tasks: dict[str, str], folder: Path) -> list[dict[str, object]]:
+    """`part` names the table of the docs that these rows go into."""
+    return [measure(name, code, folder) | {"part": part} for name, code in tasks.items()]
+
+
 def main() -> None:
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
-        sources = {"before": Path(sys.argv[1]).resolve(), "after": ROOT}
-        for part, source in sources.items():
-            subprocess.run(["make", "install"], cwd=source, check=True)
-            local = shutil.ignore_patterns("local")
-            folder = shutil.copytree(ROOT / "checkpoints/paper", Path(scratch, part), ignore=local)
-            measure("Fill the caches", f"wb.forecast_features(pop); {REPORT}", folder, source)
-        # In turns, so that a change in the host's speed falls on both alike.
-        for task in [*[*COMPARED.items()] * TURNS, ("`make test`", MAKE_TEST)]:
-            for part, source in sources.items():
-                rows.append(measure(*task, Path(scratch, part), source) | {"part": part})
-        for part, tasks in {"tasks": TASKS, "estimates": ESTIMATED}.items():
-            rows += [measure(*task, folder) | {"part": part} for task in tasks.items()]
+        folder = Path(scratch, "paper")
+        shutil.copytree(ROOT / "checkpoints/paper", folder, ignore=shutil.ignore_patterns("local"))
+        measure("Fill the caches", f"wb.forecast_features(pop); {REPORT}", folder)
+        for _ in range(REPEATS):
+            rows += measure_all("repeated", REPEATED, folder)
+        rows += measure_all("repeated", {"`make test`": MAKE_TEST}, folder)
+        rows += measure_all("tasks", TASKS, folder)
+        rows += measure_all("estimates", ESTIMATED, folder)
         grow(folder, 2700)
-        rows += [measure(*task, folder) | {"part": "tasks"} for task in TENFOLD.items()]
+        rows += measure_all("tasks", TENFOLD, folder)
     out = ROOT / "docs/generate/workflows.csv"
     pd.DataFrame(rows).to_csv(out, index=False, float_format="%.3g")
 

@@ -13,8 +13,15 @@ from workbench.forecasters import cached_scores
 
 HERE = Path(__file__).parent
 CHECKPOINTS = HERE.parents[1] / "checkpoints"
-NAMES = {"ours: blind": "**blind**", "ours: both": "**hand-built**"}
-NAMES |= {f"ours: {family}": f"hand-built, {family} only" for family in ("internals", "outputs")}
+BLIND = "ours: blind"
+HAND_BUILT = "ours: both"
+NAMES = {
+    BLIND: "**blind**",
+    HAND_BUILT: "**hand-built**",
+    "ours: internals": "hand-built, internals only",
+    "ours: outputs": "hand-built, outputs only",
+}
+"""What the tables call our forecasters. A baseline keeps its own name."""
 COLUMNS = {
     "AUROC": (schemes.NEW, "auroc"),
     "Within settings": (schemes.NEW_WITHIN, "auroc"),
@@ -23,52 +30,62 @@ COLUMNS = {
     "Spearman": (schemes.NEW, "spearman"),
     "Strings right": (schemes.NEW, "strings_right"),
 }
-AUTHORS = ["hyperparameters", "largest hierarchical score", "attention statistics"]
+"""The scheme and the measure in each column of a clean test's table."""
+AUTHORS_AUROC = {
+    "hyperparameters": {schemes.RANDOM: 0.881, schemes.UNSEEN_SETTING: 0.474},
+    "largest hierarchical score": {schemes.RANDOM: 0.882, schemes.UNSEEN_SETTING: 0.737},
+    "attention statistics": {schemes.RANDOM: 0.881, schemes.UNSEEN_SETTING: 0.731},
+}
+"""What the papers' authors report for their predictors, on their own models."""
 
 
 def cell(row: pd.Series, measure: str) -> str:
+    """A score with its interval, unless that has no width."""
     form = {"mae": ".3f", "strings_right": ".1%"}.get(measure, ".2f")
-    value, low, high = (row[measure + end] for end in ("", "_low", "_high"))
-    return interval(value, low if low < high else None, high, form)
+    low = row[f"{measure}_low"]
+    high = row[f"{measure}_high"]
+    return interval(row[measure], low if low < high else None, high, form)
 
 
 def overall(scores: wb.ForecastScores) -> pd.DataFrame:
+    """The scores on models of all depths, by scheme and predictor."""
     return scores.table[scores.table["models"] == "all"].set_index(["scheme", "predictor"])
 
 
-def side_by_side(scores: wb.ForecastScores) -> pd.DataFrame:
+def clean_test_table(scores: wb.ForecastScores) -> str:
+    """A row for each predictor, and then a sentence on how often our intervals held."""
     rows = overall(scores)
-    names = rows.index.unique("predictor")
-    cells = {
-        title: [cell(rows.loc[scheme, name], measure) for name in names]
-        for title, (scheme, measure) in COLUMNS.items()
-    }
-    return pd.DataFrame({"Predictor": [NAMES.get(n, n) for n in names], **cells}, names)
+    predictors = rows.index.unique("predictor")
+    columns = {"Predictor": [NAMES.get(predictor, predictor) for predictor in predictors]}
+    for title, (scheme, measure) in COLUMNS.items():
+        columns[title] = [cell(rows.loc[scheme, predictor], measure) for predictor in predictors]
 
-
-def in_full(scores: wb.ForecastScores) -> str:
-    table, covered = side_by_side(scores), overall(scores)["coverage"]
-    shares = [
-        f"the {NAMES[name].strip('*')} one held {covered[schemes.NEW, name]:.0%} of the models, "
-        f"and {covered[schemes.NEW_UNSEEN, name]:.0%} in unseen settings"
-        for name in list(NAMES)[:2]
-        if name in table.index
+    coverage = rows["coverage"]
+    sentences = [
+        f"The {NAMES[name].strip('*')} forecaster's 80% intervals held "
+        f"{coverage[schemes.NEW, name]:.0%} of the models, and "
+        f"{coverage[schemes.NEW_UNSEEN, name]:.0%} in unseen settings."
+        for name in (BLIND, HAND_BUILT)
+        if name in predictors
     ]
-    return f"{markdown(table)}\n\nOf the 80% intervals, {'; '.join(shares)}."
+    return f"{markdown(pd.DataFrame(columns))}\n\n{' '.join(sentences)}"
 
 
 def headline(scores: wb.ForecastScores) -> str:
+    """The blind forecaster's error beside that of the best baseline, in words."""
     rows = overall(scores).loc[schemes.NEW]
-    best = rows["mae"][~rows.index.isin(NAMES)].idxmin()
-    blind, baseline = (cell(rows.loc[name], "mae") for name in ("ours: blind", best))
+    best_baseline = rows["mae"][~rows.index.isin(NAMES)].idxmin()
+    blind_error = cell(rows.loc[BLIND], "mae")
+    baseline_error = cell(rows.loc[best_baseline], "mae")
     return (
         f"On {rows['n_models'].max()} bracket models with new seeds, a forecaster that knows "
-        f"nothing of the task misses OOD accuracy by {blind} on average. The best baseline, "
-        f"{best}, misses by {baseline}."
+        f"nothing of the task misses OOD accuracy by {blind_error} on average. The best baseline, "
+        f"{best_baseline}, misses by {baseline_error}."
     )
 
 
 def clean_test(known: wb.Population, new: wb.Population) -> wb.ForecastScores:
+    """The stored scores of forecasters that were fitted on `known` and scored on `new`."""
     assert not (known.missing or new.missing), "A part of a population is no clean test."
     scores = cached_scores(known, new)
     assert scores, "Run the commands under 'The clean tests' in docs/forecasting.md."
@@ -83,47 +100,53 @@ def against_the_authors(paper: wb.Population) -> str:
     scores = cached_scores(paper)
     assert scores, "Run python -m workbench.forecast checkpoints/paper."
     rows = overall(scores)
-    names = AUTHORS + [name for name in rows.index.unique("predictor") if name in NAMES]
-    table = {"Predictor": [NAMES.get(name, name) for name in names]}
-    theirs = {schemes.RANDOM: (0.881, 0.882, 0.881), schemes.UNSEEN_SETTING: (0.474, 0.737, 0.731)}
-    for scheme, published in theirs.items():
-        table[scheme.capitalize()] = [cell(rows.loc[scheme, n], "auroc") for n in names]
-        table[f"Theirs, {scheme}"] = [*map(str, published), *[""] * (len(names) - 3)]
+    our_forecasters = [name for name in rows.index.unique("predictor") if name in NAMES]
+    predictors = [*AUTHORS_AUROC, *our_forecasters]
+    columns = {"Predictor": [NAMES.get(name, name) for name in predictors]}
+    for scheme in schemes.RANDOM, schemes.UNSEEN_SETTING:
+        columns[scheme.capitalize()] = [
+            cell(rows.loc[scheme, name], "auroc") for name in predictors
+        ]
+        columns[f"Theirs, {scheme}"] = [
+            str(AUTHORS_AUROC[name][scheme]) if name in AUTHORS_AUROC else "" for name in predictors
+        ]
     for scheme in schemes.UNSEEN_SEED, schemes.UNSEEN_SETTING:
-        table[f"Error, {scheme}"] = [f"{rows['mae'][scheme, n]:.3f}" for n in names]
-    return markdown(pd.DataFrame(table))
+        columns[f"Error, {scheme}"] = [f"{rows['mae'][scheme, name]:.3f}" for name in predictors]
+    return markdown(pd.DataFrame(columns))
 
 
-def edits(table: pd.DataFrame) -> str:
-    inside = table["measured"].between(table["low"], table["high"])
-    error = (table["ood_accuracy"] - table["measured"]).abs()
-    table = table.assign(inside=inside, widest=table["high"] - table["low"] == 1, error=error)
+def edits() -> str:
+    """A row for each kind of model and forecaster, from what edited_models.py stored."""
+    models = pd.DataFrame(json.loads((HERE / "edited_models.json").read_text()))
+    models["error"] = (models["ood_accuracy"] - models["measured"]).abs()
+    models["inside"] = models["measured"].between(models["low"], models["high"])
+    models["in_doubt"] = models["high"] - models["low"] == 1
+    kinds_of_edit = sorted(set(models["kind"]) - {"plain"})
     rows = [
         {
-            "Models": f"{len(part)} {kind}",
+            "Models": f"{len(group)} {kind}",
             "Forecaster": NAMES[f"ours: {evidence}"].strip("*"),
-            "Error": f"{part['error'].mean():.2f}",
-            "Inside the interval": part["inside"].sum(),
-            "Given 0 to 1, and NaN from `predict`": part["widest"].sum(),
+            "Error": f"{group['error'].mean():.2f}",
+            "Inside the interval": group["inside"].sum(),
+            "Given 0 to 1, and NaN from `predict`": group["in_doubt"].sum(),
         }
-        for kind in ["plain", *table["kind"][table["kind"] != "plain"].sort_values().unique()]
-        for evidence, part in table[table["kind"] == kind].groupby("evidence", sort=False)
+        for kind in ["plain", *kinds_of_edit]
+        for evidence, group in models[models["kind"] == kind].groupby("evidence", sort=False)
     ]
     return markdown(pd.DataFrame(rows))
 
 
 def blocks() -> dict[str, str]:
+    """Each generated block of text, by the name in its marker."""
     paper, fresh, agreement = shipped("paper", "fresh", "agreement")
-    brackets = clean_test(paper, fresh)
-    halves = (agreement.query(f"replicate {side} 6") for side in ("<", ">="))
+    on_brackets = clean_test(paper, fresh)
+    on_agreement = clean_test(agreement.query("replicate < 6"), agreement.query("replicate >= 6"))
     return {
-        "forecast summary": headline(brackets),
-        "forecast fresh": in_full(brackets),
-        "forecast agreement": in_full(clean_test(*halves)),
+        "forecast summary": headline(on_brackets),
+        "forecast fresh": clean_test_table(on_brackets),
+        "forecast agreement": clean_test_table(on_agreement),
         "forecast authors": against_the_authors(paper),
-        "forecast edits": edits(
-            pd.DataFrame(json.loads((HERE / "edited_models.json").read_text()))
-        ),
+        "forecast edits": edits(),
     }
 
 

@@ -4,11 +4,15 @@ import pandas as pd
 
 
 def table(frame: pd.DataFrame) -> str:
+    """The frame as a Markdown table, without its index."""
     rows = [frame.columns, ["---"] * frame.shape[1], *frame.itertuples(index=False)]
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
 
 
 def interval(value: float, low: float | None, high: float, form: str = ".2f") -> str:
+    """Such as `0.50 [0.40, 0.60]`. Without `low` it is the value alone, and without that, empty."""
     if pd.isna(value):
         return ""
-    return f"{value:{form}}" + ("" if pd.isna(low) else f" [{low:{form}}, {high:{form}}]")
+    if pd.isna(low):
+        return f"{value:{form}}"
+    return f"{value:{form}} [{low:{form}}, {high:{form}}]"

@@ -10,30 +10,46 @@ from workbench.analysis.ablation import SCOPES
 from workbench.analysis.dynamics import converged_lstms
 
 CHECKPOINTS = Path(__file__).parents[2] / "checkpoints"
-_WORDS = {"replicates": "replicate", "differs": "differ", "not testable": "cannot be tested"}
+_PLURAL_VERDICTS = {
+    "replicates": "replicate",
+    "differs": "differ",
+    "not testable": "cannot be tested",
+}
 
 
 def _tally(findings: pd.DataFrame) -> str:
+    """Such as "22 replicate, 6 differ"."""
     counts = findings["verdict"].value_counts()
-    return ", ".join(f"{counts[key]} {word}" for key, word in _WORDS.items() if key in counts)
+    return ", ".join(
+        f"{counts[verdict]} {words}"
+        for verdict, words in _PLURAL_VERDICTS.items()
+        if verdict in counts
+    )
 
 
 def _verdicts(findings: pd.DataFrame) -> list[str]:
+    """Each claim's verdict, and then its effect size with the interval."""
     marked = findings["verdict"].replace({"differs": "**differs**"})
     effects = map(interval, findings["effect_size"], findings["ci_low"], findings["ci_high"])
     return [f"{verdict} {effect}".strip() for verdict, effect in zip(marked, effects, strict=True)]
 
 
-def _claims(ours: pd.DataFrame, fresh: pd.DataFrame) -> str:
-    names = ours["claim"] + "<br><sub>" + ours["effect"] + "</sub>"
-    columns = {"Claim, and its effect": names, "The paper": ours["published"]}
-    return table(pd.DataFrame(columns | {"Ours": _verdicts(ours), "Fresh seeds": _verdicts(fresh)}))
+def _claims(on_paper: pd.DataFrame, on_fresh: pd.DataFrame) -> str:
+    columns = {
+        "Claim, and its effect": on_paper["claim"] + "<br><sub>" + on_paper["effect"] + "</sub>",
+        "The paper": on_paper["published"],
+        "Ours": _verdicts(on_paper),
+        "Fresh seeds": _verdicts(on_fresh),
+    }
+    return table(pd.DataFrame(columns))
 
 
 def _rules(pops: dict[str, wb.Population]) -> str:
+    """For each depth and decay, each population's mean OOD accuracy and count of NESTED runs."""
+    settings = ["n_layers", "weight_decay"]
     columns = {}
     for name, pop in pops.items():
-        counts = wb.analysis.rule_counts(pop, keys := ["n_layers", "weight_decay"]).set_index(keys)
+        counts = wb.analysis.rule_counts(pop, settings).set_index(settings)
         means = map(interval, counts["ood_accuracy"], counts["ci_low"], counts["ci_high"])
         columns[f"{name}: OOD accuracy"] = pd.Series(means, counts.index)
         columns[f"{name}: NESTED"] = _of(counts["n_nested"], counts["n_models"])
@@ -51,11 +67,17 @@ def _of(part: pd.Series, whole: pd.Series) -> pd.Series:
 
 
 def _targeted(pops: dict[str, wb.Population]) -> str:
-    rows = pd.concat(wb.analysis.targeted_summary(p).assign(pop=name) for name, p in pops.items())
+    """The effects of ablating only the heads of one OOD subtype, beside those of the control."""
+    rows = pd.concat(
+        wb.analysis.targeted_summary(pop).assign(pop=name) for name, pop in pops.items()
+    )
     rows = rows.query("split == 'ood' and head_type in ('violation', 'twin_matching')")
-    rows, signed = rows.reset_index(), "{:+.3f}".format
-    enough = rows["n_models"] - rows["n_lost"] - rows["n_unlearned"] >= wb.analysis.FEWEST_RUNS
-    gap = rows["typed_change"] - rows["control_change"], rows["ci_low"], rows["ci_high"]
+    rows = rows.reset_index()
+    n_intact = rows["n_models"] - rows["n_lost"] - rows["n_unlearned"]
+    enough = n_intact >= wb.analysis.FEWEST_RUNS
+    beyond_control = rows["typed_change"] - rows["control_change"]
+    intervals = pd.Series(map(interval, beyond_control, rows["ci_low"], rows["ci_high"]))
+    signed = "{:+.3f}".format
     columns = {
         "Runs": rows["pop"],
         "Heads": rows["head_type"].str.replace("_", "-"),
@@ -63,46 +85,52 @@ def _targeted(pops: dict[str, wb.Population]) -> str:
         "Lose the task, here or in the control": _of(rows["n_lost"], rows["n_models"]),
         "ID change": rows["typed_id_change"].map(signed),
         "OOD change": rows["typed_change"].map(signed).where(enough, "too few left"),
-        "Minus the control's": pd.Series(map(interval, *gap)).where(enough, ""),
+        "Minus the control's": intervals.where(enough, ""),
     }
     return table(pd.DataFrame(columns))
 
 
 def _settings(pop: wb.Population) -> str:
-    counts = pop.runs["rule"].value_counts()
+    """A count of the runs by rule, and then each setting's effect on OOD accuracy."""
+    rules = ", ".join(
+        f"{count} `{rule}`" for rule, count in pop.runs["rule"].value_counts().items()
+    )
     rows = [
-        (
-            f"`{r.factor}`",
-            f"{r.low} to {r.high}",
-            f"{r.mean_low:.2f} to {r.mean_high:.2f}",
-            interval(r.rank_biserial, r.ci_low, r.ci_high),
-        )
-        for r in wb.analysis.factor_effects(pop).itertuples()
+        {
+            "Setting": f"`{effect.factor}`",
+            "From": f"{effect.low} to {effect.high}",
+            "Mean OOD accuracy": f"{effect.mean_low:.2f} to {effect.mean_high:.2f}",
+            "Rank-biserial, all else equal": interval(
+                effect.rank_biserial, effect.ci_low, effect.ci_high
+            ),
+        }
+        for effect in wb.analysis.factor_effects(pop).itertuples()
     ]
-    names = ["Setting", "From", "Mean OOD accuracy", "Rank-biserial, all else equal"]
-    rules = ", ".join(f"{count} `{rule}`" for rule, count in counts.items())
-    return f"Its {len(pop)} runs: {rules}.\n\n{table(pd.DataFrame(rows, columns=names))}"
+    return f"By rule, its {len(pop)} runs are {rules}.\n\n{table(pd.DataFrame(rows))}"
 
 
 def _scores_against_ood(pop: wb.Population) -> str:
-    counts, rows = wb.analysis.head_presence(pop)[pop.head_types].sum(), []
+    """For each head type, the correlation of a model's best score with its OOD accuracy."""
+    n_with = wb.analysis.head_presence(pop)[pop.head_types].sum()
+    rows = []
     for name in pop.head_types:
-        found = wb.analysis.against_ood(pop, name)
-        cells = map(interval, found["spearman"], found["ci_low"], found["ci_high"])
-        rows.append([f"`{name}`", counts[name], *cells])
-    names = ["Head type", "Models with one", "Spearman, all runs", "Within settings"]
-    return table(pd.DataFrame(rows, columns=names))
+        result = wb.analysis.against_ood(pop, name)
+        overall, within = map(interval, result["spearman"], result["ci_low"], result["ci_high"])
+        rows.append([f"`{name}`", n_with[name], overall, within])
+    headers = ["Head type", "Models with one", "Spearman, all runs", "Within settings"]
+    return table(pd.DataFrame(rows, columns=headers))
 
 
 def _ablations(pop: wb.Population) -> str:
+    """What uniform attention does, in all heads and in the last layer's."""
     rows = []
     for scope in "all", "last_layer":
         row = wb.analysis.ablation_summary(pop, scope).iloc[0]
         effect = interval(row.ood_change, row.ci_low, row.ci_high, "+.3f") or "none left"
         lost = f"{row.n_lost} of the {row.n_models - row.n_unlearned} that learned it"
         rows.append([SCOPES[scope], lost, f"{row.id_change:+.3f}", effect])
-    names = ["Uniform attention in", "Lose the task", "ID change", "OOD change in the rest"]
-    return table(pd.DataFrame(rows, columns=names))
+    headers = ["Uniform attention in", "Lose the task", "ID change", "OOD change in the rest"]
+    return table(pd.DataFrame(rows, columns=headers))
 
 
 def _lstms(lstm: wb.Population) -> str:
@@ -119,31 +147,37 @@ def _lstms(lstm: wb.Population) -> str:
 
 
 def _cost(pop: wb.Population) -> str:
-    train, measure = (pop.runs[f"{part}_seconds"].sum() / 3600 for part in ("train", "measure"))
+    """What a population took to train, and which code trained it."""
+    measuring_hours = pop.runs["measure_seconds"].sum() / 3600
+    hours = pop.runs["train_seconds"].sum() / 3600 + measuring_hours
     commits = pop.runs.query("commit != 'unknown'")["commit"].str[:7].unique()
     return (
-        f"Here are its {len(pop)} runs. They took {train + measure:.1f} core-hours, of which "
-        f"measuring was {measure / (train + measure):.0%}. Code: commit {', '.join(commits)}."
+        f"Here are its {len(pop)} runs. They took {hours:.1f} core-hours, of which "
+        f"measuring was {measuring_hours / hours:.0%}. Code: commit {', '.join(commits)}."
     )
 
 
 def blocks() -> dict[str, str]:
-    pops = {n: wb.load_population(CHECKPOINTS / n) for n in ("paper", "fresh", "lstm", "agreement")}
+    """Each generated block of text, by the name in its marker."""
+    names = ("paper", "fresh", "lstm", "agreement")
+    pops = {name: wb.load_population(CHECKPOINTS / name) for name in names}
     assert not any(pop.missing for pop in pops.values()), "A shipped population lacks runs."
     paper, fresh, lstm, agreement = pops.values()
-    ours, again = wb.findings(paper, lstm), wb.findings(fresh)
+    on_paper = wb.findings(paper, lstm)
+    on_fresh = wb.findings(fresh)
     return {
         "verdicts": (
-            f"- Of the papers' {len(ours)} claims, on the authors' seeds: {_tally(ours)}.\n"
-            f"- On seeds that no two runs share: {_tally(again)}."
+            f"- Of the papers' {len(on_paper)} claims, on the authors' seeds: "
+            f"{_tally(on_paper)}.\n"
+            f"- On seeds that no two runs share: {_tally(on_fresh)}."
         ),
-        "differences": _differences(ours),
-        "fresh differences": _differences(again),
-        "claims": _claims(ours, again),
+        "differences": _differences(on_paper),
+        "fresh differences": _differences(on_fresh),
+        "claims": _claims(on_paper, on_fresh),
         "rules": _rules({"Ours": paper, "Fresh": fresh}),
         "targeted": _targeted({"Ours": paper, "Fresh": fresh}),
         "agreement rules": _settings(agreement),
-        "criteria": table(ours[["claim", "criterion"]].rename(columns=str.capitalize)),
+        "criteria": table(on_paper[["claim", "criterion"]].rename(columns=str.capitalize)),
         "agreement heads": _scores_against_ood(agreement),
         "agreement ablations": _ablations(agreement),
         "lstm": _lstms(lstm),

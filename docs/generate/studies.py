@@ -19,85 +19,84 @@ SETTINGS = ["learning_rate", "weight_decay"]
 
 
 def _mean(values: pd.Series, form: str = ".3f") -> str:
-    """With Student's 95% interval: no two runs share a seed."""
-    half = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-    return interval(np.mean(values), np.mean(values) - half, np.mean(values) + half, form)
+    """The mean over runs, with Student's 95% interval. That fits, since no two share a seed."""
+    mean = np.mean(values)
+    half_width = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+    return interval(mean, mean - half_width, mean + half_width, form)
 
 
 def _cebab() -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The tuned runs of the study of food and service, and its baselines."""
     rows = pd.read_csv(HERE / "cebab.csv")
     return rows.dropna(subset=SETTINGS), rows[rows["learning_rate"].isna()]
 
 
 def _per_head(runs: pd.DataFrame, name: str) -> np.ndarray:
+    """The columns `name_0`, `name_1` and so on, which hold a value for each tuned head."""
     return runs.filter(regex=rf"^{name}_\d+$").to_numpy()
 
 
-def _reading() -> str:
+def _cebab_reading() -> str:
+    """For each setting and baseline, the share of conflicts that it judges by the food."""
     runs, baselines = _cebab()
-    rows = [
-        (
-            f"Rate {rate:g}, decay {decay:g}",
-            len(part),
-            _mean(part.id_accuracy),
-            _mean(part.ood_accuracy),
-            f"{part.ood_accuracy.min():.2f} to {part.ood_accuracy.max():.2f}",
-        )
-        for (rate, decay), part in runs.groupby(SETTINGS)
-    ]
-    rows += [
-        (b.run_id.capitalize(), "", f"{b.id_accuracy:.3f}", f"{b.ood_accuracy:.3f}", "")
-        for b in baselines.itertuples()
-    ]
-    return table(
-        pd.DataFrame(rows, columns=["", "Runs", "ID accuracy", "By the food", "Its range"])
-    )
+    rows = []
+    for (rate, decay), setting in runs.groupby(SETTINGS):
+        name = f"Rate {rate:g}, decay {decay:g}"
+        by_food = setting.ood_accuracy
+        extremes = f"{by_food.min():.2f} to {by_food.max():.2f}"
+        rows.append([name, len(setting), _mean(setting.id_accuracy), _mean(by_food), extremes])
+    for baseline in baselines.itertuples():
+        name = baseline.run_id.capitalize()
+        rows.append([name, "", f"{baseline.id_accuracy:.3f}", f"{baseline.ood_accuracy:.3f}", ""])
+    headers = ["", "Runs", "ID accuracy", "By the food", "Its range"]
+    return table(pd.DataFrame(rows, columns=headers))
 
 
-def _forecasts() -> str:
+def _cebab_forecasts() -> str:
+    """The errors of three forecasts of that share. Each run is forecast from all the others."""
     runs, _ = _cebab()
-    truth, groups = runs.ood_accuracy, runs.groupby(SETTINGS).ood_accuracy
+    truth = runs.ood_accuracy
+    by_setting = runs.groupby(SETTINGS).ood_accuracy
+    settings_mean = (by_setting.transform("sum") - truth) / (by_setting.transform("size") - 1)
     shares = np.hstack([_per_head(runs, "food"), _per_head(runs, "service")])
     ridge = make_pipeline(StandardScaler(), RidgeCV(np.logspace(-1, 4, 11)))
-    guesses = {
+    forecasts = {
         "The other runs' mean": (truth.sum() - truth) / (len(truth) - 1),
-        "The setting's mean": (groups.transform("sum") - truth) / (groups.transform("size") - 1),
+        "The setting's mean": settings_mean,
         "Attention shares": cross_val_predict(ridge, shares, truth, cv=LeaveOneOut()),
     }
-    errors = {name: (guess - truth).abs() for name, guess in guesses.items()}
-    plain = errors["The setting's mean"]
-    rows = [
-        (name, _mean(e, ".4f"), "" if e is plain else _mean(e - plain, "+.4f"))
-        for name, e in errors.items()
-    ]
-    return table(
-        pd.DataFrame(rows, columns=["Forecast", "Mean absolute error", "Minus the setting's"])
-    )
-
-
-def _ablations() -> str:
-    runs, _ = _cebab()
-    change = {
-        s: _per_head(runs, f"{s}_ablated") - runs[[f"{s}_accuracy"]].to_numpy()
-        for s in ("id", "ood")
-    }
+    settings_errors = (settings_mean - truth).abs()
     rows = []
-    for name in "service", "food":
-        shares = _per_head(runs, name)
-        top = shares == shares.max(1, keepdims=True)
-        ours, others = (
-            {s: np.mean(c, 1, where=mask) for s, c in change.items()} for mask in (top, ~top)
-        )
-        effects = ours["id"], ours["ood"], ours["ood"] - others["ood"]
+    for name, forecast in forecasts.items():
+        errors = (forecast - truth).abs()
+        excess = "" if forecast is settings_mean else _mean(errors - settings_errors, "+.4f")
+        rows.append([name, _mean(errors, ".4f"), excess])
+    headers = ["Forecast", "Mean absolute error", "Minus the setting's"]
+    return table(pd.DataFrame(rows, columns=headers))
+
+
+def _cebab_ablations() -> str:
+    """The effect of ablating each run's head that looks most at service words, or at food words."""
+    runs, _ = _cebab()
+    id_changes = _per_head(runs, "id_ablated") - runs[["id_accuracy"]].to_numpy()
+    ood_changes = _per_head(runs, "ood_ablated") - runs[["ood_accuracy"]].to_numpy()
+    rows = []
+    for words in "service", "food":
+        shares = _per_head(runs, words)
+        is_top_head = shares == shares.max(1, keepdims=True)
+        id_change = np.mean(id_changes, 1, where=is_top_head)
+        ood_change = np.mean(ood_changes, 1, where=is_top_head)
+        other_heads_change = np.mean(ood_changes, 1, where=~is_top_head)
         rows.append(
-            (
-                f"Most on {name} words",
-                f"{shares.max(1).mean():.2f}",
-                *(_mean(e, "+.3f") for e in effects),
-            )
+            {
+                "Head": f"Most on {words} words",
+                "Its share": f"{shares.max(1).mean():.2f}",
+                "ID change": _mean(id_change, "+.3f"),
+                "Change by the food": _mean(ood_change, "+.3f"),
+                "Minus the other heads'": _mean(ood_change - other_heads_change, "+.3f"),
+            }
         )
-    names = ["Head", "Its share", "ID change", "Change by the food", "Minus the other heads'"]
-    return table(pd.DataFrame(rows, columns=names))
+    return table(pd.DataFrame(rows))
 
 
 def _speed() -> str:
@@ -113,32 +112,41 @@ def _speed() -> str:
 
 
 def _spread(values: pd.Series, form: str = ".2f") -> str:
+    """The mean, and then the range in brackets if the values differ as they are written."""
     if values.isna().all():
         return ""
-    low, high = f"{values.min():{form}}", f"{values.max():{form}}"
-    return f"{values.mean():{form}}" + f" ({low} to {high})" * (low != high)
+    mean = f"{values.mean():{form}}"
+    low = f"{values.min():{form}}"
+    high = f"{values.max():{form}}"
+    return mean if low == high else f"{mean} ({low} to {high})"
 
 
-def _audits(part: str, measures: dict[str, str], own: dict[str, str]) -> str:
-    """A row per case and rule. Each of `measures` is given for the audit and for both baselines."""
-    rows, lines = pd.read_csv(HERE / "audit.csv").query("part == @part").dropna(subset="rule"), []
-    for (case, rule), group in rows.groupby(["case", "rule"], sort=False):
-        by = dict(list(group.groupby("method")))
-        line = {"Case": case, "Answers by": rule.replace("_", " ")}
-        for column, title in measures.items():
-            line[title] = _spread(by["audit"][column])
-            line[f"{title}: random; doubt"] = "; ".join(
-                f"{by[m][column].mean():.2f}" for m in ("random", "doubt")
-            )
-        lines.append(line | {title: _spread(by["audit"][column]) for column, title in own.items()})
-    return table(pd.DataFrame(lines))
+def _audits(part: str, compared: dict[str, str], audit_only: dict[str, str]) -> str:
+    """A row for each case and rule in one part of audit.csv.
+
+    Both dicts go from a column to its title. Those in `compared` are also given for the two
+    baselines, which choose their questions at random or by doubt.
+    """
+    results = pd.read_csv(HERE / "audit.csv")
+    results = results[results["part"] == part].dropna(subset="rule")
+    rows = []
+    for (case, rule), group in results.groupby(["case", "rule"], sort=False):
+        by_method = dict(list(group.groupby("method")))
+        row = {"Case": case, "Answers by": rule.replace("_", " ")}
+        for column, title in compared.items():
+            row[title] = _spread(by_method["audit"][column])
+            at_random = by_method["random"][column].mean()
+            by_doubt = by_method["doubt"][column].mean()
+            row[f"{title}: random; doubt"] = f"{at_random:.2f}; {by_doubt:.2f}"
+        for column, title in audit_only.items():
+            row[title] = _spread(by_method["audit"][column])
+        rows.append(row)
+    return table(pd.DataFrame(rows))
 
 
 def _audit_times() -> str:
-    rows = (
-        pd.read_csv(HERE / "audit.csv").query("method == 'audit'").drop_duplicates(["case", "seed"])
-    )
-    groups = rows.groupby("case", sort=False)
+    results = pd.read_csv(HERE / "audit.csv").query("method == 'audit'")
+    groups = results.drop_duplicates(["case", "seed"]).groupby("case", sort=False)
     columns = {
         "Found something": groups["found"].agg(lambda found: f"{int(found.sum())} of {len(found)}"),
         "Challengers left out": groups["left_out"].sum().astype(int),
@@ -148,73 +156,94 @@ def _audit_times() -> str:
 
 
 def _tilt() -> dict[str, str]:
+    """The tables of changed tilts, of blends and of transplants."""
     rows = pd.read_csv(HERE / "tilt.csv")
+    # A row counts its models in `tried` or in `pairs`, and the other is blank.
     rows["Lose the task"] = [
-        f"{r.broken:.0f} of {max(r.tried, r.pairs):.0f}" for r in rows.fillna(0).itertuples()
+        f"{row.broken:.0f} of {max(row.tried, row.pairs):.0f}"
+        for row in rows.fillna(0).itertuples()
     ]
     rows["ID change"] = rows["id_change"].map("{:+.3f}".format)
     rows["OOD change in the rest"] = [
-        interval(r.ood_change, r.low, r.high, "+.3f") for r in rows.itertuples()
+        interval(row.ood_change, row.low, row.high, "+.3f") for row in rows.itertuples()
     ]
-    by = dict(list(rows.groupby("table")))
     effects = ["Lose the task", "ID change", "OOD change in the rest"]
-    changes = by["paper"].set_index("change")[effects]
-    changes["The same in `fresh`"] = by["fresh"].set_index("change")[effects[-1]]
-    blends, grafts = by["blends"], by["transplants"]
-    held = [f"{r.held:.0f} of {r.pairs:.0f}" for r in blends.itertuples()]
-    named = {
-        "Transplanted": grafts["intervention"],
-        "Donor": grafts["donor"].str.upper(),
-        "Init": grafts["same_init"].map({True: "same", False: "other"}),
-        "Carry the rule": grafts["carried"].astype(int),
+    by_table = dict(list(rows.groupby("table")))
+
+    changes = by_table["paper"].set_index("change")[effects]
+    changes["The same in `fresh`"] = by_table["fresh"].set_index("change")["OOD change in the rest"]
+
+    blends = by_table["blends"]
+    blend_columns = {
+        "Pairs": blends["group"],
+        "Keep the task halfway": [
+            f"{row.held:.0f} of {row.pairs:.0f}" for row in blends.itertuples()
+        ],
+    }
+
+    transplants = by_table["transplants"]
+    transplant_columns = {
+        "Transplanted": transplants["intervention"],
+        "Donor": transplants["donor"].str.upper(),
+        "Init": transplants["same_init"].map({True: "same", False: "other"}),
+        "Carry the rule": transplants["carried"].astype(int),
     }
     return {
         "tilt changes": table(changes.rename_axis("Change").reset_index()),
-        "tilt blends": table(
-            pd.DataFrame({"Pairs": blends["group"], "Keep the task halfway": held})
-        ),
-        "tilt transplants": table(pd.DataFrame(named).join(grafts[effects])),
+        "tilt blends": table(pd.DataFrame(blend_columns)),
+        "tilt transplants": table(pd.DataFrame(transplant_columns).join(transplants[effects])),
     }
+
+
+def _titled(rows: pd.DataFrame, titles: dict[str, str]) -> str:
+    """A table of just these columns, under their titles."""
+    return table(rows[list(titles)].rename(columns=titles))
 
 
 def _waiting() -> dict[str, str]:
-    by = dict(list(pd.read_csv(HERE / "workflows.csv").groupby("part")))
-    compared = {
-        title: by[part].groupby("task", sort=False)["seconds"].agg(_spread, ".1f")
-        for part, title in {"before": "Seconds in 0.2", "after": "Seconds now"}.items()
-    }
-    tasks = by["tasks"].round({"seconds": 1, "peak_gb": 1}).fillna({"note": ""})
-    titles = {"task": "Task", "seconds": "Seconds", "peak_gb": "Largest process, GB", "note": ""}
-    said = by["estimates"].round().astype({"estimate": int, "seconds": int})
-    named = {"task": "Work", "estimate": "Estimated seconds", "seconds": "Seconds"}
+    """The tables of how long common tasks take."""
+    by_part = dict(list(pd.read_csv(HERE / "workflows.csv").groupby("part")))
+    seconds = by_part["repeated"].groupby("task", sort=False)["seconds"]
+    repeated = pd.DataFrame({"Times run": seconds.size(), "Seconds": seconds.agg(_spread, ".1f")})
+    tasks = by_part["tasks"].round({"seconds": 1, "peak_gb": 1}).fillna({"note": ""})
+    estimates = by_part["estimates"].round().astype({"estimate": int, "seconds": int})
     return {
-        "waiting compared": table(pd.DataFrame(compared).rename_axis("Task").reset_index()),
-        "waiting": table(tasks[list(titles)].rename(columns=titles)),
-        "waiting estimated": table(said[list(named)].rename(columns=named)),
+        "waiting repeated": table(repeated.rename_axis("Task").reset_index()),
+        "waiting": _titled(
+            tasks,
+            {"task": "Task", "seconds": "Seconds", "peak_gb": "Largest process, GB", "note": ""},
+        ),
+        "waiting estimated": _titled(
+            estimates, {"task": "Work", "estimate": "Estimated seconds", "seconds": "Seconds"}
+        ),
     }
 
 
 def blocks() -> dict[str, str]:
-    both = {"conflicts": "Conflicts", "chosen": "Chosen"}
+    """Each generated block of text, by the name in its marker."""
+    compared = {"conflicts": "Conflicts", "chosen": "Chosen"}
     toy = {"best_run": "Best plain run", "repaired": "Repaired"}
     return {
         **_tilt(),
         **_waiting(),
-        "cebab reading": _reading(),
-        "cebab forecasts": _forecasts(),
-        "cebab ablations": _ablations(),
+        "cebab reading": _cebab_reading(),
+        "cebab forecasts": _cebab_forecasts(),
+        "cebab ablations": _cebab_ablations(),
         "pretrained benchmark": _speed(),
-        "audit toys": _audits("toys", both, toy),
-        "audit held out": _audits("held-out", both, toy),
+        "audit toys": _audits("toys", compared, toy),
+        "audit held out": _audits("held-out", compared, toy),
         "audit functions": _audits("functions", {"spearman": "Spearman"}, {}),
         "audit reviews": _audits(
-            "reviews", both, {"id_accuracy": "Chosen: ID accuracy", "best_run": "Best plain run"}
+            "reviews",
+            compared,
+            {"id_accuracy": "Chosen: ID accuracy", "best_run": "Best plain run"},
         ),
         "audit times": _audit_times(),
     }
 
 
 def draw() -> None:
+    """The picture for the study of food and service."""
     runs, baselines = _cebab()
     figure = go.Figure(layout={"template": wb.viz.TEMPLATE, "height": 420})
     for (rate, decay), part in runs.groupby(SETTINGS):
