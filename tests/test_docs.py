@@ -9,7 +9,7 @@ import pytest
 from conftest import ROOT
 from own_tasks import inline
 
-from workbench.forecast import activations
+from workbench.forecasting import activations
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"(<!-- not run -->\s*)?^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)

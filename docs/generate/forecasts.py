@@ -8,8 +8,8 @@ from generate.markdown import interval
 from generate.markdown import table as markdown
 
 import workbench as wb
-from workbench.forecast import schemes
-from workbench.forecasters import cached_scores
+from workbench.forecast.calls import cached_scores
+from workbench.forecasting import schemes
 
 HERE = Path(__file__).parent
 CHECKPOINTS = HERE.parents[1] / "checkpoints"

@@ -12,7 +12,7 @@ from tiny_bases import texts, tiny_base
 import workbench as wb
 from workbench.engines.base import Optimiser
 from workbench.engines.hooked import HookedEngine
-from workbench.forecast.observation import observe
+from workbench.forecasting.observation import observe
 from workbench.models.build import weights_of
 from workbench.papers.features import bracket_features
 

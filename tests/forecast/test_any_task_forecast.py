@@ -12,11 +12,11 @@ from transformer_lens import HookedTransformer
 
 import workbench as wb
 from workbench.forecast import __main__ as command
-from workbench.forecast import activations, blind, observation
-from workbench.forecast.estimator import OUTSIDE, UNUSUAL
-from workbench.forecast.evidence import families
-from workbench.forecast.known import Known
-from workbench.forecasters import cached_scores
+from workbench.forecast.calls import cached_scores
+from workbench.forecasting import activations, blind, observation
+from workbench.forecasting.estimator import OUTSIDE, UNUSUAL
+from workbench.forecasting.evidence import families
+from workbench.forecasting.known import Known
 from workbench.interpret.hooks import muted
 
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.WorkbenchWarning")

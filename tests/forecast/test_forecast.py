@@ -8,7 +8,7 @@ import torch
 from transformer_lens import HookedTransformer
 
 import workbench as wb
-from workbench.forecast.forest import Forest
+from workbench.forecasting.forest import Forest
 from workbench.papers.features import model_features
 from workbench.papers.features.blind import blind_features, head_statistics
 from workbench.papers.features.probes import Probes, choose_probes, describe

@@ -4,12 +4,12 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import workbench as wb
-from workbench.forecast import baselines, schemes
-from workbench.forecast.baselines import Predictor
-from workbench.forecast.known import Known, conformal
-from workbench.forecast.metrics import summarise
-from workbench.forecast.scores import cross_validate
-from workbench.forecasters import cached_scores
+from workbench.forecast.calls import cached_scores
+from workbench.forecasting import baselines, schemes
+from workbench.forecasting.baselines import Predictor
+from workbench.forecasting.known import Known, conformal
+from workbench.forecasting.metrics import summarise
+from workbench.forecasting.scores import cross_validate
 from workbench.papers.features import DEVELOPMENT_SEEDS, HELD_OUT_SEEDS
 
 SETTINGS = ["n_layers", "n_heads", "weight_decay"]

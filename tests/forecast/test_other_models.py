@@ -7,7 +7,7 @@ from own_tasks import sweep
 from tiny_bases import framed_encoder, texts, tiny_base
 
 import workbench as wb
-from workbench.forecast import observation, views
+from workbench.forecasting import observation, views
 
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.WorkbenchWarning")
 CLASSES = ("bad", "fair", "good")

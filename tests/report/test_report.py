@@ -14,7 +14,7 @@ from own_tasks import GRID, SMALL, sweep, vowels
 from viz.plain_data import reviews
 
 import workbench as wb
-from workbench.forecast import activations
+from workbench.forecasting import activations
 from workbench.report import csv_folder
 from workbench.report.csv_folder import write_tables
 from workbench.report.forecasts import find_scores

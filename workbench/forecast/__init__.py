@@ -1,1 +1,1 @@
-"""Forecasting OOD behaviour from ID data: evidence, estimators, the forecaster, and its scores."""
+"""The forecasting calls, and the command. The estimators behind them are in `forecasting/`."""

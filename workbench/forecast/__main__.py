@@ -35,7 +35,7 @@ def main() -> None:
     if arguments.test_where and not arguments.test:
         raise WorkbenchError("--test-where goes with --test DIR.")
 
-    from workbench.forecasters import score_forecasts
+    from workbench.forecast.calls import score_forecasts
     from workbench.population.folders import load_population
     from workbench.population.population import Population
 

@@ -1,8 +1,8 @@
 """Finding the forecast scores for a report, without making it slow."""
 
 from workbench.errors import WorkbenchError
-from workbench.forecast.scores import ForecastScores
-from workbench.forecasters import cached_scores, hand_built, score_forecasts
+from workbench.forecast.calls import cached_scores, hand_built, score_forecasts
+from workbench.forecasting.scores import ForecastScores
 from workbench.population.population import Population
 
 FEWEST_RUNS, QUICK_RUNS = 10, 24

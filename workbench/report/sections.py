@@ -10,7 +10,7 @@ from workbench.analysis.ablation import usual_convention
 from workbench.analysis.heads import scored_types
 from workbench.analysis.runs import base, shares_strings
 from workbench.analysis.thresholds import depths_with_types
-from workbench.forecast.scores import ForecastScores
+from workbench.forecasting.scores import ForecastScores
 from workbench.papers import figures
 from workbench.population.population import Population
 from workbench.report.estimates import Estimate, from_row, means

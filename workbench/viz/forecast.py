@@ -10,7 +10,7 @@ from workbench.viz.parts import add_guide, add_levels, canvas, check_column, not
 from workbench.viz.theme import GREY, LEVELS, SHARE_RANGE, escape
 
 if TYPE_CHECKING:
-    from workbench.forecast.scores import ForecastScores
+    from workbench.forecasting.scores import ForecastScores
 
 _MEASURES = {
     "auroc": "AUROC",

@@ -1,10 +1,10 @@
-"""The hand-built forecast features for brackets. `forecast/` takes them like a user's own."""
+"""The hand-built forecast features for brackets. `forecasting/` takes them like a user's own."""
 
 from functools import partial
 from typing import Any
 
 from workbench.data.dataset import Dataset
-from workbench.forecast.features import Features
+from workbench.forecasting.features import Features
 from workbench.papers.features.meanings import meaning
 from workbench.papers.features.probes import Probes, choose_probes
 

@@ -9,8 +9,8 @@ from jaxtyping import Float, Int
 from workbench.data.batch import at_readout
 from workbench.data.dataset import Split
 from workbench.data.outputs import Outputs
-from workbench.forecast.extrapolation import fit_readout
-from workbench.forecast.views import arrangement, whitener
+from workbench.forecasting.extrapolation import fit_readout
+from workbench.forecasting.views import arrangement, whitener
 from workbench.interpret.attention import visit_patterns
 from workbench.interpret.hooks import attached
 from workbench.interpret.passes import batches, eos_only, run

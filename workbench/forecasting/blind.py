@@ -12,11 +12,11 @@ import pandas as pd
 from jaxtyping import Float
 
 from workbench.data.outputs import Outputs, accuracy, log_probabilities, margins_of
-from workbench.forecast.activations import Arrays, Reader
-from workbench.forecast.estimator import Estimator
-from workbench.forecast.extrapolation import Mixture, extrapolate, fit_mixture, products
-from workbench.forecast.known import Guess, Known, Rows, conformal
-from workbench.forecast.views import VIEWS, View
+from workbench.forecasting.activations import Arrays, Reader
+from workbench.forecasting.estimator import Estimator
+from workbench.forecasting.extrapolation import Mixture, extrapolate, fit_mixture, products
+from workbench.forecasting.known import Guess, Known, Rows, conformal
+from workbench.forecasting.views import VIEWS, View
 
 Chances = Float[np.ndarray, "model ood classes"]
 """The chance that each model gives each class to each of the extrapolated OOD strings."""

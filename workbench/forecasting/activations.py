@@ -10,7 +10,7 @@ from jaxtyping import Int
 from workbench.data.dataset import Dataset, Split
 from workbench.data.examples import Example
 from workbench.errors import WorkbenchError
-from workbench.forecast.readings import content_keys, readings
+from workbench.forecasting.readings import content_keys, readings
 from workbench.population.population import Population
 from workbench.store.files import sha256
 
@@ -64,7 +64,7 @@ class Reader:
         return content_keys(pop, BLIND_VERSION, sha256(content))
 
     def of_model(self, model: object) -> Arrays:
-        from workbench.forecast.observation import observe  # It imports torch, which is slow.
+        from workbench.forecasting.observation import observe  # It imports torch, which is slow.
 
         return observe(model, self.probes, self.viewed, self.ood)
 

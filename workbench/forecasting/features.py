@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.errors import WorkbenchError
-from workbench.forecast.readings import content_keys, readings
+from workbench.forecasting.readings import content_keys, readings
 from workbench.population.population import Population
 from workbench.settings import suggest
 

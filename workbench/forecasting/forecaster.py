@@ -15,11 +15,11 @@ from workbench.data.classes import chosen_class
 from workbench.data.criteria import FEWEST_RUNS
 from workbench.data.task import Task
 from workbench.errors import WorkbenchError, WorkbenchWarning
-from workbench.forecast.estimator import Estimator
-from workbench.forecast.evidence import Evidence
-from workbench.forecast.known import COVERAGE, Known
-from workbench.forecast.readings import Reading
-from workbench.forecast.skill import Skill, skill_of
+from workbench.forecasting.estimator import Estimator
+from workbench.forecasting.evidence import Evidence
+from workbench.forecasting.known import COVERAGE, Known
+from workbench.forecasting.readings import Reading
+from workbench.forecasting.skill import Skill, skill_of
 from workbench.population.population import Population
 
 _FITTED_ON = "This very model is a known one, so it is forecast without the fold that it is in."

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from scipy.linalg import solve
 
 from workbench.data.outputs import Outputs
-from workbench.forecast.views import squared_distances
+from workbench.forecasting.views import squared_distances
 
 Arrays = Mapping[str, np.ndarray]
 """What was read from one model. `observation.observe` lists the names."""

@@ -13,7 +13,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from workbench.analysis.heads import own_heads
-from workbench.forecast.known import CLASS_BOUNDARY, Guess, Known
+from workbench.forecasting.known import CLASS_BOUNDARY, Guess, Known
 from workbench.population.population import Population
 
 _N_TREES = 300

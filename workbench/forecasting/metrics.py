@@ -7,8 +7,8 @@ import pandas as pd
 
 from workbench.analysis.intervals import SHARE, SIGNED, Limits, seed_interval
 from workbench.analysis.stats import Columns, Statistic, auroc, mean, spearman_within
-from workbench.forecast.known import CLASS_BOUNDARY, Known
-from workbench.forecast.schemes import CLEAN
+from workbench.forecasting.known import CLASS_BOUNDARY, Known
+from workbench.forecasting.schemes import CLEAN
 
 
 def _over_folds(statistic: Statistic) -> Statistic:

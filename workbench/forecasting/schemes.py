@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.data.criteria import FEWEST_RUNS
-from workbench.forecast.known import CLASS_BOUNDARY, Known, Rows, groups_of
+from workbench.forecasting.known import CLASS_BOUNDARY, Known, Rows, groups_of
 
 # These hold out parts of one population in turn.
 RANDOM = "random splits"

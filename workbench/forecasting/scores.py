@@ -13,14 +13,14 @@ from workbench.console import progress_bar
 from workbench.data.criteria import FEWEST_RUNS
 from workbench.data.task import Task
 from workbench.errors import WorkbenchError, expect
-from workbench.forecast import schemes
-from workbench.forecast.activations import Reader
-from workbench.forecast.baselines import Predictor, baselines, largest_score, random_forest
-from workbench.forecast.evidence import BLIND, Evidence, blind, families
-from workbench.forecast.features import Features
-from workbench.forecast.known import Guess, Known
-from workbench.forecast.metrics import summarise
-from workbench.forecast.readings import content_keys
+from workbench.forecasting import schemes
+from workbench.forecasting.activations import Reader
+from workbench.forecasting.baselines import Predictor, baselines, largest_score, random_forest
+from workbench.forecasting.evidence import BLIND, Evidence, blind, families
+from workbench.forecasting.features import Features
+from workbench.forecasting.known import Guess, Known
+from workbench.forecasting.metrics import summarise
+from workbench.forecasting.readings import content_keys
 from workbench.population.population import Population
 from workbench.population.run_table import OF_THE_FOLDER
 from workbench.population.union import concat

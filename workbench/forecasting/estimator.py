@@ -11,9 +11,9 @@ from jaxtyping import Float
 from scipy.special import ndtri
 
 from workbench.data.criteria import lost_task
-from workbench.forecast.known import Guess, Known
-from workbench.forecast.readings import Reading
-from workbench.forecast.views import squared_distances
+from workbench.forecasting.known import Guess, Known
+from workbench.forecasting.readings import Reading
+from workbench.forecasting.views import squared_distances
 
 FALSE_ALARMS = 0.1
 """The share of new models, trained like the known ones, that are called unusual."""

@@ -9,9 +9,9 @@ import pandas as pd
 from jaxtyping import Float
 
 from workbench.errors import WorkbenchError
-from workbench.forecast.estimator import Estimator
-from workbench.forecast.features import ID_CHECK, Features
-from workbench.forecast.known import COVERAGE, Guess, Known, conformal
+from workbench.forecasting.estimator import Estimator
+from workbench.forecasting.features import ID_CHECK, Features
+from workbench.forecasting.known import COVERAGE, Guess, Known, conformal
 
 Row = Mapping[str, float]
 """One model's features, by name."""

@@ -8,8 +8,8 @@ from jaxtyping import Float
 
 from workbench.analysis.intervals import seed_interval
 from workbench.analysis.stats import SEEDS, mean, spearman_within
-from workbench.forecast.baselines import setting_mean
-from workbench.forecast.known import Guess, Known
+from workbench.forecasting.baselines import setting_mean
+from workbench.forecasting.known import Guess, Known
 
 BY_SEED = "init seeds"
 BY_RUN = "runs"

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from workbench.errors import WorkbenchError
-from workbench.forecast.activations import Reader
-from workbench.forecast.blind import BlindEstimator
-from workbench.forecast.estimator import Estimator
-from workbench.forecast.features import OWN, Columns, Features, as_features
-from workbench.forecast.forest import FeatureEstimator
-from workbench.forecast.known import Known
-from workbench.forecast.readings import Reading
+from workbench.forecasting.activations import Reader
+from workbench.forecasting.blind import BlindEstimator
+from workbench.forecasting.estimator import Estimator
+from workbench.forecasting.features import OWN, Columns, Features, as_features
+from workbench.forecasting.forest import FeatureEstimator
+from workbench.forecasting.known import Known
+from workbench.forecasting.readings import Reading
 from workbench.population.population import Population
 from workbench.settings import suggest
 

@@ -1,4 +1,4 @@
-"""The forecasting calls. They hand `forecast/` the hand-built features of a task that has some."""
+"""The forecasting calls. They give `forecasting/` the hand-built features, if a task has some."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 
 from workbench.errors import WorkbenchError, expect
-from workbench.forecast.evidence import choose_evidence
-from workbench.forecast.features import Features, as_features
-from workbench.forecast.forecaster import Forecaster
-from workbench.forecast.scores import Contest, ForecastScores
+from workbench.forecasting.evidence import choose_evidence
+from workbench.forecasting.features import Features, as_features
+from workbench.forecasting.forecaster import Forecaster
+from workbench.forecasting.scores import Contest, ForecastScores
 from workbench.papers.features import bracket_features
 from workbench.papers.findings import is_brackets
 from workbench.population.population import Population
