@@ -23,11 +23,11 @@ from .explorers.population import PopulationExplorer as PopulationExplorer
 from .forecast.calls import fit_forecaster as fit_forecaster
 from .forecast.calls import forecast_features as forecast_features
 from .forecast.calls import score_forecasts as score_forecasts
-from .forecast.features import Features as Features
-from .forecast.forecaster import Forecast as Forecast
-from .forecast.forecaster import Forecaster as Forecaster
-from .forecast.scores import ForecastScores as ForecastScores
-from .forecast.skill import Skill as Skill
+from .forecasting.features import Features as Features
+from .forecasting.forecaster import Forecast as Forecast
+from .forecasting.forecaster import Forecaster as Forecaster
+from .forecasting.scores import ForecastScores as ForecastScores
+from .forecasting.skill import Skill as Skill
 from .interpret.ablation import Ablation as Ablation
 from .interpret.ablation import ablate as ablate
 from .interpret.attention import attention_patterns as attention_patterns

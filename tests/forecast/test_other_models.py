@@ -45,8 +45,8 @@ def test_pretrained_models_are_read_at_each_strings_end(tmp_path, architecture, 
     pop = sweep(tmp_path / "tuned", dataset=data, pretrained=base, epochs=1, replicates=10)
     model, split = pop.model(pop.runs.run_id[0]), pop.data.id.take([0, 1, 2])
     stream, outputs, _ = observation.at_last_attention(model, split)
-    for row, tokens in enumerate(split.tokens):
-        logits, cache = model.run_with_cache(torch.tensor(tokens[tokens >= 0]).long()[None])
+    for row, (tokens, length) in enumerate(zip(split.tokens, split.batch.lengths, strict=True)):
+        logits, cache = model.run_with_cache(torch.tensor(tokens[:length]).long()[None])
         plain = cache[f"resid_{point}", -1][0, -1]
         centred = plain if architecture == "llama" else plain - plain.mean()
         np.testing.assert_allclose(stream[row], centred, atol=1e-4)
