@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from own_tasks import sweep
-from tiny_bases import framed_encoder, texts, tiny_base
+from tiny_bases import WORDS, framed_encoder, tiny_base
 
 import workbench as wb
 from workbench.forecasting import observation, views
@@ -57,9 +57,14 @@ def test_pretrained_models_are_read_at_each_strings_end(tmp_path, architecture, 
 
 
 def pairs(count, seed):
-    """The label says whether the second text has the word "good"."""
-    both = zip(texts(count, seed), texts(count, seed + 100), strict=True)
-    return wb.Split({pair: "good" in pair[1] for pair in both})
+    """The label says whether the second text has "good". Each length costs a pass, so few occur."""
+    rng = np.random.default_rng(seed)
+    labels = {}
+    for length in rng.integers(3, 5, count):
+        first = " ".join(rng.choice(WORDS[:-1], length))
+        second = " ".join(rng.choice(WORDS[:-1], 5))
+        labels[first, second] = "good" in second
+    return wb.Split(labels)
 
 
 def test_tuned_encoders_are_forecast_on_pairs_of_texts(tmp_path):
