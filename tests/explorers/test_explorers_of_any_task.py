@@ -153,8 +153,8 @@ def test_an_added_set_takes_the_place_of_the_old(own):
 
 
 def test_a_slow_model_is_ablated_on_fewer_strings_and_says_so(own, monkeypatch):
-    monkeypatch.setattr(panel, "_SLOW", 0)
-    monkeypatch.setattr(panel, "MOST_STRINGS_IF_SLOW", 14)
+    monkeypatch.setattr(panel, "SLOW_WEIGHTS", 0)
+    monkeypatch.setattr(panel, "MAX_STRINGS_IF_SLOW", 14)
     explorer, test = wb.AttentionExplorer(own, run_id := own.runs.run_id[3]), own.data.id
     assert explorer.accuracies[0]["id"] == own.runs.id_accuracy[3]
     explorer.toggle(0, 0)

@@ -12,7 +12,7 @@ from explored import MARKUP, NEW, TASK, own, reviews  # noqa: F401
 
 import workbench as wb
 from workbench.explorers import page as exporting
-from workbench.explorers import panel
+from workbench.explorers import page_content, panel
 from workbench.explorers.default_runs import varied_runs
 
 RUNS = ["L3-H2-wd0-i495-s161", "L1-H4-wd0-i365-s220", "L2-H2-wd0-i109-s161"]
@@ -145,7 +145,7 @@ def test_on_a_phone_two_models_share_a_screen(tab, file):
 
 
 def test_text_stays_text_and_an_odd_width_runs(tab, own, tmp_path, monkeypatch):
-    monkeypatch.setattr(panel, "MOST_STRINGS", 14)
+    monkeypatch.setattr(panel, "MAX_STRINGS", 14)
     pop, run_id = wb.load_population(own.path), own.runs.run_id[3]
     tab.open(wb.export_explorer(pop, tmp_path / "own.html", run_id))
     assert tab.texts(".wb-symbol") == own.data.ood.strings[0].split()
@@ -184,7 +184,7 @@ def test_text_in_three_classes_with_no_ood_set(tab, reviews, tmp_path):
 
 
 def test_a_model_too_large_to_carry_is_shown_on_stored_examples(tab, sample, tmp_path, monkeypatch):
-    monkeypatch.setattr(exporting, "LARGE", 1000)
+    monkeypatch.setattr(page_content, "MAX_RUNNING_WEIGHTS", 1000)
     tab.open(wb.export_explorer(sample, tmp_path / "large.html", RUNS[:2]))
     assert "as stored examples only" in tab.text("body > p")
     assert not tab.texts(".wb-head:enabled, select[name=Ablation]")
@@ -198,7 +198,7 @@ def test_a_model_too_large_to_carry_is_shown_on_stored_examples(tab, sample, tmp
 
 def test_fewer_models_are_carried_to_stay_within_the_size(own, tmp_path, monkeypatch):
     whole = wb.export_explorer(own, tmp_path / "all.html")
-    monkeypatch.setattr(exporting, "MOST_BYTES", whole.stat().st_size - 1)
+    monkeypatch.setattr(exporting, "MAX_BYTES", whole.stat().st_size - 1)
     assert "carries 4 of" in whole.read_text()
     assert "carries 3 of" in wb.export_explorer(own, tmp_path / "fewer.html").read_text()
     for options, cause in (

@@ -1,210 +1,331 @@
 """The attention explorer: type a string, see each head's attention, switch a head off."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import anywidget
 import pandas as pd
 import plotly.graph_objects as go
 import traitlets
-from torch import nn
 
+from workbench.data.examples import Example
 from workbench.errors import WorkbenchError
-from workbench.explorers import catalogue, scripts
-from workbench.explorers.catalogue import Plain
-from workbench.explorers.default_runs import first_run, tested_splits
-from workbench.explorers.panel import Panel, RunPanel
-from workbench.explorers.pictures import attention_picture
-from workbench.interpret.ablation import checked_heads
+from workbench.explorers import scripts
+from workbench.explorers.catalogue import Plain, as_example, readable, reading, setup
+from workbench.explorers.lineup import lineup_of, opening_panels
+from workbench.explorers.panel import Panel
+from workbench.explorers.pictures import ShownModel, attention_picture
+from workbench.interpret.ablation import Head, all_heads, as_heads, checked_heads
 from workbench.interpret.modes import MODES
-from workbench.models.usable import require_same_task
-from workbench.population.population import Population
-from workbench.viz.attention import example_string
+from workbench.viz.strips import reads_text
 
 
-def _look_up(panels: dict[str, Panel], name: str, examples_seen: int | None) -> Panel:
-    if name not in panels or examples_seen is not None:
-        raise WorkbenchError(f"This explorer has only {' and '.join(map(repr, panels))}, as given.")
-    return panels[name]
+class _Bookmark(NamedTuple):
+    """How far the user has stepped through one kind of examples."""
+
+    kind: str
+    strings: list[Example]
+    place: int
+
+
+def _message_of(error: Exception) -> str:
+    return str(error) if isinstance(error, WorkbenchError) else repr(error)
+
+
+def _with_item(items: list[Any], place: int, item: Any) -> list[Any]:
+    """A new list, since a widget does not notice a change inside the old one."""
+    return [*items[:place], item, *items[place + 1 :]]
 
 
 class AttentionExplorer(anywidget.AnyWidget):
     """Explore one model, or several side by side, in JupyterLab.
 
-    Everything on screen can be driven from Python too: set `string`, `mode` or `layer`, or call
-    `show`, `seek`, `toggle` and `step`.
+    Everything on screen can be driven from Python too: set `string`, `mode`, `layer` or `head`, or
+    call `show`, `seek`, `toggle`, `step`, `weigh_words` and `rank_heads`.
 
     Args:
-        pop: The population to choose from. Or a model, which has no accuracies or examples.
+        pop: The population to choose from. Or a model, which has no accuracies or examples: a hub
+            name, a folder, a transformers model or pipeline, or a model with hook points.
         run_id: The run shown first; by default the one with the best head of the task's main type.
         compare: Another run, or a list of them; or, beside a model, other models.
-        string: The string shown first; by default the task's example.
+        string: The string or pair of texts shown first; by default the task's example.
+        head: A `(layer, head)` to open on. Its strip is highlighted, and its full pattern is drawn.
+        titles: A heading for each model on show. Each is a text, or a text and a colour, such as
+            `("Group 1", "#0072b2")`. A heading goes when its model is replaced.
     """
 
     _esm = scripts.widget(*scripts.ATTENTION, "attention_widget.js", library=scripts.circuitsvis())
     _css = scripts.static("explorer.css")
 
-    string = traitlets.Unicode().tag(sync=True)
+    # What the user chooses.
+    string = traitlets.Any("").tag(sync=True)
+    """A string, or a pair of texts as a tuple."""
     mode = traitlets.Enum(MODES, "uniform").tag(sync=True)
     stretch = traitlets.Bool(True).tag(sync=True)
-    """Shade each strip from its lowest weight to its highest, and not from zero."""
+    """Whether each strip is shaded from its lowest weight to its highest. Off at first for text."""
     layer = traitlets.Int(-1).tag(sync=True)
-    """Whose full patterns are shown; and of a model with many heads, whose strips."""
+    """The layer whose full patterns are shown. A model with many heads shows only its strips."""
+    head = traitlets.Any(None, allow_none=True).tag(sync=True)
+    """The highlighted `(layer, head)`, or None. Setting it goes to its layer."""
+    panels = traitlets.List[Any]().tag(sync=True)
+    """For each model on show: its `run_id` and its `ablated` heads; also its `title` if it has one,
+    and `examples_seen` if it is not at its last checkpoint."""
+
+    # What the browser draws.
     setup = traitlets.Dict().tag(sync=True)
     catalogue = traitlets.List[Any]().tag(sync=True)
-    panels = traitlets.List[Any]().tag(sync=True)
-    """For each model on show: its `run_id`, its `ablated` heads, and `examples_seen` if it is not
-    the final one."""
     facts = traitlets.List[Any]().tag(sync=True)
-    """The same, with each model's checkpoints, head types, intact accuracies and rule."""
+    """As `panels`, with each model's checkpoints, head types, intact accuracies and rule."""
     view = traitlets.Dict().tag(sync=True)
-    """What is drawn for the string; empty while there is a `message`."""
+    """What is drawn for the string. It is empty while there is a `message`."""
     accuracies = traitlets.List[Any]().tag(sync=True)
     """For each model as it is shown: `id`, `ood`, and under ablation `lost_task`."""
+    words = traitlets.List[Any]().tag(sync=True)
+    """For each model, what `weigh_words` found, or None if it has not run since the last change."""
+    rankings = traitlets.List[Any]().tag(sync=True)
+    """The same for `rank_heads`. A ranking stays while heads are switched on and off."""
     message = traitlets.Unicode().tag(sync=True)
     example = traitlets.Unicode().tag(sync=True)
 
     def __init__(
         self,
-        pop: Population | nn.Module,
+        pop: object,
         run_id: str | None = None,
-        compare: str | nn.Module | Sequence[str | nn.Module] | None = None,
-        string: str | None = None,
+        compare: object = None,
+        string: Example | None = None,
+        *,
+        head: Head | None = None,
+        titles: Sequence[str | tuple[str, str]] | None = None,
     ) -> None:
-        self._load: Callable[[Any, int | None], Panel]
-        several = pd.api.types.is_list_like(compare) and not isinstance(compare, nn.Module)
-        others: list[Any] = [*compare] if several else [compare] * (compare is not None)  # type: ignore[misc]
-        if isinstance(pop, Population):
-            splits = tested_splits(pop, "The attention explorer")
-            names = [first_run(pop) if run_id is None else run_id, *others]
-            if not all(isinstance(name, str) for name in names):
-                raise WorkbenchError("Beside a population, `run_id` and `compare` are run ids.")
-            self._load = lru_cache(len(names) + 2)(partial(RunPanel, pop))
-            opening = example_string(pop.select(names[0]))
-            runs, filters = catalogue.runs_and_filters(pop, splits)
-        else:
-            models = [pop, *[run_id] * (run_id is not None), *others]
-            names = ["model", "second model", *(f"model {n + 1}" for n in range(2, len(models)))]
-            given = {name: Panel(model, name) for name, model in zip(names, models, strict=False)}
-            for panel in given.values():
-                require_same_task(given["model"].task, panel.task, "Comparing two models")
-            self._load, names, splits, filters = partial(_look_up, given), list(given), (), []
-            opening = catalogue.some_string(given["model"].task)
-            runs = [{"run_id": name} for name in names]
-        tasks = [self._load(name, None).task for name in names]
-        self._place: tuple[str, list[str], int] | None = None
+        lineup = lineup_of(pop, run_id, compare)
+        first, *_ = [lineup.load(name, None) for name in lineup.opening_names]
+        self._load = lineup.load
+        self._task = first.task
+        self._bookmark: _Bookmark | None = None
         super().__init__(
-            string=opening if string is None else string,
-            setup=catalogue.setup(tasks[0], filters, splits),
-            catalogue=runs,
-            panels=[{"run_id": name, "ablated": []} for name in names],
+            string=as_example(self._task, lineup.opening_string if string is None else string),
+            stretch=not reads_text(self._task),
+            setup=setup(self._task, lineup.filters, lineup.splits),
+            catalogue=lineup.runs,
+            panels=opening_panels(lineup.opening_names, titles),
         )
+        self.observe(self._on_head, "head")
+        self.head = head
         self.observe(self._on_string, "string")
         self.observe(self._redraw, "layer")
         self.observe(self._redraw_all, ["panels", "mode"])
         self.on_msg(self._receive)
         self._redraw_all()
 
-    def _model(self, panel: int) -> Panel:
-        if panel not in range(len(self.panels)):
-            raise WorkbenchError(f"There is no panel {panel}.")
-        return self._load(self.panels[panel]["run_id"], self.panels[panel].get("examples_seen"))
+    @traitlets.validate("string")
+    def _checked_string(self, proposal: Any) -> Example:
+        return as_example(self._task, proposal["value"])
 
-    def _shown(self) -> list[tuple[Panel, list[Any]]]:
-        return [(self._model(n), panel["ablated"]) for n, panel in enumerate(self.panels)]
+    @traitlets.validate("head")
+    def _checked_head(self, proposal: Any) -> Head | None:
+        if proposal["value"] is None:
+            return None
+        try:
+            (head,) = as_heads([proposal["value"]]) or ()
+        except WorkbenchError:
+            raise WorkbenchError(
+                f"`head` must be a (layer, head) pair, such as (1, 0), not {proposal['value']!r}."
+            ) from None
+        models = [panel.model for panel, _ in self._shown()]
+        if not any(head in all_heads(model) for model in models):
+            checked_heads(models[0], [head])  # It refuses the head, and says which there are.
+        return head
 
-    def _put(self, panel: int, *entries: Plain) -> None:
-        self.panels = [*self.panels[:panel], *entries, *self.panels[panel + 1 :]]
+    def _panel(self, place: int) -> Panel:
+        if place not in range(len(self.panels)):
+            raise WorkbenchError(f"There is no panel {place}.")
+        entry = self.panels[place]
+        return self._load(entry["run_id"], entry.get("examples_seen"))
+
+    def _shown(self) -> list[tuple[Panel, list[Head]]]:
+        """Each model on show, with its ablated heads."""
+        return [(self._panel(place), entry["ablated"]) for place, entry in enumerate(self.panels)]
 
     def show(self, run_id: str | None, panel: int = 0) -> None:
         """Put a run, final and intact, in a panel or in the next new one. None closes a panel."""
-        if panel not in range(len(self.panels) + 1) or not isinstance(
-            run_id, str if panel == 0 else str | None
-        ):
-            raise WorkbenchError(
-                f"Panel 0 takes a run id, and 1 to {len(self.panels)} one or None."
-            )
+        n_panels = len(self.panels)
+        closes = run_id is None and panel != 0
+        if panel not in range(n_panels + 1) or not (closes or isinstance(run_id, str)):
+            raise WorkbenchError(f"Panel 0 takes a run id, and 1 to {n_panels} one or None.")
         if run_id is None:
-            return self._put(panel)
-        self._load(run_id, None)
-        self._put(panel, {"run_id": run_id, "ablated": []})
+            self.panels = [*self.panels[:panel], *self.panels[panel + 1 :]]
+            return
+        self._load(run_id, None)  # An unknown run is refused before anything changes.
+        self.panels = _with_item(self.panels, panel, {"run_id": run_id, "ablated": []})
 
     def seek(self, examples_seen: int | None, panel: int = 0) -> None:
         """Show a panel's run at a checkpoint, with the same heads ablated. None is the last."""
-        facts = self._model(panel).facts
-        entry = {"run_id": facts["run_id"], "ablated": self.panels[panel]["ablated"]}
-        if examples_seen not in (None, *facts["checkpoints"][-1:]):
-            self._load(entry["run_id"], examples_seen)
-            entry["examples_seen"] = int(examples_seen or 0)
-        self._put(panel, entry)
+        checkpoints = self._panel(panel).facts["checkpoints"]
+        entry = dict(self.panels[panel])
+        entry.pop("examples_seen", None)
+        if examples_seen is not None and examples_seen not in checkpoints[-1:]:
+            self._load(entry["run_id"], examples_seen)  # So is an unknown checkpoint.
+            entry["examples_seen"] = int(examples_seen)
+        self.panels = _with_item(self.panels, panel, entry)
 
     def toggle(self, layer: int, head: int, panel: int = 0) -> None:
         """Ablate a head, or restore it."""
-        chosen = checked_heads(self._model(panel).model, [(layer, head)])
+        toggled = checked_heads(self._panel(panel).model, [(layer, head)])
         entry = self.panels[panel]
-        self._put(panel, entry | {"ablated": sorted(set(entry["ablated"]) ^ set(chosen))})
+        ablated = sorted(set(entry["ablated"]) ^ set(toggled))
+        self.panels = _with_item(self.panels, panel, entry | {"ablated": ablated})
 
     def step(self, kind: str, by: int = 1) -> None:
         """Move through the `id` or `ood` strings, or those `misjudged` by the first model."""
-        if (strings := (examples := self._model(0).examples).get(kind)) is None:
+        examples = self._panel(0).examples
+        if kind not in examples:
             kinds = ", ".join(examples) or "none, since a model alone has no test strings"
             raise WorkbenchError(f"Cannot step through {kind!r}. The kinds here are {kinds}.")
-        start = self._place[2] if self._place and self._place[0] == kind else -1 if by > 0 else 0
-        self._place = kind, strings, (at := (start + by) % max(len(strings), 1))
+        strings = examples[kind]
+        if self._bookmark and self._bookmark.kind == kind:
+            start = self._bookmark.place
+        else:
+            start = -1 if by > 0 else 0  # One step on is the first string, and one back the last.
+        place = (start + by) % max(len(strings), 1)
+        self._bookmark = _Bookmark(kind, strings, place)
+        if not strings:
+            self.example = "the first model misjudges none"
+            return
+        kind_name = kind if kind == "misjudged" else kind.upper()
         with self.hold_sync():
-            self.string = strings[at] if strings else self.string
-            place = f"{kind if kind == 'misjudged' else kind.upper()} {at + 1} of {len(strings)}"
-            self.example = place if strings else "the first model misjudges none"
+            self.string = strings[place]
+            self.example = f"{kind_name} {place + 1} of {len(strings)}"
+
+    def weigh_words(self, panel: int = 0) -> pd.DataFrame:
+        """Show which words of the text drive a model's answer, with its ablated heads off.
+
+        It returns the table of `wb.attribute(model, [string], by="word")`.
+        """
+        model = self._panel(panel)
+        table = model.word_effects(self.string, self.panels[panel]["ablated"], self.mode)
+        rows = table.drop(columns="string").to_dict("records")
+        self.words = _with_item(self.words, panel, {"rows": rows})
+        return table
+
+    def rank_heads(self, panel: int = 0) -> pd.DataFrame:
+        """Switch each head off in turn, and show which the answer to this string rests on most.
+
+        Heads that are ablated already stay so, and are not ranked. It returns a row for each other
+        `layer` and `head`, with the largest `effect` first. That is how much the log odds of the
+        model's answer, `label`, fall when the head is ablated in the current `mode`. `probability`
+        and `without` are that answer's probability with the head and without it.
+        """
+        model = self._panel(panel)
+        ablated = self.panels[panel]["ablated"]
+
+        def show_ranking(ranking: Plain | None) -> None:
+            self.rankings = _with_item(self.rankings, panel, ranking)
+
+        try:
+            table = model.head_effects(
+                self.string, ablated, self.mode, lambda share: show_ranking({"progress": share})
+            )
+        except BaseException:  # Also when the user interrupts the kernel.
+            show_ranking(None)
+            raise
+        rows = table.to_dict("records")
+        show_ranking({"rows": rows, "ablated": ablated, "subject": self._subject(panel)})
+        return table
 
     def figure(self) -> go.Figure:
         """The strips and the numbers as they stand, as a plotly figure. `viz.save` calls it."""
         if not self.view:
             raise WorkbenchError(f"The explorer shows nothing to draw. {self.message}")
-        shown = zip(self.facts, self.view["models"], self.accuracies, strict=True)
-        return attention_picture(
-            self._model(0).task, self.view, list(shown), self.mode, self.stretch
-        )
+        parts = zip(self.facts, self.view["models"], self.accuracies, strict=True)
+        models = [ShownModel(facts, view, accuracies) for facts, view, accuracies in parts]
+        return attention_picture(self._panel(0).task, self.view, models, self.mode, self.stretch)
 
     def _receive(self, widget: object, content: Plain, buffers: object) -> None:
-        if content["action"] == "ping":
-            return self.send({})
-        actions = {"show": self.show, "seek": self.seek, "toggle": self.toggle, "step": self.step}
+        """Do what a control in the browser asks for."""
+        actions: dict[str, Callable[..., object]] = {
+            "ping": lambda: self.send({}),
+            "show": self.show,
+            "seek": self.seek,
+            "toggle": self.toggle,
+            "step": self.step,
+            "weigh_words": self._offer_words,
+            "rank_heads": self.rank_heads,
+        }
         try:
-            actions[content["action"]](*content["arguments"])  # type: ignore[operator]
+            actions[content["action"]](*content.get("arguments", ()))
         except Exception as error:  # An error in a callback would otherwise show nowhere.
             self._fail(error)
+
+    def _offer_words(self, panel: int) -> None:
+        """The browser asks for the words by itself, so a failure must not clear the strips."""
+        if panel >= len(self.panels):  # It was closed while the request was on its way.
+            return
+        try:
+            self.weigh_words(panel)
+        except WorkbenchError as error:
+            self.words = _with_item(self.words, panel, {"error": str(error)})
 
     def _fail(self, error: Exception) -> None:
         with self.hold_sync():
             self.view = {}
-            self.message = str(error) if isinstance(error, WorkbenchError) else repr(error)
+            self.message = _message_of(error)
+
+    def _on_head(self, change: object) -> None:
+        if self.head is not None:
+            self.layer, _ = self.head
 
     def _on_string(self, change: object) -> None:
         with self.hold_sync():
             self.example = ""
+            self.words = [None] * len(self.panels)
+            self.rankings = [None] * len(self.panels)
             self._redraw()
 
     def _redraw(self, change: object = None) -> None:
         try:
-            first, shown = self._model(0), self._shown()
-            views = [model.view(self.string, off, self.mode, self.layer) for model, off in shown]
-            reading = catalogue.reading(first.task, string := first.task.alphabet.tidy(self.string))
-            self.view = reading | {"label": first.labels.get(string), "models": views}
+            first = self._panel(0)
+            example = readable(first.task, self.string)
+            views = [
+                panel.view(example, ablated, self.mode, self.layer)
+                for panel, ablated in self._shown()
+            ]
+            label = first.labels.get(example)
+            self.view = reading(first.task, example) | {"label": label, "models": views}
             self.message = ""
         except Exception as error:
             self._fail(error)
 
+    def _subject(self, panel: int) -> Plain:
+        """What a ranking of heads holds for, besides the string."""
+        entry = self.panels[panel]
+        examples_seen = entry.get("examples_seen")
+        return {"run_id": entry["run_id"], "examples_seen": examples_seen, "mode": self.mode}
+
+    def _drop_what_is_outdated(self) -> None:
+        """After a change of the models or of their ablation."""
+        bookmark = self._bookmark
+        if bookmark and self._panel(0).examples.get(bookmark.kind) is not bookmark.strings:
+            self._bookmark = None  # They were another model's examples.
+            self.example = ""
+        self.accuracies = []
+        self.words = [None] * len(self.panels)
+        rankings = [None] * len(self.panels)
+        for place, ranking in enumerate(self.rankings[: len(self.panels)]):
+            if ranking and ranking.get("subject") == self._subject(place):
+                rankings[place] = ranking
+        self.rankings = rankings
+
     def _redraw_all(self, change: object = None) -> None:
-        """The strips first, since the accuracies take a moment."""
+        """The strips are sent first, since the accuracies take a moment."""
         try:
             shown = self._shown()
             with self.hold_sync():
-                if self._place and shown[0][0].examples.get(self._place[0]) is not self._place[1]:
-                    self._place, self.example = None, ""  # They were another model's examples.
-                self.facts = [model.facts | {"ablated": heads} for model, heads in shown]
-                self.accuracies = []
+                self._drop_what_is_outdated()
+                self.facts = [
+                    panel.facts | entry
+                    for (panel, _), entry in zip(shown, self.panels, strict=True)
+                ]
                 self._redraw()
-            self.accuracies = [model.accuracies(heads, self.mode) for model, heads in shown]
+            self.accuracies = [panel.accuracies(ablated, self.mode) for panel, ablated in shown]
         except Exception as error:
             self._fail(error)

@@ -1,5 +1,7 @@
 """Which runs to show when the user names none."""
 
+from typing import NamedTuple
+
 from workbench.analysis.heads import Convention, head_presence, own_heads
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
@@ -16,28 +18,48 @@ def tested_splits(pop: object, purpose: str) -> tuple[str, ...]:
 
 
 def first_run(pop: Population) -> str:
-    """Of the runs that learned the task, the one with the best head of the type that stands for
-    it; or, without types, the one with the highest OOD accuracy, or else ID accuracy."""
-    runs = pop.runs[pop.runs["learned"] == pop.runs["learned"].max()]
-    for name in pop.task.featured_types[:1]:
+    """The run that has the best head of the task's main type, among those that learned the task.
+
+    If no head has that type, it is the run with the highest OOD accuracy, or else ID accuracy.
+    """
+    runs = pop.runs
+    if runs["learned"].any():
+        runs = runs[runs["learned"]]
+    if pop.task.featured_types:
+        main_type = pop.task.featured_types[0]
         heads = own_heads(pop, "id")
         heads = heads[heads["run_id"].isin(runs["run_id"])]
-        if heads[name].max() > 0:
-            return str(heads["run_id"][heads[name].idxmax()])
-    return str(runs["run_id"][runs.get("ood_accuracy", runs["id_accuracy"]).idxmax()])
+        if heads[main_type].max() > 0:
+            return str(heads["run_id"][heads[main_type].idxmax()])
+    accuracies = runs.get("ood_accuracy", runs["id_accuracy"])
+    return str(runs["run_id"][accuracies.idxmax()])
+
+
+class _Novelty(NamedTuple):
+    """What a run adds to those that are chosen already. The earlier fields count for more."""
+
+    learned: bool
+    has_new_rule: bool
+    has_new_rule_and_head_type: bool
+    accuracy_gap: float
 
 
 def varied_runs(pop: Population, count: int, split: str) -> list[str]:
-    """`first_run`, then one at a time the run that adds most: a new rule, then a new pair of rule
-    and head type, then the accuracy furthest from those so far. Unconverged runs come last."""
+    """`first_run`, and then one at a time the run that differs most from those before it."""
     runs = pop.runs.set_index("run_id")
-    rules, scores = runs.get("rule", runs["learned"]).astype(str), runs[f"{split}_accuracy"]
-    kinds = rules + head_presence(pop, Convention(split=split)).set_index("run_id")["subtype"]
+    accuracies = runs[f"{split}_accuracy"]
+    rules = runs.get("rule", runs["learned"]).astype(str)
+    head_types = head_presence(pop, Convention(split=split)).set_index("run_id")["subtype"]
+    rules_and_types = rules + head_types
     chosen = [first_run(pop)]
 
-    def novelty(run_id: str) -> tuple[object, ...]:
-        new = [values[run_id] not in set(values[chosen]) for values in (rules, kinds)]
-        return runs["learned"][run_id], *new, (scores[chosen] - scores[run_id]).abs().min()
+    def novelty(run_id: str) -> _Novelty:
+        return _Novelty(
+            learned=runs["learned"][run_id],
+            has_new_rule=rules[run_id] not in set(rules[chosen]),
+            has_new_rule_and_head_type=rules_and_types[run_id] not in set(rules_and_types[chosen]),
+            accuracy_gap=(accuracies[chosen] - accuracies[run_id]).abs().min(),
+        )
 
     while len(chosen) < min(count, len(runs)):
         chosen.append(max(runs.index.drop(chosen), key=novelty))

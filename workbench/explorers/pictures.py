@@ -1,76 +1,124 @@
 """What the explorers show, as one plotly figure each."""
 
+from typing import NamedTuple
+
 import numpy as np
 import plotly.graph_objects as go
 
 from workbench.data.task import Task
 from workbench.explorers.catalogue import Plain
-from workbench.viz.attention import strips_figure
 from workbench.viz.parts import add_note, canvas, note_if_empty
+from workbench.viz.strips import readout_name, strips_figure
 from workbench.viz.theme import escape, label
 
 _PLACING = ("anchor", "domain")
+"""The settings that put an axis in its own figure, and must not follow it into another."""
 
 
-def _summary(task: Task, facts: Plain, view: Plain, now: Plain, mode: str) -> str:
-    def moved(name: str, before: float, after: float) -> str:
-        return f"{name} " + f"{before:.3f} → " * bool(facts["ablated"]) + f"{after:.3f}"
+class ShownModel(NamedTuple):
+    """One model's part of the attention explorer's `facts`, `view` and `accuracies`."""
 
-    before, after = np.atleast_1d(view["intact_probability"], view["probability"])
-    likeliest = sorted({int(before.argmax()), int(after.argmax())})
-    names = task.classes[-len(before) :]
-    numbers = [moved(f"P({escape(names[n])})", before[n], after[n]) for n in likeliest]
-    for split, sample in facts.get("sample", {}).items():
-        thinned = facts["ablated"] and sample["count"] < sample["of"]
-        name = f"{split.upper()} accuracy" + f" on {sample['count']:,} strings" * bool(thinned)
-        numbers.append(moved(name, sample["accuracy"], now[split]))
-    who = escape(facts["run_id"])
+    facts: Plain
+    view: Plain
+    accuracies: Plain
+
+
+def _description(facts: Plain, mode: str) -> str:
+    text = escape(facts["run_id"])
+    if "title" in facts:
+        text = f"{escape(facts['title']['text'])} ({text})"
     if facts["checkpoints"] and facts["examples_seen"] != facts["checkpoints"][-1]:
-        who += f" after {facts['examples_seen']:,} examples"
-    who += f", {mode} ablation" * bool(facts["ablated"])
-    verdict = " It loses the task." * now.get("lost_task", False)
-    verdict = verdict if facts.get("learned", True) else " It has not learned the task."
-    return f"{who}: {', '.join(numbers)}.{verdict}"
+        text += f" after {facts['examples_seen']:,} examples"
+    if facts["ablated"]:
+        text += f", {mode} ablation"
+    return text
+
+
+def _numbers(task: Task, model: ShownModel) -> list[str]:
+    """The probabilities and the accuracies. Under an ablation, each has its value before it too."""
+    is_ablated = bool(model.facts["ablated"])
+
+    def written(name: str, before: float, after: float) -> str:
+        return f"{name} {before:.3f} → {after:.3f}" if is_ablated else f"{name} {after:.3f}"
+
+    before = np.atleast_1d(model.view["intact_probability"])
+    after = np.atleast_1d(model.view["probability"])
+    classes = task.classes[-len(before) :]  # Of two classes, a view has only the second.
+    likeliest = sorted({int(before.argmax()), int(after.argmax())})
+    numbers = [written(f"P({escape(classes[n])})", before[n], after[n]) for n in likeliest]
+    for split, sample in model.facts.get("sample", {}).items():
+        name = f"{split.upper()} accuracy"
+        accuracy = model.accuracies[split]
+        if is_ablated and sample["count"] < sample["of"]:
+            name += f" on {sample['count']:,} strings"
+        numbers.append(written(name, sample["accuracy"], accuracy))
+    return numbers
+
+
+def _summary(task: Task, model: ShownModel, mode: str) -> str:
+    text = f"{_description(model.facts, mode)}: {', '.join(_numbers(task, model))}."
+    if not model.facts.get("learned", True):
+        return f"{text} It has not learned the task."
+    if model.accuracies.get("lost_task"):
+        return f"{text} It loses the task."
+    return text
 
 
 def attention_picture(
-    task: Task, view: Plain, shown: list[tuple[Plain, Plain, Plain]], mode: str, stretch: bool
+    task: Task, view: Plain, models: list[ShownModel], mode: str, stretch: bool
 ) -> go.Figure:
-    """The strips of each model in `shown`, which holds its facts, its view and its accuracies."""
-    names, rows, lines = [], [], []
-    start = len(task.alphabet.opening)
-    for number, (facts, model, now) in enumerate(shown):
-        lead = f"{chr(ord('A') + number)}: " * (len(shown) > 1)
-        lines.append(lead + _summary(task, facts, model, now, mode))
-        for head in model["heads"]:
-            off = (head["layer"], head["head"]) in facts["ablated"]
-            names.append(f"{lead}head {head['layer']}.{head['head']}" + " off" * off)
-            rows.append(head["weights"][start : start + len(view["symbols"])])
-    task = task if view["profile"] is not None else task.replace(profile=None)
-    figure = strips_figure(
-        "Attention from EOS", task, view["string"], names, np.array(rows), stretch
-    )
-    said = [f"{label(r['name'], task)} {r['says']}" for r in view["rules"] if r["says"] is not None]
-    return note_if_empty(add_note(figure, "<br>".join([", ".join(said)] * bool(said) + lines)), "")
+    """Every model's strips, under a line for the rules' answers and a line for each model."""
+    rule_answers = [
+        f"{label(rule['name'], task)} {rule['says']}"
+        for rule in view["rules"]
+        if rule["says"] is not None
+    ]
+    lines = [", ".join(rule_answers)] if rule_answers else []
+    names = []
+    weights = []
+    for place, model in enumerate(models):
+        prefix = f"{chr(ord('A') + place)}: " if len(models) > 1 else ""
+        lines.append(prefix + _summary(task, model, mode))
+        for head in model.view["heads"]:
+            name = f"{prefix}head {head['layer']}.{head['head']}"
+            is_off = (head["layer"], head["head"]) in model.facts["ablated"]
+            names.append(f"{name} off" if is_off else name)
+            weights.append(head["weights"])
+
+    if view["profile"] is None:
+        task = task.replace(profile=None)
+    title = f"Attention from {escape(readout_name(task.alphabet))}"
+    figure = strips_figure(title, task, view["string"], names, np.array(weights), stretch)
+    return note_if_empty(add_note(figure, "<br>".join(lines)), "")
+
+
+def _axis_settings(axis: go.layout.XAxis | go.layout.YAxis) -> Plain:
+    return {name: value for name, value in axis.to_plotly_json().items() if name not in _PLACING}
+
+
+def _copy_into(whole: go.Figure, column: int, figure: go.Figure) -> None:
+    layout = figure.layout
+    in_legend = {trace.name for trace in whole.data if trace.showlegend is not False}
+    for trace in figure.data:
+        is_new_in_legend = trace.showlegend is not False and trace.name not in in_legend
+        whole.add_trace(trace, 1, column)
+        whole.data[-1].update(uid=None, showlegend=is_new_in_legend)
+    for shape in layout.shapes:
+        whole.add_shape(shape, row=1, col=column)
+    whole.update_xaxes(_axis_settings(layout.xaxis), col=column)
+    whole.update_yaxes(_axis_settings(layout.yaxis), col=column)
+    if any(trace.marker.coloraxis for trace in figure.data):
+        whole.update_layout(coloraxis=layout.coloraxis)
+    if layout.title.subtitle.text:
+        add_note(whole, layout.title.subtitle.text)
 
 
 def side_by_side(title: str, figures: list[go.Figure]) -> go.Figure:
     """One-panel figures as the panels of one. Those without data are left out."""
     figures = [figure for figure in figures if any(trace.x for trace in figure.data)]
-    whole = canvas(title, "", "", [f.layout.title.text for f in figures], shared_yaxes=False)
-    for col, figure in enumerate(figures, 1):
-        layout, listed = figure.layout, {t.name for t in whole.data if t.showlegend is not False}
-        for trace in figure.data:
-            added = whole.add_trace(trace, 1, col).data[-1]
-            added.update(
-                uid=None, showlegend=trace.showlegend is not False and trace.name not in listed
-            )
-        for shape in layout.shapes:
-            whole.add_shape(shape, row=1, col=col)
-        for update, axis in (whole.update_xaxes, layout.xaxis), (whole.update_yaxes, layout.yaxis):
-            update({k: v for k, v in axis.to_plotly_json().items() if k not in _PLACING}, col=col)
-        if any(trace.marker.coloraxis for trace in figure.data):
-            whole.update_layout(coloraxis=layout.coloraxis)
-        if note := layout.title.subtitle.text:
-            add_note(whole, note)
-    return note_if_empty(whole.update_layout(showlegend=True, legend_orientation="h"), "")
+    headings = [figure.layout.title.text for figure in figures]
+    whole = canvas(title, "", "", headings, shared_yaxes=False)
+    for column, figure in enumerate(figures, 1):
+        _copy_into(whole, column, figure)
+    whole.update_layout(showlegend=True, legend_orientation="h")
+    return note_if_empty(whole, "")

@@ -11,12 +11,15 @@ from workbench.explorers import scripts
 
 
 class Plot(go.FigureWidget):
-    """Plotly's own view gets each change as a message, and one that opens later has missed them.
-    Ours draws the whole figure, which is the widget's state. It draws once a `Frame` is shown."""
+    """A figure widget that keeps the whole figure in its state, as `drawn`.
+
+    Plotly's own widget sends each change as a message, so a view that opens later, as after a
+    reload, has missed them. This one draws as soon as a `Frame` on the page has brought plotly.js.
+    """
 
     _esm = scripts.widget("plot.js", "plot_widget.js")
     drawn = traitlets.Unicode("null").tag(sync=True)
-    _held = False
+    _is_replacing = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -25,15 +28,16 @@ class Plot(go.FigureWidget):
     def replace(self, figure: go.Figure) -> None:
         """Redraw in place: a new widget for each update would never be freed."""
         with self.hold_sync():
-            self._held = True
+            self._is_replacing = True
             self.data: Any = []
             self.layout = figure.layout
             self.add_traces(list(figure.data))
-            self._held = False
+            self._is_replacing = False
             self._publish()
 
     def _publish(self, change: Any = None) -> None:
-        if not self._held and (change is None or change.name != "drawn"):
+        is_own_change = change is not None and change.name == "drawn"
+        if not (self._is_replacing or is_own_change):
             self.drawn = to_json_plotly({"data": list(self.data), "layout": self.layout})
 
 
@@ -44,4 +48,4 @@ class Frame(anywidget.AnyWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.on_msg(lambda *message: self.send({}))
+        self.on_msg(lambda *message: self.send({}))  # Any answer shows that the kernel is alive.

@@ -4,6 +4,7 @@ import html
 from typing import Any
 
 import ipywidgets
+import pandas as pd
 import plotly.graph_objects as go
 
 from workbench.analysis.ablation import SCOPES
@@ -18,20 +19,38 @@ from workbench.population.population import Population
 from workbench.viz.dynamics import training_curve
 from workbench.viz.theme import COLUMN_TITLES, UNKNOWN, escape
 
+_UNSET = ...
+"""The value of a drop-down's first option, such as "any". None would choose no option."""
+
 
 def _dropdown(name: str, options: list[tuple[str, Any]], value: Any = None) -> ipywidgets.Dropdown:
-    """It opens on `value`, or else on the first option."""
+    """A drop-down of (text, value) options that opens on `value`, or else on the first option."""
     values = [option for _, option in options]
     if value is not None and value not in values:
         listed = ", ".join(option for option in values if isinstance(option, str))
         raise WorkbenchError(f"Cannot open on {value!r}: choose from {listed}.")
-    sizes = {"style": {"description_width": "auto"}, "layout": {"width": "auto"}}
-    index = 0 if value is None else values.index(value)
-    return ipywidgets.Dropdown(description=name, options=options, index=index, **sizes)
+    return ipywidgets.Dropdown(
+        description=name,
+        options=options,
+        index=0 if value is None else values.index(value),
+        style={"description_width": "auto"},
+        layout={"width": "auto"},
+    )
 
 
-def _row(children: list[Any], name: str) -> ipywidgets.Box:
-    return ipywidgets.Box(children).add_class(name)
+def _chosen_column(dropdown: ipywidgets.Dropdown) -> str | None:
+    return None if dropdown.value is _UNSET else str(dropdown.value)
+
+
+def _filter(column: str, values: pd.Series, texts: pd.Series) -> ipywidgets.Dropdown:
+    """A drop-down of the distinct values in one column of `runs`."""
+    distinct = values.sort_values().drop_duplicates().astype(object).fillna(UNKNOWN)
+    options = [("any", _UNSET), *zip(texts[distinct.index], distinct, strict=True)]
+    return _dropdown(COLUMN_TITLES.get(column, column), options)
+
+
+def _row(children: list[Any], css_class: str) -> ipywidgets.Box:
+    return ipywidgets.Box(children).add_class(css_class)
 
 
 class PopulationExplorer(ipywidgets.VBox):
@@ -64,38 +83,58 @@ class PopulationExplorer(ipywidgets.VBox):
         scope: str = "all",
         split: str | None = None,
     ) -> None:
-        splits = tested_splits(pop, "PopulationExplorer")[::-1]
-        self.scope = _dropdown("Ablate", [(text, name) for name, text in SCOPES.items()], scope)
-        self.split = _dropdown("Accuracy", [(name.upper(), name) for name in splits], split)
-        choices = [(title, name) for name, title in columns_of(pop).items()]
-        self.x = _dropdown("x", [("accuracy, intact", ...), *choices], x)
-        self.y = _dropdown("y", [("accuracy, ablated", ...), *choices], y)
-        self.colour = _dropdown("Colour", [("automatic", ...), *choices], colour)
-        self._pop, self.attention = pop, AttentionExplorer(pop, run_id)
-        self._clusters, self._texts = map_places(pop), filter_texts(pop, pop.settings)
-        self.filters = {}
-        for column, texts in self._texts.items():
-            values = pop.runs[column].sort_values().drop_duplicates().astype(object).fillna(UNKNOWN)
-            options = [("any", ...), *zip(texts[values.index], values, strict=True)]
-            self.filters[column] = _dropdown(COLUMN_TITLES.get(column, column), options)
-        self.message, frame = ipywidgets.HTML(), Frame()
-        self.scatter, self.map, self.curve = Plot(), Plot(), Plot()
-        self._shown: str | None = None
-        for plot in self.scatter, self.map:
-            plot.on_msg(self._clicked)
-        axes = [self.x, self.y, self.colour, self.scope, self.split]
-        for control in *axes, *self.filters.values():
+        splits = tested_splits(pop, "PopulationExplorer")
+        scope_options = [(text, name) for name, text in SCOPES.items()]
+        split_options = [(name.upper(), name) for name in reversed(splits)]
+        column_options = [(title, name) for name, title in columns_of(pop).items()]
+        self.scope = _dropdown("Ablate", scope_options, scope)
+        self.split = _dropdown("Accuracy", split_options, split)
+        self.x = _dropdown("x", [("accuracy, intact", _UNSET), *column_options], x)
+        self.y = _dropdown("y", [("accuracy, ablated", _UNSET), *column_options], y)
+        self.colour = _dropdown("Colour", [("automatic", _UNSET), *column_options], colour)
+        self._filter_texts = filter_texts(pop, pop.settings)
+        self.filters = {
+            column: _filter(column, pop.runs[column], texts)
+            for column, texts in self._filter_texts.items()
+        }
+
+        self._pop = pop
+        self._clusters = map_places(pop)
+        self._ringed_run: str | None = None
+        self.attention = AttentionExplorer(pop, run_id)
+        self.message = ipywidgets.HTML()
+        frame = Frame()
+        self.scatter = Plot()
+        self.map = Plot()
+        self.curve = Plot()
+
+        self.scatter.on_msg(self._on_click)
+        self.map.on_msg(self._on_click)
+        for control in *self._scatter_controls, *self.filters.values():
             control.observe(self._redraw, "value")
-        self.attention.observe(self._follow, "panels")
+        self.attention.observe(self._follow_chosen_run, "panels")
         self._redraw()
-        shown = [self.filters[column] for column in filter_texts(pop, pop.factors)]
-        controls = [_row(axes, "wb-controls"), _row(shown, "wb-controls")]
-        rows = [[self.scatter, self.map], [self.curve]]
-        if self._clusters is None:
-            rows = [[self.scatter, self.curve]]
-        plots = [_row(row, "wb-plots") for row in rows]
-        super().__init__([frame, *controls, self.message, *plots, self.attention])
+        super().__init__([frame, *self._rows(), self.attention])
         self.add_class("wb-population")
+
+    @property
+    def _scatter_controls(self) -> list[ipywidgets.Dropdown]:
+        return [self.x, self.y, self.colour, self.scope, self.split]
+
+    def _rows(self) -> list[ipywidgets.Widget]:
+        """What stands above the attention explorer."""
+        varying_columns = filter_texts(self._pop, self._pop.factors).columns
+        filters = [self.filters[column] for column in varying_columns]
+        if self._clusters is None:
+            plot_rows = [[self.scatter, self.curve]]
+        else:
+            plot_rows = [[self.scatter, self.map], [self.curve]]
+        return [
+            _row(self._scatter_controls, "wb-controls"),
+            _row(filters, "wb-controls"),
+            self.message,
+            *(_row(plots, "wb-plots") for plots in plot_rows),
+        ]
 
     @property
     def run_id(self) -> str:
@@ -108,47 +147,61 @@ class PopulationExplorer(ipywidgets.VBox):
 
     def figure(self) -> go.Figure:
         """The three plots as they stand, as one plotly figure. `viz.save` calls it."""
-        title = f"{self._count}, with a ring around {escape(self.run_id)}"
+        title = f"{self._count_text()}, with a ring around {escape(self.run_id)}"
         return side_by_side(title, [self.scatter, self.map, self.curve])
 
+    def _filtered_runs(self) -> pd.Series:
+        passes = pd.Series(True, index=self._filter_texts.index)
+        for column, dropdown in self.filters.items():
+            if dropdown.value is not _UNSET:
+                passes &= self._filter_texts[column] == dropdown.label
+        return self._pop.runs["run_id"][passes]
+
+    def _count_text(self) -> str:
+        return f"{len(self._filtered_runs())} of {len(self._pop)} models"
+
+    def _draw(self, plot: Plot, figure: go.Figure) -> None:
+        ring = with_ring(figure).data[-1]
+        ring.update(places(figure, [self.run_id]))
+        plot.replace(figure)
+
     def _redraw(self, change: object = None) -> None:
-        x, y, colour = (c.value if c.index else None for c in (self.x, self.y, self.colour))
-        self.split.disabled = bool(x and y)
-        chosen = {column: c.label for column, c in self.filters.items() if c.index}
-        shown = self._pop.runs["run_id"][
-            self._texts[list(chosen)].eq(list(chosen.values())).all(axis=1)
-        ]
-        self._count = f"{len(shown)} of {len(self._pop)} models"
+        x = _chosen_column(self.x)
+        y = _chosen_column(self.y)
+        colour = _chosen_column(self.colour)
+        self.split.disabled = bool(x and y)  # Neither axis is the split's accuracy any more.
+        run_ids = self._filtered_runs()
         try:
-            scatters = Scatters(self._pop, self.scope.value, shown)
-            figures = [scatters.scatter(self.split.value, x, y, colour)]
+            scatters = Scatters(self._pop, self.scope.value, run_ids)
+            self._draw(self.scatter, scatters.scatter(self.split.value, x, y, colour))
             if self._clusters is not None:
-                figures.append(scatters.map(self._clusters, colour or "rule"))
-            for plot, figure in zip((self.scatter, self.map), figures, strict=False):
-                with_ring(figure).data[-1].update(places(figure, [self.run_id]))
-                plot.replace(figure)
-            advice = "Click a point to open it below." if len(shown) else "None passes the filters."
-            self._say(f"{self._count}. {advice}")
-            self._follow()
+                self._draw(self.map, scatters.map(self._clusters, colour or "rule"))
+            advice = "Click a point to open it below."
+            if run_ids.empty:
+                advice = "None passes the filters."
+            self._say(f"{self._count_text()}. {advice}")
+            self._follow_chosen_run()
         except Exception as error:  # An error in a callback would otherwise show nowhere.
-            self.scatter.data = self.map.data = []
+            self.scatter.data = []
+            self.map.data = []
             self._say(f"Error: {error}")
 
     def _say(self, text: str) -> None:
         self.message.value = html.escape(text)
 
-    def _clicked(self, plot: Plot, content: dict[str, str], buffers: object) -> None:
+    def _on_click(self, plot: Plot, content: dict[str, str], buffers: object) -> None:
         try:
             self.choose(content["run_id"])
         except Exception as error:
             self._say(f"Error: {error}")
 
-    def _follow(self, change: object = None) -> None:
+    def _follow_chosen_run(self, change: object = None) -> None:
         """Ring the chosen model and draw its curve."""
-        if self.run_id == self._shown:
+        if self.run_id == self._ringed_run:
             return
-        self._shown = self.run_id
+        self._ringed_run = self.run_id
         self.curve.replace(training_curve(self._pop, self.run_id))
         for plot in self.scatter, self.map:
-            for ring in plot.data[-1:]:
+            if plot.data:
+                ring = plot.data[-1]
                 ring.update(places(plot, [self.run_id]))

@@ -21,22 +21,29 @@ EFFECTS = {
     "id_change": "Change in ID accuracy",
     "ood_change": "Change in OOD accuracy",
 }
+_BEFORE_AND_AFTER = (("id_accuracy", "id_ablated"), ("ood_accuracy", "ood_ablated"))
+"""The axes on which a diagonal marks the runs that the ablation does not change."""
+_MIN_RUNS_FOR_MAP = 4
+"""t-SNE has too few neighbours to go by among fewer."""
 _RING = {"symbol": "circle-open", "size": 20, "color": INK, "line": {"width": 2}}
 
 
 def columns_of(pop: Population) -> dict[str, str]:
     """What can be drawn, and its name in plain text. The user's own columns come first."""
-    first = [n for n in (*pop.measured, "id_accuracy", "ood_accuracy", "rule") if n in pop.runs]
-    effects = [name for name in EFFECTS if pop.has_ood or name.startswith("id")]
-    names = [*first, *effects, *pop.runs.columns.drop("run_id")]
-    return {name: (COLUMN_TITLES | EFFECTS).get(name, name) for name in names}
+    leading = (*pop.measured, "id_accuracy", "ood_accuracy", "rule")
+    names = [name for name in leading if name in pop.runs]
+    names += [name for name in EFFECTS if pop.has_ood or name.startswith("id")]
+    names += list(pop.runs.columns.drop("run_id"))
+    titles = COLUMN_TITLES | EFFECTS
+    return {name: titles.get(name, name) for name in names}
 
 
 def _plottable(values: pd.Series, pop: Population) -> pd.Series:
     if pd.api.types.is_numeric_dtype(values):
         return values.astype(float)
-    write = (lambda rule: label(rule, pop.task)) if values.name == "rule" else value_text
-    return values.map(write, na_action="ignore")
+    if values.name == "rule":
+        return values.map(lambda rule: label(rule, pop.task), na_action="ignore")
+    return values.map(value_text, na_action="ignore")
 
 
 class Scatters:
@@ -48,61 +55,87 @@ class Scatters:
     def __init__(self, pop: Population, scope: str = "all", shown: Any = None) -> None:
         effects = analysis.ablation_effects(pop, scope).filter(["run_id", *EFFECTS, "lost_task"])
         runs = pop.runs.replace([np.inf, -np.inf], np.nan).merge(effects, on="run_id")
-        self._pop, self._scope, self._wide = pop, scope, pop.with_tables(runs=runs)
+        self._pop = pop
+        self._scope = scope
+        self._with_effects = pop.with_tables(runs=runs)
         self._shown = runs if shown is None else runs[runs["run_id"].isin(shown)]
         self._titles = {name: escape(title) for name, title in columns_of(pop).items()}
 
-    def _draw(
-        self, figure: go.Figure, places: pd.DataFrame, colour: str, ablated: bool
+    def _explain_colours(self, figure: go.Figure, colour: str) -> None:
+        axis = figure.layout.coloraxis
+        if not axis.colorscale:
+            figure.layout.legend.title = self._titles[colour]
+            return
+        if axis.cmin is None:
+            values = self._with_effects.runs[colour]
+            axis.update(cmin=values.min(), cmax=values.max())
+        axis.colorbar.title = self._titles[colour]
+
+    def _add_points(
+        self, figure: go.Figure, coordinates: pd.DataFrame, colour: str, shows_ablation: bool
     ) -> go.Figure:
-        """A point for each shown run at its `x` and `y`; if `ablated`, broken ones stand apart."""
+        """A point for each shown run. Under an ablation, the broken ones are crosses."""
         table = self._shown[["run_id", "id_change", "learned", "lost_task"]]
-        table = table.merge(places[["run_id", "x", "y"]].dropna())
-        apart = (table["lost_task"] | ~table["learned"]) & ablated
-        add_runs(figure, self._wide, table[~apart], "x", "y", colour)
-        add_lost(figure, table[apart], "x", "y")
-        if (scale := figure.layout.coloraxis).colorscale and scale.cmin is None:
-            scale.update(cmin=self._wide.runs[colour].min(), cmax=self._wide.runs[colour].max())
-        (scale.colorbar if scale.colorscale else figure.layout.legend).title = self._titles[colour]
-        if missing := len(self._shown) - len(table):
-            count = f"{missing} of {len(self._shown)} models"
+        table = table.merge(coordinates[["run_id", "x", "y"]].dropna())
+        is_broken = table["lost_task"] | ~table["learned"]
+        is_cross = is_broken & shows_ablation
+        add_runs(figure, self._with_effects, table[~is_cross], "x", "y", colour)
+        add_lost(figure, table[is_cross], "x", "y")
+        self._explain_colours(figure, colour)
+        n_missing = len(self._shown) - len(table)
+        if n_missing:
+            count = f"{n_missing} of {len(self._shown)} models"
             add_note(figure, f"{count} lack a finite value, and are not drawn.")
         return note_if_empty(figure, "Nothing to draw.")
 
-    def _columns(self, x: str, y: str, colour: str) -> go.Figure:
-        runs, ablated = self._wide.runs, bool({x, y, colour} & set(EFFECTS))
-        title = f"Uniform ablation of {SCOPES[self._scope]}" if ablated else "A point per model"
+    def _of_columns(self, x: str, y: str, colour: str) -> go.Figure:
+        runs = self._with_effects.runs
+        shows_ablation = any(column in EFFECTS for column in (x, y, colour))
+        title = "A point per model"
+        if shows_ablation:
+            title = f"Uniform ablation of {SCOPES[self._scope]}"
         figure = canvas(title, self._titles[x], self._titles[y])
-        places = runs.assign(x=_plottable(runs[x], self._pop), y=_plottable(runs[y], self._pop))
         for axis, column in (figure.layout.xaxis, x), (figure.layout.yaxis, y):
             if not pd.api.types.is_numeric_dtype(runs[column]):
                 axis.update(type="category", categoryorder="category ascending")
-        if (x, y) in (("id_accuracy", "id_ablated"), ("ood_accuracy", "ood_ablated")):
+        if (x, y) in _BEFORE_AND_AFTER:
             span = [runs[[x, y]].min().min(), runs[[x, y]].max().max()]
             add_guide(figure, span, span)
-        return self._draw(figure, places, colour, ablated)
-
-    def _hover(self, run: Any) -> str:
-        moves = (
-            f"{s.upper()} accuracy {run[f'{s}_accuracy']:.3f}, ablated {run[f'{s}_ablated']:.3f}"
-            for s in ("id", "ood")[: 1 + self._pop.has_ood]
+        coordinates = runs.assign(
+            x=_plottable(runs[x], self._pop), y=_plottable(runs[y], self._pop)
         )
-        return "<br>".join([escape(run["run_id"]), *moves, *[LOST] * bool(run["lost_task"])])
+        return self._add_points(figure, coordinates, colour, shows_ablation)
+
+    def _hover_text(self, run: Any) -> str:
+        lines = [escape(run["run_id"])]
+        splits = ("id", "ood") if self._pop.has_ood else ("id",)
+        for split in splits:
+            intact = run[f"{split}_accuracy"]
+            ablated = run[f"{split}_ablated"]
+            lines.append(f"{split.upper()} accuracy {intact:.3f}, ablated {ablated:.3f}")
+        if run["lost_task"]:
+            lines.append(LOST)
+        return "<br>".join(lines)
 
     def scatter(
         self, split: str, x: str | None = None, y: str | None = None, colour: str | None = None
     ) -> go.Figure:
-        """By default the split's accuracy before and after ablation, coloured by head type.
-        Pointing at a model shows its accuracies, before and after."""
-        if x is y is colour is None:
+        """By default, the split's accuracy before and after ablation, coloured by head type.
+
+        Pointing at a model shows its accuracies, before and after.
+        """
+        if x is None and y is None and colour is None:
             figure = ablation_scatter(self._pop.select(self._shown["run_id"]), self._scope, split)
+            hover = "%{text}<extra></extra>"
         else:
-            x, y = x or f"{split}_accuracy", y or f"{split}_ablated"
-            figure = self._columns(x, y, colour or ("rule" if self._pop.has_ood else "learned"))
+            default_colour = "rule" if self._pop.has_ood else "learned"
+            figure = self._of_columns(
+                x or f"{split}_accuracy", y or f"{split}_ablated", colour or default_colour
+            )
+            hover = "%{text}<br>at %{x}, %{y}<extra></extra>"
         if self._pop.recipe.pretrained:
             add_note(figure, "Only heads of the tuned layers are ablated.")
-        texts = {run["run_id"]: self._hover(run) for run in self._shown.to_dict("records")}
-        hover = "%{text}" + "<br>at %{x}, %{y}" * bool(x) + "<extra></extra>"
+        texts = {run["run_id"]: self._hover_text(run) for run in self._shown.to_dict("records")}
         for trace in figure.data:
             trace.update(text=[texts[run_id] for run_id in trace.customdata], hovertemplate=hover)
         return figure
@@ -110,15 +143,15 @@ class Scatters:
     def map(self, clusters: pd.DataFrame, colour: str = "rule") -> go.Figure:
         """The models at their places in `analysis.rule_clusters`."""
         figure = canvas("Models placed by their OOD outputs", "t-SNE 1", "t-SNE 2")
-        bare = {"showticklabels": False, "showgrid": False, "ticks": ""}
-        figure.update_layout(xaxis=bare, yaxis=bare)
-        return self._draw(figure, clusters, colour, colour in EFFECTS)
+        bare_axis = {"showticklabels": False, "showgrid": False, "ticks": ""}
+        figure.update_layout(xaxis=bare_axis, yaxis=bare_axis)
+        return self._add_points(figure, clusters, colour, shows_ablation=colour in EFFECTS)
 
 
 def map_places(pop: Population) -> pd.DataFrame | None:
-    """None where there is no map: it needs four runs that were tested on the same OOD strings."""
-    possible = pop.has_ood and len(pop) >= 4 and shares_strings(pop)
-    return analysis.rule_clusters(pop) if possible else None
+    """Each run's place on the map, or None unless enough were tested on the same OOD strings."""
+    has_map = pop.has_ood and len(pop) >= _MIN_RUNS_FOR_MAP and shares_strings(pop)
+    return analysis.rule_clusters(pop) if has_map else None
 
 
 def with_ring(figure: go.Figure) -> go.Figure:
@@ -128,7 +161,13 @@ def with_ring(figure: go.Figure) -> go.Figure:
 
 def places(figure: go.Figure, run_ids: list[str]) -> dict[str, list[object]]:
     """The `x` and `y` of these runs' points."""
-    traces = [trace for trace in figure.data if trace.customdata is not None]
-    points = (point for t in traces for point in zip(t.customdata, t.x, t.y, strict=True))
-    found = [point for point in points if point[0] in run_ids]
-    return {"x": [point[1] for point in found], "y": [point[2] for point in found]}
+    xs = []
+    ys = []
+    for trace in figure.data:
+        if trace.customdata is None:  # A ring or a square, which stands for no run.
+            continue
+        for run_id, x, y in zip(trace.customdata, trace.x, trace.y, strict=True):
+            if run_id in run_ids:
+                xs.append(x)
+                ys.append(y)
+    return {"x": xs, "y": ys}

@@ -7,8 +7,11 @@ from pathlib import Path
 
 from plotly.offline import get_plotlyjs
 
-ATTENTION = ("strips.js", "patterns.js", "panel.js", "explorer.js")
+ATTENTION = ("strips.js", "patterns.js", "causes.js", "panel.js", "boxes.js", "explorer.js")
 """What draws the attention explorer, in a notebook or in the exported page."""
+_IN_PLACE_OF_THE_KERNEL = ("transformer.js", "pieces.js", "page_model.js", "local_model.js")
+PAGE = ("dom.js", "libraries.js", "plot.js", *ATTENTION, *_IN_PLACE_OF_THE_KERNEL, "page.js")
+"""All of our own script in the exported page."""
 
 
 def static(*names: str) -> str:
@@ -18,18 +21,20 @@ def static(*names: str) -> str:
 
 
 def circuitsvis() -> str:
-    """It defines `CircuitsVis`."""
+    """A script that defines `CircuitsVis`."""
     bundle = distribution("circuitsvis").locate_file("circuitsvis/dist/cdn/iife.js")
-    return Path(str(bundle)).read_text(encoding="utf-8").split("//# sourceMappingURL")[0] + "\n"
+    source = Path(str(bundle)).read_text(encoding="utf-8")
+    without_source_map, _, _ = source.partition("//# sourceMappingURL")
+    return without_source_map + "\n"
 
 
 def plotly() -> str:
-    """It defines `Plotly`."""
+    """A script that defines `Plotly`."""
     module = f"(module) => {{\n{get_plotlyjs()}\nreturn module.exports; }}"
     return f"const Plotly = ({module})({{ exports: {{}} }});\n"
 
 
 def widget(*names: str, library: str = "") -> str:
     """A widget's module. Its library is only text until a view needs it, so that it loads fast."""
-    ours = static("dom.js", "libraries.js", "kernel.js", *names)
-    return f"const WB_SOURCE = {json.dumps(library)};\n{ours}"
+    own_source = static("dom.js", "libraries.js", "kernel.js", *names)
+    return f"const WB_SOURCE = {json.dumps(library)};\n{own_source}"

@@ -2,235 +2,234 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
-from plotly.subplots import make_subplots
+from jaxtyping import Float
 
 from workbench.analysis.ablation import usual_convention
 from workbench.data.classes import chosen_class
 from workbench.data.dataset import Split
+from workbench.data.examples import Example
 from workbench.data.head_types import TYPE_THRESHOLD, HeadType
-from workbench.data.task import Profile, Task
+from workbench.data.task import Task
 from workbench.errors import RulesNeeded, WorkbenchError
 from workbench.population.population import Population
 from workbench.viz.heads import NO_TYPES, Types, checked_types
 from workbench.viz.parts import add_note, canvas, note_if_empty
-from workbench.viz.theme import ATTENTION_SCALE, GREY, NO_UPLOAD, TEMPLATE, colour, escape, label
+from workbench.viz.strips import reads_text, strips_figure, token_axis, tokens_of
+from workbench.viz.theme import ATTENTION_SCALE, escape, label
 
-_CANDIDATES = 12
-_FLAT = 0.001
-"""A head with less spread than this is called flat, and drawn faintly."""
-
-
-def _symbols(task: Task, string: str) -> slice:
-    """The positions of a string's own symbols."""
-    start = len(task.alphabet.opening)
-    return slice(start, start + len(task.alphabet.split(string)))
+_MAX_CANDIDATES = 12
+"""Heads of one type that are tried as its example. Each costs a pass of its model."""
+_NEAR_BEST_SCORE = 0.05
+"""A head within this of its type's best score is as good an example as the best."""
 
 
-def _token_axis(labels: list[str], first: int = 0) -> dict[str, Any]:
-    places = list(range(first, first + len(labels)))
-    return {"tickvals": places, "ticktext": list(map(escape, labels)), "showgrid": False}
-
-
-def _add_profile(figure: go.Figure, task: Task, profile: Profile, string: str) -> None:
-    values, name = list(profile.values(string)), escape(profile.name)
-    for text, wanted, paint in (
-        (label(profile.negative, task), True, colour(profile.negative, task)),
-        (f"no {label(profile.negative, task)}", False, GREY),
-    ):
-        chosen = [j for j, value in enumerate(values) if (value < 0) == wanted]
-        trace = go.Scatter(
-            x=[j + 1 for j in chosen],
-            y=[values[j] for j in chosen],
-            mode="markers",
-            marker={"color": paint, "size": 9},
-            name=text,
-            zorder=1,
-            hovertemplate="%{y}<extra></extra>",
-        )
-        figure.add_trace(trace, 1, 1)
-    line = {"mode": "lines", "line": {"color": GREY, "width": 1}, "hoverinfo": "skip"}
-    figure.add_scatter(x=list(range(1, len(values) + 1)), y=values, showlegend=False, **line)
-    ticks = sorted({min([0, *values]), 0, max([0, *values])})
-    zero = {"zeroline": True, "zerolinecolor": GREY, "tickvals": ticks, "tickformat": ".3~r"}
-    figure.update_yaxes(title=name[:1].upper() + name[1:], **zero, row=1)
-    figure.update_xaxes(visible=False, row=1)
-
-
-def strips_figure(
-    title: str, task: Task, string: str, names: list[str], rows: np.ndarray, stretch: bool
-) -> go.Figure:
-    """A strip per row of weights on the symbols, under the task's profile if it has one."""
-    heights = [90] * bool(task.profile) + [(30 + 14 * names[0].count("<br>")) * len(names)]
-    last, symbols = len(heights), task.alphabet.split(string)
-    figure = make_subplots(last, 1, True, row_heights=heights, vertical_spacing=8 / sum(heights))
-    if task.profile:
-        _add_profile(figure, task, task.profile, string)
-    high, low = rows.max(1, keepdims=True, initial=1e-30), rows.min(1, keepdims=True, initial=1)
-    spreads = (1 - low / high).ravel()
-    names = [
-        f"{name}, {'flat' if spread < _FLAT else f'spread {spread:.1%}'}"
-        for name, spread in zip(names, spreads, strict=True)
-    ]
-    faint = np.where(spreads < _FLAT, 0.15, 1)[:, None]
-    cells = go.Heatmap(
-        z=(rows - low) / np.maximum(high - low, 1e-30) * faint if stretch else rows / high,
-        customdata=rows,
-        x=list(range(1, len(symbols) + 1)),
-        y=names,
-        coloraxis="coloraxis",
-        xgap=1,
-        ygap=3,
-        hovertemplate="%{y}<br>weight %{customdata:.4f}<extra></extra>",
-    )
-    figure.add_trace(cells, last, 1)
-    bar = {"title": {"text": "Weight", "side": "right"}, "thickness": 12, "tickvals": [0, 1]}
-    bar["ticktext"] = ["row's lowest" if stretch else "0", "row's highest"]
-    key = {"title": f"Key: the {escape(task.alphabet.unit)} that EOS attends to"}
-    size = 13 if task.alphabet.words or len(symbols) > 24 else 17
-    figure.update_xaxes(range=[0.5, len(symbols) + 0.5])
-    figure.update_xaxes(**_token_axis(symbols, 1), **key, tickfont_size=size, row=last)
-    order = {"type": "category", "categoryarray": names, "autorange": "reversed"}
-    figure.update_yaxes(**order, showgrid=False, row=last)
-    axis = {"colorscale": ATTENTION_SCALE, "cmin": 0, "cmax": 1, "colorbar": bar}
-    height = 136 + max(sum(heights), 80)
-    figure.layout.modebar.remove = NO_UPLOAD
-    return figure.update_layout(template=TEMPLATE, title=title, height=height, coloraxis=axis)
-
-
-def _answers(task: Task, string: str) -> str:
-    if not task.has_rules:
-        return ""
+def _rule_answers(task: Task, string: Any) -> str:
     try:
-        said = [f"{label(rule, task)} {task.says(rule, string)}" for rule in task.listed_rules]
+        answers = [f"{label(rule, task)} {task.says(rule, string)}" for rule in task.listed_rules]
     except RulesNeeded:
         return "The rules' code is not loaded, so their answers for this string are unknown."
-    return ", ".join(said)
+    return ", ".join(answers)
 
 
-def _checked_layer(layer: int, count: int) -> int:
-    if not -count <= layer < count:
-        raise WorkbenchError(f"No layer {layer}: this model has {count}, from 0.")
-    return layer % count
+def _checked_layer(layer: int, n_layers: int) -> int:
+    if not -n_layers <= layer < n_layers:
+        raise WorkbenchError(f"No layer {layer}: this model has {n_layers}, from 0.")
+    return layer % n_layers
+
+
+def _probability_title(model: Any, task: Task, string: Example, of: object) -> str:
+    from workbench.classifiers.calls import probabilities
+
+    by_class = probabilities(model, [string]).to_numpy()[0]
+    if of is None and len(task.classes) > 2:
+        chosen = int(by_class.argmax())
+    else:
+        chosen = chosen_class(of, task.classes)
+    return f"P({escape(task.classes[chosen])}) = {by_class[chosen]:.3f}"
 
 
 def attention_strips(
-    model: Any, string: str, stretch: bool = True, of: object = None, layer: int | None = None
+    model: Any,
+    string: Example,
+    stretch: bool | None = None,
+    of: object = None,
+    layer: int | None = None,
 ) -> go.Figure:
-    """The EOS attention of every head, or of one `layer`'s, under the task's profile if it has one.
+    """Each head's attention from where the model answers, as a strip over the string's tokens.
 
-    Inside `with ablate(...)` it shows the ablated model. Head types depend only on the order of
-    the weights, so by default each row is shaded from its lowest to its highest, and labelled with
-    its *spread*: highest minus lowest, over the highest. `stretch=False` shades from zero. The
-    title gives the probability of the class `of`: by default True, or the likeliest of several.
+    Inside `with ablate(...)` it shows the ablated model. If the task has a profile, that is drawn
+    above the strips.
+
+    Args:
+        model: A `HookedTransformer` or a `HookedEncoder`.
+        string: A string, or a pair of texts as a tuple.
+        stretch: Whether to shade each strip from its lowest weight to its highest, which shows
+            their order. The strip is then labelled with its *spread*: highest minus lowest, over
+            the highest. That is the default for a task of symbols, whose head types depend only on
+            the order. For text, by default each token is shaded by its true weight, and the tokens
+            that the tokenizer adds, such as [CLS] and [SEP], are drawn too.
+        of: The class whose probability is the title. By default True, or the likeliest of several.
+        layer: The one layer to show. By default all of them.
     """
-    from workbench.classifiers.calls import predict
     from workbench.interpret.attention import eos_attention  # TransformerLens takes seconds.
     from workbench.models.usable import task_of
 
-    attention, task = eos_attention(model, [string])[0].numpy(), task_of(model)
+    attention = eos_attention(model, [string])[0].numpy()
+    n_layers, n_heads, _ = attention.shape
+    task = task_of(model)
     (string,) = task.alphabet.checked([string])
-    layers = range(len(attention)) if layer is None else [_checked_layer(layer, len(attention))]
-    names = [f"head {n}.{head}" for n in layers for head in range(attention.shape[1])]
-    rows = attention[layers].reshape(len(names), -1)[:, _symbols(task, string)]
-    classes = task.classes
-    if of is not None or len(classes) == 2:
-        classes = [classes[chosen_class(of, classes)]]
-    chance, name = max((predict(model, [string], of=name).item(), name) for name in classes)
-    title = f"P({escape(name)}) = {chance:.3f}"
-    figure = strips_figure(title, task, string, names, rows, stretch)
-    return note_if_empty(add_note(figure, _answers(task, string)), "")
+    n_tokens = len(tokens_of(task.alphabet, string).names)
+
+    layers = range(n_layers) if layer is None else [_checked_layer(layer, n_layers)]
+    names = [f"head {each}.{head}" for each in layers for head in range(n_heads)]
+    weights = attention[layers].reshape(len(names), -1)[:, :n_tokens]
+    if stretch is None:
+        stretch = not reads_text(task)
+    title = _probability_title(model, task, string, of)
+    figure = strips_figure(title, task, string, names, weights, stretch)
+    return note_if_empty(add_note(figure, _rule_answers(task, string)), "")
 
 
 def example_string(pop: Population) -> Any:
     """The task's example, if its rules can answer for that; or else the first test string."""
-    with suppress(RulesNeeded):
-        if example := pop.task.example:
+    example = pop.task.example
+    if example:
+        with suppress(RulesNeeded):
             pop.task.says(pop.task.first_rule, example)
             return example
     data = pop.sources[0].data
     return data[data.tested[-1]].strings[0]
 
 
-def _marking(task: Task, string: str) -> dict[str, HeadType]:
-    """The head types that can be checked on this string."""
+def _checkable_types(task: Task, string: Any) -> dict[str, HeadType]:
+    """The head types that can say which symbols of this string they favour."""
     with suppress(RulesNeeded):
-        return {t.name: t for t in task.head_types if t.marks(string, task.alphabet) is not None}
+        return {
+            head_type.name: head_type
+            for head_type in task.head_types
+            if head_type.marks(string, task.alphabet) is not None
+        }
     return {}
 
 
-def _distinct_types(pop: Population, string: str) -> list[str]:
-    """Of the types that mark the same symbols of this string, the first."""
-    first: dict[bytes, str] = {}
-    for name, head_type in _marking(pop.task, string).items():
+def _distinct_types(pop: Population, string: Any) -> list[str]:
+    """Of the types that mark the same symbols of this string, only the first is kept."""
+    name_by_marks: dict[bytes, str] = {}
+    for name, head_type in _checkable_types(pop.task, string).items():
         marks = np.asarray(head_type.marks(string, pop.task.alphabet))
-        first.setdefault(marks.tobytes(), name)
-    return list(first.values()) or pop.head_types
+        name_by_marks.setdefault(marks.tobytes(), name)
+    return list(name_by_marks.values()) or pop.head_types
 
 
-def _eos_attention(pop: Population, run_id: str, string: str) -> np.ndarray:
-    """[layer, head, position]. The kernel spares the report from importing TransformerLens."""
+def _readout_attention(
+    pop: Population, run_id: str, string: Example
+) -> Float[np.ndarray, "layer head pos"]:
+    """The run's own engine computes it, which spares the report from importing TransformerLens."""
     subject = pop.member(run_id).subject()
     alone = Split([string], [True], subject.task.alphabet)
-    return np.asarray(subject.run(alone, attention=True)[1][0])
+    _, attention = subject.run(alone, attention=True)
+    return np.asarray(attention[0])
 
 
-def _showing(
-    pop: Population, heads: pd.DataFrame, name: str, string: str
-) -> Iterator[tuple[np.ndarray, str]]:
-    """The best heads of a type that show it on this string: their weights, and who they are."""
-    head_type, alphabet = _marking(pop.task, string).get(name), pop.task.alphabet
-    best = heads[heads[name] >= max(heads[name].max() - 0.05, TYPE_THRESHOLD)]
-    for head in best.nlargest(_CANDIDATES, name).to_dict("records"):
-        weights = _eos_attention(pop, head["run_id"], string)
-        weights = weights[head["layer"], head["head"], _symbols(pop.task, string)]
-        if head_type:  # A high score does not make it pass on this string.
-            marks = np.asarray(head_type.marks(string, alphabet))
-            sides = [marks, ~marks][: 1 + head_type.either_way]
-            if not head_type.share and not any(
-                weights[side].min() > weights[~side].max() for side in sides
-            ):
+def _shows_type(head_type: HeadType, marks: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether the marked symbols all get more weight than any other, as the type asks."""
+    if head_type.share:
+        return True
+    marked = weights[marks]
+    unmarked = weights[~marks]
+    if marked.min() > unmarked.max():
+        return True
+    return bool(head_type.either_way and unmarked.min() > marked.max())
+
+
+class _Candidate(NamedTuple):
+    """A head that could stand as the example of its type."""
+
+    name: str
+    weights: Float[np.ndarray, "pos"]
+    contrast: float
+    """How far apart the darkest and the palest cell of its strip are."""
+
+
+def _candidates(
+    pop: Population, heads: pd.DataFrame, type_name: str, string: Any
+) -> Iterator[_Candidate]:
+    """The best heads of a type that also show it on this string."""
+    task = pop.task
+    tokens = tokens_of(task.alphabet, string)
+    head_type = _checkable_types(task, string).get(type_name)
+    min_score = max(heads[type_name].max() - _NEAR_BEST_SCORE, TYPE_THRESHOLD)
+    best = heads[heads[type_name] >= min_score].nlargest(_MAX_CANDIDATES, type_name)
+    for head in best.to_dict("records"):
+        attention = _readout_attention(pop, head["run_id"], string)
+        weights = attention[head["layer"], head["head"], : len(tokens.names)]
+        own_weights = weights[~tokens.is_frame]
+        if head_type:
+            marks = np.asarray(head_type.marks(string, task.alphabet))
+            own_marks = marks[~tokens.is_frame[tokens.symbols]]
+            if not _shows_type(head_type, own_marks, own_weights):
                 continue
-        who = f"<b>{label(name, pop.task)}</b>, score {head[name]:.2f}<br>{escape(head['run_id'])}"
-        yield weights, f"{who}<br>head {head['layer']}.{head['head']}"
+        contrast = np.ptp(own_weights)
+        if not reads_text(task):  # A strip of symbols is shaded up to its own highest weight.
+            contrast /= max(own_weights.max(), 1e-30)
+        lines = [
+            f"<b>{label(type_name, task)}</b>, score {head[type_name]:.2f}",
+            escape(head["run_id"]),
+            f"head {head['layer']}.{head['head']}",
+        ]
+        yield _Candidate("<br>".join(lines), weights, contrast)
 
 
-def head_examples(pop: Population, string: str | None = None, types: Types = None) -> go.Figure:
-    """An example of each type: of the last-layer heads that have it and score highest, the one that
-    shows it on this string and whose attention is least even.
+def _last_layer_heads(pop: Population, split: str) -> pd.DataFrame:
+    heads = pop.final_heads.merge(pop.runs[["run_id", "n_layers"]])
+    return heads[(heads["split"] == split) & (heads["layer"] == heads["n_layers"] - 1)]
+
+
+def head_examples(pop: Population, string: Example | None = None, types: Types = None) -> go.Figure:
+    """A strip for one head of each type, as an example of that type.
+
+    The head is in a last layer, is among those that score highest for the type, and shows the type
+    on this string. Of several such heads, the one whose attention is least even is drawn.
 
     Scores are those on the OOD strings, if there are any. By default the string is the task's
     example, and the types are those that differ on it.
     """
     pop.require_attention("head_examples")
+    task = pop.task
     split = usual_convention(pop).split
-    (string,) = pop.task.alphabet.checked([example_string(pop) if string is None else string])
-    wanted = _distinct_types(pop, string) if types is None else checked_types(pop, types, split)
-    heads = pop.final_heads.merge(pop.runs[["run_id", "n_layers"]])
-    heads = heads[(heads["split"] == split) & (heads["layer"] == heads["n_layers"] - 1)]
-    found = {name: list(_showing(pop, heads, name, string)) for name in wanted if string}
-    clearest = [
-        max(options, key=lambda o: np.ptp(o[0]) / max(o[0].max(), 1e-30))
-        for options in found.values()
-        if options
-    ]
+    (string,) = task.alphabet.checked([example_string(pop) if string is None else string])
+    type_names = _distinct_types(pop, string) if types is None else checked_types(pop, types, split)
+    heads = _last_layer_heads(pop, split)
+
+    examples = []
+    types_without_example = []
+    for name in type_names:
+        candidates = list(_candidates(pop, heads, name, string)) if string else []
+        if candidates:
+            examples.append(max(candidates, key=lambda candidate: candidate.contrast))
+        else:
+            types_without_example.append(label(name, task))
+
     title = "A high-scoring head of each type"
-    why = f"No last-layer head scores {TYPE_THRESHOLD:g} on {split.upper()} strings and shows"
-    if not clearest:
-        why = f"{why} its type on this string." if wanted else NO_TYPES
-        return note_if_empty(canvas(title, "", ""), why)
-    rows, names = zip(*clearest, strict=True)
-    figure = strips_figure(title, pop.task, string, list(names), np.stack(rows), stretch=True)
-    if absent := ", ".join(label(name, pop.task) for name in found if not found[name]):
-        add_note(figure, f"{why} these types on this string: {absent}.")
+    no_head = f"No last-layer head scores {TYPE_THRESHOLD:g} on {split.upper()} strings and shows"
+    if not examples:
+        reason = f"{no_head} its type on this string." if type_names else NO_TYPES
+        return note_if_empty(canvas(title, "", ""), reason)
+    names = [example.name for example in examples]
+    weights = np.stack([example.weights for example in examples])
+    figure = strips_figure(title, task, string, names, weights, stretch=not reads_text(task))
+    if types_without_example:
+        listed = ", ".join(types_without_example)
+        add_note(figure, f"{no_head} these types on this string: {listed}.")
     return note_if_empty(figure, "")
 
 
-def pattern_heatmaps(model: Any, string: str, layer: int = -1) -> go.Figure:
+def pattern_heatmaps(model: Any, string: Example, layer: int = -1) -> go.Figure:
     """The whole pattern of each head of one layer, by default the last."""
     from workbench.interpret.attention import attention_patterns
     from workbench.models.usable import task_of
@@ -239,13 +238,17 @@ def pattern_heatmaps(model: Any, string: str, layer: int = -1) -> go.Figure:
     layer = _checked_layer(layer, len(patterns))
     panels = [f"head {layer}.{head}" for head in range(patterns.shape[1])]
     figure = canvas("Attention patterns", "Key (attended to)", "Query (attending)", panels)
-    for col, pattern in enumerate(patterns[layer], 1):
-        hover = "query %{y}, key %{x}: %{z:.4f}<extra></extra>"
-        figure.add_trace(go.Heatmap(z=pattern, coloraxis="coloraxis", hovertemplate=hover), 1, col)
+    hover = "query %{y}, key %{x}: %{z:.4f}<extra></extra>"
+    for column, pattern in enumerate(patterns[layer], 1):
+        cells = go.Heatmap(z=pattern, coloraxis="coloraxis", hovertemplate=hover)
+        figure.add_trace(cells, 1, column)
     bar = {"title": {"text": "Weight", "side": "right"}, "thickness": 14}
     figure.update_layout(
         coloraxis={"colorscale": ATTENTION_SCALE, "cmin": 0, "cmax": 1, "colorbar": bar}
     )
-    axis = _token_axis(task_of(model).alphabet.token_labels(string)) | {"tickfont_size": 12}
-    figure.update_xaxes(**axis).update_yaxes(**axis, autorange="reversed")
+    alphabet = task_of(model).alphabet
+    (string,) = alphabet.checked([string])
+    axis = token_axis(tokens_of(alphabet, string).names)
+    figure.update_xaxes(**axis, tickfont_size=12)
+    figure.update_yaxes(**axis, tickfont_size=12, autorange="reversed")
     return note_if_empty(figure, "")

@@ -45,6 +45,11 @@ function wbQuiet(text) {
   return wbElement("span.wb-quiet", {}, text);
 }
 
+/** What to compare a string or a pair of texts by, or to keep it under. */
+function wbKey(example) {
+  return JSON.stringify(example);
+}
+
 function wbRange(length) {
   return Array.from({ length }, (_, index) => index);
 }

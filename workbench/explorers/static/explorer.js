@@ -1,54 +1,14 @@
-/* global wbChip, wbElement, wbFill, wbPanel, wbQuiet, wbSelect, wbShadeStyles */
+/* global wbChip, wbElement, wbFill, wbPanel, wbQuiet, wbSelect, wbShadeKey, wbShadeStyles, wbStringRow */
 
-const WB_STEPS = { ArrowUp: -1, ArrowDown: 1, ArrowLeft: -1, ArrowRight: 1 };
-
-/** The box to type in, and the controls that step through examples. */
-function wbStringRow(model, set, act) {
-  const { unit, words, symbols, splits, typing } = model.get("setup"), examples = splits.length > 0;
-  const input = wbElement(`${symbols.length ? "input" : "textarea"}.wb-string${words ? ".wb-words" : ""}`, {
-    spellcheck: false, readOnly: !typing, placeholder: `Type ${unit}s`, ariaLabel: "String", oninput: () => set("string", input.value),
-  });
-  const kinds = [...splits.map((split) => [split, split.toUpperCase()]).reverse(), ["misjudged", "misjudged"]];
-  const kind = wbSelect("Examples", kinds, (value) => act("step", value, 1));
-  const step = (by) => act("step", kind.select.value, by), place = wbElement("span.wb-quiet.wb-example");
-  const button = (text, title, by) => wbElement("button", { title, ariaLabel: title, onclick: () => step(by) }, text);
-  const controls = examples && [kind.label, button("◀", "Previous example", -1), button("▶", "Next example", 1), place];
-  const history = [];
-  let at = -1;
-
-  /** Arrows step, except where they already mean something: left and right in the box do. */
-  function onkeydown(event) {
-    if ((event.ctrlKey || event.metaKey) && /^[zy]$/i.test(event.key)) return travel(event);
-    const taken = event.target === input ? /Left|Right/.test(event.key) : event.target.matches("input, select");
-    if (!examples || taken || !WB_STEPS[event.key] || event.altKey || event.ctrlKey || event.metaKey) return;
-    event.preventDefault();
-    step(WB_STEPS[event.key]);
-  }
-
-  /** Undo and redo are ours: the browser's own history runs on into the notebook's cells. */
-  function travel(event) {
-    event.preventDefault();
-    at = Math.max(0, Math.min(at + (event.shiftKey || /y/i.test(event.key) ? 1 : -1), history.length - 1));
-    set("string", history[at]);
-  }
-
-  function showString() {
-    const string = model.get("string");
-    if (input.value !== string) input.value = string;
-    if (history[at] !== string) history.splice(++at, Infinity, string);
-  }
-
-  model.on("change:string", showString);
-  showString();
-  const update = () => (place.textContent = model.get("example"));
-  return { node: wbElement(".wb-row", {}, input, controls), onkeydown, update };
-}
-
-function wbHelp({ unit, symbols, more, splits, types, modes }) {
-  const mean = modes.includes("mean") ? ` mean gives it its average pattern over the ${splits.at(-1).toUpperCase()} strings of the same length,` : "";
+function wbHelp({ unit, text, frame, readout, symbols, more, splits, types, modes, has_kernel: hasKernel }) {
+  const mean = modes.includes("mean") ? " mean gives it its average pattern over the ID strings," : "";
+  const frameNames = [...new Set([...frame.opening, ...frame.closing])].join(" and ");
   const lines = [
-    `A strip is one head's attention from EOS, where the answer is read, to each ${unit}. Spread is its highest weight minus its lowest, over the highest.`,
+    `A strip is one head's attention from ${readout}, where the answer is read, to each ${unit}. Head 1.0 is the first head of the second layer.`,
+    text && `A piece is a word or a part of one, and the number on it is its percentage of the head's attention.${frameNames && ` The tokenizer adds ${frameNames}. A head that gives most of its weight there reads little of the text.`}`,
+    `Shading from lowest to highest shows the order of a head's weights, however close they are. Spread is its highest weight minus its lowest, over the highest, and a strip with little spread is paler.`,
     modes.length && `Press a head's switch to ablate it. Uniform makes it attend evenly,${mean} and zero removes its output.`,
+    hasKernel && `An effect is how far the log odds of the answer fall without ${text ? "a word or " : ""}a head. Orange supports the answer, and blue opposes it. A fall of 2.2 takes a probability of 0.9 to 0.5.`,
     splits.length && `ID strings are like the training data${splits.length > 1 ? ", and OOD strings are not" : ""}. The arrow keys step through them: up and down in the box, or any arrow on a button.`,
     types.length && `A coloured tag is a type that the head has on most test strings. “Here” lists the types whose ${unit}s it puts first in this string${types.some(({ share }) => share) ? ", or their share of its attention" : ""}.`,
     symbols.length && `The ${unit}s: ${symbols.join(" ")}${more ? ` and ${more.toLocaleString("en")} more` : ""}`,
@@ -65,7 +25,8 @@ function wbExplorer(model) {
   const string = wbStringRow(model, set, act), panels = [];
   const tops = wbElement(".wb-panels"), patterns = wbElement(".wb-panels");
   const mode = wbSelect("Ablation", setup.modes.map((name) => [name, name]), (value) => set("mode", value));
-  const shading = wbSelect("Shading", [["true", "lowest to highest"], ["false", "from zero"]], (value) => set("stretch", value === "true"));
+  const shading = wbSelect("Shading", [["true", "lowest to highest"], ["false", setup.text ? "true weight" : "from zero"]], (value) => set("stretch", value === "true"));
+  const shadeKey = wbShadeKey();
   const compare = wbElement("button.wb-compare", { onclick: toggleLast, hidden: model.get("catalogue").length < 2 });
   const rules = wbElement(".wb-row.wb-rules"), message = wbElement(".wb-message", { role: "alert" });
   let pending = null, opening = false;
@@ -89,6 +50,7 @@ function wbExplorer(model) {
     rules.hidden = !message.hidden;
     mode.select.value = model.get("mode");
     shading.select.value = model.get("stretch");
+    shadeKey.hidden = !setup.text || model.get("stretch");
     compare.textContent = count > 1 ? `Close ${count > 2 ? "last" : "second"} model` : "Compare two models";
     node.classList.toggle("wb-several", count > 1);
     while (panels.length < count) {
@@ -108,18 +70,18 @@ function wbExplorer(model) {
   }
 
   const node = wbElement(
-    ".wb-explorer",
+    setup.text ? ".wb-explorer.wb-text" : ".wb-explorer",
     { onkeydown: string.onkeydown },
     wbShadeStyles(),
     string.node,
     wbElement(".wb-answers", {}, rules, message),
-    wbElement(".wb-row", {}, setup.modes.length > 0 && mode.label, shading.label, compare),
+    wbElement(".wb-row", {}, setup.modes.length > 0 && mode.label, shading.label, shadeKey, compare),
     wbHelp(setup),
     tops,
     patterns,
   );
-  for (const name of ["view", "facts", "stretch"]) model.on(`change:${name}`, () => changed(true));
-  for (const name of ["accuracies", "message", "example", "mode"]) model.on(`change:${name}`, () => changed(false));
+  for (const name of ["view", "facts", "stretch", "head"]) model.on(`change:${name}`, () => changed(true));
+  for (const name of ["accuracies", "message", "example", "mode", "words", "rankings"]) model.on(`change:${name}`, () => changed(false));
   update(true);
   return { node, close: () => panels.forEach((panel) => panel.close()) };
 }

@@ -1,9 +1,9 @@
-/* global wbPageModel, wbReader */
+/* global wbKey, wbPageModel, wbReader */
 
 /** What a widget's model gives `wbExplorer`, with the browser in place of the kernel. */
 function wbLocalModel(page) {
   const read = wbReader(page), listeners = {}, panels = [];
-  const state = { mode: "uniform", stretch: true, layer: -1, example: "", accuracies: [], ...page.state };
+  const state = { mode: "uniform", stretch: !page.state.setup.text, layer: -1, head: null, example: "", accuracies: [], ...page.state };
   let place = {};
 
   function publish(changes) {
@@ -33,7 +33,7 @@ function wbLocalModel(page) {
       const entry = page.models.find(({ facts }) => facts.run_id === runId);
       panels[index]?.carried.close();
       panels.splice(index, 1, ...(entry ? [{ carried: wbPageModel(entry, page, read), ablated: [] }] : []));
-      if (index === 0 && place.strings && String(panels[0].carried.examples(place.kind)) !== String(place.strings)) (place = {}), publish({ example: "" });
+      if (index === 0 && place.strings && wbKey(panels[0].carried.examples(place.kind)) !== wbKey(place.strings)) (place = {}), publish({ example: "" });
       redrawAll();
     },
     toggle(layer, head, index) {

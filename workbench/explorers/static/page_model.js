@@ -1,29 +1,40 @@
-/* global wbFloats, wbRange, wbTransformer */
+/* global wbFloats, wbKey, wbPieces, wbRange, wbTransformer */
 
 const WB_FIRST_SYMBOL = 3;
 
-/**
- * A string's symbols and tokens, and what the task says of it. Python has read the page's examples.
- * Any other string is read here, as `Alphabet` does it, if the page has the alphabet.
- */
-function wbReader({ symbols: alphabet, known, state: { setup } }) {
-  const { words, unit } = setup, stored = new Map(known.map((reading) => [reading.string, reading]));
-  const tokens = new Map(alphabet?.map((symbol, n) => [symbol, n + WB_FIRST_SYMBOL]));
+/** A function from a string of a task's characters or words to its tokens, as `Alphabet` reads it. */
+function wbSymbols(alphabet, { words, unit }) {
+  const tokens = new Map(alphabet.map((symbol, n) => [symbol, n + WB_FIRST_SYMBOL]));
   const split = (text) => (words ? text.split(/\s+/).filter(Boolean) : [...(tokens.has(" ") ? text : text.replace(/\s/g, ""))]);
   const join = (symbols) => symbols.join(words ? " " : "");
-  const note = setup.rules ? "The rules are Python code, so this page knows their answers only for its examples." : "";
 
   function hint(text) {
     const plain = split(text.toLowerCase().replace(/[^\p{L}\p{N}_\s]/gu, " "));
     return plain.length && plain.every((symbol) => tokens.has(symbol)) ? ` Without capitals and punctuation it can be read: '${join(plain)}'.` : "";
   }
 
-  return (text, longest = Infinity) => {
-    if (!alphabet) return stored.get(text);
-    const symbols = split(text), string = join(symbols), odd = symbols.findIndex((symbol) => !tokens.has(symbol));
+  return (text, longest) => {
+    const symbols = split(text), odd = symbols.findIndex((symbol) => !tokens.has(symbol));
     if (odd >= 0) throw new Error(`The string has '${symbols[odd]}' at position ${odd + 1}; that is not one of the task's ${unit}s.${hint(text)}`);
     if (symbols.length > longest) throw new Error(`The string has ${symbols.length} ${unit}s; the limit is ${longest}.`);
-    return stored.get(string) ?? { string, symbols, note, tokens: symbols.map((symbol) => tokens.get(symbol)) };
+    return { string: join(symbols), symbols, separators: [], tokens: symbols.map((symbol) => tokens.get(symbol)), note: "" };
+  };
+}
+
+/**
+ * A function from an example to its symbols and tokens, and to what the task says of it. Python has
+ * read the page's own examples. Any other is read here, if the page has the alphabet.
+ */
+function wbReader({ alphabet, readings, state: { setup } }) {
+  const stored = new Map(readings.map((reading) => [wbKey(reading.string), reading]));
+  if (!alphabet) return (example) => stored.get(wbKey(example));
+  const tokenize = alphabet.pieces ? wbPieces(alphabet.pieces) : wbSymbols(alphabet.symbols, setup);
+  const noRules = setup.rules ? "The rules are Python code, so this page knows their answers only for its examples." : "";
+
+  return (example, longest = Infinity) => {
+    if (setup.text && stored.has(wbKey(example))) return stored.get(wbKey(example));
+    const reading = tokenize(example, longest);
+    return stored.get(wbKey(reading.string)) ?? { ...reading, note: `${noRules} ${reading.note}`.trim() };
   };
 }
 
@@ -63,7 +74,7 @@ function wbPageModel(entry, page, read) {
 
   function view({ string, tokens }, wanted) {
     const { layers, heads: count } = entry.facts, layer = wanted < 0 ? layers - 1 : Math.min(wanted, layers - 1);
-    if (!network) return { ...entry.views.find(([stored]) => stored === string)[1], layer };
+    if (!network) return { ...entry.views.find(([stored]) => wbKey(stored) === wbKey(string))[1], layer };
     const before = intact(tokens), after = edited(tokens), size = after.rows.length, patterns = new Float32Array(count * size * size);
     after.rows.forEach((rows, query) => wbRange(count).forEach((head) => patterns.set(rows[layer * count + head], (head * size + query) * size)));
     const heads = after.rows.at(-1).map((row, index) => ({ layer: Math.floor(index / count), head: index % count, weights: Array.from(Float32Array.from(row)) }));

@@ -1,4 +1,4 @@
-/* global wbChip, wbElement, wbFill, wbPatterns, wbQuiet, wbSelect, wbSetOptions, wbStrips */
+/* global wbChip, wbElement, wbFill, wbPatterns, wbQuiet, wbRanking, wbSelect, wbSetOptions, wbStrips, wbWords */
 
 const WB_SLIDER_MS = 120, WB_MOST_CLASSES = 5;
 
@@ -30,6 +30,7 @@ function wbPicker(catalogue, { filters: facets, splits }, choose) {
     list();
   }
 
+  if (!splits.length && catalogue.length === 1) return { node: wbElement(".wb-row.wb-quiet", {}, catalogue[0].run_id), update() {} };
   const rows = [filters.map(({ label }) => label), [runs.label, count]].filter((row) => row.length);
   return { node: wbElement("", {}, rows.map((row) => wbElement(".wb-row", {}, row))), update };
 }
@@ -73,10 +74,11 @@ function wbFigure(name, intact, now, ablated) {
   return wbElement(".wb-figure", {}, wbElement(".wb-quiet", {}, name), before, wbElement("b", {}, value));
 }
 
-/** Of two classes, the second; of more, the likeliest few before or after ablation, in their order. */
-function wbClassFigures(classes, shown, ablated) {
-  const [before, after] = [shown?.intact_probability, shown?.probability];
-  if (classes.length === 2) return [wbFigure(`P(${classes[1]})`, before, after, ablated)];
+/** For a rule's two answers, P(True). Otherwise the likeliest few classes before or after ablation, in their order. */
+function wbClassFigures({ classes, text }, shown, ablated) {
+  if (classes.length === 2 && !text) return [wbFigure(`P(${classes[1]})`, shown?.intact_probability, shown?.probability, ablated)];
+  const byClass = (probability) => (typeof probability === "number" ? [1 - probability, probability] : probability);
+  const before = byClass(shown?.intact_probability), after = byClass(shown?.probability);
   const most = (n) => (shown ? Math.max(before[n], after[n]) : 0);
   const likeliest = [...classes.keys()].sort((a, b) => most(b) - most(a)).slice(0, WB_MOST_CLASSES).sort((a, b) => a - b);
   return likeliest.map((n) => wbFigure(`P(${classes[n]})`, before?.[n], after?.[n], ablated));
@@ -89,14 +91,24 @@ function wbPanel(model, index, act, set) {
   const checkpoints = wbCheckpoints((seen) => act("seek", seen, index));
   const strips = wbStrips(setup, (layer, head) => act("toggle", layer, head, index), look), patterns = wbPatterns(setup, look);
   const figures = wbElement(""), verdict = wbElement(".wb-verdict", { role: "status" });
-  const node = wbElement(".wb-panel", {}, picker.node, checkpoints.node, figures, verdict, strips.node);
+  const title = wbElement(".wb-panel-title");
+  const words = setup.has_kernel && setup.text ? wbWords(model, index, act) : null;
+  const ranking = setup.has_kernel ? wbRanking(model, index, act, set) : null;
+  const node = wbElement(".wb-panel", {}, title, picker.node, checkpoints.node, figures, verdict, words?.node, ranking?.node, strips.node);
+
+  function drawTitle(facts) {
+    title.hidden = !facts.title;
+    title.textContent = facts.title?.text ?? "";
+    node.classList.toggle("wb-titled", Boolean(facts.title));
+    node.style.setProperty("--wb-title", facts.title?.colour ?? "");
+  }
 
   function drawFigures(facts, shown) {
     const now = model.get("accuracies")[index], ablated = facts.ablated.length > 0, { sample } = facts;
     const rule = facts.rule && wbElement(".wb-figure", {}, wbElement(".wb-quiet", {}, "Rule, intact"), wbChip(facts.rule.label, facts.rule.colour));
     const intact = (split) => (ablated ? sample[split].accuracy : facts[`${split}_accuracy`]);
     const scores = [...setup.splits.map((split) => wbFigure(`${split.toUpperCase()} accuracy`, intact(split), now?.[split], ablated)), rule];
-    const chances = wbClassFigures(setup.classes, shown, ablated), rows = chances.length > 1 ? [chances, scores] : [[...chances, ...scores]];
+    const chances = wbClassFigures(setup, shown, ablated), rows = chances.length > 2 ? [chances, scores] : [[...chances, ...scores]];
     wbFill(figures, rows.map((row) => wbElement(".wb-row.wb-figures", {}, row)));
     const lost = ablated && facts.learned && now?.lost_task, thinned = setup.splits.filter((split) => ablated && sample[split].count < sample[split].of);
     const counts = thinned.map((split) => `${sample[split].count.toLocaleString("en")} of ${sample[split].of.toLocaleString("en")} ${split.toUpperCase()}`);
@@ -112,14 +124,22 @@ function wbPanel(model, index, act, set) {
   function update(withStrips) {
     const facts = model.get("facts")[index], view = model.get("view"), shown = view.models?.[index];
     node.hidden = patterns.node.hidden = !facts;
-    if (!facts) return;
+    if (!facts) return words?.close();
+    drawTitle(facts);
     picker.update(facts.run_id);
     checkpoints.update(facts, Boolean(model.get("message")));
     drawFigures(facts, shown);
+    words?.update();
+    ranking?.update(facts);
     if (!withStrips) return;
-    strips.update(view, shown, facts, model.get("stretch"));
-    patterns.update(shown, view.symbols, facts);
+    strips.update(view, shown, facts, model.get("stretch"), model.get("head"));
+    patterns.update(shown, view, facts, model.get("head"));
   }
 
-  return { node, patterns: patterns.node, update, close: patterns.close };
+  function close() {
+    words?.close();
+    patterns.close();
+  }
+
+  return { node, patterns: patterns.node, update, close };
 }
