@@ -30,6 +30,51 @@ PLACE = """(selector) => {
     const { x, y, width, height } = node.getBoundingClientRect();
     return [x + width / 2, y + height / 2];
 }"""
+DRAW = """async ([script, state]) => {
+    const url = URL.createObjectURL(new Blob([script], { type: "text/javascript" }));
+    const listeners = {}, sent = (window.sent = []);
+    window.receive = (changes) => {
+        const differs = (name) => JSON.stringify(state[name]) !== JSON.stringify(changes[name]);
+        const names = Object.keys(changes).filter(differs);
+        Object.assign(state, changes);
+        for (const name of names) listeners[`change:${name}`]?.forEach((listener) => listener());
+    };
+    const model = {
+        get: (name) => state[name],
+        set(name, value) {
+            receive({ [name]: value });
+            sent.push({ action: "set", changes: { [name]: value } });
+        },
+        save_changes() {},
+        send: (message) => sent.push(message),
+        on: (event, listener) => (listeners[event] ??= []).push(listener),
+    };
+    (await import(url)).default.render({ model, el: document.body });
+}"""
+
+
+class Wired:
+    """An attention explorer drawn in a bare page, with the test carrying its messages."""
+
+    def __init__(self, page, explorer):
+        self._page = page
+        self._explorer = explorer
+        page.set_content(f"<style>{explorer._css}</style>")
+        page.evaluate(DRAW, [explorer._esm, self._state()])
+
+    def _state(self):
+        names = [name for name in self._explorer.keys if not name.startswith("_")]
+        return json.loads(json.dumps(self._explorer.get_state(names)))
+
+    def deliver(self, action):
+        """Wait until the page has sent this action. Then pass on all that it sent, and reply."""
+        self._page.wait_for_function("(name) => sent.some((m) => m.action === name)", arg=action)
+        for message in self._page.evaluate("sent.splice(0)"):
+            if message["action"] == "set":
+                self._explorer.set_state(message["changes"])
+            else:
+                self._explorer._handle_custom_msg(message, [])
+        self._page.evaluate("receive", self._state())
 
 
 class Firefox:

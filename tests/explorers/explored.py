@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from own_tasks import sweep
+from tiny_bases import framed_encoder
 
 import workbench as wb
 
@@ -51,3 +52,32 @@ def review_data():
 def reviews(tmp_path_factory):
     options = {"layers": [1], "replicates": 2, "examples": 1200, "learning_rate": [1e-2]}
     return _once("reviews", tmp_path_factory, dataset=review_data(), **options)
+
+
+def pair_data():
+    """Pairs of texts, labelled by the second."""
+    rng = np.random.default_rng(0)
+    things = ["the food", "the service", "the café", "food and service"]
+    labels = rng.choice(["no", "yes"], 60)
+    verdicts = {"no": "was bad", "yes": "was very good"}
+    pairs = [
+        (f"{rng.choice(things)}{'!' * (n % 6)}", f"{verdicts[label]}{'.' * (n // 6)}")
+        for n, label in enumerate(labels)
+    ]
+    train = wb.Split(pairs[:48], labels[:48]).with_fields(["subject", MARKUP])
+    return wb.Dataset(train, wb.Split(pairs[48:], labels[48:]))
+
+
+@pytest.fixture
+def scratch_pairs(tmp_path_factory):
+    return _once("scratch_pairs", tmp_path_factory, dataset=pair_data(), layers=[1], examples=96)
+
+
+@pytest.fixture
+def encoder_pairs(tmp_path_factory):
+    if "encoder_pairs" not in _TRAINED:
+        base = framed_encoder(tmp_path_factory.mktemp("base"), "bert", None)
+        out = tmp_path_factory.mktemp("encoder_pairs")
+        options = {"pretrained": base, "epochs": 1, "replicates": 2}
+        _TRAINED["encoder_pairs"] = sweep(out=out, dataset=pair_data(), **options)
+    return _TRAINED["encoder_pairs"]

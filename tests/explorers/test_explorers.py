@@ -132,7 +132,8 @@ def test_a_model_alone(model):
         explorer.figure()
     for arguments, cause in (
         ([wb.build_lstm(1, 8)], "an LSTM has none"),
-        (["checkpoints/paper"], "not str"),
+        ([wb.sample_population().path], "Open it with wb.load_population"),
+        ([len], "no attention heads"),
         ([model, None, wb.build_model(task="agreement")], "one task"),
     ):
         with pytest.raises(wb.WorkbenchError, match=cause):

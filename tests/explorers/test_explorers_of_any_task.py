@@ -5,6 +5,7 @@ import base64
 
 import numpy as np
 import pytest
+from browsers import Wired
 from explored import MARKUP, NEW, QUICK, TASK, own, reviews  # noqa: F401
 from own_tasks import sweep
 from playwright.sync_api import expect
@@ -15,13 +16,6 @@ from workbench.explorers import panel
 from workbench.models.build import from_weights, initial_weights
 from workbench.models.config import ModelConfig
 from workbench.models.pretrained import find_base
-
-DRAW = """async ([script, state]) => {
-    const url = URL.createObjectURL(new Blob([script], { type: "text/javascript" }));
-    const sent = (window.sent = []), model = { get: (name) => state[name], on() {} };
-    model.send = (message) => sent.push(message);
-    (await import(url)).default.render({ model, el: document.body });
-}"""
 
 
 @pytest.fixture
@@ -72,12 +66,10 @@ def test_the_slider_shows_a_checkpoint_with_its_own_numbers(own):
 
 def test_the_slider_in_a_browser(own, page):
     explorer = wb.AttentionExplorer(own)
-    page.set_content(f"<style>{explorer._css}</style>")
-    page.evaluate(DRAW, [explorer._esm, explorer.get_state()])
+    wired = Wired(page, explorer)
     page.get_by_role("slider").press("ArrowLeft")
     expect(page.locator(".wb-checkpoints").first).to_contain_text("240 examples seen")
-    sent = page.wait_for_function("sent.find(({ action }) => action === 'seek')").json_value()
-    explorer._handle_custom_msg(sent, [])
+    wired.deliver("seek")
     assert explorer.facts[0]["examples_seen"] == 240
     expect(page.locator(".wb-kernel")).to_contain_text("No answer", timeout=120_000)
 
@@ -184,8 +176,7 @@ def test_a_pretrained_model_shows_one_layer_at_a_time(page, tmp_path):
     patterns = np.frombuffer(base64.b64decode(view["patterns"]), "<f4")
     np.testing.assert_array_equal(patterns, wb.attention_patterns(model, text)[2].flatten())
     assert count >= 100 and len(view["heads"]) == 72
-    page.set_content(f"<style>{explorer._css}</style>")
-    page.evaluate(DRAW, [explorer._esm, explorer.get_state()])
+    Wired(page, explorer)
     expect(page.locator(".wb-head")).to_have_text([f"2.{head} on" for head in range(8)])
     expect(page.locator(".wb-symbol")).to_have_count(count)
     expect(page.locator(".wb-panel")).to_contain_text("8 of 72 heads. Off: 8.7")

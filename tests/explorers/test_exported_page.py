@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from browsers import Tab, firefox
 from conftest import command
-from explored import MARKUP, NEW, TASK, own, reviews  # noqa: F401
+from explored import MARKUP, NEW, TASK, encoder_pairs, own, reviews, scratch_pairs  # noqa: F401
 
 import workbench as wb
 from workbench.explorers import page as exporting
@@ -86,6 +86,7 @@ def test_the_page_shows_what_the_widget_does(tab, file, sample):
     tab.open(file)
     widget = wb.AttentionExplorer(sample, RUNS[1])
     tab.enter(MODEL, RUNS[1])
+    assert "average pattern over the ID strings" in tab.text(".wb-help")
     tab.enter("select[name=Ablation]", "zero")
     widget.mode = "zero"
     for heads in [0, 3], [1, 2]:  # The browser counts; then it is stored.
@@ -143,6 +144,18 @@ def test_on_a_phone_two_models_share_a_screen(tab, file):
     assert first["top"] > 0 and second["bottom"] <= 844
     assert tab.evaluate("() => document.documentElement.scrollWidth") <= 390
 
+    # Each strip keeps its spread in sight, and one with less spread is paler.
+    rows = tab.evaluate(
+        """() => [...document.querySelectorAll('.wb-head + .wb-cells')].map((strip) => [
+            strip.nextSibling.innerText.trim(), Number(getComputedStyle(strip).opacity)])"""
+    )
+    heads = [head for view in tab.state("view")["models"] for head in view["heads"]]
+    spreads = [1 - min(head["weights"][1:-1]) / max(head["weights"][1:-1]) for head in heads]
+    shown = [0 if text == "flat" else float(text.removesuffix("%")) / 100 for text, _ in rows]
+    assert shown == pytest.approx(spreads, abs=0.0051)
+    opacities = np.array([opacity for _, opacity in rows])[np.argsort(spreads)]
+    assert (np.diff(opacities) >= 0).all() and opacities[0] < opacities[-1] - 0.2
+
 
 def test_text_stays_text_and_an_odd_width_runs(tab, own, tmp_path, monkeypatch):
     monkeypatch.setattr(panel, "MAX_STRINGS", 14)
@@ -166,9 +179,7 @@ def test_text_stays_text_and_an_odd_width_runs(tab, own, tmp_path, monkeypatch):
 
 def test_text_in_three_classes_with_no_ood_set(tab, reviews, tmp_path):
     tab.open(wb.export_explorer(reviews, tmp_path / "reviews.html"))
-    assert "tokenizer cannot run in this page" in tab.text("body > p")
     assert "OOD" not in tab.text("body > p, .wb-explorer, #population")
-    assert tab.evaluate("() => document.querySelector('.wb-string').readOnly")
     widget = wb.AttentionExplorer(reviews)
     tab.click("[title='Next example']")
     tab.click(switch(0, 1))
@@ -181,6 +192,82 @@ def test_text_in_three_classes_with_no_ood_set(tab, reviews, tmp_path):
     (ours,), (theirs,) = tab.state("view")["models"], widget.view["models"]
     np.testing.assert_allclose(ours["probability"], theirs["probability"], atol=1e-4)
     assert tab.texts(".wb-figure > div")[:3] == [f"P({name})" for name in reviews.classes]
+
+
+def awkward_texts(count):
+    """Texts that try each step of the tokenizer."""
+    parts = ["the", " ", "  ", "\n", "\x1c", "\x85", "\ufeff", "\xa0", "soup", "WAITER", "Visit"]
+    parts += ["crème", "cre\u0300me", "ΟΔΟΣ", "İ", "ﬁ", "½", "¨", "好吃", "🙁", "👩‍🍳", "'s", "'LL"]
+    parts += ["12", "٣", "!", "...", "EOS", "__proto__", "constructor", "\xad", "\x00", "‖"]
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(0, 25, count)
+    return ["".join(parts[n] for n in rng.integers(len(parts), size=length)) for length in lengths]
+
+
+def typed_into(tab, examples):
+    """The page's view of each example."""
+    views = """(examples) => examples.map((example) => {
+        explorer.set("string", example);
+        const { tokens, symbols, note, models } = explorer.get("view");
+        return { tokens, symbols, note, probability: models[0].probability };
+    })"""
+    return tab.evaluate(views, examples)
+
+
+def test_typed_text_is_read_as_python_reads_it(tab, reviews, tmp_path):
+    run_id = reviews.runs.run_id[0]
+    tab.open(wb.export_explorer(reviews, tmp_path / "reviews.html", run_id))
+    model = reviews.model(run_id)
+    alphabet = model.task.alphabet
+    assert not tab.evaluate("() => document.querySelector('.wb-string').readOnly")
+    text = "The Crème brûlée, 好吃, was Great!"
+    tab.enter(BOX, text)
+    assert tab.texts(".wb-symbol") == alphabet.split(text)
+
+    texts = [text, "", " ", "the soup " * 200, *awkward_texts(150)]
+    views = typed_into(tab, texts)
+    assert [view["tokens"] for view in views] == [list(alphabet.row(t)[0][1:-1]) for t in texts]
+    expected = wb.probabilities(model, texts)
+    np.testing.assert_allclose([view["probability"] for view in views], expected, atol=1e-4)
+    assert views[3]["note"] == wb.AttentionExplorer(model, string=texts[3]).view["note"] != ""
+
+
+def test_typed_pairs_are_read_as_python_reads_them(tab, scratch_pairs, tmp_path):
+    tab.open(wb.export_explorer(scratch_pairs, tmp_path / "pairs.html"))
+    model = scratch_pairs.model(scratch_pairs.runs.run_id[0])
+    assert tab.texts(".wb-field > span") == ["subject", MARKUP] and not tab.texts("body img")
+    tab.enter(".wb-field:last-child .wb-string", "was new")
+    assert tab.state("view")["string"] == [scratch_pairs.data.id.strings[0][0], "was new"]
+
+    texts = awkward_texts(40)
+    pairs = [("", ""), ("food " * 99, "bad " * 99), *zip(texts[::2], texts[1::2], strict=True)]
+    views = typed_into(tab, [list(pair) for pair in pairs])
+    rows = [list(model.task.alphabet.row(pair)[0][1:-1]) for pair in pairs]
+    assert [view["tokens"] for view in views] == rows
+    expected = wb.predict(model, pairs)
+    np.testing.assert_allclose([view["probability"] for view in views], expected, atol=1e-4)
+
+    widget = wb.AttentionExplorer(scratch_pairs)
+    tab.click(switch(0, 1))
+    widget.toggle(0, 1)
+    tab.enter("select[name=Ablation]", "mean")
+    widget.mode = "mean"
+    assert tab.accuracies() == widget.accuracies
+
+
+def test_an_encoder_on_pairs_is_shown_on_stored_examples(tab, encoder_pairs, tmp_path):
+    run_id = encoder_pairs.runs.run_id[0]
+    tab.open(wb.export_explorer(encoder_pairs, tmp_path / "encoder.html", run_id))
+    tab.click("[title='Previous example']")
+    widget = wb.AttentionExplorer(encoder_pairs, run_id)
+    widget.step("id", -1)
+    boxes = """() => [...document.querySelectorAll('.wb-string')].map(
+        (box) => [box.value, box.readOnly, getComputedStyle(box).borderTopStyle])"""
+    assert tab.evaluate(boxes) == [[text, True, "dashed"] for text in widget.string]
+    assert "wb.AttentionExplorer(pop) in a notebook" in tab.text(".wb-closed")
+    assert tab.texts(".wb-frame-token") == ["[CLS]", "[SEP]", "[SEP]"]
+    assert tab.text(".wb-rules") == f"Labelled {widget.view['label']}"
+    assert tab.state("view")["models"][0]["heads"] == widget.view["models"][0]["heads"]
 
 
 def test_a_model_too_large_to_carry_is_shown_on_stored_examples(tab, sample, tmp_path, monkeypatch):

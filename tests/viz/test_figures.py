@@ -265,11 +265,8 @@ def test_static_views_of_one_model(model):
 def test_strips_of_a_new_sentence_need_no_rules(tmp_path_factory):
     pop = odd.sentences(tmp_path_factory)
     figure = viz.attention_strips(pop.model(pop.runs.run_id[0]), " the  cat the ")
-    assert [tick.strip() for tick in figure.layout.xaxis.ticktext] == [
-        "the",
-        "cat",
-        "the",
-    ] and not note(figure)
+    ticks = [tick.strip() for tick in figure.layout.xaxis.ticktext]
+    assert ticks == ["BOS", "the", "cat", "the", "EOS"] and not note(figure)
 
 
 def test_each_example_head_shows_its_type_on_the_string(paper):

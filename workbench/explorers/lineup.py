@@ -1,8 +1,10 @@
 """From the arguments of `AttentionExplorer` to the models that it can show."""
 
+import os
 import re
 from collections.abc import Callable
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -15,8 +17,9 @@ from workbench.explorers import catalogue
 from workbench.explorers.catalogue import Plain
 from workbench.explorers.default_runs import first_run, tested_splits
 from workbench.explorers.panel import Panel, RunPanel
-from workbench.models.usable import require_same_task
+from workbench.models.usable import HookedModel, require_same_task
 from workbench.population.population import Population
+from workbench.store.folder import MANIFEST
 from workbench.viz.attention import example_string
 from workbench.viz.theme import GREY
 
@@ -52,10 +55,16 @@ def _name_by_place(place: int) -> str:
     return {0: "model", 1: "second model"}.get(place, f"model {place + 1}")
 
 
+def _hooked(model: object) -> HookedModel:
+    if isinstance(model, str | os.PathLike) and (Path(model).expanduser() / MANIFEST).exists():
+        raise WorkbenchError(f"{model} is a population's folder. Open it with wb.load_population.")
+    return as_classifier(model).hooked()
+
+
 def _of_models(models: list[Any]) -> Lineup:
     panels: dict[str, Panel] = {}
     for place, model in enumerate(models):
-        hooked = as_classifier(model).hooked()
+        hooked = _hooked(model)
         name = _name_by_place(place) if hooked is model else name_of(model)
         if name in panels:
             name = f"{name} ({place + 1})"
