@@ -4,8 +4,8 @@ function wbHelp({ unit, text, frame, readout, symbols, more, splits, types, mode
   const mean = modes.includes("mean") ? " mean gives it its average pattern over the ID strings," : "";
   const frameNames = [...new Set([...frame.opening, ...frame.closing])].join(" and ");
   const lines = [
-    `A strip is one head's attention from ${readout}, where the answer is read, to each ${unit}. Head 1.0 is the first head of the second layer.`,
-    text && `A piece is a word or a part of one, and the number on it is its percentage of the head's attention.${frameNames && ` The tokenizer adds ${frameNames}. A head that gives most of its weight there reads little of the text.`}`,
+    `A strip is one head's attention from ${readout}, where the answer is read, to each ${unit}. Head 1.0 is the first head of the second layer. A head can also matter through what the other tokens attend to, which its full pattern shows.`,
+    text && `A piece is a word or a part of one, and the number on it is its percentage of the head's attention.${frameNames && ` The tokenizer adds ${frameNames}. Many heads rest on those when they have nothing to read.`}`,
     `Shading from lowest to highest shows the order of a head's weights, however close they are. Spread is its highest weight minus its lowest, over the highest, and a strip with little spread is paler.`,
     modes.length && `Press a head's switch to ablate it. Uniform makes it attend evenly,${mean} and zero removes its output.`,
     hasKernel && `An effect is how far the log odds of the answer fall without ${text ? "a word or " : ""}a head. Orange supports the answer, and blue opposes it. A fall of 2.2 takes a probability of 0.9 to 0.5.`,

@@ -1,6 +1,7 @@
 /* global wbElement, wbFill, wbFloats, wbKey, wbLayers, wbLibrary, wbRange, wbSpread, wbTokens */
 
 const WB_QUIET_MS = 450;
+const WB_MOST_LARGE_THUMBNAILS = 8; // More would run on far below the labelled pattern.
 const WB_MOST_LABELLED = 80; // Tokens. Beyond, circuitsvis takes seconds and its labels overprint.
 
 /** A pattern as pixels, shaded by each weight's ratio to even attention, so that late rows show too. */
@@ -88,6 +89,7 @@ function wbPatterns(setup, look) {
       wbPaint(button.firstChild, pattern(head), size, setup.two_way);
     });
     caption.textContent = `${owner}: full pattern of head ${shown}.${chosen}. Rows are queries (destination), columns are keys (source).`;
+    container.classList.toggle("wb-many-heads", heads > WB_MOST_LARGE_THUMBNAILS);
     container.classList.toggle("wb-long", size > WB_MOST_LABELLED);
     large.update(size > WB_MOST_LABELLED ? null : { tokens: data.tokens, values: pattern(chosen) }, delay);
   }

@@ -58,7 +58,7 @@ function wbSpread(weights) {
 /** A class for each shade. A thousand cells with styles of their own would slow typing. */
 function wbShadeStyles() {
   function rule(n) {
-    const darkness = n / (WB_SHADES - 1), ink = darkness > 0.5 ? "paper" : "ink";
+    const darkness = n / (WB_SHADES - 1), ink = darkness > 0.6 ? "paper" : "ink";
     return `.wb-shade-${n} { background-color: rgb(var(--wb-attention) / ${0.07 + 0.93 * darkness}); color: var(--wb-${ink}); }`;
   }
   return wbElement("style", {}, wbRange(WB_SHADES).map(rule).join("\n"));
