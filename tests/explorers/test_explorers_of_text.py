@@ -2,6 +2,7 @@
 
 # ruff: noqa: F811
 import base64
+import re
 
 import numpy as np
 import pandas as pd
@@ -101,6 +102,14 @@ def test_a_population_of_encoders_on_pairs(encoder_pairs, mode):
     assert explorer.accuracies[0]["id"] == np.mean((expected > 0.5) == test.labels)
     explorer.string = "the food ‖ was bad"
     assert explorer.string == ("the food", "was bad")
+
+
+def test_an_encoders_example_head_is_drawn_by_its_true_weights(encoder_pairs):
+    pop = encoder_pairs.with_tables(heads=encoder_pairs.heads.assign(mine=1.0))
+    cells = wb.viz.head_examples(pop, PAIR, types=["mine"]).data[-1]
+    run_id, layer, head = re.search(r"<br>(.*)<br>head (\d)\.(\d)", cells.y[0]).groups()
+    expected = wb.attention_patterns(pop.model(run_id), PAIR)[int(layer), int(head), 0]
+    np.testing.assert_allclose(cells.z[0], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("example", [TEXT, PAIR])

@@ -1,5 +1,6 @@
 """The attention explorer: type a string, see each head's attention, switch a head off."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,11 +12,11 @@ import traitlets
 from workbench.data.examples import Example
 from workbench.errors import WorkbenchError
 from workbench.explorers import scripts
-from workbench.explorers.catalogue import Plain, as_example, readable, reading, setup
+from workbench.explorers.catalogue import Plain, as_example, readable, reading, setup_of
 from workbench.explorers.lineup import lineup_of, opening_panels
 from workbench.explorers.panel import Panel
 from workbench.explorers.pictures import ShownModel, attention_picture
-from workbench.interpret.ablation import Head, all_heads, as_heads, checked_heads
+from workbench.interpret.ablation import Head, all_heads, checked_heads
 from workbench.interpret.modes import MODES
 from workbench.viz.strips import reads_text
 
@@ -105,7 +106,7 @@ class AttentionExplorer(anywidget.AnyWidget):
         super().__init__(
             string=as_example(self._task, lineup.opening_string if string is None else string),
             stretch=not reads_text(self._task),
-            setup=setup(self._task, lineup.filters, lineup.splits),
+            setup=setup_of(self._task, lineup.filters, lineup.splits),
             catalogue=lineup.runs,
             panels=opening_panels(lineup.opening_names, titles),
         )
@@ -126,11 +127,12 @@ class AttentionExplorer(anywidget.AnyWidget):
         if proposal["value"] is None:
             return None
         try:
-            (head,) = as_heads([proposal["value"]]) or ()
-        except WorkbenchError:
+            layer, number = map(operator.index, proposal["value"])
+        except (TypeError, ValueError):
             raise WorkbenchError(
                 f"`head` must be a (layer, head) pair, such as (1, 0), not {proposal['value']!r}."
             ) from None
+        head = (layer, number)
         models = [panel.model for panel, _ in self._shown()]
         if not any(head in all_heads(model) for model in models):
             checked_heads(models[0], [head])  # It refuses the head, and says which there are.
@@ -164,7 +166,7 @@ class AttentionExplorer(anywidget.AnyWidget):
         entry = dict(self.panels[panel])
         entry.pop("examples_seen", None)
         if examples_seen is not None and examples_seen not in checkpoints[-1:]:
-            self._load(entry["run_id"], examples_seen)  # So is an unknown checkpoint.
+            self._load(entry["run_id"], examples_seen)  # It refuses an unknown checkpoint.
             entry["examples_seen"] = int(examples_seen)
         self.panels = _with_item(self.panels, panel, entry)
 

@@ -168,7 +168,7 @@ def runs_and_filters(pop: Population, splits: tuple[str, ...]) -> tuple[list[Pla
     return runs, filters
 
 
-def setup(task: Task, filters: list[Plain], splits: tuple[str, ...]) -> Plain:
+def setup_of(task: Task, filters: list[Plain], splits: tuple[str, ...]) -> Plain:
     """What stays the same while an explorer is open. A model alone has no `splits`."""
     alphabet = task.alphabet
     is_text = reads_text(task)

@@ -42,7 +42,7 @@ class Lineup(NamedTuple):
 
 def _of_population(pop: Population, run_id: object, others: list[Any]) -> Lineup:
     splits = tested_splits(pop, "The attention explorer")
-    run_ids = [first_run(pop) if run_id is None else run_id, *others]
+    run_ids: list[Any] = [first_run(pop) if run_id is None else run_id, *others]
     if not all(isinstance(each, str) for each in run_ids):
         raise WorkbenchError("Beside a population, `run_id` and `compare` are run ids.")
     load = lru_cache(len(run_ids) + _N_SPARE_PANELS)(partial(RunPanel, pop))

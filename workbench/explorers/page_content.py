@@ -1,7 +1,6 @@
 """What the exported page carries: the models, and what only Python can say of their strings."""
 
 import json
-from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -126,7 +125,7 @@ def page_content(pop: Population, panels: list[RunPanel], opening_string: Exampl
     can_run = are_small and not task.alphabet.from_hub
     alphabet = _alphabet_for_typing(task.alphabet) if can_run else None
     modes = _ablation_modes(panels, can_run)
-    setup = catalogue.setup(task, [], splits)
+    setup = catalogue.setup_of(task, [], splits)
     setup |= {"typing": alphabet is not None, "modes": modes, "has_kernel": False}
 
     models = []
@@ -145,9 +144,8 @@ def page_content(pop: Population, panels: list[RunPanel], opening_string: Exampl
             model["ablations"] = _stored_ablations(pop, panel)
             model["least_kept"] = _least_kept_accuracy(panel)
         else:
-            without_patterns: dict[str, Any] = {"patterns": None}
             model["views"] = [
-                (string, panel.view(string, [], "uniform") | without_patterns)
+                (string, panel.view(string, [], "uniform") | {"patterns": None})
                 for string in readings
             ]
 

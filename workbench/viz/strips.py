@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float
 from plotly.colors import sample_colorscale
 from plotly.subplots import make_subplots
 
-from workbench.data.examples import FIELD_MARK
+from workbench.data.examples import FIELD_MARK, fields_of
 from workbench.data.pieces import Pieces
 from workbench.data.task import Profile, Task
 from workbench.data.tokens import Alphabet
@@ -50,7 +50,7 @@ def tokens_of(alphabet: Alphabet, example: Any) -> Tokens:
     inner = slice(len(opening), len(opening) + len(symbols))
     is_frame = np.ones(len(names), bool)
     is_frame[inner] = False
-    if isinstance(example, tuple):
+    if len(fields_of(example)) == 2:
         word_places, _ = alphabet.places(example)
         is_frame[inner] = (word_places < 0) & (np.array(symbols, object) == FIELD_MARK)
         if alphabet.readout != "last":  # An encoder's separator has a name that its users know.

@@ -70,6 +70,7 @@ function wbRanking(model, index, act, set) {
   function item(row, style) {
     const name = `${row.layer}.${row.head}`;
     const onclick = () => {
+      set("layer", row.layer); // The head may be highlighted already, and its layer out of sight.
       set("head", [row.layer, row.head]);
       act("toggle", row.layer, row.head, index);
     };
