@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import regex
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from workbench.errors import WorkbenchError, WorkbenchWarning
 
@@ -47,10 +47,17 @@ def duration(seconds: float) -> str:
 
 
 def progress_bar(label: str, total: float, show: bool = True) -> tqdm:
-    """A bar with the time left, in a terminal or a notebook. `total` is in any unit."""
+    """A bar with the time left, in a terminal or a notebook. `total` is in any unit.
+
+    It is plain text in a notebook too. A widget would leave an error there, once saved and
+    reopened.
+    """
+    is_notebook = "ipykernel" in sys.modules
+    stream = sys.stdout if is_notebook else sys.stderr  # A notebook paints standard error red.
+    is_shown = show and (is_notebook or stream.isatty())  # It stays out of logs.
     form = "{l_bar}{bar}| {remaining} left"
-    hidden = None if show else True  # None leaves it out of logs.
-    return tqdm(desc=label, total=total, disable=hidden, leave=False, bar_format=form, smoothing=0)
+    looks = {"bar_format": form, "leave": False, "smoothing": 0, "file": stream}
+    return tqdm(desc=label, total=total, disable=not is_shown, **looks)
 
 
 def parse(arguments: type[Arguments], module: str) -> Arguments:

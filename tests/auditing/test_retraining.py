@@ -135,7 +135,7 @@ def test_a_cue_that_cannot_be_edited_is_discounted(misled, tmp_path):
 
     result = audit(misled, TRAIN, cues={"both": both}, test=split_of(REVERSED))
     after = result.retrain("both", tmp_path, progress=False).set_index("measure")
-    assert after.loc["association with both"].change_high < -0.2
+    assert after.loc["accuracy on the test rows"].change_low > 0.1
 
 
 def test_inside_ranks_heads_by_their_true_attention_and_ablates_them(audited, misled):
@@ -163,9 +163,10 @@ def test_two_commands_make_a_folder_that_runs_without_this_package(misled, tmp_p
     assert not (tmp_path / "ranking.csv").exists() and list(tmp_path.glob("earlier/ranking-*"))
     program = (
         "import sys; sys.modules['workbench'] = None; from transformers import pipeline; "
-        "print(pipeline('text-classification', sys.argv[1])('bad very food.')[0]['label'])"
+        "print(pipeline('text-classification', sys.argv[1])(sys.argv[2])[0]['label'])"
     )
-    run = [sys.executable, "-c", program, tmp_path / "better"]
+    text = next(text for text in REVERSED.text if text.startswith("bad") and "very" in text)
+    run = [sys.executable, "-c", program, tmp_path / "better", text]
     assert subprocess.check_output(run, text=True).strip() == "BAD"
 
 

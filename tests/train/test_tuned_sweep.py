@@ -166,7 +166,7 @@ def test_runs_start_as_the_users_classifier_whatever_its_order_of_classes(
 
 def test_a_model_that_does_not_know_the_script_is_refused(tmp_path):
     data = wb.Dataset(wb.Split({f"这道菜{'好' * n}吃": n % 2 for n in range(40)}))
-    with pytest.raises(wb.WorkbenchError, match="does not know .* multilingual"):
+    with pytest.raises(wb.WorkbenchError, match="does not know 100% .*multilingual"):
         sweep(
             tmp_path / "pop", dataset=data, pretrained=framed_encoder(tmp_path / "b", classes=None)
         )

@@ -21,7 +21,7 @@ from workbench.auditing.disputes.behaviour import intended
 from workbench.auditing.disputes.findings import OPPOSED_COLUMNS, Disputes
 from workbench.auditing.inputs import Inputs
 from workbench.auditing.inside import Inside, look_inside
-from workbench.auditing.page.page import write_comparison, write_page
+from workbench.auditing.page.page import GROUP_COLOURS, write_comparison, write_page
 from workbench.auditing.page.report import Report
 from workbench.auditing.repair import Repaired, repaired
 from workbench.auditing.retraining.stages import ROWS, Retraining
@@ -430,7 +430,7 @@ class Audit:
         )
         table = table.sort_values(["group", "dissents", "offset"]).drop_duplicates("group")
         first, *others = table["run_id"]
-        titles = [f"Group {group}" for group in table["group"]]
+        titles = [(f"Group {group}", GROUP_COLOURS[group - 1]) for group in table["group"]]
         return AttentionExplorer(self.population, first, others, shown, titles=titles)
 
     def write(self, path: str | os.PathLike[str] = "audit.html", questions: int = 20) -> Path:

@@ -37,7 +37,7 @@ def _without(text: str, start: int, stop: int) -> str:
 def _omissions(example: Example) -> Iterator[_Omission]:
     for field, text in enumerate(fields_of(example)):
         for position, (start, stop) in enumerate(word_spans(text)):
-            rest = _without(text, start, stop)
+            rest = _without(text, start, stop) or " "  # A decoder cannot read an empty text.
             remainder = rest if isinstance(example, str) else with_field(example, field, rest)
             yield _Omission(field, position, text[start:stop], remainder)
 

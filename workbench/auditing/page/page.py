@@ -17,7 +17,7 @@ from workbench.console import counted
 from workbench.data.examples import on_one_line
 from workbench.store.files import write_atomically
 
-_GROUP_COLOURS = "#0072B2", "#9A5B00", "#007A5A", "#A84F82"
+GROUP_COLOURS = "#0072B2", "#9A5B00", "#007A5A", "#A84F82"
 
 
 def _share(value: float) -> str:
@@ -72,7 +72,7 @@ def write_page(report: Report, questions: list[str], path: Path) -> Path:
         "cannotSay": CANNOT_SAY,
         "cues": list(report.cues["cue"]),
         "questions": list(map(on_one_line, questions)),
-        "colours": _GROUP_COLOURS,
+        "colours": GROUP_COLOURS,
     }
     groups = []
     edit = None
