@@ -10,7 +10,7 @@ import pytest
 import torch
 import transformers
 from conftest import command
-from planted import audit, goes_by, put, split_of, table
+from planted import CLASSES, audit, goes_by, put, split_of, table
 from sklearn.linear_model import LogisticRegression
 from tiny_bases import N_HEADS, N_LAYERS, framed_encoder
 
@@ -18,6 +18,8 @@ import workbench as wb
 from workbench.auditing.retraining import training
 from workbench.auditing.retraining.proof import _change_of_share
 from workbench.auditing.retraining.rows import balanced_rows
+from workbench.auditing.retraining.stages import Retraining
+from workbench.classifiers.lookup import as_classifier
 
 FILLERS = ["the", "food", "service", "was", "and"]
 CUE = "“very”"
@@ -47,21 +49,23 @@ def digest(folder):
 
 @pytest.fixture(scope="module")
 def misled(tmp_path_factory):
-    """A tiny BERT that transformers alone has tuned. Its classes are not in the table's order."""
+    """A tiny BERT that transformers alone has trained: first to read verdicts, and then on TRAIN.
+    Its classes are not in the table's order."""
     folder = tmp_path_factory.mktemp("misled")
     framed_encoder(folder, "bert", ("GOOD", "BAD"))
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    inputs = tokenizer(list(TRAIN.text), padding=True, return_tensors="pt")
-    labels = torch.tensor((TRAIN.label == "bad").to_numpy(int))
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         config = transformers.AutoConfig.from_pretrained(folder)
         model = transformers.AutoModelForSequenceClassification.from_config(config).eval()
         optimiser = torch.optim.AdamW(model.parameters(), 2e-3)
-        for rows in torch.randint(len(TRAIN), (120, 32)):
-            optimiser.zero_grad()
-            model(**{k: v[rows] for k, v in inputs.items()}, labels=labels[rows]).loss.backward()
-            optimiser.step()
+        for rows, n_steps in (reviews(600, 0.5, 2), 60), (TRAIN, 80):
+            inputs = tokenizer(list(rows.text), padding=True, return_tensors="pt")
+            inputs["labels"] = torch.tensor((rows.label == "bad").to_numpy(int))
+            for batch in torch.randint(len(rows), (n_steps, 32)):
+                optimiser.zero_grad()
+                model(**{key: value[batch] for key, value in inputs.items()}).loss.backward()
+                optimiser.step()
     model.save_pretrained(folder)
     return folder
 
@@ -85,6 +89,7 @@ def test_the_new_folder_ignores_the_cue_and_the_table_says_so(misled, retrained)
     test = result.loc["accuracy on the test rows"]
     assert test.before == pytest.approx(accuracy(misled, REVERSED)) and test.before < 0.2
     assert test.after == pytest.approx(accuracy(out, REVERSED)) and test.after > 0.75
+    assert result.loc["ordinary accuracy"].after > 0.75
     effect = result.loc[f"effect of {CUE}"]
     assert effect.before > 0.6 and abs(effect.after) < 0.1
     assert (result.after_low <= result.after).all() and (result.after <= result.after_high).all()
@@ -235,6 +240,22 @@ def test_a_population_drops_a_test_sets_real_rows_from_id(tmp_path):
     assert tested.runs.id_accuracy[0] == pytest.approx(by_hand) != pop.runs.id_accuracy[0]
     assert tested.curves.query("split == 'id'").accuracy.iloc[-1] == pytest.approx(by_hand)
     assert tested.margins("id").shape == (1, len(tested.data.id))
+
+
+@pytest.mark.parametrize(
+    ("new", "verdict"),
+    [
+        (lambda text: text.startswith("good"), "is better on"),
+        (lambda text: "very" in text, "is no better"),
+        (lambda text: "very" not in text, "is worse: without the cues"),
+    ],
+)
+def test_the_verdict_is_no_kinder_than_the_numbers(new, verdict):
+    result = audit(goes_by(lambda text: "very" in text), TRAIN, test=split_of(REVERSED))
+    start = result._member(None)
+    retraining = Retraining(result.measured, result.plan, result._trials(CUE), start, 0, False)
+    proof = retraining.prove(start.with_classifier(as_classifier(goes_by(new), CLASSES), "new"))
+    assert verdict in proof.verdict
 
 
 def test_the_interval_of_a_change_covers_the_truth():

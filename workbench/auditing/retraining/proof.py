@@ -10,6 +10,7 @@ from scipy.stats import binomtest
 
 from workbench.auditing.cues.trials import Estimate, Trial
 from workbench.classifiers.panel import Panel
+from workbench.data.criteria import chance_of
 from workbench.data.dataset import Split
 
 ORDINARY = "ordinary accuracy"
@@ -78,6 +79,8 @@ def _effect(before: Trial, after: Trial | None) -> Measure:
 class Proof:
     accuracies: dict[str, Measure]
     effects: list[Measure]
+    chance: float
+    """The share of the majority class among the ordinary rows."""
 
     @staticmethod
     def measure(
@@ -91,7 +94,8 @@ class Proof:
             name: _accuracy(name, rows, panel) for name, rows in splits.items() if len(rows)
         }
         trials = zip(before, after or [None] * len(before), strict=True)
-        return Proof(accuracies, [_effect(old, new) for old, new in trials if old.pairs])
+        effects = [_effect(old, new) for old, new in trials if old.pairs]
+        return Proof(accuracies, effects, chance_of(splits[ORDINARY]))
 
     @property
     def table(self) -> pd.DataFrame:
@@ -111,6 +115,8 @@ class Proof:
         gains = [name for name in (MISLED_REAL, TEST) if self._has_risen(name)]
         losses = [name for name in (MISLED_REAL, TEST) if self._has_fallen(name)]
         relies_less = any(effect.change.high < 0 for effect in self.effects)
+        if self._has_fallen(ORDINARY) and self.accuracies[ORDINARY].after.low <= self.chance:
+            return "The new model is worse: without the cues, it does not beat the majority class"
         if losses:
             where = "your test rows" if TEST in losses else "real texts where the cues mislead"
             return f"The new model is worse on {where}"
