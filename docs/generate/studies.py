@@ -100,7 +100,7 @@ def _cebab_ablations() -> str:
 
 
 def _speed() -> str:
-    groups = pd.read_csv(HERE / "pretrained.csv").groupby("contender", sort=False)
+    groups = pd.read_csv(HERE / "pretrained.csv").groupby(["base", "contender"], sort=False)
     columns = {
         "Runs timed": groups.size(),
         "CPU seconds a run": groups["cpu_seconds"].mean().round().astype(int),
@@ -108,7 +108,23 @@ def _speed() -> str:
         "MB stored a run": groups["stored_mb"].mean().round(2),
         "Peak memory, GB": groups["peak_gb"].max().round(1),
     }
-    return table(pd.DataFrame(columns).rename_axis("").reset_index())
+    return table(pd.DataFrame(columns).rename_axis(["Base", "Contender"]).reset_index())
+
+
+def _real_tables() -> str:
+    rows = []
+    for name, models in pd.read_csv(HERE / "real_tables.csv").groupby("table", sort=False):
+        accuracies = models.set_index("model")["id_accuracy"]
+        rows.append(
+            {
+                "Table": name,
+                "ID rows": f"{models['n_rows'].max():,.0f}",
+                "Four tuned runs": _spread(accuracies["run"], ".3f"),
+                "Bag of words": f"{accuracies['bag of words']:.3f}",
+                "Majority class": f"{accuracies['majority class']:.3f}",
+            }
+        )
+    return table(pd.DataFrame(rows))
 
 
 def _spread(values: pd.Series, form: str = ".2f") -> str:
@@ -229,6 +245,7 @@ def blocks() -> dict[str, str]:
         "cebab reading": _cebab_reading(),
         "cebab forecasts": _cebab_forecasts(),
         "cebab ablations": _cebab_ablations(),
+        "real tables": _real_tables(),
         "pretrained benchmark": _speed(),
         "audit toys": _audits("toys", compared, toy),
         "audit held out": _audits("held-out", compared, toy),
