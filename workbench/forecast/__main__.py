@@ -41,7 +41,7 @@ def main() -> None:
     if arguments.test_where and not arguments.test:
         raise WorkbenchError("--test-where goes with --test DIR.")
 
-    from workbench.forecasters import score_forecasts
+    from workbench.forecast.calls import score_forecasts
     from workbench.population.ood_arguments import load_with_ood, require_populations
     from workbench.population.population import Population
 
