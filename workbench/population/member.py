@@ -202,11 +202,11 @@ class Member:
         source = self.source
         behaviour = self.run.info["behaviour"]
         # The stored rule was named on the stored OOD strings, and with `CONVERGED` as the bar.
-        has_other_bar = "rule" in behaviour and source.learned_bar != CONVERGED
+        has_other_bar = "rule" in behaviour and source.bar != CONVERGED
         if source.added or has_other_bar:
             outputs = {split: self.outputs(split) for split in source.data.tested}
-            behaviour = source.measurer.judge.behaviour(outputs, source.learned_bar)
-        return {**behaviour, "learned": self.fair_accuracy() >= source.learned_bar}
+            behaviour = source.measurer.judge.behaviour(outputs, source.bar)
+        return {**behaviour, "learned": self.fair_accuracy() >= source.bar}
 
     def table(self, name: str) -> pa.Table:
         """This run's part of `curves`, `heads` or `ablations`.
@@ -282,7 +282,7 @@ def members_of(source: Source) -> dict[str, Member]:
                 source.left_out[run_id] = str(error)
         else:
             members[run_id] = Member(source, run)
-    source.learned_bar = _learned_bar_of(source, list(members.values()))
+    source.bar = _learned_bar_of(source, list(members.values()))
     return members
 
 

@@ -20,7 +20,7 @@ from workbench.store.files import read_bytes, sha256
 from workbench.store.folder import PathLike, Store, StoredRun
 from workbench.store.material import Material
 from workbench.store.spec import Recipe, RunSpec, departures_from
-from workbench.store.writer import Writer, open_writer, say_nothing
+from workbench.store.writer import Say, Writer, open_writer, say_nothing
 from workbench.tasks.lookup import TaskLike, find_task
 
 EXAMPLES_PER_CHECKPOINT = 200_000
@@ -210,7 +210,7 @@ def import_population(
         with suppress(WorkbenchError):
             planned.append(_spec_of(run_id, table, recipe))
 
-    say = print if progress else say_nothing
+    say: Say = print if progress else say_nothing
     with open_writer(store, recipe, planned, "imported", say, Material(find_task(task))) as writer:
         new_runs = []
         for spec in specs:

@@ -44,7 +44,7 @@ from workbench.store.material import Material
 from workbench.store.ood_sets import keep_ood
 from workbench.store.records import HEAD_KEYS, TABLES, stack
 from workbench.store.spec import Recipe
-from workbench.store.writer import Writer, open_writer, say_nothing
+from workbench.store.writer import Say, Writer, open_writer, say_nothing
 from workbench.tasks.lookup import TaskLike, find_task
 
 if TYPE_CHECKING:
@@ -200,7 +200,7 @@ class Population:
         Where one class has over 70% of the ID strings, it is a bar for `analysis.fair_accuracy`,
         which weighs each class alike.
         """
-        return max(source.learned_bar for source in self.sources)
+        return max(source.bar for source in self.sources)
 
     @property
     def missing(self) -> dict[str, str]:
@@ -639,7 +639,7 @@ def given_population(
         final_weights = run.weights(like.task)[0]
         checksums[run.spec.run_id] = sha256(tensors_to_bytes(final_weights))
 
-    say = print if progress else say_nothing
+    say: Say = print if progress else say_nothing
     with open_writer(store, recipe, [], "given", say, material) as writer:
         new_runs = _not_yet_stored(runs, checksums, writer)
         # The plan and the columns come first, so that after a kill the folder says what it lacks.

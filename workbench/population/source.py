@@ -42,7 +42,7 @@ class Source:
     """By run id, why each unfinished or damaged run is left out."""
     strays: list[str] = field(default_factory=list)
     """A message for each folder under `runs/` that is not named for the run in it."""
-    learned_bar: float = 1.0
+    bar: float = 1.0
     """The ID accuracy at which a run of this folder has learned the task. `members_of` sets it."""
 
     @cached_property

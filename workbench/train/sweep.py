@@ -11,7 +11,7 @@ from workbench.errors import WorkbenchError
 from workbench.population.population import Population, RunsFailed, read_population
 from workbench.store.folder import PathLike, Store
 from workbench.store.lock import locked
-from workbench.store.writer import open_writer, say_nothing, write_manifest
+from workbench.store.writer import Say, open_writer, say_nothing, write_manifest
 from workbench.tasks.lookup import TaskLike
 from workbench.train.config import SweepConfig
 from workbench.train.coordinator import Coordinator
@@ -98,7 +98,7 @@ def _open_pool(plan: Plan) -> Pool:
 
 def run_plan(plan: Plan, progress: bool = True) -> Population:
     """Carry out a plan from `plan_sweep`, and open the folder that it has filled."""
-    say = partial(print, flush=True) if progress else say_nothing
+    say: Say = partial(print, flush=True) if progress else say_nothing
     specs = list(plan.engines)
     with ExitStack() as stack:
         pool = stack.enter_context(closing(_open_pool(plan)))
