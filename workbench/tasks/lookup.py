@@ -18,9 +18,9 @@ TaskLike = Task | str | os.PathLike[str]
 
 
 def find_task(task: TaskLike | None) -> Task:
-    """None is the default task."""
+    """The task that a name or a file stands for. None stands for the brackets task."""
     if task is None:
-        task = brackets
+        return brackets
     if isinstance(task, Task):
         return task
     if isinstance(task, str) and task.casefold() in BUILT_IN:
@@ -42,19 +42,27 @@ def make_dataset(config: DataConfig | None = None, task: TaskLike | None = None)
     return draw_dataset(config or DataConfig(), find_task(task))
 
 
-def _from_file(path: Path) -> Task:
-    """The file is run, as Python would run it. Its task is `task`, or else the only one it has."""
+def _run_file(path: Path) -> dict[str, object]:
+    """Run a file as Python would, so that it can import its neighbours. Returns its globals."""
     if not path.is_file():
         raise WorkbenchError(f"There is no file {path}.")
-    sys.path.insert(0, folder := str(path.resolve().parent))
+    folder = str(path.resolve().parent)
+    sys.path.insert(0, folder)
     try:
-        names = runpy.run_path(str(path))
+        return runpy.run_path(str(path))
     except Exception as error:
         raise WorkbenchError(f"{path} failed: {type(error).__name__}: {error}") from error
     finally:
         sys.path.remove(folder)
-    tasks = {name: value for name, value in names.items() if isinstance(value, Task)}
-    if "task" not in tasks and len(set(tasks.values())) != 1:
-        found = f"several ({', '.join(tasks)})" if tasks else "none"
-        raise WorkbenchError(f"{path} must make one wb.Task, or call one `task`. It has {found}.")
-    return tasks.get("task") or next(iter(tasks.values()))
+
+
+def _from_file(path: Path) -> Task:
+    """The file's variable called `task`, or else the only task that it makes."""
+    tasks = {name: value for name, value in _run_file(path).items() if isinstance(value, Task)}
+    if "task" in tasks:
+        return tasks["task"]
+    distinct_tasks = set(tasks.values())
+    if len(distinct_tasks) == 1:
+        return distinct_tasks.pop()
+    how_many = f"several ({', '.join(tasks)})" if tasks else "none"
+    raise WorkbenchError(f"{path} must make one wb.Task, or call one `task`. It has {how_many}.")

@@ -16,9 +16,11 @@ def verb(sentence: str) -> list[bool]:
 
 
 def _one_noun(sentence: str, which: slice) -> list[bool]:
-    marks = nouns(sentence)
-    chosen = [place for place, mark in enumerate(marks) if mark][which]
-    return [place in chosen for place in range(len(marks))]
+    """Mark the noun that `which` takes from the sentence's nouns. With too few, mark nothing."""
+    is_noun = nouns(sentence)
+    noun_places = [place for place, mark in enumerate(is_noun) if mark]
+    chosen = noun_places[which]
+    return [place in chosen for place in range(len(is_noun))]
 
 
 def first_noun(sentence: str) -> list[bool]:
@@ -31,13 +33,16 @@ def nearest_noun(sentence: str) -> list[bool]:
 
 def subject(sentence: str) -> list[bool]:
     """The first noun that is not inside an opening phrase."""
-    skipped = int(sentence.startswith(PREPOSITIONS))
-    return _one_noun(sentence, slice(skipped, skipped + 1))
+    if sentence.startswith(PREPOSITIONS):
+        return _one_noun(sentence, slice(1, 2))
+    return first_noun(sentence)
 
 
 def agrees_with(role: Callable[[str], list[bool]], sentence: str) -> bool:
     """Whether the sentence ends in a verb that has the number of the noun in this role."""
-    words, marks = sentence.split(), role(sentence)
-    if True not in marks or words[-1] in _NOUN_FORMS:
+    words = sentence.split()
+    has_role = role(sentence)
+    if True not in has_role or words[-1] in _NOUN_FORMS:
         return False
-    return IS_PLURAL[words[marks.index(True)]] == IS_PLURAL.get(words[-1])
+    noun = words[has_role.index(True)]
+    return IS_PLURAL[noun] == IS_PLURAL.get(words[-1])

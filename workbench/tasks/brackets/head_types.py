@@ -9,6 +9,7 @@ def _non_violations(string: str) -> list[bool]:
 
 
 def _like_the_last(string: str) -> list[bool]:
+    """The violations if the last position is one, and otherwise the other positions."""
     marks = violations(string)
     return [mark == marks[-1] for mark in marks]
 

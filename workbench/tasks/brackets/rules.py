@@ -22,13 +22,15 @@ def violations(string: str) -> list[bool]:
 
 def equal_count(string: str) -> bool:
     """EQUAL-COUNT: as many opens as closes."""
-    if string.strip("()"):
-        depths(string)  # Names the foreign symbol.
+    has_other_symbols = bool(string.strip("()"))
+    if has_other_symbols:
+        depths(string)  # This raises an error that names the symbol.
     return 2 * string.count("(") == len(string)
 
 
 def nested(string: str) -> bool:
     """NESTED: equal counts and no violation."""
+    # Depth moves in steps of one, so the first violation is at -1, and the search stops there.
     return equal_count(string) and -1 not in accumulate(map(_STEP.__getitem__, string))
 
 

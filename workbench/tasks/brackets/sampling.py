@@ -17,24 +17,34 @@ Bits = Bool[np.ndarray, "batch _"]
 Codes = Shaped[np.ndarray, "_"]
 Lengths = Int64[np.ndarray, "batch"]
 
-_DRAW = 250_000
+_USUAL_ROUND = 250_000
+"""How many strings to draw at a time, unless the pool is much smaller or much larger."""
 _MAX_DRAWS_PER_STRING = 200
-_WORD = 62
-"""Bits that one random integer gives."""
+"""A pool that would need more draws than this for each of its strings is given up."""
+_BITS_PER_INTEGER = 62
+"""How many random bits to take from one 64-bit integer, whose upper bound must also fit in one."""
+_CODE_BITS = 64
+"""A code is a multiple of this many bits. Codes of just this size are integers, which are fast."""
 
 
 def encode(bits: Bits, lengths: Lengths, longest: int) -> Codes:
-    marked = np.zeros((len(bits), (longest // 64 + 1) * 64), bool)
+    """A code for each row of bits, wide enough for strings of `longest` brackets."""
+    width = (longest // _CODE_BITS + 1) * _CODE_BITS
+    marked = np.zeros((len(bits), width), bool)
     marked[:, : bits.shape[1]] = bits
     marked[np.arange(len(bits)), lengths] = True
     packed = np.packbits(marked, axis=1)
-    return packed.view(np.uint64 if longest < 64 else f"V{packed.shape[1]}").ravel()
+    code_type = np.uint64 if width == _CODE_BITS else f"V{packed.shape[1]}"
+    return packed.view(code_type).ravel()
 
 
 def decode(codes: Codes) -> list[str]:
     """The strings that the codes stand for."""
-    bits = np.unpackbits(codes.view(np.uint8).reshape(len(codes), codes.itemsize), axis=1)
-    rows = (np.uint8(ord(")")) - bits).view(f"S{bits.shape[1]}").ravel()
+    packed = codes.view(np.uint8).reshape(len(codes), codes.itemsize)
+    bits = np.unpackbits(packed, axis=1)
+    characters = np.uint8(ord(")")) - bits  # In ASCII, "(" comes just before ")".
+    rows = characters.view(f"S{bits.shape[1]}").ravel()
+    # The padding now reads as closes, and the mark of the length as one open before them.
     return [row.decode().rstrip(")")[:-1] for row in rows.tolist()]
 
 
@@ -43,23 +53,32 @@ def _walk(
     rng: np.random.Generator,
     chance_to_close: Callable[[np.ndarray, np.ndarray], np.ndarray],
 ) -> tuple[Bits, Bool[np.ndarray, "batch"]]:
-    """Write strings left to right. Returns their bits, and whether each has a violation."""
-    bits = np.zeros((lengths.max(initial=0), len(lengths)), bool)
-    left, depth = lengths.astype(np.int32), np.zeros(len(lengths), np.int32)
-    violated = np.zeros(len(lengths), bool)
-    for opens in bits:
-        chances, active = chance_to_close(depth, np.maximum(left, 1)), left > 0
-        opens[:] = (rng.random(len(lengths)) >= chances) & active
-        depth += 2 * opens.view(np.int8) - active
-        left -= 1
-        violated |= depth < 0
-    return bits.T, violated
+    """Write strings left to right. Returns their bits, and whether each has a violation.
+
+    `chance_to_close` is given each string's depth, and how many brackets it has still to get.
+    """
+    bits_by_position = np.zeros((lengths.max(initial=0), len(lengths)), bool)
+    n_left = lengths.astype(np.int32)
+    depth = np.zeros(len(lengths), np.int32)
+    has_violation = np.zeros(len(lengths), bool)
+    for is_open in bits_by_position:
+        chances = chance_to_close(depth, np.maximum(n_left, 1))
+        is_unfinished = n_left > 0
+        is_open[:] = (rng.random(len(lengths)) >= chances) & is_unfinished
+        depth += 2 * is_open.view(np.int8) - is_unfinished  # 1, -1, or 0 once it is finished.
+        n_left -= 1
+        has_violation |= depth < 0
+    return bits_by_position.T, has_violation
 
 
 def _by_rejection(
     lengths: Lengths, propose: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 ) -> Bits:
-    """Redraw each rejected string at the same length, so that lengths keep their distribution."""
+    """Call `propose` until it has accepted a string of each of the lengths.
+
+    It is given lengths, and returns strings and whether each is accepted. A rejected string is
+    drawn again at the same length, so that lengths keep their distribution.
+    """
     bits = np.zeros((len(lengths), lengths.max(initial=0)), bool)
     pending = np.arange(len(lengths))
     while len(pending):
@@ -71,40 +90,61 @@ def _by_rejection(
 
 def sample_positive(lengths: Lengths, rng: np.random.Generator) -> Bits:
     """NESTED strings of the given even lengths, by Arnold and Sleep's method (1980)."""
-    return _walk(lengths, rng, lambda d, left: d * (left + d + 2) / (2 * left * (d + 1)))[0]
+
+    def chance_to_close(depth: np.ndarray, n_left: np.ndarray) -> np.ndarray:
+        return np.asarray(depth * (n_left + depth + 2) / (2 * n_left * (depth + 1)))
+
+    bits, _ = _walk(lengths, rng, chance_to_close)
+    return bits
+
+
+def _random_bits(counts: Lengths, rng: np.random.Generator) -> Bits:
+    """Rows that start with so many random bits, taken from one integer each, and end in zeros."""
+    integers = rng.integers(np.int64(1) << counts)
+    octets = integers.astype("<i8").view(np.uint8).reshape(-1, 8)
+    return np.unpackbits(octets, axis=1, count=_BITS_PER_INTEGER, bitorder="little").view(bool)
 
 
 def sample_negative(lengths: Lengths, rng: np.random.Generator) -> Bits:
     """Strings of the given non-zero lengths with unequal counts."""
 
-    def word(sizes: np.ndarray) -> np.ndarray:
-        octets = rng.integers(np.int64(1) << sizes).astype("<i8").view(np.uint8).reshape(-1, 8)
-        return np.unpackbits(octets, axis=1, count=_WORD, bitorder="little").view(bool)
-
-    def propose(n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        words = [word((n - start).clip(0, _WORD)) for start in range(0, n.max(), _WORD)]
-        bits = np.hstack(words)[:, : n.max()]
-        return bits, 2 * bits.sum(1) != n
+    def propose(lengths: Lengths) -> tuple[np.ndarray, np.ndarray]:
+        longest = lengths.max()
+        blocks = [
+            _random_bits((lengths - start).clip(0, _BITS_PER_INTEGER), rng)
+            for start in range(0, longest, _BITS_PER_INTEGER)
+        ]
+        bits = np.hstack(blocks)[:, :longest]
+        has_unequal_counts = 2 * bits.sum(1) != lengths
+        return bits, has_unequal_counts
 
     return _by_rejection(lengths, propose)
 
 
 def sample_ood(lengths: Lengths, rng: np.random.Generator) -> Bits:
     """Strings of the given even, non-zero lengths with equal counts and a violation."""
-    # Closing in proportion to the closes still unused is a uniform shuffle of the symbols.
-    return _by_rejection(lengths, lambda n: _walk(n, rng, lambda d, left: (left + d) / (2 * left)))
+
+    def chance_to_close(depth: np.ndarray, n_left: np.ndarray) -> np.ndarray:
+        # Closing in proportion to the closes still unused is a uniform shuffle of the symbols.
+        return np.asarray((n_left + depth) / (2 * n_left))
+
+    return _by_rejection(lengths, lambda pending: _walk(pending, rng, chance_to_close))
 
 
 SAMPLERS = {"positive": sample_positive, "negative": sample_negative, "ood": sample_ood}
 
 
-def _span(kind: Kind, config: DataConfig) -> tuple[int, int]:
-    """The fewest and the most brackets in a string of this kind."""
+def _length_range(kind: Kind, config: DataConfig) -> tuple[int, int]:
+    """The fewest brackets in a string of this kind, rounded up to be even, and the most."""
     assert config.max_length
-    low, high = (kind == "ood" and config.ood_lengths) or (2, config.max_length)
-    if low + low % 2 > high:
+    if kind == "ood" and config.ood_lengths:
+        low, high = config.ood_lengths
+    else:
+        low, high = 2, config.max_length
+    even_low = low + low % 2
+    if even_low > high:
         raise WorkbenchError(f"Equal counts need an even length, and {low} to {high} has none.")
-    return low + low % 2, high
+    return even_low, high
 
 
 def draw_lengths(kind: Kind, config: DataConfig, count: int, rng: np.random.Generator) -> Lengths:
@@ -113,40 +153,52 @@ def draw_lengths(kind: Kind, config: DataConfig, count: int, rng: np.random.Gene
     For 40 brackets, `even` is 2 + 2 Binomial(19, 0.5), as in the authors' code. `binomial` is the
     paper's Binomial(40, 0.5), under which an odd length gives a negative away.
     """
-    low, high = _span(kind, config)
+    low, high = _length_range(kind, config)
     if config.lengths == "even" or (kind == "ood" and config.ood_lengths):
         return low + 2 * rng.binomial((high - low) // 2, 0.5, count)
     lengths = rng.binomial(high, 0.5, count)
-    return lengths[(lengths > 0) & ((lengths % 2 == 0) | (kind == "negative"))]
+    lengths = lengths[lengths > 0]
+    return lengths if kind == "negative" else lengths[lengths % 2 == 0]
+
+
+def _distinct(codes: Codes) -> Codes:
+    """Each code once, in the order in which they first occur."""
+    if codes.dtype == np.uint64:
+        return np.asarray(pd.unique(codes))
+    return np.array(list(dict.fromkeys(codes.tolist())), codes.dtype)
 
 
 def fill_pool(kind: Kind, config: DataConfig, rng: np.random.Generator) -> Codes:
     """The first `pool_size` distinct strings of a stream in which every draw has a fresh length."""
-    size, longest, drawn = config.pool_size, _span(kind, config)[1], 0
+    size = config.pool_size
+    _, longest = _length_range(kind, config)
+    draws_per_round = max(size // 2, min(2 * size, _USUAL_ROUND))
     pool = encode(np.zeros((0, 0), bool), np.zeros(0, np.int64), longest)
+    n_drawn = 0
     while len(pool) < size:
-        count, before = max(size // 2, min(2 * size, _DRAW)), len(pool)
-        lengths = draw_lengths(kind, config, count, rng)
-        stream = np.concatenate([pool, encode(SAMPLERS[kind](lengths, rng), lengths, longest)])
-        pool = (
-            pd.unique(stream)
-            if longest < 64
-            else np.array([*dict.fromkeys(stream.tolist())], stream.dtype)
-        )
-        drawn += count
-        # New strings only get rarer, so the last draw's rate is the best to hope for.
-        hope = max(len(pool) - before, 1) * (_MAX_DRAWS_PER_STRING * size - drawn) / count
-        if len(pool) + max(hope, 0) < size:
+        lengths = draw_lengths(kind, config, draws_per_round, rng)
+        codes = encode(SAMPLERS[kind](lengths, rng), lengths, longest)
+        size_before = len(pool)
+        pool = _distinct(np.concatenate([pool, codes]))
+        n_drawn += draws_per_round
+
+        # New strings only get rarer, so the last round's gain is the best to hope for.
+        gain = max(len(pool) - size_before, 1)
+        draws_left = max(_MAX_DRAWS_PER_STRING * size - n_drawn, 0)
+        if len(pool) + gain * draws_left / draws_per_round < size:
             raise WorkbenchError(
                 f"Cannot find {size:,} distinct {kind} strings of up to {longest} brackets, only "
-                f"{len(pool):,} in {drawn:,} draws: lower pool_size."
+                f"{len(pool):,} in {n_drawn:,} draws: lower pool_size."
             )
     return pool[:size]
 
 
 def draw(kind: Kind, count: int, config: DataConfig, rng: np.random.Generator) -> list[str]:
-    """Fill the class's pool, and sample from it. Larger pools hold longer strings, as short ones
-    run out."""
+    """Fill a pool with distinct strings of this kind, and choose `count` of them at random.
+
+    A larger pool holds longer strings, since the short ones run out.
+    """
     if config.pool_size < count:
         raise WorkbenchError(f"pool_size is {config.pool_size}, but the sets need {count} a class.")
-    return decode(rng.choice(fill_pool(kind, config, rng), count, replace=False))
+    pool = fill_pool(kind, config, rng)
+    return decode(rng.choice(pool, count, replace=False))
