@@ -103,6 +103,20 @@ def test_a_held_out_tenth_splits_no_group_or_string_whatever_the_order(rows):
     assert set(sides(rows[::-1])[1]) == set(on_id)
 
 
+def test_texts_that_a_model_reads_alike_stay_on_one_side():
+    texts = [f"wait{dots} {n}" for n in range(100) for dots in ("…", "...")]
+    train, held = held_out(wb.Split(texts, [n // 2 % 2 for n in range(200)]))
+    assert len(held) == 20
+    assert not {text.split()[1] for text in train} & {text.split()[1] for text in held}
+
+
+def test_a_test_text_that_a_model_reads_as_a_training_text_is_left_out():
+    train = wb.Split({"wait… for it": 1, "go on": 0})
+    test = wb.Split({"Wait... for it": 1, "wait here": 1, "go away": 0})
+    with pytest.warns(wb.WorkbenchWarning, match="1 of the 3 ID strings also occur in training"):
+        assert prepared(wb.Dataset(train, test)).id.strings == ["wait here", "go away"]
+
+
 def test_a_tenth_of_each_class_is_held_out():
     split = wb.Split([f"s{n}" for n in range(300)], ["a"] * 200 + ["b"] * 90 + ["c"] * 10)
     assert np.bincount(held_out(split)[1].targets).tolist() == [20, 9, 1]

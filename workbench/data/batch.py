@@ -57,8 +57,10 @@ class Batch:
 
 
 def at_readout(values: Any, readout: Readout, axis: int) -> Any:
-    """`axis` counts the positions of `values`, and the result lacks it."""
+    """Reduce the positions of an array or a tensor, on `axis`, to the one where a model answers."""
     if readout == "mean":
         return values.mean(axis)
     position = 0 if readout == "first" else -1
-    return values[(slice(None),) * (axis % values.ndim) + (position,)]
+    index: list[slice | int] = [slice(None)] * values.ndim
+    index[axis] = position
+    return values[tuple(index)]

@@ -9,7 +9,7 @@ from workbench.settings import Count, Seed, Settings, optional
 MAX_STRINGS = 2_000_000
 MAX_POOL = 20_000_000
 Kind = Literal["positive", "negative", "ood"]
-"""Where the first two rules both say True, both say False, and disagree."""
+"""The kinds of string: the first two rules both say True, both say False, or disagree."""
 
 
 class DataConfig(Settings):

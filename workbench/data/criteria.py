@@ -1,5 +1,5 @@
 """The one definition each of "learned the task", "lost the task", "follows a rule" and "enough
-runs to say". They sit this low because a population's own tables use them."""
+runs to say". They are in this low layer because a population's own tables use them."""
 
 from collections.abc import Mapping
 
@@ -21,6 +21,11 @@ KEPT_LEAD = 0.8
 IMBALANCED = 0.7
 """Where one class has a larger share, accuracy says too little about the other classes."""
 _FEWEST_IN_CLASS = 5
+"""A smaller class would decide a mean over classes by luck."""
+_STANDARD_ERRORS_ABOVE_CHANCE = 3
+"""A model that guesses gets this far above chance about once in a thousand runs."""
+_DECIMALS = 9
+"""Shares are rounded before they are compared, so that one exactly at a threshold reaches it."""
 FEWEST_RUNS = 5
 """A statistic over fewer runs than this is withheld."""
 
@@ -40,7 +45,7 @@ def weighing(split: Split) -> str:
 
 
 def _judged_classes(split: Split) -> np.ndarray:
-    """A class of a few strings would decide the mean by luck, so it counts only if it must."""
+    """The classes that are large enough to count; or, if fewer than two are, all that occur."""
     sizes = np.bincount(split.targets)
     large = np.flatnonzero(sizes >= _FEWEST_IN_CLASS)
     return large if len(large) > 1 else np.flatnonzero(sizes)
@@ -76,7 +81,7 @@ def _error_of_guessing(on: Split) -> float:
 
 
 def learned_bar(id_accuracies: ArrayLike, on: Split) -> float:
-    """The ID accuracy at which a run has learned a data set, where nobody knows what is possible.
+    """The ID accuracy at which a run has learned a data set whose best possible score is unknown.
 
     It must keep 80% of the best run's lead over the majority class, and be three standard errors
     above that class. A model that is all but perfect always passes. Where one class has over 70%
@@ -84,36 +89,46 @@ def learned_bar(id_accuracies: ArrayLike, on: Split) -> float:
     """
     chance = chance_of(on)
     best = float(np.max(id_accuracies, initial=chance))
-    needed_lead = max(KEPT_LEAD * (best - chance), 3 * _error_of_guessing(on))
+    lead_near_best = KEPT_LEAD * (best - chance)
+    lead_beyond_luck = _STANDARD_ERRORS_ABOVE_CHANCE * _error_of_guessing(on)
+    bar = chance + max(lead_near_best, lead_beyond_luck)
     nearly_perfect = 1 - (1 - chance) * (1 - CONVERGED) if is_imbalanced(on) else CONVERGED
-    return round(min(chance + needed_lead, nearly_perfect), 9)
+    return round(min(bar, nearly_perfect), _DECIMALS)
 
 
 def lost_task(
     id_before: np.ndarray, id_after: np.ndarray, chance: float | np.ndarray
 ) -> np.ndarray:
-    """Whether an edit broke the model: from ID accuracy 1 on balanced labels, to under 0.9.
+    """Whether an edit broke the model, by leaving it under 80% of its lead over chance.
 
-    A model that answers False to everything can score well on OOD strings, and that is no gain.
+    With balanced labels, that is a fall in ID accuracy from 1 to under 0.9. It matters because a
+    model that answers False to everything can score well on OOD strings, and that is no gain.
     """
-    before, after = (np.round(accuracies - chance, 9) for accuracies in (id_before, id_after))
-    lost: np.ndarray = (after <= 0) | (after < np.round(KEPT_LEAD * before, 9))
-    return lost
+    lead_before = np.round(id_before - chance, _DECIMALS)
+    lead_after = np.round(id_after - chance, _DECIMALS)
+    needed_lead = np.round(KEPT_LEAD * lead_before, _DECIMALS)
+    is_lost: np.ndarray = (lead_after <= 0) | (lead_after < needed_lead)
+    return is_lost
 
 
 def rule_of(id_accuracy: float, agreements: Mapping[str, float], bar: float = CONVERGED) -> str:
-    """Name a model's rule, from the share of its OOD judgments that agree with each, in order.
+    """Name the rule that a model follows, or call it intermediate or unconverged.
 
-    Judgments decide, because other behaviour can land on a rule's accuracy. Of several rules that
-    fit, the closest is taken, and the earliest in a tie.
+    `agreements` has the share of the model's OOD judgments that agree with each rule, in the task's
+    order. Judgments decide, because other behaviour can land on a rule's accuracy. Of several rules
+    that fit, the closest is taken, and the earliest in a tie.
     """
-    if not id_accuracy >= bar:
+    if not id_accuracy >= bar:  # An accuracy of NaN is unconverged too.
         return UNCONVERGED
-    fitting = [
-        rule
-        for place, (rule, share) in enumerate(agreements.items())
-        if round(share, 9) >= (FOLLOWS if place < 2 else FOLLOWS_LATER_RULE)
-    ]
-    first, second, *_ = agreements.values()
-    best = max(fitting, key=agreements.__getitem__, default=INTERMEDIATE)
-    return INTERMEDIATE if first == second == agreements.get(best) else best
+    fitting_rules = []
+    for place, (rule, share) in enumerate(agreements.items()):
+        threshold = FOLLOWS if place < 2 else FOLLOWS_LATER_RULE
+        if round(share, _DECIMALS) >= threshold:
+            fitting_rules.append(rule)
+    if not fitting_rules:
+        return INTERMEDIATE
+    closest = max(fitting_rules, key=lambda rule: agreements[rule])
+    first_share, second_share, *_ = agreements.values()
+    if first_share == second_share == agreements[closest]:
+        return INTERMEDIATE  # These strings do not tell the first two rules apart.
+    return closest

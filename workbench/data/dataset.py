@@ -51,15 +51,18 @@ class Split:
             raise WorkbenchError("A set has no order to match labels by: give a list or a dict.")
         if isinstance(strings, Mapping) and labels is None:
             labels = list(strings.values())
-        self.strings, self.alphabet = as_examples(strings), alphabet
+        self.strings = as_examples(strings)
+        self.alphabet = alphabet
         self.targets, self.classes = as_classes(labels, len(self.strings))
+        # For each string that `tidied` changed, how it was first written.
         self._untidy: Mapping[Any, Any] = {}
 
     @staticmethod
     def of_targets(strings: object, targets: ArrayLike, classes: Sequence[str]) -> "Split":
-        """Strings with each one's place among these classes."""
-        changes = {"targets": np.asarray(targets, int), "classes": tuple(classes)}
-        return Split([], [])._changed(strings=as_examples(strings), **changes)
+        """A split whose labels are given as places in `classes`."""
+        return Split([], [])._changed(
+            strings=as_examples(strings), targets=np.asarray(targets, int), classes=tuple(classes)
+        )
 
     def __len__(self) -> int:
         return len(self.strings)
@@ -68,12 +71,11 @@ class Split:
         return iter(self.strings)
 
     def __repr__(self) -> str:
-        counts = zip(
-            np.bincount(self.targets, minlength=len(self.classes)), self.classes, strict=True
-        )
         if self.classes == TRUTH:
             return f"Split({len(self):,} strings, {int(self.targets.sum()):,} True)"
-        return f"Split({len(self):,} strings: {', '.join(f'{n:,} {c!r}' for n, c in counts)})"
+        counts = np.bincount(self.targets, minlength=len(self.classes))
+        sizes = [f"{count:,} {name!r}" for count, name in zip(counts, self.classes, strict=True)]
+        return f"Split({len(self):,} strings: {', '.join(sizes)})"
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -95,6 +97,7 @@ class Split:
         return self.batch.ids
 
     def _changed(self, **changes: object) -> "Split":
+        """A copy with some attributes replaced, and without what was cached from the old ones."""
         changed = copy.copy(self)
         vars(changed).update(changes)
         for cached in "labels", "batch":
@@ -103,10 +106,11 @@ class Split:
 
     def take(self, rows: ArrayLike) -> "Split":
         """Some of the strings, by number or by a bool for each."""
-        places = np.arange(len(self))[np.asarray(rows) if np.size(rows) else slice(0)]
-        return self._changed(
-            strings=[self.strings[n] for n in places], targets=self.targets[places]
-        )
+        # NumPy takes an empty list for floats, which cannot index.
+        index = np.asarray(rows) if np.size(rows) else np.zeros(0, int)
+        places = np.arange(len(self))[index]
+        strings = [self.strings[place] for place in places]
+        return self._changed(strings=strings, targets=self.targets[places])
 
     def as_held_out_here(self) -> "Split":
         return self._changed(is_held_out_here=True)
@@ -130,13 +134,14 @@ class Split:
         """The same strings and labels, with this alphabet's tokens and these classes' numbers."""
         if (alphabet, classes) == (self.alphabet, self.classes):
             return self
-        used, each = np.unique(self.targets, return_inverse=True)
-        names = TRUTH if self.classes == TRUTH and len(classes) == 2 else self.classes
-        names = ("0", "1") if self.classes == TRUTH and len(classes) > 2 else names
-        places = np.array([class_index(names[n], classes) for n in used], int)
-        if len(set(places)) < len(places):
+        names = self.classes
+        if names == TRUTH and len(classes) > 2:
+            names = ("0", "1")  # Among more classes, labels of 0 and 1 were numbers after all.
+        old_targets, place_of_row = np.unique(self.targets, return_inverse=True)
+        new_targets = np.array([class_index(names[old], classes) for old in old_targets], int)
+        if len(set(new_targets)) < len(new_targets):
             raise WorkbenchError(f"The labels {self.classes} are not the classes {classes}.")
-        return self._changed(alphabet=alphabet, classes=classes, targets=places[each])
+        return self._changed(alphabet=alphabet, classes=classes, targets=new_targets[place_of_row])
 
 
 def shuffled(split: Split, seed: int = 0) -> Split:
@@ -185,7 +190,9 @@ class Dataset:
 
     def __post_init__(self) -> None:
         for name in SPLITS:
-            split = Split([], []) if getattr(self, name) is None else getattr(self, name)
+            split = getattr(self, name)
+            if split is None:
+                split = Split([], [])
             if not isinstance(split, Split):
                 raise WorkbenchError(
                     f"`{name}` must be a Split(strings, labels), not {type(split).__name__}."

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import count, islice
+from itertools import islice
 
 import numpy as np
 
@@ -19,94 +19,126 @@ _KINDS: dict[Verdicts, Kind] = {
     (True, False): "ood",
     (False, True): "ood",
 }
+_MEANINGS = {"positive": "both say True", "negative": "both say False", "ood": "they disagree"}
+Draws = Iterator[tuple[str, Verdicts | None]]
+"""An endless stream of drawn strings. The verdicts are None for a string that is not to be used."""
+
 _WINDOW = 20_000
-"""Draws between two looks at whether the splits can still be filled."""
-_DRAWS_PER_STRING, _SPARE_DRAWS = 40, 1_000_000
-_CHECKED = 500
-"""Strings of each split whose labels are asked for a second time."""
+"""The number of draws between two checks of whether the splits can still be filled."""
+_DRAWS_PER_STRING = 40
+"""A sampler that needs more draws than this for each usable string is too narrow."""
+_SPARE_DRAWS = 1_000_000
+"""This many more are allowed, so that a small set of rare strings can still be filled."""
+_N_CHECKED = 500
+"""So many strings of each kind are labelled twice, to catch a rule that answers at random."""
 
 
 def _verdicts(task: Task, string: object, source: str) -> Verdicts:
+    """Check a string that the user's function called `source` gave, and apply the two rules."""
     if not isinstance(string, str):
         raise WorkbenchError(f"`{source}` must give strings, but it gave {string!r}.")
-    if fault := task.alphabet.fault_in(string):
+    fault = task.alphabet.fault_in(string)
+    if fault:
         raise WorkbenchError(f"`{source}` gave {string[:60]!r}, which {fault}.")
     return task.says(task.first_rule, string), task.says(task.second_rule, string)
 
 
-def _sampled(
-    task: Task, config: DataConfig, rng: np.random.Generator
-) -> Iterator[tuple[str, Verdicts | None]]:
-    """Every draw of `sample`. The verdicts are None for a repeat or an unwanted length."""
+def _sampled(task: Task, config: DataConfig, rng: np.random.Generator) -> Draws:
+    """Every draw of the task's `sample`. A repeat or an unwanted length gets no verdicts."""
     assert task.sample and config.max_length
-    alphabet, seen = task.alphabet, set[str]()
+    alphabet = task.alphabet
+    seen: set[str] = set()
     while True:
         try:
             string = task.sample(rng)
         except Exception as error:
             raise WorkbenchError(f"`sample` raised {error!r}.") from error
-        if isinstance(string, str):
+        if isinstance(string, str):  # Anything else is refused by `_verdicts`.
             string = alphabet.tidy(string) if alphabet.words else str(string)
             if string in seen:
                 yield string, None
                 continue
         verdicts = _verdicts(task, string, "sample")
         seen.add(string)
-        low, high = (_KINDS[verdicts] == "ood" and config.ood_lengths) or (0, config.max_length)
-        yield string, verdicts if low <= len(alphabet.split(string)) <= high else None
+        if _KINDS[verdicts] == "ood" and config.ood_lengths:
+            shortest, longest = config.ood_lengths
+        else:
+            shortest, longest = 0, config.max_length
+        has_wanted_length = shortest <= len(alphabet.split(string)) <= longest
+        yield string, verdicts if has_wanted_length else None
 
 
-def _shortage(task: Task, drawn: int, found: Counter[Kind], wanted: Mapping[Kind, int]) -> str:
-    names = f"{task.first_rule!r} and {task.second_rule!r}"
-    meanings = {"positive": "both say True", "negative": "both say False", "ood": "they disagree"}
-    counts = "; ".join(f"{found[k]:,} of {n:,} where {meanings[k]}" for k, n in wanted.items())
-    cause = "The sampler gives too few distinct strings. Widen it, or lower n_train, n_id or n_ood"
-    if not found["ood"]:
-        cause = f"The rules {names} never disagree on the strings drawn, so there is no OOD set"
-    elif "positive" in wanted and not found["positive"] + found["negative"]:
-        cause = f"The rules {names} never agree on the strings drawn, so there is no training set"
-    elif "positive" in wanted and not found["positive"] * found["negative"]:
-        cause = f"The rules {names} never both say {not found['positive']} of a string drawn"
-    return f"{cause}. Distinct strings after {drawn:,} draws: {counts}."
+def _shortage(task: Task, n_drawn: int, counts: Counter[Kind], wanted: Mapping[Kind, int]) -> str:
+    """The message for a sampler that cannot fill the splits, with the likeliest cause."""
+    rules = f"The rules {task.first_rule!r} and {task.second_rule!r}"
+    needs_training_set = "positive" in wanted
+    if not counts["ood"]:
+        cause = f"{rules} never disagree on the strings drawn, so there is no OOD set"
+    elif needs_training_set and not counts["positive"] and not counts["negative"]:
+        cause = f"{rules} never agree on the strings drawn, so there is no training set"
+    elif needs_training_set and not counts["positive"]:
+        cause = f"{rules} never both say True of a string drawn"
+    elif needs_training_set and not counts["negative"]:
+        cause = f"{rules} never both say False of a string drawn"
+    else:
+        cause = (
+            "The sampler gives too few distinct strings. Widen it, or lower n_train, n_id or n_ood"
+        )
+    progress = "; ".join(
+        f"{counts[kind]:,} of {size:,} where {_MEANINGS[kind]}" for kind, size in wanted.items()
+    )
+    return f"{cause}. Distinct strings after {n_drawn:,} draws: {progress}."
 
 
-def _fill(
-    task: Task, stream: Iterator[tuple[str, Verdicts | None]], wanted: Mapping[Kind, int]
-) -> Iterator[tuple[str, Verdicts]]:
-    """New strings, window by window, until each kind has enough or one plainly never will."""
-    found, budget = Counter[Kind](), _SPARE_DRAWS + _DRAWS_PER_STRING * sum(wanted.values())
-    for drawn in count(_WINDOW, _WINDOW):
-        window = [(string, verdicts) for string, verdicts in islice(stream, _WINDOW) if verdicts]
-        yield from window
-        found += (gained := Counter(_KINDS[verdicts] for _, verdicts in window))
-        if not (short := [kind for kind in wanted if found[kind] < wanted[kind]]):
+def _fill(task: Task, draws: Draws, wanted: Mapping[Kind, int]) -> Iterator[tuple[str, Verdicts]]:
+    """The usable draws, until each kind has enough. Raises once a kind plainly never will."""
+    counts: Counter[Kind] = Counter()
+    max_draws = _SPARE_DRAWS + _DRAWS_PER_STRING * sum(wanted.values())
+    n_drawn = 0
+    while True:
+        usable = [(string, verdicts) for string, verdicts in islice(draws, _WINDOW) if verdicts]
+        yield from usable
+        n_drawn += _WINDOW
+        gains = Counter(_KINDS[verdicts] for _, verdicts in usable)
+        counts += gains
+        short_kinds = [kind for kind in wanted if counts[kind] < wanted[kind]]
+        if not short_kinds:
             return
-        # New strings only get rarer, so the last window's rate is the best to hope for.
-        if any(found[k] + gained[k] * (budget - drawn) / _WINDOW < wanted[k] for k in short):
-            raise WorkbenchError(_shortage(task, drawn, found, wanted))
+        for kind in short_kinds:
+            # New strings only get rarer, so the last window's gain is the best to hope for.
+            best_case = counts[kind] + gains[kind] * (max_draws - n_drawn) / _WINDOW
+            if best_case < wanted[kind]:
+                raise WorkbenchError(_shortage(task, n_drawn, counts, wanted))
 
 
 def _by_sampling(
     task: Task, config: DataConfig, wanted: Mapping[Kind, int], rng: np.random.Generator
-) -> list[Sequence[str]]:
-    """Positive, negative and OOD strings. The last are half True too, as far as draws allow."""
+) -> dict[Kind, Sequence[str]]:
+    """The strings of each kind, from `sample`. OOD strings are half True, as far as draws allow."""
     groups: dict[Verdicts, list[str]] = {verdicts: [] for verdicts in _KINDS}
     for string, verdicts in _fill(task, _sampled(task, config, rng), wanted):
         groups[verdicts].append(string)
-    *_, true, false = groups.values()
-    n_true = max(min(len(true), wanted["ood"] // 2), wanted["ood"] - len(false))
-    sizes = wanted["positive"], wanted["negative"], n_true, wanted["ood"] - n_true
-    # Rare strings are found late, so each split is a random choice from the whole stream.
-    positive, negative, true, false = (
-        [group[n] for n in rng.permutation(len(group))[:size]]
-        for group, size in zip(groups.values(), sizes, strict=True)
-    )
-    return [positive, negative, true + false]
+
+    def choose(group: list[str], size: int) -> list[str]:
+        # Rare strings are found late, so the choice is from the whole stream, not from its start.
+        return [group[index] for index in rng.permutation(len(group))[:size]]
+
+    true_ood = groups[True, False]
+    false_ood = groups[False, True]
+    n_true = min(len(true_ood), wanted["ood"] // 2)
+    n_false = min(len(false_ood), wanted["ood"] - n_true)
+    n_true = wanted["ood"] - n_false  # If False strings are short, True ones make up for them.
+    return {
+        "positive": choose(groups[True, True], wanted["positive"]),
+        "negative": choose(groups[False, False], wanted["negative"]),
+        "ood": choose(true_ood, n_true) + choose(false_ood, n_false),
+    }
 
 
 def _by_drawing(
     task: Task, kind: Kind, size: int, config: DataConfig, rng: np.random.Generator
 ) -> Sequence[str]:
+    """Strings of one kind from the task's own `draw`, checked against its rules."""
     assert task.draw
     strings = list(task.draw(kind, size, config, rng))
     if len(set(strings)) != size or len(strings) != size:
@@ -115,7 +147,8 @@ def _by_drawing(
             f"which {len(set(strings)):,} are distinct."
         )
     for string in strings:
-        if (actual := _KINDS[_verdicts(task, string, "draw")]) != kind:
+        actual = _KINDS[_verdicts(task, string, "draw")]
+        if actual != kind:
             raise WorkbenchError(
                 f"`draw` gave {string!r} as {kind}, but by the rules it is {actual}."
             )
@@ -129,14 +162,16 @@ def _resolved(task: Task, config: DataConfig) -> tuple[Task, DataConfig]:
             f"Task {task.name!r} has no `sample`, so it cannot give new strings. Pass a task that "
             "has one, or your own strings as dataset=."
         )
-    return task.long_enough_for(config), config.replace(
-        max_length=config.max_length or task.max_length
-    )
+    max_length = config.max_length or task.max_length
+    return task.long_enough_for(config), config.replace(max_length=max_length)
 
 
 def _require_deterministic(task: Task, strings: Sequence[str]) -> None:
     for rule in task.rules:
-        differs = task.labels(rule, strings) != task.labels(rule, strings[::-1])[::-1]
+        # The second pass runs backwards, which also catches a rule that keeps state between calls.
+        forwards = task.labels(rule, strings)
+        backwards = task.labels(rule, strings[::-1])
+        differs = forwards != backwards[::-1]
         if differs.any():
             raise WorkbenchError(
                 f"Rule {rule!r} is not deterministic: it gave {strings[differs.argmax()]!r} both "
@@ -144,46 +179,77 @@ def _require_deterministic(task: Task, strings: Sequence[str]) -> None:
             )
 
 
+def _shuffled_split(strings: Sequence[str], labels: np.ndarray, rng: np.random.Generator) -> Split:
+    order = rng.permutation(len(strings))
+    return Split([strings[index] for index in order], labels[order])
+
+
+def _balanced_split(
+    positive: Sequence[str], negative: Sequence[str], rng: np.random.Generator
+) -> Split:
+    labels = np.repeat([True, False], [len(positive), len(negative)])
+    return _shuffled_split([*positive, *negative], labels, rng)
+
+
 def draw_dataset(config: DataConfig, task: Task) -> Dataset:
+    """The task's training, ID and OOD strings, from its `draw` if it has one, or its `sample`."""
     task, config = _resolved(task, config)
-    *rngs, mixer, prober = np.random.default_rng(config.seed).spawn(5)
-    each, half = (config.n_train + config.n_id) // 2, config.n_train // 2
-    wanted: dict[Kind, int] = {"positive": each, "negative": each, "ood": config.n_ood}
+    *kind_rngs, shuffle_rng, probe_rng = np.random.default_rng(config.seed).spawn(5)
+    n_per_class = (config.n_train + config.n_id) // 2
+    wanted: dict[Kind, int] = {
+        "positive": n_per_class,
+        "negative": n_per_class,
+        "ood": config.n_ood,
+    }
     if task.draw:
-        kinds = zip(wanted.items(), rngs, strict=True)
-        positive, negative, ood = (_by_drawing(task, *entry, config, rng) for entry, rng in kinds)
+        strings = {
+            kind: _by_drawing(task, kind, wanted[kind], config, rng)
+            for kind, rng in zip(wanted, kind_rngs, strict=True)
+        }
     else:
-        _require_deterministic(
-            task, [s for s, _ in islice(_sampled(task, config, prober), _CHECKED)]
-        )
-        positive, negative, ood = _by_sampling(task, config, wanted, rngs[0])
-    _require_deterministic(task, [*positive[:_CHECKED], *negative[:_CHECKED], *ood[:_CHECKED]])
+        # A rule that answers at random is caught here, before the long search.
+        probes = islice(_sampled(task, config, probe_rng), _N_CHECKED)
+        _require_deterministic(task, [string for string, _ in probes])
+        strings = _by_sampling(task, config, wanted, kind_rngs[0])
+    some_of_each = [string for group in strings.values() for string in group[:_N_CHECKED]]
+    _require_deterministic(task, some_of_each)
 
-    def mixed(strings: Sequence[str], labels: np.ndarray) -> Split:
-        order = mixer.permutation(len(strings))
-        return Split([strings[index] for index in order], labels[order])
-
-    def agreed(part: slice) -> Split:
-        strings = [*positive[part], *negative[part]]
-        return mixed(strings, np.arange(len(strings)) < len(strings) / 2)
-
-    train, on_id = agreed(slice(half)), agreed(slice(half, None))
-    return Dataset(train, on_id, mixed(ood, task.labels(task.first_rule, ood)), task=task)
+    positive = strings["positive"]
+    negative = strings["negative"]
+    half = config.n_train // 2
+    train = _balanced_split(positive[:half], negative[:half], shuffle_rng)
+    id_split = _balanced_split(positive[half:], negative[half:], shuffle_rng)
+    ood_labels = task.labels(task.first_rule, strings["ood"])
+    ood_split = _shuffled_split(strings["ood"], ood_labels, shuffle_rng)
+    return Dataset(train, id_split, ood_split, task=task)
 
 
 def disambiguating_strings(
     task: Task, config: DataConfig, size: int, avoid: Iterable[str]
 ) -> list[str]:
-    """Strings of training length on which the rules disagree. Asking for more only adds to them."""
+    """Strings of training length on which the rules disagree, none of which is in `avoid`.
+
+    A larger `size` gives the same strings first, and then more.
+    """
     task, config = _resolved(task, config.replace(ood_lengths=None))
-    rng, taken = np.random.default_rng([config.seed, 1]), set(avoid)
-    found: dict[str, None] = {}
+    rng = np.random.default_rng([config.seed, 1])
+    taken = set(avoid)
     if not task.draw:
-        stream = ((s, None if s in taken else v) for s, v in _sampled(task, config, rng))
-        found = {s: None for s, v in _fill(task, stream, {"ood": size}) if _KINDS[v] == "ood"}
-    while len(found) < size:
-        block = _by_drawing(task, "ood", max(config.n_ood, config.n_train // 10), config, rng)
-        if not (new := [s for s in block if s not in taken and s not in found]):
-            raise WorkbenchError(f"`draw` gives only {len(found):,} of {size:,} new OOD strings.")
-        found |= dict.fromkeys(new)
-    return list(found)[:size]
+        draws = (
+            (string, None if string in taken else verdicts)
+            for string, verdicts in _sampled(task, config, rng)
+        )
+        usable = _fill(task, draws, {"ood": size})
+        return [string for string, verdicts in usable if _KINDS[verdicts] == "ood"][:size]
+
+    # The blocks' size must not depend on `size`, or a larger one would give other strings.
+    block_size = max(config.n_ood, config.n_train // 10)
+    strings: list[str] = []
+    while len(strings) < size:
+        block = _by_drawing(task, "ood", block_size, config, rng)
+        new_strings = [string for string in block if string not in taken]
+        if not new_strings:
+            raise WorkbenchError(f"`draw` gives only {len(strings):,} of {size:,} new OOD strings.")
+        strings += new_strings
+        taken.update(new_strings)
+    return strings[:size]

@@ -62,9 +62,9 @@ def string_index(examples: Iterable[Example]) -> "pd.Index":
 def _as_example(index: int, item: object) -> Example:
     if isinstance(item, str):
         return str(item)
-    is_pair = isinstance(item, tuple | list) and len(item) == 2
-    if isinstance(item, tuple | list) and is_pair and all(isinstance(text, str) for text in item):
-        return str(item[0]), str(item[1])
+    match item:
+        case [str(first), str(second)]:
+            return str(first), str(second)
     raise WorkbenchError(f"Item {index} is {item!r:.80}, which is not a string or a pair of them.")
 
 

@@ -72,12 +72,14 @@ class HeadType:
         >>> service = HeadType.of_words("service", ["waiter", "staff", "service"])
         """
         listed = [_bare(word) for word in as_strings(words)]
-        if not listed or any(len(parts) != 1 for parts in map(str.split, listed)):
+        if not listed or any(len(word.split()) != 1 for word in listed):
             raise WorkbenchError(f"Head type {name!r} needs a list of single words, not {words!r}.")
         return cls(name, partial(_listed, frozenset(listed)), share=True)
 
-    def _admits(self, string: str) -> bool:
-        answer = True if self.eligible is None else self.eligible(string)
+    def _is_eligible(self, string: str) -> bool:
+        if self.eligible is None:
+            return True
+        answer = self.eligible(string)
         if isinstance(answer, list | tuple | np.ndarray | Iterator):
             raise WorkbenchError(
                 f"Head type {self.name!r}: `eligible` must give one bool for the whole string, "
@@ -86,22 +88,26 @@ class HeadType:
         return bool(answer)
 
     def marks(self, string: str, alphabet: Alphabet) -> Bool[np.ndarray, "_"] | None:
-        """One bool per symbol; None if the string is not eligible."""
-        places, length = alphabet.places(string)
+        """Whether the type favours each of a string's symbols. None if it is not eligible."""
+        word_of_symbol, n_words = alphabet.places(string)
         with blaming(f"Head type {self.name!r}", string):
-            if not length or not self._admits(string):
+            if not n_words or not self._is_eligible(string):
                 return None
             marks = np.array(list(self.favoured(string)))
-        # Stored marks are by piece already. If there are as many words, both readings agree.
-        if marks.shape not in ((length,), places.shape) or marks.dtype != bool:
+        is_by_word = marks.shape == (n_words,)
+        is_by_symbol = marks.shape == word_of_symbol.shape  # Some stored tasks have these.
+        if not (is_by_word or is_by_symbol) or marks.dtype != bool:
             raise WorkbenchError(
                 f"Head type {self.name!r}: `favoured` must give one bool per "
                 f"{alphabet.marked_unit}, but for {string!r} it gave "
                 f"{marks.tolist()}."
             )
-        is_in_word = places >= 0
-        marks = (marks[places] if len(marks) == length else marks) & is_in_word
-        return marks if 0 < np.count_nonzero(marks) < np.count_nonzero(is_in_word) else None
+        if is_by_word:
+            marks = marks[word_of_symbol]
+        is_in_word = word_of_symbol >= 0
+        marks = marks & is_in_word
+        marks_some_but_not_all = 0 < np.count_nonzero(marks) < np.count_nonzero(is_in_word)
+        return marks if marks_some_but_not_all else None
 
     def masks(
         self, strings: Sequence[str], alphabet: Alphabet
@@ -110,33 +116,45 @@ class HeadType:
         start = len(alphabet.opening)
         inside, outside = np.zeros((2, *alphabet.encode(strings).shape), bool)
         for row, string in enumerate(strings):
-            if (marks := self.marks(string, alphabet)) is not None:
-                inside[row, start : start + len(marks)] = marks
-                is_in_word = alphabet.places(string)[0] >= 0
-                outside[row, start : start + len(marks)] = ~marks & is_in_word
+            marks = self.marks(string, alphabet)
+            if marks is None:
+                continue
+            word_of_symbol, _ = alphabet.places(string)
+            positions = slice(start, start + len(marks))
+            inside[row, positions] = marks
+            outside[row, positions] = ~marks & (word_of_symbol >= 0)
         return inside, outside
 
 
+def _is_part_of_spelling(character: str) -> bool:
+    """Whether it is a letter, an accent, a digit, an apostrophe or a hyphen."""
+    return character in "'-" or unicodedata.category(character)[0] in "LMN"
+
+
 def _bare(word: str) -> str:
-    """Without case, and with spaces for punctuation and signs, except inside a word's spelling."""
-    letters = unicodedata.normalize("NFKC", word).casefold().replace("\u2019", "'")
-    spaced = "".join(
-        c if c in "'-" or unicodedata.category(c)[0] in "LMN" else " " for c in letters
-    )
-    return " ".join(part.strip("'-") for part in spaced.replace("--", " ").split()).strip()
+    """In lower case and without punctuation: "(Well-made...ok)" gives "well-made ok"."""
+    folded = unicodedata.normalize("NFKC", word).casefold().replace("\u2019", "'")
+    spaced = "".join(character if _is_part_of_spelling(character) else " " for character in folded)
+    parts = spaced.replace("--", " ").split()
+    return " ".join(part.strip("'-") for part in parts).strip()
 
 
 def _listed(words: frozenset[str], string: Example) -> list[bool]:
+    """For each word of the string, whether it is one of `words`."""
     written = " ".join(fields_of(string)).split()
     return [not words.isdisjoint(_bare(word).split()) for word in written]
 
 
 def as_head_types(types: object) -> tuple[HeadType, ...]:
     """The one check that an argument is a head type, or several with distinct names."""
-    found = tuple(types) if isinstance(types, Iterable) and not isinstance(types, str) else (types,)
-    if strays := [item for item in found if not isinstance(item, HeadType)]:
-        raise WorkbenchError(f"Expected HeadType objects, not {strays[0]!r}.")
-    names = [head_type.name for head_type in found]
+    if isinstance(types, Iterable) and not isinstance(types, str):
+        head_types = tuple(types)
+    else:
+        head_types = (types,)
+    for item in head_types:
+        if not isinstance(item, HeadType):
+            raise WorkbenchError(f"Expected HeadType objects, not {item!r}.")
+    names = [head_type.name for head_type in head_types]
     if len(set(names)) < len(names):
         raise WorkbenchError(f"Head types need distinct names, but got {names}.")
-    return found
+    return head_types

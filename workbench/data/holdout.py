@@ -15,6 +15,35 @@ from workbench.data.pieces import Pieces
 from workbench.data.tokens import Alphabet
 from workbench.errors import WorkbenchError, WorkbenchWarning
 
+_ONE_IN = 10
+"""One row in so many is held out: enough to measure accuracy, at little cost to training."""
+
+
+def _plain(text: str) -> str:
+    """One spelling for texts that differ only in case, spacing or Unicode form: … is three dots."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def _numbered(values: Sequence[object]) -> np.ndarray:
+    """Each value's place among the distinct values, when those are sorted."""
+    return np.asarray(pd.factorize(np.array(values, object), sort=True)[0])
+
+
+def _clusters(labelled: Split, groups: Sequence[object] | None) -> np.ndarray:
+    """A number for each row, which it shares with its repeats, its group, theirs, and so on."""
+    lines = [on_one_line(string) for string in labelled]
+    text_of_row = _numbered([" ".join(line.casefold().split()) for line in lines])
+    spelling_of_row = _numbered([_plain(line) for line in lines])
+    group_of_row = text_of_row if groups is None else _numbered(groups)
+
+    # A graph with a block of nodes each for texts, spellings and groups. A row links its three.
+    n_rows = len(labelled)
+    sources = np.concatenate([text_of_row, text_of_row])
+    targets = np.concatenate([n_rows + spelling_of_row, 2 * n_rows + group_of_row])
+    links = coo_matrix((np.ones(2 * n_rows), (sources, targets)), shape=(3 * n_rows, 3 * n_rows))
+    _, cluster_of_node = connected_components(links, directed=False)
+    return np.asarray(cluster_of_node[text_of_row])
+
 
 def held_out(labelled: Split, groups: Sequence[object] | None = None) -> tuple[Split, Split]:
     """Training and ID strings: a seeded tenth of each class is held out.
@@ -22,25 +51,25 @@ def held_out(labelled: Split, groups: Sequence[object] | None = None) -> tuple[S
     Rows of one group stay on one side, and so do repeats of a string. The choice does not depend
     on the rows' order.
     """
-    plain = [" ".join(on_one_line(string).casefold().split()) for string in labelled]
-    texts = pd.factorize(np.array(plain, object), sort=True)[0]
-    named = texts if groups is None else pd.factorize(np.array(groups, object), sort=True)[0]
-    size = len(labelled)
-    links = coo_matrix((np.ones(size), (texts, size + named)), shape=(2 * size, 2 * size))
-    units = connected_components(links, directed=False)[1][texts]
-    counts = np.zeros((units.max(initial=0) + 1, len(labelled.classes)), int)
-    np.add.at(counts, (units, labelled.targets), 1)
-    left, wanted = counts.sum(0), np.ceil(counts.sum(0) / 10)
-    held = np.zeros(len(counts), bool)
-    for unit in np.argsort(np.random.PCG64(0).random_raw(len(counts)), kind="stable"):
-        has = counts[unit] > 0
-        if wanted @ counts[unit] > 0 and (left > counts[unit])[has].all():
-            held[unit], wanted, left = True, wanted - counts[unit], left - counts[unit]
-    return labelled.take(~held[units]), labelled.take(held[units]).as_held_out_here()
+    cluster_of_row = _clusters(labelled, groups)
+    n_clusters = cluster_of_row.max(initial=0) + 1
+    class_counts = np.zeros((n_clusters, len(labelled.classes)), int)
+    np.add.at(class_counts, (cluster_of_row, labelled.targets), 1)
 
-
-def _plain(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    left_to_train = class_counts.sum(0)
+    still_wanted = np.ceil(left_to_train / _ONE_IN)
+    is_held = np.zeros(n_clusters, bool)
+    # NumPy promises that the raw stream stays the same in every release, and a shuffle may not.
+    random_order = np.argsort(np.random.PCG64(0).random_raw(n_clusters), kind="stable")
+    for cluster in random_order:
+        counts = class_counts[cluster]
+        is_wanted = still_wanted @ counts > 0
+        if is_wanted and (left_to_train > counts)[counts > 0].all():  # No class is emptied.
+            is_held[cluster] = True
+            still_wanted -= counts
+            left_to_train -= counts
+    is_held_row = is_held[cluster_of_row]
+    return labelled.take(~is_held_row), labelled.take(is_held_row).as_held_out_here()
 
 
 def occur_in(
@@ -52,20 +81,21 @@ def occur_in(
     cannot see, such as an accent that its tokenizer drops.
     """
     if not isinstance(alphabet, Pieces):
-        known = set(others)
-        return np.array([string in known for string in strings], bool)
+        other_strings = set(others)
+        return np.array([string in other_strings for string in strings], bool)
 
     def forms(example: Example) -> set[object]:
         as_read = [alphabet.row(example)] if alphabet.from_hub else []
         return {each_field(_plain, example), *as_read}
 
-    known_forms = {form for other in others for form in forms(other)}
-    return np.array([not known_forms.isdisjoint(forms(string)) for string in strings], bool)
+    other_forms = {form for other in others for form in forms(other)}
+    return np.array([not other_forms.isdisjoint(forms(string)) for string in strings], bool)
 
 
 def unseen(test: Split, trained: Iterable[str], alphabet: Alphabet, name: str) -> Split:
-    """The test strings that are not training strings. The others test memory, and are counted."""
-    if not (seen := occur_in(test, trained, alphabet)).any():
+    """The test strings that are not training strings. A warning counts those that are left out."""
+    seen = occur_in(test, trained, alphabet)
+    if not seen.any():
         return test
     if seen.all():
         raise WorkbenchError(f"Every {name} string also occurs in training, so none tests a rule.")
@@ -75,7 +105,9 @@ def unseen(test: Split, trained: Iterable[str], alphabet: Alphabet, name: str) -
 
 
 def require_apart(on_id: Split, ood: Split, alphabet: Alphabet) -> None:
-    if (both := occur_in(ood, on_id, alphabet)).any():
+    """Refuse a string that is both ID and OOD."""
+    both = occur_in(ood, on_id, alphabet)
+    if both.any():
         raise WorkbenchError(
             f"{both.sum():,} strings are both ID and OOD, such as "
             f"{ood.strings[both.argmax()][:60]!r}. Take them out of one of the two."

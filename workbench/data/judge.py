@@ -14,42 +14,55 @@ class Judge:
     """A task's rules applied to the ID and OOD strings once, to judge any number of models."""
 
     def __init__(self, task: Task, data: Dataset) -> None:
-        self._task, self._data = task, data
+        self._task = task
+        self._data = data
         self._labels = {
             split: {rule: task.labels(rule, data[split]) for rule in task.rules}
             for split in data.tested
         }
 
-    def _later(self, outputs: Outputs, split: str) -> dict[str, float]:
-        said, labels = answers(outputs), self._labels[split]
-        rules = self._task.later_rules
-        return {agreement_column(rule): float(np.mean(said == labels[rule])) for rule in rules}
+    def _later_rule_agreements(self, outputs: Outputs, split: str) -> dict[str, float]:
+        """By column name, how often the model agrees with each rule after the first two."""
+        predicted = answers(outputs)
+        return {
+            agreement_column(rule): float(np.mean(predicted == self._labels[split][rule]))
+            for rule in self._task.later_rules
+        }
 
     def _agreements(self, outputs: Outputs) -> dict[str, float]:
-        """On the OOD strings that tell the first two rules apart."""
-        if not (labels := self._labels["ood"]):
-            right = accuracy(outputs, self._data.ood)
-            return {self._task.first_rule: right, self._task.second_rule: 1 - right}
-        first, second, *_ = labels.values()
-        rows, said = (first != second) | (first == second).all(), answers(outputs)
-        return {rule: float(np.mean((said == labels[rule])[rows])) for rule in labels}
+        """How often the model agrees with each rule, on the OOD strings where the first two differ.
+
+        If they differ on none, all the OOD strings count.
+        """
+        if not self._task.has_rules:
+            ood_accuracy = accuracy(outputs, self._data.ood)
+            return {self._task.first_rule: ood_accuracy, self._task.second_rule: 1 - ood_accuracy}
+        labels = self._labels["ood"]
+        is_counted = labels[self._task.first_rule] != labels[self._task.second_rule]
+        if not is_counted.any():
+            is_counted[:] = True
+        predicted = answers(outputs)[is_counted]
+        return {rule: float(np.mean(predicted == labels[rule][is_counted])) for rule in labels}
 
     def point(self, outputs: Outputs, split: str) -> dict[str, float]:
-        """One point of a curve."""
-        scores = {f.__name__: f(outputs, self._data[split]) for f in (accuracy, loss)}
-        return scores | self._later(outputs, split)
+        """A model's scores on one split, as one point of its training curve."""
+        return {
+            "accuracy": accuracy(outputs, self._data[split]),
+            "loss": loss(outputs, self._data[split]),
+            **self._later_rule_agreements(outputs, split),
+        }
 
     def behaviour(
         self, outputs: Mapping[str, Outputs], bar: float = CONVERGED
     ) -> dict[str, float | str]:
         """A model's headline numbers, and its rule if there are OOD strings."""
-        on_id = accuracy(outputs["id"], self._data.id)
+        id_accuracy = accuracy(outputs["id"], self._data.id)
         if "ood" not in self._data.tested:
-            return {"id_accuracy": on_id}
-        fair = fair_accuracy(answers(outputs["id"]), self._data.id)
+            return {"id_accuracy": id_accuracy}
+        fair_id_accuracy = fair_accuracy(answers(outputs["id"]), self._data.id)
         return {
-            "id_accuracy": on_id,
+            "id_accuracy": id_accuracy,
             "ood_accuracy": accuracy(outputs["ood"], self._data.ood),
-            "rule": rule_of(fair, self._agreements(outputs["ood"]), bar),
-            **self._later(outputs["ood"], "ood"),
+            "rule": rule_of(fair_id_accuracy, self._agreements(outputs["ood"]), bar),
+            **self._later_rule_agreements(outputs["ood"], "ood"),
         }

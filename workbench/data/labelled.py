@@ -1,7 +1,7 @@
 """A user's own labelled strings, checked and given a task."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -19,6 +19,9 @@ from workbench.data.words import has_unspaced_script
 from workbench.errors import WorkbenchError, WorkbenchWarning, expect
 
 _MOST_CHARACTERS = 100
+"""Strings over more distinct characters than this are text, and not a made-up language."""
+_MOST_NAMED_SYMBOLS = 8
+"""A warning lists no more symbols than this."""
 _MOST_IN_DOUBT = 0.02
 """The share of strings that may have two labels, as short reviews do, before it is a mistake."""
 
@@ -35,45 +38,64 @@ def prepared(
     `pieces` are a pretrained model's, to read them with.
     """
     expect(data, Dataset, "a Dataset or a file's path")
+    _require_sizes(data)
+    task = task or data.task
+    if task and pieces:
+        task = on_pieces(task, pieces)
+    elif task and task.alphabet.from_hub:
+        # These are the strings of tuned runs. To train from scratch they need pieces of their own.
+        name = task.name
+        task = None
+    field_names = (data.train.fields or UNNAMED_FIELDS) if are_pairs(data.train) else ()
+
+    if task:
+        has_words = task.alphabet.words
+        tidy = task.alphabet.tidy
+    else:
+        has_words = bool(pieces or field_names) or any(len(t.split()) > 1 for t in _texts(data))
+        gap = " " if has_words else ""
+        tidy = partial(each_field, lambda text: gap.join(text.split()))
+    data = _map_splits(data, lambda split: split.tidied(tidy))
+    data = _with_one_label_each(data)
+    if not len(data.id):
+        train, id_split = held_out(data.train)
+        data = Dataset(train, id_split, data.ood)
+
+    task = task or _task_of(data, name, has_words, pieces)
+    if field_names and not task.fields:
+        task = task.replace(fields=field_names)
+    _require_readable(data, task.alphabet)
+    require_apart(data.id, data.ood, task.alphabet)
+    id_split = unseen(data.id, data.train, task.alphabet, "ID")
+    ood_split = unseen(data.ood, data.train, task.alphabet, "OOD")
+    data = Dataset(data.train, id_split, ood_split, task=task)
+    _require_two_classes(data)
+
+    doubts = [*_stray_spaces(data, task), *_new_symbols(data, task), *_odd_labels(data, task)]
+    for doubt in doubts:
+        warnings.warn(doubt, WorkbenchWarning, stacklevel=3)
+    return data
+
+
+def _require_sizes(data: Dataset) -> None:
     if not len(data.train) or max(len(data[split]) for split in SPLITS) > MAX_STRINGS:
         sizes = ", ".join(f"{len(data[split]):,} {split}" for split in SPLITS)
         raise WorkbenchError(
             f"The train split needs strings, and no split may have over {MAX_STRINGS:,}. There "
             f"are {sizes}."
         )
-    task = task or data.task
-    if task and pieces:
-        task = on_pieces(task, pieces)
-    elif task and task.alphabet.from_hub:  # The strings of tuned runs, for training from scratch.
-        name, task = task.name, None
-    field_names = (data.train.fields or UNNAMED_FIELDS) if are_pairs(data.train) else ()
-    if task:
-        words = task.alphabet.words
-        tidy = task.alphabet.tidy
-    else:
-        words = bool(pieces or field_names) or any(len(s.split()) > 1 for s in _strings(data))
-        gap = " " if words else ""
-        tidy = partial(each_field, lambda text: gap.join(text.split()))
-    data = _with_one_label_each(_each(data, lambda split: split.tidied(tidy)))
-    if not len(data.id):
-        data = Dataset(*held_out(data.train), data.ood)
-    task = task or _task_of(data, name, words, pieces)
-    if field_names and not task.fields:
-        task = task.replace(fields=field_names)
-    _require_readable(data, task.alphabet)
-    require_apart(data.id, data.ood, task.alphabet)
-    tested = (unseen(data[s], data.train, task.alphabet, s.upper()) for s in ("id", "ood"))
-    data = Dataset(data.train, *tested, task=task)
+
+
+def _require_two_classes(data: Dataset) -> None:
     for split in "train", "id":
-        if len(found := np.unique(data[split].targets)) < 2:
-            has = f"only the label {data.classes[found[0]]}" if len(found) else "no strings"
-            raise WorkbenchError(
-                f"The {split} split has {has}, so a model that always gives one answer would "
-                "score as well as any. It needs strings of at least two classes."
-            )
-    for doubt in _doubts(data, task):
-        warnings.warn(doubt, WorkbenchWarning, stacklevel=3)
-    return data
+        targets = np.unique(data[split].targets)
+        if len(targets) >= 2:
+            continue
+        contents = f"only the label {data.classes[targets[0]]}" if len(targets) else "no strings"
+        raise WorkbenchError(
+            f"The {split} split has {contents}, so a model that always gives one answer would "
+            "score as well as any. It needs strings of at least two classes."
+        )
 
 
 def _require_readable(data: Dataset, alphabet: Alphabet) -> None:
@@ -86,81 +108,113 @@ def _require_readable(data: Dataset, alphabet: Alphabet) -> None:
             )
 
 
-def _strings(data: Dataset) -> list[str]:
+def _texts(data: Dataset) -> list[str]:
     """Every text. A pair has two."""
     return [text for split in SPLITS for example in data[split] for text in fields_of(example)]
 
 
-def _each(data: Dataset, change: Callable[[Split], Split]) -> Dataset:
+def _map_splits(data: Dataset, change: Callable[[Split], Split]) -> Dataset:
     return Dataset(*(change(data[split]) for split in SPLITS))
 
 
 def _with_one_label_each(data: Dataset) -> Dataset:
-    first, doubted = dict[str, tuple[int, str]](), dict[str, str]()
+    """Leave out the strings that occur with two labels. If they are many, refuse the data set."""
+    first_label: dict[str, tuple[int, str]] = {}  # Each string's first target, and in which split.
+    conflicts: dict[str, str] = {}  # For each string with two labels, a sentence that says so.
     for split in SPLITS:
         for string, target in zip(data[split], data[split].targets.tolist(), strict=True):
-            before, where = first.setdefault(string, (target, split))
-            if before != target:
-                labels = f"{data.classes[before]} in {where} and {data.classes[target]} in {split}"
-                doubted.setdefault(
-                    string, f"{on_one_line(string)[:60]!r} has two labels: {labels}."
+            first_target, first_split = first_label.setdefault(string, (target, split))
+            if target != first_target and string not in conflicts:
+                conflicts[string] = (
+                    f"{on_one_line(string)[:60]!r} has two labels: {data.classes[first_target]} "
+                    f"in {first_split} and {data.classes[target]} in {split}."
                 )
-    if not doubted:
+    if not conflicts:
         return data
-    example = next(iter(doubted.values()))
-    if len(doubted) > _MOST_IN_DOUBT * len(first):
+    example = next(iter(conflicts.values()))
+    if len(conflicts) > _MOST_IN_DOUBT * len(first_label):
         raise WorkbenchError(
-            f"{example} In all, {len(doubted):,} of the {len(first):,} strings have two, which is "
-            "too many to leave out. Check that the right columns were read, or give each one label."
+            f"{example} In all, {len(conflicts):,} of the {len(first_label):,} strings have two, "
+            "which is too many to leave out. Check that the right columns were read, or give each "
+            "one label."
         )
-    message = f"{len(doubted):,} strings with two labels are left out. {example}"
+    message = f"{len(conflicts):,} strings with two labels are left out. {example}"
     warnings.warn(message, WorkbenchWarning, stacklevel=4)
-    return _each(data, lambda split: split.take([s not in doubted for s in split]))
+    return _map_splits(data, lambda split: split.take([s not in conflicts for s in split]))
 
 
-def _task_of(data: Dataset, name: str, words: bool, pieces: Alphabet | None) -> Task:
-    """Strings over a few characters have those as symbols. Any others are text."""
+def _fitted_pieces(data: Dataset) -> Pieces:
+    """Pieces that are fitted to the training strings, with room for the longest of any split."""
+    pieces = Pieces.fitted(data.train)
+    unlimited = replace(pieces, max_length=MAX_LENGTH)
+    longest = max(len(unlimited.split(string)) for split in SPLITS for string in data[split])
+    return replace(pieces, max_length=max(pieces.max_length, longest))
+
+
+def _task_of(data: Dataset, name: str, has_words: bool, pieces: Alphabet | None) -> Task:
+    """A task without rules. A few distinct characters are its symbols, and any more are text."""
     if len(data.classes) < 2:
         raise WorkbenchError(f"Every training string is labelled {data.classes[0]}.")
-    symbols, longest = sorted(set("".join(_strings(data)))), max(map(len, _strings(data)))
-    is_text = words or len(symbols) > _MOST_CHARACTERS or has_unspaced_script("".join(symbols))
+    texts = _texts(data)
+    characters = sorted(set("".join(texts)))
+    is_text = (
+        has_words or len(characters) > _MOST_CHARACTERS or has_unspaced_script("".join(characters))
+    )
     if is_text and not pieces:
-        pieces = Pieces.fitted(data.train)
-        unlimited = replace(pieces, max_length=MAX_LENGTH)
-        most = max(len(unlimited.split(string)) for split in SPLITS for string in data[split])
-        pieces = replace(pieces, max_length=max(pieces.max_length, most))
-    length = min(longest, MAX_LENGTH)
-    return Task(name, symbols, length, words=False, classes=data.classes, pieces=pieces)
+        pieces = _fitted_pieces(data)
+    max_length = min(max(map(len, texts)), MAX_LENGTH)
+    return Task(name, characters, max_length, words=False, classes=data.classes, pieces=pieces)
 
 
-def _doubts(data: Dataset, task: Task) -> list[str]:
-    doubts, alphabet = [], task.alphabet
-    spaced = [string for string in _strings(data) if " " in string]
-    if (
-        task.pieces
-        and not (task.has_rules or task.fields)
-        and not any(map(has_unspaced_script, spaced))
-        and 0 < 2 * len(spaced) < sum(len(data[s]) for s in SPLITS)
-    ):
-        doubts.append(
+def _stray_spaces(data: Dataset, task: Task) -> Iterator[str]:
+    """A warning, if a few strings with a space have made all the others be read as text."""
+    if not task.pieces or task.has_rules or task.fields:
+        return
+    spaced = [text for text in _texts(data) if " " in text]
+    n_strings = sum(len(data[split]) for split in SPLITS)
+    if 0 < len(spaced) < n_strings / 2 and not any(map(has_unspaced_script, spaced)):
+        yield (
             f"Strings are read as text, though only {len(spaced):,} of them have a space, such as "
             f"{spaced[0][:60]!r}. If the symbols are characters, remove the spaces or give a task."
         )
-    known = {symbol for s in data.train if not task.pieces for symbol in alphabet.split(s)}
-    tested = (alphabet.split(s) for split in data.tested for s in data[split] if not task.pieces)
-    if new := sorted({symbol for row in tested for symbol in row if symbol not in known}):
-        doubts.append(
-            f"{len(new):,} {alphabet.unit}s of the test strings never occur in training, so models "
-            f"cannot learn them: {', '.join(map(repr, new[:8]))}{', ...' * (len(new) > 8)}."
-        )
-    for split in SPLITS if task.has_rules else ():
-        first, second = (task.labels(r, data[split]) for r in (task.first_rule, task.second_rule))
-        if wrong := np.count_nonzero(first != data[split].labels):
-            doubts.append(
-                f"{wrong:,} labels of the {split} split are not those of {task.first_rule!r}. "
-                "Accuracies use your labels."
+
+
+def _new_symbols(data: Dataset, task: Task) -> Iterator[str]:
+    """A warning, if the test strings have symbols that no training string has."""
+    if task.pieces:
+        return
+
+    def symbols_in(split: Split) -> set[str]:
+        return {symbol for string in split for symbol in task.alphabet.split(string)}
+
+    new_symbols = sorted((symbols_in(data.id) | symbols_in(data.ood)) - symbols_in(data.train))
+    if not new_symbols:
+        return
+    listed = ", ".join(map(repr, new_symbols[:_MOST_NAMED_SYMBOLS]))
+    if len(new_symbols) > _MOST_NAMED_SYMBOLS:
+        listed += ", ..."
+    yield (
+        f"{len(new_symbols):,} {task.alphabet.unit}s of the test strings never occur in training, "
+        f"so models cannot learn them: {listed}."
+    )
+
+
+def _odd_labels(data: Dataset, task: Task) -> Iterator[str]:
+    """Warnings about labels that the first rule does not give, and strings in the wrong split."""
+    if not task.has_rules:
+        return
+    for split in SPLITS:
+        by_first_rule = task.labels(task.first_rule, data[split])
+        by_second_rule = task.labels(task.second_rule, data[split])
+        n_mislabelled = np.count_nonzero(by_first_rule != data[split].labels)
+        if n_mislabelled:
+            yield (
+                f"{n_mislabelled:,} labels of the {split} split are not those of "
+                f"{task.first_rule!r}. Accuracies use your labels."
             )
-        if odd := np.count_nonzero((first == second) == (split == "ood")):
-            verb = "agree" if split == "ood" else "disagree"
-            doubts.append(f"The two rules {verb} on {odd:,} strings of the {split} split.")
-    return doubts
+        n_agreed = np.count_nonzero(by_first_rule == by_second_rule)
+        n_disputed = len(data[split]) - n_agreed
+        if split == "ood" and n_agreed:
+            yield f"The two rules agree on {n_agreed:,} strings of the {split} split."
+        if split != "ood" and n_disputed:
+            yield f"The two rules disagree on {n_disputed:,} strings of the {split} split."

@@ -14,13 +14,16 @@ Outputs = Float[np.ndarray, "batch *classes"]
 
 
 def outputs_of(logits: Float[np.ndarray, "batch classes"]) -> Outputs:
-    with np.errstate(invalid="ignore", over="ignore"):
-        return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
+    if logits.shape[1] != 2:
+        return logits
+    with np.errstate(invalid="ignore", over="ignore"):  # A diverged run has infinite logits.
+        return logits[:, 1] - logits[:, 0]
 
 
 def log_probabilities(outputs: Outputs) -> Float[np.ndarray, "batch _"]:
     values = outputs.astype(float)
     if values.ndim == 1:
+        # The log of the sigmoid: of minus the margin for False, and of the margin for True.
         return -np.logaddexp(0, np.stack([values, -values], 1))
     return np.asarray(log_softmax(values, axis=1))
 
@@ -29,7 +32,8 @@ def margins_of(outputs: Outputs, of: int) -> Float[np.ndarray, "batch"]:
     """One class's log odds against the rest."""
     if outputs.ndim == 1:
         return outputs if of else -outputs
-    return np.asarray(outputs[:, of] - logsumexp(np.delete(outputs, of, 1), axis=1))
+    other_logits = np.delete(outputs, of, axis=1)
+    return np.asarray(outputs[:, of] - logsumexp(other_logits, axis=1))
 
 
 def answers(outputs: Outputs) -> Int[np.ndarray, "batch"]:
@@ -42,4 +46,6 @@ def accuracy(outputs: Outputs, split: Split) -> float:
 
 
 def loss(outputs: Outputs, split: Split) -> float:
-    return float(-log_probabilities(outputs)[np.arange(len(split)), split.targets].mean())
+    """The mean cross-entropy, in nats."""
+    of_right_class = log_probabilities(outputs)[np.arange(len(split)), split.targets]
+    return float(-of_right_class.mean())

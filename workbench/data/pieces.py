@@ -18,6 +18,9 @@ from workbench.data.tokens import BOS, EOS, MAX_LENGTH, PAD, SPECIAL_TOKENS, TOK
 from workbench.errors import WorkbenchError
 
 MAX_PIECES = 4_096
+"""The largest vocabulary that is fitted here."""
+_SHORTEST_CONTEXT = 64
+"""Fitted pieces leave room for this many in a text, so that a user can try longer ones."""
 FEWEST_USES = 5
 """A fitted piece occurs this often in training, so a small data set gets a small vocabulary."""
 CONTINUED = "⋯"
@@ -34,6 +37,7 @@ class _Cut(NamedTuple):
     """The character at which the first piece starts, and then the one at which each piece ends."""
 
     def kept(self, count: int, from_end: bool) -> "_Cut":
+        """The first `count` pieces, or the last."""
         start = max(len(self.tokens) - count, 0) if from_end else 0
         return _Cut(self.tokens[start : start + count], self.bounds[start : start + count + 1])
 
@@ -57,6 +61,26 @@ def _loaded(definition: str, verbatim: bool) -> tuple[Tokenizer, tuple[str, ...]
 def _cut(backend: Tokenizer, text: str) -> _Cut:
     encoding = backend.encode(text, add_special_tokens=False)
     return _Cut(tuple(encoding.ids), (0, *(end for _, end in encoding.offsets)))
+
+
+def _trained_tokenizer(texts: Sequence[str]) -> Tokenizer:
+    """Byte-level BPE that ignores letter case, spacing and Unicode form."""
+    backend = Tokenizer(models.BPE())
+    single_spaces = normalizers.Replace(Regex(WHITE_SPACE), " ")
+    backend.normalizer = normalizers.Sequence(
+        [normalizers.NFKC(), normalizers.Lowercase(), single_spaces, normalizers.Strip()]
+    )
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+    backend.decoder = decoders.ByteLevel()
+    trainer = BpeTrainer(
+        vocab_size=MAX_PIECES,
+        min_frequency=FEWEST_USES,
+        special_tokens=list(SPECIAL_TOKENS),
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    backend.train_from_iterator(texts, trainer)
+    return backend
 
 
 def _room_for_each(lengths: Sequence[int], room: int) -> list[int]:
@@ -101,15 +125,19 @@ class Pieces(Alphabet):
     transformers' decoders."""
 
     def __post_init__(self) -> None:
-        backend, names = _loaded(self.tokenizer, self.verbatim)
+        backend, vocabulary = _loaded(self.tokenizer, self.verbatim)
         between = self.opening[-1:] if self.between is None else self.between
-        vars(self).update(opening=tuple(self.opening), closing=tuple(self.closing))
-        vars(self).update(between=tuple(between))
-        vars(self).update(symbols=names if self.from_hub else names[len(SPECIAL_TOKENS) :])
+        # The class is frozen, and a record from JSON has lists in place of tuples.
+        vars(self).update(
+            opening=tuple(self.opening),
+            closing=tuple(self.closing),
+            between=tuple(between),
+            symbols=vocabulary if self.from_hub else vocabulary[len(SPECIAL_TOKENS) :],
+        )
         if not self.from_hub:
             self._check_length()
-        last = backend.token_to_id(names[-1]) or 0
-        for token in (*self.opening, *self.closing, self.pad, last):
+        highest_token = backend.token_to_id(vocabulary[-1]) or 0
+        for token in (*self.opening, *self.closing, self.pad, highest_token):
             if not 0 <= token < self.d_vocab or backend.id_to_token(token) is None:
                 raise WorkbenchError(
                     f"The tokenizer does not fit the model: one of them has no token {token}."
@@ -117,31 +145,19 @@ class Pieces(Alphabet):
 
     @classmethod
     def fitted(cls, strings: Iterable[object], max_length: int | None = None) -> Self:
-        """Lower-cased byte-level pieces, from the training strings. The same strings give the same.
+        """Lower-cased byte-level pieces, fitted to the training strings without any randomness.
 
         `max_length` is by default twice the pieces of the longest string, and at least 64.
         """
         examples = as_examples(strings)
         texts = [_tidy(text) for example in examples for text in fields_of(example)]
-        backend = Tokenizer(models.BPE())
-        spaces = normalizers.Replace(Regex(WHITE_SPACE), " ")
-        backend.normalizer = normalizers.Sequence(
-            [normalizers.NFKC(), normalizers.Lowercase(), spaces, normalizers.Strip()]
-        )
-        backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
-        backend.decoder = decoders.ByteLevel()
-        trainer = BpeTrainer(
-            vocab_size=MAX_PIECES,
-            min_frequency=FEWEST_USES,
-            special_tokens=list(SPECIAL_TOKENS),
-            initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-            show_progress=False,
-        )
-        backend.train_from_iterator(texts, trainer)
+        backend = _trained_tokenizer(texts)
         if max_length is None:
-            lengths = [len(backend.encode(text.lower())) for text in texts]
-            longest = np.reshape(lengths, (len(examples), -1)).sum(1).max() if texts else 0
-            max_length = min(MAX_LENGTH, max(64, 2 * int(longest)))
+            text_lengths = [len(backend.encode(text.lower())) for text in texts]
+            longest = 0
+            if texts:  # The two texts of a pair count together.
+                longest = int(np.reshape(text_lengths, (len(examples), -1)).sum(1).max())
+            max_length = min(MAX_LENGTH, max(_SHORTEST_CONTEXT, 2 * longest))
         return cls(max_length, backend.to_str())
 
     def record(self) -> dict[str, Any]:
@@ -180,7 +196,8 @@ class Pieces(Alphabet):
     def _whole(self, example: Example) -> tuple[list[_Cut], int]:
         """Each text in pieces, and how many of those the model has room for."""
         cuts = [_cut(self._backend, text) for text in fields_of(self.tidy(example))]
-        return cuts, self.max_length - len(self._between) * (len(cuts) - 1)
+        n_separators = len(self._between) * (len(cuts) - 1)
+        return cuts, self.max_length - n_separators
 
     def _kept(self, example: Example) -> list[_Cut]:
         """Each text in the pieces that the model reads."""
@@ -193,15 +210,19 @@ class Pieces(Alphabet):
         return cuts
 
     def count_cut(self, strings: Iterable[Example]) -> int:
-        wholes = map(self._whole, strings)
-        return sum(sum(len(cut.tokens) for cut in cuts) > room for cuts, room in wholes)
+        n_too_long = 0
+        for string in strings:
+            cuts, room = self._whole(string)
+            if sum(len(cut.tokens) for cut in cuts) > room:
+                n_too_long += 1
+        return n_too_long
 
     def split(self, string: Example) -> list[str]:
         """The text as it was written, cut where the pieces end. A space goes with its word."""
         symbols: list[str] = []
         texts = fields_of(self.tidy(string))
         for place, (text, cut) in enumerate(zip(texts, self._kept(string), strict=True)):
-            if place:
+            if place > 0:
                 symbols += [FIELD_MARK] * len(self._between)
             symbols += [text[start:end] or CONTINUED for start, end in pairwise(cut.bounds)]
         return symbols
@@ -218,21 +239,30 @@ class Pieces(Alphabet):
         n_words = 0
         texts = fields_of(self.tidy(string))
         for place, (text, cut) in enumerate(zip(texts, self._kept(string), strict=True)):
-            if place:
+            if place > 0:
                 places += [-1] * len(self._between)
             word_ends = [match.end() for match in re.finditer(r"\S+", text)]
-            word_places = n_words + np.searchsorted(word_ends[:-1], cut.bounds[1:])
-            places += word_places.tolist() if word_ends else [-1] * len(cut.tokens)
+            if not word_ends:
+                places += [-1] * len(cut.tokens)
+                continue
+            # A piece is part of the first word that ends where it does or later, or of the last.
+            piece_ends = cut.bounds[1:]
+            places += (n_words + np.searchsorted(word_ends[:-1], piece_ends)).tolist()
             n_words += len(word_ends)
         return np.array(places, int), n_words
 
     def fault_in(self, string: Example) -> str | None:
-        if self.opening or self.closing or any(cut.tokens for cut in self._whole(string)[0]):
+        """Any text can be read, unless it would leave the model with no token at all."""
+        if self.opening or self.closing:
             return None
-        return "is empty"
+        cuts, _ = self._whole(string)
+        return None if any(cut.tokens for cut in cuts) else "is empty"
 
     def row(self, example: Example) -> tuple[tuple[int, ...], int]:
-        """An example's tokens with their frame, and where its second text starts, if it has one."""
+        """An example's tokens with their frame, and the position at which its second text starts.
+
+        For a single text, that position is the end of the row.
+        """
         first, *second = self._kept(example)
         if not second:
             tokens = self.opening + first.tokens + self.closing
@@ -258,7 +288,7 @@ class Pieces(Alphabet):
         return Batch(ids, lengths, self.readout, segments, texts)
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return str(self.tidy(self._backend.decode(list(tokens), False)))
+        return str(self.tidy(self._backend.decode(list(tokens), skip_special_tokens=False)))
 
 
 def _valid(text: str) -> str:

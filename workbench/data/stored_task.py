@@ -17,6 +17,8 @@ from workbench.data.tokens import Alphabet
 from workbench.errors import RulesNeeded, WorkbenchError
 
 _FEWEST_CONFLICTS = 20
+"""If two rules disagree on fewer strings, luck decides which one a model seems to follow."""
+_NOT_ELIGIBLE = "-"
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +42,13 @@ class StoredRule:
 def for_ood(task: Task, data: Dataset) -> Task:
     """The task by which to judge OOD strings that were added after training.
 
-    Its rules name a model's behaviour only if they are known to disagree on enough of the strings.
+    It keeps its rules only if the first two are known to disagree on enough of those strings.
     """
     if task.has_rules:
         with suppress(RulesNeeded):
             first, second, *_ = (task.labels(rule, data.ood) for rule in task.rules)
-            if np.count_nonzero(first != second) >= min(_FEWEST_CONFLICTS, len(data.ood) / 2):
+            n_conflicts = np.count_nonzero(first != second)
+            if n_conflicts >= min(_FEWEST_CONFLICTS, len(data.ood) / 2):
                 return task
     return task.replace(rules={}, sample=None, draw=None)
 
@@ -61,17 +64,21 @@ def _tested(data: Dataset) -> list[str]:
 
 
 def _marks(head_type: HeadType, task: Task, strings: Sequence[str]) -> str:
-    """A word of ones and zeros per string, or a dash where it is not eligible."""
+    """What a type marks, as it is stored: for each string, a 1 or a 0 per word or character.
 
-    def word(string: str) -> str:
-        if (marks := head_type.marks(string, task.alphabet)) is None:
-            return "-"
-        places, count = task.alphabet.places(string)  # Pieces take the mark of their word.
-        digits = np.full(count, b"0")
-        digits[places[marks]] = b"1"
+    Spaces stand between the strings, and a dash for one that is not eligible: "0110 - 10".
+    """
+
+    def digits_for(string: str) -> str:
+        marks = head_type.marks(string, task.alphabet)
+        if marks is None:
+            return _NOT_ELIGIBLE
+        word_of_symbol, n_words = task.alphabet.places(string)
+        digits = np.full(n_words, b"0")
+        digits[word_of_symbol[marks]] = b"1"
         return digits.tobytes().decode()
 
-    return " ".join(map(word, strings))
+    return " ".join(map(digits_for, strings))
 
 
 def _packed(labels: np.ndarray) -> str:
@@ -84,78 +91,115 @@ def _unpacked(text: str, count: int) -> list[bool]:
 
 
 def _labels_by(rule: str, task: Task, data: Dataset, split: str) -> np.ndarray:
-    """The format always lists two rules. Without any, they are the two ends of OOD accuracy."""
+    """A rule's labels for a split.
+
+    The format always lists two rules. For a task without any, the first gives the data set's own
+    labels, and the second gives the opposite ones on the OOD strings.
+    """
     if task.has_rules:
         return task.labels(rule, data[split])
     is_opposite = rule == task.second_rule and split == "ood"
     return ~data[split].labels if is_opposite else data[split].labels
 
 
+def _rule_record(rule: str, task: Task, data: Dataset, splits: Sequence[str]) -> dict[str, str]:
+    record = {"name": rule}
+    if len(task.classes) == 2:  # A label is stored as one bit.
+        for split in splits:
+            record[split] = _packed(_labels_by(rule, task, data, split))
+    return record
+
+
+def _head_type_record(head_type: HeadType, task: Task, data: Dataset) -> dict[str, Any]:
+    record = {
+        "name": head_type.name,
+        "either_way": head_type.either_way,
+        "marks": _marks(head_type, task, _tested(data)),
+    }
+    if head_type.share:
+        record["share"] = True
+    return record
+
+
 def to_record(task: Task, data: Dataset, splits: Sequence[str] = SPLITS) -> dict[str, Any]:
     """JSON values: the rules' labels for `splits`, and the head types' marks for ID and OOD."""
-    splits = splits if len(task.classes) == 2 else ()
-    return {
-        "name": task.name,
-        **task.alphabet.record(),
-        **({} if task.pieces else {"symbols": list(task.symbols)}),
-        "classes": list(task.classes),
-        **({"fields": list(task.fields)} if task.fields else {}),
+    record = {"name": task.name, **task.alphabet.record(), "classes": list(task.classes)}
+    if task.fields:
+        record["fields"] = list(task.fields)
+    return record | {
         "description": task.description,
         "example": task.example,
         "featured": list(task.featured),
         "styles": [[name, style.label, style.colour] for name, style in task.styles.items()],
-        "rules": [
-            {"name": rule, **{s: _packed(_labels_by(rule, task, data, s)) for s in splits}}
-            for rule in task.rule_names
-        ],
-        "head_types": [
-            {"name": t.name, "either_way": t.either_way, "marks": _marks(t, task, _tested(data))}
-            | ({"share": True} if t.share else {})
-            for t in task.head_types
-        ],
+        "rules": [_rule_record(rule, task, data, splits) for rule in task.rule_names],
+        "head_types": [_head_type_record(each, task, data) for each in task.head_types],
     }
+
+
+def _stored_rule(task_name: str, record: Mapping[str, str], data: Dataset) -> StoredRule:
+    answers: dict[str, bool] = {}
+    for split in SPLITS:
+        if split in record:
+            labels = _unpacked(record[split], len(data[split]))
+            answers.update(zip(data[split], labels, strict=True))
+    return StoredRule(task_name, answers)
+
+
+def _stored_head_type(task_name: str, record: Mapping[str, Any], data: Dataset) -> HeadType:
+    favoured = {}
+    is_eligible = {}
+    for string, digits in zip(_tested(data), record["marks"].split(), strict=True):
+        favoured[string] = [digit == "1" for digit in digits]
+        is_eligible[string] = digits != _NOT_ELIGIBLE
+    return HeadType(
+        record["name"],
+        favoured=StoredRule(task_name, favoured),
+        eligible=StoredRule(task_name, is_eligible),
+        either_way=record["either_way"],
+        share=record.get("share", False),
+    )
 
 
 def from_record(record: Mapping[str, Any], data: Dataset) -> Task:
     """A task that answers for this data set's strings, and raises `RulesNeeded` for any other."""
     name = record["name"]
-
-    def rule(entry: Mapping[str, str]) -> StoredRule:
-        answers: dict[str, bool] = {}
-        for split in filter(entry.__contains__, SPLITS):
-            answers.update(zip(data[split], _unpacked(entry[split], len(data[split])), strict=True))
-        return StoredRule(name, answers)
-
-    def head_type(entry: Mapping[str, Any]) -> HeadType:
-        words = dict(zip(_tested(data), entry["marks"].split(), strict=True))
-        marks = StoredRule(name, {s: [c == "1" for c in word] for s, word in words.items()})
-        eligible = StoredRule(name, {s: word != "-" for s, word in words.items()})
-        return HeadType(
-            entry["name"], marks, eligible, entry["either_way"], entry.get("share", False)
-        )
-
     alphabet = alphabet_from(record)
     has_rules = record["rules"][0]["name"] != AS_LABELLED
+    rule_records = record["rules"] if has_rules else []
     return Task(
-        **{key: record[key] for key in ("name", "description", "example", "featured")},
-        **{key: getattr(alphabet, key) for key in ("symbols", "max_length", "words", "unit")},
-        pieces=alphabet if isinstance(alphabet, Pieces) else None,
-        classes=record.get("classes", TRUTH),
-        fields=record.get("fields", ()),
-        rules={entry["name"]: rule(entry) for entry in record["rules"] if has_rules},
-        head_types=[head_type(entry) for entry in record["head_types"]],
+        name=name,
+        symbols=alphabet.symbols,
+        max_length=alphabet.max_length,
+        rules={rule["name"]: _stored_rule(name, rule, data) for rule in rule_records},
+        head_types=[_stored_head_type(name, each, data) for each in record["head_types"]],
+        words=alphabet.words,
+        unit=alphabet.unit,
+        description=record["description"],
+        example=record["example"],
         styles={key: Style(label, colour) for key, label, colour in record["styles"]},
+        featured=record["featured"],
+        classes=record.get("classes", TRUTH),
+        pieces=alphabet if isinstance(alphabet, Pieces) else None,
+        fields=record.get("fields", ()),
     )
 
 
 def on_pieces(task: Task, pieces: Alphabet) -> Task:
-    """The task for a pretrained model, in whose tokens single characters cannot be marked."""
-    lost: dict[str, Any] = {} if task.alphabet.words else {"head_types": (), "featured": ()}
-    return task.replace(pieces=pieces, profile=None, **lost)
+    """The task as a pretrained model reads it.
+
+    Its tokens may span several characters, so head types that mark single characters are dropped.
+    """
+    if task.alphabet.words:
+        return task.replace(pieces=pieces, profile=None)
+    return task.replace(pieces=pieces, profile=None, head_types=(), featured=())
 
 
 def matched(task: Task, stored: Task, data: Dataset) -> Task:
-    """`task` at the stored length, if it says the same as `stored` of the ID and OOD strings."""
+    """Check that a user's `task` is the one that a population has stored, and return it.
+
+    Its rules and head types must say the same as the stored ones of the ID and OOD strings. The
+    task that is returned has the stored `max_length`.
+    """
 
     def refuse(difference: str) -> WorkbenchError:
         return WorkbenchError(
@@ -183,8 +227,7 @@ def matched(task: Task, stored: Task, data: Dataset) -> Task:
         if differs.any():
             example = strings[differs.argmax()]
             raise refuse(f"rule {rule!r} differs on {differs.sum():,} strings, such as {example!r}")
-    for ours, theirs in zip(task.head_types, stored.head_types, strict=True):
-        same = _marks(ours, task, strings) == _marks(theirs, stored, strings)
-        if not same or (ours.either_way, ours.share) != (theirs.either_way, theirs.share):
-            raise refuse(f"head type {ours.name!r} marks other symbols")
+    for head_type, stored_type in zip(task.head_types, stored.head_types, strict=True):
+        if _head_type_record(head_type, task, data) != _head_type_record(stored_type, stored, data):
+            raise refuse(f"head type {head_type.name!r} marks other symbols")
     return task

@@ -19,8 +19,11 @@ from workbench.settings import suggest
 
 Rule = Callable[[str], object]
 Draw = Callable[[Kind, int, DataConfig, np.random.Generator], Sequence[str]]
-_WHOLE = int, np.integer, np.bool_
-INTERMEDIATE, UNCONVERGED = "intermediate", "unconverged"
+_INTEGER_TYPES = int, np.integer, np.bool_
+INTERMEDIATE = "intermediate"
+"""The outcome of a run that has learned the task, but follows none of its rules."""
+UNCONVERGED = "unconverged"
+"""The outcome of a run that has not learned the task."""
 AS_LABELLED = "as-labelled"
 """Where a task has no rules, the outcome of a run that answers the OOD strings as labelled."""
 
@@ -113,22 +116,29 @@ class Task:
             raise WorkbenchError(f"A task needs a name, not {self.name!r}.")
         if isinstance(self.symbols, set | frozenset):
             raise WorkbenchError("The order of `symbols` fixes the tokens: give a list, not a set.")
+        self._check_rules()
+
+        # The class is frozen, so the arguments are put into their standard forms through `vars`.
         if self.pieces:
             vars(self).update(symbols=self.pieces.symbols, max_length=self.pieces.max_length)
         symbols = list(self.symbols) if isinstance(self.symbols, str) else self.symbols
-        object.__setattr__(self, "symbols", tuple(as_strings(symbols)))
-        object.__setattr__(self, "head_types", as_head_types(self.head_types or ()))
-        self._check_rules()
-        object.__setattr__(self, "rules", dict(self.rules))
-        object.__setattr__(self, "fields", tuple(as_strings(self.fields)))
-        object.__setattr__(self, "classes", tuple(as_strings(self.classes)))
+        vars(self).update(
+            symbols=tuple(as_strings(symbols)),
+            head_types=as_head_types(self.head_types or ()),
+            rules=dict(self.rules),
+            fields=tuple(as_strings(self.fields)),
+            classes=tuple(as_strings(self.classes)),
+        )
         if len(set(self.classes)) < 2 or (len(self.classes) > 2 and self.has_rules):
             raise WorkbenchError(f"Rules tell two classes apart, not {self.classes}.")
         if not all(f is None or callable(f) for f in (self.sample, self.draw)):
             raise WorkbenchError("`sample` must be a function of a NumPy generator.")
-        if unknown := set(self.featured).difference(self.type_names):
+        unknown = set(self.featured).difference(self.type_names)
+        if unknown:
             raise WorkbenchError(f"`featured` names {min(unknown)!r}, which is no head type.")
-        self.alphabet.checked([self.example] if self.example else [])
+        alphabet = self.alphabet  # Making it checks the symbols and the length.
+        if self.example:
+            alphabet.checked([self.example])
 
     def _check_rules(self) -> None:
         draws_strings = self.sample or self.draw
@@ -149,6 +159,7 @@ class Task:
         return f"Task({self.name!r}: {sizes}; rules {', '.join(self.rules) or 'none'})"
 
     def __deepcopy__(self, memo: object) -> Self:
+        """A task never changes, and a user's functions may not allow copying."""
         return self
 
     def replace(self, **changes: Any) -> Self:
@@ -164,7 +175,9 @@ class Task:
     def alphabet(self) -> Alphabet:
         if self.pieces:
             return self.pieces
-        words = any(len(s) > 1 for s in self.symbols) if self.words is None else self.words
+        words = self.words
+        if words is None:
+            words = any(len(symbol) > 1 for symbol in self.symbols)
         unit = self.unit or ("word" if words else "symbol")
         return Alphabet(tuple(self.symbols), self.max_length, words, unit)
 
@@ -180,13 +193,13 @@ class Task:
 
     @property
     def rule_names(self) -> list[str]:
-        """Without rules, two names stand for the two ends of OOD accuracy."""
+        """The rules' names. Without rules, two names stand for OOD accuracy 1 and 0."""
         other_end = "opposite" if len(self.classes) == 2 else "otherwise"
         return list(self.rules) or [AS_LABELLED, other_end]
 
     @property
     def second_rule(self) -> str:
-        """Following it gives OOD accuracy 0."""
+        """The rule that fits the training data as well, and gives OOD accuracy 0."""
         return self.rule_names[1]
 
     @property
@@ -195,7 +208,7 @@ class Task:
 
     @property
     def listed_rules(self) -> list[str]:
-        """The rules in the order of tables."""
+        """The rules in the order of tables: as `styles` lists them, and then the rest."""
         return [name for name in {**self.styles, **self.rules} if name in self.rules]
 
     @property
@@ -213,6 +226,7 @@ class Task:
 
     @property
     def contrasted_types(self) -> list[str]:
+        """The two head types that ablation figures set side by side."""
         return self.featured_types[-2:]
 
     def says(self, rule: str, string: str) -> bool:
@@ -235,7 +249,7 @@ class Task:
             raise WorkbenchError(f"Rule {rule!r} raised {error!r} on {string!r}.") from error
         if answer is True or answer is False:
             return answer
-        if not isinstance(answer, _WHOLE) or answer not in (0, 1):
+        if not isinstance(answer, _INTEGER_TYPES) or answer not in (0, 1):
             raise WorkbenchError(
                 f"Rule {rule!r} must give True or False, but for {string!r} it gave {answer!r}. "
                 "Labels are two classes."

@@ -22,9 +22,13 @@ def with_taught(train: Split, taught: Split, share: float | None) -> Split:
 
     The places are fixed, so a larger share replaces the same strings and more.
     """
-    if not (count := taught_count(share, len(train))):
+    count = taught_count(share, len(train))
+    if not count:
         return train
-    places = np.argsort(np.random.PCG64(0).random_raw(len(train)), kind="stable")[:count]
-    strings, labels = np.array(train.strings, object), train.labels.copy()
-    strings[places], labels[places] = taught.strings[:count], taught.labels[:count]
+    random_order = np.argsort(np.random.PCG64(0).random_raw(len(train)), kind="stable")
+    places = random_order[:count]
+    strings = np.array(train.strings, object)
+    strings[places] = taught.strings[:count]
+    labels = train.labels.copy()
+    labels[places] = taught.labels[:count]
     return Split(strings, labels).over(train.alphabet, train.classes)

@@ -17,6 +17,9 @@ BOS, PAD, EOS = range(3)
 SPECIAL_TOKENS = ("BOS", "PAD", "EOS")
 TOKEN_TYPE = np.int16
 MAX_SYMBOLS = 32_000
+"""Every token must fit in `TOKEN_TYPE`."""
+_MOST_LISTED_SYMBOLS = 12
+"""An error lists the symbols that are allowed, unless there are more than this."""
 MAX_LENGTH = 1_022
 """Symbols in a string, so 1,024 positions."""
 
@@ -116,8 +119,10 @@ class Alphabet:
         return before + self.split(string) + after
 
     def count_cut(self, strings: Iterable[Example]) -> int:
-        """How many are too long to be read whole. A string of symbols is never cut, but refused,
-        since its end may decide its label."""
+        """How many of the strings are cut short to fit the model.
+
+        A string of symbols that is too long is refused instead, since its end may decide its label.
+        """
         return 0
 
     def fault_in(self, string: str) -> str | None:
@@ -134,10 +139,11 @@ class Alphabet:
 
     @property
     def _allowed(self) -> str:
-        *some, last = map(repr, self.symbols)
-        if not 0 < len(some) < 12:
+        """The end of the message about a symbol that is not in the alphabet."""
+        if not 2 <= len(self.symbols) <= _MOST_LISTED_SYMBOLS:
             return f"that is not one of the task's {len(self.symbols):,} {self.unit}s"
-        return f"only {', '.join(some)} and {last} are allowed"
+        *others, last = map(repr, self.symbols)
+        return f"only {', '.join(others)} and {last} are allowed"
 
     def checked(self, strings: Iterable[object]) -> list[Any]:
         """The strings as a list, or an error that names the first that a model cannot read."""
@@ -153,18 +159,23 @@ class Alphabet:
         return self.batch(strings).ids
 
     def batch(self, strings: Iterable[object]) -> Batch:
+        """Rows of BOS, a string's symbols and EOS, each padded to `n_ctx`."""
         texts = as_examples(strings)
         if are_pairs(texts):
-            self.checked(texts)  # It refuses them.
+            self.checked(texts)  # This raises an error that says why pairs cannot be read.
         rows: Sequence[Sequence[str]] = [text.split() for text in texts] if self.words else texts
         lengths = np.fromiter(map(len, rows), int, len(rows))
-        found = map(self._token_of.get, chain.from_iterable(rows), repeat(PAD))
-        flat = np.fromiter(found, TOKEN_TYPE)
-        if lengths.max(initial=0) > self.max_length or (flat == PAD).any():
-            self.checked(texts)  # Slower, and names the string.
+
+        # All the symbols are looked up in one pass, for speed. An unknown one gives PAD.
+        lookups = map(self._token_of.get, chain.from_iterable(rows), repeat(PAD))
+        symbol_tokens = np.fromiter(lookups, TOKEN_TYPE)
+        if lengths.max(initial=0) > self.max_length or (symbol_tokens == PAD).any():
+            self.checked(texts)  # This is slower, and raises an error that names the string.
+
         tokens = np.full((len(rows), self.n_ctx), PAD, TOKEN_TYPE)
         tokens[:, 0] = BOS
-        tokens[:, 1:-1][np.arange(self.max_length) < lengths[:, None]] = flat
+        holds_symbol = np.arange(self.max_length) < lengths[:, None]
+        tokens[:, 1:-1][holds_symbol] = symbol_tokens
         tokens[np.arange(len(rows)), lengths + 1] = EOS
         tidy_texts = list(map(self.join, rows)) if self.words else texts
         return Batch(tokens, lengths + 2, texts=tidy_texts)

@@ -16,8 +16,10 @@ _WHOLE_WORD = regex.compile(
     rf"{SPACED_LETTER}+(?:['\u2019-]{SPACED_LETTER}+)*|(\p{{P}})\1*|(?!\s)\X", regex.V1
 )
 _CHUNK = regex.compile(rf"[\S--{UNSPACED}]+|\S", regex.V1)
+# Such a script's characters, with its punctuation and the full-width forms.
 _WIDE = rf"[{UNSPACED}\u3000-\u303f\uff00-\uffef]"
 _NEEDLESS_SPACE = regex.compile(rf"(?<={_WIDE}) (?={_WIDE})", regex.V1)
+# After punctuation, which needs no space if it is full-width, or before a conjunction.
 _CLAUSE_END = regex.compile(
     r"(?<=[.!?;,])\s+|(?<=[\u3002\uff01\uff1f\uff1b\uff0c])|\s+(?=(?:but|and|while)\s)"
 )
