@@ -44,8 +44,9 @@ class HeadType:
         eligible: Which strings count; by default all. A string on which `favoured` marks every
             position or none is never eligible, since there is nothing to compare.
         either_way: Also pass a head that favours exactly the other positions.
-        share: Score the mean share of attention that the marked symbols get, out of what all the
-            string's symbols get. On text, where strict order is rare, this is the usual measure.
+        share: Score the mean share of the head's attention that the marked symbols get. It is out
+            of all of it, so a head that rests on the start token scores near 0. On text, where
+            strict order is rare, this is the usual measure.
     """
 
     name: str

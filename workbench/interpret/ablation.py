@@ -18,10 +18,14 @@ from workbench.interpret.intervention import Intervention, intervene, suspended
 from workbench.interpret.means import MeanPatterns, TwoWayMeans
 from workbench.interpret.modes import MEAN_MODES, MODES
 from workbench.interpret.passes import pattern_hook_name
-from workbench.interpret.sites import Row, as_index, by_position, with_rows
+from workbench.interpret.sites import Row, as_index, with_rows
 from workbench.models.usable import HookedModel, require_transformer
 
 Head = tuple[int, int]
+Visible = Bool[torch.Tensor, "batch query key"]
+"""Which keys each query may attend to."""
+ByQuery = Float[torch.Tensor, "batch query head key"]
+"""A view of a pattern, as `with_rows` gives it."""
 
 
 def all_heads(model: HookedModel) -> list[Head]:
@@ -30,6 +34,7 @@ def all_heads(model: HookedModel) -> list[Head]:
 
 
 def as_heads(heads: Any) -> tuple[Head, ...] | None:
+    """A user's `heads` argument as pairs of whole numbers. None, for every head, stays None."""
     if heads is None:
         return None
     try:
@@ -49,10 +54,12 @@ def by_layer(heads: Iterable[Head]) -> dict[int, list[int]]:
 
 def checked_heads(model: HookedModel, heads: Iterable[Any] | None) -> list[Head]:
     """Sorted distinct `(layer, head)` pairs of this model; None means all of them."""
-    if (given := as_heads(heads)) is None:
+    requested = as_heads(heads)
+    if requested is None:
         return all_heads(model)
-    pairs = set(given)
-    if unknown := pairs.difference(all_heads(model)):
+    pairs = set(requested)
+    unknown = pairs.difference(all_heads(model))
+    if unknown:
         raise WorkbenchError(
             f"No head {min(unknown)}: this model has {model.cfg.n_layers} layers of "
             f"{model.cfg.n_heads} heads, counted from 0."
@@ -61,6 +68,7 @@ def checked_heads(model: HookedModel, heads: Iterable[Any] | None) -> list[Head]
 
 
 def check_mode(mode: object, reference: object) -> None:
+    """Refuse an unknown mode, and a reference that is missing, needless or for another mode."""
     if not isinstance(mode, str) or mode not in MODES:
         raise WorkbenchError(f"Unknown ablation mode {mode!r}: choose from {', '.join(MODES)}.")
     if mode in MEAN_MODES and reference is None:
@@ -80,60 +88,90 @@ def intact_mean_patterns(
 
 
 def _placed(
-    table: Float[torch.Tensor, "head key key"], visible: Bool[torch.Tensor, "batch query key"]
+    table: Float[torch.Tensor, "head key key"], visible: Visible
 ) -> Float[torch.Tensor, "batch head query key"]:
-    """A table of rows by position, over the keys that each query may see."""
+    """Look up each query and key of a pass in a table by position. A hidden key gets 0."""
     # A masked token takes up no position, as in TransformerLens's position embedding.
-    keys = (visible.any(1).cumsum(-1) - 1).clamp(min=0)
-    queries = keys[:, -visible.shape[1] :]
-    chosen = table.to(visible.device)[:, queries[:, :, None], keys[:, None]]
-    return chosen.transpose(0, 1) * visible[:, None]
+    is_real = visible.any(1)
+    key_positions = (is_real.cumsum(-1) - 1).clamp(min=0)
+    n_queries = visible.shape[1]  # With a cache of keys and values, they are the last tokens.
+    query_positions = key_positions[:, -n_queries:]
+    weights = table.to(visible.device)[:, query_positions[:, :, None], key_positions[:, None]]
+    return weights.transpose(0, 1) * visible[:, None]
 
 
-def _pattern_hooks(
-    model: HookedModel, layer: int, heads: list[int], means: MeanPatterns | None
-) -> list[tuple[str, Hook]]:
-    name = pattern_hook_name(layer)
-    seen: list[torch.Tensor] = []
+def _once_if_all_alike(masks: torch.Tensor) -> torch.Tensor:
+    """Only the first string's mask if every string has the same. It broadcasts, and saves work."""
+    return masks[:1] if (masks == masks[:1]).all() else masks
 
-    def watch(scores: torch.Tensor, hook: object) -> None:
-        visible = scores[:, 0] != -torch.inf  # The causal mask, and any `attention_mask`.
-        seen[:] = [visible[:1] if (visible == visible[:1]).all() else visible]
 
-    def by_place(pattern: torch.Tensor, hook: object) -> torch.Tensor:
-        pattern, visible = pattern.clone(), seen.pop()
-        if means is None:
-            pattern[:, heads] = normalize(visible.to(pattern), 1, -1)[:, None]
+class _PatternAblation:
+    """Replaces the attention of some heads in one layer: by `means`, or else by equal weights.
+
+    A pattern does not show which keys were masked, so a first hook reads that from the scores.
+    """
+
+    def __init__(self, layer: int, heads: list[int], means: MeanPatterns | None) -> None:
+        self._layer = layer
+        self._heads = heads
+        self._means = means
+        self._name = pattern_hook_name(layer)
+        self._visible: list[Visible] = []  # It holds one mask, from the scores to the pattern.
+
+    def hooks(self, model: HookedModel) -> list[tuple[str, Hook]]:
+        replacing: list[tuple[str, Hook]]
+        if self._means is None:
+            replacing = [(self._name, self._uniform)]
+        elif self._means.mode == "padded_mean":
+            replacing = [(self._name, self._padded_mean)]
+        elif isinstance(self._means, TwoWayMeans):
+            replacing = with_rows(model, self._name, self._two_way_mean)
         else:
-            table, _ = means.tables(visible.shape[-1], layer, heads)
-            pattern[:, heads] = _placed(table, visible).to(pattern)
+            replacing = with_rows(model, self._name, self._one_way_mean)
+        return [(f"blocks.{self._layer}.attn.hook_attn_scores", self._read_mask), *replacing]
+
+    def _read_mask(self, scores: torch.Tensor, hook: object) -> None:
+        visible = scores[:, 0] != -torch.inf  # The causal mask, and any `attention_mask`.
+        self._visible[:] = [_once_if_all_alike(visible)]
+
+    def _uniform(self, pattern: torch.Tensor, hook: object) -> torch.Tensor:
+        visible = self._visible.pop().to(pattern)
+        pattern = pattern.clone()
+        pattern[:, self._heads] = normalize(visible, p=1, dim=-1)[:, None]
         return pattern
 
-    def by_length(view: torch.Tensor, rows: list[Row]) -> None:
-        assert means is not None
-        visible, ends = seen.pop(), torch.tensor([row.end for row in rows], device=view.device)
-        symbols, eos = (_placed(t, visible) for t in means.tables(view.shape[1], layer, heads))
-        is_eos = torch.arange(view.shape[1], device=view.device) == ends[:, None]
-        is_eos = is_eos[:1] if (ends == ends[:1]).all() else is_eos
-        new = torch.where(is_eos[:, None, :, None], eos, symbols).to(view)
-        by_position(name, view)[:, heads] = normalize(new, 1, -1)
+    def _padded_mean(self, pattern: torch.Tensor, hook: object) -> torch.Tensor:
+        assert self._means is not None
+        visible = self._visible.pop()
+        table, _ = self._means.tables(visible.shape[-1], self._layer, self._heads)
+        pattern = pattern.clone()
+        pattern[:, self._heads] = _placed(table, visible).to(pattern)
+        return pattern
 
-    def both_ways(view: torch.Tensor, rows: list[Row]) -> None:
-        assert isinstance(means, TwoWayMeans)
-        visible = seen.pop().expand(len(view), -1, -1)
+    def _one_way_mean(self, by_query: ByQuery, rows: list[Row]) -> None:
+        """For a decoder. Each string's EOS takes its row from one table, and the rest another."""
+        assert self._means is not None
+        visible = self._visible.pop()
+        n_positions = by_query.shape[1]
+        symbol_table, eos_table = self._means.tables(n_positions, self._layer, self._heads)
+        ends = torch.tensor([row.end for row in rows], device=by_query.device)
+        positions = torch.arange(n_positions, device=by_query.device)
+        is_eos = _once_if_all_alike(positions == ends[:, None])
+        mean = torch.where(
+            is_eos[:, None, :, None], _placed(eos_table, visible), _placed(symbol_table, visible)
+        )
+        pattern = by_query.transpose(1, 2)
+        pattern[:, self._heads] = normalize(mean.to(pattern), p=1, dim=-1)
+
+    def _two_way_mean(self, by_query: ByQuery, rows: list[Row]) -> None:
+        """For an encoder. Each string gets the mean pattern for its length."""
+        assert isinstance(self._means, TwoWayMeans)
+        pattern = by_query.transpose(1, 2)
+        visible = self._visible.pop().expand(len(pattern), -1, -1)
         for row in rows:
-            span = slice(row.start, row.end + 1)
-            mean = means.pattern(len(row.tokens), layer, heads).to(view)
-            within_reach = normalize(mean * visible[row.index, span, span], 1, -1)
-            by_position(name, view)[row.index, heads, span, span] = within_reach
-
-    if isinstance(means, TwoWayMeans):
-        replace = with_rows(model, name, both_ways)
-    elif means is not None and means.mode == "mean":
-        replace = with_rows(model, name, by_length)
-    else:
-        replace = [(name, by_place)]
-    return [(f"blocks.{layer}.attn.hook_attn_scores", watch), *replace]
+            mean = self._means.pattern(len(row.tokens), self._layer, self._heads).to(pattern)
+            within_reach = mean * visible[row.index, row.span, row.span]  # Of a sliding window.
+            pattern[row.index, self._heads, row.span, row.span] = normalize(within_reach, 1, -1)
 
 
 def _zero_output(heads: list[int]) -> Hook:
@@ -160,17 +198,18 @@ class Ablation(Intervention):
             object.__setattr__(self, "reference", tuple(as_examples(self.reference)))
 
     def hooks(self, model: HookedModel) -> list[tuple[str, Hook]]:
-        heads, means = checked_heads(model, self.heads), self.reference
-        if isinstance(means, tuple):
+        heads = checked_heads(model, self.heads)
+        means = self.reference
+        if isinstance(means, tuple):  # These are still the reference strings.
             means = intact_mean_patterns(model, means, self.mode)
         if means is not None and means.eos.shape[:2] != (model.cfg.n_layers, model.cfg.n_heads):
             raise WorkbenchError("These mean patterns are of a model with other layers or heads.")
         hooks = []
-        for layer, chosen in by_layer(heads).items():
+        for layer, layer_heads in by_layer(heads).items():
             if self.mode == "zero":
-                hooks.append((f"blocks.{layer}.attn.hook_z", _zero_output(chosen)))
+                hooks.append((f"blocks.{layer}.attn.hook_z", _zero_output(layer_heads)))
             else:
-                hooks += _pattern_hooks(model, layer, chosen, means)
+                hooks += _PatternAblation(layer, layer_heads, means).hooks(model)
         return hooks
 
 
@@ -194,8 +233,8 @@ def ablate(
             averaged over `reference`: a symbol's row by its position, and EOS's row among strings
             of the same length, or of the nearest lengths if there are fewer than 5. `padded_mean`
             is the authors' version, which averages padded rows by position alone and so mixes EOS
-            with symbols and padding. `zero` removes the head's output, and leaves its pattern. In an
-            encoder a query sees the keys after it too, so `uniform` and `mean` reach those too.
+            with symbols and padding. `zero` removes the head's output, and leaves its pattern. In
+            an encoder a query also sees the keys after it, so `uniform` and `mean` reach those.
         reference: For the mean modes, the strings to average over, or their `mean_patterns`.
     """
     transformer = require_transformer(model, "Ablation")

@@ -44,6 +44,11 @@ class Finished(Exception):
 
 @contextmanager
 def _visiting(model: HookedModel, visit: Visit, to_the_end: bool = False) -> Iterator[None]:
+    """A block for one pass, which calls `visit` for each layer's pattern.
+
+    Unless `to_the_end`, the pass and the block end as soon as the last pattern has been seen.
+    """
+
     def watch(layer: int, pattern: torch.Tensor, hook: object) -> None:
         visit(layer, finite(pattern, "attention weights"))
         if layer == model.cfg.n_layers - 1 and not to_the_end:
@@ -60,7 +65,7 @@ def visit_patterns(
     """Call `visit` for each layer of one pass. Returns the logits if `to_the_end`."""
     with _visiting(model, visit, to_the_end):
         return run(model, batch)
-    return None
+    return None  # The pass was ended early.
 
 
 def eos_attention(
@@ -73,8 +78,8 @@ def eos_attention(
     """
     transformer = require_transformer(model, "eos_attention")
     texts = as_examples(strings)
-    count, size = task_of(model).alphabet.encode(texts).shape
-    shape = count, transformer.cfg.n_layers, transformer.cfg.n_heads, size
+    n_strings, n_positions = task_of(model).alphabet.encode(texts).shape
+    shape = n_strings, transformer.cfg.n_layers, transformer.cfg.n_heads, n_positions
     attention = torch.zeros(shape, dtype=torch.float32)
 
     def keep(rows: np.ndarray, batch: Batch, layer: int, pattern: torch.Tensor) -> None:
@@ -122,22 +127,27 @@ def mean_patterns(model: nn.Module, strings: Iterable[object], mode: str = "mean
 
 
 def _one_way_means(model: HookedModel, texts: list[Any]) -> MeanPatterns:
-    ends = torch.from_numpy(task_of(model).alphabet.batch(texts).lengths - 1).bincount()
-    shape = 2, model.cfg.n_layers, model.cfg.n_heads, len(ends), len(ends)
-    symbols, eos = torch.zeros(shape, dtype=torch.float32)
+    """A decoder's. The rows of EOS are added up apart from those of the tokens before it."""
+    eos_positions = torch.from_numpy(task_of(model).alphabet.batch(texts).lengths - 1)
+    n_ending_at = eos_positions.bincount()
+    size = len(n_ending_at)
+    shape = model.cfg.n_layers, model.cfg.n_heads, size, size
+    symbol_sums = torch.zeros(shape, dtype=torch.float32)
+    eos_sums = torch.zeros(shape, dtype=torch.float32)
 
     def add(layer: int, pattern: torch.Tensor) -> None:
         total = pattern.sum(0).cpu()
         end = pattern.shape[-1] - 1
-        symbols[layer, :, :end, : end + 1] += total[:, :end]
-        eos[layer, :, end, : end + 1] += total[:, end]
+        symbol_sums[layer, :, :end, : end + 1] += total[:, :end]
+        eos_sums[layer, :, end, : end + 1] += total[:, end]
 
     for _, batch in batches(model, texts):
         visit_patterns(model, batch, add)
-    return aligned_means(symbols, eos, ends)
+    return aligned_means(symbol_sums, eos_sums, n_ending_at)
 
 
 def _two_way_means(model: HookedModel, texts: list[Any]) -> TwoWayMeans:
+    """An encoder's. Each token counts at its position, but a string's last at the table's last."""
     size = int(task_of(model).alphabet.batch(texts).lengths.max())
     totals = torch.zeros(model.cfg.n_layers, model.cfg.n_heads, size, size, dtype=torch.float32)
     counts = torch.zeros(size, size)
@@ -168,14 +178,14 @@ def _padded_mean(
     total = torch.zeros(cfg.n_layers, cfg.n_heads, size, size, dtype=torch.float64)
 
     def add(layer: int, pattern: torch.Tensor) -> None:
-        queries, keys = pattern.shape[-2:]
-        total[layer, :, keys - queries : keys, :keys] += pattern.sum(0).cpu()
+        n_queries, n_keys = pattern.shape[-2:]  # With a cache, the queries are the last tokens.
+        total[layer, :, n_keys - n_queries : n_keys, :n_keys] += pattern.sum(0).cpu()
 
     def add_pass(rows: torch.Tensor, **options: Any) -> None:
         with _visiting(model, add):
             model(rows, **options)
 
-    if not hooked_parts(model):
+    if not hooked_parts(model):  # With no hook to mislead, whole padded rows run at once.
         for rows in torch.from_numpy(tokens).long().split(batch_size(model, size)):
             add_pass(rows.to(device))
         return (total / len(tokens)).float()

@@ -6,17 +6,22 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import torch
+from jaxtyping import Float
 from transformer_lens import HookedTransformer
 
 from workbench.data.classes import chosen_class
 from workbench.data.examples import string_index
 from workbench.data.outputs import margins_of
 from workbench.errors import WorkbenchError
-from workbench.interpret.ablation import ablate, all_heads
+from workbench.interpret.ablation import ablate
 from workbench.interpret.hooks import attached
 from workbench.interpret.passes import batches, eos_only, run, score_checks
 from workbench.interpret.predictions import outputs, outputs_from
 from workbench.models.usable import HookedModel, hooked_parts, task_of
+
+_TOLERANCE = 1e-3
+"""How far the parts may miss the margin, as a share of their size. Rounding gives far less."""
+_SCALE_HOOK = "ln_final.hook_scale"
 
 
 def _writers(model: HookedTransformer) -> dict[str, list[str]]:
@@ -26,8 +31,10 @@ def _writers(model: HookedTransformer) -> dict[str, list[str]]:
     if cfg.positional_embedding_type == "standard":
         writers["hook_pos_embed"] = ["pos_embed"]
     for layer in range(cfg.n_layers):
-        point = f"blocks.{layer}.attn.hook_{'result' if cfg.use_attn_result else 'z'}"
-        writers[point] = [f"L{layer}H{head}" for head in range(cfg.n_heads)]
+        point = "hook_result" if cfg.use_attn_result else "hook_z"
+        writers[f"blocks.{layer}.attn.{point}"] = [
+            f"L{layer}H{head}" for head in range(cfg.n_heads)
+        ]
         if not cfg.attn_only:
             writers[f"blocks.{layer}.hook_mlp_out"] = [f"L{layer}MLP"]
     return writers
@@ -38,58 +45,98 @@ def _exact(values: torch.Tensor) -> torch.Tensor:
     return values.cpu().to(torch.float64, copy=True)
 
 
+class _Unembedding:
+    """The last norm and the unembedding, which are linear once the norm's scale is held fixed."""
+
+    def __init__(self, model: HookedTransformer, n_classes: int) -> None:
+        cfg = model.cfg
+        norm = {name: _exact(weight) for name, weight in model.ln_final.named_parameters()}
+        gain = norm.get("w", 1)  # A folded norm has no weights.
+        shift = norm.get("b", 0)
+        unembed = _exact(model.W_U[:, :n_classes])
+        directions = (unembed.T * gain).T
+        if cfg.normalization_type in ("LN", "LNPre") and not cfg.final_rms:
+            directions = directions - directions.mean(0)  # LayerNorm takes off the stream's mean.
+        self._directions = directions
+        self._head_directions = [_exact(block.attn.W_O) @ directions for block in model.blocks]
+        self._bias_before_norm = _exact(model.b_O).sum(0) @ directions
+        self._bias_after_norm = (unembed.T * shift).sum(1) + _exact(model.b_U[:n_classes])
+
+    def _unscaled(self, name: str, activation: torch.Tensor) -> torch.Tensor:
+        if name.endswith("hook_z"):
+            layer = int(name.split(".")[1])
+            return torch.einsum("bhd,hdc->bhc", activation, self._head_directions[layer])
+        n_classes = self._directions.shape[1]
+        return (activation @ self._directions).reshape(len(activation), -1, n_classes)
+
+    def logit_parts(
+        self, written: dict[str, torch.Tensor], scale: Float[torch.Tensor, "batch 1 1"]
+    ) -> Float[torch.Tensor, "batch component classes"]:
+        """What each activation adds to each logit, and last what all the biases add."""
+        parts = [self._unscaled(name, activation) / scale for name, activation in written.items()]
+        parts.append(self._bias_before_norm / scale + self._bias_after_norm)
+        return torch.cat(parts, dim=1)
+
+
+def _margin_parts(
+    logit_parts: Float[torch.Tensor, "batch component classes"],
+    logits: Float[torch.Tensor, "batch classes"],
+    of: int,
+) -> Float[torch.Tensor, "batch _"]:
+    """What each component adds to class `of`, less what it adds to the other classes.
+
+    Each of those is weighted by its share of their probability. With more than two classes, the
+    margin then exceeds the sum by minus the entropy of those weights, which is a last column.
+    """
+    n_classes = logits.shape[1]
+    rival_weights = _exact(logits).index_fill(1, torch.tensor(of), -torch.inf).softmax(1)
+    contrast = torch.eye(n_classes)[of] - rival_weights
+    parts = torch.einsum("bnc,bc->bn", logit_parts, contrast)
+    if n_classes == 2:
+        return parts
+    minus_entropy = rival_weights.xlogy(rival_weights).sum(1, keepdim=True)
+    return torch.cat([parts, minus_entropy], dim=1)
+
+
 @torch.no_grad()
 def direct_parts(
     transformer: HookedTransformer, strings: Iterable[object], of: object
 ) -> pd.DataFrame:
     """A decoder's margin as a sum over its components. `wb.attribute` describes the table."""
-    cfg, task = transformer.cfg, task_of(transformer)
-    if cfg.normalization_type not in ("LN", "LNPre", "RMS", "RMSPre"):
+    task = task_of(transformer)
+    if transformer.cfg.normalization_type not in ("LN", "LNPre", "RMS", "RMSPre"):
         raise WorkbenchError("Attribution needs a model that ends in a LayerNorm or an RMS norm.")
-    valid, writers = task.alphabet.checked(strings), _writers(transformer)
-    count, chosen = len(task.classes), chosen_class(of, task.classes)
+    texts = task.alphabet.checked(strings)
+    n_classes = len(task.classes)
+    target = chosen_class(of, task.classes)
+    writers = _writers(transformer)
+    unembedding = _Unembedding(transformer, n_classes)
+    has_user_hooks = bool(hooked_parts(transformer))
 
-    norm = {name: _exact(weight) for name, weight in transformer.ln_final.named_parameters()}
-    readout = _exact(transformer.W_U[:, :count])
-    directions = (readout.T * norm.get("w", 1)).T
-    if cfg.normalization_type.startswith("LN") and not cfg.final_rms:
-        directions = directions - directions.mean(0)
-    inner_bias = _exact(transformer.b_O).sum(0) @ directions
-    outer_bias = (readout.T * norm.get("b", 0)).sum(1) + _exact(transformer.b_U[:count])
-    through = [_exact(block.attn.W_O) @ directions for block in transformer.blocks]
-    seen: dict[str, torch.Tensor] = {}
+    columns = [column for names in writers.values() for column in names] + ["bias"]
+    if n_classes > 2:
+        columns.append("rivals")
+    parts = np.empty((len(texts), len(columns)))
+    margins = np.empty(len(texts))
+    at_eos: dict[str, torch.Tensor] = {}
 
     def read(name: str, activation: torch.Tensor, hook: object) -> None:
-        seen[name] = _exact(activation[:, -1])
+        at_eos[name] = _exact(activation[:, -1])
 
-    def written(name: str) -> torch.Tensor:
-        """`[batch, component, class]`, before the norm's scale."""
-        if name.endswith("hook_z"):
-            return torch.einsum("bhd,hdc->bhc", seen[name], through[int(name.split(".")[1])])
-        return (seen[name] @ directions).reshape(len(seen[name]), -1, count)
-
-    columns = [*(column for names in writers.values() for column in names), "bias"]
-    columns += ["rivals"] * (count > 2)
-    parts, margins = np.empty((len(valid), len(columns))), np.empty(len(valid))
-    hooked = bool(hooked_parts(transformer))
-    readers = [(name, partial(read, name)) for name in (*writers, "ln_final.hook_scale")]
+    readers = [(name, partial(read, name)) for name in (*writers, _SCALE_HOOK)]
     with attached(transformer, eos_only(transformer) + score_checks(transformer) + readers):
-        for rows, batch in batches(transformer, valid):
-            logits = run(transformer, batch)[:, :count]
-            margins[rows] = margins_of(outputs_from(transformer, logits), chosen)
-            scale = seen["ln_final.hook_scale"][:, None]
-            shares = [*(written(name) / scale for name in writers), inner_bias / scale + outer_bias]
-            rivals = _exact(logits).index_fill(1, torch.tensor(chosen), -torch.inf).softmax(1)
-            contrast = torch.eye(count)[chosen] - rivals
-            found = [torch.einsum("bnc,bc->bn", torch.cat(shares, 1), contrast)]
-            found += [rivals.xlogy(rivals).sum(1, keepdim=True)] * (count > 2)
-            parts[rows] = torch.cat(found, 1).numpy()
+        for rows, batch in batches(transformer, texts):
+            logits = run(transformer, batch)[:, :n_classes]
+            margins[rows] = margins_of(outputs_from(transformer, logits), target)
+            written = {name: at_eos[name] for name in writers}
+            logit_parts = unembedding.logit_parts(written, at_eos[_SCALE_HOOK][:, None])
+            parts[rows] = _margin_parts(logit_parts, logits, target).numpy()
 
-    table = pd.DataFrame(parts, string_index(valid), columns)
-    rest = margins - parts.sum(1)
-    if hooked:
-        return table.assign(hooks=rest)
-    if (np.abs(rest) > 1e-3 * (1 + np.abs(parts).sum(1))).any():
+    table = pd.DataFrame(parts, string_index(texts), columns)
+    unexplained = margins - parts.sum(1)
+    if has_user_hooks:
+        return table.assign(hooks=unexplained)
+    if (np.abs(unexplained) > _TOLERANCE * (1 + np.abs(parts).sum(1))).any():
         raise WorkbenchError(
             "This model's margin is not a sum of what its components write, so it has no exact "
             "attribution. It has a norm or a cap that GPT-2, NeoX, Qwen2 and Llama lack."
@@ -97,18 +144,25 @@ def direct_parts(
     return table
 
 
+def _zeros(activation: torch.Tensor, hook: object) -> torch.Tensor:
+    return torch.zeros_like(activation)
+
+
 def removal_effects(model: HookedModel, strings: Iterable[object], of: object) -> pd.DataFrame:
     """How much each string's margin falls when one head's or one MLP's output is set to zero."""
     task = task_of(model)
-    valid = task.alphabet.checked(strings)
-    chosen = chosen_class(of, task.classes)
-    intact = margins_of(outputs(model, valid), chosen)
+    texts = task.alphabet.checked(strings)
+    target = chosen_class(of, task.classes)
+
+    def margins() -> np.ndarray:
+        return margins_of(outputs(model, texts), target)
+
+    intact = margins()
     columns = {}
-    for layer, head in all_heads(model):
-        with ablate(model, [(layer, head)], "zero"):
-            columns[f"L{layer}H{head}"] = intact - margins_of(outputs(model, valid), chosen)
-        if head == model.cfg.n_heads - 1:
-            silence = f"blocks.{layer}.hook_mlp_out", lambda out, hook: torch.zeros_like(out)
-            with attached(model, [silence]):
-                columns[f"L{layer}MLP"] = intact - margins_of(outputs(model, valid), chosen)
-    return pd.DataFrame(columns, string_index(valid), dtype=float)
+    for layer in range(model.cfg.n_layers):
+        for head in range(model.cfg.n_heads):
+            with ablate(model, [(layer, head)], "zero"):
+                columns[f"L{layer}H{head}"] = intact - margins()
+        with attached(model, [(f"blocks.{layer}.hook_mlp_out", _zeros)]):
+            columns[f"L{layer}MLP"] = intact - margins()
+    return pd.DataFrame(columns, string_index(texts), dtype=float)

@@ -15,6 +15,9 @@ from workbench.interpret.predictions import outputs
 from workbench.models.blend import interpolate
 from workbench.models.usable import require_same_task, require_transformer, require_usable, task_of
 
+_PATH_STEPS = 20
+"""By default, the line between two models is measured at every 5% of the way."""
+
 
 def _splits(model: object, data: object) -> dict[str, Split]:
     """The strings to score on, with the model's numbers for their classes."""
@@ -39,6 +42,7 @@ def _accuracies(model: Any, splits: Mapping[str, Split]) -> dict[str, float]:
 
 
 def _learned(model: object, fair_accuracies: np.ndarray, on: Split) -> np.ndarray:
+    """Whether each accuracy is that of a model which has learned the task."""
     bar = CONVERGED if task_of(model).has_rules else learned_bar(fair_accuracies, on)
     return fair_accuracies >= bar
 
@@ -62,9 +66,11 @@ def effects(model: object, interventions: object, data: object) -> pd.DataFrame:
     splits = _splits(model, data)
     if not isinstance(interventions, Mapping) or not interventions:
         raise WorkbenchError('Name the interventions in a dict: {"flat": wb.Ablation([(1, 0)])}.')
-    intact, rows = _accuracies(transformer, splits), []
-    for name, each in interventions.items():
-        with intervene(transformer, *(each if isinstance(each, list | tuple) else [each])):
+    intact = _accuracies(transformer, splits)
+    rows = []
+    for name, value in interventions.items():
+        together = value if isinstance(value, list | tuple) else [value]
+        with intervene(transformer, *together):
             rows.append({"intervention": name, **_accuracies(transformer, splits)})
     table = pd.DataFrame(rows).drop(columns="fair")
     for split in splits:
@@ -84,9 +90,13 @@ def interpolation_path(a: object, b: object, data: object, shares: object = None
     models are *linearly connected* if that holds all along the line.
     """
     splits = _splits(require_usable(a, "Interpolation"), data)
-    shares = np.arange(21) / 20 if shares is None else shares
-    if not isinstance(shares, Iterable) or not (shares := list(shares)):
+    if shares is None:
+        shares = np.arange(_PATH_STEPS + 1) / _PATH_STEPS
+    if isinstance(shares, Iterable):
+        shares = list(shares)
+    if not isinstance(shares, list) or not shares:
         raise WorkbenchError(f"`shares` must be a list of numbers, not {shares!r}.")
-    path = pd.DataFrame({"share": s, **_accuracies(interpolate(a, b, s), splits)} for s in shares)
+    rows = [{"share": share, **_accuracies(interpolate(a, b, share), splits)} for share in shares]
+    path = pd.DataFrame(rows)
     fair_accuracies = path.pop("fair").to_numpy()
     return path.assign(learned=_learned(a, fair_accuracies, splits["id"]))

@@ -42,44 +42,53 @@ class Focus(Intervention):
         if not callable(self.weights):
             raise WorkbenchError(f"`weights` must be a function of a string, not {self.weights!r}.")
 
-    def _weights(self, string: Any, alphabet: Alphabet) -> np.ndarray:
+    def _word_weights(self, string: Any, n_words: int, alphabet: Alphabet) -> np.ndarray:
+        """The user's weights, checked: one for BOS, one for each word or symbol, one for EOS."""
         with blaming("The function of a Focus", string):
-            given = self.weights(string)
-            if isinstance(given, Mapping | Set | str):
+            answer = self.weights(string)
+            if isinstance(answer, Mapping | Set | str):
                 raise WorkbenchError(
                     f"A Focus needs a list of weights in the string's order, but for {string!r} "
-                    f"it got the {type(given).__name__} {given!r}."
+                    f"it got the {type(answer).__name__} {answer!r}."
                 )
-            weights = np.array(list(given), float)
-        places, length = alphabet.places(string)
-        usable = np.isfinite(weights).all() and (weights >= 0).all()
-        if weights.shape not in ((length,), (length + 2,)) or not usable:
+            weights = np.array(list(answer), float)
+        are_valid = np.isfinite(weights).all() and (weights >= 0).all()
+        if weights.shape not in ((n_words,), (n_words + 2,)) or not are_valid:
             raise WorkbenchError(
                 f"A Focus needs a bool or a weight of at least 0 per {alphabet.marked_unit}, "
                 f"but for {string!r} it got {weights.tolist()}."
             )
-        first, *middle, last = np.pad(weights, int(len(weights) == length))
-        if (first and not alphabet.opening) or (last and not alphabet.closing):
+        return np.pad(weights, 1) if len(weights) == n_words else weights
+
+    def _token_weights(self, string: Any, alphabet: Alphabet) -> np.ndarray:
+        """A weight for each of the string's tokens, with those of its frame."""
+        word_of_piece, n_words = alphabet.places(string)
+        on_bos, *on_words, on_eos = self._word_weights(string, n_words, alphabet)
+        if (on_bos and not alphabet.opening) or (on_eos and not alphabet.closing):
             raise WorkbenchError("A Focus gives weight to a BOS or an EOS that this model lacks.")
-        before, after = [first] * len(alphabet.opening), [last] * len(alphabet.closing)
-        by_piece = np.array([*middle, 0])[places]  # The mark within a pair has place -1.
-        return np.concatenate([before, by_piece, after])
+        # The mark within a pair is in word -1, and so gets the 0 at the end.
+        on_pieces = np.array([*on_words, 0])[word_of_piece]
+        on_opening = np.full(len(alphabet.opening), on_bos)
+        on_closing = np.full(len(alphabet.closing), on_eos)
+        return np.concatenate([on_opening, on_pieces, on_closing])
 
     def hooks(self, model: HookedModel) -> list[tuple[str, Hook]]:
         alphabet = task_of(model).alphabet
 
-        def edit(heads: list[int], pattern: torch.Tensor, rows: list[Row]) -> None:
-            new, places = np.zeros((len(rows), pattern.shape[-1])), []
+        def edit(heads: list[int], by_query: torch.Tensor, rows: list[Row]) -> None:
+            attention = np.zeros((len(rows), by_query.shape[-1]))
+            places = []
             for row in rows:
-                if (weights := self._weights(row.string, alphabet)).any():
-                    new[row.index, row.start : row.end + 1] = weights / weights.sum()
+                weights = self._token_weights(row.string, alphabet)
+                if weights.any():
+                    attention[row.index, row.span] = weights / weights.sum()
                     places += [(row.index, query) for query in row.answering]
-            index, query = torch.tensor(places, dtype=torch.long).reshape(-1, 2).T
+            row_indices, queries = torch.tensor(places, dtype=torch.long).reshape(-1, 2).T
+            new_rows = torch.from_numpy(attention)[row_indices].to(by_query)
             for head in heads:
-                pattern[index, query, head] = torch.from_numpy(new)[index].to(pattern)
+                by_query[row_indices, queries, head] = new_rows
 
-        return [
-            pair
-            for layer, heads in by_layer(checked_heads(model, self.heads)).items()
-            for pair in with_rows(model, pattern_hook_name(layer), partial(edit, heads))
-        ]
+        hooks = []
+        for layer, heads in by_layer(checked_heads(model, self.heads)).items():
+            hooks += with_rows(model, pattern_hook_name(layer), partial(edit, heads))
+        return hooks

@@ -28,13 +28,32 @@ def favours(
 
 
 def share_of(
+    attention: Attention, inside: Bool[np.ndarray, "batch pos"]
+) -> Float[np.ndarray, "batch layer head"]:
+    """The weight inside. It is out of all the head's attention, with that on BOS and EOS."""
+    return np.asarray(np.einsum("blhp,bp->blh", attention, inside))
+
+
+def _mean_scores(
+    head_type: HeadType,
     attention: Attention,
     inside: Bool[np.ndarray, "batch pos"],
     outside: Bool[np.ndarray, "batch pos"],
-) -> Float[np.ndarray, "batch layer head"]:
-    """The weight inside, out of that on both sides; 0 where neither gets any."""
-    part, whole = (np.einsum("blhp,bp->blh", attention, m) for m in (inside, inside | outside))
-    return np.asarray(part / np.where(whole > 0, whole, 1))
+) -> Float[np.ndarray, "layer head"]:
+    """Each head's score for one type, over the eligible strings. NaN if there are none."""
+    is_eligible = inside.any(-1)
+    if not is_eligible.any():
+        return np.full(attention.shape[1:3], np.nan)
+    attention = attention[is_eligible]
+    inside = inside[is_eligible]
+    outside = outside[is_eligible]
+    if head_type.share:
+        scores = share_of(attention, inside)
+    elif head_type.either_way:
+        scores = favours(attention, inside, outside) | favours(attention, outside, inside)
+    else:
+        scores = favours(attention, inside, outside)
+    return np.asarray(scores.mean(axis=0, dtype=float))
 
 
 class HeadScorer:
@@ -47,8 +66,8 @@ class HeadScorer:
         types: HeadType | Iterable[HeadType] | None = None,
     ) -> None:
         self.strings = task.alphabet.checked(strings)
-        chosen = task.head_types if types is None else as_head_types(types)
-        self._masks = [(t, *t.masks(self.strings, task.alphabet)) for t in chosen]
+        self._types = task.head_types if types is None else as_head_types(types)
+        self._masks = [head_type.masks(self.strings, task.alphabet) for head_type in self._types]
 
     def __call__(self, model: nn.Module) -> pd.DataFrame:
         return self.score(eos_attention(model, self.strings).numpy())
@@ -57,17 +76,8 @@ class HeadScorer:
         """A row per head, from EOS attention on this scorer's strings."""
         layer, head = np.indices(attention.shape[1:3]).reshape(2, -1)
         columns = {"layer": layer, "head": head}
-        for head_type, inside, outside in self._masks:
-            eligible = inside.any(-1)
-            rows, inside, outside = attention[eligible], inside[eligible], outside[eligible]
-            if head_type.share:
-                scores = share_of(rows, inside, outside)
-            else:
-                scores = favours(rows, inside, outside)
-            if head_type.either_way:
-                scores |= favours(rows, outside, inside)
-            share = scores.mean(0, float) if eligible.any() else np.full(len(layer), np.nan)
-            columns[head_type.name] = share.ravel()
+        for head_type, (inside, outside) in zip(self._types, self._masks, strict=True):
+            columns[head_type.name] = _mean_scores(head_type, attention, inside, outside).ravel()
         return pd.DataFrame(columns)
 
 
@@ -77,8 +87,8 @@ def head_scores(
     """A row per head, with `layer`, `head` and a score per type: by default the task's.
 
     A score is the share of eligible strings on which the head's EOS attention favours the type's
-    positions, or the mean share of attention that they get (see `HeadType`). It is NaN if no
-    string is eligible.
+    positions. For a type with `share=True`, it is the mean share of all that attention which they
+    get (see `HeadType`). It is NaN if no string is eligible.
     """
     transformer = require_transformer(model, "head_scores")
     return HeadScorer(strings, task_of(model), types)(transformer)

@@ -1,6 +1,7 @@
 """Hooks that last for one block, and then leave the model and any deep copy made meanwhile."""
 
 import copy
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -33,15 +34,22 @@ class Last:
 
 
 class _Change:
-    """Something done to a module. It is kept on the module, so it learns of each deep copy."""
+    """Something done to a module, which adds itself to `log` so that its block can undo it.
+
+    It is also kept as an attribute of the module. So a deep copy of the model copies the change,
+    and that copy joins the same log and is undone too.
+    """
 
     def __init__(
         self, log: list[Any], module: nn.Module, handle: RemovableHandle | None, first: bool = False
     ) -> None:
-        self.log, self.module, self.handle, self.first = log, module, handle, first
+        self.log = log
+        self.module = module
+        self.handle = handle
+        self.first = first  # Whether its hook is to run before the user's own.
         log.append(self)
 
-    def keep(self) -> None:
+    def keep_on_module(self) -> None:
         vars(self.module)[f"_workbench_change_{id(self)}"] = self
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "_Change":
@@ -54,12 +62,13 @@ class _Change:
                 del vars(self.module)[name]
         if self.handle is not None:
             self.handle.remove()
-        if isinstance(point := self.module, HookPoint):
+        if isinstance(self.module, HookPoint):  # TransformerLens keeps a list of its own.
+            point = self.module
             point.fwd_hooks = [other for other in point.fwd_hooks if other.hook is not self.handle]
 
 
 class _HeadResults(_Change):
-    """`hook_result` is called only while the config asks for it."""
+    """The switching on of `use_attn_result`, without which `hook_result` is never called."""
 
     def undo(self) -> None:
         super().undo()
@@ -67,7 +76,7 @@ class _HeadResults(_Change):
 
 
 class _Unpicklable:
-    """A hook. Pickled, it would outlive its block."""
+    """A hook that refuses to be pickled, since the pickle would outlive the hook's block."""
 
     def __init__(self, hook: Hook) -> None:
         self.hook = hook
@@ -93,37 +102,45 @@ def _show_no_tokens(hook: Hook, module: nn.Module, inputs: object) -> None:
     hook(torch.empty(0), hook=module)
 
 
-def _move(key: int, last: bool, point: Any, inputs: object = None) -> None:
-    """Make a hook the first or the last of its point, unless someone has removed it."""
-    if key in point._forward_hooks:
-        point._forward_hooks.move_to_end(key, last)
+def _move(handle_id: int, last: bool, point: Any, inputs: object = None) -> None:
+    """Make a hook the first or the last of its point, unless someone has removed it.
+
+    `inputs` is ignored. It is there so that torch can call this before each pass.
+    """
+    if handle_id in point._forward_hooks:
+        point._forward_hooks.move_to_end(handle_id, last=last)
 
 
-def _attach(log: list[Any], model: HookedModel, name: str, hook: Hook, first: bool) -> None:
-    guarded: Hook = _Unpicklable(hook)
-    if name == TOKENS:
-        _Change(
-            log, model, model.register_forward_pre_hook(partial(_show_no_tokens, guarded))
-        ).keep()
-        reader = model.hook_tokens if isinstance(model, HookedEncoder) else model.embed
-        handle = reader.register_forward_pre_hook(partial(_show_tokens, guarded))
-        return _Change(log, reader, handle).keep()
+def _attach_to_tokens(log: list[Any], model: HookedModel, hook: Hook) -> None:
+    handle = model.register_forward_pre_hook(partial(_show_no_tokens, hook))
+    _Change(log, model, handle).keep_on_module()
+    token_reader = model.hook_tokens if isinstance(model, HookedEncoder) else model.embed
+    handle = token_reader.register_forward_pre_hook(partial(_show_tokens, hook))
+    _Change(log, token_reader, handle).keep_on_module()
+
+
+def _attach_to_point(
+    log: list[Any], model: HookedModel, name: str, hook: Hook, first: bool
+) -> None:
     if name not in model.hook_dict:
         raise WorkbenchError(f"This model has no hook point {name!r}: see model.hook_dict.")
     point = model.hook_dict[name]
     if name.endswith("hook_result") and not model.cfg.use_attn_result:
-        _HeadResults(log, model.mod_dict[name.removesuffix(".hook_result")], None).keep()
+        attention = model.mod_dict[name.removesuffix(".hook_result")]
+        _HeadResults(log, attention, None).keep_on_module()
         model.cfg.use_attn_result = True
     model.check_hooks_to_add(point, name, hook)
-    point.add_hook(guarded, is_permanent=True, prepend=first)
+    point.add_hook(_Unpicklable(hook), is_permanent=True, prepend=first)
     handle = point.fwd_hooks[0 if first else -1].hook
-    _Change(log, point, handle, first).keep()
+    _Change(log, point, handle, first).keep_on_module()
+
+    # Of the hooks that come first, the oldest must lead. So each moves to the front, newest first.
     for change in reversed(vars(point).values()):
         if isinstance(change, _Change) and change.first and change.handle:
-            _move(change.handle.id, False, point)
-    if isinstance(hook, Last):
-        mover = point.register_forward_pre_hook(partial(_move, handle.id, True))
-        _Change(log, point, mover).keep()
+            _move(change.handle.id, last=False, point=point)
+    if isinstance(hook, Last):  # Others may be added later, so it moves back before every pass.
+        move_to_back = partial(_move, handle.id, True)
+        _Change(log, point, point.register_forward_pre_hook(move_to_back)).keep_on_module()
 
 
 @contextmanager
@@ -132,14 +149,17 @@ def attached(
 ) -> Iterator[None]:
     """Attach hooks, and on the way out remove exactly these.
 
-    They run after any that are there; or, if `first`, before all but those of an enclosing block
-    that came first too. They are permanent in TransformerLens's sense, so that
-    `model.reset_hooks()` inside a block cannot quietly end an ablation.
+    They run after the hooks that are already there. With `first` they run before those, but still
+    after any that an enclosing block attached with `first`. They are permanent in TransformerLens's
+    sense, so that `model.reset_hooks()` inside a block cannot quietly end an ablation.
     """
     log: list[_Change] = []
     try:
         for name, hook in hooks:
-            _attach(log, model, name, hook, first)
+            if name == TOKENS:
+                _attach_to_tokens(log, model, _Unpicklable(hook))
+            else:
+                _attach_to_point(log, model, name, hook, first)
         yield
     finally:
         for change in reversed(log):
@@ -149,12 +169,15 @@ def attached(
 @contextmanager
 def muted(model: nn.Module) -> Iterator[None]:
     """Passes inside the block call no forward hook, whoever added it."""
-    kinds = ("_forward_hooks", "_forward_pre_hooks")
-    saved = [(vars(part), kind, vars(part)[kind]) for part in model.modules() for kind in kinds]
+    saved = [
+        (module, attribute, vars(module)[attribute])
+        for module in model.modules()
+        for attribute in ("_forward_hooks", "_forward_pre_hooks")
+    ]
     try:
-        for owner, kind, hooks in saved:
-            owner[kind] = type(hooks)()
+        for module, attribute, _ in saved:
+            vars(module)[attribute] = OrderedDict()
         yield
     finally:
-        for owner, kind, hooks in saved:
-            owner[kind] = hooks
+        for module, attribute, hooks in saved:
+            vars(module)[attribute] = hooks

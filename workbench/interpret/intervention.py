@@ -36,8 +36,12 @@ def suspended(kind: type) -> Iterator[None]:
 
 
 def _switchable(kind: type, function: Hook) -> Hook:
+    """The same hook, except that it does nothing while its kind of intervention is suspended."""
+
     def run(activation: torch.Tensor, hook: object) -> torch.Tensor | None:
-        return None if issubclass(kind, _suspended.get()) else function(activation, hook=hook)
+        if issubclass(kind, _suspended.get()):
+            return None
+        return function(activation, hook=hook)
 
     return Last(run) if isinstance(function, Last) else run
 
@@ -55,11 +59,14 @@ def intervene(model: object, *interventions: object) -> Iterator[HookedModel]:
     """
     transformer = require_transformer(model, "An intervention")
     with ExitStack() as stack:
-        for each in interventions:
-            if not isinstance(each, Intervention):
+        for intervention in interventions:
+            if not isinstance(intervention, Intervention):
                 raise WorkbenchError(
-                    f"Expected interventions, such as wb.Ablation([(1, 0)]), not {each!r}."
+                    f"Expected interventions, such as wb.Ablation([(1, 0)]), not {intervention!r}."
                 )
-            hooks = [(name, _switchable(type(each), f)) for name, f in each.hooks(transformer)]
+            hooks = [
+                (name, _switchable(type(intervention), hook))
+                for name, hook in intervention.hooks(transformer)
+            ]
             stack.enter_context(attached(transformer, hooks, first=True))
         yield transformer

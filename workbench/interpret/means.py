@@ -13,26 +13,31 @@ Table = Float[torch.Tensor, "*heads query key"]
 
 
 def _aligned(rows: Float[torch.Tensor, "*heads key"], size: int) -> Float[torch.Tensor, "*heads _"]:
-    """Rows of another size that add up to 1, with each half kept at its own end.
+    """Stretch or shrink rows of attention to `size` keys, with each half kept at its own end.
 
-    A gap in the middle gets the median weight, and a middle that is cut leaves its greatest. So
-    a flat row stays flat, and a peak stays one peak.
+    When they stretch, the gap in the middle gets the median weight. When they shrink, the keys in
+    the middle merge and keep their greatest weight. So a flat row stays flat, and a peak stays one
+    peak. The new rows add up to 1.
     """
-    old = rows.shape[-1]
-    keys = torch.arange(old)
-    front, back = keys.clamp(max=(size - 1) // 2), (keys + size - old).clamp(min=size // 2)
-    places = torch.where(2 * keys < old, front, back).expand_as(rows)
-    gaps = rows.median(-1, keepdim=True).values.expand(*rows.shape[:-1], size)
-    return normalize(gaps.scatter_reduce(-1, places, rows, "amax", include_self=False), 1, -1)
+    old_size = rows.shape[-1]
+    keys = torch.arange(old_size)
+    counted_from_front = keys.clamp(max=(size - 1) // 2)
+    counted_from_back = (keys + size - old_size).clamp(min=size // 2)
+    new_keys = torch.where(2 * keys < old_size, counted_from_front, counted_from_back)
+    medians = rows.median(-1, keepdim=True).values.expand(*rows.shape[:-1], size)
+    new_rows = medians.scatter_reduce(
+        -1, new_keys.expand_as(rows), rows, "amax", include_self=False
+    )
+    return normalize(new_rows, p=1, dim=-1)
 
 
 def _resized(table: Table, size: int) -> Float[torch.Tensor, "*heads _ _"]:
-    """Cut, or continued with its last row."""
-    known = table.shape[-1]
-    if size <= known:
+    """The table for `size` tokens. Any rows that it lacks are its last row, stretched."""
+    old_size = table.shape[-1]
+    if size <= old_size:
         return table[..., :size, :size]
-    grown = pad(table, (0, size - known, 0, size - known))
-    for query in range(known, size):
+    grown = pad(table, (0, size - old_size, 0, size - old_size))
+    for query in range(old_size, size):
         grown[..., query, : query + 1] = _aligned(table[..., -1, :], query + 1)
     return grown
 
@@ -52,22 +57,35 @@ class MeanPatterns:
 
     def tables(self, size: int, *heads: int | list[int]) -> tuple[Table, Table]:
         """`symbols` and `eos` for rows of `size` tokens; given a layer and heads, only theirs."""
-        symbols, eos = (t[..., :size, :size][heads] for t in (self.symbols, self.eos))
+        symbols = self.symbols[..., :size, :size][heads]
+        eos = self.eos[..., :size, :size][heads]
         return _resized(symbols, size), _resized(eos, size)
 
 
-def aligned_means(symbols: Table, eos: Table, ends: Int[torch.Tensor, "query"]) -> MeanPatterns:
-    """From the sums of each kind of row, and how many strings end at each position."""
-    size, pooled = len(ends), torch.zeros_like(eos)
-    found = ends.nonzero()[:, 0]
-    for query in range(size):
-        away = (found - query).abs()
-        reach = away.repeat_interleave(ends[found]).sort().values[:FEWEST_STRINGS][-1]
-        for end in found[away <= reach].tolist():
-            row = _aligned(eos[..., end, : end + 1], query + 1)
-            pooled[..., query, : query + 1] += ends[end] * row
-    seen = symbols[..., :-1, :-1] if size > 1 else eos  # No symbol is at the last position.
-    return MeanPatterns("mean", _resized(normalize(seen, 1, -1), size), normalize(pooled, 1, -1))
+def _pooled_eos_rows(eos_sums: Table, n_ending_at: Int[torch.Tensor, "query"]) -> Table:
+    """For an EOS at each position, the mean row of the strings that end there or nearest to it."""
+    pooled = torch.zeros_like(eos_sums)
+    ends = n_ending_at.nonzero()[:, 0]
+    for query in range(len(n_ending_at)):
+        distances = (ends - query).abs()
+        distance_of_each_string = distances.repeat_interleave(n_ending_at[ends])
+        reach = distance_of_each_string.sort().values[:FEWEST_STRINGS][-1]
+        for end in ends[distances <= reach].tolist():
+            row = _aligned(eos_sums[..., end, : end + 1], query + 1)
+            pooled[..., query, : query + 1] += n_ending_at[end] * row
+    return normalize(pooled, p=1, dim=-1)
+
+
+def aligned_means(
+    symbol_sums: Table, eos_sums: Table, n_ending_at: Int[torch.Tensor, "query"]
+) -> MeanPatterns:
+    """A decoder's means, from the sums of each kind of row and how many strings end where."""
+    size = len(n_ending_at)
+    # No symbol stands at the last position, so that row is made from the one before. If there is
+    # none before, every string is a single token.
+    seen_rows = symbol_sums[..., :-1, :-1] if size > 1 else eos_sums
+    symbols = _resized(normalize(seen_rows, p=1, dim=-1), size)
+    return MeanPatterns("mean", symbols, _pooled_eos_rows(eos_sums, n_ending_at))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,13 +97,17 @@ class TwoWayMeans(MeanPatterns):
     """
 
     def pattern(self, length: int, layer: int, heads: list[int]) -> Float[torch.Tensor, "head _ _"]:
-        """For a string of this many tokens. Its first and last token get their mean weights, and
-        the others share the rest as their positions do."""
+        """The mean pattern for a string of this many tokens.
+
+        Its first and last token get their mean weights. The others share what is left, in
+        proportion to the mean weights of their positions.
+        """
         table = self.symbols[layer, heads]
         last = table.shape[-1] - 1
+        # Positions beyond the longest reference string repeat the last one before its end.
         places = torch.arange(length).clamp(max=max(last - 1, 0))
         places[-1] = last
         pattern = table[:, places][:, :, places]
         for_the_rest = (1 - pattern[..., :1] - pattern[..., -1:]).clamp(min=0)
-        pattern[..., 1:-1] = normalize(pattern[..., 1:-1], 1, -1) * for_the_rest
+        pattern[..., 1:-1] = normalize(pattern[..., 1:-1], p=1, dim=-1) * for_the_rest
         return pattern

@@ -6,6 +6,9 @@ MEAN_MODES = ("mean", "padded_mean")
 
 
 def reference_split(mode: str, tested: tuple[str, ...]) -> str:
-    """Whose mean pattern a population's ablation uses: the ID strings', so that its cost there does
-    not depend on the OOD set. The authors' version takes the OOD strings'."""
+    """The split over which a population's mean ablation averages.
+
+    It is `id`, so that an ablation's cost there does not depend on the OOD set. The authors'
+    version, `padded_mean`, takes the OOD strings if there are any.
+    """
     return tested[-1] if mode == "padded_mean" else "id"

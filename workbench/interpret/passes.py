@@ -1,5 +1,6 @@
 """What every pass shares: batches without padding, and checks on what comes out."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,11 +17,11 @@ from workbench.models.usable import WHOLE_MODEL, HookedModel, finite, hooked_par
 BATCH = 128
 """Strings per pass. Small enough for the activations to stay in the processor's cache."""
 _VALUES_PER_PASS = 2_048 * 768
-"""In the residual stream of a wide model. That is 2,048 tokens of GPT-2 or BERT."""
+"""The most values in a pass's residual stream. That is 2,048 tokens of GPT-2 or BERT."""
 _WEIGHTS_PER_HEAD = 2**22
-"""In the attention patterns of a pass, which grow with the square of the length."""
+"""The most weights in one head's patterns, which grow with the square of the length."""
 _RESULTS_PER_PASS = 2**26
-"""With `use_attn_result`, TransformerLens holds `d_model` squared values for each token."""
+"""The most values under `use_attn_result`, which holds `d_model` squared for each token."""
 
 running_batch: ContextVar[Batch | None] = ContextVar("running_batch", default=None)
 """During a call of `run`, its batch. From it a hook learns which strings the pass is on."""
@@ -38,16 +39,18 @@ def batch_size(model: HookedModel, length: int) -> int:
 def batches(
     model: HookedModel, strings: Iterable[object]
 ) -> Iterator[tuple[Int[np.ndarray, "_"], Batch]]:
-    """The strings' numbers and their batch, for batches of one length each, without padding."""
+    """Batches of one length each, and so without padding, with their strings' indices."""
     whole = task_of(model).alphabet.batch(strings)
     for rows in whole.rows_by_length():
         size = batch_size(model, int(whole.lengths[rows[0]]))
-        for part in np.array_split(rows, -(-len(rows) // size)):
+        n_batches = math.ceil(len(rows) / size)
+        for part in np.array_split(rows, n_batches):
             yield part, whole.take(part).trimmed()
 
 
 @contextmanager
 def running(batch: Batch) -> Iterator[None]:
+    """Tell the hooks of the passes inside the block which strings those are on."""
     token = running_batch.set(batch)
     try:
         yield
@@ -66,8 +69,11 @@ def pattern_hook_name(layer: int) -> str:
 
 
 def score_checks(model: HookedModel) -> list[tuple[str, Hook]]:
-    """Hooks that refuse what would pass for a result: a NaN attention score, which TransformerLens
-    turns into weight 0, and a stream so large that the last norm turns it into 0."""
+    """Hooks that refuse two faults which would otherwise give finite, wrong outputs.
+
+    TransformerLens turns a NaN attention score into a weight of 0. And the last norm turns a
+    residual stream into 0 if it is so large that its scale overflows.
+    """
 
     def check(values: torch.Tensor, hook: object) -> None:
         what = "attention scores" if values.ndim == 4 else "activations"
@@ -77,22 +83,34 @@ def score_checks(model: HookedModel) -> list[tuple[str, Hook]]:
     return [(name, check) for name in (*names, "ln_final.hook_scale") if name in model.hook_dict]
 
 
+def _last_position(resid: torch.Tensor, hook: object) -> torch.Tensor:
+    return resid[:, -1:]
+
+
 def eos_only(model: HookedModel) -> list[tuple[str, Hook]]:
-    """A hook that drops all but the last position once attention is over, which saves the last
-    MLP, or at least the unembedding. It comes after every point that anyone else hooks, since they
-    expect every position. An encoder gets none."""
+    """A hook that saves time by dropping all but the last position, once attention is over.
+
+    It goes before the last MLP, or else after it, where it still saves the unembedding. Other hooks
+    expect every position, so it must come after all of those. If it cannot, or for an encoder, the
+    list is empty.
+    """
     if task_of(model).alphabet.readout != "last":
         return []
-    block, hooked = f"blocks.{model.cfg.n_layers - 1}", hooked_parts(model)
-    earlier = [f"blocks.{layer}." for layer in range(model.cfg.n_layers - 1)]
-    earlier += ["embed", "pos_embed", "hook_embed", "hook_pos_embed"]
-    earlier += [WHOLE_MODEL] * (not model._forward_hooks)  # Its other hooks see only the input.
-    for point, before in (
-        ("hook_resid_mid", ("ln1", "attn", "hook_attn", "hook_resid_pre")),
-        ("hook_resid_post", ("hook_resid_mid", "ln2", "mlp", "hook_mlp")),
-    ):
-        earlier += [f"{block}.{part}" for part in before]
-        clear = all(name.startswith(tuple(earlier)) for name in hooked)
-        if clear and f"{block}.{point}" in model.hook_dict:
-            return [(f"{block}.{point}", lambda resid, hook: resid[:, -1:])]
+    last_layer = model.cfg.n_layers - 1
+    block = f"blocks.{last_layer}"
+
+    # The beginnings of the names of the modules that run before each of the two points.
+    before_mid = ["embed", "pos_embed", "hook_embed", "hook_pos_embed"]
+    before_mid += [f"blocks.{layer}." for layer in range(last_layer)]
+    before_mid += [f"{block}.{part}" for part in ("ln1", "attn", "hook_attn", "hook_resid_pre")]
+    if not model._forward_hooks:  # Any other hook on the model itself sees only the input.
+        before_mid.append(WHOLE_MODEL)
+    mlp_parts = "hook_resid_mid", "ln2", "mlp", "hook_mlp"
+    before_post = before_mid + [f"{block}.{part}" for part in mlp_parts]
+
+    hooked = hooked_parts(model)
+    candidates = {f"{block}.hook_resid_mid": before_mid, f"{block}.hook_resid_post": before_post}
+    for point, earlier in candidates.items():
+        if point in model.hook_dict and all(name.startswith(tuple(earlier)) for name in hooked):
+            return [(point, _last_position)]
     return []

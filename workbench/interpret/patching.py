@@ -1,6 +1,6 @@
 """Activation patching: run one string with some activations taken from another."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 import torch
 
+from workbench.data.batch import Batch
 from workbench.data.classes import chosen_class
 from workbench.data.examples import Example
-from workbench.data.outputs import margins_of
+from workbench.data.outputs import Outputs, margins_of
 from workbench.data.tokens import Alphabet
 from workbench.errors import WorkbenchError
 from workbench.interpret.attention import Finished
@@ -20,7 +21,7 @@ from workbench.interpret.hooks import Hook, attached
 from workbench.interpret.intervention import Intervention, suspended
 from workbench.interpret.passes import batch_size, batches, eos_only, run, score_checks
 from workbench.interpret.predictions import outputs, outputs_from
-from workbench.interpret.sites import STREAM, Row, as_positions, by_position, locate, with_rows
+from workbench.interpret.sites import PER_HEAD, Row, as_positions, by_position, locate, with_rows
 from workbench.models.usable import HookedModel, require_transformer, task_of
 
 
@@ -58,47 +59,79 @@ class Patch(Intervention):
 
     def hooks(self, model: HookedModel) -> list[tuple[str, Hook]]:
         name, heads = locate(model, self.component, self.layer, self.head)
-        alphabet, shared = task_of(model).alphabet, not isinstance(self.source, dict)
-        pairs = {self.source: self.source} if shared else self.source
-        for target, source in pairs.items():
-            _check_lengths(alphabet, source, target)
-        taken = _activations(model, list(pairs.values()), name)
-        stored: dict[object, torch.Tensor] = dict(
-            zip(map(alphabet.tidy, pairs), taken, strict=True)
-        )
-        for tokens, new in zip(alphabet.encode(pairs).tolist(), taken, strict=True):
-            stored[tuple(tokens[: len(new)])] = new  # Bare tokens may have lost a string's case.
+        if isinstance(self.source, dict):
+            replacement_for = _from_own_source(model, self.source, name)
+        else:
+            replacement_for = _from_one_source(model, self.source, name)
 
         def edit(activation: torch.Tensor, rows: list[Row]) -> None:
             for row in rows:
-                target = row.string if row.string in stored else row.tokens
-                if shared and len(row.tokens) != len(taken[0]):
-                    _check_lengths(alphabet, self.source, row.string)
-                if not shared and target not in stored:
-                    raise WorkbenchError(f"The patch has no source for {row.string[:60]!r}.")
-                new, offsets = taken[0] if shared else stored[target], row.offsets(self.positions)
-                span = slice(row.start, row.start + len(row.tokens))
-                old = activation[row.index, span]
-                old = old[..., span] if self.component == "pattern" else old
+                new = replacement_for(row)
+                old = activation[row.index, row.span]
+                if self.component == "pattern":
+                    old = old[..., row.span]  # Its keys are padded too.
+                offsets = row.offsets(self.positions)
                 old[offsets, heads] = new[offsets, heads].to(old)
 
         return with_rows(model, name, edit)
 
 
+def _from_one_source(
+    model: HookedModel, source: Example, name: str
+) -> Callable[[Row], torch.Tensor]:
+    """Run the source now. The function gives its activation for any row of the same length."""
+    alphabet = task_of(model).alphabet
+    (activation,) = _activations(model, alphabet.checked([source]), name)
+
+    def replacement_for(row: Row) -> torch.Tensor:
+        if len(row.tokens) != len(activation):
+            _check_lengths(alphabet, source, row.string)
+        return activation
+
+    return replacement_for
+
+
+def _from_own_source(
+    model: HookedModel, source_of: dict[Example, Example], name: str
+) -> Callable[[Row], torch.Tensor]:
+    """Run the sources now. The function gives the activation of a row's own source."""
+    alphabet = task_of(model).alphabet
+    for target, source in source_of.items():
+        _check_lengths(alphabet, source, target)
+    activations = _activations(model, list(source_of.values()), name)
+    by_string = dict(zip(map(alphabet.tidy, source_of), activations, strict=True))
+    # A pass on bare tokens may have lost a string's letter case, so its tokens find it too.
+    padded_rows = alphabet.encode(source_of).tolist()
+    by_tokens = {
+        tuple(tokens[: len(activation)]): activation
+        for tokens, activation in zip(padded_rows, activations, strict=True)
+    }
+
+    def replacement_for(row: Row) -> torch.Tensor:
+        if row.string in by_string:
+            return by_string[row.string]
+        if row.tokens in by_tokens:
+            return by_tokens[row.tokens]
+        raise WorkbenchError(f"The patch has no source for {row.string[:60]!r}.")
+
+    return replacement_for
+
+
 def _check_lengths(alphabet: Alphabet, source: object, target: object) -> None:
-    strings = alphabet.checked([source, target])
-    a, b = (len(alphabet.split(string)) for string in strings)
-    if a != b:
+    source_text, target_text = alphabet.checked([source, target])
+    source_length = len(alphabet.split(source_text))
+    target_length = len(alphabet.split(target_text))
+    if source_length != target_length:
         raise WorkbenchError(
-            f"A patch needs strings of one length, but the source {strings[0][:60]!r} has {a} "
-            f"{alphabet.unit}s and {strings[1][:60]!r} has {b}."
+            f"A patch needs strings of one length, but the source {source_text[:60]!r} has "
+            f"{source_length} {alphabet.unit}s and {target_text[:60]!r} has {target_length}."
         )
 
 
 @torch.no_grad()
 def _activations(model: HookedModel, strings: list[Example], name: str) -> list[torch.Tensor]:
-    """Each string's `[pos, ...]` at a hook point."""
-    found: dict[int, torch.Tensor] = {}
+    """Each string's activation at a hook point, as `[pos, ...]`, with no patch in force."""
+    by_row: dict[int, torch.Tensor] = {}
     seen: list[torch.Tensor] = []
 
     def read(activation: torch.Tensor, hook: object) -> None:
@@ -109,8 +142,38 @@ def _activations(model: HookedModel, strings: list[Example], name: str) -> list[
         for rows, batch in batches(model, strings):
             with suppress(Finished):
                 run(model, batch)
-            found.update(zip(rows.tolist(), seen.pop(), strict=True))
-    return [found[row] for row in range(len(strings))]
+            by_row.update(zip(rows.tolist(), seen.pop(), strict=True))
+    return [by_row[row] for row in range(len(strings))]
+
+
+def _patched_outputs(
+    model: HookedModel, source: Any, target: Batch, name: str, n_heads: int | None
+) -> list[Outputs]:
+    """The target's outputs with one place of a hook point patched: each head, then each position.
+
+    A pass holds many copies of the target, and patches another place in each. `n_heads` is None
+    for a hook point without heads.
+    """
+    (source_activation,) = _activations(model, [source], name)
+    n_positions = target.ids.shape[1]
+    all_places = torch.cartesian_prod(torch.arange(n_heads or 1), torch.arange(n_positions))
+
+    def patch(places: torch.Tensor, activation: torch.Tensor, hook: object) -> torch.Tensor:
+        heads, positions = places.T
+        index = (positions,) if n_heads is None else (positions, heads)
+        activation = activation.clone()
+        by_position(name, activation)[torch.arange(len(places)), *index] = source_activation[index]
+        return activation
+
+    results = []
+    for places in all_places.split(batch_size(model, n_positions)):
+        copies = target.take([0] * len(places))
+        with (
+            attached(model, [(name, partial(patch, places))], first=True),
+            attached(model, score_checks(model) + eos_only(model)),
+        ):
+            results.append(outputs_from(model, run(model, copies)))
+    return results
 
 
 @torch.no_grad()
@@ -125,42 +188,34 @@ def patching_map(
     With more than two classes, `of` names the one whose margin is meant.
     """
     transformer = require_transformer(model, "Patching")
-    alphabet, cfg = task_of(model).alphabet, transformer.cfg
+    task = task_of(model)
+    alphabet = task.alphabet
     _check_lengths(alphabet, source, target)
     source, target = alphabet.checked([source, target])
-    any_head = None if isinstance(component, str) and component in STREAM else 0
-    names = [locate(transformer, component, layer, any_head)[0] for layer in range(cfg.n_layers)]
-    chosen = chosen_class(of, task_of(model).classes)
-    goal, start = margins_of(outputs(transformer, [source, target]), chosen).tolist()
-    ((_, alone),) = batches(transformer, [target])
-    size, n_heads = alone.ids.shape[1], 1 if component in STREAM else cfg.n_heads
-    places = torch.cartesian_prod(torch.arange(n_heads), torch.arange(size))
+    has_heads = isinstance(component, str) and component in PER_HEAD
+    n_layers = transformer.cfg.n_layers
+    n_heads = transformer.cfg.n_heads if has_heads else None
+    # Asking for one head makes `locate` refuse keys and values that several heads share.
+    some_head = 0 if has_heads else None
+    names = [locate(transformer, component, layer, some_head)[0] for layer in range(n_layers)]
+    of_class = chosen_class(of, task.classes)
 
-    def patch(name: str, new: torch.Tensor, part: torch.Tensor, old: Any, hook: object) -> Any:
-        head, position = part.T
-        where = (position,) if component in STREAM else (position, head)
-        old = old.clone()
-        by_position(name, old)[torch.arange(len(part)), *where] = new[where]
-        return old
-
-    found = []
+    intact = outputs(transformer, [source, target])
+    source_margin, target_margin = margins_of(intact, of_class).tolist()
+    ((_, target_batch),) = batches(transformer, [target])
+    patched = []
     for name in names:
-        (new,) = _activations(transformer, [source], name)
-        for part in places.split(batch_size(transformer, size)):
-            batch = alone.take([0] * len(part))
-            with (
-                attached(transformer, [(name, partial(patch, name, new, part))], first=True),
-                attached(transformer, score_checks(transformer) + eos_only(transformer)),
-            ):
-                found.append(outputs_from(transformer, run(transformer, batch)))
+        patched += _patched_outputs(transformer, source, target_batch, name, n_heads)
 
-    layer, head, position = np.indices((cfg.n_layers, n_heads, size)).reshape(3, -1)
+    shape = n_layers, n_heads or 1, target_batch.ids.shape[1]
+    layer, head, position = np.indices(shape).reshape(3, -1)
     table = pd.DataFrame({"layer": layer, "head": head, "position": position}).assign(
         component=str(component),
         source_token=np.array(alphabet.token_labels(source), object)[position],
         target_token=np.array(alphabet.token_labels(target), object)[position],
-        margin=margins_of(np.concatenate(found), chosen).astype(float),
+        margin=margins_of(np.concatenate(patched), of_class).astype(float),
     )
-    table["change"] = table["margin"] - start
-    table["recovered"] = table["change"] / ((goal - start) or np.nan)
-    return table.drop(columns="head") if component in STREAM else table
+    table["change"] = table["margin"] - target_margin
+    gap = source_margin - target_margin
+    table["recovered"] = table["change"] / gap if gap else np.nan
+    return table if has_heads else table.drop(columns="head")

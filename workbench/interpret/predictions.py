@@ -20,22 +20,23 @@ _CHUNK = 50_000
 
 
 def blank_outputs(model: nn.Module, count: int) -> Outputs:
+    """Zeros, in the shape of this model's outputs for so many strings."""
     return outputs_of(np.zeros((count, len(task_of(model).classes)), np.float32))
 
 
 def outputs_from(model: nn.Module, logits: Float[torch.Tensor, "batch d_vocab_out"]) -> Outputs:
-    """From the logits where the answer is read. The classes are the first of them."""
-    found = outputs_of(logits[:, : len(task_of(model).classes)].cpu().numpy())
-    return finite(torch.from_numpy(found).float(), "outputs").numpy()
+    """Outputs from the logits where the model answers, of which the first are the classes'."""
+    values = outputs_of(logits[:, : len(task_of(model).classes)].cpu().numpy())
+    return finite(torch.from_numpy(values).float(), "outputs").numpy()
 
 
 @torch.no_grad()
 def outputs(model: nn.Module, strings: Iterable[object]) -> Outputs:
     """With two classes each string's margin, and with more its logits."""
     require_usable(model, "Prediction")
-    valid = task_of(model).alphabet.checked(strings)
-    starts = range(0, len(valid) or 1, _CHUNK)
-    return np.concatenate([_outputs(model, valid[start : start + _CHUNK]) for start in starts])
+    texts = task_of(model).alphabet.checked(strings)
+    starts = range(0, max(len(texts), 1), _CHUNK)  # No strings make one empty chunk.
+    return np.concatenate([_outputs(model, texts[start : start + _CHUNK]) for start in starts])
 
 
 def _outputs(model: nn.Module, strings: list[Example]) -> Outputs:

@@ -31,7 +31,8 @@ def as_index(value: Any) -> int:
 def checked_index(value: Any, count: int, what: str) -> int:
     """A layer or a head of a model that has `count` of them."""
     with suppress(TypeError):
-        if 0 <= (index := as_index(value)) < count:
+        index = as_index(value)
+        if 0 <= index < count:
             return index
     raise WorkbenchError(
         f"No {what} {value!r}: this model has {count}, counted from 0. Give one whole number."
@@ -39,6 +40,7 @@ def checked_index(value: Any, count: int, what: str) -> int:
 
 
 def as_positions(positions: Any) -> tuple[int, ...] | None:
+    """A user's `positions` argument, one or several, as a tuple. None, for all, stays None."""
     if positions is None:
         return None
     items = positions.tolist() if hasattr(positions, "tolist") else positions
@@ -54,14 +56,22 @@ class Row:
     """One string of a pass: its tokens from BOS to EOS, and where they start."""
 
     index: int
+    """Its place in the batch."""
     start: int
+    """The position of its first token, which is not 0 if it is padded on the left."""
     tokens: tuple[int, ...]
     alphabet: Alphabet
     written: Example | None = None
+    """The text that the tokens were made from, if that is known."""
 
     @property
     def end(self) -> int:
+        """The position of its last token."""
         return self.start + len(self.tokens) - 1
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.end + 1)
 
     @property
     def answering(self) -> range:
@@ -72,43 +82,56 @@ class Row:
         return range(position, position + 1)
 
     @property
-    def _own(self) -> tuple[int, ...]:
-        return self.tokens[len(self.alphabet.opening) : -len(self.alphabet.closing) or None]
+    def _unframed(self) -> tuple[int, ...]:
+        """Its tokens without BOS and EOS."""
+        stop = len(self.tokens) - len(self.alphabet.closing)
+        return self.tokens[len(self.alphabet.opening) : stop]
 
     @property
     def string(self) -> Any:
         """As it was written; or, in a pass on bare tokens, as they spell it."""
-        return self.alphabet.decode(self._own) if self.written is None else self.written
+        return self.alphabet.decode(self._unframed) if self.written is None else self.written
 
     def offsets(self, positions: tuple[int, ...] | None) -> list[int]:
-        """Positions counted from BOS. None means all."""
+        """The positions counted from BOS, sorted, and with none negative. None means all."""
         size = len(self.tokens)
-        for position in positions or ():
+        if positions is None:
+            return list(range(size))
+        for position in positions:
             if not -size <= position < size:
                 raise WorkbenchError(
-                    f"No position {position} in a string of {len(self._own)} symbols: BOS is 0, "
-                    f"and EOS is {size - 1} or -1."
+                    f"No position {position} in a string of {len(self._unframed)} symbols: BOS is "
+                    f"0, and EOS is {size - 1} or -1."
                 )
-        return list(range(size)) if positions is None else sorted({p % size for p in positions})
+        return sorted({position % size for position in positions})
 
 
 def _rows(tokens: torch.Tensor, alphabet: Alphabet) -> list[Row]:
-    """Those rows of a pass that are whole."""
-    rows = list(map(tuple, tokens.tolist()))
+    """The rows of a pass, leaving out any that does not hold one whole string."""
+    token_rows = list(map(tuple, tokens.tolist()))
     batch = running_batch.get()
-    if batch is not None and batch.texts is not None and np.array_equal(batch.ids, rows):
-        return [Row(n, 0, row, alphabet, batch.texts[n]) for n, row in enumerate(rows)]
-    spans = ((n, row_span(row, alphabet)) for n, row in enumerate(rows))
-    return [Row(n, span.start, rows[n][span], alphabet) for n, span in spans if span]
+    if batch is not None and batch.texts is not None and np.array_equal(batch.ids, token_rows):
+        # This is a pass of our own, so it has no padding, and its texts are known.
+        texts = batch.texts
+        return [Row(index, 0, row, alphabet, texts[index]) for index, row in enumerate(token_rows)]
+    rows = []
+    for index, row in enumerate(token_rows):
+        span = row_span(row, alphabet)
+        if span is not None:
+            rows.append(Row(index, span.start, row[span], alphabet))
+    return rows
 
 
 def with_rows(
     model: HookedModel, name: str, edit: Callable[[torch.Tensor, list[Row]], object]
 ) -> list[tuple[str, Hook]]:
-    """Hooks that let `edit` change a copy of an activation, given as `[batch, pos, ...]`, knowing
-    where each string lies. So a position means the same however a batch is padded."""
+    """Hooks that let `edit` change the activation at `name`, knowing where each string lies.
+
+    It is given a copy as `[batch, pos, ...]`, to change in place, and a `Row` for each string. So a
+    position means the same however a batch is padded.
+    """
     alphabet = task_of(model).alphabet
-    seen: list[torch.Tensor] = []
+    seen: list[torch.Tensor] = []  # It holds the tokens, from the start of a pass until `name`.
 
     def watch(tokens: torch.Tensor, hook: object) -> None:
         seen[:] = [tokens]
@@ -117,12 +140,13 @@ def with_rows(
         activation = activation.clone()
         view = by_position(name, activation)
         tokens = seen.pop() if seen else torch.empty(0)
-        if len(whole := _rows(tokens, alphabet)) != len(view) or tokens.shape != view.shape[:2]:
+        rows = _rows(tokens, alphabet)
+        if len(rows) != len(view) or tokens.shape != view.shape[:2]:
             raise WorkbenchError(
                 f"The intervention at {name} finds its positions from the tokens, so it needs a "
                 "pass on whole rows of BOS, symbols and EOS, without start_at_layer."
             )
-        edit(view, whole)
+        edit(view, rows)
         return activation
 
     return [(TOKENS, watch), (name, apply)]
@@ -134,7 +158,7 @@ def by_position(name: str, activation: torch.Tensor) -> torch.Tensor:
 
 
 def locate(model: HookedModel, component: Any, layer: Any, head: Any = None) -> tuple[str, slice]:
-    """The hook point's name, and a slice for the third axis of `by_position`."""
+    """Check a site. Returns its hook point's name, and its slice of the axis of heads."""
     if not isinstance(component, str) or component not in STREAM + PER_HEAD:
         raise WorkbenchError(
             f"Unknown component {component!r}: choose from {', '.join(STREAM + PER_HEAD)}."
@@ -152,11 +176,11 @@ def locate(model: HookedModel, component: Any, layer: Any, head: Any = None) -> 
         return name, slice(None)
     head = checked_index(head, model.cfg.n_heads, "head")
     cfg = model.cfg
-    sharing = cfg.n_heads // (cfg.n_key_value_heads or cfg.n_heads)
-    if component in ("k", "v") and sharing > 1 and not cfg.ungroup_grouped_query_attention:
+    heads_per_group = cfg.n_heads // (cfg.n_key_value_heads or cfg.n_heads)
+    if component in ("k", "v") and heads_per_group > 1 and not cfg.ungroup_grouped_query_attention:
         raise WorkbenchError(
-            f"In this model {sharing} heads share each {component}, so one head's cannot change "
-            "alone. Give each a copy, which changes no output: "
+            f"In this model {heads_per_group} heads share each {component}, so one head's cannot "
+            "change alone. Give each a copy, which changes no output: "
             "model.set_ungroup_grouped_query_attention(True)."
         )
     return name, slice(head, head + 1)

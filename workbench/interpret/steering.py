@@ -14,6 +14,7 @@ from workbench.interpret.sites import STREAM, Row, as_positions, locate, with_ro
 from workbench.models.usable import HookedModel
 
 LARGEST_STEP = 1e18
+"""A norm squares its input, and float32 ends at 3e38."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,8 @@ class Steering(Intervention):
             raise WorkbenchError("The direction holds NaN or infinity.")
         if not isinstance(self.strength, Real) or not math.isfinite(self.strength):
             raise WorkbenchError(f"The strength must be a finite number, not {self.strength!r}.")
-        if not (size := abs(float(self.strength)) * float(direction.norm())) <= LARGEST_STEP:
+        size = abs(float(self.strength)) * float(direction.norm())
+        if not size <= LARGEST_STEP:
             raise WorkbenchError(
                 f"The strength times the direction has length {size:.3g}, whose square overflows "
                 f"in the model's norms. The limit is {LARGEST_STEP:.0e}."
@@ -69,8 +71,12 @@ class Steering(Intervention):
         step = float(self.strength) * self.direction
 
         def edit(activation: torch.Tensor, rows: list[Row]) -> None:
-            places = [(r.index, r.start + n) for r in rows for n in r.offsets(self.positions)]
-            row, position = torch.tensor(places, dtype=torch.long).reshape(-1, 2).T
-            activation[row, position, heads] += step.to(activation)
+            places = [
+                (row.index, row.start + offset)
+                for row in rows
+                for offset in row.offsets(self.positions)
+            ]
+            row_indices, positions = torch.tensor(places, dtype=torch.long).reshape(-1, 2).T
+            activation[row_indices, positions, heads] += step.to(activation)
 
         return with_rows(model, name, edit)

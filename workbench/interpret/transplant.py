@@ -14,6 +14,14 @@ from workbench.interpret.intervention import Intervention
 from workbench.interpret.sites import checked_index
 from workbench.models.usable import HookedModel, require_alike, require_decoder
 
+_FEATURES_THAT_GPT2_LACKS = (
+    "gated_mlp",
+    "num_experts",
+    "n_key_value_heads",
+    "use_qk_norm",
+    "use_normalization_before_and_after",
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Transplant(Intervention):
@@ -36,6 +44,7 @@ class Transplant(Intervention):
     into: Any = None
 
     def _place(self, model: HookedTransformer, place: Any) -> tuple[int, list[int]]:
+        """Check a layer or a `(layer, head)` pair. Returns the layer, and the heads meant."""
         cfg = model.cfg
         if self.head is None:
             return checked_index(place, cfg.n_layers, "layer"), list(range(cfg.n_heads))
@@ -50,69 +59,89 @@ class Transplant(Intervention):
         require_alike(model, donor, "A transplant")
         _check_plain(model)
         origin = self.layer if self.head is None else (self.layer, self.head)
-        theirs, taken = self._place(donor, origin)
-        ours, given = self._place(model, origin if self.into is None else self.into)
-        block = donor.blocks[theirs]
+        destination = origin if self.into is None else self.into
+        donor_layer, donor_heads = self._place(donor, origin)
+        layer, heads = self._place(model, destination)
+        block = donor.blocks[donor_layer]
         weights = {
             name: w.detach().to(model.W_E, copy=True) for name, w in block.named_parameters()
         }
-        hooks = _head_hooks(weights, dict(zip(given, taken, strict=True)))
+        hooks = _head_hooks(weights, dict(zip(heads, donor_heads, strict=True)))
         if self.head is None:
             hooks += _rest_of_layer(weights, model.cfg.attn_only)
-        return [(f"blocks.{ours}.{name}", hook) for name, hook in hooks]
+        return [(f"blocks.{layer}.{name}", hook) for name, hook in hooks]
 
 
 def _check_plain(model: HookedTransformer) -> None:
+    """Refuse a model whose layers compute anything other than what the hooks below do."""
     cfg = model.cfg
-    unusual = "gated_mlp", "num_experts", "n_key_value_heads", "use_qk_norm"
-    found = [
-        name for name in (*unusual, "use_normalization_before_and_after") if getattr(cfg, name)
-    ]
-    found += ["normalization_type"] * (cfg.normalization_type not in ("LN", "LNPre"))
-    found += ["positional_embedding_type"] * (cfg.positional_embedding_type == "shortformer")
-    if found:
+    unusual = [name for name in _FEATURES_THAT_GPT2_LACKS if getattr(cfg, name)]
+    if cfg.normalization_type not in ("LN", "LNPre"):
+        unusual.append("normalization_type")
+    if cfg.positional_embedding_type == "shortformer":
+        unusual.append("positional_embedding_type")
+    if unusual:
+        name = unusual[0]
         raise WorkbenchError(
-            f"A transplant needs GPT-2's layers, but {found[0]} is {getattr(cfg, found[0])!r}."
+            f"A transplant needs GPT-2's layers, but {name} is {getattr(cfg, name)!r}."
         )
 
 
 def _reader(name: str, seen: deque[torch.Tensor]) -> tuple[str, Hook]:
+    """A hook that adds an activation to `seen`, once every other hook has changed it."""
     return name, Last(lambda activation, hook: seen.append(activation))
 
 
 def _scaled(weights: dict[str, torch.Tensor], norm: str, normalized: torch.Tensor) -> torch.Tensor:
+    """Apply the gain and the bias of one of the donor's norms. A folded norm has neither."""
     return normalized * weights.get(f"{norm}.w", 1) + weights.get(f"{norm}.b", 0)
 
 
-def _head_hooks(weights: dict[str, torch.Tensor], heads: dict[int, int]) -> list[tuple[str, Hook]]:
-    """The donor's queries, keys, values and output. The model itself does the attending, so that
-    other hooks see the transplanted head's pattern and can change it."""
+def _head_hooks(
+    weights: dict[str, torch.Tensor], donor_head_of: dict[int, int]
+) -> list[tuple[str, Hook]]:
+    """Hooks that compute some heads' queries, keys, values and output with the donor's weights.
+
+    The model itself does the attending, so that other hooks see the transplanted head's pattern and
+    can change it.
+    """
     inputs: deque[torch.Tensor] = deque(maxlen=3)  # The LayerNorm runs for each of Q, K and V.
     mixed: deque[torch.Tensor] = deque(maxlen=1)
 
     def project(letter: str, old: torch.Tensor, hook: object) -> torch.Tensor:
-        x, new = _scaled(weights, "ln1", inputs.popleft()), old.clone()
-        matrix, bias = weights[f"attn.W_{letter}"], weights[f"attn.b_{letter}"]
-        for ours, theirs in heads.items():
-            new[:, :, ours] = (x if x.ndim == 3 else x[:, :, ours]) @ matrix[theirs] + bias[theirs]
+        stream = _scaled(weights, "ln1", inputs.popleft())
+        matrix = weights[f"attn.W_{letter}"]
+        bias = weights[f"attn.b_{letter}"]
+        new = old.clone()
+        for head, donor_head in donor_head_of.items():
+            # With `use_split_qkv_input`, each head has its own copy of the stream.
+            head_input = stream if stream.ndim == 3 else stream[:, :, head]
+            new[:, :, head] = head_input @ matrix[donor_head] + bias[donor_head]
         return new
 
     def write(old: torch.Tensor, hook: object) -> torch.Tensor:
-        z, new = mixed.pop(), old.clone()
-        for ours, theirs in heads.items():
-            new[:, :, ours] = z[:, :, ours] @ weights["attn.W_O"][theirs]
+        z = mixed.pop()
+        new = old.clone()
+        for head, donor_head in donor_head_of.items():
+            new[:, :, head] = z[:, :, head] @ weights["attn.W_O"][donor_head]
         return new
 
     return [
         _reader("ln1.hook_normalized", inputs),
-        *((f"attn.hook_{letter.lower()}", partial(project, letter)) for letter in "QKV"),
+        ("attn.hook_q", partial(project, "Q")),
+        ("attn.hook_k", partial(project, "K")),
+        ("attn.hook_v", partial(project, "V")),
         _reader("attn.hook_z", mixed),
         ("attn.hook_result", write),
     ]
 
 
 def _rest_of_layer(weights: dict[str, torch.Tensor], attn_only: bool) -> list[tuple[str, Hook]]:
+    """Hooks that put in the donor's bias for attention's output, and its MLP."""
     seen: deque[torch.Tensor] = deque(maxlen=1)  # Each hook takes what the reader before it saw.
+
+    def attn_out(old: torch.Tensor, hook: object) -> torch.Tensor:
+        return seen.pop().sum(2) + weights["attn.b_O"]
 
     def mlp_in(old: torch.Tensor, hook: object) -> torch.Tensor:
         return _scaled(weights, "ln2", seen.pop()) @ weights["mlp.W_in"] + weights["mlp.b_in"]
@@ -122,7 +151,7 @@ def _rest_of_layer(weights: dict[str, torch.Tensor], attn_only: bool) -> list[tu
 
     hooks: list[tuple[str, Hook]] = [
         _reader("attn.hook_result", seen),
-        ("hook_attn_out", lambda old, hook: seen.pop().sum(2) + weights["attn.b_O"]),
+        ("hook_attn_out", attn_out),
     ]
     if not attn_only:
         hooks += [_reader("ln2.hook_normalized", seen), ("mlp.hook_pre", mlp_in)]

@@ -22,7 +22,7 @@ from workbench.store.folder import OUTPUTS, WEIGHTS, StoredRun, StrayFolder
 from workbench.store.records import ABLATIONS, Row, output_key, schemas
 
 UNFINISHED = "not finished, or its folder is missing."
-_MEASURES_VERSION = 1
+_MEASURES_VERSION = 2
 """Raise it with any change to what is measured, so that cached results are not used."""
 
 
