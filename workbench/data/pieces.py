@@ -123,6 +123,8 @@ class Pieces(Alphabet):
     skips_padding: bool = False
     """Whether the answer is read before any padding tokens that end the text itself, as it is in
     transformers' decoders."""
+    reads_pairs: bool = True
+    """False for a tokenizer that puts other marks around a pair than around a single text."""
 
     def __post_init__(self) -> None:
         backend, vocabulary = _loaded(self.tokenizer, self.verbatim)
@@ -205,9 +207,24 @@ class Pieces(Alphabet):
         counts = _room_for_each([len(cut.tokens) for cut in cuts], room)
         cuts = [cut.kept(count, self.cuts_start) for cut, count in zip(cuts, counts, strict=True)]
         if self.skips_padding and not self.closing:
-            while len(cuts[-1].tokens) > 1 and cuts[-1].tokens[-1] == self.pad:
-                cuts[-1] = cuts[-1].kept(len(cuts[-1].tokens) - 1, from_end=False)
+            return self._without_final_padding(cuts)
         return cuts
+
+    def _without_final_padding(self, cuts: list[_Cut]) -> list[_Cut]:
+        """Drop the padding tokens that would end the row, though never the row's first token.
+
+        If that leaves nothing of a pair's second text or of the marks before it, the text goes.
+        """
+        *earlier, last = cuts
+        has_tokens_before = bool(self.opening or (earlier and (earlier[0].tokens or self._between)))
+        fewest = 0 if has_tokens_before else 1
+        count = len(last.tokens)
+        while count > fewest and last.tokens[count - 1] == self.pad:
+            count -= 1
+        is_parted_by_padding = all(token == self.pad for token in self._between)
+        if earlier and not count and is_parted_by_padding and (self.opening or earlier[0].tokens):
+            return self._without_final_padding(earlier)
+        return [*earlier, last.kept(count, from_end=False)]
 
     def count_cut(self, strings: Iterable[Example]) -> int:
         n_too_long = 0
@@ -221,7 +238,8 @@ class Pieces(Alphabet):
         """The text as it was written, cut where the pieces end. A space goes with its word."""
         symbols: list[str] = []
         texts = fields_of(self.tidy(string))
-        for place, (text, cut) in enumerate(zip(texts, self._kept(string), strict=True)):
+        for place, cut in enumerate(self._kept(string)):
+            text = texts[place]
             if place > 0:
                 symbols += [FIELD_MARK] * len(self._between)
             symbols += [text[start:end] or CONTINUED for start, end in pairwise(cut.bounds)]
@@ -236,23 +254,28 @@ class Pieces(Alphabet):
 
     def places(self, string: Example) -> tuple[Int[np.ndarray, "_"], int]:
         places: list[int] = []
-        n_words = 0
+        n_earlier_words = 0
         texts = fields_of(self.tidy(string))
-        for place, (text, cut) in enumerate(zip(texts, self._kept(string), strict=True)):
+        for place, cut in enumerate(self._kept(string)):
             if place > 0:
                 places += [-1] * len(self._between)
-            word_ends = [match.end() for match in re.finditer(r"\S+", text)]
+            word_ends = [match.end() for match in re.finditer(r"\S+", texts[place])]
             if not word_ends:
                 places += [-1] * len(cut.tokens)
                 continue
             # A piece is part of the first word that ends where it does or later, or of the last.
             piece_ends = cut.bounds[1:]
-            places += (n_words + np.searchsorted(word_ends[:-1], piece_ends)).tolist()
-            n_words += len(word_ends)
-        return np.array(places, int), n_words
+            places += (n_earlier_words + np.searchsorted(word_ends[:-1], piece_ends)).tolist()
+            n_earlier_words += len(word_ends)
+        return np.array(places, int), sum(len(text.split()) for text in texts)
 
     def fault_in(self, string: Example) -> str | None:
-        """Any text can be read, unless it would leave the model with no token at all."""
+        """Any single text can be read, unless it would leave the model with no token at all."""
+        if not self.reads_pairs and not isinstance(string, str):
+            return (
+                "is a pair, around which this tokenizer puts other marks than around one text. "
+                "Give its post-processor a template for pairs that starts and ends as that does"
+            )
         if self.opening or self.closing:
             return None
         cuts, _ = self._whole(string)

@@ -29,6 +29,7 @@ def _attend(
     scaling: float,
     **_: Any,
 ) -> tuple[Float[Tensor, "batch pos head d_head"], None]:
+    """What transformers calls to attend. It uses the function that `attend_with` set, if any."""
     visible = attention_mask
     if visible is not None:  # Padding that is beyond a sliding window's reach would see nothing.
         visible = visible | ~visible.any(dim=-1, keepdim=True)

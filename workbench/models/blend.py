@@ -18,22 +18,24 @@ def interpolate(a: object, b: object, share: object) -> Any:
     are numbered, with no search for a better match. Its `parents` name the trained runs that
     either end came from, so that tables do not count it as independent of them.
     """
-    first, second = (require_usable(model, "Interpolation") for model in (a, b))
+    first = require_usable(a, "Interpolation")
+    second = require_usable(b, "Interpolation")
     require_alike(first, second, "Interpolation")
     for model in first, second:
         require_unhooked(model, "Interpolation")
     if not isinstance(share, Real) or not math.isfinite(share):
         raise WorkbenchError(f"The share must be a finite number, such as 0.25, not {share!r}.")
-    ends = dict(second.named_parameters())
-    if odd := ends.keys() ^ dict(first.named_parameters()).keys():
+    end_weights = dict(second.named_parameters())
+    unpaired = end_weights.keys() ^ dict(first.named_parameters()).keys()
+    if unpaired:
         raise WorkbenchError(
-            f"Interpolation needs the same weights in both models, but only one has {min(odd)}. "
-            "Fold both, or neither."
+            "Interpolation needs the same weights in both models, but only one has "
+            f"{min(unpaired)}. Fold both, or neither."
         )
     with torch.inference_mode(False), torch.no_grad():
         blend = copy.deepcopy(first)
         for name, weight in blend.named_parameters():
-            weight.lerp_(ends[name].to(weight), float(share))
-    parents = (parent for end in (first, second) for parent in getattr(end, "parents", ()))
-    vars(blend)["parents"] = tuple(sorted(set(parents)))
+            weight.lerp_(end_weights[name].to(weight), float(share))
+    parents = {*getattr(first, "parents", ()), *getattr(second, "parents", ())}
+    vars(blend)["parents"] = tuple(sorted(parents))
     return blend

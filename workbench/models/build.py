@@ -46,16 +46,19 @@ def _empty_transformer(
     return empty_transformer(cfg)
 
 
-def check_shapes(found: Mapping[str, Any], wanted: Mapping[str, tuple[int, ...]]) -> None:
+def check_shapes(tensors: Mapping[str, Any], wanted: Mapping[str, tuple[int, ...]]) -> None:
     """Refuse missing, unknown, misshapen and non-finite tensors by name."""
-    if missing := [name for name in wanted if name not in found]:
+    missing = [name for name in wanted if name not in tensors]
+    if missing:
         raise WorkbenchError(f"Missing tensors: {', '.join(missing)}.")
-    if unknown := [name for name in found if name not in wanted]:
+    unknown = [name for name in tensors if name not in wanted]
+    if unknown:
         raise WorkbenchError(f"Unexpected tensors: {', '.join(unknown)}.")
-    for name, shape in wanted.items():
-        if (actual := tuple(found[name].shape)) != shape:
-            raise WorkbenchError(f"Tensor {name} has shape {actual}; expected {shape}.")
-        if not torch.as_tensor(found[name]).isfinite().all():
+    for name, wanted_shape in wanted.items():
+        shape = tuple(tensors[name].shape)
+        if shape != wanted_shape:
+            raise WorkbenchError(f"Tensor {name} has shape {shape}; expected {wanted_shape}.")
+        if not torch.as_tensor(tensors[name]).isfinite().all():
             raise WorkbenchError(f"Tensor {name} holds NaN or infinity.")
 
 
@@ -63,13 +66,20 @@ def checked_adapters(
     config: ModelConfig, weights: Mapping[str, np.ndarray], device: str = "cpu"
 ) -> dict[str, torch.Tensor]:
     """Float32 copies of a tuned run's head and adapters."""
-    tensors = {n: torch.tensor(w, dtype=torch.float32, device=device) for n, w in weights.items()}
+    tensors = {
+        name: torch.tensor(array, dtype=torch.float32, device=device)
+        for name, array in weights.items()
+    }
     check_shapes(tensors, tuning_of(config, device).shapes(_n_classes(weights)))
     return tensors
 
 
 def _n_classes(weights: Mapping[str, np.ndarray]) -> int:
-    return np.size(weights.get(FROZEN, weights.get("unembed.bias", (0, 0))))
+    """The size of a transformer's or an LSTM's output bias."""
+    for name in FROZEN, "unembed.bias":
+        if name in weights:
+            return np.size(weights[name])
+    return 2  # Any number will do: the check of the shapes then names the missing bias.
 
 
 def initial_weights(config: ModelConfig, seed: int, task: Task | None = None) -> Weights:
@@ -78,13 +88,15 @@ def initial_weights(config: ModelConfig, seed: int, task: Task | None = None) ->
     For a pretrained model they are only the head and the adapters.
     """
     task = find_task(task)
-    alphabet, n_classes = task.alphabet, len(task.classes)
+    alphabet = task.alphabet
+    n_classes = len(task.classes)
     if config.pretrained:
         state = tuning_of(config).initial(seed, task.classes)
     elif config.architecture == "lstm":
         state = lstm_init(config, seed, alphabet.d_vocab, n_classes)
     else:
-        state = to_lens_names(mingpt_init(config, seed, alphabet, n_classes), config, n_classes)
+        mingpt_state = mingpt_init(config, seed, alphabet, n_classes)
+        state = to_lens_names(mingpt_state, config, n_classes)
     return {name: tensor.numpy() for name, tensor in state.items()}
 
 

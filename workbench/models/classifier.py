@@ -8,6 +8,8 @@ import torch
 from torch import nn
 from transformer_lens import HookedTransformer
 
+from workbench.data.examples import Example
+from workbench.data.pieces import Pieces
 from workbench.data.task import Task
 from workbench.data.tokens import as_strings
 from workbench.errors import WorkbenchError, expect
@@ -19,8 +21,9 @@ from workbench.models.framing import as_transformers_reads
 from workbench.models.lens import as_hooked, filled
 from workbench.models.loading import (
     class_names,
+    float32_copy,
     merged_copy,
-    read_merged,
+    read_classifier,
     require_single_label,
     tokenizer_for,
 )
@@ -28,12 +31,14 @@ from workbench.models.pretrained import find_folder
 from workbench.models.readout import batch_logits
 from workbench.models.usable import HookedModel, task_of
 
-_PROBE = "A first text, and then", "a second."
+_PROBE_TEXT = "A first text, and then"
+_PROBE_PAIR = _PROBE_TEXT, "a second."
 _TOLERANCE = 1e-3
-"""Of the largest logit. Rounding gives about a thousandth of that."""
+"""How far logits may differ, as a share of the largest. Rounding gives a thousandth of that."""
 
 
 def _last_layer(model: Any) -> nn.Linear:
+    """The map to the classes' logits. A model that is no sequence classifier is refused."""
     is_classifier = type(model).__name__.endswith("ForSequenceClassification")
     name = family_of(model).last_layer if model.config.model_type in ENCODERS else "score"
     layer = dict(model.named_modules()).get(name)
@@ -54,22 +59,42 @@ def _as_hooked_transformer(model: Any, task: Task) -> HookedTransformer:
 
 
 @torch.no_grad()
-def _require_same_answers(hooked: HookedModel, expected: dict[Any, torch.Tensor]) -> None:
+def _probe_logits(model: Any, tokenizer: Any, pieces: Pieces) -> dict[Example, torch.Tensor]:
+    """What transformers itself answers on a text and on a pair."""
+    examples: list[Example] = [_PROBE_TEXT, _PROBE_PAIR] if pieces.reads_pairs else [_PROBE_TEXT]
+    logits = {}
+    for example in examples:
+        inputs = tokenizer([example], truncation=True, max_length=pieces.n_ctx, return_tensors="pt")
+        if not pieces.has_segments:
+            inputs.pop("token_type_ids", None)
+        logits[example] = model(**inputs).logits
+    return logits
+
+
+@torch.no_grad()
+def _require_same_answers(hooked: HookedModel, expected: dict[Example, torch.Tensor]) -> None:
     """Catches a frame or a module that we have misread, and attention that passes our hooks by."""
-    for example, logits in expected.items():
-        patterns: dict[str, torch.Tensor] = {}
-        watchers = hooked.get_caching_hooks(lambda name: name.endswith("pattern"), cache=patterns)[
-            1
-        ]
+    for example, expected_logits in expected.items():
+        patterns, watchers, _ = hooked.get_caching_hooks(lambda name: name.endswith("pattern"))
         with hooked.hooks(watchers):
-            ours = batch_logits(hooked, task_of(hooked).alphabet.batch([example]))
-        gap = float((ours - logits).abs().max())
-        allowed = _TOLERANCE * max(1, float(logits.abs().max()))
+            logits = batch_logits(hooked, task_of(hooked).alphabet.batch([example]))
+        gap = float((logits - expected_logits).abs().max())
+        allowed = _TOLERANCE * max(1, float(expected_logits.abs().max()))
         if len(patterns) != hooked.cfg.n_layers or gap > allowed:
             raise WorkbenchError(
                 "With hook points this model does not answer as it does in transformers, so it has "
                 "a module or a tokenizer that we cannot follow. It can still be audited."
             )
+
+
+def _checked_classes(model: Any, classes: Sequence[str] | None) -> list[str]:
+    """The classes' names, in the order of the logits: those that were given, or the model's own."""
+    n_classes = _last_layer(model).out_features
+    require_single_label(model.config)
+    names = class_names(model.config) if classes is None else as_strings(classes)
+    if not len(names) == len(set(names)) == n_classes:
+        raise WorkbenchError(f"Give {n_classes} different names as classes=, not {names}.")
+    return names
 
 
 @torch.inference_mode(False)
@@ -91,34 +116,27 @@ def from_transformers(
             peft does not save.
     """
     if not isinstance(folder_or_model, nn.Module) and hasattr(folder_or_model, "tokenizer"):
+        # It is a pipeline.
         tokenizer = tokenizer or folder_or_model.tokenizer
         folder_or_model = folder_or_model.model
     expect(folder_or_model, str | os.PathLike | nn.Module, "a model, its folder or its hub name")
     if isinstance(folder_or_model, nn.Module):
         folder = None
-        model = merged_copy(folder_or_model)
+        original = float32_copy(folder_or_model)
     else:
         folder = find_folder(os.fspath(folder_or_model), needs_hooks=True)
-        model = read_merged(folder)
+        original = read_classifier(folder)
+    has_adapters = hasattr(original, "active_peft_config") or hasattr(original, "merge_and_unload")
+    model = merged_copy(original) if has_adapters else original
     kind = getattr(getattr(model, "config", None), "model_type", "custom")
     check_architecture(kind, type(model).__name__)
-    n_classes = _last_layer(model).out_features
-    require_single_label(model.config)
-    names = class_names(model.config) if classes is None else as_strings(classes)
-    if not len(names) == len(set(names)) == n_classes:
-        raise WorkbenchError(f"Give {n_classes} different names as classes=, not {names}.")
+    names = _checked_classes(model, classes)
 
     if tokenizer is None:
         tokenizer = tokenizer_for(model, folder)
     pieces = as_transformers_reads(tokenizer, model.config.to_dict())
     task = Task("classifier", (), pieces.max_length, classes=names, pieces=pieces)
-    expected = {}
-    with torch.no_grad():
-        for example in _PROBE[0], _PROBE:
-            inputs = tokenizer([example], truncation=True, max_length=pieces.n_ctx)
-            if not pieces.has_segments:
-                inputs.pop("token_type_ids", None)
-            expected[example] = model(**inputs.convert_to_tensors("pt")).logits
+    expected = _probe_logits(original, tokenizer, pieces)  # With any adapters not yet merged.
 
     hooked: HookedModel
     if kind in ENCODERS:

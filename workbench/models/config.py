@@ -45,8 +45,10 @@ class ModelConfig(Settings):
         if (self.pretrained is None) != (self.tune_layers is None):
             raise ValueError("`pretrained` and `tune_layers` go together")
         if self.pretrained and self.frozen_layers < 0:
-            name, count = self.pretrained.name, self.n_layers
-            raise ValueError(f"tune_layers is {self.tune_layers}, but {name!r} has {count} layers")
+            raise ValueError(
+                f"tune_layers is {self.tune_layers}, but {self.pretrained.name!r} has "
+                f"{self.n_layers} layers"
+            )
         return self
 
     @property

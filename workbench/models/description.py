@@ -22,7 +22,10 @@ from workbench.models.usable import (
 )
 
 _TANH_GELU = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh")
+"""TransformerLens's names for the activation that our models have."""
 _TOLERANCE = 1e-3
+"""How far the stored model's margins may differ, as a share of the largest."""
+_N_PROBES = 8
 
 
 def describe(model: object) -> tuple[ModelConfig, Weights]:
@@ -48,39 +51,51 @@ def _refusal(cause: str) -> WorkbenchError:
     return WorkbenchError(f"Our format cannot hold this model: {cause}.")
 
 
-def _check_settings(model: HookedTransformer, ours: HookedTransformer) -> None:
+def _check_settings(model: HookedTransformer, template: HookedTransformer) -> None:
+    """Refuse a model with a setting that `template`, which is one of ours, cannot imitate."""
     cfg = model.cfg
     allowed: dict[str, tuple[object, ...]]
-    allowed = {name: (getattr(ours.cfg, name),) for name in (*MECHANISMS, "d_head")}
+    allowed = {name: (getattr(template.cfg, name),) for name in (*MECHANISMS, "d_head")}
     allowed["normalization_type"] = ("LN", "LNPre")
     if not cfg.attn_only:
         allowed["act_fn"] = _TANH_GELU
-        if (cfg.d_mlp or 0) > (ours.cfg.d_mlp or 0):
-            raise _refusal(f"d_mlp is {cfg.d_mlp}, and the most is {ours.cfg.d_mlp}")
+        if (cfg.d_mlp or 0) > (template.cfg.d_mlp or 0):
+            raise _refusal(f"d_mlp is {cfg.d_mlp}, and the most is {template.cfg.d_mlp}")
     for name, values in allowed.items():
         if getattr(cfg, name) not in values:
             raise _refusal(f"{name} is {getattr(cfg, name)!r}, and ours is {values[0]!r}")
 
 
-def _transformer(model: HookedTransformer) -> tuple[ModelConfig, Weights]:
-    cfg, task = model.cfg, task_of(model)
-    config = ModelConfig(n_layers=cfg.n_layers, n_heads=cfg.n_heads, d_model=cfg.d_model)
-    template = initial_weights(config, 0, task)
-    ours = from_weights(config, template, task)
-    assert isinstance(ours, HookedTransformer)
-    _check_settings(model, ours)
+def _weight_in_shape(model: HookedTransformer, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    """One of the model's weights, cut or padded to the shape that it has in our format.
 
-    weights = {}
-    for name, shaped in template.items():
-        # What is missing does nothing: a folded LayerNorm's weights, or an MLP's neurons.
-        weights[name] = np.full(shaped.shape, float(name.endswith(".w")))
-        found: object = model
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        if isinstance(found, torch.Tensor):
-            # What is cut off is never read: further positions, and further logits.
-            shared = tuple(slice(min(a, b)) for a, b in zip(shaped.shape, found.shape, strict=True))
-            weights[name][shared] = found.detach().cpu().numpy()[shared]
+    What is cut off is never read: further positions, and further logits. What is added does
+    nothing: a gain of 1 for a folded LayerNorm, and zeros for anything else, such as more neurons.
+    """
+    is_gain = name.endswith(".w")
+    result = np.ones(shape) if is_gain else np.zeros(shape)
+    weight: object = model
+    for attribute in name.split("."):
+        weight = getattr(weight, attribute, None)
+    if isinstance(weight, torch.Tensor):
+        overlap = tuple(slice(min(sizes)) for sizes in zip(shape, weight.shape, strict=True))
+        result[overlap] = weight.detach().cpu().numpy()[overlap]
+    return result
+
+
+def _transformer(model: HookedTransformer) -> tuple[ModelConfig, Weights]:
+    cfg = model.cfg
+    task = task_of(model)
+    config = ModelConfig(n_layers=cfg.n_layers, n_heads=cfg.n_heads, d_model=cfg.d_model)
+    template_weights = initial_weights(config, 0, task)
+    template = from_weights(config, template_weights, task)
+    assert isinstance(template, HookedTransformer)
+    _check_settings(model, template)
+
+    weights = {
+        name: _weight_in_shape(model, name, array.shape) for name, array in template_weights.items()
+    }
+    # Our scores are always divided by the root of `d_head`. Any other scale goes into the queries.
     for layer, block in enumerate(model.blocks):
         for name in ("W_Q", "b_Q"):
             weights[f"blocks.{layer}.attn.{name}"] *= np.sqrt(cfg.d_head) / block.attn.attn_scale
@@ -89,8 +104,9 @@ def _transformer(model: HookedTransformer) -> tuple[ModelConfig, Weights]:
 
 
 def _move_output_bias(weights: Weights) -> None:
-    """Our models have none, so it goes into the last LayerNorm's bias."""
-    unembed, bias = weights["unembed.W_U"], weights[FROZEN]
+    """Our models have no output bias, so shift the last LayerNorm's bias to the same effect."""
+    unembed = weights["unembed.W_U"]
+    bias = weights[FROZEN]
     shift = bias @ np.linalg.pinv(unembed, rtol=1e-3)
     # Where logits are near mirror images, only their differences can be kept.
     directions = np.diff(unembed)
@@ -100,10 +116,14 @@ def _move_output_bias(weights: Weights) -> None:
 
 
 def _probes(alphabet: Alphabet) -> torch.Tensor:
+    """Rows of random symbols, from the empty string to the longest."""
     rng = np.random.default_rng(0)
-    tokens = rng.integers(EOS + 1, alphabet.d_vocab, size=(8, alphabet.n_ctx))
-    for row, end in zip(tokens, np.linspace(1, alphabet.n_ctx - 1, 8, dtype=int), strict=True):
-        row[0], row[end], row[end + 1 :] = BOS, EOS, PAD
+    tokens = rng.integers(EOS + 1, alphabet.d_vocab, size=(_N_PROBES, alphabet.n_ctx))
+    ends = np.linspace(1, alphabet.n_ctx - 1, _N_PROBES, dtype=int)
+    for row, end in zip(tokens, ends, strict=True):
+        row[0] = BOS
+        row[end] = EOS
+        row[end + 1 :] = PAD
     return torch.from_numpy(tokens)
 
 
@@ -111,9 +131,10 @@ def _probes(alphabet: Alphabet) -> torch.Tensor:
 def _check_margins(model: nn.Module, rebuilt: nn.Module) -> None:
     """Catches what no setting shows, such as a module that was replaced."""
     tokens = _probes(task_of(model).alphabet)
-    theirs = finite(class_logits(model, tokens.to(device_of(model))), "outputs").diff().cpu()
-    gap = float((class_logits(rebuilt, tokens).diff() - theirs).abs().max())
-    if not gap <= _TOLERANCE * max(1, float(theirs.abs().max())):
+    logits = finite(class_logits(model, tokens.to(device_of(model))), "outputs")
+    margins = logits.diff().cpu()
+    gap = float((class_logits(rebuilt, tokens).diff() - margins).abs().max())
+    if not gap <= _TOLERANCE * max(1, float(margins.abs().max())):
         raise _refusal(
             f"its weights in our architecture give margins that differ by {gap:.3g}, so one of "
             "its modules or settings is not ours"

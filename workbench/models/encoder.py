@@ -12,6 +12,7 @@ from transformer_lens.hook_points import HookPoint
 from transformer_lens.HookedRootModule import HookedRootModule
 
 from workbench.data.batch import Batch
+from workbench.data.pieces import Pieces
 from workbench.data.task import Task
 from workbench.errors import WorkbenchError
 from workbench.models.attending import (
@@ -88,11 +89,12 @@ class _Block(nn.Module):
         self.hook_resid_post = HookPoint()
 
     def _join_resid_mid(self, layer: nn.Module, family: Family) -> list[Any]:
+        """`resid_mid` is the stream after attention, and after the norm that follows it, if any."""
         if family.norm_after_attention:
-            return [
-                _on_output(layer.get_submodule(family.norm_after_attention), self.hook_resid_mid)
-            ]
-        # No module gives this sum, so an edit of it goes into attention's output.
+            norm = layer.get_submodule(family.norm_after_attention)
+            return [_on_output(norm, self.hook_resid_mid)]
+        # Here no module gives the sum of the stream and attention's output. So we form it, and
+        # put any edit of it into attention's output.
         streams: list[Tensor] = []
 
         def remember(stream: Tensor) -> Tensor:
@@ -172,7 +174,10 @@ class HookedEncoder(HookedRootModule):
 
     @contextmanager
     def _joined(self) -> Iterator[None]:
-        """Joined only for a pass, so that the classifier can be copied and saved as it is."""
+        """Route the classifier's activations through the hook points, for the length of a block.
+
+        Outside a pass it is left as it was, so that it can be copied and saved.
+        """
         classifier = self.classifier
         with ExitStack() as stack:
             stack.enter_context(_on_output(classifier.get_input_embeddings(), self.hook_embed))
@@ -194,15 +199,27 @@ class HookedEncoder(HookedRootModule):
         """The tokens of one text or pair."""
         return list(self.tokenizer.convert_ids_to_tokens(self.to_tokens(text)[0].tolist()))
 
+    def _implied_inputs(self, tokens: Int[Tensor, "batch pos"]) -> dict[str, Tensor]:
+        """What the tokenizer would give beside these tokens."""
+        pieces = self.task.alphabet
+        is_real = tokens != pieces.pad
+        inputs = {"attention_mask": is_real.long()}
+        if isinstance(pieces, Pieces) and pieces.has_segments and pieces.between:
+            is_separator = (tokens == pieces.between[-1]).long()
+            n_separators_before = is_separator.cumsum(dim=1) - is_separator
+            is_in_second_text = n_separators_before >= pieces.between.count(pieces.between[-1])
+            inputs["token_type_ids"] = (is_in_second_text & is_real).long()
+        return inputs
+
     def forward(self, input_ids: Any, **inputs: Tensor) -> Float[Tensor, "batch classes"]:
         """Give a text, a pair as a tuple, a list of either, or what the tokenizer gives.
 
-        Bare tokens get the mask that their padding implies. They do not say where a pair's second
-        text starts, so for BERT also pass `token_type_ids`.
+        Bare tokens get the mask that their padding implies, and a pair's second text starts after
+        their first separator.
         """
         if isinstance(input_ids, Tensor):
             tokens = torch.atleast_2d(input_ids)
-            inputs.setdefault("attention_mask", (tokens != self.task.alphabet.pad).long())
+            inputs = self._implied_inputs(tokens) | inputs
         else:
             inputs = inputs_of(self._batch(input_ids), self.classifier.device) | inputs
             tokens = inputs.pop("input_ids")
@@ -214,5 +231,7 @@ class HookedEncoder(HookedRootModule):
         self, *inputs: Any, remove_batch_dim: bool = False, **options: Any
     ) -> tuple[Any, ActivationCache]:
         """The logits, and every hook point's activation."""
-        logits, seen = super().run_with_cache(*inputs, remove_batch_dim=remove_batch_dim, **options)
-        return logits, ActivationCache(seen, self, has_batch_dim=not remove_batch_dim)
+        logits, activations = super().run_with_cache(
+            *inputs, remove_batch_dim=remove_batch_dim, **options
+        )
+        return logits, ActivationCache(activations, self, has_batch_dim=not remove_batch_dim)

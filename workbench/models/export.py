@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformer_lens import HookedTransformer
 
 from workbench.errors import WorkbenchError
@@ -18,6 +19,7 @@ from workbench.models.loading import name_classes, quietly
 from workbench.models.usable import require_transformer, require_unhooked, task_of
 
 _DRAFT = ".export-draft"
+# All that an export may write.
 _FILES = {
     *("README.md", "config.json", "model.safetensors"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
@@ -36,8 +38,21 @@ It reads up to {limit:,} tokens. With `truncation=True`, a longer text is cut.
 """
 
 
+def _require_loadable(classifier: Any) -> None:
+    """transformers would drop a weight that the config has no place for, without an error."""
+    with torch.device("meta"), quietly():
+        as_loaded = type(classifier)(copy.deepcopy(classifier.config))
+    extra = dict(classifier.named_parameters()).keys() - as_loaded.state_dict().keys()
+    if extra:
+        raise WorkbenchError(
+            f"A {type(classifier).__name__} has no place for {min(extra)}, such as peft's "
+            "lora_bias adds, so transformers could not load this model again."
+        )
+
+
 def save_classifier(classifier: Any, tokenizer: Any, limit: int, folder: Path) -> None:
-    """A transformers model, and a copy of its tokenizer that knows its limit in tokens."""
+    """Save a transformers model, and a copy of its tokenizer that knows its limit in tokens."""
+    _require_loadable(classifier)
     tokenizer = copy.deepcopy(tokenizer)
     tokenizer.model_max_length = limit
     with quietly():

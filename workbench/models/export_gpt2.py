@@ -32,12 +32,10 @@ it, GPT-2 counts the padding as positions and gives wrong logits.
 
 
 def _gpt2_config(config: ModelConfig, alphabet: Alphabet, classes: Sequence[str]) -> GPT2Config:
+    has_language_head = len(classes) <= alphabet.d_vocab
+    architecture = "GPT2LMHeadModel" if has_language_head else "GPT2ForSequenceClassification"
     return GPT2Config(
-        architectures=[
-            "GPT2LMHeadModel"
-            if len(classes) <= alphabet.d_vocab
-            else "GPT2ForSequenceClassification"
-        ],
+        architectures=[architecture],
         vocab_size=alphabet.d_vocab,
         n_positions=alphabet.n_ctx,
         n_embd=config.d_model,
@@ -57,34 +55,45 @@ def _gpt2_config(config: ModelConfig, alphabet: Alphabet, classes: Sequence[str]
     )
 
 
-def _gpt2_weights(config: ModelConfig, weights: Weights) -> Weights:
-    """Both of GPT-2's heads, since some tools load only a language model. That one's first
-    logits are ours, and the others are 0. It is left out if classes outnumber tokens."""
-    d, score = config.d_model, weights["unembed.W_U"].T
-    body = {
-        "wte.weight": weights["embed.W_E"],
-        "wpe.weight": weights["pos_embed.W_pos"],
-        "ln_f.weight": weights["ln_final.w"],
-        "ln_f.bias": weights["ln_final.b"],
+def _gpt2_layer(weights: Weights, layer: int, d_model: int) -> Weights:
+    """One layer's weights under GPT-2's names, which keeps Q, K and V in one matrix."""
+    block = {name.removeprefix(f"blocks.{layer}."): weight for name, weight in weights.items()}
+    qkv = np.stack([block[f"attn.W_{letter}"] for letter in "QKV"])  # [3, head, d_model, d_head]
+    qkv_bias = np.stack([block[f"attn.b_{letter}"] for letter in "QKV"])
+    modules = {
+        "ln_1": (block["ln1.w"], block["ln1.b"]),
+        "attn.c_attn": (qkv.transpose(2, 0, 1, 3).reshape(d_model, -1), qkv_bias.ravel()),
+        "attn.c_proj": (block["attn.W_O"].reshape(d_model, d_model), block["attn.b_O"]),
+        "ln_2": (block["ln2.w"], block["ln2.b"]),
+        "mlp.c_fc": (block["mlp.W_in"], block["mlp.b_in"]),
+        "mlp.c_proj": (block["mlp.W_out"], block["mlp.b_out"]),
     }
-    for n in range(config.n_layers):
-        ours = {name.removeprefix(f"blocks.{n}."): weight for name, weight in weights.items()}
-        qkv = np.stack([ours[f"attn.W_{letter}"] for letter in "QKV"])
-        qkv_bias = np.stack([ours[f"attn.b_{letter}"] for letter in "QKV"])
-        pairs = {
-            "ln_1": (ours["ln1.w"], ours["ln1.b"]),
-            "attn.c_attn": (qkv.transpose(2, 0, 1, 3).reshape(d, 3 * d), qkv_bias.ravel()),
-            "attn.c_proj": (ours["attn.W_O"].reshape(d, d), ours["attn.b_O"]),
-            "ln_2": (ours["ln2.w"], ours["ln2.b"]),
-            "mlp.c_fc": (ours["mlp.W_in"], ours["mlp.b_in"]),
-            "mlp.c_proj": (ours["mlp.W_out"], ours["mlp.b_out"]),
-        }
-        for name, (weight, bias) in pairs.items():
-            body |= {f"h.{n}.{name}.weight": weight, f"h.{n}.{name}.bias": bias}
-    heads = {"score.weight": score}
-    if (unused := len(body["wte.weight"]) - len(score)) >= 0:
-        heads["lm_head.weight"] = np.pad(score, [(0, unused), (0, 0)])
-    tensors = {**{f"transformer.{name}": weight for name, weight in body.items()}, **heads}
+    tensors = {}
+    for name, (weight, bias) in modules.items():
+        tensors[f"transformer.h.{layer}.{name}.weight"] = weight
+        tensors[f"transformer.h.{layer}.{name}.bias"] = bias
+    return tensors
+
+
+def _gpt2_weights(config: ModelConfig, weights: Weights) -> Weights:
+    """The weights under GPT-2's names, with a classifier's head and a language model's.
+
+    Some tools load only a language model. Its first logits are the classes', and the others are 0.
+    It is left out if there are more classes than tokens.
+    """
+    score = weights["unembed.W_U"].T
+    tensors = {
+        "transformer.wte.weight": weights["embed.W_E"],
+        "transformer.wpe.weight": weights["pos_embed.W_pos"],
+        "transformer.ln_f.weight": weights["ln_final.w"],
+        "transformer.ln_f.bias": weights["ln_final.b"],
+        "score.weight": score,
+    }
+    for layer in range(config.n_layers):
+        tensors |= _gpt2_layer(weights, layer, config.d_model)
+    n_unused_logits = len(weights["embed.W_E"]) - len(score)
+    if n_unused_logits >= 0:
+        tensors["lm_head.weight"] = np.pad(score, [(0, n_unused_logits), (0, 0)])
     return {name: np.ascontiguousarray(weight) for name, weight in tensors.items()}
 
 

@@ -19,10 +19,11 @@ from workbench.models.usable import task_of
 _PADDING = "<|padding|>"
 _PROBES = ["A first text.", "And then another one, which is somewhat longer."]
 _TOLERANCE = 1e-3
-"""Of the largest logit. Rounding gives about a thousandth of that."""
+"""How far logits may differ, as a share of the largest. Rounding gives a thousandth of that."""
 
 
 def _put_attention(body: Any, layer: int, attention: torch.nn.Module) -> None:
+    """Copy the matrices of a TransformerLens attention module into a layer of transformers'."""
     query, key, value, out = (matrix(attention, letter).cpu() for letter in "QKVO")
     kind = body.config.model_type
     if kind == "gpt2":
@@ -31,16 +32,16 @@ def _put_attention(body: Any, layer: int, attention: torch.nn.Module) -> None:
     elif kind == "gpt_neox":  # Each head's query, key and value lie side by side.
         n_heads = body.config.num_attention_heads
         by_head = [weight.unflatten(1, (n_heads, -1)) for weight in (query, key, value)]
-        theirs = body.layers[layer].attention
-        theirs.query_key_value.weight.copy_(torch.cat(by_head, dim=2).flatten(1).T)
-        theirs.dense.weight.copy_(out.T)
+        neox_attention = body.layers[layer].attention
+        neox_attention.query_key_value.weight.copy_(torch.cat(by_head, dim=2).flatten(1).T)
+        neox_attention.dense.weight.copy_(out.T)
     else:
         for letter, weight in zip("qkvo", (query, key, value, out), strict=True):
             body.layers[layer].self_attn.get_submodule(f"{letter}_proj").weight.copy_(weight.T)
 
 
 def _put_head(classifier: Any, weights: Tensor, bias: Tensor) -> None:
-    """transformers' head has no bias, so ours goes into that of the last norm."""
+    """Set the classifier's head. It has no bias, so ours goes into that of the last norm."""
     classifier.score.weight = torch.nn.Parameter(weights.T.contiguous())
     kind = classifier.config.model_type
     if kind not in WITHOUT_FINAL_BIAS:
@@ -55,7 +56,11 @@ def _put_head(classifier: Any, weights: Tensor, bias: Tensor) -> None:
 
 
 def _tokenizer_for(classifier: Any, model: HookedTransformer) -> Any:
-    """transformers answers at the last token that is not padding, so that needs its own token."""
+    """The exported tokenizer, whose padding token is also recorded in the classifier.
+
+    transformers answers at the last token that is not padding. So if the end mark serves as the
+    padding, a new token is added for that, and the embedding gets a row of zeros for it if need be.
+    """
     alphabet = task_of(model).alphabet
     tokenizer = transformers.PreTrainedTokenizerFast(**tokenizer_options(alphabet))
     if alphabet.pad in alphabet.closing or classifier.config.pad_token_id is None:
@@ -84,10 +89,10 @@ def as_transformers_decoder(model: HookedTransformer, base: Base) -> tuple[Any, 
     name_classes(classifier, task.classes)
     tokenizer = _tokenizer_for(classifier, model)
 
-    ours = batch_logits(model, task.alphabet.batch(_PROBES)).cpu()
+    expected = batch_logits(model, task.alphabet.batch(_PROBES)).cpu()
     inputs = tokenizer(_PROBES, padding=True, truncation=True, return_tensors="pt")
-    gap = float((classifier(**inputs).logits - ours).abs().max())
-    if not gap <= _TOLERANCE * max(1, float(ours.abs().max())):
+    gap = float((classifier(**inputs).logits - expected).abs().max())
+    if not gap <= _TOLERANCE * max(1, float(expected.abs().max())):
         raise WorkbenchError(
             f"In transformers this model's logits would differ by {gap:.3g}. Only its attention "
             "weights and its head can be exported, so it must not be folded or otherwise edited."

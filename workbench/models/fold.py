@@ -18,8 +18,8 @@ def folded(model: object) -> HookedTransformer:
     original = require_decoder(model, "Folding")
     require_unhooked(original, "Folding")
     kind = original.cfg.normalization_type
-    layer_norm = kind in ("LN", "LNPre") and not original.cfg.final_rms
-    if not layer_norm and kind not in ("RMS", "RMSPre"):
+    has_layer_norm = kind in ("LN", "LNPre") and not original.cfg.final_rms
+    if not has_layer_norm and kind not in ("RMS", "RMSPre"):
         raise WorkbenchError(
             f"Folding needs LayerNorm or RMS norm throughout; normalization_type is {kind}."
         )
@@ -28,7 +28,7 @@ def folded(model: object) -> HookedTransformer:
         result.load_and_process_state_dict(
             result.state_dict(),
             fold_ln=kind in ("LN", "RMS"),
-            center_writing_weights=layer_norm,
+            center_writing_weights=has_layer_norm,
             fold_value_biases=False,
         )
     return result

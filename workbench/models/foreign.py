@@ -16,13 +16,22 @@ from workbench.data.task import Task
 from workbench.errors import WorkbenchError
 from workbench.models.build import Weights, check_shapes, from_weights
 from workbench.models.config import ModelConfig
+from workbench.models.head_count import heads_fall_in_two
 from workbench.models.mingpt import mingpt_shapes, to_lens_names
 from workbench.models.readout import class_logits
 from workbench.tasks.lookup import TaskLike, find_task, make_dataset
 
 _WRAPPERS = ("model_state_dict", "state_dict", "model")
+"""The keys under which training scripts often keep the weights."""
 _PROBES = DataConfig(n_train=2, n_id=400, n_ood=1, pool_size=2_000)
+"""The ID strings on which counts of heads are compared."""
 _MOST_HEADS = 16
+"""No larger count is tried."""
+_ERROR_RATIO = 4
+"""One count does far better than another if the other makes this many times its errors..."""
+_ERROR_GAP = 0.03
+"""...and errs on this much larger a share of the strings, so that a few strings cannot decide."""
+_BATCH = 32
 
 
 def _load(path: Path) -> Any:
@@ -37,10 +46,12 @@ def _load(path: Path) -> Any:
         ) from None
 
 
-def _convert(state: Any, n_heads: int, task: Task) -> tuple[ModelConfig, Weights]:
-    if not isinstance(state, Mapping):
-        raise WorkbenchError(f"Expected a state dict, not {type(state).__name__}.")
-    state = next((state[key] for key in _WRAPPERS if isinstance(state.get(key), Mapping)), state)
+def _tensors_in(checkpoint: Any) -> dict[str, torch.Tensor]:
+    """A checkpoint's weights under minGPT's own names, in float32."""
+    if not isinstance(checkpoint, Mapping):
+        raise WorkbenchError(f"Expected a state dict, not {type(checkpoint).__name__}.")
+    wrapped = [checkpoint[key] for key in _WRAPPERS if isinstance(checkpoint.get(key), Mapping)]
+    state = wrapped[0] if wrapped else checkpoint
     tensors = {}
     for key, value in state.items():
         name = re.sub(r"^(module\.|_orig_mod\.)+", "", str(key))  # DataParallel, torch.compile
@@ -48,22 +59,33 @@ def _convert(state: Any, n_heads: int, task: Task) -> tuple[ModelConfig, Weights
             raise WorkbenchError(f"{key} is {type(value).__name__}, not a tensor.")
         if not name.endswith(".attn.bias"):  # The causal mask.
             tensors[name] = value.detach().to("cpu", torch.float32)
-    layers = [int(m[1]) for key in state if (m := re.search(r"transformer\.h\.(\d+)\.", str(key)))]
-    # The commonest width, so that a single wrong tensor is the one that gets named.
+    return tensors
+
+
+def _config_of(tensors: Mapping[str, torch.Tensor], n_heads: int) -> ModelConfig:
+    """The depth and the width that the names and the shapes suggest."""
+    matches = [re.search(r"transformer\.h\.(\d+)\.", name) for name in tensors]
+    last_layer = max((int(match[1]) for match in matches if match), default=0)
+    # The commonest width is taken, so that a single wrong tensor is the one that gets named.
     widths = [
-        t.shape[-1] for name, t in tensors.items() if t.ndim and re.search("ln_|w[tp]e", name)
+        tensor.shape[-1]
+        for name, tensor in tensors.items()
+        if tensor.ndim and re.search("ln_|wte|wpe", name)
     ]
-    config = ModelConfig(
-        n_layers=max(layers, default=0) + 1,
-        n_heads=n_heads,
-        d_model=max(widths, key=widths.count, default=64),
-    )
+    d_model = max(widths, key=widths.count, default=64)
+    return ModelConfig(n_layers=last_layer + 1, n_heads=n_heads, d_model=d_model)
+
+
+def _convert(checkpoint: Any, n_heads: int, task: Task) -> tuple[ModelConfig, Weights]:
+    tensors = _tensors_in(checkpoint)
+    config = _config_of(tensors, n_heads)
     check_shapes(tensors, mingpt_shapes(config, task.alphabet, len(task.classes)))
     renamed = to_lens_names(tensors, config, len(task.classes))
-    return config, {name: t.numpy() for name, t in renamed.items()}
+    return config, {name: tensor.numpy() for name, tensor in renamed.items()}
 
 
 def read_mingpt(source: object, n_heads: int, task: Task) -> tuple[ModelConfig, Weights]:
+    """A state dict, or a file of one, as our config and weights."""
     if not isinstance(source, str | os.PathLike):
         return _convert(source, n_heads, task)
     try:
@@ -73,26 +95,64 @@ def read_mingpt(source: object, n_heads: int, task: Task) -> tuple[ModelConfig, 
 
 
 @torch.no_grad()
-def check_heads(source: object, n_heads: int, task: Task, id_strings: Split) -> None:
-    """Refuse a count of heads if another makes a quarter of its errors, and 3 in 100 fewer."""
+def _error_rate(source: object, n_heads: int, task: Task, id_strings: Split) -> float:
+    """The share of the strings that the checkpoint gets wrong, if it is read with so many heads."""
     split = id_strings.take(range(min(len(id_strings), _PROBES.n_id)))
     tokens = torch.from_numpy(task.alphabet.encode(split)).long()
+    config, weights = read_mingpt(source, n_heads, task)
+    model = from_weights(config, weights, task)
+    logits = torch.cat([class_logits(model, batch) for batch in tokens.split(_BATCH)])
+    return float((logits.argmax(1).numpy() != split.targets).mean())
 
-    def errors(count: int) -> float:
-        model = from_weights(*read_mingpt(source, count, task), task)
-        logits = torch.cat([class_logits(model, batch) for batch in tokens.split(32)])
-        return float((logits.argmax(1).numpy() != split.targets).mean())
 
-    given, width = errors(n_heads), read_mingpt(source, n_heads, task)[0].d_model
-    if (bar := min(given / 4, given - 0.03)) < 0:
+def _require_no_better_count(
+    source: object, config: ModelConfig, task: Task, id_strings: Split
+) -> None:
+    error_rate = _error_rate(source, config.heads, task, id_strings)
+    far_better = min(error_rate / _ERROR_RATIO, error_rate - _ERROR_GAP)
+    if far_better < 0:
         return
-    counts = [n for n in range(1, _MOST_HEADS + 1) if width % n == 0 and n != n_heads]
-    if better := [str(count) for count in counts if errors(count) <= bar]:
+    other_counts = [
+        count
+        for count in range(1, _MOST_HEADS + 1)
+        if config.d_model % count == 0 and count != config.heads
+    ]
+    better_counts = [
+        str(count)
+        for count in other_counts
+        if _error_rate(source, count, task, id_strings) <= far_better
+    ]
+    if better_counts:
         raise WorkbenchError(
-            f"With n_heads={n_heads} this checkpoint gets {1 - given:.0%} of the ID strings of "
-            f"{task.name!r} right, and far more with {' or '.join(better)}. Give the number of "
-            "heads that it was trained with."
+            f"With n_heads={config.heads} this checkpoint gets {1 - error_rate:.0%} of the ID "
+            f"strings of {task.name!r} right, and far more with {' or '.join(better_counts)}. Give "
+            "the number of heads that it was trained with."
         )
+
+
+def _breaks_when_split(source: object, config: ModelConfig, task: Task, id_strings: Split) -> bool:
+    """Whether the checkpoint does far worse with twice as many heads."""
+    if config.d_head % 2:
+        return False
+    when_whole = _error_rate(source, config.heads, task, id_strings)
+    when_split = _error_rate(source, 2 * config.heads, task, id_strings)
+    return when_whole <= min(when_split / _ERROR_RATIO, when_split - _ERROR_GAP)
+
+
+def check_heads(source: object, n_heads: int, task: Task, id_strings: Split | None) -> None:
+    """Refuse a count of heads if another does far better, or if the weights show more heads."""
+    config, weights = read_mingpt(source, n_heads, task)
+    if id_strings is not None:
+        _require_no_better_count(source, config, task, id_strings)
+    if not heads_fall_in_two(weights, config.n_layers):
+        return
+    # Weights that were written or rearranged by hand can look so, and yet need their heads whole.
+    if id_strings is not None and _breaks_when_split(source, config, task, id_strings):
+        return
+    raise WorkbenchError(
+        f"With n_heads={n_heads}, the two halves of this checkpoint's heads have learned different "
+        f"things, so it was trained with more heads, such as {2 * n_heads}. Give that number."
+    )
 
 
 def from_mingpt(
@@ -105,17 +165,18 @@ def from_mingpt(
     Args:
         path_or_state_dict: A state dict, or a `.pt` file of one. Files are read with
             `weights_only`, so they cannot run code.
-        n_heads: Heads per layer, which the weights do not show. It is refused if another count
-            does far better on ID strings drawn from the task. Counts can do equally well there and
-            differ OOD, so take it from your training config.
+        n_heads: Heads per layer, from your training config: a checkpoint does not record it. It is
+            refused if another count does far better on ID strings drawn from the task, or if the
+            weights show that they were trained as more heads. That catches about 7 in 10 counts
+            that are half the true one, and few that are too high.
         task: What it was trained on, with our order of tokens.
     """
     task = find_task(task)
-    model = from_weights(*read_mingpt(path_or_state_dict, n_heads, task), task)
+    config, weights = read_mingpt(path_or_state_dict, n_heads, task)
+    model = from_weights(config, weights, task)
     probes = None
     with suppress(WorkbenchError):  # Not every task can draw strings.
         probes = make_dataset(_PROBES, task).id
-    if probes is not None:
-        check_heads(path_or_state_dict, n_heads, task, probes)
+    check_heads(path_or_state_dict, n_heads, task, probes)
     assert isinstance(model, HookedTransformer)
     return model

@@ -1,8 +1,7 @@
 """How a pretrained model's tokenizer frames a text or a pair, as `Pieces`."""
 
 from collections.abc import Sequence
-from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +16,8 @@ from workbench.models.pretrained import (
     folder_of,
     folder_under_adapters,
     has_tokenizer,
-    read_json,
     read_tokenizer,
+    settings_in,
 )
 
 _MAX_UNKNOWN_SHARE = 0.2
@@ -27,21 +26,31 @@ not trained on has half or more."""
 _N_TEXTS_CHECKED = 500
 
 
-def _added_tokens(tokenizer: Any) -> list[list[int]]:
-    """What the tokenizer puts before the texts of a pair, between them, and after them."""
-    framed = tokenizer.backend_tokenizer.encode("a", "b")
-    added: list[list[int]] = [[], [], []]
-    place = 0
-    tokens = zip(framed.ids, framed.sequence_ids, framed.attention_mask, strict=True)
-    for text, run in groupby(tokens, key=lambda token: token[1]):
-        if text is None:
-            added[place] = [token for token, _, is_real in run if is_real]
-        else:
-            place = text + 1
-    return added
+class _Frame(NamedTuple):
+    """The tokens that a tokenizer adds before, between and after the texts."""
+
+    opening: list[int]
+    between: list[int]
+    closing: list[int]
+
+
+def _frame_around(tokenizer: Any, *texts: str) -> _Frame:
+    """What the tokenizer adds to one text, or to a pair."""
+    encoding = tokenizer.backend_tokenizer.encode(*texts)
+    frame = _Frame([], [], [])
+    current_part = frame.opening
+    tokens = zip(encoding.ids, encoding.sequence_ids, encoding.attention_mask, strict=True)
+    for token, text_index, is_real in tokens:
+        if text_index is not None:
+            is_last_text = text_index == len(texts) - 1
+            current_part = frame.closing if is_last_text else frame.between
+        elif is_real:  # The tokenizer may have been saved with padding switched on.
+            current_part.append(token)
+    return frame
 
 
 def _context_length(settings: dict[str, Any], tokenizer: Any) -> int:
+    """The most tokens that both the model and its tokenizer allow."""
     positions = settings.get("n_positions") or settings["max_position_embeddings"]
     family = ENCODERS.get(settings["model_type"])
     if family and family.counts_from_padding:
@@ -55,36 +64,46 @@ def readout_of(settings: dict[str, Any]) -> Readout:
     return "mean" if settings.get("classifier_pooling") == "mean" else "first"
 
 
+def _pad_token(tokenizer: Any, settings: dict[str, Any]) -> int:
+    """The config's, or else the tokenizer's, or else its end mark."""
+    for token in settings.get("pad_token_id"), tokenizer.pad_token_id, tokenizer.eos_token_id:
+        if token is not None:
+            return int(token)
+    raise WorkbenchError("The tokenizer needs a pad_token.")
+
+
 def as_transformers_reads(tokenizer: Any, settings: dict[str, Any]) -> Pieces:
     """The tokens that transformers gives to a classifier whose config has these settings."""
     if not hasattr(tokenizer, "backend_tokenizer"):
         kind = type(tokenizer).__name__
         raise WorkbenchError(f"Expected a tokenizer, as AutoTokenizer gives, not {kind}.")
-    pads = settings.get("pad_token_id"), tokenizer.pad_token_id, tokenizer.eos_token_id
-    pad = next((token for token in pads if token is not None), None)
-    if pad is None:
-        raise WorkbenchError("The tokenizer needs a pad_token.")
-    opening, between, closing = _added_tokens(tokenizer)
-    max_length = _context_length(settings, tokenizer) - len(opening) - len(closing)
+    pad = _pad_token(tokenizer, settings)
+    single = _frame_around(tokenizer, "a")
+    pair = _frame_around(tokenizer, "a", "b")
+    max_length = _context_length(settings, tokenizer) - len(single.opening) - len(single.closing)
+    readout = readout_of(settings)
+    is_decoder = readout == "last"
+    has_segments = not is_decoder and 1 in tokenizer("a", "b").get("token_type_ids", ())
 
     # A decoder answers at the last token that is not the padding which its config names.
-    readout = readout_of(settings)
-    skips_padding = readout == "last" and settings.get("pad_token_id") is not None
-    while skips_padding and closing[-1:] == [pad]:
+    skips_padding = is_decoder and settings.get("pad_token_id") is not None
+    closing = list(single.closing)
+    while skips_padding and closing and closing[-1] == pad:
         closing.pop()
     return Pieces(
         max_length,
         tokenizer.backend_tokenizer.to_str(),
-        opening=tuple(opening),
+        opening=tuple(single.opening),
         closing=tuple(closing),
         pad=pad,
         hub_vocab=settings["vocab_size"],
         verbatim=True,
-        between=tuple(between),
-        has_segments=readout != "last" and 1 in tokenizer("a", "b").get("token_type_ids", ()),
+        between=tuple(pair.between),
+        has_segments=has_segments,
         readout=readout,
         cuts_start=tokenizer.truncation_side == "left",
         skips_padding=skips_padding,
+        reads_pairs=pair.opening == single.opening and pair.closing == single.closing,
     )
 
 
@@ -100,15 +119,21 @@ def base_alphabet(base: Base) -> Pieces:
     its end mark), the text, and its end mark, at which it answers.
     """
     tokenizer = base_tokenizer(base)
-    settings = read_json(folder_under_adapters(folder_of(base)) / "config.json")
+    settings = settings_in(folder_of(base))
     if base.is_encoder or base.classes:
         return as_transformers_reads(tokenizer, settings)
     end = tokenizer.eos_token_id
     if end is None:
         raise WorkbenchError(f"The tokenizer of {base.name!r} has no end mark to read answers at.")
     start = end if tokenizer.bos_token_id is None else tokenizer.bos_token_id
-    definition = tokenizer.backend_tokenizer.to_str()
-    return Pieces(base.n_ctx - 2, definition, (start,), (end,), end, settings["vocab_size"])
+    return Pieces(
+        max_length=base.n_ctx - 2,
+        tokenizer=tokenizer.backend_tokenizer.to_str(),
+        opening=(start,),
+        closing=(end,),
+        pad=end,
+        hub_vocab=settings["vocab_size"],
+    )
 
 
 def require_known_script(base: Base, pieces: Pieces, train: Split) -> None:

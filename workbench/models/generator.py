@@ -7,6 +7,8 @@ from workbench.settings import Seed, Settings
 
 
 class _Init(Settings):
+    """It checks a seed as every other setting is checked, with the same messages."""
+
     seed: Seed
 
 

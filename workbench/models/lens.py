@@ -4,7 +4,8 @@ TransformerLens's own loader takes only the names on its list, and guesses from 
 """
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 from jaxtyping import Float
+from torch import nn
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 from transformer_lens.pretrained import weight_conversions
 
@@ -26,6 +28,11 @@ _CONVERTERS: dict[str, Any] = {
     "qwen2": weight_conversions.convert_qwen2_weights,
     "llama": weight_conversions.convert_llama_weights,
 }
+
+
+_N_PROBE_TOKENS = 32
+_TOLERANCE = 1e-3
+"""How far the last layer may differ after conversion, as a share of its size."""
 
 
 def empty_transformer(cfg: HookedTransformerConfig) -> HookedTransformer:
@@ -46,45 +53,134 @@ def filled(cfg: HookedTransformerConfig, tensors: Mapping[str, torch.Tensor]) ->
     return model
 
 
-def _settings(hub: Any) -> dict[str, Any]:
-    """What sets an architecture apart, under TransformerLens's names."""
-    if hub.model_type == "gpt2":
-        return {
-            "d_mlp": hub.n_inner or 4 * hub.n_embd,
-            # The same function, which torch computes in one pass.
-            "act_fn": hub.activation_function.replace("gelu_new", "gelu_pytorch_tanh"),
-            "eps": hub.layer_norm_epsilon,
-            "use_attn_scale": hub.scale_attn_weights,
-            "scale_attn_by_inverse_layer_idx": hub.scale_attn_by_inverse_layer_idx,
-        }
+def _gpt2_settings(hub: Any) -> dict[str, Any]:
+    return {
+        "d_mlp": hub.n_inner or 4 * hub.n_embd,
+        # The same function, which torch computes in one pass.
+        "act_fn": hub.activation_function.replace("gelu_new", "gelu_pytorch_tanh"),
+        "eps": hub.layer_norm_epsilon,
+        "use_attn_scale": hub.scale_attn_weights,
+        "scale_attn_by_inverse_layer_idx": hub.scale_attn_by_inverse_layer_idx,
+    }
+
+
+def _rotary_settings(hub: Any) -> dict[str, Any]:
+    """How a model other than GPT-2 encodes positions."""
     rope = hub.rope_parameters
     if rope["rope_type"] not in ("default", "llama3") or getattr(hub, "sliding_window", None):
         raise WorkbenchError(
             "Models with a sliding window, or with positions that are rescaled other than as "
             "Llama 3's are, cannot be used."
         )
-    d_head = getattr(hub, "head_dim", None) or hub.hidden_size // hub.num_attention_heads
-    settings = {"d_head": d_head, "d_mlp": hub.intermediate_size, "act_fn": hub.hidden_act}
-    settings |= {"positional_embedding_type": "rotary", "rotary_base": rope["rope_theta"]}
+    settings = {"positional_embedding_type": "rotary", "rotary_base": rope["rope_theta"]}
     if rope["rope_type"] == "llama3":
-        factors = "factor", "low_freq_factor", "high_freq_factor"
-        settings |= {f"NTK_by_parts_{name}": rope[name] for name in factors}
-        settings["NTK_original_ctx_len"] = rope["original_max_position_embeddings"]
-        settings["use_NTK_by_parts_rope"] = True
-    if hub.model_type == "gpt_neox":
-        return settings | {
-            "eps": hub.layer_norm_eps,
-            "parallel_attn_mlp": hub.use_parallel_residual,
-            "rotary_dim": int(d_head * rope["partial_rotary_factor"]),
+        settings |= {
+            "use_NTK_by_parts_rope": True,
+            "NTK_by_parts_factor": rope["factor"],
+            "NTK_by_parts_low_freq_factor": rope["low_freq_factor"],
+            "NTK_by_parts_high_freq_factor": rope["high_freq_factor"],
+            "NTK_original_ctx_len": rope["original_max_position_embeddings"],
         }
-    grouped = hub.model_type == "qwen2" or hub.num_key_value_heads < hub.num_attention_heads
-    return settings | {
-        "eps": hub.rms_norm_eps,
-        "n_key_value_heads": hub.num_key_value_heads if grouped else None,
-        "normalization_type": "RMS",
-        "final_rms": True,
-        "gated_mlp": True,
+    return settings
+
+
+def _lens_config(hub: Any) -> HookedTransformerConfig:
+    """A transformers config as TransformerLens's, for a model with one logit."""
+    d_head = getattr(hub, "head_dim", None) or hub.hidden_size // hub.num_attention_heads
+    settings: dict[str, Any] = {
+        "n_layers": hub.num_hidden_layers,
+        "n_heads": hub.num_attention_heads,
+        "d_model": hub.hidden_size,
+        "d_head": d_head,
+        "n_ctx": hub.max_position_embeddings,
+        "d_vocab": hub.vocab_size,
+        "d_vocab_out": 1,
+        "device": "cpu",
     }
+    if hub.model_type == "gpt2":
+        return HookedTransformerConfig(**settings, **_gpt2_settings(hub))
+    settings |= _rotary_settings(hub)
+    settings |= {"d_mlp": hub.intermediate_size, "act_fn": hub.hidden_act}
+    if hub.model_type == "gpt_neox":
+        return HookedTransformerConfig(
+            **settings,
+            eps=hub.layer_norm_eps,
+            parallel_attn_mlp=hub.use_parallel_residual,
+            rotary_dim=int(d_head * hub.rope_parameters["partial_rotary_factor"]),
+        )
+    # TransformerLens converts every Qwen2 as if its heads shared keys and values.
+    is_grouped = hub.model_type == "qwen2" or hub.num_key_value_heads < hub.num_attention_heads
+    return HookedTransformerConfig(
+        **settings,
+        eps=hub.rms_norm_eps,
+        n_key_value_heads=hub.num_key_value_heads if is_grouped else None,
+        normalization_type="RMS",
+        final_rms=True,
+        gated_mlp=True,
+    )
+
+
+@contextmanager
+def _with_zero_biases(body: Any) -> Iterator[None]:
+    """For the block, each linear map that has no bias has one of zeros."""
+    unbiased = [
+        part for part in body.modules() if isinstance(part, nn.Linear) and part.bias is None
+    ]
+    try:
+        for linear in unbiased:
+            linear.bias = nn.Parameter(torch.zeros(linear.out_features))
+        yield
+    finally:
+        for linear in unbiased:
+            linear.register_parameter("bias", None)
+
+
+def _llama_biases(body: Any, cfg: HookedTransformerConfig) -> dict[str, torch.Tensor]:
+    """The biases of a Llama or a Qwen2, most of which TransformerLens's converters take for 0."""
+    shared = "_" if cfg.n_key_value_heads else ""  # It marks weights that a group of heads shares.
+    biases = {}
+    for index, layer in enumerate(body.layers):
+        if layer.mlp.gate_proj.bias.any() or layer.mlp.up_proj.bias.any():
+            raise WorkbenchError(
+                "This model's gated MLPs have biases, for which a HookedTransformer has no place. "
+                "It can still be audited."
+            )
+        attention = layer.self_attn
+        block = f"blocks.{index}"
+        biases[f"{block}.attn.b_Q"] = attention.q_proj.bias.view(-1, cfg.d_head)
+        biases[f"{block}.attn.{shared}b_K"] = attention.k_proj.bias.view(-1, cfg.d_head)
+        biases[f"{block}.attn.{shared}b_V"] = attention.v_proj.bias.view(-1, cfg.d_head)
+        biases[f"{block}.attn.b_O"] = attention.o_proj.bias
+        biases[f"{block}.mlp.b_out"] = layer.mlp.down_proj.bias
+    return biases
+
+
+def _lens_weights(body: Any, cfg: HookedTransformerConfig) -> dict[str, torch.Tensor]:
+    """A decoder's weights under TransformerLens's names, with an unembedding of zeros."""
+    kind = body.config.model_type
+    # The converters take a language model, and each looks for its body under another name.
+    head = SimpleNamespace(weight=torch.zeros(1, cfg.d_model))
+    language_model = SimpleNamespace(transformer=body, gpt_neox=body, model=body, lm_head=head)
+    with _with_zero_biases(body):
+        tensors: dict[str, torch.Tensor] = _CONVERTERS[kind](language_model, cfg)
+        if kind in ("llama", "qwen2"):
+            tensors |= _llama_biases(body, cfg)
+    return tensors | {"unembed.b_U": torch.zeros(1)}
+
+
+def _require_same_stream(model: HookedTransformer, body: Any) -> None:
+    """Catches whatever the conversion has missed."""
+    n_tokens = min(_N_PROBE_TOKENS, model.cfg.n_ctx)
+    tokens = torch.linspace(0, model.cfg.d_vocab - 1, n_tokens).long()[None]
+    with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        expected = body(tokens, attention_mask=torch.ones_like(tokens)).last_hidden_state
+        converted = model.ln_final(model(tokens, stop_at_layer=model.cfg.n_layers))
+    gap = float((converted - expected).norm() / expected.norm())
+    if not gap < _TOLERANCE:
+        raise WorkbenchError(
+            f"As a HookedTransformer this model's last layer differs by {gap:.1%}, so it has a "
+            "setting, a module or a weight that TransformerLens cannot hold."
+        )
 
 
 @torch.inference_mode(False)
@@ -93,26 +189,12 @@ def as_hooked(body: Any) -> HookedTransformer:
 
     The weights keep their layout in memory, in which all of a layer's heads are one matrix.
     """
-    hub = body.config
-    sizes = {"n_layers": hub.num_hidden_layers, "n_heads": hub.num_attention_heads}
-    sizes |= {"d_model": hub.hidden_size, "d_head": hub.hidden_size // hub.num_attention_heads}
-    sizes |= {"n_ctx": hub.max_position_embeddings, "d_vocab": hub.vocab_size, "d_vocab_out": 1}
-    model = empty_transformer(HookedTransformerConfig(**sizes | _settings(hub), device="cpu"))
-    head = SimpleNamespace(weight=torch.zeros(1, hub.hidden_size))
-    whole = SimpleNamespace(transformer=body, gpt_neox=body, model=body, lm_head=head)
-    tensors = _CONVERTERS[hub.model_type](whole, model.cfg) | {"unembed.b_U": torch.zeros(1)}
-    for name, parameter in model.requires_grad_(False).named_parameters():
+    model = empty_transformer(_lens_config(body.config))
+    model.requires_grad_(False)
+    tensors = _lens_weights(body, model.cfg)
+    for name, parameter in model.named_parameters():
         parameter.data = tensors[name].detach().clone()
-
-    tokens = torch.linspace(0, hub.vocab_size - 1, min(32, model.cfg.n_ctx)).long()[None]
-    with torch.no_grad(), torch.autocast("cpu", enabled=False):
-        theirs = body(tokens, attention_mask=torch.ones_like(tokens)).last_hidden_state
-        ours = model.ln_final(model(tokens, stop_at_layer=model.cfg.n_layers))
-    if not (gap := float((ours - theirs).norm() / theirs.norm())) < 1e-3:
-        raise WorkbenchError(
-            f"As a HookedTransformer this model's last layer differs by {gap:.1%}, so it has a "
-            "setting, a module or a weight that TransformerLens cannot hold."
-        )
+    _require_same_stream(model, body)
     return model
 
 

@@ -5,23 +5,26 @@ Only safetensors are read, and none of a model's own code is run.
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from torch import nn
 
 from workbench.errors import WorkbenchError
 from workbench.models.pretrained import (
     ADAPTER_CONFIG,
     adapter_contents,
+    adapter_vocab_size,
     find_folder,
     folder_under_adapters,
     has_tokenizer,
     names_in_order,
     read_json,
     read_tokenizer,
+    settings_beside_adapters,
 )
 
 HEADS = "score", "classifier", "pre_classifier", "classification_head", "pooler", "head"
@@ -47,6 +50,7 @@ def quietly() -> Iterator[None]:
 
 
 def _is_in(modules: Sequence[str], weight_name: str) -> bool:
+    """Whether a weight lies, at any depth, within a module that has one of these names."""
     return any(module in modules for module in weight_name.split("."))
 
 
@@ -61,7 +65,8 @@ def read_model(kind: Any, folder: Path, may_lack: Sequence[str] = (), **settings
             model, report = kind.from_pretrained(folder, output_loading_info=True, **settings)
     except Exception as error:  # Damaged files fail in many different ways.
         raise WorkbenchError(f"Cannot read the model in {folder}: {error}") from None
-    missing = [name for name in report["missing_keys"] if not _is_in(may_lack, name)]
+    untrained = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+    missing = [name for name in untrained if not _is_in(may_lack, name)]
     missing_from_body = [name for name in missing if not _is_in(HEADS, name)]
     if missing_from_body:
         raise WorkbenchError(f"The weights in {folder} lack {min(missing_from_body)}.")
@@ -69,7 +74,7 @@ def read_model(kind: Any, folder: Path, may_lack: Sequence[str] = (), **settings
         raise WorkbenchError(
             f"{folder} is not a classifier: it has no trained head. Tune it on your labels first."
         )
-    model.untrained_weights = set(report["missing_keys"])
+    model.untrained_weights = untrained
     return model
 
 
@@ -81,23 +86,45 @@ def _head_in_adapter(folder: Path) -> tuple[list[str], int]:
     return modules, n_classes
 
 
+def _require_repeatable_start(folder: Path) -> None:
+    """PiSSA moves part of the base's weights into the adapters, and peft does so again on loading.
+
+    Its fast form draws random numbers, so that leaves other base weights than training had.
+    """
+    start = read_json(folder / ADAPTER_CONFIG).get("init_lora_weights")
+    if str(start).startswith("pissa_niter"):
+        raise WorkbenchError(
+            f"The adapters in {folder} were started with {start}, which changed the base's weights "
+            "at random, and those were not saved. Give the trained model itself, or save it with "
+            "model.merge_and_unload().save_pretrained(folder)."
+        )
+
+
 def _read_adapted(folder: Path) -> Any:
     """A folder of peft's, on top of the base that it names. The adapters are not merged."""
     try:
         from peft import PeftModel
     except ImportError:
         raise WorkbenchError(f"{folder} holds peft's adapters: pip install peft.") from None
-    base = folder_under_adapters(folder)
+    _require_repeatable_start(folder)
     saved_modules, n_classes = _head_in_adapter(folder)
-    settings: dict[str, Any] = {"num_labels": n_classes}
-    if (folder / "config.json").exists():  # Only this file can name the classes.
-        saved = read_json(folder / "config.json")
-        kept = "id2label", "problem_type", "pad_token_id"
-        settings |= {key: saved[key] for key in kept if saved.get(key) is not None}
-    kind = transformers.AutoModelForSequenceClassification
-    model = read_model(kind, base, may_lack=saved_modules, **settings)
+    settings = settings_beside_adapters(folder)
+    pad_token = settings.pop("pad_token_id", None)  # The base's embedding may not have it yet.
+    model = read_model(
+        transformers.AutoModelForSequenceClassification,
+        folder_under_adapters(folder),
+        may_lack=saved_modules,
+        num_labels=n_classes,
+        ignore_mismatched_sizes=True,  # The base may have a head for other classes.
+        **settings,
+    )
+    vocab_size = adapter_vocab_size(folder)
     try:
         with quietly():
+            if vocab_size:
+                model.resize_token_embeddings(vocab_size, mean_resizing=False)
+            if pad_token is not None:
+                model.config.pad_token_id = pad_token
             return PeftModel.from_pretrained(model, folder, torch_device="cpu")
     except Exception as error:  # As in `read_model`.
         raise WorkbenchError(f"peft cannot load the adapters in {folder}: {error}") from None
@@ -135,11 +162,39 @@ def class_names(config: Any) -> list[str]:
     return names_in_order(config.id2label)
 
 
+def float32_copy(model: Any) -> Any:
+    """A copy on the CPU, in evaluation mode."""
+    return copy.deepcopy(model).to("cpu", torch.float32).eval()
+
+
+def _separate_repeated_layers(adapted: Any) -> None:
+    """The copies that peft's `layer_replication` makes share weights, but not adapters."""
+    for config in adapted.peft_config.values():
+        if getattr(config, "layer_replication", None):
+            config.layer_replication = None
+            for module in adapted.modules():
+                for name, weight in list(module.named_parameters(recurse=False)):
+                    setattr(module, name, nn.Parameter(weight.detach().clone()))
+
+
+def _add_missing_biases(adapted: Any) -> None:
+    """An adapter that has a bias, by peft's `lora_bias`, needs one in its layer to merge into."""
+    for module in adapted.modules():
+        lora_bias = getattr(module, "lora_bias", None)
+        if isinstance(lora_bias, dict) and any(lora_bias.values()):
+            layer = module.get_base_layer()
+            if layer.bias is None:
+                layer.bias = nn.Parameter(torch.zeros(layer.out_features))
+
+
 def merged_copy(model: Any) -> Any:
     """In float32 on the CPU, with any adapters merged into its weights. `model` is not changed."""
-    plain = copy.deepcopy(model).to("cpu", torch.float32).eval()
+    plain = float32_copy(model)
     if hasattr(plain, "merge_and_unload"):
-        plain = plain.merge_and_unload()
+        _separate_repeated_layers(plain)
+        _add_missing_biases(plain)
+        with suppress(NotImplementedError, ValueError):  # It is then refused below.
+            plain = plain.merge_and_unload()
     if hasattr(plain, "active_peft_config"):
         raise WorkbenchError(
             f"The tuning of this {type(plain).__name__} cannot be merged into its weights. Give an "

@@ -27,18 +27,23 @@ class LSTMClassifier(nn.Module):
 
     @property
     def config(self) -> ModelConfig:
-        sizes = {"n_layers": self.lstm.num_layers, "hidden": self.lstm.hidden_size}
-        return ModelConfig(architecture="lstm", d_model=self.lstm.input_size, **sizes)
+        return ModelConfig(
+            architecture="lstm",
+            n_layers=self.lstm.num_layers,
+            hidden=self.lstm.hidden_size,
+            d_model=self.lstm.input_size,
+        )
 
     def forward(
         self, tokens: Int[torch.Tensor, "batch pos"]
     ) -> Float[torch.Tensor, "batch classes"]:
         # cuDNN would compute in TF32, which keeps 10 bits of each mantissa.
-        usual, cudnn.enabled = cudnn.enabled, False
+        was_enabled = cudnn.enabled
+        cudnn.enabled = False
         try:
             states, _ = self.lstm(self.embed(tokens))
         finally:
-            cudnn.enabled = usual
+            cudnn.enabled = was_enabled
         logits: torch.Tensor = self.unembed(states[:, -1])
         return logits
 

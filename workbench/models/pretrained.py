@@ -31,6 +31,12 @@ ADAPTER_CONFIG = "adapter_config.json"
 _ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _LAST_LAYERS = "score.weight", ".classifier.weight", "classifier.out_proj.weight"
 """The weights that have a row for each class."""
+_EMBEDDINGS = {"wte", "embed_in", "embed_tokens", "word_embeddings", "tok_embeddings", "shared"}
+"""The modules that have a row for each token."""
+_KEPT_BESIDE_ADAPTERS = "id2label", "problem_type", "pad_token_id"
+"""Settings of a classifier that peft does not save, but that a `config.json` beside it may give."""
+_LAYER_COUNTS = "n_layer", "n_layers", "num_hidden_layers"
+"""What different architectures' configs call the number of layers."""
 _FILES = (
     *("model*.safetensors", "model.safetensors.index.json", *_VOCABULARIES, "merges.txt"),
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
@@ -69,14 +75,18 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def _weight_files(folder: Path, name: str) -> list[Path]:
-    files, index = [folder / "model.safetensors"], folder / "model.safetensors.index.json"
+    """The one file of weights, or all its shards. `name` is what to call the model in an error."""
+    files = [folder / "model.safetensors"]
+    index = folder / "model.safetensors.index.json"
     if index.exists() and not files[0].exists():
-        files = [folder / f for f in sorted(set(read_json(index).get("weight_map", {}).values()))]
-    if missing := [path.name for path in files if not path.is_file()]:
-        raise WorkbenchError(
-            f"{name!r} has no {missing[0]}. Weights in other formats can run code, and are not "
-            "read: if you trust them, load the model yourself and call save_pretrained."
-        )
+        shards = set(read_json(index).get("weight_map", {}).values())
+        files = [folder / shard for shard in sorted(shards)]
+    for path in files:
+        if not path.is_file():
+            raise WorkbenchError(
+                f"{name!r} has no {path.name}. Weights in other formats can run code, and are not "
+                "read: if you trust them, load the model yourself and call save_pretrained."
+            )
     return files
 
 
@@ -85,7 +95,10 @@ def has_tokenizer(folder: Path) -> bool:
 
 
 def _download(name: str, revision: str | None, needs_hooks: bool) -> Path:
-    """The copy on this machine if it is whole, so that no network is needed and nothing changes."""
+    """The folder of a hub model.
+
+    A whole copy on this machine is used as it is, so that no network is needed and nothing changes.
+    """
     import huggingface_hub as hub
     from huggingface_hub import errors
 
@@ -102,7 +115,8 @@ def _download(name: str, revision: str | None, needs_hooks: bool) -> Path:
     except WorkbenchError:
         raise
     except Exception as error:  # Each version of the client has its own errors.
-        status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
+        response = getattr(error.__cause__ or error, "response", None)
+        status = getattr(response, "status_code", None)
         if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
             raise WorkbenchError(
                 f"There is no folder {name!r} in {Path.cwd()}, and the Hugging Face hub offers no "
@@ -121,14 +135,15 @@ def find_folder(name: str, revision: str | None = None, needs_hooks: bool = Fals
     """
     folder = Path(name).expanduser()
     holds_model = any((folder / file).exists() for file in ("config.json", ADAPTER_CONFIG))
-    if not holds_model and not (folder.is_absolute() and folder.is_dir()):
+    is_plainly_a_folder = folder.is_absolute() and folder.is_dir()
+    if not holds_model and not is_plainly_a_folder:
         folder = _download(name, revision, needs_hooks)
     if (folder / ADAPTER_CONFIG).exists():
         return folder
     architecture = read_json(folder / "config.json").get("model_type")
     if needs_hooks:
         check_architecture(architecture, name)
-    _weight_files(folder, name)
+    _weight_files(folder, name)  # This raises an error if any is missing.
     return folder
 
 
@@ -140,18 +155,55 @@ def folder_under_adapters(folder: Path) -> Path:
     return find_folder(str(adapter["base_model_name_or_path"]), adapter.get("revision"))
 
 
-def adapter_contents(folder: Path) -> tuple[list[str], int]:
-    """The names of the weights that peft saved, and the number of classes, which it leaves out."""
+def _adapter_shapes(folder: Path) -> dict[str, list[int]]:
+    """The shape of each weight that peft saved."""
     try:
         with safe_open(folder / _ADAPTER_WEIGHTS, "np") as file:
             names = list(file.keys())
-            last_layers = [name for name in names if name.endswith(_LAST_LAYERS)]
-            sizes = [file.get_slice(name).get_shape()[0] for name in last_layers]
+            return {name: file.get_slice(name).get_shape() for name in names}
     except (OSError, SafetensorError) as error:
         raise WorkbenchError(f"Cannot read {_ADAPTER_WEIGHTS} in {folder}: {error}") from None
-    if not sizes:
-        raise WorkbenchError(f"{folder} has no head: tune with peft's task_type='SEQ_CLS'.")
-    return names, int(sizes[0])
+
+
+def adapter_contents(folder: Path) -> tuple[list[str], int]:
+    """The names of the weights that peft saved, and the number of classes, which it leaves out."""
+    shapes = _adapter_shapes(folder)
+    for name, shape in shapes.items():
+        if name.endswith(_LAST_LAYERS):
+            return list(shapes), int(shape[0])
+    raise WorkbenchError(f"{folder} has no head: tune with peft's task_type='SEQ_CLS'.")
+
+
+def adapter_vocab_size(folder: Path) -> int | None:
+    """The rows of the embedding, if peft saved that whole, as it does once a token is added."""
+    for name, shape in _adapter_shapes(folder).items():
+        if name.endswith(".weight") and not _EMBEDDINGS.isdisjoint(name.split(".")):
+            return int(shape[0])
+    return None
+
+
+def settings_beside_adapters(folder: Path) -> dict[str, Any]:
+    """What a `config.json` in a folder of peft's says of the classifier, if there is one."""
+    if not (folder / "config.json").exists():
+        return {}
+    saved = read_json(folder / "config.json")
+    return {key: saved[key] for key in _KEPT_BESIDE_ADAPTERS if saved.get(key) is not None}
+
+
+def settings_in(folder: Path) -> dict[str, Any]:
+    """A model's `config.json`. For a folder of peft's, its base's, as the adapters change that."""
+    settings = read_json(folder_under_adapters(folder) / "config.json")
+    if not (folder / ADAPTER_CONFIG).exists():
+        return settings
+    settings |= settings_beside_adapters(folder)
+    vocab_size = adapter_vocab_size(folder)
+    if vocab_size:
+        settings["vocab_size"] = vocab_size
+    layer_ranges = read_json(folder / ADAPTER_CONFIG).get("layer_replication")
+    if layer_ranges:
+        n_layers = sum(stop - start for start, stop in layer_ranges)
+        settings |= dict.fromkeys(_LAYER_COUNTS, n_layers)
+    return settings
 
 
 def placeholders(count: int) -> list[str]:
@@ -166,7 +218,7 @@ def names_in_order(id2label: dict[Any, Any]) -> list[str]:
 
 
 def own_class_places(base: Base, classes: Sequence[str]) -> list[int] | None:
-    """Which of `classes` each of a classifier's own is. None if they are not just those.
+    """For each of a classifier's own classes, its place in `classes`; None if the two sets differ.
 
     `LABEL_0` and so on stand for classes that are themselves the numbers from 0.
     """
@@ -196,16 +248,18 @@ def _classes_in(folder: Path) -> list[str] | None:
 
 @cache
 def _digest(path: Path, *version: int) -> str:
+    """A file's SHA-256. `version` is its size and times, so that a changed file is read again."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _checksum(folder: Path, name: str) -> str:
-    under = folder_under_adapters(folder)
-    settings = read_json(under / "config.json")
+    """A SHA-256 of a model's settings and weights, with any adapters."""
+    base_folder = folder_under_adapters(folder)
+    settings = read_json(base_folder / "config.json")
     settings.pop("transformers_version", None)
-    files = _weight_files(under, name)
-    if under != folder:
+    files = _weight_files(base_folder, name)
+    if base_folder != folder:
         files += [folder / ADAPTER_CONFIG, folder / _ADAPTER_WEIGHTS]
     digests = []
     for path in files:
@@ -228,7 +282,7 @@ def find_base(name: str | os.PathLike[str]) -> Base:
     name = os.fspath(name)
     folder = find_folder(name, needs_hooks=True)
     is_folder = folder == Path(name).expanduser()
-    settings = read_json(folder_under_adapters(folder) / "config.json")
+    settings = settings_in(folder)
     check_architecture(settings.get("model_type"), name)
 
     def setting(*spellings: str) -> Any:
@@ -238,7 +292,7 @@ def find_base(name: str | os.PathLike[str]) -> Base:
         name=str(folder.resolve()) if is_folder else name,
         checksum=_checksum(folder, name),
         architecture=settings["model_type"],
-        n_layers=setting("n_layer", "n_layers", "num_hidden_layers"),
+        n_layers=setting(*_LAYER_COUNTS),
         n_heads=setting("n_head", "n_heads", "num_attention_heads"),
         d_model=setting("n_embd", "dim", "hidden_size"),
         n_ctx=setting("n_positions", "max_position_embeddings"),
@@ -263,11 +317,11 @@ def folder_of(base: Base) -> Path:
             checksums.append(_checksum(folder, base.name))
             if checksums[-1] == base.checksum:
                 return folder
-    now = checksums[0][:12] if checksums else "unknown"
+    current = checksums[0][:12] if checksums else "unknown"
     raise WorkbenchError(
         f"{base.name!r} has changed since these runs were tuned: its checksum was "
-        f"{base.checksum[:12]}, and is now {now}. Their adapters fit only the old model, so put "
-        "that back. Their tables are not affected."
+        f"{base.checksum[:12]}, and is now {current}. Their adapters fit only the old model, so "
+        "put that back. Their tables are not affected."
     )
 
 

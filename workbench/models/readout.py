@@ -1,9 +1,10 @@
 """Where a model gives its answer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 import torch
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 from torch import nn
 
 from workbench.data.batch import Batch
@@ -15,21 +16,47 @@ from workbench.models.usable import device_of, task_of
 from workbench.tasks.lookup import TaskLike, find_task
 
 
+def _n_leading(token: int, tokens: Iterable[int]) -> int:
+    """How many times `token` stands at the start."""
+    return len(list(takewhile(lambda other: other == token, tokens)))
+
+
 def row_span(row: Sequence[int], alphabet: Alphabet) -> slice | None:
     """Where a string lies, with its frame, in a row padded on either side; None if none is whole.
 
     A pretrained model's frame may be the padding token, so it is found from the text outwards.
     """
-    opening, closing, pad = alphabet.opening, alphabet.closing, alphabet.pad
-    real = [place for place, token in enumerate(row) if token != pad]
-    start, stop = (real[0], real[-1] + 1) if real else (len(opening),) * 2
-    start -= next((n for n, token in enumerate(opening) if token != pad), len(opening))
-    stop += next((n for n, token in enumerate(closing[::-1]) if token != pad), len(closing))
-    own = row[start + len(opening) : stop - len(closing)]
-    if not alphabet.from_hub and not {BOS, PAD, EOS}.isdisjoint(own):
+    opening = alphabet.opening
+    closing = alphabet.closing
+    unpadded = [place for place, token in enumerate(row) if token != alphabet.pad]
+    if unpadded:
+        start = unpadded[0]
+        stop = unpadded[-1] + 1
+    else:  # An empty text, in a frame that looks like padding.
+        start = stop = len(opening)
+    start -= _n_leading(alphabet.pad, opening)
+    stop += _n_leading(alphabet.pad, reversed(closing))
+
+    text = row[start + len(opening) : stop - len(closing)]
+    if not alphabet.from_hub and not {BOS, PAD, EOS}.isdisjoint(text):
         return None
-    whole = 0 <= start < stop and tuple(row[start:stop]) == (*opening, *own, *closing)
-    return slice(start, stop) if whole else None
+    is_whole = 0 <= start < stop and tuple(row[start:stop]) == (*opening, *text, *closing)
+    return slice(start, stop) if is_whole else None
+
+
+def _answer_marks(
+    tokens: Int[torch.Tensor, "batch pos"], alphabet: Alphabet | None
+) -> Bool[torch.Tensor, "batch pos"]:
+    """True wherever a row's answer is read. A row that is not whole may have none, or several."""
+    if alphabet is None or not alphabet.from_hub:
+        return tokens == EOS
+    marks = torch.zeros_like(tokens, dtype=torch.bool)
+    for index, row in enumerate(tokens.tolist()):
+        span = row_span(row, alphabet)
+        if span is not None:
+            position = span.start if alphabet.readout == "first" else span.stop - 1
+            marks[index, position] = True
+    return marks
 
 
 def at_eos(
@@ -56,24 +83,19 @@ def at_eos(
             f"{list(values.shape)} and {list(tokens.shape)}. For an attention pattern, pass "
             "pattern.transpose(1, 2)."
         )
-    ends = tokens == EOS
     alphabet = None if task is None else find_task(task).alphabet
     if alphabet and alphabet.readout == "mean":
         is_real = (tokens != alphabet.pad).to(values.device)
         return torch.stack([row[real].mean(0) for row, real in zip(values, is_real, strict=True)])
-    if alphabet and alphabet.from_hub:
-        ends = torch.zeros_like(ends)
-        for index, listed in enumerate(tokens.tolist()):
-            span = row_span(listed, alphabet)
-            if span:
-                ends[index, span.start if alphabet.readout == "first" else span.stop - 1] = True
-    if (odd := ends.sum(1) != 1).any():
-        row = int(odd.nonzero()[0])
+    marks = _answer_marks(tokens, alphabet)
+    is_faulty = marks.sum(1) != 1
+    if is_faulty.any():
+        row = int(is_faulty.nonzero()[0])
         raise WorkbenchError(
-            f"Row {row} of the tokens has {int(ends[row].sum())} EOS, not one. "
+            f"Row {row} of the tokens has {int(marks[row].sum())} EOS, not one. "
             "For a pretrained model, pass task=model.task."
         )
-    return values[ends.to(values.device)]
+    return values[marks.to(values.device)]
 
 
 def class_logits(

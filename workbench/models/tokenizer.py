@@ -10,12 +10,16 @@ from workbench.data.tokens import SPECIAL_TOKENS, Alphabet
 
 
 def _symbol_tokenizer(alphabet: Alphabet, unknown: bool) -> Tokenizer:
+    """A tokenizer with a token for each symbol. With `unknown`, one more stands for any other."""
     names = [*SPECIAL_TOKENS, "UNK"]
-    while not set(names).isdisjoint(alphabet.symbols):
+    while not set(names).isdisjoint(alphabet.symbols):  # A task may have a word such as "PAD".
         names = [f"<{name}>" for name in names]
     bos, pad, eos, unk = names
-    listed = [bos, pad, eos, *alphabet.symbols, *[unk] * unknown]
-    backend = Tokenizer(models.WordLevel({name: n for n, name in enumerate(listed)}, unk))
+    vocabulary = [bos, pad, eos, *alphabet.symbols]
+    if unknown:
+        vocabulary.append(unk)
+    token_of = {name: token for token, name in enumerate(vocabulary)}
+    backend = Tokenizer(models.WordLevel(token_of, unk))
     if alphabet.words:
         backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     else:
@@ -36,24 +40,31 @@ def tokenizer_options(alphabet: Alphabet, unknown: bool = False) -> dict[str, An
         backend.no_truncation()
     else:
         backend = _symbol_tokenizer(alphabet, unknown)
-    frame = {"opening": alphabet.opening, "closing": alphabet.closing}
-    frame["between"] = getattr(alphabet, "between", ())
+    frame = {
+        "opening": alphabet.opening,
+        "closing": alphabet.closing,
+        "between": getattr(alphabet, "between", ()),
+    }
     names = {part: list(map(backend.id_to_token, ids)) for part, ids in frame.items()}
     backend.post_processor = processors.TemplateProcessing(
         single="opening $A closing",
         pair="opening $A between $B closing",
-        special_tokens=[{"id": s, "ids": list(frame[s]), "tokens": names[s]} for s in frame],
+        special_tokens=[
+            {"id": part, "ids": list(ids), "tokens": names[part]} for part, ids in frame.items()
+        ],
     )
     is_verbatim = getattr(alphabet, "verbatim", False)
     if alphabet.from_hub and not is_verbatim:  # Do as `Pieces.tidy` does.
         steps = [normalizers.Replace(Regex(WHITE_SPACE), " "), normalizers.Strip()]
-        backend.normalizer = normalizers.Sequence([*steps, *filter(None, [backend.normalizer])])
+        if backend.normalizer:
+            steps.append(backend.normalizer)
+        backend.normalizer = normalizers.Sequence(steps)
     pad = backend.id_to_token(alphabet.pad)
     return {
         "tokenizer_object": backend,
-        "bos_token": next(iter(names["opening"]), None),
+        "bos_token": names["opening"][0] if alphabet.opening else None,
         "pad_token": pad,
-        "eos_token": next(reversed(names["closing"]), pad),
+        "eos_token": names["closing"][-1] if alphabet.closing else pad,
         "split_special_tokens": not is_verbatim,  # The letters B, O and S are three symbols.
         "truncation_side": "left" if getattr(alphabet, "cuts_start", False) else "right",
         "model_max_length": alphabet.n_ctx,
@@ -67,10 +78,11 @@ class TaskTokenizer(PreTrainedTokenizerFast):
     alphabet: Alphabet
 
     def __call__(self, text: Any = None, *arguments: Any, **options: Any) -> Any:
-        strings = self.alphabet.checked([text] if isinstance(text, str) else text)
-        return super().__call__(
-            strings[0] if isinstance(text, str) else strings, *arguments, **options
-        )
+        if isinstance(text, str):
+            (checked,) = self.alphabet.checked([text])
+        else:
+            checked = self.alphabet.checked(text)
+        return super().__call__(checked, *arguments, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tokenizer_of, (self.alphabet,), {"padding_side": self.padding_side}

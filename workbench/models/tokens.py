@@ -1,4 +1,4 @@
-"""Tokens as torch tensors. Apart from `data.tokens` so that reading tables never imports torch."""
+"""Tokens as torch tensors. This is not in `data.tokens`, which must load without torch."""
 
 from collections.abc import Iterable
 

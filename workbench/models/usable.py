@@ -23,7 +23,8 @@ MOST_SCANNED = 2**22
 
 def task_of(model: object) -> Task:
     """The task that a model carries as `model.task`."""
-    if (task := getattr(model, "task", None)) is None:
+    task = getattr(model, "task", None)
+    if task is None:
         raise WorkbenchError(
             "This model has no task, so nothing says what its tokens and logits mean. Give it one: "
             'model.task = task, such as pop.task or "brackets".'
@@ -44,14 +45,14 @@ def require_usable(model: object, purpose: str) -> HookedModel | LSTMClassifier:
         )
     _check_task(model, purpose)
     weights = dict(model.named_parameters())
-    small = sum(weight.numel() for weight in weights.values()) <= MOST_SCANNED
+    is_small = sum(weight.numel() for weight in weights.values()) <= MOST_SCANNED
     for name, weight in weights.items():
         if weight.dtype not in (torch.float32, torch.float64):
             raise WorkbenchError(
                 f"{purpose} needs full precision, but {name} is {weight.dtype}, whose rounding "
                 "makes ties of close attention weights. Call model.to(torch.float32)."
             )
-        if small and not _is_finite(weight.detach()):
+        if is_small and not _is_finite(weight.detach()):
             raise WorkbenchError(f"{purpose} needs finite weights: {name} holds NaN or infinity.")
     if torch.is_autocast_enabled(device_of(model).type):
         raise WorkbenchError(f"{purpose} needs full precision: call it outside torch.autocast.")
@@ -77,30 +78,45 @@ def require_decoder(model: object, purpose: str) -> HookedTransformer:
     return usable
 
 
+def _misfit(model: HookedModel | LSTMClassifier, task: Task) -> str | None:
+    """What the task needs and what the model has instead, or None if the model fits it."""
+    alphabet = task.alphabet
+    n_classes = len(task.classes)
+    if isinstance(model, LSTMClassifier):
+        d_vocab = model.embed.num_embeddings
+        n_logits = model.unembed.out_features
+        if d_vocab == alphabet.d_vocab and n_logits == n_classes:
+            return None
+        return (
+            f"d_vocab {alphabet.d_vocab} and {n_classes} logits; this one has {d_vocab} and "
+            f"{n_logits}"
+        )
+    tokenizer = model.tokenizer
+    if isinstance(tokenizer, TaskTokenizer) and tokenizer.alphabet.symbols != alphabet.symbols:
+        return "a model of its symbols; this one was built for others"
+    cfg = model.cfg
+    direction = "causal" if alphabet.readout == "last" else "bidirectional"
+    if (
+        cfg.attention_dir == direction
+        and cfg.d_vocab == alphabet.d_vocab
+        and cfg.n_ctx >= alphabet.n_ctx
+        and cfg.d_vocab_out >= n_classes
+    ):
+        return None
+    return (
+        f"a {direction} model with d_vocab {alphabet.d_vocab}, n_ctx {alphabet.n_ctx} and "
+        f"{n_classes} logits; this one is {cfg.attention_dir} with d_vocab {cfg.d_vocab}, n_ctx "
+        f"{cfg.n_ctx} and d_vocab_out {cfg.d_vocab_out}"
+    )
+
+
 def _check_task(model: HookedModel | LSTMClassifier, purpose: str) -> None:
     task = task_of(model)
-    d_vocab, n_ctx = task.alphabet.d_vocab, task.alphabet.n_ctx
-    classes, symbols = len(task.classes), task.alphabet.symbols
-    if isinstance(model, LSTMClassifier):
-        sizes = model.embed.num_embeddings, model.unembed.out_features
-        fits, found = sizes == (d_vocab, classes), f"has {sizes[0]} and {sizes[1]}"
-        wanted = f"d_vocab {d_vocab} and {classes} logits"
-    elif isinstance(own := model.tokenizer, TaskTokenizer) and own.alphabet.symbols != symbols:
-        fits, wanted, found = False, "a model of its symbols", "was built for others"
-    else:
-        cfg = model.cfg
-        fits = cfg.d_vocab == d_vocab and cfg.d_vocab_out >= classes and cfg.n_ctx >= n_ctx
-        direction = "causal" if task.alphabet.readout == "last" else "bidirectional"
-        fits &= cfg.attention_dir == direction
-        wanted = f"a {direction} model with d_vocab {d_vocab}, n_ctx {n_ctx} and {classes} logits"
-        found = (
-            f"is {cfg.attention_dir} with d_vocab {cfg.d_vocab}, n_ctx {cfg.n_ctx} and "
-            f"d_vocab_out {cfg.d_vocab_out}"
-        )
-    if not fits:
+    misfit = _misfit(model, task)
+    if misfit:
         raise WorkbenchError(
-            f"{purpose} on {task.name!r} needs {wanted}; this one {found}. If it is for another "
-            "task, set model.task = task."
+            f"{purpose} on {task.name!r} needs {misfit}. If it is for another task, set "
+            "model.task = task."
         )
 
 
@@ -130,7 +146,8 @@ def hooked_parts(model: nn.Module) -> list[str]:
 
 def require_unhooked(model: nn.Module, purpose: str) -> None:
     """For whatever keeps only the weights, and would quietly lose a hook's effect."""
-    if hooked := hooked_parts(model):
+    hooked = hooked_parts(model)
+    if hooked:
         raise WorkbenchError(
             f"{purpose} keeps only weights, but a hook is attached to {hooked[0]}. Leave the "
             "intervention's block, or call model.reset_hooks(including_permanent=True)."
@@ -138,24 +155,25 @@ def require_unhooked(model: nn.Module, purpose: str) -> None:
 
 
 def require_same_task(first: Task, second: Task, purpose: str) -> None:
-    if any(getattr(first, n) != getattr(second, n) for n in ("name", "alphabet", "classes")):
-        sizes = " (of one name, but other symbols, lengths or classes)" * (
-            first.name == second.name
-        )
+    names = f"{first.name!r} and {second.name!r}"
+    if first.name != second.name:
+        raise WorkbenchError(f"{purpose} needs one task, but got {names}.")
+    if first.alphabet != second.alphabet or first.classes != second.classes:
         raise WorkbenchError(
-            f"{purpose} needs one task, but got {first.name!r} and {second.name!r}{sizes}."
+            f"{purpose} needs one task, but got {names} (of one name, but other symbols, lengths "
+            "or classes)."
         )
 
 
 def require_alike(first: nn.Module, second: nn.Module, purpose: str) -> None:
     """Two usable models of one task and one shape. Either may be folded."""
     require_same_task(task_of(first), task_of(second), purpose)
-    ours, theirs = _design(first), _design(second)
-    for name, value in ours.items():
-        if value != theirs[name]:
+    other_design = _design(second)
+    for name, value in _design(first).items():
+        if value != other_design[name]:
             raise WorkbenchError(
                 f"{purpose} needs models of one shape, but {name} is {value} in one and "
-                f"{theirs[name]} in the other."
+                f"{other_design[name]} in the other."
             )
 
 
@@ -169,6 +187,7 @@ MECHANISMS = (
 
 
 def _design(model: nn.Module) -> dict[str, object]:
+    """All that must be equal for two models to compute the same thing with the same weights."""
     if isinstance(model, LSTMClassifier):
         return model.config.model_dump()
     assert isinstance(model, HookedModel)
