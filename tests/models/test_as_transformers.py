@@ -101,7 +101,7 @@ def test_a_tokenizer_that_frames_only_single_texts_reads_those_and_refuses_pairs
     tokenizer = framed_tokenizer(f"{START} $A {END}", None)
     ours = wb.from_transformers(model, tokenizer)
     assert_same(ours, model, tokenizer)
-    with pytest.raises(wb.WorkbenchError, match="is a pair, around which"):
+    with pytest.raises(wb.WorkbenchError, match="is a pair, for which"):
         wb.probabilities(ours, PAIRS)
 
 

@@ -14,7 +14,16 @@ from tokenizers.trainers import BpeTrainer
 
 from workbench.data.batch import Batch, Readout
 from workbench.data.examples import FIELD_MARK, Example, as_examples, each_field, fields_of
-from workbench.data.tokens import BOS, EOS, MAX_LENGTH, PAD, SPECIAL_TOKENS, TOKEN_TYPE, Alphabet
+from workbench.data.tokens import (
+    BOS,
+    EOS,
+    MAX_LENGTH,
+    PAD,
+    SPECIAL_TOKENS,
+    TOKEN_TYPE,
+    Alphabet,
+    Span,
+)
 from workbench.errors import WorkbenchError
 
 MAX_PIECES = 4_096
@@ -115,6 +124,8 @@ class Pieces(Alphabet):
     it was written, and with a special token read as one where the text spells it."""
     between: tuple[int, ...] | None = None
     """The tokens between the texts of a pair. By default the last of `opening`."""
+    reads_pairs: bool = True
+    """False for a tokenizer that was given a frame for one text, and none for a pair."""
     has_segments: bool = False
     """Whether the model is told which text of a pair each token is in."""
     readout: Readout = "last"
@@ -123,8 +134,6 @@ class Pieces(Alphabet):
     skips_padding: bool = False
     """Whether the answer is read before any padding tokens that end the text itself, as it is in
     transformers' decoders."""
-    reads_pairs: bool = True
-    """False for a tokenizer that puts other marks around a pair than around a single text."""
 
     def __post_init__(self) -> None:
         backend, vocabulary = _loaded(self.tokenizer, self.verbatim)
@@ -234,16 +243,21 @@ class Pieces(Alphabet):
                 n_too_long += 1
         return n_too_long
 
+    def spans(self, string: Example) -> list[Span]:
+        spans = []
+        for place, cut in enumerate(self._kept(string)):
+            if place > 0:
+                spans += [Span(None, 0, 0)] * len(self._between)
+            spans += [Span(place, start, stop) for start, stop in pairwise(cut.bounds)]
+        return spans
+
     def split(self, string: Example) -> list[str]:
         """The text as it was written, cut where the pieces end. A space goes with its word."""
-        symbols: list[str] = []
         texts = fields_of(self.tidy(string))
-        for place, cut in enumerate(self._kept(string)):
-            text = texts[place]
-            if place > 0:
-                symbols += [FIELD_MARK] * len(self._between)
-            symbols += [text[start:end] or CONTINUED for start, end in pairwise(cut.bounds)]
-        return symbols
+        return [
+            FIELD_MARK if place is None else texts[place][start:stop] or CONTINUED
+            for place, start, stop in self.spans(string)
+        ]
 
     def join(self, symbols: Iterable[str]) -> str:
         return str(self.tidy("".join(symbol for symbol in symbols if symbol != CONTINUED)))
@@ -272,10 +286,7 @@ class Pieces(Alphabet):
     def fault_in(self, string: Example) -> str | None:
         """Any single text can be read, unless it would leave the model with no token at all."""
         if not self.reads_pairs and not isinstance(string, str):
-            return (
-                "is a pair, around which this tokenizer puts other marks than around one text. "
-                "Give its post-processor a template for pairs that starts and ends as that does"
-            )
+            return "is a pair, for which this model's tokenizer has no frame"
         if self.opening or self.closing:
             return None
         cuts, _ = self._whole(string)
