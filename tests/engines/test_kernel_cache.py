@@ -1,6 +1,8 @@
 import ast
 import errno
+import os
 import shutil
+import time
 from pathlib import Path
 
 import numba
@@ -52,6 +54,19 @@ def test_another_install_is_not_taken_for_compiled(tmp_path, monkeypatch):
     assert elsewhere == cache._cache_folder()
     (tmp_path / "kernel/network.py").touch()  # As installing again does.
     assert len({ours, elsewhere, cache._cache_folder()}) == 3
+
+
+def test_only_kernels_that_have_long_been_unused_are_deleted(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    ours = Path(cache._cache_folder())
+    days_unused = {ours.name: 90, "kernel-" + "a" * 16: 90, "kernel-" + "b" * 16: 7, "kernel-x": 90}
+    for name, days in days_unused.items():
+        (tmp_path / name / "code").mkdir(parents=True)
+        then = time.time() - days * 24 * 3600
+        os.utime(tmp_path / name, (then, then))
+    assert cache._cache_folder() == str(ours)
+    kept = {code.parent.name for code in tmp_path.glob("*/code")}
+    assert kept == days_unused.keys() - {"kernel-" + "a" * 16}
 
 
 def test_compiled_code_is_cached_outside_the_install():

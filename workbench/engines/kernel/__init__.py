@@ -11,4 +11,8 @@ docs/engines.md derives the mathematics. From the bottom up:
     packing                a batch as rows
     network                the layers in order, and the step loop
     evaluation, engine     the Python side
+
+A name that starts with `d_` is the gradient of what follows, except for the sizes `d_model`,
+`d_head`, `d_attn`, `d_mlp` and `d_vocab`. A function writes its result into its first argument, and
+`scratch` is memory that it may overwrite.
 """

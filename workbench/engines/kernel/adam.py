@@ -17,6 +17,7 @@ def adam_step(
     shrink: float,
 ) -> None:
     """`step` counts from 1. Adam's decay is `l2`; AdamW's multiplies the weights by `shrink`."""
+    # The two running means start at 0, and these factors make up for that.
     step_size = rate / (1 - BETA_1 ** float(step))
     correction = (1 - BETA_2 ** float(step)) ** -0.5
     for index in range(0, weights.shape[1], LANES):

@@ -15,8 +15,10 @@ from workbench.engines.kernel.simd import LANES, if_less, lane_numbers, load, sp
 
 @jit
 def _softmax_forward(scores: Matrix, first_query: int, scale: float) -> None:
+    """Turn a block's scores into its pattern, in place. A query cannot see the keys after it."""
     queries = lane_numbers() + first_query
-    top, total = splat(MASKED), splat(0.0)
+    top = splat(MASKED)
+    total = splat(0.0)
     for key in range(len(scores)):
         score = if_less(queries, key, MASKED, load(scores, key, 0) * scale)
         store(scores, key, 0, score)
@@ -32,6 +34,7 @@ def _softmax_forward(scores: Matrix, first_query: int, scale: float) -> None:
 
 @jit
 def _softmax_backward(gradient: Matrix, pattern: Matrix, scale: float) -> None:
+    """Turn the pattern's gradient into that of the scores, in place."""
     mean = splat(0.0)
     for key in range(len(pattern)):
         mean += load(gradient, key, 0) * load(pattern, key, 0)
@@ -41,26 +44,35 @@ def _softmax_backward(gradient: Matrix, pattern: Matrix, scale: float) -> None:
 
 @jit
 def attention_forward(
-    layer: int, strings: int, batch: Batch, a: Attention, scratch: Matrix
+    layer: int, n_strings: int, batch: Batch, buffers: Attention, scratch: Matrix
 ) -> None:
-    """From `a.qkv[layer]`, which is by slot in layer 0, to `a.z[layer]` by node."""
-    blocks, heads, d = a.patterns.shape[2], a.patterns.shape[3], a.z.shape[2]
-    d_head, local = d // heads, a.local
-    for string in range(strings):
-        length, shared = batch.lengths[string], batch.shared[string]
-        gather(local, a.qkv[layer], batch.paths[NODES if layer else SLOTS, string, :length])
+    """From `buffers.qkv[layer]`, which is by slot in layer 0, to `buffers.z[layer]` by node.
+
+    Each string's rows are first gathered into `local`. The positions that it shares with the string
+    before it are done already, and serve only as keys and values.
+    """
+    n_blocks = buffers.patterns.shape[2]
+    n_heads = buffers.patterns.shape[3]
+    d_attn = buffers.z.shape[2]
+    d_head = d_attn // n_heads
+    local = buffers.local
+    for string in range(n_strings):
+        length = batch.lengths[string]
+        shared = batch.shared[string]
+        gather(local, buffers.qkv[layer], batch.paths[NODES if layer else SLOTS, string, :length])
         for block, stop in enumerate(range(length, shared, -LANES)):
             start = max(shared, stop - LANES)
             node = batch.paths[NODES, string, start]
-            for head in range(heads):
-                left, right = head * d_head, (head + 1) * d_head
+            for head in range(n_heads):
+                left = head * d_head
+                right = (head + 1) * d_head
                 q = local[start : start + LANES, left:right]
-                k = local[:stop, d + left : d + right]
-                v = local[:stop, 2 * d + left : 2 * d + right]
-                pattern = a.patterns[layer, string, min(block, blocks - 1), head, :stop]
+                k = local[:stop, d_attn + left : d_attn + right]
+                v = local[:stop, 2 * d_attn + left : 2 * d_attn + right]
+                pattern = buffers.patterns[layer, string, min(block, n_blocks - 1), head, :stop]
                 multiply_transposed(pattern, k, q, False, scratch)
-                _softmax_forward(pattern, start, a.scale)
-                z = a.z[layer, node:, left:right]
+                _softmax_forward(pattern, start, buffers.scale)
+                z = buffers.z[layer, node:, left:right]
                 multiply(z, pattern[:, : stop - start].T, v, False, scratch)
 
 
@@ -68,35 +80,46 @@ def attention_forward(
 def attention_backward(
     d_qkv: Matrix,
     layer: int,
-    strings: int,
+    n_strings: int,
     batch: Batch,
-    a: Attention,
+    buffers: Attention,
     scratch: Matrix,
 ) -> None:
-    """From `a.d_z`, which has 15 rows to spare after its last node: idle lanes read them."""
-    heads, d = a.patterns.shape[3], a.z.shape[2]
-    d_head, local, d_local = d // heads, a.local, a.d_local
+    """From `buffers.d_z` to `d_qkv`, in the same blocks as the forward pass.
+
+    `d_z` has 15 rows to spare after its last node, since a short block's idle lanes read them.
+    """
+    n_heads = buffers.patterns.shape[3]
+    d_attn = buffers.z.shape[2]
+    d_head = d_attn // n_heads
+    local = buffers.local
+    d_local = buffers.d_local
     clear(d_qkv)
-    for string in range(strings):
-        length, shared = batch.lengths[string], batch.shared[string]
+    for string in range(n_strings):
+        length = batch.lengths[string]
+        shared = batch.shared[string]
         path = batch.paths[NODES if layer else SLOTS, string, :length]
-        gather(local, a.qkv[layer], path)
+        gather(local, buffers.qkv[layer], path)
         clear(d_local[:length])
         for block, stop in enumerate(range(length, shared, -LANES)):
             start = max(shared, stop - LANES)
-            node, count = batch.paths[NODES, string, start], stop - start
-            for head in range(heads):
-                left, right = head * d_head, (head + 1) * d_head
+            node = batch.paths[NODES, string, start]
+            count = stop - start
+            for head in range(n_heads):
+                left = head * d_head
+                right = (head + 1) * d_head
                 q = local[start:stop, left:right]
-                k = local[:stop, d + left : d + right]
-                v = local[:stop, 2 * d + left : 2 * d + right]
-                d_out = a.d_z[node : node + LANES, left:right]
-                pattern = a.patterns[layer, string, block, head, :stop]
-                multiply_transposed(a.d_scores, v, d_out, False, scratch)
-                _softmax_backward(a.d_scores, pattern, a.scale)
-                d_scores = a.d_scores[:stop, :count]
-                multiply(d_local[start:, left:], d_scores.T, k, False, scratch)
-                multiply(d_local[:, d + left :], d_scores, q, True, scratch)
-                d_v = d_local[:, 2 * d + left :]
+                k = local[:stop, d_attn + left : d_attn + right]
+                v = local[:stop, 2 * d_attn + left : 2 * d_attn + right]
+                d_out = buffers.d_z[node : node + LANES, left:right]
+                pattern = buffers.patterns[layer, string, block, head, :stop]
+                multiply_transposed(buffers.d_scores, v, d_out, False, scratch)
+                _softmax_backward(buffers.d_scores, pattern, buffers.scale)
+                d_scores = buffers.d_scores[:stop, :count]
+                d_q = d_local[start:, left:]
+                multiply(d_q, d_scores.T, k, False, scratch)
+                d_k = d_local[:, d_attn + left :]
+                multiply(d_k, d_scores, q, True, scratch)
+                d_v = d_local[:, 2 * d_attn + left :]
                 multiply(d_v, pattern[:, :count], d_out[:count], True, scratch)
         scatter_add(d_qkv, d_local, path)

@@ -1,8 +1,11 @@
 """Where compiled code is kept. Whatever goes wrong there costs a compilation, and nothing more."""
 
 import hashlib
+import os
+import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +21,20 @@ from workbench.models.config import LAYER_NORM_EPS
 _numba_config: Any = numba.config  # Its settings are made at run time.
 
 
+_KEY_DIGITS = 16
+_UNUSED_SECONDS = 30 * 24 * 3600
+"""Code that no process has loaded for this long is deleted. It may be another install's, which
+then compiles it again, so the time is long."""
+
+
+def _delete_unused(root: Path) -> None:
+    """Each release and each install has a folder of its own, which would otherwise stay."""
+    for folder in root.glob("kernel-" + "[0-9a-f]" * _KEY_DIGITS):
+        with suppress(OSError):  # Another process may be deleting it too.
+            if time.time() - folder.stat().st_mtime > _UNUSED_SECONDS:
+                shutil.rmtree(folder)
+
+
 def _cache_folder() -> str | None:
     """A writable folder named after all that is compiled in, or None to compile every time.
 
@@ -25,17 +42,20 @@ def _cache_folder() -> str | None:
     copy of the functions and constants that it uses. The folder is the user's, so the install may
     be read-only. Numba compiles anew for another install, so that has another folder.
     """
-    settled = BETA_1, BETA_2, EPS, LAYER_NORM_EPS, numba.__version__, sys.version
-    digest = hashlib.sha256(repr(settled).encode())
+    compiled_in = BETA_1, BETA_2, EPS, LAYER_NORM_EPS, numba.__version__, sys.version
+    digest = hashlib.sha256(repr(compiled_in).encode())
     for path in sorted(Path(__file__).parent.glob("*.py")):
         digest.update(repr((path, path.stat().st_mtime)).encode() + path.read_bytes())
     root = _numba_config.CACHE_DIR or platformdirs.user_cache_dir("workbench")
-    folder = Path(root, f"kernel-{digest.hexdigest()[:16]}")
+    folder = Path(root, f"kernel-{digest.hexdigest()[:_KEY_DIGITS]}")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError:
         return None
+    with suppress(OSError):
+        os.utime(folder)  # This marks it as in use.
+        _delete_unused(folder.parent)
     return str(folder)
 
 
@@ -48,6 +68,8 @@ def is_cached() -> bool:
 
 
 class _ForgivingCache(FunctionCache):
+    """Numba's cache, but a file that cannot be read or written is taken for a miss."""
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
             return super().load_overload(sig, target_context)
@@ -63,7 +85,8 @@ class _ForgivingCache(FunctionCache):
 
 def cache_for(function: Callable[..., Any]) -> FunctionCache | NullCache:
     """A cache in our folder. That of the user's own Numba code stays where it was."""
-    users_folder, _numba_config.CACHE_DIR = _numba_config.CACHE_DIR, CACHE_FOLDER
+    users_folder = _numba_config.CACHE_DIR
+    _numba_config.CACHE_DIR = CACHE_FOLDER
     try:
         return _ForgivingCache(function) if CACHE_FOLDER else NullCache()
     except RuntimeError:  # Numba found nowhere to write.

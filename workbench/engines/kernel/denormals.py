@@ -14,12 +14,17 @@ from numba.core import cgutils
 from workbench.engines.kernel.jit import entry
 from workbench.engines.kernel.simd import intrinsic
 
-_X86_BITS, _ARM_BITS = 0x8040, 1 << 24
-"""Of the floating-point control register: MXCSR's FTZ and DAZ, and FPCR's FZ."""
+_X86_BITS = 0x8040
+"""FTZ and DAZ, in the floating-point control register MXCSR."""
+_ARM_BITS = 1 << 24
+"""FZ, in the floating-point control register FPCR."""
 
 
 def flush_bits() -> int:
-    """For the processor that code is compiled for. Under emulation that is not the machine's."""
+    """The bits that switch flushing on, or 0 if none are known.
+
+    They are for the processor that code is compiled for, which under emulation is not the real one.
+    """
     processor = binding.get_process_triple().split("-")[0]
     return {"x86_64": _X86_BITS, "arm64": _ARM_BITS, "aarch64": _ARM_BITS}.get(processor, 0)
 
@@ -29,13 +34,17 @@ _FLUSH = flush_bits()
 
 @intrinsic
 def _swap_bits(_: Any, bits: Any) -> Any:
+    """Read the control register, write it back with these flushing bits, and give the old ones."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def call(name: str, result: Any, *arguments: Any) -> Any:
             kind = ir.FunctionType(result, [argument.type for argument in arguments])
             function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}")
             return builder.call(function, arguments)
 
-        void, word, long = ir.VoidType(), ir.IntType(32), ir.IntType(64)
+        void = ir.VoidType()
+        word = ir.IntType(32)
+        long = ir.IntType(64)
         if _FLUSH == _X86_BITS:
             cell = cgutils.alloca_once(builder, word)
             address = builder.bitcast(cell, cgutils.voidptr_t)
@@ -67,7 +76,7 @@ def flushed_denormals() -> Iterator[None]:
 
     On a processor other than x86-64 and ARM64 it does nothing.
     """
-    before = _FLUSH and _swap(_FLUSH)
+    before = _swap(_FLUSH) if _FLUSH else 0
     try:
         yield
     finally:

@@ -26,7 +26,7 @@ def exp(x: Vector) -> Vector:
     """
     x = if_less(x, -88.0, -88.0, x)
     x = if_less(88.0, x, 88.0, x)
-    biased = x * 1.4426950408889634 + _ROUNDER
+    biased = x * 1.4426950408889634 + _ROUNDER  # x / ln 2, rounded to an integer
     n = biased - _ROUNDER
     r = x - n * 0.693145751953125 - n * 1.4286068203094173e-06  # ln 2 in two parts
     tail = ((r * 0.00139411085 + 0.0083751264) * r + 0.0416663529) * r + 0.166664155

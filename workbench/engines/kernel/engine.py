@@ -1,6 +1,7 @@
 """The Python side of the kernel: state in, compiled loops, state out."""
 
-from functools import lru_cache
+import math
+from functools import lru_cache, partial
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -10,7 +11,7 @@ from workbench.engines.base import Engine, Examples, Optimiser, State, checked_t
 from workbench.engines.batches import check_batch
 from workbench.engines.kernel.denormals import flushed_denormals
 from workbench.engines.kernel.evaluation import forward_pass
-from workbench.engines.kernel.memory import workspace
+from workbench.engines.kernel.memory import Workspace, workspace
 from workbench.engines.kernel.network import train_steps
 from workbench.engines.kernel.parameters import flat_parameters, named_views, sizes_of
 from workbench.engines.kernel.pinning import pinned
@@ -23,54 +24,75 @@ class KernelEngine(Engine):
     def __init__(
         self, config: ModelConfig, optimiser: Optimiser, state: State, data: Examples
     ) -> None:
-        d_vocab, n_ctx, n_classes = sizes = sizes_of(state.weights)
+        d_vocab, n_ctx, n_classes = sizes_of(state.weights)
         data.check_classes(n_classes)
         check_batch("kernel", config, optimiser.batch_size, data.batch.ids.shape, d_vocab=d_vocab)
-        self._optimiser, self._steps = optimiser, state.steps
-        self._flat, self._parts = zip(
-            *(flat_parameters(config, *sizes) for _ in range(4)), strict=True
-        )
-        self._weights, self._gradient, self._mean, self._square = (
-            named_views(parts, config) for parts in self._parts
-        )
+        self._config = config
+        self._optimiser = optimiser
+        self._steps = state.steps
+        self._n_examples = len(data)
+
+        # Each of these four is one flat vector for Adam, and is seen by layer and by name.
+        zeros = partial(flat_parameters, config, d_vocab, n_ctx, n_classes)
+        flat_weights, self._parameters = zeros()
+        flat_gradient, gradient = zeros()
+        flat_mean, mean = zeros()
+        flat_square, square = zeros()
+        self._flat = flat_weights, flat_gradient, flat_mean, flat_square
+        self._weights = named_views(self._parameters, config)
+        self._gradient = named_views(gradient, config)
+        self._mean = named_views(mean, config)
+        self._square = named_views(square, config)
         for name, view in self._weights.items():
             view[...] = state.weights[name]
             if state.steps:
                 self._mean[name][...] = state.mean[name]
                 self._square[name][...] = state.square[name]
-        self._pinned = pinned(self._parts[0]), pinned(self._parts[1])
-        self._frozen = {n: w for n, w in state.weights.items() if n not in self._weights}
-        self._config, self._workspace = (
-            config,
-            lru_cache(1)(lambda n: pinned(workspace(config, n, *sizes))),
-        )
-        self._data = *checked_tokens(data.batch.ids, d_vocab, n_ctx), data.fits, data.weights
+        self._frozen = {
+            name: array for name, array in state.weights.items() if name not in self._weights
+        }
+        self._pinned_parameters = pinned(self._parameters)
+        self._pinned_gradient = pinned(gradient)
+
+        @lru_cache(maxsize=1)
+        def workspace_for(batch_size: int) -> Workspace:
+            return pinned(workspace(config, batch_size, d_vocab, n_ctx, n_classes))
+
+        self._workspace_for = workspace_for
+        tokens, ends = checked_tokens(data.batch.ids, d_vocab, n_ctx)
+        self._data = tokens, ends, data.fits, data.weights
 
     def train(self, orders: Int[np.ndarray, "1 example"]) -> Float[np.ndarray, "1 step"]:
         (order,) = np.ascontiguousarray(orders, np.int64)
-        if len(order) and not 0 <= order.min() <= order.max() < len(self._data[0]):
+        if len(order) and not 0 <= order.min() <= order.max() < self._n_examples:
             raise IndexError("The order names an example that the training set does not have.")
-        o = self._optimiser
-        l2, decay = (0.0, o.decay) if o.decoupled else (o.decay, 0.0)
-        size = min(o.batch_size, max(len(order), len(self._data[0]), 1))
-        losses = np.empty(-(-len(order) // size))
+        optimiser = self._optimiser
+        l2 = 0.0 if optimiser.decoupled else float(optimiser.decay)
+        decoupled_decay = float(optimiser.decay) if optimiser.decoupled else 0.0
+        # Buffers are as large as a batch, so a batch is never larger than it can be filled.
+        batch_size = min(optimiser.batch_size, max(len(order), self._n_examples, 1))
+        n_steps = math.ceil(len(order) / batch_size)
+        rates = optimiser.rates(self._steps, n_steps)
+        losses = np.empty(n_steps)
         with flushed_denormals():
             train_steps(
-                *self._pinned,
+                self._pinned_parameters,
+                self._pinned_gradient,
                 self._flat,
-                self._workspace(size),
+                self._workspace_for(batch_size),
                 self._data,
                 order,
-                size,
+                batch_size,
                 self._steps,
-                (o.rates(self._steps, len(losses)), float(l2), float(decay)),
+                (rates, l2, decoupled_decay),
                 losses,
             )
-        self._steps += len(losses)
+        self._steps += n_steps
         return losses[None]
 
     def logits(self, batch: Batch) -> Float[np.ndarray, "1 batch _"]:
-        return forward_pass(self._config, self._parts[0], batch.ids)[0][None]
+        logits, _ = forward_pass(self._config, self._parameters, batch.ids)
+        return logits[None]
 
     def gradients(self) -> list[dict[str, np.ndarray]]:
         return [_copy(self._gradient)]

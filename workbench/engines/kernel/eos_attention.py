@@ -23,8 +23,10 @@ from workbench.engines.kernel.simd import (
 
 @jit
 def _softmax_forward(scores: Matrix, length: int, scale: float) -> None:
+    """Turn each head's first `length` scores into its pattern, in place. Keys go along lanes."""
     for head in range(len(scores)):
-        top, total = splat(MASKED), splat(0.0)
+        top = splat(MASKED)
+        total = splat(0.0)
         for key in range(0, length, LANES):
             score = if_less(lane_numbers() + key, length, load(scores, head, key) * scale, MASKED)
             store(scores, head, key, score)
@@ -41,6 +43,7 @@ def _softmax_forward(scores: Matrix, length: int, scale: float) -> None:
 
 @jit
 def _softmax_backward(gradient: Matrix, pattern: Matrix, scale: float) -> None:
+    """Turn the pattern's gradient into that of the scores, in place."""
     for head in range(len(pattern)):
         total = splat(0.0)
         for key in range(0, pattern.shape[1], LANES):
@@ -53,29 +56,53 @@ def _softmax_backward(gradient: Matrix, pattern: Matrix, scale: float) -> None:
 
 @jit
 def eos_attention_forward(
-    x: Matrix, kind: int, strings: int, qkv: Matrix, batch: Batch, e: EosAttention, scratch: Matrix
+    x: Matrix,
+    row_kind: int,
+    n_strings: int,
+    qkv: Matrix,
+    batch: Batch,
+    buffers: EosAttention,
+    scratch: Matrix,
 ) -> None:
-    """From the normalised rows `x`, by slot or by node as `kind` says, to `e.z[0]`."""
-    heads, d, d_attn = e.folded.shape[2], x.shape[1], e.z.shape[2]
-    d_head, local = d_attn // heads, e.local[0]
-    query, folded, mixed = e.query[0, :strings], e.folded[0, :strings], e.mixed[0, :strings]
-    gather(e.x[0], x, batch.eos_rows[kind, :strings])
-    multiply(query, e.x[0, :strings], qkv[:, :d_attn], False, scratch)
-    for head in range(heads):
-        left, right = head * d_head, (head + 1) * d_head
-        w_k = qkv[:d, d_attn + left : d_attn + right]
+    """From the normalised rows `x`, by slot or by node as `row_kind` says, to `buffers.z[0]`.
+
+    Index 0 of each buffer holds values, and index 1 their gradients.
+    """
+    n_heads = buffers.folded.shape[2]
+    d_model = x.shape[1]
+    d_attn = buffers.z.shape[2]
+    d_head = d_attn // n_heads
+    local = buffers.local[0]
+    query = buffers.query[0, :n_strings]
+    folded = buffers.folded[0, :n_strings]
+    mixed = buffers.mixed[0, :n_strings]
+
+    # Each string's query, folded through each head's W_K.
+    gather(buffers.x[0], x, batch.eos_rows[row_kind, :n_strings])
+    multiply(query, buffers.x[0, :n_strings], qkv[:, :d_attn], False, scratch)
+    for head in range(n_heads):
+        left = head * d_head
+        right = (head + 1) * d_head
+        w_k = qkv[:d_model, d_attn + left : d_attn + right]
         multiply_transposed(folded[:, head], query[:, left:right], w_k, False, scratch)
-    for string in range(strings):
-        length, pattern = batch.lengths[string], e.pattern[0, string]
-        gather(local, x, batch.paths[kind, string, :length])
-        multiply_transposed(
-            pattern, folded[string], local[: length + -length % LANES], False, scratch
-        )
-        _softmax_forward(pattern, length, e.scale)
+
+    # Each string's pattern, and its inputs mixed by that.
+    for string in range(n_strings):
+        length = batch.lengths[string]
+        pattern = buffers.pattern[0, string]
+        gather(local, x, batch.paths[row_kind, string, :length])
+        padded = local[: length + -length % LANES]  # Up to a whole number of vectors.
+        multiply_transposed(pattern, folded[string], padded, False, scratch)
+        _softmax_forward(pattern, length, buffers.scale)
         multiply(mixed[string], pattern[:, :length], local[:length], False, scratch)
-    for head in range(heads):
-        left, right = 2 * d_attn + head * d_head, 2 * d_attn + (head + 1) * d_head
-        multiply(e.z[0, :, head * d_head :], mixed[:, head], qkv[:, left:right], False, scratch)
+
+    # The mixed inputs, through each head's W_V.
+    for head in range(n_heads):
+        left = 2 * d_attn + head * d_head
+        right = 2 * d_attn + (head + 1) * d_head
+        multiply(
+            buffers.z[0, :, head * d_head :], mixed[:, head], qkv[:, left:right], False, scratch
+        )
 
 
 @jit
@@ -83,47 +110,61 @@ def eos_attention_backward(
     d_x: Matrix,
     d_qkv: Matrix,
     x: Matrix,
-    kind: int,
-    strings: int,
+    row_kind: int,
+    n_strings: int,
     qkv: Matrix,
     batch: Batch,
-    e: EosAttention,
+    buffers: EosAttention,
     scratch: Matrix,
 ) -> None:
-    """From `e.z[1]` to the gradients of the rows and of the layer's weights."""
-    heads, d, d_attn = e.folded.shape[2], x.shape[1], e.z.shape[2]
-    d_head, local, d_local = d_attn // heads, e.local[0], e.local[1]
-    query, folded, mixed = e.query[0, :strings], e.folded[0, :strings], e.mixed[0, :strings]
-    d_query, d_folded, d_mixed = e.query[1, :strings], e.folded[1, :strings], e.mixed[1, :strings]
-    for head in range(heads):
-        left, right = 2 * d_attn + head * d_head, 2 * d_attn + (head + 1) * d_head
-        d_z = e.z[1, :strings, head * d_head : (head + 1) * d_head]
-        w_v, d_w_v = qkv[:, left:right], d_qkv[:, left:right]
+    """From `buffers.z[1]` to the gradients of the rows and of the layer's weights."""
+    n_heads = buffers.folded.shape[2]
+    d_model = x.shape[1]
+    d_attn = buffers.z.shape[2]
+    d_head = d_attn // n_heads
+    local = buffers.local[0]
+    d_local = buffers.local[1]
+    query = buffers.query[0, :n_strings]
+    folded = buffers.folded[0, :n_strings]
+    mixed = buffers.mixed[0, :n_strings]
+    d_query = buffers.query[1, :n_strings]
+    d_folded = buffers.folded[1, :n_strings]
+    d_mixed = buffers.mixed[1, :n_strings]
+
+    # Back through W_V.
+    for head in range(n_heads):
+        left = 2 * d_attn + head * d_head
+        right = 2 * d_attn + (head + 1) * d_head
+        d_z = buffers.z[1, :n_strings, head * d_head : (head + 1) * d_head]
+        w_v = qkv[:, left:right]
+        d_w_v = d_qkv[:, left:right]
         linear_backward(d_mixed[:, head], d_w_v, d_z, mixed[:, head], w_v, scratch)
+
+    # Back through the mixing and the scores, both of which read the rows.
     clear(d_x)
-    for string in range(strings):
+    for string in range(n_strings):
         length = batch.lengths[string]
-        path = batch.paths[kind, string, :length]
-        pattern, d_scores = e.pattern[0, string, :, :length], e.pattern[1, string, :, :length]
+        path = batch.paths[row_kind, string, :length]
+        pattern = buffers.pattern[0, string, :, :length]
+        d_scores = buffers.pattern[1, string, :, :length]
         gather(local, x, path)
         padded = local[: length + -length % LANES]
         multiply_transposed(d_scores, d_mixed[string], padded, False, scratch)
-        _softmax_backward(d_scores, pattern, e.scale)
+        _softmax_backward(d_scores, pattern, buffers.scale)
         multiply(d_folded[string], d_scores, local[:length], False, scratch)
         multiply(d_local, pattern.T, d_mixed[string], False, scratch)
         multiply(d_local, d_scores.T, folded[string], True, scratch)
         scatter_add(d_x, d_local, path)
-    for head in range(heads):
-        left, right = head * d_head, (head + 1) * d_head
-        multiply(
-            d_query[:, left:],
-            d_folded[:, head],
-            qkv[:d, d_attn + left : d_attn + right],
-            False,
-            scratch,
-        )
-        multiply(
-            d_qkv[:, d_attn + left :], d_folded[:, head].T, query[:, left:right], False, scratch
-        )
-    linear_backward(e.x[1], d_qkv, d_query, e.x[0, :strings], qkv[:, :d_attn], scratch)
-    scatter_add(d_x, e.x[1], batch.eos_rows[kind, :strings])
+
+    # Back through W_K, and then through W_Q to the rows of EOS.
+    for head in range(n_heads):
+        left = head * d_head
+        right = (head + 1) * d_head
+        w_k = qkv[:d_model, d_attn + left : d_attn + right]
+        multiply(d_query[:, left:], d_folded[:, head], w_k, False, scratch)
+        d_w_k = d_qkv[:, d_attn + left :]
+        multiply(d_w_k, d_folded[:, head].T, query[:, left:right], False, scratch)
+    linear_backward(
+        buffers.x[1], d_qkv, d_query, buffers.x[0, :n_strings], qkv[:, :d_attn], scratch
+    )
+    scatter_add(d_x, buffers.x[1], batch.eos_rows[row_kind, :n_strings])

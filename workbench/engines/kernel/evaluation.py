@@ -1,5 +1,7 @@
 """The Python side of the forward pass alone."""
 
+import math
+
 import numpy as np
 from jaxtyping import Float32, Int
 
@@ -22,15 +24,19 @@ def forward_pass(
     keep_attention: bool = False,
 ) -> tuple[Float32[np.ndarray, "batch classes"], Float32[np.ndarray, "_ layer head pos"]]:
     """The logits, and attention from EOS if it is kept. No row's result depends on another's."""
-    d_vocab, n_classes = len(parameters.embed), len(parameters.unembed)
+    d_vocab = len(parameters.embed)
+    n_classes = len(parameters.unembed)
     rows, ends = checked_tokens(tokens, d_vocab, len(parameters.position))
     logits = np.empty((len(rows), n_classes), np.float32)
-    shape = len(rows) * keep_attention, config.n_layers, config.heads, np.shape(tokens)[1]
+    n_kept = len(rows) if keep_attention else 0
+    shape = n_kept, config.n_layers, config.heads, np.shape(tokens)[1]
     attention = np.zeros(shape, np.float32)
     longest = int(ends.max(initial=0)) + 1
-    size = -(-_ROWS // longest)
-    buffers = workspace(config, size, d_vocab, longest, n_classes, training=False)
-    order = np.argsort(rows.view(f"S{rows.shape[1] * rows.itemsize}")[:, 0])
+    batch_size = math.ceil(_ROWS / longest)
+    buffers = workspace(config, batch_size, d_vocab, longest, n_classes, training=False)
+    # Sorted as strings of bytes, rows that start alike fall into one batch, and share their work.
+    as_bytes = rows.view(f"S{rows.shape[1] * rows.itemsize}")[:, 0]
+    order = np.argsort(as_bytes)
     with flushed_denormals():
         evaluate(pinned(parameters), pinned(buffers), rows, ends, order, logits, attention)
     return logits, attention

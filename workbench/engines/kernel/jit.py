@@ -50,26 +50,31 @@ def jit(function: Function, inline: bool = False) -> Function:
     again for each memory layout and constant that it is called with.
     """
     parameters = inspect.signature(function).parameters.values()
-    spelled = [_NUMBA_TYPES.get(parameter.annotation) for parameter in parameters]
+    annotated_types = [_NUMBA_TYPES.get(parameter.annotation) for parameter in parameters]
 
     @cache
     def compiled(arguments: tuple[types.Type, ...]) -> Any:
         flags: Any = compiler.Flags()
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-        flags.nrt, flags.error_model, flags.forceinline = False, "numpy", inline
-        contexts = cpu_target.typing_context, cpu_target.target_context
-        library = _Unfinished(contexts[1].codegen(), function.__qualname__)
-        result = compiler.compile_extra(*contexts, function, arguments, None, flags, {}, library)
+        flags.nrt = False  # No allocation, and so no counting of references.
+        flags.error_model = "numpy"  # Dividing by zero raises nothing.
+        flags.forceinline = inline
+        target = cpu_target.target_context
+        library = _Unfinished(target.codegen(), function.__qualname__)
+        result = compiler.compile_extra(
+            cpu_target.typing_context, target, function, arguments, None, flags, {}, library
+        )
         if not inline:  # A copy in each caller is slower to compile, and no faster to run.
             library.get_function(result.fndesc.llvm_func_name).add_function_attribute("noinline")
         return result
 
+    # Numba asks `Typing` for a call's signature, and then `call` for its code.
     class Typing(AbstractTemplate):
         key = function
 
         def generic(self, arguments: tuple[types.Type, ...], named: object) -> Any:
-            pairs = zip(spelled, arguments, strict=True)
-            return compiled(tuple(kind or given for kind, given in pairs)).signature
+            pairs = zip(annotated_types, arguments, strict=True)
+            return compiled(tuple(annotated or actual for annotated, actual in pairs)).signature
 
     @extending.lower_builtin(function, types.VarArg(types.Any))
     def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:

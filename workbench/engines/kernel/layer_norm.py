@@ -29,25 +29,27 @@ def _first(count: int, vector: Vector) -> Vector:
 @jit
 def layer_norm_forward(out: Matrix, saved: Matrix, x: Matrix, weights: Matrix, width: int) -> None:
     """Each row of `saved` gets the centred input, followed by 1 / standard deviation."""
-    rows, padded = x.shape
-    share = np.float32(1 / width)
-    # Three short loops, not one long one: the processor then overlaps many rows' slow sums.
-    for row in range(rows):
+    n_rows, padded_width = x.shape
+    one_over_width = np.float32(1 / width)
+    # The means, the variances and the output get a short loop each, and not one long one, so that
+    # the processor overlaps many rows' slow sums. The mean waits where the scale will be.
+    for row in range(n_rows):
         total = splat(0.0)
-        for column in range(0, padded, LANES):
+        for column in range(0, padded_width, LANES):
             total += load(x, row, column)
-        saved[row, padded] = lane_sum(total) * share
-    for row in range(rows):
-        mean, total = saved[row, padded], splat(0.0)
-        for column in range(0, padded, LANES):
+        saved[row, padded_width] = lane_sum(total) * one_over_width
+    for row in range(n_rows):
+        mean = saved[row, padded_width]
+        total = splat(0.0)
+        for column in range(0, padded_width, LANES):
             centred = _first(width - column, load(x, row, column) - mean)
             store(saved, row, column, centred)
             total += centred * centred
-        variance = lane_sum(total) * share
-        saved[row, padded] = np.float32(1) / np.sqrt(variance + np.float32(LAYER_NORM_EPS))
-    for row in range(rows):
-        scale = saved[row, padded]
-        for column in range(0, padded, LANES):
+        variance = lane_sum(total) * one_over_width
+        saved[row, padded_width] = np.float32(1) / np.sqrt(variance + np.float32(LAYER_NORM_EPS))
+    for row in range(n_rows):
+        scale = saved[row, padded_width]
+        for column in range(0, padded_width, LANES):
             unit = load(saved, row, column) * scale
             store(out, row, column, unit * load(weights, 0, column) + load(weights, 1, column))
 
@@ -56,22 +58,29 @@ def layer_norm_forward(out: Matrix, saved: Matrix, x: Matrix, weights: Matrix, w
 def layer_norm_backward(
     d_x: Matrix, d_weights: Matrix, d_out: Matrix, saved: Matrix, weights: Matrix, width: int
 ) -> None:
-    """Adds to `d_x`, which already holds the gradient of the residual path."""
-    rows, padded = d_out.shape
-    share = np.float32(1 / width)
+    """Adds to `d_x`, which already holds the gradient of the residual path.
+
+    `unit` is the normalised row. Its gradient loses its mean and its part along `unit`, since the
+    norm removes any change in those two directions, and is then scaled as the row was.
+    """
+    n_rows, padded_width = d_out.shape
+    one_over_width = np.float32(1 / width)
     clear(d_weights)
-    for row in range(rows):
-        scale = saved[row, padded]
-        total, along = splat(0.0), splat(0.0)
-        for column in range(0, padded, LANES):
-            d_y, unit = load(d_out, row, column), load(saved, row, column) * scale
+    for row in range(n_rows):
+        scale = saved[row, padded_width]
+        total = splat(0.0)
+        along = splat(0.0)
+        for column in range(0, padded_width, LANES):
+            d_y = load(d_out, row, column)
+            unit = load(saved, row, column) * scale
             store(d_weights, 0, column, load(d_weights, 0, column) + d_y * unit)
             store(d_weights, 1, column, load(d_weights, 1, column) + d_y)
             d_unit = d_y * load(weights, 0, column)
             total += d_unit
             along += d_unit * unit
-        mean, slope = lane_sum(total) * share, lane_sum(along) * share * scale
-        for column in range(0, padded, LANES):
+        mean = lane_sum(total) * one_over_width
+        slope = lane_sum(along) * one_over_width * scale
+        for column in range(0, padded_width, LANES):
             d_unit = load(d_out, row, column) * load(weights, 0, column)
             d_centred = _first(width - column, d_unit - mean - load(saved, row, column) * slope)
             store(d_x, row, column, load(d_x, row, column) + d_centred * scale)

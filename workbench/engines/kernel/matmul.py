@@ -24,6 +24,7 @@ _WORTH_COPYING = 48
 def _tile_6(
     out: Matrix, column: int, i: int, a: Matrix, panel: Matrix, bias: Vector, add: bool
 ) -> None:
+    """Six rows of the result from row `i` on, each in a variable so that it stays in registers."""
     # Past the last row the tile repeats that row, and stores the same result twice.
     i5 = min(i + 5, a.shape[0] - 1)
     c0 = c1 = c2 = c3 = c4 = c5 = bias
@@ -54,8 +55,11 @@ def _tile_6(
 def _tile_4(
     out: Matrix, column: int, i: int, a: Matrix, panel: Matrix, bias: Vector, add: bool
 ) -> None:
+    """As `_tile_6`, for up to four rows."""
     last = a.shape[0] - 1
-    i1, i2, i3 = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+    i1 = min(i + 1, last)
+    i2 = min(i + 2, last)
+    i3 = min(i + 3, last)
     c0 = c1 = c2 = c3 = bias
     for k in range(a.shape[1]):
         b = load(panel, k, 0)
@@ -78,10 +82,13 @@ def _tile_4(
 def _fill_columns(
     out: Matrix, column: int, a: Matrix, panel: Matrix, bias: Vector, add: bool
 ) -> None:
+    """`a @ panel + bias`, written or added to 16 columns of `out`, a tile at a time."""
     row = 0
     while row < a.shape[0]:
-        left = a.shape[0] - row
-        if left <= 4 or 7 <= left <= 8:
+        rows_left = a.shape[0] - row
+        if (
+            rows_left <= 4 or 7 <= rows_left <= 8
+        ):  # Two tiles of 4 then waste less than one of each size.
             _tile_4(out, column, row, a, panel, bias, add)
             row += 4
         else:

@@ -1,5 +1,6 @@
 """The kernel's buffers, all allocated once. Their widths are padded as the parameters' are."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +16,16 @@ class Batch(NamedTuple):
     """A batch as rows of a matrix. See `packing`."""
 
     examples: Int64[np.ndarray, "batch"]
+    """Which example each string is, after sorting."""
     lengths: Int64[np.ndarray, "batch"]
     shared: Int64[np.ndarray, "batch"]
     """How many leading tokens a string has in common with the one before it."""
     paths: Int64[np.ndarray, "2 batch pos"]
     """The slot (0) and the node (1) of each token."""
     eos_rows: Int64[np.ndarray, "2 batch"]
+    """The slot (0) and the node (1) of each string's EOS."""
     node_slot: Int64[np.ndarray, "row"]
+    """The slot of each node's last token."""
     slot_keys: Int64[np.ndarray, "2 row"]
     """The token (0) and position (1) of each slot."""
     slot_table: Int64[np.ndarray, "pos bucket"]
@@ -47,6 +51,8 @@ class Norms(NamedTuple):
 
 
 class Mlps(NamedTuple):
+    """Each neuron's activation, the GELU's derivative there, and the activation's gradient."""
+
     post: Float32[np.ndarray, "layer row d_mlp"]
     slope: Float32[np.ndarray, "layer row d_mlp"]
     d_post: Float32[np.ndarray, "row d_mlp"]
@@ -94,7 +100,10 @@ class Workspace(NamedTuple):
 
 
 def _padded(*shape: int) -> Float32[np.ndarray, "..."]:
-    """Rows a little apart: at a stride of a power of two they would evict each other."""
+    """Zeros with a gap after each row.
+
+    At a stride of a power of two, rows would evict each other from the processor's cache.
+    """
     return aligned(*shape[:-1], shape[-1] // LANES * LANES + LANES)[..., : shape[-1]]
 
 
@@ -102,6 +111,30 @@ def _overlaid(count: int, *shape: int) -> Float32[np.ndarray, "..."]:
     """`count` arrays in one place, for values that are used as soon as they are made."""
     one = _padded(*shape)
     return as_strided(one, (count, *shape), (0, *one.strides))
+
+
+def _empty_batch(batch_size: int, n_rows: int, n_ctx: int, d_vocab: int) -> Batch:
+    # A bucket for each token of the vocabulary, or else enough that half of them stay empty.
+    fewest_buckets = min(d_vocab, 2 * batch_size)
+    n_buckets = 1 << (fewest_buckets - 1).bit_length()
+    return Batch(
+        examples=np.zeros(batch_size, np.int64),
+        lengths=np.zeros(batch_size, np.int64),
+        shared=np.zeros(batch_size, np.int64),
+        paths=np.zeros((2, batch_size, n_ctx), np.int64),
+        eos_rows=np.zeros((2, batch_size), np.int64),
+        node_slot=np.zeros(n_rows, np.int64),
+        slot_keys=np.zeros((2, n_rows), np.int64),
+        slot_table=np.zeros((n_ctx, n_buckets), np.int64),
+    )
+
+
+def _empty_stream(n_rows: int, batch_size: int, d_model: int) -> Stream:
+    return Stream(
+        slots=_padded(n_rows, d_model),
+        nodes=_padded(n_rows, d_model),
+        eos=_padded(batch_size, d_model),
+    )
 
 
 def workspace(
@@ -116,48 +149,65 @@ def workspace(
 
     Unless `training`, nothing is kept for a backward pass, and layers write over each other.
     """
-    n, h, (d, d_attn, d_mlp) = config.n_layers, config.heads, padded_widths(config)
-    b = batch_size
-    rows, keys, local_rows = b * n_ctx + LANES, round_up(n_ctx), n_ctx + LANES
-    per_layer, d_rows, blocks = (_padded, rows, keys // LANES) if training else (_overlaid, 2, 2)
-    slope = _padded(n, rows, d_mlp)
-    if not training:
-        slope = as_strided(slope, strides=(0, 0, slope.itemsize))
-    d_z, scale = _padded(d_rows, d_attn), config.d_head**-0.5
-    buckets = 1 << (min(d_vocab, 2 * b) - 1).bit_length()
-    indices = [(b,), (b,), (b,), (2, b, n_ctx), (2, b), (rows,), (2, rows), (n_ctx, buckets)]
+    n_layers = config.n_layers
+    n_heads = config.heads
+    d_model, d_attn, d_mlp = padded_widths(config)
+    scale = config.d_head**-0.5
+    # A block of queries may read up to a vector's worth of rows beyond the last.
+    n_rows = batch_size * n_ctx + LANES
+    n_local_rows = n_ctx + LANES
+    n_keys = round_up(n_ctx)
+    n_norms = 2 * n_layers + 1
+    n_early_layers = max(n_layers - 1, 1)
+
+    slope = _padded(n_layers, n_rows, d_mlp)
+    if training:
+        per_layer: Callable[..., np.ndarray] = _padded
+        n_gradient_rows = n_rows
+        n_blocks = n_keys // LANES
+    else:
+        per_layer = _overlaid
+        n_gradient_rows = 2  # They are never used.
+        n_blocks = 2  # One that holds EOS, and one that all the others reuse.
+        slope = as_strided(slope, strides=(0, 0, slope.itemsize))  # Every row is the same row.
+    d_z = _padded(n_gradient_rows, d_attn)
+
     return Workspace(
-        Batch(*(np.zeros(shape, np.int64) for shape in indices)),
-        Stream(_padded(rows, d), _padded(rows, d), _padded(b, d)),
-        Stream(_padded(d_rows, d), _padded(d_rows, d), _padded(b, d)),
-        Norms(
-            out=per_layer(2 * n + 1, rows, d),
-            saved=per_layer(2 * n + 1, rows, d + 1),
-            d_out=d_z[:, :d],
+        batch=_empty_batch(batch_size, n_rows, n_ctx, d_vocab),
+        resid=_empty_stream(n_rows, batch_size, d_model),
+        d_resid=_empty_stream(n_gradient_rows, batch_size, d_model),
+        norms=Norms(
+            out=per_layer(n_norms, n_rows, d_model),
+            saved=per_layer(n_norms, n_rows, d_model + 1),
+            d_out=d_z[:, :d_model],
             width=config.d_model,
         ),
-        Mlps(per_layer(n, rows, d_mlp), slope, _padded(d_rows, d_mlp)),
-        Attention(
-            qkv=per_layer(n - 1 or 1, rows, 3 * d_attn),
-            patterns=aligned(n - 1, b, blocks, h, n_ctx, LANES),
-            z=per_layer(n - 1 or 1, rows, d_attn),
+        mlps=Mlps(
+            post=per_layer(n_layers, n_rows, d_mlp),
+            slope=slope,
+            d_post=_padded(n_gradient_rows, d_mlp),
+        ),
+        attention=Attention(
+            qkv=per_layer(n_early_layers, n_rows, 3 * d_attn),
+            patterns=aligned(n_layers - 1, batch_size, n_blocks, n_heads, n_ctx, LANES),
+            z=per_layer(n_early_layers, n_rows, d_attn),
             d_z=d_z,
-            local=_padded(local_rows, 3 * d_attn),
-            d_local=_padded(local_rows, 3 * d_attn),
+            local=_padded(n_local_rows, 3 * d_attn),
+            d_local=_padded(n_local_rows, 3 * d_attn),
             d_scores=aligned(n_ctx, LANES),
-            d_qkv=_padded(d_rows, 3 * d_attn),
+            d_qkv=_padded(n_gradient_rows, 3 * d_attn),
             scale=scale,
         ),
-        EosAttention(
-            x=aligned(2, b, d),
-            query=aligned(2, b, d_attn),
-            folded=aligned(2, b, h, d),
-            pattern=aligned(2, b, h, keys),
-            mixed=aligned(2, b, h, d),
-            z=aligned(2, b, d_attn),
-            local=aligned(2, keys, d),
+        eos=EosAttention(
+            x=aligned(2, batch_size, d_model),
+            query=aligned(2, batch_size, d_attn),
+            folded=aligned(2, batch_size, n_heads, d_model),
+            pattern=aligned(2, batch_size, n_heads, n_keys),
+            mixed=aligned(2, batch_size, n_heads, d_model),
+            z=aligned(2, batch_size, d_attn),
+            local=aligned(2, n_keys, d_model),
             scale=scale,
         ),
-        aligned(b, n_classes),
-        aligned(max(rows, d_mlp, 3 * d_attn), LANES),
+        logits=aligned(batch_size, n_classes),
+        scratch=aligned(max(n_rows, d_mlp, 3 * d_attn), LANES),
     )

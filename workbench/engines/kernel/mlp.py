@@ -10,15 +10,17 @@ from workbench.engines.kernel.memory import Mlps, Norms
 from workbench.engines.kernel.parameters import Parameters
 from workbench.engines.kernel.simd import LANES, load, store
 
+# GELU(x) is x times the sigmoid of `_LINEAR * x + _CUBIC * x ** 3`.
 _LINEAR = 2 * math.sqrt(2 / math.pi)
 _CUBIC = _LINEAR * 0.044715
 
 
 @jit
 def gelu_forward(x: Matrix, slope: Matrix) -> None:
-    """The tanh GELU in place, and its derivative. (1 + tanh u) / 2 is the sigmoid of 2 u."""
+    """Apply the tanh GELU in place, and leave its derivative in `slope`."""
     for row in range(x.shape[0]):
-        # Two short loops overlap better than one long chain of dependent operations.
+        # Two short loops overlap better than one long chain of dependent operations. The first
+        # leaves the sigmoid's exponential in `slope`.
         for column in range(0, x.shape[1], LANES):
             pre = load(x, row, column)
             store(slope, row, column, exp(pre * (pre * pre * -_CUBIC - _LINEAR)))
@@ -40,30 +42,37 @@ def gelu_backward(gradient: Matrix, slope: Matrix) -> None:
 
 @jit
 def mlp_forward(
-    resid: Matrix, layer: int, p: Parameters, norms: Norms, mlps: Mlps, scratch: Matrix
+    resid: Matrix, layer: int, params: Parameters, norms: Norms, mlps: Mlps, scratch: Matrix
 ) -> None:
-    rows, norm = len(resid), 2 * layer + 1
-    x, post = norms.out[norm, :rows], mlps.post[layer, :rows]
-    layer_norm_forward(x, norms.saved[norm], resid, p.ln2[layer], norms.width)
-    multiply(post, x, p.mlp_in[layer], False, scratch)
+    n_rows = len(resid)
+    norm = 2 * layer + 1
+    x = norms.out[norm, :n_rows]
+    post = mlps.post[layer, :n_rows]
+    layer_norm_forward(x, norms.saved[norm], resid, params.ln2[layer], norms.width)
+    multiply(post, x, params.mlp_in[layer], False, scratch)
     gelu_forward(post, mlps.slope[layer])
-    multiply(resid, post, p.mlp_out[layer], True, scratch)
+    multiply(resid, post, params.mlp_out[layer], True, scratch)
 
 
 @jit
 def mlp_backward(
     d_resid: Matrix,
     layer: int,
-    p: Parameters,
-    g: Parameters,
+    params: Parameters,
+    grads: Parameters,
     norms: Norms,
     mlps: Mlps,
     scratch: Matrix,
 ) -> None:
-    rows, norm = len(d_resid), 2 * layer + 1
-    x, post = norms.out[norm, :rows], mlps.post[layer, :rows]
-    d_x, d_post = norms.d_out[:rows], mlps.d_post[:rows]
-    linear_backward(d_post, g.mlp_out[layer], d_resid, post, p.mlp_out[layer], scratch)
+    n_rows = len(d_resid)
+    norm = 2 * layer + 1
+    x = norms.out[norm, :n_rows]
+    post = mlps.post[layer, :n_rows]
+    d_x = norms.d_out[:n_rows]
+    d_post = mlps.d_post[:n_rows]
+    linear_backward(d_post, grads.mlp_out[layer], d_resid, post, params.mlp_out[layer], scratch)
     gelu_backward(d_post, mlps.slope[layer])
-    linear_backward(d_x, g.mlp_in[layer], d_post, x, p.mlp_in[layer], scratch)
-    layer_norm_backward(d_resid, g.ln2[layer], d_x, norms.saved[norm], p.ln2[layer], norms.width)
+    linear_backward(d_x, grads.mlp_in[layer], d_post, x, params.mlp_in[layer], scratch)
+    layer_norm_backward(
+        d_resid, grads.ln2[layer], d_x, norms.saved[norm], params.ln2[layer], norms.width
+    )

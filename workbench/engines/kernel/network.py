@@ -22,87 +22,131 @@ from workbench.engines.kernel.simd import LANES, load, store
 
 
 @jit
-def forward(p: Parameters, w: Workspace, strings: int, slots: int, nodes: int) -> None:
-    """Leaves the packed batch's logits in `w.logits`."""
-    batch, norms, a, scratch, last = w.batch, w.norms, w.attention, w.scratch, len(p.ln1) - 1
-    resid = w.resid.slots[:slots]
-    for slot in range(slots):
-        token, position = batch.slot_keys[0, slot], batch.slot_keys[1, slot]
+def forward(
+    params: Parameters, work: Workspace, n_strings: int, n_slots: int, n_nodes: int
+) -> None:
+    """Leaves the packed batch's logits in `work.logits`.
+
+    The residual stream has a row for each slot until the first attention, then one for each node,
+    and after the last attention one for each string. See `packing`.
+    """
+    batch = work.batch
+    norms = work.norms
+    attention = work.attention
+    scratch = work.scratch
+    last = len(params.ln1) - 1
+
+    # The embeddings.
+    resid = work.resid.slots[:n_slots]
+    for slot in range(n_slots):
+        token = batch.slot_keys[0, slot]
+        position = batch.slot_keys[1, slot]
         for column in range(0, resid.shape[1], LANES):
-            row = load(p.embed, token, column) + load(p.position, position, column)
+            row = load(params.embed, token, column) + load(params.position, position, column)
             store(resid, slot, column, row)
 
+    # Every layer but the last.
     for layer in range(last):
         x = norms.out[2 * layer, : len(resid)]
-        layer_norm_forward(x, norms.saved[2 * layer], resid, p.ln1[layer], norms.width)
-        multiply(a.qkv[layer], x, p.qkv[layer], False, scratch)
-        attention_forward(layer, strings, batch, a, scratch)
+        layer_norm_forward(x, norms.saved[2 * layer], resid, params.ln1[layer], norms.width)
+        multiply(attention.qkv[layer], x, params.qkv[layer], False, scratch)
+        attention_forward(layer, n_strings, batch, attention, scratch)
         if layer == 0:
-            gather(w.resid.nodes, resid, batch.node_slot[:nodes])
-            resid = w.resid.nodes[:nodes]
-        multiply(resid, a.z[layer, :nodes], p.attn_out[layer], True, scratch)
-        mlp_forward(resid, layer, p, norms, w.mlps, scratch)
+            gather(work.resid.nodes, resid, batch.node_slot[:n_nodes])
+            resid = work.resid.nodes[:n_nodes]
+        multiply(resid, attention.z[layer, :n_nodes], params.attn_out[layer], True, scratch)
+        mlp_forward(resid, layer, params, norms, work.mlps, scratch)
 
-    kind, x, eos = NODES if last else SLOTS, norms.out[2 * last], w.resid.eos[:strings]
-    layer_norm_forward(x, norms.saved[2 * last], resid, p.ln1[last], norms.width)
-    eos_attention_forward(x, kind, strings, p.qkv[last], batch, w.eos, scratch)
-    gather(eos, resid, batch.eos_rows[kind, :strings])
-    multiply(eos, w.eos.z[0, :strings], p.attn_out[last], True, scratch)
-    mlp_forward(eos, last, p, norms, w.mlps, scratch)
-    layer_norm_forward(norms.out[-1], norms.saved[-1], eos, p.ln_final, norms.width)
-    unembed_forward(w.logits, norms.out[-1, :strings], p.unembed)
+    # The last layer, for EOS alone. If it is the only one, the rows are still slots.
+    row_kind = NODES if last else SLOTS
+    x = norms.out[2 * last]
+    eos = work.resid.eos[:n_strings]
+    layer_norm_forward(x, norms.saved[2 * last], resid, params.ln1[last], norms.width)
+    eos_attention_forward(x, row_kind, n_strings, params.qkv[last], batch, work.eos, scratch)
+    gather(eos, resid, batch.eos_rows[row_kind, :n_strings])
+    multiply(eos, work.eos.z[0, :n_strings], params.attn_out[last], True, scratch)
+    mlp_forward(eos, last, params, norms, work.mlps, scratch)
+    layer_norm_forward(norms.out[-1], norms.saved[-1], eos, params.ln_final, norms.width)
+    unembed_forward(work.logits, norms.out[-1, :n_strings], params.unembed)
 
 
 @jit
 def backward(
-    p: Parameters, g: Parameters, w: Workspace, strings: int, slots: int, nodes: int
+    params: Parameters,
+    grads: Parameters,
+    work: Workspace,
+    n_strings: int,
+    n_slots: int,
+    n_nodes: int,
 ) -> None:
-    """From the logits' gradient, in `w.logits`, to every parameter's in `g`."""
-    batch, norms, a, scratch, last = w.batch, w.norms, w.attention, w.scratch, len(p.ln1) - 1
-    d_eos, d_x = w.d_resid.eos[:strings], norms.d_out[:strings]
-    d_slots, d_nodes = w.d_resid.slots[:slots], w.d_resid.nodes[:nodes]
+    """From the logits' gradient, in `work.logits`, to every parameter's in `grads`."""
+    batch = work.batch
+    norms = work.norms
+    attention = work.attention
+    scratch = work.scratch
+    last = len(params.ln1) - 1
+
+    # From the logits back to the last layer's attention, at EOS alone.
+    d_eos = work.d_resid.eos[:n_strings]
+    d_x = norms.d_out[:n_strings]
+    d_slots = work.d_resid.slots[:n_slots]
+    d_nodes = work.d_resid.nodes[:n_nodes]
     clear(d_eos)
-    unembed_backward(d_x, g.unembed, w.logits, norms.out[-1, :strings], p.unembed)
-    layer_norm_backward(d_eos, g.ln_final, d_x, norms.saved[-1], p.ln_final, norms.width)
-    mlp_backward(d_eos, last, p, g, norms, w.mlps, scratch)
-    z, d_z = w.eos.z[0, :strings], w.eos.z[1]
-    linear_backward(d_z, g.attn_out[last], d_eos, z, p.attn_out[last], scratch)
+    unembed_backward(d_x, grads.unembed, work.logits, norms.out[-1, :n_strings], params.unembed)
+    layer_norm_backward(d_eos, grads.ln_final, d_x, norms.saved[-1], params.ln_final, norms.width)
+    mlp_backward(d_eos, last, params, grads, norms, work.mlps, scratch)
+    z = work.eos.z[0, :n_strings]
+    d_z = work.eos.z[1]
+    linear_backward(d_z, grads.attn_out[last], d_eos, z, params.attn_out[last], scratch)
 
-    kind, d_resid = (NODES, d_nodes) if last else (SLOTS, d_slots)
-    x, d_x = norms.out[2 * last], norms.d_out[: len(d_resid)]
-    eos_attention_backward(d_x, g.qkv[last], x, kind, strings, p.qkv[last], batch, w.eos, scratch)
+    # That attention spreads the gradient over every row.
+    row_kind = NODES if last else SLOTS
+    d_resid = d_nodes if last else d_slots
+    x = norms.out[2 * last]
+    d_x = norms.d_out[: len(d_resid)]
+    eos_attention_backward(
+        d_x, grads.qkv[last], x, row_kind, n_strings, params.qkv[last], batch, work.eos, scratch
+    )
     clear(d_resid)
-    scatter_add(d_resid, d_eos, batch.eos_rows[kind, :strings])
-    layer_norm_backward(d_resid, g.ln1[last], d_x, norms.saved[2 * last], p.ln1[last], norms.width)
+    scatter_add(d_resid, d_eos, batch.eos_rows[row_kind, :n_strings])
+    layer_norm_backward(
+        d_resid, grads.ln1[last], d_x, norms.saved[2 * last], params.ln1[last], norms.width
+    )
 
+    # The earlier layers.
     for layer in range(last - 1, -1, -1):
-        mlp_backward(d_nodes, layer, p, g, norms, w.mlps, scratch)
-        z = a.z[layer, :nodes]
-        linear_backward(a.d_z, g.attn_out[layer], d_nodes, z, p.attn_out[layer], scratch)
+        mlp_backward(d_nodes, layer, params, grads, norms, work.mlps, scratch)
+        z = attention.z[layer, :n_nodes]
+        linear_backward(
+            attention.d_z, grads.attn_out[layer], d_nodes, z, params.attn_out[layer], scratch
+        )
         if layer == 0:
             d_resid = d_slots
             clear(d_slots)
-            scatter_add(d_slots, d_nodes, batch.node_slot[:nodes])
+            scatter_add(d_slots, d_nodes, batch.node_slot[:n_nodes])
         rows = len(d_resid)
-        x, d_x, d_qkv = norms.out[2 * layer, :rows], norms.d_out[:rows], a.d_qkv[:rows]
-        attention_backward(d_qkv, layer, strings, batch, a, scratch)
-        linear_backward(d_x, g.qkv[layer], d_qkv, x, p.qkv[layer], scratch)
+        x = norms.out[2 * layer, :rows]
+        d_x = norms.d_out[:rows]
+        d_qkv = attention.d_qkv[:rows]
+        attention_backward(d_qkv, layer, n_strings, batch, attention, scratch)
+        linear_backward(d_x, grads.qkv[layer], d_qkv, x, params.qkv[layer], scratch)
         layer_norm_backward(
-            d_resid, g.ln1[layer], d_x, norms.saved[2 * layer], p.ln1[layer], norms.width
+            d_resid, grads.ln1[layer], d_x, norms.saved[2 * layer], params.ln1[layer], norms.width
         )
 
-    clear(g.embed)
-    clear(g.position)
-    scatter_add(g.embed, d_slots, batch.slot_keys[0, :slots])
-    scatter_add(g.position, d_slots, batch.slot_keys[1, :slots])
+    # The embeddings.
+    clear(grads.embed)
+    clear(grads.position)
+    scatter_add(grads.embed, d_slots, batch.slot_keys[0, :n_slots])
+    scatter_add(grads.position, d_slots, batch.slot_keys[1, :n_slots])
 
 
 @entry
 def train_steps(
-    p: Parameters,
-    g: Parameters,
+    params: Parameters,
+    grads: Parameters,
     flat: tuple[Matrix, Matrix, Matrix, Matrix],
-    w: Workspace,
+    work: Workspace,
     data: tuple[Tokens, Indices, Matrix, Float32[np.ndarray, "example"]],
     order: Indices,
     batch_size: int,
@@ -114,30 +158,37 @@ def train_steps(
 
     `optimiser` is each step's rate, Adam's decay and AdamW's.
     """
-    (tokens, ends, fits, weights), (rates, l2, decay) = data, optimiser
+    tokens, ends, fits, weights = data
+    rates, l2, decay = optimiser
     for step in range(len(losses)):
         examples = order[step * batch_size : (step + 1) * batch_size]
-        strings = len(examples)
-        slots, nodes = pack(w.batch, tokens, ends, examples)
-        forward(p, w, strings, slots, nodes)
-        losses[step] = mean_loss(w.logits, fits, weights, w.batch.examples[:strings])
-        backward(p, g, w, strings, slots, nodes)
+        n_strings = len(examples)
+        n_slots, n_nodes = pack(work.batch, tokens, ends, examples)
+        forward(params, work, n_strings, n_slots, n_nodes)
+        losses[step] = mean_loss(work.logits, fits, weights, work.batch.examples[:n_strings])
+        backward(params, grads, work, n_strings, n_slots, n_nodes)
         adam_step(*flat, steps_done + step + 1, rates[step], l2, 1 - rates[step] * decay)
 
 
 @jit
 def _keep_eos_attention(
     out: Float32[np.ndarray, "example layer head pos"],
-    strings: int,
+    n_strings: int,
     batch: Batch,
     earlier: Float32[np.ndarray, "layer batch block head key lane"],
     last: Float32[np.ndarray, "batch head key"],
 ) -> None:
+    """Copy each string's attention from EOS out of the patterns that the forward pass left.
+
+    In the `earlier` layers it is the last used lane of block 0, of the string that computed it.
+    """
     source = lane = 0
-    for string in range(strings):
-        example, length = batch.examples[string], batch.lengths[string]
+    for string in range(n_strings):
+        example = batch.examples[string]
+        length = batch.lengths[string]
         if length > batch.shared[string]:  # Otherwise it repeats the string before it.
-            source, lane = string, min(length - batch.shared[string], LANES) - 1
+            source = string
+            lane = min(length - batch.shared[string], LANES) - 1
         for head in range(out.shape[2]):
             for key in range(length):
                 for layer in range(len(earlier)):
@@ -147,8 +198,8 @@ def _keep_eos_attention(
 
 @entry
 def evaluate(
-    p: Parameters,
-    w: Workspace,
+    params: Parameters,
+    work: Workspace,
     tokens: Tokens,
     ends: Indices,
     order: Indices,
@@ -156,14 +207,14 @@ def evaluate(
     attention: Float32[np.ndarray, "example layer head pos"],
 ) -> None:
     """Fill `logits`, and `attention` unless it is empty. A sorted `order` shares the most rows."""
-    size = len(w.batch.examples)
+    size = len(work.batch.examples)
     for start in range(0, len(order), size):
         examples = order[start : start + size]
-        slots, nodes = pack(w.batch, tokens, ends, examples)
-        forward(p, w, len(examples), slots, nodes)
+        n_slots, n_nodes = pack(work.batch, tokens, ends, examples)
+        forward(params, work, len(examples), n_slots, n_nodes)
         for string in range(len(examples)):
             for label in range(logits.shape[1]):
-                logits[w.batch.examples[string], label] = w.logits[string, label]
+                logits[work.batch.examples[string], label] = work.logits[string, label]
         if len(attention):
-            patterns = w.attention.patterns, w.eos.pattern[0]
-            _keep_eos_attention(attention, len(examples), w.batch, *patterns)
+            patterns = work.attention.patterns, work.eos.pattern[0]
+            _keep_eos_attention(attention, len(examples), work.batch, *patterns)

@@ -12,11 +12,14 @@ from workbench.engines.kernel.jit import Indices, jit
 from workbench.engines.kernel.memory import Batch
 
 Tokens = Int16[np.ndarray, "example pos"]
-SLOTS, NODES = 0, 1
+# The two kinds of row, as indices into `Batch.paths` and `Batch.eos_rows`.
+SLOTS = 0
+NODES = 1
 
 
 @jit
 def _common_prefix(tokens: Tokens, first: int, second: int, limit: int) -> int:
+    """How many tokens two examples have in common at their start, up to `limit`."""
     length = 0
     while length < limit and tokens[first, length] == tokens[second, length]:
         length += 1
@@ -30,9 +33,13 @@ def pack(batch: Batch, tokens: Tokens, ends: Indices, examples: Indices) -> tupl
     In that order a string shares its longest prefix with the string just before it, and the nodes
     that are new with it are consecutive.
     """
-    order, last = batch.examples, tokens.shape[1] - 1
+    order = batch.examples
+    last = tokens.shape[1] - 1
+    # Sort by insertion, with a binary search for each example's place.
     for count in range(len(examples)):
-        example, place, stop = examples[count], 0, count
+        example = examples[count]
+        place = 0
+        stop = count
         middle = count - 1  # Examples that come sorted then take one comparison each.
         while place < stop:
             split = _common_prefix(tokens, order[middle], example, last)
@@ -45,37 +52,45 @@ def pack(batch: Batch, tokens: Tokens, ends: Indices, examples: Indices) -> tupl
             order[later] = order[later - 1]
         order[place] = example
 
-    table, mask = batch.slot_table, batch.slot_table.shape[1] - 1
-    slots = nodes = cleared = 0
+    # Give each token its slot and its node.
+    table = batch.slot_table
+    mask = batch.slot_table.shape[1] - 1
+    n_slots = 0
+    n_nodes = 0
+    n_cleared = 0
     for string in range(len(examples)):
         example = order[string]
-        length, shared = ends[example] + 1, 0
+        length = ends[example] + 1
+        shared = 0
         if string > 0:
             limit = min(length, batch.lengths[string - 1])
             shared = _common_prefix(tokens, order[string - 1], example, limit)
-        batch.lengths[string], batch.shared[string] = length, shared
+        batch.lengths[string] = length
+        batch.shared[string] = shared
         for position in range(length):
             token = tokens[example, position]
-            if position == cleared:
+            if position == n_cleared:  # No string of this batch has reached this far before.
                 for bucket in range(mask + 1):
                     table[position, bucket] = -1
-                cleared += 1
+                n_cleared += 1
+            # Look for the token in this position's hash table, going on past other tokens.
             bucket = token & mask
             slot = table[position, bucket]
             while slot >= 0 and batch.slot_keys[0, slot] != token:
                 bucket = (bucket + 1) & mask
                 slot = table[position, bucket]
-            if slot < 0:
-                slot = table[position, bucket] = slots
-                batch.slot_keys[0, slot], batch.slot_keys[1, slot] = token, position
-                slots += 1
+            if slot < 0:  # It is new here.
+                slot = table[position, bucket] = n_slots
+                batch.slot_keys[0, slot] = token
+                batch.slot_keys[1, slot] = position
+                n_slots += 1
             batch.paths[SLOTS, string, position] = slot
             if position < shared:
                 batch.paths[NODES, string, position] = batch.paths[NODES, string - 1, position]
             else:
-                batch.paths[NODES, string, position] = nodes
-                batch.node_slot[nodes] = slot
-                nodes += 1
+                batch.paths[NODES, string, position] = n_nodes
+                batch.node_slot[n_nodes] = slot
+                n_nodes += 1
         for kind in range(2):
             batch.eos_rows[kind, string] = batch.paths[kind, string, length - 1]
-    return slots, nodes
+    return n_slots, n_nodes

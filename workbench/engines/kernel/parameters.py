@@ -33,16 +33,18 @@ def aligned(*shape: int) -> Float32[np.ndarray, "..."]:
     """Zeros that start on a cache line."""
     size = math.prod(shape)
     raw = np.zeros(size + LANES, np.float32)
-    skip = -raw.ctypes.data % (4 * LANES) // 4
+    bytes_to_next_line = -raw.ctypes.data % (LANES * raw.itemsize)
+    skip = bytes_to_next_line // raw.itemsize
     return raw[skip : skip + size].reshape(shape)
 
 
 def round_up(width: int) -> int:
+    """To a whole number of vectors."""
     return width + -width % LANES
 
 
 def padded_widths(config: ModelConfig) -> tuple[int, int, int]:
-    """Of the residual stream, of all heads side by side, and of the MLP."""
+    """The widths of the residual stream, of all heads side by side, and of the MLP."""
     return round_up(config.d_model), config.heads * round_up(config.d_head), round_up(config.d_mlp)
 
 
@@ -57,41 +59,68 @@ def flat_parameters(
     config: ModelConfig, d_vocab: int, n_ctx: int, n_classes: int
 ) -> tuple[Float32[np.ndarray, "1 size"], Parameters]:
     """A zeroed flat vector, and its views."""
-    n, (d, d_attn, d_mlp) = config.n_layers, padded_widths(config)
-    attention = [(n, 2, d), (n, d + 1, 3 * d_attn), (n, d_attn + 1, d)]
-    mlp = [(n, 2, d), (n, d + 1, d_mlp), (n, d_mlp + 1, d)]
-    shapes = [(d_vocab, d), (n_ctx, d), *attention, *mlp, (2, d), (n_classes, d)]
-    ends = np.cumsum([math.prod(shape) for shape in shapes])
-    flat = aligned(1, int(ends[-1]))
-    parts = zip(np.split(flat[0], ends[:-1]), shapes, strict=True)
-    return flat, Parameters(*(part.reshape(shape) for part, shape in parts))
+    n_layers = config.n_layers
+    d_model, d_attn, d_mlp = padded_widths(config)
+    shapes = {
+        "embed": (d_vocab, d_model),
+        "position": (n_ctx, d_model),
+        "ln1": (n_layers, 2, d_model),
+        "qkv": (n_layers, d_model + 1, 3 * d_attn),
+        "attn_out": (n_layers, d_attn + 1, d_model),
+        "ln2": (n_layers, 2, d_model),
+        "mlp_in": (n_layers, d_model + 1, d_mlp),
+        "mlp_out": (n_layers, d_mlp + 1, d_model),
+        "ln_final": (2, d_model),
+        "unembed": (n_classes, d_model),
+    }
+    flat = aligned(1, sum(math.prod(shape) for shape in shapes.values()))
+    views = {}
+    start = 0
+    for name, shape in shapes.items():
+        stop = start + math.prod(shape)
+        views[name] = flat[0, start:stop].reshape(shape)
+        start = stop
+    return flat, Parameters(**views)
+
+
+def _layer_views(parameters: Parameters, layer: int, config: ModelConfig) -> dict[str, np.ndarray]:
+    d_model = config.d_model
+    d_head = config.d_head
+    d_mlp = config.d_mlp
+    padded_heads = config.heads, round_up(d_head)
+    out_by_head = parameters.attn_out[layer, :-1].reshape(*padded_heads, -1)
+    views = {
+        "attn.W_O": out_by_head[:, :d_head, :d_model],
+        "attn.b_O": parameters.attn_out[layer, -1, :d_model],
+        "mlp.W_in": parameters.mlp_in[layer, :d_model, :d_mlp],
+        "mlp.b_in": parameters.mlp_in[layer, -1, :d_mlp],
+        "mlp.W_out": parameters.mlp_out[layer, :d_mlp, :d_model],
+        "mlp.b_out": parameters.mlp_out[layer, -1, :d_model],
+    }
+    qkv = parameters.qkv[layer].reshape(-1, 3, *padded_heads)[..., :d_head]
+    for index, letter in enumerate("QKV"):
+        views[f"attn.W_{letter}"] = qkv[:d_model, index].transpose(1, 0, 2)
+        views[f"attn.b_{letter}"] = qkv[-1, index]
+    for name, norm in (("ln1", parameters.ln1[layer]), ("ln2", parameters.ln2[layer])):
+        views[f"{name}.w"] = norm[0, :d_model]
+        views[f"{name}.b"] = norm[1, :d_model]
+    return views
 
 
 def named_views(parameters: Parameters, config: ModelConfig) -> dict[str, np.ndarray]:
-    """Writable views with TransformerLens's names and shapes. There is no output bias."""
-    p, d, d_head, d_mlp = parameters, config.d_model, config.d_head, config.d_mlp
-    heads = config.heads, round_up(d_head)
+    """Writable views, without the padding, in TransformerLens's names and shapes.
+
+    There is no output bias.
+    """
+    d_model = config.d_model
     views = {
-        "embed.W_E": p.embed[:, :d],
-        "pos_embed.W_pos": p.position[:, :d],
-        "ln_final.w": p.ln_final[0, :d],
-        "ln_final.b": p.ln_final[1, :d],
-        "unembed.W_U": p.unembed[:, :d].T,
+        "embed.W_E": parameters.embed[:, :d_model],
+        "pos_embed.W_pos": parameters.position[:, :d_model],
+        "ln_final.w": parameters.ln_final[0, :d_model],
+        "ln_final.b": parameters.ln_final[1, :d_model],
+        "unembed.W_U": parameters.unembed[:, :d_model].T,
     }
-    for n in range(config.n_layers):
-        layer = {
-            "attn.W_O": p.attn_out[n, :-1].reshape(*heads, -1)[:, :d_head, :d],
-            "attn.b_O": p.attn_out[n, -1, :d],
-            "mlp.W_in": p.mlp_in[n, :d, :d_mlp],
-            "mlp.b_in": p.mlp_in[n, -1, :d_mlp],
-            "mlp.W_out": p.mlp_out[n, :d_mlp, :d],
-            "mlp.b_out": p.mlp_out[n, -1, :d],
-        }
-        qkv = p.qkv[n].reshape(-1, 3, *heads)[..., :d_head]
-        for index, letter in enumerate("QKV"):
-            layer[f"attn.W_{letter}"] = qkv[:d, index].transpose(1, 0, 2)
-            layer[f"attn.b_{letter}"] = qkv[-1, index]
-        for name, norm in (("ln1", p.ln1[n]), ("ln2", p.ln2[n])):
-            layer[f"{name}.w"], layer[f"{name}.b"] = norm[:, :d]
-        views.update({f"blocks.{n}.{name}": view for name, view in layer.items()})
+    for layer in range(config.n_layers):
+        for name, view in _layer_views(parameters, layer, config).items():
+            views[f"blocks.{layer}.{name}"] = view
     return views

@@ -40,14 +40,18 @@ _view_type = cache(lambda dtype, ndim: View(numba.from_dtype(dtype), ndim))
 
 
 def _write(value: Any, words: list[int]) -> types.Type:
+    """Append a named tuple, an array or a number to the table. Returns its type for Numba."""
     if isinstance(value, tuple):
-        first, pairs = len(words), value._asdict().items()  # type: ignore[attr-defined]
-        fields = tuple((name, len(words) - first, _write(part, words)) for name, part in pairs)
-        return _table_type(type(value).__name__, fields)
+        first_word = len(words)
+        fields = []
+        for name, part in value._asdict().items():  # type: ignore[attr-defined]
+            offset = len(words) - first_word
+            fields.append((name, offset, _write(part, words)))
+        return _table_type(type(value).__name__, tuple(fields))
     if isinstance(value, np.ndarray):
         words += value.ctypes.data, *value.shape, *value.strides
         return _view_type(value.dtype, value.ndim)
-    words.append(np.array(value).view(np.int64).item())
+    words.append(np.array(value).view(np.int64).item())  # A float is stored as its bits.
     return types.float64 if isinstance(value, float) else types.int64
 
 
@@ -55,7 +59,8 @@ class _Pinned:
     def __init__(self, record: tuple[Any, ...]) -> None:
         words: list[int] = []
         self._numba_type_ = _write(record, words)
-        self._kept_alive = record, (table := np.array(words, np.int64))
+        table = np.array(words, np.int64)
+        self._kept_alive = record, table  # Compiled code has only their addresses.
         self.address = table.ctypes.data
 
 
@@ -72,6 +77,7 @@ class _TableModel(extending.models.PrimitiveModel):
 
 @extending.unbox(_TableType)
 def _unbox(kind: Any, value: Any, c: Any) -> Any:
+    """Code that takes the table's pointer from a `_Pinned` object."""
     address = c.pyapi.object_getattr_string(value, "address")
     table = c.builder.bitcast(c.pyapi.long_as_voidptr(address), _WORD.as_pointer())
     c.pyapi.decref(address)
@@ -88,10 +94,12 @@ class _Fields(AttributeTemplate):
 
 @extending.lower_getattr_generic(_TableType)
 def _read(context: Any, builder: Any, table: _TableType, pointer: Any, name: str) -> Any:
+    """Code that reads a field: a table within the table, a number, or an array."""
     start, kind = table.field(name)
 
     def word(index: int) -> Any:
         value = builder.load(builder.gep(pointer, [_WORD(start + index)]))
+        # The table never changes, so LLVM may move this load out of loops.
         value.set_metadata("invariant.load", builder.module.add_metadata([]))
         return value
 

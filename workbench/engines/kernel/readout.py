@@ -44,20 +44,27 @@ def mean_loss(
     training: the right class's probability rounds to 1 and its gradient to 0, while the wrong
     class's does not, and Adam scales whatever is left back up.
     """
-    loss, size, classes = 0.0, np.float32(len(examples)), logits.shape[1]
+    loss = 0.0
+    n_examples = np.float32(len(examples))
+    n_classes = logits.shape[1]
     for string in range(len(examples)):
-        row, fit, weight = logits[string], fits[examples[string]], weights[examples[string]]
-        top = best = np.float32(-np.inf)  # Of all the logits, and of those that fit.
-        for label in range(classes):
+        row = logits[string]
+        fit = fits[examples[string]]
+        weight = weights[examples[string]]
+        # The greatest of all the logits, and of those that fit. Each is taken off before its own
+        # sum of exponentials, so that neither sum overflows or vanishes.
+        top = best = np.float32(-np.inf)
+        for label in range(n_classes):
             top = max(top, row[label])
             best = max(best, row[label]) if fit[label] else best
         total = fitting = np.float32(0)
-        for label in range(classes):
+        for label in range(n_classes):
             total += np.exp(row[label] - top)
             fitting += fit[label] * np.exp(min(row[label], best) - best)
         log_total = np.log(total)
         loss -= weight * (best - top - log_total + np.log(fitting))
-        for label in range(classes):
+        for label in range(n_classes):
+            # The gradient is the class's probability, less its share of the probability that fits.
             wanted = fit[label] * np.exp(min(row[label], best) - best) / fitting
-            row[label] = weight * (np.exp(row[label] - top - log_total) - wanted) / size
+            row[label] = weight * (np.exp(row[label] - top - log_total) - wanted) / n_examples
     return loss / len(examples)

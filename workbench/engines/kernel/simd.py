@@ -20,7 +20,8 @@ LANES = 16
 Vector = Any
 """Exists only inside compiled code."""
 
-_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+_FLOAT = ir.FloatType()
+_INT = ir.IntType(32)
 _VECTOR = ir.VectorType(_FLOAT, LANES)
 _Emit = Callable[..., Any]
 intrinsic: Callable[[_Emit], _Emit] = extending.intrinsic
@@ -42,6 +43,7 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def _shuffle(builder: Any, a: Any, b: Any, picks: Sequence[int]) -> Any:
+    """Code that picks lanes by number from `a` followed by `b`."""
     return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_INT, len(picks)), list(picks)))
 
 
@@ -66,6 +68,7 @@ def _lanewise(emit: _Emit) -> _Emit:
 
 
 def _define_operator(symbols: Sequence[Any], instruction: str) -> None:
+    """Let these operators take two vectors, or a vector and a number."""
     # "contract" lets LLVM fuse a product and a sum into one instruction.
     code = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
     for symbol in symbols:
@@ -84,7 +87,8 @@ _define_operator([operator.truediv], "fdiv")
 def _address(context: Any, builder: Any, kinds: Any, values: Any, pointee: Any) -> Any:
     """A pointer to `matrix[row, column]`, given as three arguments."""
     matrix = context, builder, kinds[0], values[0]
-    pointer, strides = start_of(*matrix), parts_of(*matrix, "strides")
+    pointer = start_of(*matrix)
+    strides = parts_of(*matrix, "strides")
     for kind, index, stride in zip(kinds[1:3], values[1:3], strides, strict=True):
         offset = builder.mul(context.cast(builder, index, kind, types.intp), stride)
         pointer = builder.gep(pointer, [offset])
@@ -167,10 +171,14 @@ def bits_to_exponent(_: Any, value: Any) -> Any:
 
 
 def _reduction(combine: _Emit) -> _Emit:
+    """Code that combines a vector's two halves, again and again, until one lane is left."""
+
     def emit(builder: Any, vector: Any) -> Any:
-        while (half := vector.type.count // 2) > 0:
+        while vector.type.count > 1:
+            half = vector.type.count // 2
             low = _shuffle(builder, vector, vector, range(half))
-            vector = combine(builder, low, _shuffle(builder, vector, vector, range(half, 2 * half)))
+            high = _shuffle(builder, vector, vector, range(half, 2 * half))
+            vector = combine(builder, low, high)
         return builder.extract_element(vector, _INT(0))
 
     return _lanewise(emit)
@@ -186,6 +194,8 @@ def lane_max(_: Any, value: Any) -> Any:
     return types.float32(value), _reduction(lambda builder, a, b: _select_less(builder, a, b, b, a))
 
 
+# In each round, lines that are `gap` apart are paired. The first becomes the lanes `low` of the
+# two, and the second the lanes `high`. Each such shuffle is one instruction.
 _TRANSPOSE_ROUNDS = (
     (1, [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]),
     (2, [0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]),
@@ -193,23 +203,32 @@ _TRANSPOSE_ROUNDS = (
 )
 
 
+_TRANSPOSED_ORDER = 0, 2, 1, 3, 4, 6, 5, 7
+"""The column that each line holds after those rounds."""
+
+
 @intrinsic
 def transpose_8x8(_: Any, out: Any, source: Any, row: Any, column: Any) -> Any:
     """`out[column : column + 8, row : row + 8] = source[row : row + 8, column : column + 8].T`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def line(which: int, first: Any, step: int, second: Any) -> Any:
-            kinds = signature.args[which], types.intp, types.intp
-            place = values[which], builder.add(first, first.type(step)), second
+        _, _, row, column = values
+        in_out = 0  # The places of the two matrices among the arguments.
+        in_source = 1
+
+        def line(matrix: int, first_row: Any, offset: int, first_column: Any) -> Any:
+            """A pointer to 8 floats, in the row that is `offset` after `first_row`."""
+            kinds = signature.args[matrix], types.intp, types.intp
+            place = values[matrix], builder.add(first_row, first_row.type(offset)), first_column
             return _address(context, builder, kinds, place, ir.VectorType(_FLOAT, 8))
 
-        lines = [builder.load(line(1, values[2], n, values[3]), align=4) for n in range(8)]
+        lines = [builder.load(line(in_source, row, n, column), align=4) for n in range(8)]
         for gap, low, high in _TRANSPOSE_ROUNDS:
             lines = [
                 _shuffle(builder, lines[n & ~gap], lines[n | gap], high if n & gap else low)
                 for n in range(8)
             ]
-        for vector, n in zip(lines, (0, 2, 1, 3, 4, 6, 5, 7), strict=True):
-            builder.store(vector, line(0, values[3], n, values[2]), 4)
+        for vector, n in zip(lines, _TRANSPOSED_ORDER, strict=True):
+            builder.store(vector, line(in_out, column, n, row), align=4)
 
     return types.void(out, source, types.intp, types.intp), generate

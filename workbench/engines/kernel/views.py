@@ -8,7 +8,7 @@ from numba.core import cgutils
 
 
 class View(types.Array):
-    """Any strides."""
+    """Numba's type for such an array. It may have any strides."""
 
     def __init__(self, dtype: types.Type, ndim: int) -> None:
         super().__init__(dtype, ndim, "A", name=f"View({dtype}, {ndim})")
@@ -25,10 +25,8 @@ def make_view(context: Any, builder: Any, kind: Any, data: Any, shape: Any, stri
 
     Here and in `parts_of`, Numba's own helper would go through memory, in four times the code.
     """
-    place, view = (
-        context.data_model_manager[kind].get_field_position,
-        context.get_constant_null(kind),
-    )
+    place = context.data_model_manager[kind].get_field_position
+    view = context.get_constant_null(kind)
     view = builder.insert_value(view, cgutils.intp_t(kind.dtype.bitwidth // 8), place("itemsize"))
     view = builder.insert_value(view, data, place("data"))
     for field, values in {"shape": shape, "strides": strides}.items():
@@ -53,28 +51,38 @@ def start_of(context: Any, builder: Any, kind: Any, array: Any) -> Any:
 @extending.lower_builtin(operator.getitem, View, types.SliceType)
 @extending.lower_builtin(operator.getitem, View, types.BaseTuple)
 def _index(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    (source, kinds), result = signature.args, signature.return_type
-    view, indices = (context, builder, source, values[0]), [(kinds, values[1])]
-    if isinstance(signature.args[1], types.BaseTuple):
-        indices = list(zip(kinds, cgutils.unpack_tuple(builder, values[1]), strict=True))
-    shape, strides = parts_of(*view, "shape"), parts_of(*view, "strides")
-    pointer, kept = start_of(*view), []
+    """Code for `view[...]`, with a whole number or a slice for each of the first axes."""
+    view_type, index_type = signature.args
+    view, index_value = values
+    if isinstance(index_type, types.BaseTuple):
+        indices = list(zip(index_type, cgutils.unpack_tuple(builder, index_value), strict=True))
+    else:
+        indices = [(index_type, index_value)]
+    shape = parts_of(context, builder, view_type, view, "shape")
+    strides = parts_of(context, builder, view_type, view, "strides")
+    pointer = start_of(context, builder, view_type, view)
+
+    new_shape = []
+    new_strides = []
     for (kind, index), size, stride in zip(indices, shape, strides, strict=False):
         if isinstance(kind, types.SliceType):
             assert not kind.has_step
-            start, stop = builder.extract_value(index, 0), builder.extract_value(index, 1)
+            start = builder.extract_value(index, 0)
+            stop = builder.extract_value(index, 1)
             stop = builder.select(builder.icmp_signed("<", stop, size), stop, size)
-            kept.append((builder.sub(stop, start), stride))
+            new_shape.append(builder.sub(stop, start))
+            new_strides.append(stride)
         else:
             start = context.cast(builder, index, kind, types.intp)
             from_end = builder.icmp_signed("<", start, start.type(0))
             start = builder.select(from_end, builder.add(start, size), start)
         pointer = builder.gep(pointer, [builder.mul(start, stride)])
-    data = builder.bitcast(pointer, context.get_value_type(source.dtype).as_pointer())
-    if not isinstance(result, View):
+    data = builder.bitcast(pointer, context.get_value_type(view_type.dtype).as_pointer())
+    if not isinstance(signature.return_type, View):
         return builder.load(data)
-    kept += zip(shape[len(indices) :], strides[len(indices) :], strict=True)
-    return make_view(context, builder, result, data, *zip(*kept, strict=True))
+    new_shape += shape[len(indices) :]
+    new_strides += strides[len(indices) :]
+    return make_view(context, builder, signature.return_type, data, new_shape, new_strides)
 
 
 @extending.lower_getattr(View, "shape")
