@@ -1,5 +1,6 @@
 """`kernel` and `stacked` against `hooked`, and `hooked` against a loop written out here."""
 
+import time
 from functools import partial
 from types import SimpleNamespace
 
@@ -246,11 +247,26 @@ def test_denormals_are_flushed_only_inside_the_block():
 
 
 def test_estimates_grow_with_the_work():
-    def ms(**work):
-        return 8000 * seconds_per_example("kernel", SHAPES[2], **work)
+    def seconds(config=SHAPES[2], engine="kernel", **work):
+        return seconds_per_example(engine, config, **work)
 
-    assert ms() == pytest.approx(1.18)
-    assert ms(tokens=8) < ms(batch_size=64) < ms() < ms(d_vocab=4096) < ms(tokens=256) / 10
+    usual = seconds()
+    assert seconds(tokens=8) < seconds(batch_size=64) < usual < seconds(d_vocab=4096)
+    assert seconds(tokens=256) > 256 / 22 * seconds(batch_size=64)  # Attention is quadratic.
+    assert seconds(SHAPES[0]) < usual < seconds(SHAPES[4])
+    assert usual < seconds(engine="stacked") < seconds(engine="hooked")
+
+
+def test_the_kernels_estimate_is_of_the_order_of_its_time(train):
+    config = SHAPES[2]
+    engine = start("kernel", config, Optimiser(), State(initial_weights(config, 1)), train)
+    order = np.arange(800)[None]
+    engine.train(order)  # It may have to be compiled first.
+    started = time.thread_time()
+    engine.train(order)
+    measured = (time.thread_time() - started) / order.size
+    estimated = seconds_per_example("kernel", config, train.batch.lengths.mean())
+    assert 1 / 10 < measured / estimated < 10
 
 
 def test_stacked_never_reads_from_its_device_between_steps(train):

@@ -33,7 +33,9 @@ class AutogradEngine(Engine):
         data: Examples,
         state: State | None,
     ) -> None:
-        self._trained, self._optimiser, self._data = trained, optimiser, data
+        self._trained = trained
+        self._optimiser = optimiser
+        self._data = data
         adam = torch.optim.AdamW if optimiser.decoupled else torch.optim.Adam
         self._adam = adam(trained.values(), lr=optimiser.rate, weight_decay=optimiser.decay)
         self._steps = state.steps if state else 0
@@ -51,17 +53,20 @@ class AutogradEngine(Engine):
 
     def _backward(self, batch: Int[np.ndarray, "batch"]) -> float:
         """Leaves the gradient of the batch's mean loss, and returns that loss."""
-        total, data = 0.0, self._data
         self._adam.zero_grad()
+        batch_loss = 0.0
         for part, logits in self._passes(batch):
-            fits, weights = (torch.tensor(a[part]).to(logits) for a in (data.fits, data.weights))
-            loss = example_losses(logits, fits, weights).mean() * (len(part) / len(batch))
+            fits = torch.tensor(self._data.fits[part]).to(logits)
+            weights = torch.tensor(self._data.weights[part]).to(logits)
+            share_of_batch = len(part) / len(batch)
+            loss = example_losses(logits, fits, weights).mean() * share_of_batch
             loss.backward()
-            total += loss.item()
-        return total
+            batch_loss += loss.item()
+        return batch_loss
 
     def train(self, orders: Int[np.ndarray, "1 example"]) -> Float[np.ndarray, "1 step"]:
-        losses, size = [], self._optimiser.batch_size
+        losses = []
+        size = self._optimiser.batch_size
         with flushed_denormals(), _with_autograd():
             for start in range(0, orders.shape[1], size):
                 losses.append(self._backward(orders[0, start : start + size]))
@@ -73,12 +78,19 @@ class AutogradEngine(Engine):
     def gradients(self) -> list[dict[str, np.ndarray]]:
         return [_copies({name: p.grad for name, p in self._trained.items() if p.grad is not None})]
 
-    def states(self) -> list[State]:
-        def moment(key: str) -> dict[str, np.ndarray]:
-            known = ((name, self._adam.state.get(p)) for name, p in self._trained.items())
-            return _copies({name: state[key] for name, state in known if state})
+    def _moments(self, key: str) -> dict[str, np.ndarray]:
+        """One of Adam's running means, for each weight that has had a step."""
+        moments = {}
+        for name, parameter in self._trained.items():
+            state = self._adam.state.get(parameter)
+            if state:
+                moments[name] = state[key]
+        return _copies(moments)
 
-        return [State(_copies(self._trained), moment("exp_avg"), moment("exp_avg_sq"), self._steps)]
+    def states(self) -> list[State]:
+        mean = self._moments("exp_avg")
+        square = self._moments("exp_avg_sq")
+        return [State(_copies(self._trained), mean, square, self._steps)]
 
 
 def _copies(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
@@ -87,6 +99,7 @@ def _copies(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
 
 @contextmanager
 def _with_autograd() -> Iterator[None]:
+    """Switch gradients on, whatever block the caller is in."""
     try:
         with torch.inference_mode(False), torch.enable_grad():
             yield

@@ -11,7 +11,9 @@ from workbench.data.dataset import Split
 from workbench.data.tokens import EOS, TOKEN_TYPE, eos_positions
 from workbench.errors import WorkbenchError
 
-BETA_1, BETA_2, EPS = 0.9, 0.999, 1e-8
+BETA_1 = 0.9
+BETA_2 = 0.999
+EPS = 1e-8
 """Torch's defaults for Adam."""
 
 
@@ -29,13 +31,16 @@ class Optimiser:
     def rates(self, done: int, count: int) -> Float[np.ndarray, "step"]:
         """The rate of each of the `count` steps that follow the first `done`."""
         steps = np.arange(done, done + count)
-        return self.rate * np.maximum(1 - steps / (self.last_step or np.inf), 0)
+        share_done = steps / (self.last_step or np.inf)
+        return self.rate * np.maximum(1 - share_done, 0)
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """What engines learn from. Where a model's probabilities are p, an example's loss is
-    `-weight * log(p . fits)`, and a batch's is the mean. A label is a one-hot `fits` of weight 1.
+    """What engines learn from: rows of tokens, and for each how well each class fits it.
+
+    Where a model's probabilities are p, an example's loss is `-weight * log(p . fits)`, and a
+    batch's is the mean. An ordinary label is a one-hot `fits` of weight 1.
     """
 
     batch: Batch
@@ -43,8 +48,11 @@ class Examples:
     weights: Float[np.ndarray, "example"]
 
     def __post_init__(self) -> None:
-        fits, weights = (np.require(a, np.float32, ["C", "W"]) for a in (self.fits, self.weights))
-        if fits.ndim != 2 or not (len(self.batch),) == fits.shape[:1] == weights.shape:
+        # The kernel is compiled for contiguous, writable arrays.
+        fits = np.require(self.fits, np.float32, ["C", "W"])
+        weights = np.require(self.weights, np.float32, ["C", "W"])
+        n_examples = len(self.batch)
+        if fits.ndim != 2 or len(fits) != n_examples or weights.shape != (n_examples,):
             raise ValueError("Each example needs a row of tokens, a row of fits and a weight.")
         if not all((np.isfinite(a) & (a >= 0)).all() for a in (fits, weights)):
             raise ValueError("Fits and weights must be finite, and not negative.")
@@ -64,8 +72,12 @@ class Examples:
         return Examples(data.batch, one_hot, np.ones(len(data)))
 
     def check_classes(self, count: int) -> None:
-        if (ours := self.fits.shape[1]) != count:
-            raise WorkbenchError(f"The examples have {ours} classes, and the model has {count}.")
+        """Refuse a model that has `count` classes, if the examples have another number."""
+        n_classes = self.fits.shape[1]
+        if n_classes != count:
+            raise WorkbenchError(
+                f"The examples have {n_classes} classes, and the model has {count}."
+            )
 
 
 @dataclass(frozen=True)
@@ -115,6 +127,7 @@ def checked_tokens(
             raise WorkbenchError(f"The model has tokens 0 to {d_vocab - 1}, and none is {token}.")
     tokens = np.require(tokens[:, :n_ctx], TOKEN_TYPE, ["C", "W"])
     ends = eos_positions(tokens)
-    if len(unended := np.flatnonzero(tokens[np.arange(len(tokens)), ends] != EOS)):
+    unended = np.flatnonzero(tokens[np.arange(len(tokens)), ends] != EOS)
+    if len(unended):
         raise WorkbenchError(f"Row {unended[0]} has no EOS in the model's {n_ctx} positions.")
     return tokens, ends

@@ -1,5 +1,7 @@
 """How many strings go through a model at once."""
 
+from typing import NamedTuple
+
 import numpy as np
 import psutil
 from jaxtyping import Int
@@ -8,28 +10,31 @@ from workbench.data.batch import Batch
 from workbench.errors import WorkbenchError
 from workbench.models.config import ModelConfig
 
-_EVAL_STRINGS, _EVAL_POSITIONS = 128, 64
-# Floats kept per position and layer: for each unit of width, and for each head and key.
-_KEPT = {"kernel": (24, 1), "stacked": (28, 4), "hooked": (56, 4)}
-_LSTM_KEPT, _TOP_KEPT = 20, 10
+_EVAL_STRINGS = 128
+"""Strings in a batch that is only evaluated, if they are short."""
+_EVAL_POSITIONS = 64
+"""Beyond this length, batches shrink so that their attention patterns stay the same size."""
+
+
+class _Kept(NamedTuple):
+    """The floats that an engine keeps for the backward pass, for each position and layer."""
+
+    per_unit: int
+    """For each unit of the model's width."""
+    per_key: int
+    """For each head and key."""
+
+
+_KEPT = {"kernel": _Kept(24, 1), "stacked": _Kept(28, 4), "hooked": _Kept(56, 4)}
+_LSTM_KEPT = 20
+"""The same for each hidden unit of an LSTM."""
+_TOP_KEPT = 10
+"""The same for each unit of a pretrained model's top layer, which keeps only its inputs."""
 _COPIES = 8
-"""Of the weights: as given; with their gradient and Adam's two moments; and in a `State`."""
-_TOKENS_WORTH_A_PASS = 100
-"""On a CPU, one more pass of a pretrained model costs about as much as this much padding."""
-
-
-def parts_of_like_length(lengths: Int[np.ndarray, "batch"]) -> list[Int[np.ndarray, "_"]]:
-    """A batch's rows, with short texts apart from long ones wherever that saves enough padding."""
-    waiting = [np.argsort(lengths, kind="stable")]
-    parts = []
-    while waiting:
-        rows = waiting.pop()
-        saved_by_cutting_after = np.arange(1, len(rows) + 1) * (lengths[rows[-1]] - lengths[rows])
-        if saved_by_cutting_after.max() > _TOKENS_WORTH_A_PASS:
-            waiting += np.split(rows, [saved_by_cutting_after.argmax() + 1])
-        else:
-            parts.append(rows)
-    return parts
+"""Copies of the weights: as given; with their gradient and Adam's two moments; and in a `State`."""
+_BASE_COPIES = 2
+"""A pretrained model's weights are held twice while it loads."""
+_BYTES_PER_FLOAT = 4
 
 
 def evaluation_batches(batch: Batch, one_length: bool = False) -> list[Int[np.ndarray, "_"]]:
@@ -40,21 +45,28 @@ def evaluation_batches(batch: Batch, one_length: bool = False) -> list[Int[np.nd
     return [rows[start : start + size] for rows in groups for start in range(0, len(rows), size)]
 
 
-def _floats(engine: str, model: ModelConfig, positions: int, d_vocab: int) -> tuple[int, int]:
-    """Roughly what a run holds whatever its batch, and what each position of a batch adds."""
-    d, layers = model.d_model, model.n_layers
-    if model.tune_layers:  # The base, twice while it loads. Its top layer keeps only its inputs.
-        per_unit, per_key = _KEPT["stacked"]
-        lower = (model.tune_layers - 1) * (per_unit * d + per_key * model.heads * positions)
-        return 2 * (12 * d * layers + d_vocab) * d, lower + _TOP_KEPT * d
+def _fixed_floats(model: ModelConfig, n_positions: int, d_vocab: int) -> int:
+    """Roughly what a run holds, whatever its batch."""
+    d_model = model.d_model
+    embedding = d_vocab * d_model
     if model.hidden is not None:
-        weights = 4 * model.hidden * (d + (2 * layers - 1) * model.hidden)
-        kept = _LSTM_KEPT * model.hidden + 2 * d
-    else:
-        weights = 12 * d * d * layers + positions * d
-        per_unit, per_key = _KEPT[engine]
-        kept = per_unit * d + per_key * model.heads * positions
-    return _COPIES * (weights + d_vocab * d), kept * layers
+        layers = 4 * model.hidden * (d_model + (2 * model.n_layers - 1) * model.hidden)
+        return _COPIES * (layers + embedding)
+    layers = 12 * d_model**2 * model.n_layers  # Attention has four such matrices, and an MLP eight.
+    if model.tune_layers:
+        return _BASE_COPIES * (layers + embedding)
+    return _COPIES * (layers + n_positions * d_model + embedding)
+
+
+def _floats_per_position(engine: str, model: ModelConfig, n_positions: int) -> int:
+    """Roughly what each position of a batch adds."""
+    if model.hidden is not None:
+        return (_LSTM_KEPT * model.hidden + 2 * model.d_model) * model.n_layers
+    kept = _KEPT["stacked" if model.tune_layers else engine]
+    per_layer = kept.per_unit * model.d_model + kept.per_key * model.heads * n_positions
+    if model.tune_layers:
+        return (model.tune_layers - 1) * per_layer + _TOP_KEPT * model.d_model
+    return model.n_layers * per_layer
 
 
 def check_batch(
@@ -69,18 +81,24 @@ def check_batch(
 
     `shape` is that of the training tokens, and `at_once` how many runs train side by side.
     """
-    strings, positions = shape
-    held, kept = _floats(engine, model, positions, d_vocab)
-    fixed, each = 4 * held * at_once, 4 * kept * positions * at_once
+    n_strings, n_positions = shape
+    floats_per_string = n_positions * _floats_per_position(engine, model, n_positions)
+    bytes_per_string = _BYTES_PER_FLOAT * at_once * floats_per_string
+    fixed_bytes = _BYTES_PER_FLOAT * at_once * _fixed_floats(model, n_positions, d_vocab)
+    needed = fixed_bytes + min(batch_size, n_strings) * bytes_per_string
     memory = psutil.virtual_memory().total
-    if (needed := fixed + min(batch_size, strings) * each) > memory / 2:
-        fits = (memory // 2 - fixed) // each
-        subject, advice = f"A batch_size of {batch_size:,}", f"a batch_size of {fits:,} or less"
-        if fits < 1:
-            subject = "This model, with its optimiser's state and a batch,"
-            advice = "a smaller model" + " or fewer workers" * (at_once > 1)
-        raise WorkbenchError(
-            f"{subject} needs about {needed / 1e9:,.0f} GB"
-            f"{f' for {at_once} runs at once' * (at_once > 1)}, and this machine has "
-            f"{memory / 1e9:,.0f} GB, of which training may take half. Use {advice}."
-        )
+    if needed <= memory / 2:
+        return
+
+    largest_batch = (memory // 2 - fixed_bytes) // bytes_per_string
+    if largest_batch >= 1:
+        subject = f"A batch_size of {batch_size:,}"
+        advice = f"a batch_size of {largest_batch:,} or less"
+    else:
+        subject = "This model, with its optimiser's state and a batch,"
+        advice = "a smaller model or fewer workers" if at_once > 1 else "a smaller model"
+    for_runs = f" for {at_once} runs at once" if at_once > 1 else ""
+    raise WorkbenchError(
+        f"{subject} needs about {needed / 1e9:,.0f} GB{for_runs}, and this machine has "
+        f"{memory / 1e9:,.0f} GB, of which training may take half. Use {advice}."
+    )

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -18,16 +18,54 @@ from workbench.models.config import ModelConfig
 
 EngineName = Literal["auto", "hooked", "kernel", "stacked", "tuned"]
 
-# Milliseconds per step of 8 strings of 22 tokens at width 64: for each layer's weights, whatever
-# the batch; for the batch in the last layer; and in each other layer. Rounded from
-# benchmarks/engines.py, and used only for estimates of time.
-_STEP_MS = {"kernel": (0.06, 0.06, 1.0), "stacked": (0.5, 0.5, 2.7), "hooked": (2.4, 3.0, 2.1)}
+# The times below are rounded from the benchmarks, and used only for estimates. They are for a step
+# on the papers' batch and model: 8 strings of 22 tokens, at width 64.
+_BATCH = 8
+_TOKENS = 22
+_WIDTH = 64
+
+
+class _StepMs(NamedTuple):
+    """The parts of one such step, in milliseconds."""
+
+    weights: float
+    """For each layer's weights, whatever the batch."""
+    last_layer: float
+    """For the batch in the last layer, of which the fast engines compute only EOS."""
+    other_layer: float
+
+
+_STEP_MS = {
+    "kernel": _StepMs(weights=0.06, last_layer=0.06, other_layer=1.0),
+    "stacked": _StepMs(weights=0.5, last_layer=0.5, other_layer=2.7),
+    "hooked": _StepMs(weights=2.4, last_layer=3.0, other_layer=2.1),
+}
 _LSTM_LAYER_MS = 4.0
+_LSTM_HIDDEN = 128
+"""The size of the LSTM that was timed."""
+_GPU_STEP_MS = 0.7
+_GPU_LAYER_MS = 3.8
+
 _PRETRAINED_SECONDS = 4.5e-10
-"""For a token to pass forwards through a layer, divided by the square of its width."""
-_ENCODER_OVERHEAD = 6
-"""For each string, whatever its length, in such passes of a token."""
-_BATCH, _TOKENS, _WIDTH = 8, 22, 64
+"""For a token to pass forwards through a layer, divided by the square of its width. The costs of
+tuning below are counted in such passes."""
+_TUNING_OVERHEAD = 6
+"""For each string, whatever its length."""
+_DECODER_LAYER = 2.5
+"""For each token in a tuned layer below the top one, forwards and backwards."""
+_ENCODER_LAYER = 2
+_ENCODER_TOP_LAYER = 0.5
+"""For each token in the top layer, which computes little beyond where the model answers."""
+_ROTARY_TOP_LAYER = 1 / 8
+"""The same for a decoder that rotates its keys, and so must compute them at every position."""
+
+_TRIAL_STEPS = 3
+_TRIAL_TOLERANCE = 0.01
+"""How far a device may be from the CPU, as a share of the largest value. Rounding gives less."""
+
+
+def _first_line(error: Exception) -> str:
+    return (str(error).strip() or repr(error)).splitlines()[0]
 
 
 def _fault_of(device: str) -> str | None:
@@ -37,7 +75,7 @@ def _fault_of(device: str) -> str | None:
     try:
         (torch.ones(1, device=device) + 1).cpu()
     except Exception as error:  # Each backend fails in a way of its own.
-        return (str(error).strip() or repr(error)).splitlines()[0]
+        return _first_line(error)
     return None
 
 
@@ -47,7 +85,7 @@ def _trial(model: ModelConfig | None) -> tuple[ModelConfig, State, Examples]:
     from workbench.models.framing import base_alphabet
 
     rng = np.random.default_rng(0)
-    count = 3 * _BATCH
+    count = _TRIAL_STEPS * _BATCH
     lengths = rng.integers(1, _TOKENS, count)
     if model and model.pretrained:
         pieces = base_alphabet(model.pretrained)
@@ -57,11 +95,12 @@ def _trial(model: ModelConfig | None) -> tuple[ModelConfig, State, Examples]:
     else:
         model = ModelConfig(n_layers=2, n_heads=2)
         task = None
-        tokens = rng.integers(EOS + 1, EOS + 3, (count, _TOKENS))
+        tokens = rng.integers(EOS + 1, EOS + 3, (count, _TOKENS))  # The two brackets.
         tokens[:, 0] = BOS
         tokens[np.arange(count), lengths] = EOS
         batch = batch_of_rows(tokens)
-    data = Examples(batch, np.eye(2)[rng.integers(2, size=count)], np.ones(count))
+    labels = rng.integers(2, size=count)
+    data = Examples(batch, fits=np.eye(2)[labels], weights=np.ones(count))
     return model, State(initial_weights(model, 0, task)), data
 
 
@@ -71,7 +110,8 @@ def _disagreement_on(device: str, model: ModelConfig | None) -> str | None:
     The trial runs the engine that will be used: `tuned` for a pretrained model, or else `stacked`.
     """
     config, state, data = _trial(model)
-    engine_there, engine_here = ("tuned", "tuned") if config.pretrained else ("stacked", "hooked")
+    device_engine = "tuned" if config.pretrained else "stacked"
+    cpu_engine = "tuned" if config.pretrained else "hooked"
 
     def observe(name: str, where: str) -> dict[str, np.ndarray]:
         if config.pretrained:  # Each device must run the frozen layers itself.
@@ -80,43 +120,61 @@ def _disagreement_on(device: str, model: ModelConfig | None) -> str | None:
             MEMORY.clear()
         engine = start_engine(name, config, [Optimiser()], [state], data, where)
         losses = engine.train(np.arange(len(data))[None])
-        gradients = np.concatenate([g.ravel() for _, g in sorted(engine.gradients()[0].items())])
+        (by_name,) = engine.gradients()
+        gradients = np.concatenate([by_name[weight].ravel() for weight in sorted(by_name)])
         return {"losses": losses, "gradients": gradients, "logits": engine.logits(data.batch)}
 
     try:
-        ours = observe(engine_there, device)
+        on_device = observe(device_engine, device)
     except RuntimeError as error:
-        return (str(error).strip() or repr(error)).splitlines()[0]
-    for name, expected in observe(engine_here, "cpu").items():
-        if not (gap := np.abs(ours[name] - expected).max() / np.abs(expected).max()) <= 0.01:
+        return _first_line(error)
+    for name, expected in observe(cpu_engine, "cpu").items():
+        gap = np.abs(on_device[name] - expected).max() / np.abs(expected).max()
+        if not gap <= _TRIAL_TOLERANCE:  # NaN fails too.
             return f"in a trial of three steps, its {name} differ from the CPU's by {gap:.0%}"
     return None
 
 
-def resolve_device(device: str, model: ModelConfig | None = None) -> str:
-    """`auto` is CUDA if there is one that trains as the CPU does, else the CPU. Never MPS, where
-    TransformerLens has been reported to give wrong numbers without an error."""
+def _automatic_device(model: ModelConfig | None) -> str:
+    """CUDA if there is one that trains as the CPU does, and otherwise the CPU.
+
+    It is never MPS, where TransformerLens has been reported to give wrong numbers without an error.
+    """
     # A build without CUDA says so in its version, which is seconds quicker than importing it.
-    unloaded = device == "auto" and "torch" not in sys.modules
-    if device == "cpu" or (unloaded and version("torch").endswith("+cpu")):
+    if "torch" not in sys.modules and version("torch").endswith("+cpu"):
         return "cpu"
     import torch
 
+    if not torch.cuda.is_available():
+        return "cpu"
+    fault = _fault_of("cuda") or _disagreement_on("cuda", model)
+    if fault:
+        notice = f"CUDA is installed but does not work, so the CPU is used: {fault}"
+        warnings.warn(notice, WorkbenchWarning, stacklevel=3)
+        return "cpu"
+    return "cuda"
+
+
+def resolve_device(device: str, model: ModelConfig | None = None) -> str:
+    """The device to use. `auto` chooses one, and a named one is refused if it does not work."""
+    if device == "cpu":
+        return "cpu"
     if device == "auto":
-        if not torch.cuda.is_available():
-            return "cpu"
-        if fault := _fault_of("cuda") or _disagreement_on("cuda", model):
-            notice = f"CUDA is installed but does not work, so the CPU is used: {fault}"
-            warnings.warn(notice, WorkbenchWarning, stacklevel=2)
-        return "cpu" if fault else "cuda"
-    if fault := _fault_of(device):
+        return _automatic_device(model)
+    import torch
+
+    fault = _fault_of(device)
+    if fault:
         raise WorkbenchError(f"Cannot use device {device!r}: {fault}")
     return "cpu" if torch.device(device).type == "cpu" else device
 
 
 def _obstacle(engine: str, model: ModelConfig, device: str) -> str | None:
-    if (engine == "tuned") != bool(model.pretrained):
-        return f"it trains {'no' if model.pretrained else 'only'} pretrained models"
+    """Why this engine cannot train this model there, or None if it can."""
+    if engine == "tuned" and not model.pretrained:
+        return "it trains only pretrained models"
+    if engine != "tuned" and model.pretrained:
+        return "it trains no pretrained models"
     if engine != "hooked" and model.architecture != "transformer":
         return "it trains only transformers"
     if engine == "kernel" and device != "cpu":
@@ -127,16 +185,31 @@ def _obstacle(engine: str, model: ModelConfig, device: str) -> str | None:
 def choose_engine(requested: str, model: ModelConfig, device: str) -> str:
     """The engine asked for; or for `auto`, the fastest that supports this model and device."""
     if requested not in get_args(EngineName):
-        known = ", ".join(get_args(EngineName))
-        raise WorkbenchError(f"Unknown engine {requested!r}: choose from {known}.")
+        names = ", ".join(get_args(EngineName))
+        raise WorkbenchError(f"Unknown engine {requested!r}: choose from {names}.")
     if requested == "auto" and model.pretrained:
         return "tuned"
     if requested == "auto":
         fast = "stacked" if device.startswith("cuda") else "kernel"
         return "hooked" if _obstacle(fast, model, device) else fast
-    if obstacle := _obstacle(requested, model, device):
+    obstacle = _obstacle(requested, model, device)
+    if obstacle:
         raise WorkbenchError(f"Cannot use the {requested} engine: {obstacle}. Use --engine auto.")
     return requested
+
+
+def _tuning_seconds(model: ModelConfig, tokens: float) -> float:
+    """For one example in the tuned layers of a pretrained model."""
+    assert model.pretrained and model.tune_layers
+    n_lower_layers = model.tune_layers - 1
+    if model.pretrained.is_encoder:
+        passes_per_token = _ENCODER_TOP_LAYER + _ENCODER_LAYER * n_lower_layers
+    elif model.pretrained.architecture == "gpt2":
+        passes_per_token = _DECODER_LAYER * n_lower_layers
+    else:
+        passes_per_token = _ROTARY_TOP_LAYER + _DECODER_LAYER * n_lower_layers
+    passes = _TUNING_OVERHEAD + tokens * passes_per_token
+    return passes * _PRETRAINED_SECONDS * model.d_model**2
 
 
 def seconds_per_example(
@@ -147,28 +220,27 @@ def seconds_per_example(
     d_vocab: int = 0,
 ) -> float:
     """Roughly, on one CPU core. `tokens` is the mean per string, with BOS and EOS."""
-    if model.pretrained and model.pretrained.is_encoder and model.tune_layers:
-        passes = _ENCODER_OVERHEAD + tokens * (0.5 + 2 * (model.tune_layers - 1))
-        return passes * _PRETRAINED_SECONDS * model.d_model**2
-    if model.pretrained and model.tune_layers:
-        keys = 0 if model.pretrained.architecture == "gpt2" else tokens / 8
-        passes = 6 + keys + 2.5 * tokens * (model.tune_layers - 1)
-        return passes * _PRETRAINED_SECONDS * model.d_model**2
-    work = batch_size / _BATCH * tokens / _TOKENS
+    if model.pretrained:
+        return _tuning_seconds(model, tokens)
+    relative_batch = batch_size / _BATCH * tokens / _TOKENS
     if model.hidden is not None:
-        step = _LSTM_LAYER_MS * model.n_layers * (model.hidden / 128) ** 2 * (1 + 3 * work) / 4
+        layer_ms = _LSTM_LAYER_MS * (model.hidden / _LSTM_HIDDEN) ** 2
+        # A quarter of an LSTM's time does not depend on the batch.
+        step_ms = layer_ms * model.n_layers * (1 + 3 * relative_batch) / 4
     else:
-        weights, last, other = _STEP_MS[engine]
-        d, layers = model.d_model, model.n_layers
-        attending = 1 + (tokens - _TOKENS) / (6 * d)  # Its products, beside the dense ones.
-        per_batch = work * (last + other * attending * (layers - 1))
-        step = (weights * (layers + d_vocab / (12 * d)) + per_batch) * (d / _WIDTH) ** 2
-    return step / batch_size / 1000
+        ms = _STEP_MS[engine]
+        # A layer has 12 d_model² weights. For each token, attention adds 2 d_model products a key.
+        embedding_in_layers = d_vocab / (12 * model.d_model)
+        with_attention = 1 + (tokens - _TOKENS) / (6 * model.d_model)
+        weights_ms = ms.weights * (model.n_layers + embedding_in_layers)
+        layers_ms = ms.last_layer + ms.other_layer * with_attention * (model.n_layers - 1)
+        step_ms = (weights_ms + relative_batch * layers_ms) * (model.d_model / _WIDTH) ** 2
+    return step_ms / batch_size / 1000
 
 
 def gpu_step_seconds(model: ModelConfig) -> float:
     """The least that a step of `stacked` takes there: the time to launch its many operations."""
-    return (0.7 + 3.8 * model.n_layers) / 1000
+    return (_GPU_STEP_MS + _GPU_LAYER_MS * model.n_layers) / 1000
 
 
 def frozen_seconds(model: ModelConfig, tokens: float) -> float:
@@ -185,16 +257,19 @@ def start_engine(
     device: str = "cpu",
     cache: Path | None = None,
 ) -> Engine:
-    """Only `stacked` takes more than one run. Engines are imported, and compiled, on first use.
+    """An engine that trains these runs on `data`, each from its state.
 
+    Only `stacked` takes more than one run. Engines are imported, and compiled, on first use.
     `cache` is the folder in which `tuned` keeps what the frozen layers give.
     """
-    data, name = Examples.of(data), choose_engine(name, model, device)
+    data = Examples.of(data)
+    name = choose_engine(name, model, device)
     if name == "stacked":
         from workbench.engines.stacked import StackedEngine
 
         return StackedEngine(model, optimisers, states, data, device)
-    (optimiser,), (state,) = optimisers, states
+    (optimiser,) = optimisers
+    (state,) = states
     if name == "tuned":
         from workbench.engines.tuned.engine import TunedEngine
 
@@ -207,6 +282,8 @@ def start_engine(
     from workbench.models.build import module_of
 
     embedding = state.weights["embed.weight" if model.hidden else "embed.W_E"]
-    n_ctx = len(state.weights.get("pos_embed.W_pos", ()))
+    n_ctx = len(state.weights.get("pos_embed.W_pos", ()))  # An LSTM has no positions.
     module = module_of(model, state.weights, len(embedding), n_ctx)
-    return HookedEngine(module if device == "cpu" else module.to(device), optimiser, data, state)
+    if device != "cpu":
+        module = module.to(device)
+    return HookedEngine(module, optimiser, data, state)

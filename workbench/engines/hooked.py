@@ -43,7 +43,8 @@ class HookedEngine(AutogradEngine):
             check_batch("hooked", _size_of(model), optimiser.batch_size, data.batch.ids.shape)
         trained = {name: p for name, p in model.named_parameters() if name != FROZEN}
         super().__init__(trained, optimiser, data, state)
-        self._model, self._n_classes = model, data.fits.shape[1]
+        self._model = model
+        self._n_classes = data.fits.shape[1]
 
     def _forward(self, batch: Batch) -> Float[torch.Tensor, "batch _"]:
         logits = batch_logits(self._model, batch)
@@ -54,7 +55,8 @@ class HookedEngine(AutogradEngine):
 
     def _passes(self, examples: Int[np.ndarray, "_"]) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
         batch = self._data.batch.take(examples)
-        for rows in batch.rows_by_length() if _has_hooks(self._model) else [np.arange(len(batch))]:
+        parts = batch.rows_by_length() if _has_hooks(self._model) else [np.arange(len(batch))]
+        for rows in parts:
             yield examples[rows], self._forward(batch.take(rows))
 
     @torch.no_grad()
@@ -85,16 +87,15 @@ def _check_trainable(model: nn.Module) -> None:
 
 def _size_of(model: nn.Module) -> ModelConfig:
     if isinstance(model, LSTMClassifier):
-        lstm = model.lstm
-        sizes = {"n_layers": lstm.num_layers, "hidden": lstm.hidden_size}
-        return ModelConfig(architecture="lstm", d_model=lstm.input_size, **sizes)
+        return model.config
     assert isinstance(model, HookedModel)
     cfg = model.cfg
     return ModelConfig(n_layers=cfg.n_layers, n_heads=cfg.n_heads, d_model=cfg.n_heads * cfg.d_head)
 
 
 def _has_hooks(model: nn.Module) -> bool:
-    """TransformerLens's hooks are torch's, so this finds both. An LSTM reads its padding."""
+    """Whether a hook, TransformerLens's or torch's, would be misled by padding."""
+    if not isinstance(model, HookedModel):  # An LSTM always reads its padding.
+        return False
     kinds = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
-    found = any(getattr(module, kind) for module in model.modules() for kind in kinds)
-    return found and isinstance(model, HookedModel)
+    return any(getattr(module, kind) for module in model.modules() for kind in kinds)

@@ -21,12 +21,16 @@ def _load(
     flat, parameters = flat_parameters(config, *sizes_of(weights))
     bias = np.zeros(len(parameters.unembed), np.float32)
     views = {**named_views(parameters, config), "unembed.b_U": bias}
-    if missing := [name for name in views if name not in weights]:
+    # `models.build.check_shapes` does the same, but imports torch.
+    missing = [name for name in views if name not in weights]
+    if missing:
         raise WorkbenchError(f"Missing tensors: {', '.join(missing)}.")
-    if unknown := [name for name in weights if name not in views]:
+    unknown = [name for name in weights if name not in views]
+    if unknown:
         raise WorkbenchError(f"Unexpected tensors: {', '.join(unknown)}.")
     for name, view in views.items():
-        if (shape := np.shape(weights[name])) != view.shape:
+        shape = np.shape(weights[name])
+        if shape != view.shape:
             raise WorkbenchError(f"Tensor {name} has shape {shape}; expected {view.shape}.")
         view[...] = weights[name]
     if not (np.isfinite(flat).all() and np.isfinite(bias).all()):

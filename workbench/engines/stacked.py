@@ -5,10 +5,11 @@ about as many kernel launches as one. Nothing is read back from the device until
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.nn import functional
 
@@ -23,6 +24,7 @@ from workbench.models.config import LAYER_NORM_EPS, ModelConfig
 Stream = Float[Tensor, "run batch _ _"]
 Weights = dict[str, Tensor]
 _ONE_HOT_LIMIT = 128
+"""With more tokens than this, a product with one-hot rows is too slow a way to embed them."""
 
 
 def _layer_norm(x: Stream, w: Weights, name: str) -> Stream:
@@ -39,7 +41,9 @@ def _linear(
 def _per_head(
     x: Stream, w: Weights, block: str, letter: str
 ) -> Float[Tensor, "run batch head _ _"]:
-    weight, bias = w[f"{block}.attn.W_{letter}"], w[f"{block}.attn.b_{letter}"]
+    """Every head's queries, keys or values, as `letter` says."""
+    weight = w[f"{block}.attn.W_{letter}"]
+    bias = w[f"{block}.attn.b_{letter}"]
     out = _linear(x, weight.transpose(1, 2).flatten(2), bias.flatten(1))
     return out.unflatten(-1, bias.shape[1:]).transpose(2, 3)
 
@@ -54,28 +58,43 @@ def _embed(table: Float[Tensor, "run d_vocab _"], tokens: Int[Tensor, "run batch
     return torch.einsum("rbpv,rvd->rbpd", one_hot.to(table.dtype), table)
 
 
+def _attention(
+    asking: Stream, x: Stream, w: Weights, block: str, is_hidden: Bool[Tensor, "..."]
+) -> Stream:
+    """What attention adds at the positions of `asking`. Its keys and values come from `x`."""
+    q = _per_head(asking, w, block, "Q")
+    k = _per_head(x, w, block, "K")
+    v = _per_head(x, w, block, "V")
+    scores = (q * q.shape[-1] ** -0.5) @ k.transpose(-1, -2)
+    pattern = scores.masked_fill(is_hidden, -torch.inf).softmax(-1)
+    z = (pattern @ v).transpose(2, 3).flatten(3)
+    return _linear(z, w[f"{block}.attn.W_O"].flatten(1, 2), w[f"{block}.attn.b_O"])
+
+
+def _mlp(x: Stream, w: Weights, block: str) -> Stream:
+    pre = _linear(x, w[f"{block}.mlp.W_in"], w[f"{block}.mlp.b_in"])
+    post = functional.gelu(pre, approximate="tanh")
+    return _linear(post, w[f"{block}.mlp.W_out"], w[f"{block}.mlp.b_out"])
+
+
 def _forward(
     w: Weights, n_layers: int, tokens: Int[Tensor, "run batch pos"], ends: Int[Tensor, "run batch"]
 ) -> Float[Tensor, "run batch _"]:
+    """Each run's logits at the EOS of each of its strings. `ends` says where that is."""
     positions = torch.arange(tokens.shape[-1], device=tokens.device)
     resid = _embed(w["embed.W_E"], tokens) + w["pos_embed.W_pos"][:, None, : len(positions)]
-    hidden = positions > positions[:, None]
+    is_hidden = positions > positions[:, None]
     for layer in range(n_layers):
         block = f"blocks.{layer}"
-        x = asking = _layer_norm(resid, w, f"{block}.ln1")
+        x = _layer_norm(resid, w, f"{block}.ln1")
+        asking = x
         if layer == n_layers - 1:  # From here on, only EOS matters.
             at_eos = ends[..., None, None].expand(-1, -1, 1, x.shape[-1])
-            resid, asking = resid.gather(2, at_eos), x.gather(2, at_eos)
-            hidden = positions > ends[..., None, None, None]
-        q = _per_head(asking, w, block, "Q")
-        k, v = _per_head(x, w, block, "K"), _per_head(x, w, block, "V")
-        scores = (q * q.shape[-1] ** -0.5) @ k.transpose(-1, -2)
-        z = (scores.masked_fill(hidden, -torch.inf).softmax(-1) @ v).transpose(2, 3).flatten(3)
-        resid = resid + _linear(z, w[f"{block}.attn.W_O"].flatten(1, 2), w[f"{block}.attn.b_O"])
-        x = _layer_norm(resid, w, f"{block}.ln2")
-        pre = _linear(x, w[f"{block}.mlp.W_in"], w[f"{block}.mlp.b_in"])
-        post = functional.gelu(pre, approximate="tanh")
-        resid = resid + _linear(post, w[f"{block}.mlp.W_out"], w[f"{block}.mlp.b_out"])
+            resid = resid.gather(2, at_eos)
+            asking = x.gather(2, at_eos)
+            is_hidden = positions > ends[..., None, None, None]
+        resid = resid + _attention(asking, x, w, block, is_hidden)
+        resid = resid + _mlp(_layer_norm(resid, w, f"{block}.ln2"), w, block)
     return _layer_norm(resid, w, "ln_final")[:, :, 0] @ w["unembed.W_U"]
 
 
@@ -91,30 +110,48 @@ class StackedEngine(Engine):
         data: Examples,
         device: str = "cpu",
     ) -> None:
-        shared = {
-            (o.rate, o.batch_size, o.decoupled, o.last_step, s.steps)
-            for o, s in zip(optimisers, states, strict=True)
+        schedules = {
+            (replace(optimiser, decay=0), state.steps)
+            for optimiser, state in zip(optimisers, states, strict=True)
         }
-        if len(shared) != 1:
+        if len(schedules) != 1:
             raise ValueError("Stacked runs must share their optimiser's settings and step count.")
-        data.check_classes(len(states[0].weights[FROZEN]))
+        first_weights = states[0].weights
+        data.check_classes(len(first_weights[FROZEN]))
         if device == "cpu":
-            sizes = data.batch.ids.shape, len(states), len(states[0].weights["embed.W_E"])
-            check_batch("stacked", config, optimisers[0].batch_size, *sizes)
-        self._n_layers, self._optimiser, self._device = config.n_layers, optimisers[0], device
-        self._steps, self._frozen = states[0].steps, states[0].weights[FROZEN]
-        self._shapes = {n: a.shape for n, a in sorted(states[0].weights.items()) if n != FROZEN}
+            check_batch(
+                "stacked",
+                config,
+                optimisers[0].batch_size,
+                data.batch.ids.shape,
+                at_once=len(states),
+                d_vocab=len(first_weights["embed.W_E"]),
+            )
+        self._n_layers = config.n_layers
+        self._optimiser = optimisers[0]
+        self._device = device
+        self._steps = states[0].steps
+        self._frozen = first_weights[FROZEN]
+
+        # All of a run's weights are one row, so that a step of Adam is a few operations.
+        trained_names = sorted(first_weights.keys() - {FROZEN})
+        self._shapes = {name: first_weights[name].shape for name in trained_names}
         self._weights = self._flatten([state.weights for state in states]).requires_grad_()
-        self._gradient, self._mean, self._square = (
-            torch.zeros_like(self._weights) for _ in range(3)
-        )
+        self._gradient = torch.zeros_like(self._weights)
         if self._steps:
             self._mean = self._flatten([state.mean for state in states])
             self._square = self._flatten([state.square for state in states])
-        self._decay = self._tensor(np.array([[o.decay] for o in optimisers], np.float32))
-        self._ends_on_host = data.batch.lengths - 1
-        self._tokens, self._ends = self._tensor(data.batch.ids), self._tensor(self._ends_on_host)
-        self._fits, self._counts_for = self._tensor(data.fits), self._tensor(data.weights)
+        else:
+            self._mean = torch.zeros_like(self._weights)
+            self._square = torch.zeros_like(self._weights)
+        decays = [[optimiser.decay] for optimiser in optimisers]
+        self._decay = self._tensor(np.array(decays, np.float32))
+
+        self._ends_on_host = data.batch.lengths - 1  # So a batch's width needs no read from a GPU.
+        self._ends = self._tensor(self._ends_on_host)
+        self._tokens = self._tensor(data.batch.ids)
+        self._fits = self._tensor(data.fits)
+        self._example_weights = self._tensor(data.weights)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self._device)
@@ -124,26 +161,34 @@ class StackedEngine(Engine):
         return self._tensor(np.stack(rows).astype(np.float32))
 
     def _named(self, flat: Float[Tensor, "run size"]) -> Weights:
+        """The inverse of `_flatten`, as views."""
         parts = flat.split([int(np.prod(shape)) for shape in self._shapes.values()], dim=1)
         pairs = zip(self._shapes.items(), parts, strict=True)
         return {name: part.unflatten(1, shape) for (name, shape), part in pairs}
 
     def _per_run(self, flat: Float[Tensor, "run size"]) -> list[dict[str, np.ndarray]]:
         named = self._named(flat.detach().cpu())
-        return [{n: t[run].numpy().copy() for n, t in named.items()} for run in range(len(flat))]
+        return [
+            {name: tensor[run].numpy().copy() for name, tensor in named.items()}
+            for run in range(len(flat))
+        ]
 
     @torch.inference_mode(False)
     def train(self, orders: Int[np.ndarray, "run example"]) -> Float[np.ndarray, "run step"]:
-        size, on_device = self._optimiser.batch_size, self._tensor(orders)
+        size = self._optimiser.batch_size
+        orders_on_device = self._tensor(orders)
         starts = range(0, orders.shape[1], size)
         losses = self._weights.new_empty(len(orders), len(starts))
         with flushed_denormals(), torch.enable_grad():
             for step, start in enumerate(starts):
-                batch = on_device[:, start : start + size]
+                batch = orders_on_device[:, start : start + size]
                 width = self._ends_on_host[orders[:, start : start + size]].max() + 1
-                tokens, ends = self._tokens[batch][..., :width], self._ends[batch]
+                tokens = self._tokens[batch][..., :width]
+                ends = self._ends[batch]
                 logits = _forward(self._named(self._weights), self._n_layers, tokens, ends)
-                loss = example_losses(logits, self._fits[batch], self._counts_for[batch]).mean(1)
+                loss = example_losses(logits, self._fits[batch], self._example_weights[batch]).mean(
+                    1
+                )
                 (self._gradient,) = torch.autograd.grad(loss.sum(), self._weights)
                 self._adam_step()
                 losses[:, step] = loss.detach()
@@ -151,7 +196,8 @@ class StackedEngine(Engine):
 
     @torch.no_grad()
     def _adam_step(self) -> None:
-        rate, gradient = self._optimiser.rates(self._steps, 1).item(), self._gradient
+        rate = self._optimiser.rates(self._steps, 1).item()
+        gradient = self._gradient
         self._steps += 1
         if self._optimiser.decoupled:
             self._weights.mul_(1 - rate * self._decay)
@@ -179,5 +225,10 @@ class StackedEngine(Engine):
         return self._per_run(self._gradient)
 
     def states(self) -> list[State]:
-        runs = zip(*map(self._per_run, (self._weights, self._mean, self._square)), strict=True)
-        return [State({**w, FROZEN: self._frozen.copy()}, m, v, self._steps) for w, m, v in runs]
+        weights = self._per_run(self._weights)
+        means = self._per_run(self._mean)
+        squares = self._per_run(self._square)
+        return [
+            State({**trained, FROZEN: self._frozen.copy()}, mean, square, self._steps)
+            for trained, mean, square in zip(weights, means, squares, strict=True)
+        ]

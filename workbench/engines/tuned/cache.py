@@ -25,12 +25,18 @@ from workbench.errors import WorkbenchWarning
 from workbench.models.config import ModelConfig
 
 MEMORY_BYTES = 300 * 10**6
-"""For each process."""
+"""The most that each process keeps in memory."""
 DISK_BYTES = 20 * 10**9
-"""For a folder, which also leaves half of its disk's free space alone."""
+"""The most that a folder keeps. It also leaves half of its disk's free space alone."""
+_FULL_SHARE = 0.9
+"""A folder is cleared down to this share of its limit, which leaves room for ten processes."""
+_CHECKS_PER_LIMIT = 100
+"""A process measures the folder again once it has written one part in so many of the limit."""
 _POSITIONS = 1024
-"""In a batch."""
+"""The most positions in a batch, with its padding."""
+_SEAL_BYTES = 4
 _FORMAT = 2
+"""Raise it with any change to what is kept, so that old files are not used."""
 Kept = Float32[np.ndarray, "pos _"]
 """For each position: the stream, and then the attention that it gets in each frozen head."""
 
@@ -53,21 +59,23 @@ class Memory:
 
     def put(self, key: str, value: bytes) -> None:
         with self._lock:
-            self.size += len(value) - len(self._values.pop(key, b""))
+            replaced = self._values.pop(key, b"")  # So the key moves to the end, as the newest.
             self._values[key] = value
+            self.size += len(value) - len(replaced)
             while self.size > MEMORY_BYTES:
-                self.size -= len(self._values.popitem(last=False)[1])
+                _, oldest = self._values.popitem(last=False)
+                self.size -= len(oldest)
 
 
 MEMORY = Memory()
 
 
 class Folder:
-    """The same on a disk."""
+    """Bytes by key, a file each. What was used longest ago is deleted first."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._room = 0
+        self._room = 0  # The bytes that may be written before the folder is measured again.
 
     def __contains__(self, key: str) -> bool:
         return os.path.exists(self._path / key)
@@ -76,8 +84,9 @@ class Folder:
         value = None
         with suppress(OSError):
             sealed = (self._path / key).read_bytes()
-            if sealed[:4] == _seal(key, sealed[4:]):
-                value = sealed[4:]
+            contents = sealed[_SEAL_BYTES:]
+            if sealed[:_SEAL_BYTES] == _seal(key, contents):
+                value = contents
             (self._path / key).touch()
         return value
 
@@ -100,7 +109,7 @@ class Folder:
             warnings.warn(notice, WorkbenchWarning, stacklevel=1)
 
     def _make_room(self) -> None:
-        """Free a tenth of the limit, and look again when a share of that has been written."""
+        """Delete the oldest files until the folder is a tenth under its limit."""
         files = []
         for path in self._path.iterdir():
             with suppress(OSError):  # Another process may be deleting too.
@@ -109,15 +118,16 @@ class Folder:
         used = sum(size for _, size, _ in files)
         limit = min(DISK_BYTES, (used + shutil.disk_usage(self._path).free) // 2)
         for _, size, path in sorted(files):
-            if used > 0.9 * limit:
+            if used > _FULL_SHARE * limit:
                 used -= size
                 with suppress(OSError):
                     path.unlink()
-        self._room = limit // 100
+        self._room = limit // _CHECKS_PER_LIMIT
 
 
 def _seal(key: str, value: bytes) -> bytes:
-    return zlib.crc32(value, zlib.crc32(key.encode())).to_bytes(4)
+    """A checksum of both, which starts each file, so that a damaged or misnamed one is known."""
+    return zlib.crc32(value, zlib.crc32(key.encode())).to_bytes(_SEAL_BYTES)
 
 
 def batches_of(lengths: Int[np.ndarray, "string"]) -> list[list[int]]:
@@ -143,6 +153,7 @@ class FrozenLayers:
         self._folder = None if folder is None else Folder(folder)
 
     def _keys(self, batch: Batch) -> list[str]:
+        """For each row, a hash of the model, the tokens, and the length of any second text."""
         keys = []
         for row, length in enumerate(batch.lengths):
             n_second = 0 if batch.segments is None else batch.segments[row].sum()
@@ -159,10 +170,12 @@ class FrozenLayers:
         return value
 
     def _compute(self, batch: Batch) -> list[bytes]:
+        """Run the frozen layers, and keep and return each row's result."""
         batch = batch.trimmed()
         with torch.no_grad():
             stream, attention = self._halves.frozen(batch)
-        by_token = [layer.cpu().transpose(1, 2)[torch.tensor(batch.mask)] for layer in attention]
+        is_real = torch.tensor(batch.mask)
+        by_token = [layer.cpu().transpose(1, 2)[is_real] for layer in attention]
         by_string = torch.cat([stream.cpu(), *by_token], dim=1).split(batch.lengths.tolist())
         values = [part.numpy().tobytes() for part in by_string]
         for key, value in zip(self._keys(batch), values, strict=True):

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor, einsum
 
 from workbench.data.batch import Batch
-from workbench.engines.tuned.halves import Ablated, Attention, Halves, Rows, padded
+from workbench.engines.tuned.halves import Ablated, Attention, Halves, Rows, ablated_heads, padded
 from workbench.models.tuning import SCALE, DecoderTuning, matrix, own
 
 Real = Bool[Tensor, "batch pos"]
@@ -26,18 +26,22 @@ class Layer:
     """
 
     def __init__(self, block: Any, weights: Mapping[str, Tensor], ablate: Ablated | None) -> None:
-        self._block, self._attn, self._cfg = block, block.attn, block.cfg
-        layer, (self._mode, heads) = block.attn.layer_id, ablate or ("", ())
-        self._ablated = [head for at, head in heads if at == layer]
-        self._adapters = {
-            letter: (weights[f"{name}.down"], SCALE * weights[f"{name}.up"])
-            for letter in "QKVO"
-            if f"{(name := f'blocks.{layer}.attn.{letter}')}.up" in weights
-        }
-        self._groups = len(own(block.attn, "W_K"))
-        self._rotary = self._cfg.positional_embedding_type == "rotary"
+        self._block = block
+        self._attn = block.attn
+        self._cfg = block.cfg
+        layer = block.attn.layer_id
+        self._uniform_heads = ablated_heads(ablate, "uniform", layer)
+        self._zeroed_heads = ablated_heads(ablate, "zero", layer)
+        self._adapters: dict[str, tuple[Tensor, Tensor]] = {}
+        for letter in "QKVO":
+            name = f"blocks.{layer}.attn.{letter}"
+            if f"{name}.up" in weights:
+                self._adapters[letter] = weights[f"{name}.down"], SCALE * weights[f"{name}.up"]
+        self._by_group = len(own(block.attn, "W_K")), -1  # It splits an axis of heads into k and g.
+        self._is_rotary = self._cfg.positional_embedding_type == "rotary"
 
     def _linear(self, x: Tensor, letter: str) -> Tensor:
+        """Apply Q, K, V or O to rows, with its bias and its adapter."""
         out = torch.addmm(own(self._attn, f"b_{letter}").flatten(), x, matrix(self._attn, letter))
         if not self._adapters:
             return out
@@ -47,60 +51,78 @@ class Layer:
     def _placed(self, rows: Tensor, real: Real, rotate: bool) -> Tensor:
         """Queries, keys or values as [batch, pos, head, d_head]."""
         heads = padded(rows, real).unflatten(2, (-1, self._cfg.d_head))
-        return self._attn.apply_rotary(heads) if rotate and self._rotary else heads
+        return self._attn.apply_rotary(heads) if rotate and self._is_rotary else heads
 
-    def _pattern(self, scores: Tensor, seen: Tensor) -> Tensor:
-        """From scores [batch, k, g, ...], and which keys each query may see."""
-        pattern = (scores / self._attn.attn_scale).masked_fill(~seen, -torch.inf).softmax(-1)
-        if self._mode == "uniform":
-            even = (seen / seen.sum(-1, keepdim=True)).expand_as(pattern).flatten(1, 2)
-            pattern = pattern.contiguous()
-            pattern.flatten(1, 2)[:, self._ablated] = even[:, self._ablated]
+    def _pattern(self, scores: Tensor, visible: Tensor) -> Tensor:
+        """Attention weights, from scores [batch, k, g, ...] and which keys each query may see."""
+        pattern = (scores / self._attn.attn_scale).masked_fill(~visible, -torch.inf).softmax(-1)
+        if self._uniform_heads:
+            uniform = (visible / visible.sum(-1, keepdim=True)).expand_as(pattern).flatten(1, 2)
+            pattern = pattern.contiguous()  # So that flattening gives a view to write to.
+            pattern.flatten(1, 2)[:, self._uniform_heads] = uniform[:, self._uniform_heads]
         return pattern
 
-    def _after(self, resid: Rows, z: Tensor) -> Rows:
+    def _after_attention(self, resid: Rows, z: Tensor) -> Rows:
+        """The stream after the layer, from the stream before it and the heads' mixed values."""
         z = z.reshape(len(resid), self._cfg.n_heads, -1)
-        if self._mode == "zero":
-            z[:, self._ablated] = 0
-        mid = resid + self._linear(z.flatten(1), "O")
-        read = resid if self._cfg.parallel_attn_mlp else mid
-        return mid + self._block.mlp(self._block.ln2(read[None]))[0]
+        if self._zeroed_heads:
+            z[:, self._zeroed_heads] = 0
+        resid_mid = resid + self._linear(z.flatten(1), "O")
+        mlp_input = resid if self._cfg.parallel_attn_mlp else resid_mid
+        return resid_mid + self._block.mlp(self._block.ln2(mlp_input[None]))[0]
 
     def everywhere(self, resid: Rows, real: Real) -> tuple[Rows, Float[Tensor, "batch head pos"]]:
         """The stream after this layer, and attention from each string's last position."""
         x = self._block.ln1(resid[None])[0]
-        q, k, v = (self._placed(self._linear(x, name), real, name != "V") for name in "QKV")
-        scores = einsum("bqkge,bpke->bkgqp", q.unflatten(2, (self._groups, -1)), k)
-        pattern = self._pattern(scores, real.new_ones(scores.shape[-2:]).tril())
+        q = self._placed(self._linear(x, "Q"), real, rotate=True)
+        k = self._placed(self._linear(x, "K"), real, rotate=True)
+        v = self._placed(self._linear(x, "V"), real, rotate=False)
+        scores = einsum("bqkge,bpke->bkgqp", q.unflatten(2, self._by_group), k)
+        causal_mask = real.new_ones(scores.shape[-2:]).tril()
+        pattern = self._pattern(scores, causal_mask)
         z = einsum("bkgqp,bpke->bqkge", pattern, v)[real]
-        last = pattern.flatten(1, 2)[torch.arange(len(real)), :, real.sum(1) - 1]
-        return self._after(resid, z), last
+        from_the_end = pattern.flatten(1, 2)[torch.arange(len(real)), :, real.sum(1) - 1]
+        return self._after_attention(resid, z), from_the_end
+
+    def _rotated_scores(self, q: Tensor, rows: Rows, real: Real) -> Tensor:
+        """The scores of each string's last query, for queries and keys that are rotated."""
+        is_followed = torch.nn.functional.pad(real[:, 1:], (0, 1))
+        is_last = real & ~is_followed
+        q = self._placed(q, is_last, rotate=True)[is_last].unflatten(1, self._by_group)
+        k = self._placed(self._linear(rows, "K"), real, rotate=True)
+        return einsum("bkge,bpke->bkgp", q, k)
+
+    def _folded_scores(self, q: Tensor, x: Tensor) -> Tensor:
+        """The same without rotation. The query goes back through K, so no key need be computed.
+
+        K's bias adds the same to each of a head's scores, and so has no effect.
+        """
+        q = q.view(len(q), *self._by_group, self._cfg.d_head)
+        down, up = self._adapters["K"]
+        folded = einsum("bkge,kde->bkgd", q, own(self._attn, "W_K"))
+        folded = folded + einsum("bkge,rke->bkgr", q, up.unflatten(1, self._by_group)) @ down.T
+        return einsum("bkgd,bpd->bkgp", folded, x)
+
+    def _mixed_values(self, pattern: Tensor, x: Tensor) -> Tensor:
+        """Each head's z. The inputs are mixed first, so V is applied once for each string."""
+        mixed = einsum("bkgp,bpd->bkgd", pattern, x)
+        down, up = self._adapters["V"]
+        z = einsum("bkgd,kde->bkge", mixed, own(self._attn, "W_V"))
+        z = z + einsum("bkgr,rke->bkge", mixed @ down, up.unflatten(1, self._by_group))
+        return z + own(self._attn, "b_V")[:, None]
 
     def at_the_end(self, resid: Rows, real: Real) -> tuple[Rows, Float[Tensor, "batch head pos"]]:
-        """The same for a tuned layer, but the stream only at each string's last position.
-
-        With one query a string, inputs are mixed before V is applied; and unless keys are rotated,
-        the query is folded through K. So neither is applied at every position.
-        """
-        lengths, rows = real.sum(1), self._block.ln1(resid[None])[0]
-        ends, x, heads = lengths.cumsum(0) - 1, padded(rows, real), (self._groups, -1)
-        q = self._linear(rows[ends], "Q")
-        if self._rotary:
-            last = real & ~torch.nn.functional.pad(real[:, 1:], (0, 1))
-            q = self._placed(q, last, True)[last].unflatten(1, heads)
-            k = self._placed(self._linear(rows, "K"), real, True)
-            scores = einsum("bkge,bpke->bkgp", q, k)
-        else:  # K's bias adds the same to each of a head's scores, and so has no effect.
-            q, (down, up) = q.view(len(q), *heads, self._cfg.d_head), self._adapters["K"]
-            folded = einsum("bkge,kde->bkgd", q, own(self._attn, "W_K"))
-            folded = folded + einsum("bkge,rke->bkgr", q, up.unflatten(1, heads)) @ down.T
-            scores = einsum("bkgd,bpd->bkgp", folded, x)
+        """As `everywhere`, for a tuned layer, but with the stream only at each string's end."""
+        rows = self._block.ln1(resid[None])[0]
+        x = padded(rows, real)
+        last_rows = real.sum(1).cumsum(0) - 1
+        q = self._linear(rows[last_rows], "Q")
+        scores = (
+            self._rotated_scores(q, rows, real) if self._is_rotary else self._folded_scores(q, x)
+        )
         pattern = self._pattern(scores, real[:, None, None])
-        mixed, (down, up) = einsum("bkgp,bpd->bkgd", pattern, x), self._adapters["V"]
-        z = einsum("bkgd,kde->bkge", mixed, own(self._attn, "W_V"))
-        z = z + einsum("bkgr,rke->bkge", mixed @ down, up.unflatten(1, heads))
-        z = z + own(self._attn, "b_V")[:, None]
-        return self._after(resid[ends], z), pattern.flatten(1, 2)
+        z = self._mixed_values(pattern, x)
+        return self._after_attention(resid[last_rows], z), pattern.flatten(1, 2)
 
 
 class DecoderHalves(Halves):
@@ -115,7 +137,8 @@ class DecoderHalves(Halves):
         real = self._mask(batch)
         stream = self._model.W_E[torch.tensor(batch.ids[batch.mask], device=self._device)]
         if self._model.cfg.positional_embedding_type == "standard":
-            stream = stream + self._model.W_pos[real.nonzero()[:, 1]]
+            positions = real.nonzero()[:, 1]
+            stream = stream + self._model.W_pos[positions]
         attention = []
         for block in self._model.blocks[: self._tuned_layers.start]:
             stream, from_the_end = Layer(block, {}, None).everywhere(stream, real)

@@ -15,7 +15,7 @@ Ablated = tuple[str, Sequence[tuple[int, int]]]
 Rows = Float[Tensor, "row d_model"]
 """The stream at every real token of a batch. Its strings lie end to end, without padding."""
 Attention = Float[Tensor, "batch head pos"]
-"""One layer's, from where the model answers."""
+"""One layer's attention, from where the model answers."""
 
 
 def padded(rows: Tensor, mask: Tensor) -> Tensor:
@@ -25,9 +25,10 @@ def padded(rows: Tensor, mask: Tensor) -> Tensor:
 
 def ablated_heads(ablate: Ablated | None, mode: str, layer: int) -> list[int]:
     """The heads of this layer that are ablated in this mode."""
-    if ablate is None or ablate[0] != mode:
+    if ablate is None:
         return []
-    return [head for its_layer, head in ablate[1] if its_layer == layer]
+    ablated_mode, heads = ablate
+    return [head for its_layer, head in heads if its_layer == layer and ablated_mode == mode]
 
 
 class Halves(ABC):
