@@ -12,9 +12,11 @@ import json
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import workbench as wb
+from workbench.interpret.heads import share_of
 
 GRID = {"learning_rate": [0.0005, 0.002], "weight_decay": [0, 1], "replicates": 12}
 WORDS = {
@@ -58,15 +60,38 @@ def cut_tables(archive: Path, folder: Path) -> None:
         table.to_csv(folder / f"{name}.csv", index=False)
 
 
+def word_shares(pop: wb.Population) -> pd.DataFrame:
+    """For each head, its mean share of attention on each list of words in the ID reviews.
+
+    The share is out of what the review's own words get, without the start and end tokens. That is
+    the measure which this study fixed in advance. `wb.score_heads` counts those tokens too.
+    """
+    reviews = pop.data.id
+    masks = {
+        name: wb.HeadType.of_words(name, words.split()).masks(reviews.strings, pop.task.alphabet)
+        for name, words in WORDS.items()
+    }
+    tables = []
+    for run_id, member in pop.members.items():
+        _, attention = member.subject().run(reviews, attention=True)
+        layer, head = np.indices(attention.shape[1:3]).reshape(2, -1)
+        table = pd.DataFrame({"run_id": run_id, "layer": layer, "head": head})
+        for name, (on_list, off_list) in masks.items():
+            on_listed_words = share_of(attention, on_list)
+            on_all_words = share_of(attention, on_list | off_list)
+            shares = on_listed_words / np.where(on_all_words > 0, on_all_words, 1)
+            is_eligible = on_list.any(axis=1)
+            table[name] = shares[is_eligible].mean(axis=0, dtype=float).ravel()
+        tables.append(table)
+    return pd.concat(tables)
+
+
 def measure(pop: wb.Population) -> pd.DataFrame:
-    """For each tuned head: its share of attention on each list of words in ID reviews, and what
-    making its attention uniform does to both accuracies."""
-    types = [wb.HeadType.of_words(name, words.split()) for name, words in WORDS.items()]
-    scores = wb.score_heads(pop, types).final_heads.query("split == 'id'")
+    """For each tuned head: its `word_shares`, and both accuracies when its attention is uniform."""
     ablated = pop.ablations.query("scope == 'head'")[
         ["run_id", "layer", "head", "id_accuracy", "ood_accuracy"]
     ]
-    heads = ablated.merge(scores[["run_id", "layer", "head", *WORDS]])
+    heads = ablated.merge(word_shares(pop))
     heads = heads.rename(columns={"id_accuracy": "id_ablated", "ood_accuracy": "ood_ablated"})
     wide = heads.drop(columns="layer").pivot(index="run_id", columns="head")
     wide.columns = [f"{name}_{head}" for name, head in wide.columns]

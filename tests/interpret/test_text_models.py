@@ -120,11 +120,26 @@ def test_head_types_and_focus_see_the_text_as_it_was_written(model):
     staff, alphabet = wb.HeadType.of_words("staff", ["waiter"]), model.task.alphabet
     start, pieces = len(alphabet.opening), alphabet.split(TARGET)
     weights = wb.attention_patterns(model, TARGET)[:, :, -1, start : start + len(pieces)]
-    expected = weights[..., pieces.index(" waiter")] / weights.sum(-1)
+    expected = weights[..., pieces.index(" waiter")]
     close(wb.head_scores(model, [TARGET, SOURCE], staff)["staff"], expected.ravel())
     with wb.intervene(model, wb.Focus([(1, 2)], loud.favoured)):
         scores = wb.head_scores(model, TEXTS, loud)["loud"]
     assert np.isclose(scores, 1).tolist() == [index == 6 for index in range(8)]
+
+
+def test_a_share_is_out_of_all_the_heads_attention(model):
+    staff = wb.HeadType.of_words("staff", ["waiter"])
+
+    def mostly_on_the_last_token(pattern, hook):
+        pattern = 0.01 * pattern
+        pattern[:, :, -1, -1] += 0.99
+        return pattern
+
+    intact = wb.head_scores(model, [TARGET], staff).query("layer == 1")["staff"]
+    with model.hooks([("blocks.1.attn.hook_pattern", mostly_on_the_last_token)]):
+        diverted = wb.head_scores(model, [TARGET], staff).query("layer == 1")["staff"]
+    assert intact.min() > 0
+    np.testing.assert_allclose(diverted, intact / 100, rtol=1e-4)
 
 
 def test_one_heads_keys_and_values_change_alone_or_not_at_all(model):

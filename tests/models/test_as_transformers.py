@@ -28,6 +28,7 @@ from workbench.models.pretrained import find_base
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::peft.utils.PeftWarning")
 TEXTS = [f"good {END} food", f"bad{END}", f"{START}good{PAD}", END, PAD + PAD, *texts(3)]
 PAIRS = [("good", "bad food"), (f"good{END}", f"{END} bad"), ("good", END), (f"bad{END}", "")]
+N_TOKENS = len(tiny_tokenizer("gpt2"))
 FRAMES = {
     "bare": ("$A", "$A $B"),
     "start": (f"{START} $A", f"{START} $A {START} $B"),
@@ -142,7 +143,7 @@ def adapted(base, folder, adds_pad=False, **lora):
             tokenizer.add_special_tokens({"pad_token": "<new pad>"})
             model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
             model.config.pad_token_id = tokenizer.pad_token_id
-            assert model.config.vocab_size > 320
+            assert model.config.vocab_size == N_TOKENS + 1
         model = peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS", r=2, **lora))
         for parameter in model.eval().parameters():
             if parameter.requires_grad:
@@ -165,7 +166,7 @@ def adapted(base, folder, adds_pad=False, **lora):
     ],
 )
 def test_a_peft_folder_answers_as_the_unmerged_model(architecture, options, tmp_path):
-    base = tiny_base(tmp_path / "base", architecture)
+    base = tiny_base(tmp_path / "base", architecture, vocab_size=N_TOKENS)
     model, tokenizer = adapted(base, tmp_path / "tuned", **options)
     for source in model, tmp_path / "tuned":
         ours = wb.from_transformers(source, tokenizer if source is model else None)
@@ -181,7 +182,8 @@ def test_adapters_may_sit_on_a_classifier_of_other_classes(tmp_path):
 
 def test_a_config_beside_the_adapters_names_the_classes_and_the_kind_of_head(tmp_path):
     folder = tmp_path / "tuned"
-    model, tokenizer = adapted(tiny_base(tmp_path / "base"), folder, adds_pad=True)
+    base = tiny_base(tmp_path / "base", vocab_size=N_TOKENS)
+    model, tokenizer = adapted(base, folder, adds_pad=True)
     model.config.id2label = {0: "low", 1: "mid", 2: "high"}
     model.config.save_pretrained(folder)
     ours = wb.from_transformers(folder)

@@ -12,6 +12,7 @@ from transformers import GPT2Config, GPT2Model
 import workbench as wb
 from workbench.models.build import from_weights, weights_of
 from workbench.models.config import ModelConfig
+from workbench.models.head_count import heads_fall_in_two
 from workbench.models.mingpt import mingpt_init, to_lens_names
 
 
@@ -38,25 +39,34 @@ def test_parity_with_gpt2(n_layers, n_heads, strings):
     torch.testing.assert_close(ours(tokens), expected, atol=2e-5, rtol=1e-4)
 
 
-def test_from_mingpt_refuses_a_count_of_heads_that_fits_far_worse(paper, tmp_path):
-    def checkpoint(model):
-        state = load_file(
-            wb.export_model(model, tmp_path / str(model.cfg.d_model)) / "model.safetensors"
-        )
-        return {
-            n: t.T if ".c_" in n and t.ndim == 2 else t
-            for n, t in state.items()
-            if n != "score.weight"
-        }
+def mingpt_checkpoint(model, folder):
+    state = load_file(wb.export_model(model, folder) / "model.safetensors")
+    del state["score.weight"]
+    return {name: t.T if ".c_" in name and t.ndim == 2 else t for name, t in state.items()}
 
+
+def test_from_mingpt_refuses_a_count_of_heads_that_fits_far_worse(paper, tmp_path):
     runs = paper.query("n_layers == 1 and n_heads == 2 and weight_decay == 0").runs
     model = paper.model(runs["run_id"].iloc[0])
-    state = checkpoint(model)
+    state = mingpt_checkpoint(model, tmp_path / "trained")
     np.testing.assert_equal(weights_of(wb.from_mingpt(state, 2)), weights_of(model))
     with pytest.raises(wb.WorkbenchError, match="n_heads=1 .* far more with 2"):
         wb.from_mingpt(state, 1)
-    untrained = checkpoint(wb.build_model(1, 2, d_model=8))
+    untrained = mingpt_checkpoint(wb.build_model(1, 2, d_model=8), tmp_path / "untrained")
     assert wb.from_mingpt(untrained, 4).cfg.n_heads == 4
+
+
+def test_from_mingpt_tells_four_heads_from_two_that_do_as_well(paper, tmp_path):
+    runs = paper.query("n_layers == 2 and n_heads == 4 and weight_decay == 0.001").runs
+    state = mingpt_checkpoint(paper.model(runs["run_id"].iloc[0]), tmp_path)
+    assert wb.from_mingpt(state, 4).cfg.n_heads == 4
+    with pytest.raises(wb.WorkbenchError, match="trained with more heads, such as 4"):
+        wb.from_mingpt(state, 2)
+
+
+def test_the_heads_of_trained_runs_are_not_taken_for_two_each(paper):
+    for run in paper.runs.groupby(["n_layers", "n_heads", "weight_decay"]).head(1).itertuples():
+        assert not heads_fall_in_two(paper.members[run.run_id].weights(), run.n_layers)
 
 
 def test_the_authors_initial_weights():
