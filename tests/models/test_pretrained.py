@@ -159,13 +159,20 @@ def test_a_models_own_code_is_never_run(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"attention_bias": True}, "last layer differs"),
+        ({"mlp_bias": True}, "gated MLPs have biases"),
         ({"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, "rescaled"),
     ],
 )
 def test_a_model_that_would_come_out_different_is_refused(settings, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         as_hooked(tiny_model("llama", **settings).base_model)
+
+
+def test_a_module_that_was_replaced_is_noticed():
+    body = tiny_model("llama").base_model
+    body.layers[1].mlp.act_fn = torch.nn.Tanh()
+    with pytest.raises(wb.WorkbenchError, match="last layer differs"):
+        as_hooked(body)
 
 
 @pytest.mark.parametrize(
