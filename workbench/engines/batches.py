@@ -35,6 +35,22 @@ _COPIES = 8
 _BASE_COPIES = 2
 """A pretrained model's weights are held twice while it loads."""
 _BYTES_PER_FLOAT = 4
+_TOKENS_WORTH_A_PASS = 100
+"""On a CPU, one more pass of a pretrained model costs about as much as this much padding."""
+
+
+def parts_of_like_length(lengths: Int[np.ndarray, "batch"]) -> list[Int[np.ndarray, "_"]]:
+    """A batch's rows, with short texts apart from long ones wherever that saves enough padding."""
+    waiting = [np.argsort(lengths, kind="stable")]
+    parts = []
+    while waiting:
+        rows = waiting.pop()
+        saved_by_cutting_after = np.arange(1, len(rows) + 1) * (lengths[rows[-1]] - lengths[rows])
+        if saved_by_cutting_after.max() > _TOKENS_WORTH_A_PASS:
+            waiting += np.split(rows, [saved_by_cutting_after.argmax() + 1])
+        else:
+            parts.append(rows)
+    return parts
 
 
 def evaluation_batches(batch: Batch, one_length: bool = False) -> list[Int[np.ndarray, "_"]]:
