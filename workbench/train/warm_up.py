@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from workbench.data.batch import BOS, EOS, batch_of_rows
+from workbench.data.tokens import BOS, EOS, batch_of_rows
 from workbench.engines.base import Examples, Optimiser, State
 from workbench.engines.choice import start_engine
 from workbench.models.config import ModelConfig
@@ -32,7 +32,7 @@ def _compile() -> None:
     state = State(weights | {"unembed.b_U": np.zeros(2, np.float32)})
     engine = start_engine("kernel", config, [Optimiser()], [state], data)
     engine.train(np.zeros((1, 1), int))
-    engine.logits(data.tokens)
+    engine.logits(data.batch)
 
 
 @seldom_collecting()
