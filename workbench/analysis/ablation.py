@@ -24,31 +24,81 @@ from workbench.interpret.modes import MODES
 from workbench.population.population import Population
 
 SCOPES = {"all": "all heads", "last_layer": "the last layer", "strongest": "the strongest head"}
-_OF_OOD = ["ood_change", "typed_change", "control_change", "p_value", "ci_low", "ci_high"]
+_STORED_SCOPES = {"all": "all", "last_layer": "layer", "strongest": "head"}
+"""The rows of `pop.ablations` that each scope is chosen from."""
+
+_SUMMARY_COLUMNS = [
+    *("head_type", "n_models", "n_lost", "ood_change", "ci_low", "ci_high"),
+    *("id_change", "n_unlearned"),
+]
+_TARGET_KEYS = ["split", "head_type", "mode"]
+_TARGETED_COLUMNS = [
+    *_TARGET_KEYS,
+    *("n_models", "typed_change", "control_change", "p_value", "ci_low", "ci_high"),
+    *("n_lost", "typed_id_change", "control_id_change", "n_unlearned"),
+]
+_CORRELATION_COLUMNS = [
+    *("n_layers", "decay", "n_models", "n_affected", "pearson_r", "p_value"),
+    *("n_lost", "n_unlearned"),
+]
+_OOD_COLUMNS = {"ood_change", "typed_change", "control_change", "p_value", "ci_low", "ci_high"}
+"""The summaries have these only if the population has an OOD set."""
 
 
 def _with_changes(pop: Population, ablations: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-    names = {"id_accuracy": "id_ablated", "ood_accuracy": "ood_ablated"}
-    table = runs.merge(ablations.rename(columns=names), on="run_id")
-    for split in ("id", "ood") if pop.has_ood else ("id",):
-        table[f"{split}_change"] = change(table[f"{split}_ablated"], table[f"{split}_accuracy"])
+    """Join each ablation to its run, and add the changes in accuracy."""
+    ablated_names = {"id_accuracy": "id_ablated", "ood_accuracy": "ood_ablated"}
+    table = runs.merge(ablations.rename(columns=ablated_names), on="run_id")
+    table["id_change"] = change(table["id_ablated"], table["id_accuracy"])
+    if pop.has_ood:
+        table["ood_change"] = change(table["ood_ablated"], table["ood_accuracy"])
     return table.assign(kept_task=table["learned"] & ~table["lost_task"])
 
 
+def _summary_table(pop: Population, rows: list[dict[str, Any]], columns: list[str]) -> pd.DataFrame:
+    if not pop.has_ood:
+        columns = [name for name in columns if name not in _OOD_COLUMNS]
+    return pd.DataFrame(rows, columns=columns)
+
+
 def usual_convention(pop: Population) -> Convention:
-    """Heads are typed on OOD strings for ablation, as in the paper, if there are any."""
+    """For ablation, heads are typed on the OOD strings as in the paper, if there are any."""
     return OOD_TYPED if pop.has_ood else ID_TYPED
+
+
+def _check_scope_and_mode(scope: str, mode: str) -> None:
+    if scope not in SCOPES:
+        raise WorkbenchError(f"Unknown scope {scope!r}: choose from {', '.join(SCOPES)}.")
+    modes_of_scope = MODES if scope == "all" else ("uniform",)
+    if mode not in modes_of_scope:
+        raise WorkbenchError(
+            f"No stored {mode!r} ablation of {SCOPES[scope]}. Every scope has `uniform`, and "
+            f"`all` has {', '.join(MODES)}."
+        )
+
+
+def _of_strongest_heads(
+    pop: Population, single_heads: pd.DataFrame, convention: Convention
+) -> pd.DataFrame:
+    """Of each run's single-head ablations, the one that moves it most, with that head's types."""
+    table = _with_changes(pop, single_heads, base(pop))
+    distance = table["ood_change" if pop.has_ood else "id_change"].abs()
+    strongest = distance.groupby(table["run_id"], sort=False).idxmax()
+    table = table.loc[strongest].merge(typed_heads(pop, convention))
+    return table.assign(subtype=subtype(table, pop.task.contrasted_types))
 
 
 def ablation_effects(
     pop: Population, scope: str = "all", mode: str = "uniform", convention: Convention | None = None
 ) -> pd.DataFrame:
-    """A row per run: accuracy before (`ood_accuracy`), after (`ood_ablated`) and `ood_change`,
-    likewise for ID, and flags for head types.
+    """A row per run, with its accuracy before and after an ablation, and flags for its head types.
+
+    The OOD columns are `ood_accuracy` (before), `ood_ablated` (after) and `ood_change`, and the ID
+    columns are named likewise. With no OOD set, there are only the ID columns.
 
     `lost_task` marks the models that the ablation breaks: they keep under 80% of their ID lead over
     chance. Their `ood_change` is no gain or loss in following a rule, and nor is that of a run
-    that never `learned` the task. `kept_task` marks the rest. With no OOD set, all is about ID.
+    that never `learned` the task. `kept_task` marks the rest.
 
     Args:
         pop: A population of transformers.
@@ -59,50 +109,19 @@ def ablation_effects(
             folder lacks is measured.
         convention: What gives a head a type. By default `OOD_TYPED`, if there is an OOD set.
     """
-    if scope not in SCOPES:
-        raise WorkbenchError(f"Unknown scope {scope!r}: choose from {', '.join(SCOPES)}.")
-    if mode not in (MODES if scope == "all" else ("uniform",)):
-        raise WorkbenchError(
-            f"No stored {mode!r} ablation of {SCOPES[scope]}. Every scope has `uniform`, and "
-            f"`all` has {', '.join(MODES)}."
-        )
-    (convention := convention or usual_convention(pop)).check(pop)
-    pop = pop.with_ablations(mode)
-    stored = {"all": "all", "last_layer": "layer", "strongest": "head"}[scope]
-    rows = pop.ablations[(pop.ablations["scope"] == stored) & (pop.ablations["mode"] == mode)]
-    rows = rows.drop(columns=["split", "head_type"]).assign(scope=scope)
-    if scope != "strongest":
-        table = _with_changes(pop, rows, head_presence(pop, convention))
-        if scope == "last_layer":
-            table = table[table["layer"] == table["n_layers"] - 1]
-        return table.reset_index(drop=True)
-    table = _with_changes(pop, rows, base(pop))
-    moved = table["ood_change" if pop.has_ood else "id_change"]
-    strongest = moved.abs().groupby(table["run_id"], sort=False).idxmax()
-    table = table.loc[strongest].merge(typed_heads(pop, convention))
-    return table.assign(subtype=subtype(table, pop.task.contrasted_types))
-
-
-def ablation_summary(
-    pop: Population, scope: str = "all", mode: str = "uniform", convention: Convention | None = None
-) -> pd.DataFrame:
-    """`ablation_effects`, averaged over all models ("any") and over those with each head type.
-
-    Of the `n_models`, `n_unlearned` never learned the task and are in no mean, and `n_lost` lose
-    it. `ood_change` and its 95% interval over seeds leave those out, and `id_change` includes them.
-    """
+    _check_scope_and_mode(scope, mode)
     convention = convention or usual_convention(pop)
-    table = ablation_effects(pop, scope, mode, convention)
-    groups = {name: table[table[name]] for name in scored_types(pop, convention.split)}
-    rows = []
-    for name, group in [("any", table), *groups.items()]:
-        rows.append(row := {"head_type": name, **tally(group)})
-        if pop.has_ood:
-            kept = group[group["kept_task"]]
-            row["ci_low"], row["ci_high"] = seed_interval(kept, lambda t: mean(t.ood_change))
-    names = ["head_type", "n_models", "n_lost", "ood_change", "ci_low", "ci_high", "id_change"]
-    summary = pd.DataFrame(rows, columns=[*names, "n_unlearned"])
-    return summary if pop.has_ood else summary.drop(columns=_OF_OOD, errors="ignore")
+    convention.check(pop)
+    pop = pop.with_ablations(mode)
+    stored = pop.ablations
+    ablations = stored[(stored["scope"] == _STORED_SCOPES[scope]) & (stored["mode"] == mode)]
+    ablations = ablations.drop(columns=["split", "head_type"]).assign(scope=scope)
+    if scope == "strongest":
+        return _of_strongest_heads(pop, ablations, convention)
+    table = _with_changes(pop, ablations, head_presence(pop, convention))
+    if scope == "last_layer":
+        table = table[table["layer"] == table["n_layers"] - 1]
+    return table.reset_index(drop=True)
 
 
 def tally(effects: pd.DataFrame) -> dict[str, Any]:
@@ -118,64 +137,108 @@ def tally(effects: pd.DataFrame) -> dict[str, Any]:
     }
 
 
+def ablation_summary(
+    pop: Population, scope: str = "all", mode: str = "uniform", convention: Convention | None = None
+) -> pd.DataFrame:
+    """`ablation_effects`, averaged over all models ("any") and over those with each head type.
+
+    Of the `n_models`, `n_unlearned` never learned the task, and are in no mean. Another `n_lost`
+    lose it under the ablation. `ood_change` and its 95% interval over seeds leave those out too,
+    while `id_change` includes them.
+    """
+    convention = convention or usual_convention(pop)
+    effects = ablation_effects(pop, scope, mode, convention)
+    groups = [("any", effects)]
+    groups += [(name, effects[effects[name]]) for name in scored_types(pop, convention.split)]
+    rows = []
+    for name, group in groups:
+        row = {"head_type": name, **tally(group)}
+        if pop.has_ood:
+            kept = group[group["kept_task"]]
+            row["ci_low"], row["ci_high"] = seed_interval(kept, lambda runs: mean(runs.ood_change))
+        rows.append(row)
+    return _summary_table(pop, rows, _SUMMARY_COLUMNS)
+
+
 def targeted_effects(pop: Population) -> pd.DataFrame:
     """Ablating just the heads of a type (`scope` typed), and as many others (`scope` control).
 
-    A row per run, mode, split that the heads were typed on, head type and scope. `paired` says
-    whether the model had enough other heads for a control.
+    There is a row per run, mode, split that the heads were typed on, head type and scope. `paired`
+    says whether the model had enough other heads for a control.
     """
-    rows = pop.ablations[pop.ablations["scope"].isin(["typed", "control"])]
-    table = _with_changes(pop, rows.drop(columns=["layer", "head"]), base(pop))
-    sizes = table.groupby(["run_id", "mode", "split", "head_type"])["scope"].transform("size")
-    return table.assign(paired=sizes == 2)
+    ablations = pop.ablations[pop.ablations["scope"].isin(["typed", "control"])]
+    table = _with_changes(pop, ablations.drop(columns=["layer", "head"]), base(pop))
+    n_scopes = table.groupby(["run_id", *_TARGET_KEYS])["scope"].transform("size")
+    return table.assign(paired=n_scopes == 2)
+
+
+def _test_against_control(typed: pd.DataFrame, control: pd.DataFrame) -> dict[str, float]:
+    """The interval and the p of the gap between each model's two changes in OOD accuracy."""
+    kept = typed[typed["learned"] & ~typed["lost_task"]]
+    control_change = kept["run_id"].map(control.set_index("run_id")["ood_change"]).astype(float)
+    kept = kept.assign(gap=change(kept["ood_change"], control_change))
+    ci_low, ci_high = seed_interval(kept, lambda runs: mean(runs.gap))
+    p_value = wilcoxon(kept["gap"].to_numpy()) if len(kept) >= FEWEST_RUNS else np.nan
+    return {"ci_low": ci_low, "ci_high": ci_high, "p_value": p_value}
 
 
 def targeted_summary(pop: Population) -> pd.DataFrame:
     """Typed heads against their controls, over the models that have both.
 
-    A row per split, head type and mode. Of the `n_models`, `n_unlearned` never learned the task
-    and `n_lost` lose it under either ablation: a broken model is not a better one. The rest give
-    the mean changes in OOD accuracy, the Wilcoxon p of their paired difference, and a 95% interval
-    over seeds for that difference. The mean changes in ID accuracy include the `n_lost`.
+    There is a row per split, head type and mode. Of the `n_models`, `n_unlearned` never learned the
+    task, and `n_lost` lose it under either ablation. The rest give the mean changes in OOD
+    accuracy, the Wilcoxon p of their paired difference, and a 95% interval over seeds for that
+    difference. The mean changes in ID accuracy include the `n_lost`.
     """
-    keys, table, rows = ["split", "head_type", "mode"], targeted_effects(pop), []
-    for key, both in table[table["paired"]].groupby(keys):
-        both = both.assign(lost_task=both.groupby("run_id")["lost_task"].transform("any"))
-        typed, control = (both[both["scope"] == name] for name in ("typed", "control"))
-        ours, theirs = tally(typed), tally(control)
-        row = dict(zip(keys, key, strict=True)) | ours
-        for name, side in ("typed", ours), ("control", theirs):
-            row |= {f"{name}_change": side["ood_change"], f"{name}_id_change": side["id_change"]}
+    effects = targeted_effects(pop)
+    rows = []
+    for keys, pairs in effects[effects["paired"]].groupby(_TARGET_KEYS):
+        # A model that either ablation breaks is left out on both sides, so that they stay paired.
+        pairs = pairs.assign(lost_task=pairs.groupby("run_id")["lost_task"].transform("any"))
+        typed = pairs[pairs["scope"] == "typed"]
+        control = pairs[pairs["scope"] == "control"]
+        typed_tally = tally(typed)
+        control_tally = tally(control)
+        row = dict(zip(_TARGET_KEYS, keys, strict=True)) | typed_tally
+        row["typed_change"] = typed_tally["ood_change"]
+        row["typed_id_change"] = typed_tally["id_change"]
+        row["control_change"] = control_tally["ood_change"]
+        row["control_id_change"] = control_tally["id_change"]
         if pop.has_ood:
-            kept = typed[typed["learned"] & ~typed["lost_task"]]
-            other = kept["run_id"].map(control.set_index("run_id")["ood_change"]).astype(float)
-            kept = kept.assign(gap=change(kept["ood_change"], other))
-            row["ci_low"], row["ci_high"] = seed_interval(kept, lambda t: mean(t.gap))
-            row["p_value"] = (
-                wilcoxon(kept["gap"].to_numpy()) if len(kept) >= FEWEST_RUNS else np.nan
-            )
+            row |= _test_against_control(typed, control)
         rows.append(row)
-    cost = ["n_lost", "typed_id_change", "control_id_change", "n_unlearned"]
-    return pd.DataFrame(rows, columns=[*keys, "n_models", *_OF_OOD[1:] * pop.has_ood, *cost])
+    return _summary_table(pop, rows, _TARGETED_COLUMNS)
+
+
+def _correlation_of_changes(effects: pd.DataFrame) -> dict[str, float]:
+    """How the ID and OOD changes go together, among the models that keep the task."""
+    kept = effects[effects["kept_task"]]
+    id_change = kept["id_change"].to_numpy()
+    ood_change = kept["ood_change"].to_numpy()
+    pearson_r = pearson(id_change, ood_change)
+    # A p-value would be spurious if nearly all of the changes on one side were exactly 0.
+    fewest_changed = min(np.count_nonzero(id_change), np.count_nonzero(ood_change))
+    can_test = not np.isnan(pearson_r) and fewest_changed >= FEWEST_RUNS
+    return {
+        "n_affected": int(np.sum((id_change != 0) | (ood_change != 0))),
+        "pearson_r": pearson_r,
+        "p_value": stats.pearsonr(id_change, ood_change).pvalue if can_test else np.nan,
+    }
 
 
 def effect_correlations(pop: Population, scope: str = "last_layer") -> pd.DataFrame:
     """Pearson's r between the ID and OOD effects of uniform ablation, by depth and use of decay.
 
-    It leaves out the `n_unlearned` of the `n_models` that never learned the task, and the `n_lost`
-    that lose it. It is NaN if fewer than 5 remain or an effect does not vary, and has no p-value
-    unless each effect is seen in 5. `n_affected` counts those that changed at all. `decay` is NaN
-    where it is unknown.
+    Of the `n_models`, it leaves out the `n_unlearned` that never learned the task, and the `n_lost`
+    that lose it. It is NaN if fewer than 5 remain or an effect does not vary. It has no p-value
+    unless each effect is seen in 5 models. `n_affected` counts those that changed at all. `decay`
+    is NaN where it is unknown.
     """
     pop.require_ood("Correlating ID and OOD effects")
-    table, rows = ablation_effects(pop, scope), []
-    decayed = (table["weight_decay"] > 0).where(table["weight_decay"].notna())
-    for (n_layers, decay), group in table.groupby(["n_layers", decayed], dropna=False):
-        x, y = group.loc[group["kept_task"], ["id_change", "ood_change"]].to_numpy().T
-        r, affected = pearson(x, y), int(np.sum((x != 0) | (y != 0)))
-        few = min(np.count_nonzero(x), np.count_nonzero(y)) < FEWEST_RUNS
-        p = np.nan if np.isnan(r) or few else stats.pearsonr(x, y).pvalue
-        found = {"n_affected": affected, "pearson_r": r, "p_value": p}
-        rows.append({"n_layers": n_layers, "decay": decay, **found, **tally(group)})
-    names = ["n_layers", "decay", "n_models", "n_affected", "pearson_r", "p_value", "n_lost"]
-    return pd.DataFrame(rows, columns=[*names, "n_unlearned"])
+    effects = ablation_effects(pop, scope)
+    has_decay = (effects["weight_decay"] > 0).where(effects["weight_decay"].notna())
+    rows = [
+        {"n_layers": n_layers, "decay": decay, **_correlation_of_changes(group), **tally(group)}
+        for (n_layers, decay), group in effects.groupby(["n_layers", has_decay], dropna=False)
+    ]
+    return pd.DataFrame(rows, columns=_CORRELATION_COLUMNS)

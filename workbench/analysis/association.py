@@ -6,32 +6,33 @@ import pandas as pd
 from workbench.analysis.heads import own_heads
 from workbench.analysis.intervals import seed_interval
 from workbench.analysis.runs import base, setting_numbers
-from workbench.analysis.stats import spearman_within, variance_explained
+from workbench.analysis.stats import Columns, spearman_within, variance_explained
 from workbench.data.criteria import FEWEST_RUNS
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
 from workbench.settings import suggest
 
-ALL, WITHIN = "all runs", "within settings"
+ALL = "all runs"
+WITHIN = "within settings"
 
 
 def values_by_run(pop: Population, column: str) -> pd.DataFrame:
     """A row per run that has a number in `column`, as `value`, with its `setting` as a number.
 
-    For a column of `heads` the value is the final model's highest, on ID strings.
+    For a column of `heads`, the value is the highest among the final model's heads, on ID strings.
     """
     pop.require_ood("Comparing a column with OOD accuracy")
     runs = base(pop)
     if column in pop.runs:
         values = pop.runs[column]
     elif column in pop.heads.columns.difference(["examples_seen", "split", "layer", "head"]):
-        best = own_heads(pop, "id").groupby("run_id")[column].max()
-        values = runs["run_id"].map(best)
+        highest = own_heads(pop, "id").groupby("run_id")[column].max()
+        values = runs["run_id"].map(highest)
     else:
-        known = [*pop.runs.select_dtypes("number"), *pop.head_types]
+        numeric_columns = [*pop.runs.select_dtypes("number"), *pop.head_types]
         raise WorkbenchError(
             f"No column {column!r} in `runs` or `heads`: add it with pop.measure."
-            + suggest(str(column), known)
+            + suggest(str(column), numeric_columns)
         )
     if len(values) and not pd.api.types.is_numeric_dtype(values):
         raise WorkbenchError(f"Column {column!r} does not hold numbers.")
@@ -39,21 +40,41 @@ def values_by_run(pop: Population, column: str) -> pd.DataFrame:
     return table[table["value"].notna()]
 
 
-def _row(runs: pd.DataFrame) -> dict[str, object]:
-    table = runs[runs["setting"].duplicated(keep=False)]
-    groups, note = table.groupby("setting"), ""
-    rho, p = spearman_within(*(table[n].to_numpy() for n in ("value", "ood_accuracy", "setting")))
+def _spearman(runs: Columns) -> float:
+    return spearman_within(runs.value, runs.ood_accuracy, runs.setting)[0]
+
+
+def _correlation(runs: pd.DataFrame) -> dict[str, object]:
+    """One row of `against_ood`. A run is ranked only among those that have its `setting`."""
+    ranked = runs[runs["setting"].duplicated(keep=False)]
+    settings = ranked.groupby("setting")
+    columns = Columns.of(ranked)
+    spearman, p_value = spearman_within(columns.value, columns.ood_accuracy, columns.setting)
+
     if len(runs) < FEWEST_RUNS:
-        rho, p, note = np.nan, np.nan, f"fewer than {FEWEST_RUNS} runs have a value"
-    elif len(table) < FEWEST_RUNS:
-        rho, p, note = np.nan, np.nan, f"fewer than {FEWEST_RUNS} runs share a setting with another"
-    elif np.isnan(rho):
-        flat = groups["value"].nunique().max() < 2
-        note = f"{'the column' if flat else 'OOD accuracy'} does not vary here"
-    ends = seed_interval(table, lambda t: spearman_within(t.value, t.ood_accuracy, t.setting)[0])
-    low, high = (np.nan, np.nan) if note else ends
-    found = {"spearman": rho, "ci_low": low, "ci_high": high, "p_value": p}
-    return found | {"n_models": len(table), "n_settings": groups.ngroups, "note": note}
+        note = f"fewer than {FEWEST_RUNS} runs have a value"
+    elif len(ranked) < FEWEST_RUNS:
+        note = f"fewer than {FEWEST_RUNS} runs share a setting with another"
+    elif not np.isnan(spearman):
+        note = ""
+    elif settings["value"].nunique().max() < 2:
+        note = "the column does not vary here"
+    else:
+        note = "OOD accuracy does not vary here"
+
+    if note:
+        spearman = p_value = ci_low = ci_high = np.nan
+    else:
+        ci_low, ci_high = seed_interval(ranked, _spearman)
+    return {
+        "spearman": spearman,
+        "ci_low": ci_low,
+        "ci_high": ci_high,
+        "p_value": p_value,
+        "n_models": len(ranked),
+        "n_settings": settings.ngroups,
+        "note": note,
+    }
 
 
 def against_ood(pop: Population, column: str, *, each: bool = False) -> pd.DataFrame:
@@ -68,17 +89,20 @@ def against_ood(pop: Population, column: str, *, each: bool = False) -> pd.DataF
 
     Args:
         pop: Every run counts, converged or not. Runs where the column is NaN are left out.
-        column: Numbers in `pop.runs`; or in `pop.heads`, where a model's highest on ID counts.
+        column: A column of numbers in `pop.runs` or `pop.heads`. For one of `heads`, a model's
+            value is the highest among its heads, on ID strings.
         each: Add a row for each setting by itself.
     """
     table = values_by_run(pop, column)
+    as_one_setting = table.assign(setting=0)
     rows = [
-        {"scope": ALL, **_row(table.assign(setting=0)), "n_settings": table["setting"].nunique()},
-        {"scope": WITHIN, **_row(table)},
+        {"scope": ALL, **_correlation(as_one_setting), "n_settings": table["setting"].nunique()},
+        {"scope": WITHIN, **_correlation(table)},
     ]
-    for _, runs in table.groupby("setting") if each else ():
-        name = ", ".join(f"{factor} = {runs[factor].iloc[0]}" for factor in pop.factors)
-        rows.append({"scope": name or "the one setting", **_row(runs)})
+    if each:
+        for _, runs in table.groupby("setting"):
+            name = ", ".join(f"{factor} = {runs[factor].iloc[0]}" for factor in pop.factors)
+            rows.append({"scope": name or "the one setting", **_correlation(runs)})
     share = variance_explained(table["value"].to_numpy(), table["setting"].to_numpy())
     return pd.DataFrame(rows).assign(set_by_settings=share)
 
@@ -86,19 +110,21 @@ def against_ood(pop: Population, column: str, *, each: bool = False) -> pd.DataF
 def centred_values(pop: Population, column: str) -> pd.DataFrame:
     """`values_by_run`, with the value and OOD accuracy minus their means over the run's setting."""
     table = values_by_run(pop, column)
-    groups, names = table.groupby("setting"), {"value": "value", "ood": "ood_accuracy"}
-    for short, name in names.items():
-        varies = groups[name].transform("nunique") > 1  # Otherwise rounding would seem to.
-        table[f"{short}_centred"] = (table[name] - groups[name].transform("mean")).where(varies, 0)
+    settings = table.groupby("setting")
+    for name, centred_name in {"value": "value_centred", "ood_accuracy": "ood_centred"}.items():
+        centred = table[name] - settings[name].transform("mean")
+        # Where all values are equal, rounding in the mean would pass for variation.
+        varies = settings[name].transform("nunique") > 1
+        table[centred_name] = centred.where(varies, 0)
     return table
 
 
 def leading_factor(pop: Population, column: str) -> str | None:
-    """The setting that explains most of a column's variance; None if no setting varies."""
+    """The setting that explains most of a column's variance, or None if no setting varies."""
     table = values_by_run(pop, column)
 
-    def explained(factor: str) -> float:
+    def share_explained_by(factor: str) -> float:
         levels = setting_numbers(table, [factor]).to_numpy()
         return float(np.nan_to_num(variance_explained(table["value"].to_numpy(), levels)))
 
-    return max(pop.factors, key=explained, default=None)
+    return max(pop.factors, key=share_explained_by, default=None)

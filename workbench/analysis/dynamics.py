@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from workbench.analysis.heads import ID_TYPED, Convention, chosen_type, own_heads
+from workbench.analysis.heads import ID_TYPED, Convention, chosen_type, in_last_layer, own_heads
 from workbench.analysis.runs import base
 from workbench.data.criteria import CONVERGED, FOLLOWS, FOLLOWS_LATER_RULE
 from workbench.data.head_types import HeadType
-from workbench.data.task import agreement_column
+from workbench.data.task import Task, agreement_column
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
 
@@ -19,93 +19,137 @@ BAND = 0.01
 """Half the width of the paper's band of accuracies that look like a shortcut's."""
 DENSE = 20
 """With fewer evaluations than this, no failing one is forgiven."""
+_LSTM_WARM_UP = 20_000
+"""The authors judge an LSTM only by its evaluations after this many examples."""
+_LSTM_CONVERGED_SHARE = 0.85
+"""They call it converged if it has the task right at this share of those evaluations."""
 
 
 def trajectories(pop: Population) -> pd.DataFrame:
-    """A row per run and evaluation: `id_accuracy`, `ood_accuracy`, and the share of OOD judgments
-    that agree with each rule after the second, as `RULE_agreement`.
+    """A row per run and evaluation, with its `id_accuracy` and `ood_accuracy`.
 
-    An OOD set that was added after training has values for the final model only.
+    For each rule after the second, `RULE_agreement` is the share of OOD judgments that agree with
+    it. An OOD set that was added after training has values for the final model only.
     """
-    keys, curves = ["run_id", "examples_seen"], pop.curves
-    table = curves.loc[curves["split"] == "id", [*keys, "accuracy"]].reset_index(drop=True)
-    if pop.has_ood:
-        later = map(agreement_column, pop.task.later_rules)
-        on_ood = curves.loc[curves["split"] == "ood", [*keys, "accuracy", *later]]
-        table = table.merge(on_ood.rename(columns={"accuracy": "ood_accuracy"}), "left", keys)
-    return table.rename(columns={"accuracy": "id_accuracy"})
+    keys = ["run_id", "examples_seen"]
+    curves = pop.curves
+    on_id = curves.loc[curves["split"] == "id", [*keys, "accuracy"]].reset_index(drop=True)
+    on_id = on_id.rename(columns={"accuracy": "id_accuracy"})
+    if not pop.has_ood:
+        return on_id
+    agreements = [agreement_column(rule) for rule in pop.task.later_rules]
+    on_ood = curves.loc[curves["split"] == "ood", [*keys, "accuracy", *agreements]]
+    on_ood = on_ood.rename(columns={"accuracy": "ood_accuracy"})
+    return on_id.merge(on_ood, how="left", on=keys)
 
 
 def holds_from(times: np.ndarray, holds: np.ndarray, forgiven: int = 1) -> float:
-    """The first time at which a condition holds and later fails at most `forgiven` times; or NaN.
+    """The first time at which a condition holds, and after which it fails at most `forgiven` times.
 
-    The paper asks for "over 99% of the rest of the run", with ten times as many evaluations.
+    It is NaN if there is no such time. The paper asks for "over 99% of the rest of the run", with
+    ten times as many evaluations.
     """
+    allowed_failures = forgiven if len(times) >= DENSE else 0
     later_failures = np.cumsum(~holds[::-1])[::-1]
-    candidates = times[holds & (later_failures <= (forgiven if len(times) >= DENSE else 0))]
+    candidates = times[holds & (later_failures <= allowed_failures)]
     return float(candidates[0]) if len(candidates) else np.nan
 
 
-def convergence_times(pop: Population, forgiven: int = 1) -> pd.DataFrame:
-    """Examples seen until ID accuracy stays at `pop.learned_bar` (`id_converged`), and until OOD
-    accuracy stays at most 0.2 or at least 0.8 (`ood_settled`, with `settled_rule`).
+def _settling(
+    task: Task, times: np.ndarray, ood_accuracy: np.ndarray, forgiven: int
+) -> tuple[float, str]:
+    """When one run's OOD accuracy settles, and on which rule."""
+    unsettled = (np.nan, "unsettled")
+    if np.isfinite(ood_accuracy).sum() < 2:
+        return unsettled
+    is_following = {
+        task.second_rule: ood_accuracy <= round(1 - FOLLOWS, 9),
+        task.first_rule: ood_accuracy >= FOLLOWS,
+    }
+    settlings = []
+    for rule, follows in is_following.items():
+        time = holds_from(times, follows, forgiven)
+        if time <= LATEST_SETTLING * times[-1]:
+            settlings.append((time, rule))
+    return max(settlings, default=unsettled)
 
-    "Stays" allows `forgiven` later evaluations to fail. A time is NaN if that never happens, or if
-    there is no history: of a model that was given, or on an OOD set that was added later.
+
+def convergence_times(pop: Population, forgiven: int = 1) -> pd.DataFrame:
+    """A row per run, with how many examples it took to learn the task and to settle on a rule.
+
+    From `id_converged` on, ID accuracy stays at `pop.learned_bar` or more. From `ood_settled` on,
+    OOD accuracy stays at most 0.2 or at least 0.8, and `settled_rule` names that rule. "Stays"
+    allows `forgiven` later evaluations to fail.
+
+    A time is NaN if that never happens. It is also NaN where there is no history: for a model that
+    was given, or on an OOD set that was added later.
     """
-    rows, bar, task, steps = [], pop.learned_bar, pop.task, trajectories(pop)
+    bar = pop.learned_bar
+    task = pop.task
+    steps = trajectories(pop)
     curves = steps.reindex(columns=["examples_seen", "id_accuracy", "ood_accuracy"]).to_numpy(float)
+    rows = []
     for run_id, places in steps.groupby("run_id", sort=False).indices.items():
-        times, on_id, ood = curves[places].T
-        converged = holds_from(times, on_id >= bar, forgiven) if len(times) > 1 else np.nan
-        options = {}
-        if np.isfinite(ood).sum() > 1:
-            options[task.second_rule] = holds_from(times, ood <= round(1 - FOLLOWS, 9), forgiven)
-            options[task.first_rule] = holds_from(times, ood >= FOLLOWS, forgiven)
-        in_time = [(t, rule) for rule, t in options.items() if t <= LATEST_SETTLING * times[-1]]
-        rows.append((run_id, converged, *max(in_time, default=(np.nan, "unsettled"))))
+        times, id_accuracy, ood_accuracy = curves[places].T
+        converged = holds_from(times, id_accuracy >= bar, forgiven) if len(times) > 1 else np.nan
+        settled, rule = _settling(task, times, ood_accuracy, forgiven)
+        rows.append((run_id, converged, settled, rule))
     table = pd.DataFrame(rows, columns=["run_id", "id_converged", "ood_settled", "settled_rule"])
-    table = table if pop.has_ood else table[["run_id", "id_converged"]]
+    if not pop.has_ood:
+        table = table[["run_id", "id_converged"]]
     return base(pop).merge(table.astype({"run_id": str}), on="run_id")
 
 
 def converged_lstms(pop: Population) -> pd.DataFrame:
     """The runs with ID accuracy above 0.99 on at least 85% of evaluations after 20,000 examples."""
-    late = trajectories(pop).query("examples_seen > 20_000")
-    share = (late["id_accuracy"] > CONVERGED).groupby(late["run_id"]).mean()
+    steps = trajectories(pop)
+    late = steps[steps["examples_seen"] > _LSTM_WARM_UP]
+    share_converged = (late["id_accuracy"] > CONVERGED).groupby(late["run_id"]).mean()
     runs = base(pop)
-    return runs[runs["run_id"].map(share) >= 0.85]
+    return runs[runs["run_id"].map(share_converged) >= _LSTM_CONVERGED_SHARE]
+
+
+def _scorings(pop: Population, head_type: str, convention: Convention) -> pd.DataFrame:
+    """A row per run and scored checkpoint, with whether the model `has` a head of the type."""
+    heads = own_heads(pop, convention.split, final=False)
+    if convention.last_layer:
+        heads = heads[in_last_layer(heads)]
+    best_score = heads.groupby(["run_id", "examples_seen"])[head_type].max().dropna()
+    return (best_score >= convention.threshold).rename("has").reset_index()
+
+
+def _ending_with_head(scorings: pd.DataFrame) -> pd.Series:
+    """The ids of the runs that have the head at the last of these scorings."""
+    return scorings.drop_duplicates("run_id", keep="last").query("has")["run_id"]
 
 
 def head_emergence(
     pop: Population, head_type: str | HeadType | None = None, convention: Convention = ID_TYPED
 ) -> pd.DataFrame:
-    """`convergence_times`, and the first scored checkpoint with a head of the type (`appears`).
+    """`convergence_times`, and when each run first has a head of the type.
 
-    The head arose after `absent_at`, the scoring before. `kept` says if the final model has one,
-    and `there_first` if the last scoring up to `ood_settled` found one.
+    `appears` is the first scored checkpoint with such a head, and `absent_at` is the one before,
+    so the head arose between the two. `kept` says whether the final model has one. `there_first`
+    says whether the last scoring up to `ood_settled` found one.
     """
-    if (head_type := chosen_type(pop, head_type)) not in pop.task.type_names:
-        raise WorkbenchError(f"Only final models are scored for {head_type!r}: it has no history.")
+    name = chosen_type(pop, head_type)
+    if name not in pop.task.type_names:
+        raise WorkbenchError(f"Only final models are scored for {name!r}: it has no history.")
     convention.check(pop)
-    heads = own_heads(pop, convention.split, final=False)
-    if convention.last_layer:
-        heads = heads[heads["layer"] == heads.groupby("run_id")["layer"].transform("max")]
-    best = heads.groupby(["run_id", "examples_seen"])[head_type].max().dropna()
-    steps = (best >= convention.threshold).rename("has").reset_index()
-    steps["absent_at"] = steps.groupby("run_id")["examples_seen"].shift(fill_value=0)
+    scorings = _scorings(pop, name, convention)
+    scorings["absent_at"] = scorings.groupby("run_id")["examples_seen"].shift(fill_value=0)
+
     # A model that was given has one scoring, at 0 examples, which dates nothing.
-    dated = steps.groupby("run_id")["examples_seen"].transform("max") > 0
-    first = steps[steps["has"] & dated].drop_duplicates("run_id").drop(columns="has")
-    kept = steps.drop_duplicates("run_id", keep="last").query("has")["run_id"]
-    table = convergence_times(pop).merge(first, on="run_id", how="left")
-    table = table.rename(columns={"examples_seen": "appears"})
-    table["kept"] = table["run_id"].isin(kept)
-    if not pop.has_ood:
-        return table
-    early = steps.merge(table[["run_id", "ood_settled"]]).query("examples_seen <= ood_settled")
-    there_first = early.drop_duplicates("run_id", keep="last").query("has")["run_id"]
-    return table.assign(there_first=table["run_id"].isin(there_first))
+    has_history = scorings.groupby("run_id")["examples_seen"].transform("max") > 0
+    first_seen = scorings[scorings["has"] & has_history].drop_duplicates("run_id")
+    first_seen = first_seen.drop(columns="has").rename(columns={"examples_seen": "appears"})
+    table = convergence_times(pop).merge(first_seen, on="run_id", how="left")
+    table["kept"] = table["run_id"].isin(_ending_with_head(scorings))
+    if pop.has_ood:
+        with_settling = scorings.merge(table[["run_id", "ood_settled"]])
+        until_settled = with_settling.query("examples_seen <= ood_settled")
+        table["there_first"] = table["run_id"].isin(_ending_with_head(until_settled))
+    return table
 
 
 def rule_accuracy(pop: Population, rule: str) -> float:
@@ -117,6 +161,7 @@ def rule_accuracy(pop: Population, rule: str) -> float:
 
 
 def in_band(pop: Population, ood_accuracy: pd.Series, rule: str) -> pd.Series:
+    """Whether each OOD accuracy is close to the one that following this rule gives."""
     return (ood_accuracy - rule_accuracy(pop, rule)).abs().round(9) <= BAND
 
 
@@ -132,16 +177,17 @@ def first_symbol_phases(pop: Population, rule: str = "first-symbol") -> pd.DataF
         raise WorkbenchError(f"{rule!r} is not a later rule of the task {pop.task.name!r}.")
     pop.require_ood("Following a rule")
     steps = trajectories(pop)
-    steps = steps[steps["ood_accuracy"].notna().groupby(steps["run_id"]).transform("all")]
+    has_ood_history = steps["ood_accuracy"].notna().groupby(steps["run_id"]).transform("all")
+    steps = steps[has_ood_history]
     converged = steps["id_accuracy"] >= pop.learned_bar
     agrees = steps[agreement_column(rule)] >= FOLLOWS_LATER_RULE
-    groups = steps.assign(
+    steps = steps.assign(
         following=converged & agrees,
         band=converged & in_band(pop, steps["ood_accuracy"], rule),
         agrees=agrees,
         when=steps["examples_seen"].where(converged & agrees),
-    ).groupby("run_id", as_index=False)
-    counts = groups.agg(
+    )
+    counts = steps.groupby("run_id", as_index=False).agg(
         n_following=("following", "sum"),
         first_seen=("when", "min"),
         last_seen=("when", "max"),

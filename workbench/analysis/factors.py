@@ -1,6 +1,7 @@
 """What the settings that vary do to OOD accuracy."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pandas as pd
 from workbench.analysis.intervals import SHARE, seed_interval
 from workbench.analysis.runs import base, setting_numbers
 from workbench.analysis.stats import (
+    Columns,
     mann_whitney,
     mean,
     rank_biserial,
@@ -19,89 +21,153 @@ from workbench.data.task import UNCONVERGED
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
 
+_TEST_COLUMNS = [
+    *("factor", "n_layers", "n_low", "n_high", "mean_low", "mean_high"),
+    *("rank_biserial", "p_value", "low", "high"),
+]
+_EFFECT_COLUMNS = [
+    *("factor", "low", "high", "mean_low", "mean_high", "id_low", "id_high"),
+    *("rank_biserial", "ci_low", "ci_high", "p_value", "variance_explained", "n_models"),
+]
+
 
 def checked_columns(pop: Population, by: str | Sequence[str] | None) -> list[str]:
-    """Columns of `runs` to group by. None is the settings that vary."""
-    names = pop.factors if by is None else [by] if isinstance(by, str) else list(by)
-    if unknown := [name for name in names if name not in pop.runs]:
-        raise WorkbenchError(f"No column {unknown[0]!r}: `runs` has {', '.join(pop.runs)}.")
+    """The columns of `runs` to group by, as a list. None stands for the settings that vary."""
+    if by is None:
+        names = pop.factors
+    elif isinstance(by, str):
+        names = [by]
+    else:
+        names = list(by)
+    for name in names:
+        if name not in pop.runs:
+            raise WorkbenchError(f"No column {name!r}: `runs` has {', '.join(pop.runs)}.")
     return names
 
 
 def with_keys(keys: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
-    """Results, after the columns that they were grouped by. A user's column that has the name of a
-    result becomes `by_NAME`."""
+    """Put the columns that results were grouped by in front of those results.
+
+    A user's column that has the name of a result becomes `by_NAME`.
+    """
     keys = keys.rename(columns={name: f"by_{name}" for name in keys if name in table})
     return pd.concat([keys.reset_index(drop=True), table.reset_index(drop=True)], axis=1)
 
 
-def _contrast(runs: pd.DataFrame, factor: str) -> tuple[pd.DataFrame, str, str]:
-    """The runs that a factor's test compares, flagged `high`, and the names of the two sides.
+class _Contrast(NamedTuple):
+    """The two sides that the test of a factor compares."""
 
-    Any against none, if the factor has a value of 0. Otherwise the highest against the lowest.
-    """
+    runs: pd.DataFrame
+    """The runs on either side. The column `high` says which."""
+    low_name: str
+    high_name: str
+
+
+def _written(value: object) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _contrast(runs: pd.DataFrame, factor: str) -> _Contrast:
+    """If the factor has a value of 0, all others against 0. If not, its highest against lowest."""
     runs = runs[runs[factor].notna()]
     values = sorted(runs[factor].unique())
-    low, high = (values[0], values[-1]) if values else (None, None)
-    if not isinstance(low, str) and low == 0:
-        return runs.assign(high=runs[factor] > 0), "0", "above 0"
-    runs = runs[runs[factor].isin([low, high])]
-    names = (f"{value:g}" if isinstance(value, float) else str(value) for value in (low, high))
-    return runs.assign(high=runs[factor] != low), next(names), next(names)
+    lowest = values[0] if values else None
+    highest = values[-1] if values else None
+    if not isinstance(lowest, str) and lowest == 0:
+        return _Contrast(runs.assign(high=runs[factor] > 0), "0", "above 0")
+    runs = runs[runs[factor].isin([lowest, highest])]
+    return _Contrast(runs.assign(high=runs[factor] != lowest), _written(lowest), _written(highest))
 
 
 def factor_tests(pop: Population) -> pd.DataFrame:
     """At each depth, a Mann-Whitney test of OOD accuracy for each other setting that varies.
 
-    It compares the `low` and `high` values: any against none where there is a 0, as with decay, and
-    otherwise the highest against the lowest. A positive `rank_biserial` means higher when `high`.
-    It and `p_value` are NaN for fewer than 5 runs.
+    It compares two sides, `low` and `high`. Where a setting has the value 0, as decay does, those
+    are 0 and all other values. Otherwise they are its lowest and its highest value. A positive
+    `rank_biserial` means that OOD accuracy is higher on the `high` side. It and `p_value` are NaN
+    for fewer than 5 runs.
     """
     pop.require_ood("Testing the settings")
-    factors = sorted(pop.factors, key=lambda name: name != "weight_decay")
+    decay_first = sorted(pop.factors, key=lambda name: name != "weight_decay")
+    factors = [name for name in decay_first if name != "n_layers"]
     rows = []
     for n_layers, runs in pop.runs.groupby("n_layers"):
-        for factor in (name for name in factors if name != "n_layers"):
-            table, *sides = _contrast(runs, factor)
-            values, high = table["ood_accuracy"].to_numpy(), table["high"].to_numpy(bool)
-            if high.any() and not high.all():
-                counts = (~high).sum(), high.sum(), mean(values[~high]), mean(values[high])
-                tests = rank_biserial(values, high), mann_whitney(values, high)
-                tests = tests if len(table) >= FEWEST_RUNS else (np.nan, np.nan)
-                rows.append((factor, n_layers, *counts, *tests, *sides))
-    names = ["n_low", "n_high", "mean_low", "mean_high", "rank_biserial", "p_value", "low", "high"]
-    return pd.DataFrame(rows, columns=["factor", "n_layers", *names])
+        for factor in factors:
+            contrast = _contrast(runs, factor)
+            accuracy = contrast.runs["ood_accuracy"].to_numpy()
+            is_high = contrast.runs["high"].to_numpy(bool)
+            if is_high.all() or not is_high.any():
+                continue
+            has_enough = len(contrast.runs) >= FEWEST_RUNS
+            row = {
+                "factor": factor,
+                "n_layers": n_layers,
+                "n_low": (~is_high).sum(),
+                "n_high": is_high.sum(),
+                "mean_low": mean(accuracy[~is_high]),
+                "mean_high": mean(accuracy[is_high]),
+                "rank_biserial": rank_biserial(accuracy, is_high) if has_enough else np.nan,
+                "p_value": mann_whitney(accuracy, is_high) if has_enough else np.nan,
+                "low": contrast.low_name,
+                "high": contrast.high_name,
+            }
+            rows.append(row)
+    return pd.DataFrame(rows, columns=_TEST_COLUMNS)
+
+
+def _test_with_others_equal(runs: Columns) -> tuple[float, float]:
+    return stratified(runs.ood_accuracy, runs.high, runs.others)
+
+
+def _effect_of(factor: str, runs: pd.DataFrame, settings: list[str]) -> dict[str, Any]:
+    """One row of `factor_effects`."""
+    contrast = _contrast(runs, factor)
+    other_settings = setting_numbers(contrast.runs, [name for name in settings if name != factor])
+    compared = contrast.runs.assign(others=other_settings).astype({"high": bool})
+    has_both_sides = compared.groupby("others")["high"].transform("nunique") > 1
+    paired = compared[has_both_sides]
+
+    effect = p_value = ci_low = ci_high = np.nan
+    if len(paired) >= FEWEST_RUNS:
+        effect, p_value = _test_with_others_equal(Columns.of(paired))
+        ci_low, ci_high = seed_interval(paired, lambda rows: _test_with_others_equal(rows)[0])
+
+    low_side = compared[~compared["high"]]
+    high_side = compared[compared["high"]]
+    levels = setting_numbers(runs, [factor]).to_numpy()
+    return {
+        "factor": factor,
+        "low": contrast.low_name,
+        "high": contrast.high_name,
+        "mean_low": low_side["ood_accuracy"].mean(),
+        "mean_high": high_side["ood_accuracy"].mean(),
+        "id_low": low_side["id_accuracy"].mean(),
+        "id_high": high_side["id_accuracy"].mean(),
+        "rank_biserial": effect,
+        "ci_low": ci_low,
+        "ci_high": ci_high,
+        "p_value": p_value,
+        "variance_explained": variance_explained(runs["ood_accuracy"].to_numpy(), levels),
+        "n_models": len(paired),
+    }
 
 
 def factor_effects(pop: Population) -> pd.DataFrame:
-    """A row per setting that varies, with the sides of `factor_tests`, depth included.
+    """The effect on OOD accuracy of each setting that varies, depth included.
 
-    `rank_biserial`, its 95% interval and `p_value` compare only runs that are equal in every other
-    setting. Effects of opposite sign in two such groups cancel. `variance_explained` is the share
-    of OOD accuracy's variance between this setting's values. `id_low` and `id_high` are mean ID
-    accuracies: a setting that stops models from learning moves their OOD accuracy too.
-    `n_models` counts the runs that had such an equal; with fewer than 5, the effect is NaN.
+    The `low` and `high` sides are those of `factor_tests`. `rank_biserial`, its 95% interval and
+    `p_value` compare only runs that are equal in every other setting, so effects of opposite sign
+    in two such groups cancel. `n_models` counts the runs that had such an equal on the other side;
+    with fewer than 5, the effect is NaN.
+
+    `variance_explained` is the share of OOD accuracy's variance that lies between this setting's
+    values. `id_low` and `id_high` are mean ID accuracies. They matter because a setting that stops
+    models from learning moves their OOD accuracy too.
     """
     pop.require_ood("Comparing the settings")
-    runs, rows = base(pop), []
-    for factor in pop.factors:
-        table, low, high = _contrast(runs, factor)
-        others = setting_numbers(table, [name for name in pop.settings if name != factor])
-        table = table.assign(others=others).astype({"high": bool})
-        paired = table[table.groupby("others")["high"].transform("nunique") > 1]
-        arrays = (paired[name].to_numpy() for name in ("ood_accuracy", "high", "others"))
-        effect, p = stratified(*arrays)
-        ends = seed_interval(paired, lambda t: stratified(t.ood_accuracy, t.high, t.others)[0])
-        found = (effect, *ends, p) if len(paired) >= FEWEST_RUNS else (np.nan,) * 4
-        sides = table[~table["high"]], table[table["high"]]
-        means = [side[f"{split}_accuracy"].mean() for split in ("ood", "id") for side in sides]
-        levels = setting_numbers(runs, [factor]).to_numpy()
-        explained = variance_explained(runs["ood_accuracy"].to_numpy(), levels)
-        rows.append((factor, low, high, *means, *found, explained, len(paired)))
-    names = ["factor", "low", "high", "mean_low", "mean_high", "id_low", "id_high", "rank_biserial"]
-    return pd.DataFrame(
-        rows, columns=[*names, "ci_low", "ci_high", "p_value", "variance_explained", "n_models"]
-    )
+    runs = base(pop)
+    rows = [_effect_of(factor, runs, pop.settings) for factor in pop.factors]
+    return pd.DataFrame(rows, columns=_EFFECT_COLUMNS)
 
 
 def accuracy_summary(runs: pd.DataFrame, pop: Population) -> dict[str, float]:
@@ -109,29 +175,41 @@ def accuracy_summary(runs: pd.DataFrame, pop: Population) -> dict[str, float]:
 
     The interval covers the luck of the seeds, and of the OOD strings of the runs' population.
     """
-    means = {"n_models": len(runs), "id_accuracy": runs["id_accuracy"].mean()}
+    summary = {"n_models": len(runs), "id_accuracy": runs["id_accuracy"].mean()}
     if "ood_accuracy" not in runs:
-        return means
-    accuracy, strings = runs["ood_accuracy"], min(len(source.data.ood) for source in pop.sources)
-    variance = accuracy.mean() * (1 - accuracy.mean()) / strings  # At most, if all err alike.
-    low, high = seed_interval(runs, lambda t: mean(t.ood_accuracy), SHARE, variance)
-    spread = {"ci_low": low, "ci_high": high, "lowest": accuracy.min(), "highest": accuracy.max()}
-    return {**means, "ood_accuracy": accuracy.mean(), **spread}
+        return summary
+    accuracy = runs["ood_accuracy"]
+    n_strings = min(len(source.data.ood) for source in pop.sources)
+    # This is the most that the strings can add, as they do if all runs err on the same ones.
+    variance_from_strings = accuracy.mean() * (1 - accuracy.mean()) / n_strings
+    ci_low, ci_high = seed_interval(
+        runs, lambda rows: mean(rows.ood_accuracy), SHARE, variance_from_strings
+    )
+    return summary | {
+        "ood_accuracy": accuracy.mean(),
+        "ci_low": ci_low,
+        "ci_high": ci_high,
+        "lowest": accuracy.min(),
+        "highest": accuracy.max(),
+    }
 
 
 def rule_counts(pop: Population, by: str | Sequence[str] | None = None) -> pd.DataFrame:
-    """A row per group of runs, by default per setting: how many learned each rule, as `n_RULE`,
-    mean ID accuracy, and OOD accuracy's mean, lowest and highest.
+    """How many runs learned each rule, in a row per group of runs: by default, per setting.
 
-    The mean's 95% interval covers the luck of both the seeds and the OOD strings. With no OOD set,
-    there are only the counts of models and of `unconverged` ones, and ID accuracy.
+    The counts are in the columns `n_RULE`. Beside them are mean ID accuracy, and OOD accuracy's
+    mean, lowest and highest. The mean's 95% interval covers the luck of both the seeds and the OOD
+    strings. With no OOD set, there are only the counts of models and of `unconverged` ones, and ID
+    accuracy.
     """
-    names, rows = checked_columns(pop, by), []
-    for _, runs in pop.runs.groupby(setting_numbers(pop.runs, names)):
-        counts = {f"n_{UNCONVERGED}": np.sum(~runs["learned"])}
+    names = checked_columns(pop, by)
+    groups = pop.runs.groupby(setting_numbers(pop.runs, names))
+    rows = []
+    for _, runs in groups:
         if pop.has_ood:
             counts = {f"n_{rule}": np.sum(runs["rule"] == rule) for rule in pop.task.outcomes}
+        else:
+            counts = {f"n_{UNCONVERGED}": np.sum(~runs["learned"])}
         rows.append(counts | accuracy_summary(runs, pop))
-    keys = pop.runs.groupby(setting_numbers(pop.runs, names))[names].first() if names else None
     table = pd.DataFrame(rows)
-    return table if keys is None else with_keys(keys, table)
+    return with_keys(groups[names].first(), table) if names else table

@@ -17,7 +17,11 @@ from workbench.store.records import HEAD_KEYS
 
 
 class Convention(Settings):
-    """When a head has a type. Adjust one with `.replace(threshold=0.6)`."""
+    """When a head has a type: on which split it is scored, and what score it needs.
+
+    With `last_layer`, heads of other layers have no type. To adjust a convention, use
+    `.replace(threshold=0.6)`.
+    """
 
     split: Literal["id", "ood"]
     threshold: Annotated[float, Field(gt=0, le=1)] = TYPE_THRESHOLD
@@ -42,30 +46,35 @@ WORKSHOP = Convention(split="ood", threshold=0.5, last_layer=True)
 def type_names(pop: Population, *wanted: str) -> list[str]:
     """The population's head types, and the values per head that users have measured.
 
-    Refuses a wanted one that it lacks.
+    It raises an error if a name in `wanted` is not among them.
     """
     names = [name for name in pop.heads if name not in HEAD_KEYS]
-    if unknown := [name for name in wanted if name not in names]:
-        raise WorkbenchError(
-            f"No head type {unknown[0]!r}: this population has {', '.join(names) or 'none'}. "
-            "Add your own with `pop = wb.score_heads(pop, head_type)`."
-        )
+    for name in wanted:
+        if name not in names:
+            raise WorkbenchError(
+                f"No head type {name!r}: this population has {', '.join(names) or 'none'}. "
+                "Add your own with `pop = wb.score_heads(pop, head_type)`."
+            )
     return names
 
 
 def chosen_type(pop: Population, head_type: str | HeadType | None) -> str:
-    """The name of one of the population's types. None is the one that stands for its task."""
-    if head_type is None and not (pop.task.featured_types or pop.head_types):
-        raise WorkbenchError(
-            f"Task {pop.task.name!r} has no head types. Add your own with "
-            "`pop = wb.score_heads(pop, head_type)`."
-        )
-    given = (pop.task.featured_types or pop.head_types)[0] if head_type is None else head_type
-    type_names(pop, name := given.name if isinstance(given, HeadType) else given)
+    """The name of one of the population's head types. None stands for its task's main type."""
+    if head_type is None:
+        candidates = pop.task.featured_types or pop.head_types
+        if not candidates:
+            raise WorkbenchError(
+                f"Task {pop.task.name!r} has no head types. Add your own with "
+                "`pop = wb.score_heads(pop, head_type)`."
+            )
+        head_type = candidates[0]
+    name = head_type.name if isinstance(head_type, HeadType) else head_type
+    type_names(pop, name)  # It refuses an unknown name.
     return name
 
 
 def _score_counts(pop: Population, split: str, names: list[str]) -> pd.DataFrame:
+    """A row per run, with how many scores it has on this split in each of these columns."""
     heads = pop.heads.loc[pop.heads["split"] == split, ["run_id", *names]]
     return heads.groupby("run_id", sort=False).count()
 
@@ -77,56 +86,73 @@ def unscored_runs(pop: Population, split: str, name: str) -> list[str]:
 
 
 def scored_types(pop: Population, split: str) -> list[str]:
-    """The types that the split scores in every run. If no string is eligible, nobody knows who has
-    one."""
+    """The types that have scores on this split in every run.
+
+    A type has none if no string of the split is eligible for it.
+    """
     counts = _score_counts(pop, split, list(pop.head_types))
     return [name for name in counts if counts[name].all()]
 
 
 def subtype(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
-    """Which of two head types a row is flagged with: one's name, `both` or `neither`."""
+    """For each row, which of two head types it is flagged with: a name, `both` or `neither`."""
     flags = [table[name].to_numpy(bool) for name in names]
-    both = np.sum(flags, axis=0) > 1 if flags else np.zeros(len(table), bool)
-    return np.select([both, *flags], ["both", *names], "neither")
+    has_both = np.sum(flags, axis=0) > 1 if flags else np.zeros(len(table), bool)
+    return np.select([has_both, *flags], ["both", *names], "neither")
 
 
 def type_groups(table: pd.DataFrame, names: Sequence[str]) -> dict[str, pd.DataFrame]:
-    """Flagged rows, each under one name: that of its only type among these, or none, or several."""
+    """Divide rows by which of these types they are flagged with: none, just one, or several."""
     if not names:
         return {"kept the task": table}
-    none, several = ("neither", "both") if len(names) == 2 else ("none", "several")
-    count = table[list(names)].sum(axis=1)
-    groups = {none: table[count == 0]} | {name: table[table[name] & (count == 1)] for name in names}
-    return groups | {several: table[count > 1]} if (count > 1).any() else groups
+    is_two_types = len(names) == 2
+    n_types = table[list(names)].sum(axis=1)
+    groups = {"neither" if is_two_types else "none": table[n_types == 0]}
+    for name in names:
+        groups[name] = table[table[name] & (n_types == 1)]
+    if (n_types > 1).any():
+        groups["both" if is_two_types else "several"] = table[n_types > 1]
+    return groups
 
 
 def own_heads(pop: Population, split: str, final: bool = True) -> pd.DataFrame:
-    """The rows of `heads` that tell runs apart. A pretrained model's frozen heads are alike in all
-    runs, so one of them with a high score would hide whatever tuning did."""
-    heads, runs = pop.final_heads if final else pop.heads, pop.runs
+    """The rows of `heads` on one split, for the heads that the runs trained.
+
+    A pretrained model's frozen heads are alike in all runs, so one of them with a high score would
+    hide whatever tuning did. Unless `final`, earlier checkpoints are included.
+    """
+    heads = pop.final_heads if final else pop.heads
+    runs = pop.runs
     if "tune_layers" in runs:
-        frozen = (runs["n_layers"] - runs["tune_layers"]).fillna(0).set_axis(runs["run_id"])
-        heads = heads[heads["layer"] >= frozen[heads["run_id"]].to_numpy(int)]
+        n_frozen = (runs["n_layers"] - runs["tune_layers"]).fillna(0).set_axis(runs["run_id"])
+        heads = heads[heads["layer"] >= n_frozen[heads["run_id"]].to_numpy(int)]
     return heads[heads["split"] == split]
+
+
+def in_last_layer(heads: pd.DataFrame) -> pd.Series:
+    """Whether each row of `heads` is about the last layer of its run."""
+    return heads["layer"] == heads.groupby("run_id")["layer"].transform("max")
 
 
 def typed_heads(pop: Population, convention: Convention = ID_TYPED) -> pd.DataFrame:
     """A row per head of each final model, with a flag per type. Frozen heads are left out."""
     convention.check(pop)
-    heads, names = own_heads(pop, convention.split), type_names(pop)
-    flags = heads[names] >= convention.threshold
+    heads = own_heads(pop, convention.split)
+    flags = heads[type_names(pop)] >= convention.threshold
     if convention.last_layer:
-        flags.loc[heads["layer"] < heads.groupby("run_id")["layer"].transform("max")] = False
+        flags.loc[~in_last_layer(heads)] = False
     return heads[["run_id", "layer", "head"]].join(flags).reset_index(drop=True)
 
 
 def head_presence(pop: Population, convention: Convention = ID_TYPED) -> pd.DataFrame:
-    """A row per run, with a flag for each type that it has a head of, and its `subtype`:
-    which of the task's two contrasted types it has."""
-    heads, table = typed_heads(pop, convention), base(pop)
-    flags = heads.groupby("run_id")[type_names(pop)].any()
-    flags = flags.reindex(table["run_id"], fill_value=False).reset_index(drop=True)
-    table = table.drop(columns=list(flags), errors="ignore").reset_index(drop=True).join(flags)
+    """A row per run, with a flag for each type that it has a head of.
+
+    `subtype` says which of the task's two contrasted types it has: one's name, `both` or `neither`.
+    """
+    runs = base(pop)
+    flags = typed_heads(pop, convention).groupby("run_id")[type_names(pop)].any()
+    flags = flags.reindex(runs["run_id"], fill_value=False).reset_index(drop=True)
+    table = runs.drop(columns=list(flags), errors="ignore").reset_index(drop=True).join(flags)
     return table.assign(subtype=subtype(table, pop.task.contrasted_types))
 
 
@@ -136,13 +162,15 @@ def head_census(
     by: str | Sequence[str] = ("n_layers", "weight_decay"),
 ) -> pd.DataFrame:
     """How many models in each group have a head of each type that the split can score."""
-    names = scored_types(pop, convention.split)
-    by, table = checked_columns(pop, by), head_presence(pop, convention)
-    rows = [
-        pop.runs[by].assign(head_type=name, has=table[name].to_numpy()) for name in sorted(names)
-    ]
-    long = pd.concat(rows) if rows else pop.runs[by][:0].assign(head_type="", has=False)
-    groups = long.groupby([*by, "head_type"], dropna=False)["has"]
+    names = sorted(scored_types(pop, convention.split))
+    keys = pop.runs[checked_columns(pop, by)]
+    presence = head_presence(pop, convention)
+    if names:
+        per_type = [keys.assign(head_type=name, has=presence[name].to_numpy()) for name in names]
+        per_run_and_type = pd.concat(per_type)
+    else:
+        per_run_and_type = keys[:0].assign(head_type="", has=False)
+    groups = per_run_and_type.groupby([*keys, "head_type"], dropna=False)["has"]
     counts = groups.agg(n_models="size", n_with="sum", share="mean")
     return with_keys(counts.index.to_frame(), counts)
 
@@ -153,5 +181,6 @@ def role_changes(pop: Population, threshold: float = TYPE_THRESHOLD) -> pd.DataF
     table = base(pop).drop(columns=["id_accuracy", "ood_accuracy"])
     for split in "id", "ood":
         heads = typed_heads(pop, Convention(split=split, threshold=threshold))
-        table = table.merge(heads.rename(columns={n: f"{split}_{n}" for n in type_names(pop)}))
+        prefixed = {name: f"{split}_{name}" for name in type_names(pop)}
+        table = table.merge(heads.rename(columns=prefixed))
     return table

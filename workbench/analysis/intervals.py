@@ -5,12 +5,13 @@ without each shuffle seed. A bootstrap is too narrow with so few seeds, since it
 the most extreme one: on 5 by 3 seeds its 95% interval can cover as little as 75% of the time.
 
 Where each run has seeds of its own, leaving out an init seed leaves out one run, and the shuffle
-seeds add nothing: the same jackknife then resamples runs. An edited or blended model leaves
-with any of the runs that it came from.
+seeds add nothing: the same jackknife then resamples runs. An edited or blended model is left out
+whenever any of the runs that it came from is.
 """
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool, Float, Int
 from scipy import sparse, stats
 
 from workbench.analysis.stats import SEEDS, Columns, Statistic
@@ -18,27 +19,56 @@ from workbench.analysis.stats import SEEDS, Columns, Statistic
 Limits = tuple[float, float]
 SHARE: Limits = (0.0, 1.0)
 SIGNED: Limits = (-1.0, 1.0)
+
+SeedCodes = Int[np.ndarray, "row seed"]
+"""For each row of a table, a number for each of the seeds that it depends on."""
+
+_INIT_SEED, _SHUFFLE_SEED = SEEDS
+_UPPER_QUANTILE = 0.975
+"""That of a two-sided 95% interval."""
 _MOST_PARTS = 200
-"""With more seeds than this, they are left out several at a time."""
+"""With more seeds than this, they are left out several at a time, to save time."""
+_NEGLIGIBLE_VARIANCE = 1e-24
+"""A smaller variance is only rounding error."""
 
 
-def _codes(table: pd.DataFrame, seed: str) -> np.ndarray:
-    """(row, run behind that row): a number per seed. A run with no known seed has one of its own.
+def _seeds_by_row(table: pd.DataFrame, seed: str) -> list[list[str]]:
+    """The values of one kind of seed that each row depends on.
 
-    Behind a row stand its run, a second one whose seeds are in `other_` columns, and its `parents`.
+    A row depends on its own run, on a second run whose seeds are in `other_` columns, and on its
+    `parents`. Those are written as "INIT:SHUFFLE INIT:SHUFFLE".
     """
-    given = (table[name] for name in (seed, f"other_{seed}") if name in table)
-    columns = [column.to_numpy(object, na_value=None) for column in given]
-    rows = [[str(int(v)) for v in row if v is not None] for row in zip(*columns, strict=True)]
-    for row, parents in zip(rows, np.asarray(table.get("parents", ())), strict=False):
-        if isinstance(parents, str):
-            row += [pair.split(":")[SEEDS.index(seed)] for pair in parents.split()]
-    seeds = sorted({value for row in rows for value in row}, key=lambda text: (len(text), text))
-    known = {value: n for n, value in enumerate(seeds)}
-    runs = pd.factorize(table["run_id"])[0] if "run_id" in table else np.arange(len(table))
-    codes = [[known[v] for v in row] or [len(known) + runs[n]] for n, row in enumerate(rows)]
-    width = max(map(len, codes), default=1)
-    return np.array([(row * width)[:width] for row in codes], int).reshape(-1, width)
+    names = [name for name in (seed, f"other_{seed}") if name in table]
+    columns = [table[name].to_numpy(object, na_value=None) for name in names]
+    seeds_by_row = [
+        [str(int(value)) for value in row if value is not None]
+        for row in zip(*columns, strict=True)
+    ]
+    if "parents" in table:
+        for seeds, parents in zip(seeds_by_row, np.asarray(table["parents"]), strict=False):
+            if isinstance(parents, str):
+                seeds.extend(parent.split(":")[SEEDS.index(seed)] for parent in parents.split())
+    return seeds_by_row
+
+
+def _seed_codes(table: pd.DataFrame, seed: str) -> SeedCodes:
+    """Number the values of one kind of seed. A run with no known seed gets a number of its own."""
+    seeds_by_row = _seeds_by_row(table, seed)
+    distinct = {value for seeds in seeds_by_row for value in seeds}
+    in_numeric_order = sorted(distinct, key=lambda digits: (len(digits), digits))
+    code_of = {value: code for code, value in enumerate(in_numeric_order)}
+    run_numbers = pd.factorize(table["run_id"])[0] if "run_id" in table else np.arange(len(table))
+
+    codes_by_row = []
+    for row, seeds in enumerate(seeds_by_row):
+        if seeds:
+            codes_by_row.append([code_of[value] for value in seeds])
+        else:
+            codes_by_row.append([len(code_of) + run_numbers[row]])
+
+    # A row with fewer seeds than the others repeats its own, to fill the array.
+    width = max(map(len, codes_by_row), default=1)
+    return np.array([(codes * width)[:width] for codes in codes_by_row], int).reshape(-1, width)
 
 
 def shares_seeds(runs: pd.DataFrame) -> bool:
@@ -47,25 +77,44 @@ def shares_seeds(runs: pd.DataFrame) -> bool:
 
 
 def families(runs: pd.DataFrame) -> np.ndarray:
-    """A number per run, the same for all that a chain of shared inits or parents connects."""
-    codes = _codes(runs, SEEDS[0])
-    ends, size = (np.repeat(codes[:, 0], codes.shape[1]), codes.ravel()), codes.max(initial=0) + 1
-    links = sparse.coo_array((np.ones(codes.size), ends), (size, size))
-    labels = sparse.csgraph.connected_components(links, directed=False)[1]
-    return np.unique(labels[codes[:, 0]], return_inverse=True)[1]
+    """Number the runs, so that all which a chain of inits or parents connects share a number."""
+    codes = _seed_codes(runs, _INIT_SEED)
+    n_seeds = codes.max(initial=0) + 1
+    # In this graph of seeds, each run links its first seed to all of its others.
+    starts = np.repeat(codes[:, 0], codes.shape[1])
+    links = sparse.coo_array((np.ones(codes.size), (starts, codes.ravel())), (n_seeds, n_seeds))
+    _, family_of_seed = sparse.csgraph.connected_components(links, directed=False)
+    return np.unique(family_of_seed[codes[:, 0]], return_inverse=True)[1]
 
 
-def _without_each(table: pd.DataFrame, seed: str, inits: np.ndarray) -> np.ndarray:
-    """(value of that seed, row): which rows remain without it.
+def _each_goes_with_one_init(shuffles: SeedCodes, inits: SeedCodes) -> bool:
+    """If so, leaving out the init seeds has left out each shuffle seed already."""
+    combinations = set(zip(shuffles.flat, inits.flat, strict=True))
+    return len(combinations) == len(np.unique(shuffles))
 
-    No shuffle seed is left out if each goes with one init seed, since it leaves with that.
+
+def _without_each_seed(
+    statistic: Statistic, columns: Columns, codes: SeedCodes
+) -> Float[np.ndarray, "left_out"]:
+    """The statistic of the rows that remain when each seed in turn is left out."""
+    parts = codes % _MOST_PARTS
+    remaining: Bool[np.ndarray, "left_out row"] = (parts != np.unique(parts)[:, None, None]).all(-1)
+    return np.array([statistic(columns[rows]) if rows.any() else np.nan for rows in remaining])
+
+
+def _half_width(jackknives: list[np.ndarray]) -> float:
+    """Half the interval's width, from the values of the statistic in each jackknife.
+
+    The variances add, with Satterthwaite's degrees of freedom. Noise that belongs to neither seed
+    counts twice, which errs on the wide side.
     """
-    used = inits if seed == SEEDS[0] else _codes(table, seed)
-    if seed != SEEDS[0] and len({*zip(used.flat, inits.flat, strict=True)}) == len(np.unique(used)):
-        return np.zeros((0, len(table)), bool)
-    used = used % _MOST_PARTS
-    remain: np.ndarray = (used != np.unique(used)[:, None, None]).all(-1)
-    return remain
+    jackknives = [values for values in jackknives if len(values) > 1]
+    freedoms = np.array([len(values) - 1 for values in jackknives])
+    variances = freedoms * np.array([values.var() for values in jackknives])
+    if not variances.sum() > _NEGLIGIBLE_VARIANCE:
+        return 0.0
+    degrees_of_freedom = variances.sum() ** 2 / (variances**2 / freedoms).sum()
+    return float(stats.t.ppf(_UPPER_QUANTILE, degrees_of_freedom) * np.sqrt(variances.sum()))
 
 
 def seed_interval(
@@ -74,24 +123,26 @@ def seed_interval(
     """A 95% interval for a statistic of rows that carry their runs' seeds, cut to `limits`.
 
     It covers the luck of the seeds, on the strings that were measured, and any `other_variance`.
-    The init shapes the outcome, so a statistic that rests on one init seed gets NaN. One that rests
-    on one shuffle seed is taken for that seed.
+    If all rows have one init seed, both ends are NaN, because the init shapes the outcome. If all
+    have one shuffle seed, the interval holds for that seed.
     """
-    columns, inits = Columns.of(table), _codes(table, SEEDS[0])
-    by_init, by_shuffle = (
-        np.array([statistic(columns[r]) if r.any() else np.nan for r in remaining])
-        for remaining in (_without_each(table, seed, inits) for seed in SEEDS)
-    )
-    if len(by_init) < 2 or not np.isfinite([estimate := statistic(columns), *by_init]).all():
+    columns = Columns.of(table)
+    inits = _seed_codes(table, _INIT_SEED)
+    without_init = _without_each_seed(statistic, columns, inits)
+    if len(without_init) < 2:
         return np.nan, np.nan
-    # The variances add, with Satterthwaite's degrees of freedom. Noise that belongs to neither seed
-    # counts twice, which errs on the wide side.
-    parts = [part for part in (by_init, by_shuffle[np.isfinite(by_shuffle)]) if len(part) > 1]
-    variance, freedom = np.transpose([((len(p) - 1) * p.var(), len(p) - 1) for p in parts])
-    half = 0.0
-    if variance.sum() > 1e-24:
-        degrees = variance.sum() ** 2 / (variance**2 / freedom).sum()
-        half = stats.t.ppf(0.975, degrees) * np.sqrt(variance.sum())
-    half = float(np.hypot(half, stats.norm.ppf(0.975) * np.sqrt(other_variance)))
-    low, high = min(limits[0], estimate), max(limits[1], estimate)
-    return max(estimate - half, low), min(estimate + half, high)
+    estimate = statistic(columns)
+    if not np.isfinite([estimate, *without_init]).all():
+        return np.nan, np.nan
+
+    jackknives = [without_init]
+    shuffles = _seed_codes(table, _SHUFFLE_SEED)
+    if not _each_goes_with_one_init(shuffles, inits):
+        without_shuffle = _without_each_seed(statistic, columns, shuffles)
+        jackknives.append(without_shuffle[np.isfinite(without_shuffle)])
+
+    other_half_width = stats.norm.ppf(_UPPER_QUANTILE) * np.sqrt(other_variance)
+    half_width = float(np.hypot(_half_width(jackknives), other_half_width))
+    floor = min(limits[0], estimate)
+    ceiling = max(limits[1], estimate)
+    return max(estimate - half_width, floor), min(estimate + half_width, ceiling)

@@ -2,9 +2,11 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from workbench.analysis.dynamics import rule_accuracy
 from workbench.analysis.runs import base, settings_of, shares_strings
@@ -12,7 +14,30 @@ from workbench.analysis.stats import SEEDS
 from workbench.population.population import Population
 
 PERPLEXITY = 12
+_FEWEST_FOR_MAP = 4
+"""t-SNE looks at three neighbours for each unit of perplexity, so it needs four points."""
 _MOST_SUBSETS = 20
+"""The choices of seeds grow too fast to list them all, so beyond this many they are sampled."""
+
+
+def _embedded(
+    outputs: Float[np.ndarray, "run output"], perplexity: float, seed: int
+) -> Float[np.ndarray, "run 2"]:
+    """Each run's place on a t-SNE map."""
+    from sklearn.manifold import TSNE
+    from threadpoolctl import threadpool_limits
+
+    n_runs, n_outputs = outputs.shape
+    if n_runs < _FEWEST_FOR_MAP:
+        return np.full((n_runs, 2), np.nan)
+    has_components = n_outputs > 1 and np.ptp(outputs, axis=0).any()
+    tsne = TSNE(
+        perplexity=min(perplexity, (n_runs - 1) / 3),
+        init="pca" if has_components else "random",
+        random_state=seed,
+    )
+    with threadpool_limits(1):  # Threads would change the map from one machine to the next.
+        return np.asarray(tsne.fit_transform(outputs))
 
 
 def rule_clusters(pop: Population, perplexity: float = PERPLEXITY, seed: int = 0) -> pd.DataFrame:
@@ -21,26 +46,31 @@ def rule_clusters(pop: Population, perplexity: float = PERPLEXITY, seed: int = 0
     Perplexity is lowered for a population too small for it. Under four runs there is no map, and
     `x` and `y` are NaN.
     """
-    from sklearn.manifold import TSNE
-    from threadpoolctl import threadpool_limits
-
     pop.require_ood("The map of models")
-    classes = pop.classes[len(pop.classes) == 2 :]  # Of two, one says it all.
+    # Of two classes, the probability of one gives the other's.
+    classes = pop.classes[1:] if len(pop.classes) == 2 else pop.classes
     outputs = np.hstack([pop.probabilities("ood", of=name).to_numpy() for name in classes])
-    points = np.full((len(pop), 2), np.nan)
-    if len(pop) >= 4:
-        start = "pca" if outputs.shape[1] > 1 and np.ptp(outputs, axis=0).any() else "random"
-        tsne = TSNE(perplexity=min(perplexity, (len(pop) - 1) / 3), init=start, random_state=seed)
-        with threadpool_limits(1):  # Threads would change the map from one machine to the next.
-            points = tsne.fit_transform(outputs)
+    points = _embedded(outputs, perplexity, seed)
     return base(pop).assign(x=points[:, 0], y=points[:, 1])
 
 
 def rule_accuracies(pop: Population) -> dict[str, float]:
-    """The OOD accuracy that following each rule gives. Later rules need one data set."""
+    """The OOD accuracy that following each rule gives.
+
+    That of a rule after the second depends on the strings, so it is left out if the runs have
+    several data sets.
+    """
     if not shares_strings(pop):
         return {pop.task.first_rule: 1.0, pop.task.second_rule: 0.0}
     return {rule: rule_accuracy(pop, rule) for rule in pop.task.rule_names}
+
+
+def _subsets(n_runs: int, size: int) -> list[Sequence[int]]:
+    """Every choice of `size` positions among the runs, or a fixed sample if there are many."""
+    if math.comb(n_runs, size) <= _MOST_SUBSETS:
+        return list(itertools.combinations(range(n_runs), size))
+    rng = np.random.default_rng(0)
+    return [rng.choice(n_runs, size, replace=False).tolist() for _ in range(_MOST_SUBSETS)]
 
 
 def seed_ranges(pop: Population, size: int = 3) -> pd.DataFrame:
@@ -50,33 +80,29 @@ def seed_ranges(pop: Population, size: int = 3) -> pd.DataFrame:
     three init seeds at random; here every choice of `size` has a row, up to 20 choices a group.
     """
     pop.require_ood("The range of OOD accuracy over seeds")
-    rows, settings = [], settings_of(pop)
+    seeded = pop.runs.dropna(subset=SEEDS)
+    rows = []
     for varied in SEEDS:
-        fixed = [name for name in settings if name != varied]
-        for _, runs in pop.runs.dropna(subset=SEEDS).groupby(fixed, dropna=False):
-            members = list(zip(runs["run_id"], runs["ood_accuracy"], strict=True))
-            setting = runs.iloc[0][settings[:-2]].tolist()
-            for chosen in _subsets(members, size):
-                ids, accuracies = zip(*chosen, strict=True)
-                rows.append((varied, *setting, " ".join(ids), max(accuracies) - min(accuracies)))
-    return pd.DataFrame(rows, columns=["varied", *settings[:-2], "run_ids", "range"])
-
-
-def _subsets(members: list[tuple[str, float]], size: int) -> list[tuple[tuple[str, float], ...]]:
-    if math.comb(len(members), size) <= _MOST_SUBSETS:
-        return list(itertools.combinations(members, size))
-    rng = np.random.default_rng(0)
-    picks = (rng.choice(len(members), size, replace=False) for _ in range(_MOST_SUBSETS))
-    return [tuple(members[index] for index in pick) for pick in picks]
+        fixed = [name for name in settings_of(pop) if name != varied]
+        for _, runs in seeded.groupby(fixed, dropna=False):
+            setting = runs.iloc[0][pop.settings].tolist()
+            run_ids = runs["run_id"].tolist()
+            accuracies = runs["ood_accuracy"].tolist()
+            for subset in _subsets(len(runs), size):
+                names = " ".join(run_ids[place] for place in subset)
+                chosen = [accuracies[place] for place in subset]
+                rows.append((varied, *setting, names, max(chosen) - min(chosen)))
+    return pd.DataFrame(rows, columns=["varied", *pop.settings, "run_ids", "range"])
 
 
 def seed_pairs(pop: Population) -> pd.DataFrame:
     """Pairs of runs that differ in one seed, with the `gap` between their OOD accuracies."""
     runs = base(pop)[[*settings_of(pop), "ood_accuracy"]]
     parts = []
-    for varied, same in SEEDS, SEEDS[::-1]:
-        other = runs.rename(columns={varied: f"other_{varied}", "ood_accuracy": "other_accuracy"})
-        pairs = runs.merge(other).query(f"{varied} < other_{varied}")
+    for varied, same in itertools.permutations(SEEDS):
+        others = runs.rename(columns={varied: f"other_{varied}", "ood_accuracy": "other_accuracy"})
+        # The merge matches every other column, and the query keeps each pair once.
+        pairs = runs.merge(others).query(f"{varied} < other_{varied}")
         parts.append(pairs.assign(varied=varied, **{f"other_{same}": pairs[same]}))
     pairs = pd.concat(parts, ignore_index=True)
     return pairs.assign(gap=(pairs["ood_accuracy"] - pairs["other_accuracy"]).abs())

@@ -5,6 +5,8 @@ import pandas as pd
 from workbench.population.population import Population
 from workbench.store.spec import SEEDS
 
+_RESULTS_AND_ORIGIN = ("id_accuracy", "ood_accuracy", "rule", "learned", "parents", "source")
+
 
 def settings_of(pop: Population) -> list[str]:
     """The columns that tell runs apart: the settings, then the two seeds."""
@@ -12,13 +14,16 @@ def settings_of(pop: Population) -> list[str]:
 
 
 def base(pop: Population) -> pd.DataFrame:
-    """A row per run: its id, settings, final results, parents, and the user's own columns."""
-    rest = ("id_accuracy", "ood_accuracy", "rule", "learned", "parents", "source", *pop.measured)
-    return pop.runs[["run_id", *settings_of(pop), *(n for n in rest if n in pop.runs)]].copy()
+    """The columns of `pop.runs` that most tables start from.
+
+    They are each run's id, settings, seeds, final results and parents, and the user's own columns.
+    """
+    present = [name for name in (*_RESULTS_AND_ORIGIN, *pop.measured) if name in pop.runs]
+    return pop.runs[["run_id", *settings_of(pop), *present]].copy()
 
 
 def setting_numbers(runs: pd.DataFrame, settings: list[str]) -> pd.Series:
-    """A number per row that is the same for rows that are equal in all of these columns."""
+    """Number the rows, so that those which are equal in all of these columns share a number."""
     if not settings:
         return pd.Series(0, runs.index)
     return runs.groupby(settings, dropna=False).ngroup()
@@ -30,5 +35,5 @@ def change(after: pd.Series, before: pd.Series) -> pd.Series:
 
 
 def shares_strings(pop: Population) -> bool:
-    """Whether the runs have one data set. Those of joined folders may not."""
+    """Whether all the runs have one data set. Those of joined folders may not."""
     return len({source.fingerprint for source in pop.sources}) == 1
