@@ -1,70 +1,106 @@
 """What a stranger needs before the results: how the runs were made, and what the words mean."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from workbench.data.dataset import Split
 from workbench.errors import RulesNeeded
+from workbench.population.member import Member
 from workbench.population.population import Population
 from workbench.store.spec import SEEDS
 
-_MOST_EXAMPLES, _PLAIN_LENGTH, _LOOKED_AT = 6, 6, 1000
+_MOST_EXAMPLES = 6
+"""The table of examples shows at most this many strings of each split."""
+_PLAIN_LENGTH = 6
+"""A string of about this many symbols is easy to read, and long enough to show a rule."""
+_LOOKED_AT = 1000
+"""Examples come from this many strings at the start of a split, to save time."""
 
 
-def methods(pop: Population) -> dict[str, list[Any]]:
-    """The values of each setting among the runs that were trained here. Of the others, the folder
-    cannot say how they were made."""
-    rows = [
-        member.run.recipe.flat()
-        | member.run.spec.setting(member.source.manifest.recipe)
-        | {"run_id": run_id, "n_train": len(member.source.data.train)}
-        | {"schedule": member.run.recipe.schedule or "constant"}
-        for run_id, member in pop.members.items()
-        if member.source.manifest.origin == "trained"
-    ]
-    names = dict.fromkeys(name for row in rows for name in row)
-    return {name: sorted({row.get(name) for row in rows} - {None}, key=_order) for name in names}
+def _training_settings(run_id: str, member: Member) -> dict[str, Any]:
+    return {
+        **member.run.recipe.flat(),
+        **member.run.spec.setting(member.source.manifest.recipe),
+        "run_id": run_id,
+        "n_train": len(member.source.data.train),
+        "schedule": member.run.recipe.schedule or "constant",
+    }
 
 
-def _order(value: object) -> tuple[float, str]:
+def _numbers_then_text(value: object) -> tuple[float, str]:
     return (value, "") if isinstance(value, int | float) else (0, str(value))
 
 
-def _short(pop: Population, split: Split) -> Split:
-    """The strings, from those of a length that is easy to read."""
+def methods(pop: Population) -> dict[str, list[Any]]:
+    """The values that each setting takes, among the runs that were trained here.
+
+    The folder cannot say how any other models were made.
+    """
+    runs = [
+        _training_settings(run_id, member)
+        for run_id, member in pop.members.items()
+        if member.source.manifest.origin == "trained"
+    ]
+    values_of = {}
+    for name in dict.fromkeys(name for settings in runs for name in settings):
+        values = {settings.get(name) for settings in runs} - {None}
+        values_of[name] = sorted(values, key=_numbers_then_text)
+    return values_of
+
+
+def _easiest_first(pop: Population, split: Split) -> Split:
+    """The first strings of a split, ordered by how near they are to a length that reads easily."""
     split = split.take(range(min(len(split), _LOOKED_AT)))
-    gaps = [abs(len(pop.task.alphabet.split(string)) - _PLAIN_LENGTH) for string in split]
-    return split.take(pd.Series(gaps).argsort(kind="stable"))
+    distances = [abs(len(pop.task.alphabet.split(string)) - _PLAIN_LENGTH) for string in split]
+    return split.take(pd.Series(distances).argsort(kind="stable"))
 
 
-def examples(pop: Population) -> list[tuple[str, str, list[object]]]:
-    """A short string for each label, and for each way that the rules answer: its split, itself, its
-    label and their answers."""
-    data, task, found = pop.sources[0].data, pop.task, []
-    for name in data.tested:
-        split = _short(pop, data[name])
-        table = pd.DataFrame({0: [split.classes[n] for n in split.targets]}, split.strings)
-        with suppress(RulesNeeded):
-            for n, rule in enumerate(task.listed_rules, 1):
-                table[n] = task.labels(rule, split)
-        shown = table.drop_duplicates(0 if name == "id" else None).head(_MOST_EXAMPLES)
-        found += [(name.upper(), text, row.tolist()) for text, row in shown.iterrows()]
-    return found
+class ExampleRow(NamedTuple):
+    split: str
+    string: str
+    answers: list[object]
+    """Its label, and then what each of the task's rules says."""
+
+
+def _example_rows(pop: Population, split_name: str) -> list[ExampleRow]:
+    split = _easiest_first(pop, pop.sources[0].data[split_name])
+    columns: list[Any] = [[split.classes[target] for target in split.targets]]
+    with suppress(RulesNeeded):
+        for rule in pop.task.listed_rules:
+            columns.append(pop.task.labels(rule, split).tolist())
+
+    first_of_kind: dict[object, ExampleRow] = {}
+    for string, *answers in zip(split.strings, *columns, strict=True):
+        kind = answers[0] if split_name == "id" else tuple(answers)
+        first_of_kind.setdefault(kind, ExampleRow(split_name.upper(), string, answers))
+    return list(first_of_kind.values())[:_MOST_EXAMPLES]
+
+
+def examples(pop: Population) -> list[ExampleRow]:
+    """A short ID string for each label, and an OOD string for each way that the rules answer."""
+    return [row for name in pop.sources[0].data.tested for row in _example_rows(pop, name)]
 
 
 def marked_examples(pop: Population) -> dict[str, list[tuple[str, bool]]]:
     """For each of the task's head types, the symbols of a string, and which of them it marks."""
-    data, alphabet, found = pop.sources[0].data, pop.task.alphabet, {}
-    strings = [*filter(None, [pop.task.example]), *_short(pop, data.id)]
+    alphabet = pop.task.alphabet
+    strings = list(_easiest_first(pop, pop.sources[0].data.id))
+    if pop.task.example:
+        strings.insert(0, pop.task.example)
+
+    marked = {}
     for head_type in pop.task.head_types:
         for string in strings:
-            with suppress(RulesNeeded):
-                if (marks := head_type.marks(string, alphabet)) is not None:
-                    found[head_type.name] = list(zip(alphabet.split(string), marks, strict=True))
-                    break
-    return found
+            try:
+                marks = head_type.marks(string, alphabet)
+            except RulesNeeded:  # Without its code, a type can mark only the stored strings.
+                continue
+            if marks is not None:
+                marked[head_type.name] = list(zip(alphabet.split(string), marks, strict=True))
+                break
+    return marked
 
 
 def has_own_ood(pop: Population) -> bool:

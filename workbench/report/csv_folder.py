@@ -2,21 +2,37 @@
 
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from workbench.errors import WorkbenchWarning
 from workbench.store.files import sha256, write_atomically, writing
 
 _RECORD = ".workbench-report.json"
-"""The name of each table that a report wrote there, or was about to, and its checksums."""
+"""It names each table that a report wrote in the folder, or was about to write.
+
+With each name go the checksums that the file may have, separated by spaces.
+"""
 
 
-def _recorded(folder: Path) -> dict[str, str]:
+def _read_record(folder: Path) -> dict[str, str]:
     try:
-        return {k: str(v) for k, v in dict(json.loads((folder / _RECORD).read_bytes())).items()}
+        record = dict(json.loads((folder / _RECORD).read_bytes()))
     except (OSError, ValueError, TypeError):
         return {}
+    return {name: str(checksums) for name, checksums in record.items()}
+
+
+def _write_record(folder: Path, record: Mapping[str, str]) -> None:
+    write_atomically(folder / _RECORD, json.dumps(record, indent=1).encode())
+
+
+def _delete_half_written(folder: Path, names: Collection[str]) -> None:
+    """A write that was killed leaves a file called `.NAME.NUMBER.tmp`."""
+    for path in folder.glob(".*.tmp"):
+        name = path.name.removeprefix(".").rsplit(".", 2)[0]
+        if name in names:
+            path.unlink(missing_ok=True)
 
 
 def write_tables(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -24,20 +40,24 @@ def write_tables(folder: Path, files: Mapping[str, bytes]) -> None:
 
     Each is recorded before it is written, so that a report that was killed is cleared up too.
     """
-    earlier, ours = _recorded(folder), {name: sha256(content) for name, content in files.items()}
-    both = earlier | {name: f"{earlier.get(name, '')} {ours[name]}" for name in ours}
-    write_atomically(folder / _RECORD, json.dumps(both, indent=1).encode())
+    earlier = _read_record(folder)
+    checksums = {name: sha256(content) for name, content in files.items()}
+    old_or_new = earlier | {name: f"{earlier.get(name, '')} {checksums[name]}" for name in files}
+    _write_record(folder, old_or_new)
+
     with writing(folder):
-        for path in folder.glob(".*.tmp"):
-            if path.name[1:].rsplit(".", 2)[0] in (*both, _RECORD):
-                path.unlink(missing_ok=True)
-        stale = [path for path in folder.glob("*.csv") if path.name in earlier.keys() - ours]
+        _delete_half_written(folder, [*old_or_new, _RECORD])
+        stale_names = earlier.keys() - files.keys()
+        stale = [path for path in folder.glob("*.csv") if path.name in stale_names]
         for path in stale:
             if path.is_file() and sha256(path.read_bytes()) in earlier[path.name].split():
                 path.unlink()
+
     for name, content in files.items():
         write_atomically(folder / name, content)
-    write_atomically(folder / _RECORD, json.dumps(ours, indent=1).encode())
-    if left := ", ".join(sorted(path.name for path in stale if path.exists())):
-        message = f"{folder} holds tables of an earlier report that have been changed: {left}."
+    _write_record(folder, checksums)
+
+    changed = ", ".join(sorted(path.name for path in stale if path.exists()))
+    if changed:
+        message = f"{folder} holds tables of an earlier report that have been changed: {changed}."
         warnings.warn(message, WorkbenchWarning, stacklevel=3)

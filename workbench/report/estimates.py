@@ -32,29 +32,43 @@ class Estimate(NamedTuple):
             return f"under {FEWEST_RUNS} runs"
         if pd.isna(self.value):
             return self.note or "undefined for these runs"
-        return "too few seeds for an interval" * bool(pd.isna(self.ci_low))
+        if pd.isna(self.ci_low):
+            return "too few seeds for an interval"
+        return ""
 
 
 def from_row(measure: str, group: str, row: Mapping[str, Any], column: str) -> Estimate:
-    """From a row of one of the tables of `analysis`."""
-    numbers = row["n_models"], row[column], row["ci_low"], row["ci_high"]
-    return Estimate(measure, group, *numbers, row.get("note", ""))
+    """The statistic in one column of a row, from one of the tables of `analysis`."""
+    return Estimate(
+        measure=measure,
+        group=group,
+        n_models=row["n_models"],
+        value=row[column],
+        ci_low=row["ci_low"],
+        ci_high=row["ci_high"],
+        note=row.get("note", ""),
+    )
+
+
+def _mean(pop: Population, column: str, group: str, runs: pd.DataFrame) -> Estimate:
+    if column == "ood_accuracy":  # Its interval covers the choice of strings too.
+        return from_row(column, group, accuracy_summary(runs, pop), column)
+    limits = _LIMITS.get(column, (0, np.inf))
+    ci_low, ci_high = seed_interval(runs, lambda rows: mean(getattr(rows, column)), limits)
+    return Estimate(column, group, len(runs), mean(runs[column]), ci_low, ci_high)
 
 
 def means(pop: Population, column: str, groups: Mapping[str, pd.DataFrame]) -> list[Estimate]:
     """The mean of a column in each group of runs that has any."""
-
-    def one(group: str, runs: pd.DataFrame) -> Estimate:
-        if column == "ood_accuracy":
-            return from_row(column, group, accuracy_summary(runs, pop), column)
-        limits = _LIMITS.get(column, (0, np.inf))
-        ends = seed_interval(runs, lambda t: mean(getattr(t, column)), limits)
-        return Estimate(column, group, len(runs), mean(runs[column]), *ends)
-
-    return [one(group, runs) for group, runs in groups.items() if len(runs)]
+    return [_mean(pop, column, group, runs) for group, runs in groups.items() if len(runs)]
 
 
 def as_table(estimates: Iterable[Estimate]) -> pd.DataFrame:
-    hidden = dict.fromkeys(["value", "ci_low", "ci_high"], np.nan)
-    rows = (e._asdict() | {"note": e.withheld} | (hidden if e.withheld else {}) for e in estimates)
+    """A row for each. Where one is withheld, its numbers are NaN and its `note` says why."""
+    rows = []
+    for estimate in estimates:
+        row = estimate._asdict() | {"note": estimate.withheld}
+        if estimate.withheld:
+            row |= dict.fromkeys(["value", "ci_low", "ci_high"], np.nan)
+        rows.append(row)
     return pd.DataFrame(rows, columns=Estimate._fields)

@@ -1,41 +1,61 @@
 """Finding the forecast scores for a report, without making it slow."""
 
+from typing import NamedTuple
+
 from workbench.errors import WorkbenchError
 from workbench.forecast.scores import ForecastScores
 from workbench.forecasters import cached_scores, hand_built, score_forecasts
 from workbench.population.population import Population
 
-FEWEST_RUNS, QUICK_RUNS = 10, 24
-"""Between these numbers of runs, forecasts are scored on the spot, unless their task has slower
-features of its own, or their model is pretrained."""
+FEWEST_RUNS = 10
+"""Scoring refuses a smaller population at once, and its error says why."""
+QUICK_RUNS = 24
+"""Up to this many runs are scored on the spot, which takes a few seconds for each."""
+
+
+class Scoring(NamedTuple):
+    """The scores, or else a sentence for the page that says why there are none."""
+
+    scores: ForecastScores | None
+    why_none: str = ""
+
+
+def _is_whole_folder(pop: Population) -> bool:
+    return len(pop.sources) == 1 and len(pop) >= len(pop.store.run_ids())
 
 
 def _how_to_score(pop: Population, fresh: Population | None) -> str:
-    """A command for whole folders, and a call for parts of one or for several."""
-    if any(p.sources[1:] or len(p) < len(p.store.run_ids()) for p in (pop, fresh or pop)):
-        return f"call wb.score_forecasts(pop{', test=fresh' * bool(fresh)})"
-    test = f" --test {fresh.store.quoted}" if fresh else ""
-    return f"run python -m workbench.forecast {pop.store.quoted}{test}"
+    """The command, if it can do the job. It takes only whole folders."""
+    if not fresh:
+        if _is_whole_folder(pop):
+            return f"run python -m workbench.forecast {pop.store.quoted}"
+        return "call wb.score_forecasts(pop)"
+    if _is_whole_folder(pop) and _is_whole_folder(fresh):
+        return f"run python -m workbench.forecast {pop.store.quoted} --test {fresh.store.quoted}"
+    return "call wb.score_forecasts(pop, test=fresh)"
 
 
-def find_scores(
-    pop: Population, fresh: Population | None = None
-) -> tuple[ForecastScores | None, str]:
-    """Scores within `pop`, or of `fresh` for predictors fitted on it; or else why there are
-    none."""
-    lead = "There are no scores on the fresh runs" if fresh else "There are no scores on these runs"
+def _is_quick_to_score(pop: Population, fresh: Population | None) -> bool:
+    if len(pop) < FEWEST_RUNS:
+        return True
+    if hand_built(pop) or pop.recipe.pretrained:  # These take far longer for each model.
+        return False
+    return len(pop) + len(fresh or ()) <= QUICK_RUNS
+
+
+def find_scores(pop: Population, fresh: Population | None = None) -> Scoring:
+    """The scores within `pop`; or, with `fresh`, its scores for forecasters fitted on `pop`."""
+    no_scores = f"There are no scores on {'the fresh' if fresh else 'these'} runs"
     try:
-        if found := cached_scores(pop, fresh):
-            return found, ""
+        cached = cached_scores(pop, fresh)
+        if cached:
+            return Scoring(cached)
         if pop.runs["init_seed"].isna().any():
-            return None, f"{lead}: seeds are unknown, and related models give each other away."
-        too_few = len(pop) < FEWEST_RUNS  # Scoring refuses at once, and says why.
-        slow = hand_built(pop) or pop.recipe.pretrained
-        if too_few or (len(pop) + len(fresh or ()) <= QUICK_RUNS and not slow):
-            return score_forecasts(pop, test=fresh), ""
+            reason = "seeds are unknown, and related models give each other away"
+            return Scoring(None, f"{no_scores}: {reason}.")
+        if _is_quick_to_score(pop, fresh):
+            return Scoring(score_forecasts(pop, test=fresh))
     except WorkbenchError as error:
-        return None, f"{lead}. {error}"
-    return (
-        None,
-        f"{lead} yet. To make them, {_how_to_score(pop, fresh)} and write this report again.",
-    )
+        return Scoring(None, f"{no_scores}. {error}")
+    advice = f"To make them, {_how_to_score(pop, fresh)} and write this report again."
+    return Scoring(None, f"{no_scores} yet. {advice}")

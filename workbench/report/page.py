@@ -1,6 +1,7 @@
 """Putting the page together."""
 
 import base64
+from dataclasses import dataclass, field
 from functools import partial
 
 import jinja2
@@ -18,13 +19,22 @@ from workbench.papers.figures import FIGURES
 from workbench.papers.findings import findings
 from workbench.papers.replication import Replication, replicate
 from workbench.population.population import Population
-from workbench.report import background, estimates, sections
+from workbench.report import background, estimates
 from workbench.report.csv_folder import write_tables
-from workbench.report.forecasts import find_scores
-from workbench.report.plates import Named, Plate, plain
+from workbench.report.forecasts import Scoring, find_scores
+from workbench.report.plates import Argument, Plate, plain
+from workbench.report.sections.ablation import ablation_plates, mean_changes
+from workbench.report.sections.accuracy import id_plates, ood_plates, rule_counts_plate
+from workbench.report.sections.factors import factor_plates
+from workbench.report.sections.forecast import against_best_baseline, forecast_plates
+from workbench.report.sections.heads import head_plates, leading_types
+from workbench.report.sections.papers import paper_plates
+from workbench.report.sections.training import training_plates
+from workbench.report.tables import Tables, analysis_tables, final_models
 from workbench.spreadsheets import to_csv
 from workbench.store.files import write_atomically
 from workbench.store.folder import PathLike
+from workbench.viz.ablation import stored_modes
 from workbench.viz.layout import USUAL_WIDTH
 from workbench.viz.saving import path_of
 from workbench.viz.tables import HEADERS, readable
@@ -32,30 +42,141 @@ from workbench.viz.theme import HTML_CONFIG, written
 from workbench.workers import meanwhile, seldom_collecting
 
 _WORTH_A_CORE = 100
-"""Runs. An added OOD set never is, since both processes would measure it."""
+"""With this many runs, a second process computes the slowest tables meanwhile."""
+
+
+@dataclass
+class _Contents:
+    """Everything that the templates show."""
+
+    pop: Population
+    fresh: Population | None
+    tables: Tables
+    plates: dict[str, Plate] = field(default_factory=dict)
+    forecasts: dict[str, Scoring] = field(default_factory=dict)
+    """The scores within the population, as `own`, and those on the fresh runs, as `fresh`."""
+    replication: Replication | None = None
+
+
+def _check_population(name: str, population: Population) -> None:
+    """Refuse an argument of `write_report` that is not the kind of population it should be."""
+    if not isinstance(population, Population):
+        raise WorkbenchError(f"`{name}` must be a population: open it with wb.load_population.")
+    path = population.path
+    if name == "lstm":
+        if population.architecture != "lstm":
+            raise WorkbenchError(f"`lstm` must be a population of LSTMs, but {path} is not.")
+    elif population.architecture != "transformer":
+        raise WorkbenchError(f"{path} holds LSTMs. Give it as --lstm, beside transformers.")
+    elif not len(population):
+        raise WorkbenchError(f"{path} has no finished run to report on. {population.remedy}")
+
+
+def _check_comparable(pop: Population, other: Population) -> None:
+    if other.has_ood != pop.has_ood:
+        raise WorkbenchError(f"Only one of {pop.path} and {other.path} has an OOD set.")
+    if other.task.symbols != pop.task.symbols or list(other.task.rules) != list(pop.task.rules):
+        raise WorkbenchError(
+            f"{other.path} is for task {other.task.name!r}, whose symbols or rules are not "
+            f"those of {pop.path}."
+        )
 
 
 def _check(pop: Population, lstm: Population | None, fresh: Population | None) -> None:
-    for name, given in {"pop": pop, "lstm": lstm, "fresh": fresh}.items():
-        if given is None and name != "pop":
-            continue
-        if not isinstance(given, Population):
-            raise WorkbenchError(f"`{name}` must be a population: open it with wb.load_population.")
-        if name != "lstm" and given.architecture != "transformer":
-            raise WorkbenchError(
-                f"{given.path} holds LSTMs. Give it as --lstm, beside transformers."
-            )
-        if name == "lstm" and given.architecture != "lstm":
-            raise WorkbenchError(f"`lstm` must be a population of LSTMs, but {given.path} is not.")
-        if name != "lstm" and not len(given):
-            raise WorkbenchError(f"{given.path} has no finished run to report on. {given.remedy}")
-        if given.has_ood != pop.has_ood:
-            raise WorkbenchError(f"Only one of {pop.path} and {given.path} has an OOD set.")
-        if (given.task.symbols, list(given.task.rules)) != (pop.task.symbols, list(pop.task.rules)):
-            raise WorkbenchError(
-                f"{given.path} is for task {given.task.name!r}, whose symbols or rules are not "
-                f"those of {pop.path}."
-            )
+    _check_population("pop", pop)
+    for name, other in {"lstm": lstm, "fresh": fresh}.items():
+        if other is not None:
+            _check_population(name, other)
+            _check_comparable(pop, other)
+
+
+@seldom_collecting()
+def _map_and_claims(
+    pop: Population, lstm: Population | None, fresh: Population | None
+) -> tuple[Tables, Replication | None]:
+    """The two slowest parts: the table behind the map of models, and the papers' claims."""
+    tables = {}
+    if pop.has_ood and shares_strings(pop):
+        tables["rule_clusters"] = analysis.rule_clusters(pop)
+    replication = replicate(pop, lstm, fresh) if background.has_own_ood(pop) else None
+    return tables, replication
+
+
+def _add_general_plates(contents: _Contents) -> None:
+    """Draw every figure that needs no more than `analysis_tables`."""
+    pop = contents.pop
+    runs = Argument("pop", final_models(pop))
+    contents.plates.update(id_plates(runs))
+    contents.plates.update(ablation_plates(runs, contents.tables))
+    if pop.head_types:
+        contents.plates.update(head_plates(runs, contents.tables))
+    if pop.has_ood:
+        contents.plates.update(factor_plates(runs, contents.tables))
+    if "convergence_and_head_emergence" in contents.tables:
+        contents.plates.update(training_plates(Argument("pop", pop), contents.tables))
+
+
+def _add_ood_plates(contents: _Contents) -> None:
+    runs = Argument("pop", final_models(contents.pop))
+    contents.plates.update(ood_plates(runs, contents.tables))
+    if contents.fresh is not None and "rule-counts" in contents.plates:
+        contents.plates["fresh-rule-counts"] = rule_counts_plate(Argument("fresh", contents.fresh))
+
+
+def _add_forecasts(contents: _Contents, test: Population | None) -> None:
+    """Add the scores on `test`, or without one, those within the population."""
+    on_fresh = test is not None
+    scoring = find_scores(contents.pop, test)
+    contents.forecasts["fresh" if on_fresh else "own"] = scoring
+    if scoring.scores:
+        suffix = "_fresh" if on_fresh else ""
+        contents.tables[f"forecast_scores{suffix}"] = scoring.scores.table
+        contents.tables[f"forecasts{suffix}"] = scoring.scores.forecasts
+        contents.plates.update(forecast_plates(contents.pop, scoring.scores, on_fresh))
+
+
+def _add_replication(
+    contents: _Contents, replication: Replication, lstm: Population | None
+) -> None:
+    pop = contents.pop
+    contents.replication = replication
+    claims = replication.claims.drop(columns=["exhibit", "cited"])
+    contents.tables = {"findings": claims, **contents.tables}
+    if replication.fresh is not None:
+        contents.tables["findings_fresh"] = replication.fresh
+    if shares_strings(pop):
+        contents.tables["first_symbol_phases"] = analysis.first_symbol_phases(pop)
+    if replication.tests_any:
+        runs = Argument("pop", final_models(pop))
+        contents.plates.update(paper_plates(runs, lstm, contents.tables))
+
+
+def _gather(pop: Population, lstm: Population | None, fresh: Population | None) -> _Contents:
+    """Compute every table, and draw every figure."""
+    # An added OOD set is never worth a second process, since both would measure it.
+    in_parallel = len(pop) >= _WORTH_A_CORE and background.has_own_ood(pop)
+    with meanwhile(partial(_map_and_claims, pop, lstm, fresh), in_parallel) as wait_for_result:
+        contents = _Contents(pop, fresh, analysis_tables(pop))
+        _add_general_plates(contents)
+        map_tables, replication = wait_for_result()
+    contents.tables |= map_tables
+    if pop.has_ood:
+        _add_ood_plates(contents)
+        _add_forecasts(contents, test=None)
+        if fresh is not None:
+            _add_forecasts(contents, test=fresh)
+    if replication:
+        _add_replication(contents, replication, lstm)
+    return contents
+
+
+def _csv_files(contents: _Contents) -> dict[str, bytes]:
+    """Each table that has rows, and the table of each figure that is drawn, by file name."""
+    tables = dict(contents.tables)
+    for key, plate in contents.plates.items():
+        if not plate.why_empty:
+            tables[f"figure-{key}"] = plate.table
+    return {f"{name}.csv": to_csv(table).encode() for name, table in tables.items() if len(table)}
 
 
 def _template() -> jinja2.Template:
@@ -65,36 +186,29 @@ def _template() -> jinja2.Template:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    environment.filters |= {"readable": readable, "written": written, "plain": plain}
-    environment.filters["plotly_json"] = to_json_plotly  # It escapes what could end a script.
-    environment.globals |= {"background": background, "estimates": estimates, "sections": sections}
-    environment.globals |= {"criteria": criteria, "threshold": TYPE_THRESHOLD, "headers": HEADERS}
-    environment.globals |= {"shares_seeds": shares_seeds, "sources": FIGURES}
-    environment.globals |= {"version": __version__, "width": USUAL_WIDTH, "config": HTML_CONFIG}
+    environment.filters |= {
+        "plain": plain,
+        "plotly_json": to_json_plotly,  # It escapes what could end a script.
+        "readable": readable,
+        "written": written,
+    }
+    environment.globals |= {
+        "against_best_baseline": against_best_baseline,
+        "background": background,
+        "config": HTML_CONFIG,
+        "criteria": criteria,
+        "estimates": estimates,
+        "headers": HEADERS,
+        "leading_types": leading_types,
+        "mean_changes": mean_changes,
+        "paper_figures": FIGURES,
+        "shares_seeds": shares_seeds,
+        "stored_modes": stored_modes,
+        "threshold": TYPE_THRESHOLD,
+        "version": __version__,
+        "width": USUAL_WIDTH,
+    }
     return environment.get_template("page.html")
-
-
-@seldom_collecting()
-def _slowest(
-    pop: Population, lstm: Population | None, fresh: Population | None
-) -> tuple[sections.Tables, Replication | None]:
-    """The map of models, and the papers' claims."""
-    mapped = pop.has_ood and shares_strings(pop)
-    tables = {"rule_clusters": analysis.rule_clusters(pop)} if mapped else {}
-    return tables, replicate(pop, lstm, fresh) if background.has_own_ood(pop) else None
-
-
-def _plates(pop: Population, tables: sections.Tables) -> dict[str, Plate]:
-    """Every figure that needs no more than `sections.tables`."""
-    who = Named("pop", sections.final(pop))
-    plates = dict(sections.accuracy(who)) | dict(sections.ablation(who, tables))
-    if pop.head_types:
-        plates |= sections.heads(who, tables)
-    if pop.has_ood:
-        plates |= sections.factors(who, tables)
-    if "convergence_and_head_emergence" in tables:
-        plates |= sections.training(Named("pop", pop), tables)
-    return plates
 
 
 @seldom_collecting()
@@ -122,49 +236,17 @@ def write_report(
             and so is a forecaster that was fitted on `pop`.
     """
     _check(pop, lstm, fresh)
-    page, folder = path_of(out, "out"), None if csv is None else path_of(csv, "csv")
-    large = len(pop) >= _WORTH_A_CORE and background.has_own_ood(pop)
-    with meanwhile(partial(_slowest, pop, lstm, fresh), large) as slowest:
-        tables, forecasts = sections.tables(pop), {}
-        plates = _plates(pop, tables)
-        clusters, replication = slowest()
-    tables |= clusters
-    if pop.has_ood:
-        plates |= sections.behaviour(Named("pop", sections.final(pop)), tables)
-    if fresh is not None and "rule-counts" in plates:
-        plates["fresh-rule-counts"] = sections.rule_counts(Named("fresh", fresh))
-    tests = {"": None} | ({"_fresh": fresh} if fresh else {})
-    for end, test in tests.items() if pop.has_ood else ():
-        scores, _ = forecasts[end] = find_scores(pop, test)
-        if scores:
-            tables |= {f"forecast_scores{end}": scores.table, f"forecasts{end}": scores.forecasts}
-            who = Named(f"wb.score_forecasts(pop{', test=fresh' * bool(test)})", scores)
-            plates |= sections.forecast("forecast" + end.replace("_", "-"), pop, who)
-    if replication:
-        claims = replication.claims.drop(columns=["exhibit", "cited"])
-        tables = {"findings": claims, **tables}
-        if replication.fresh is not None:
-            tables["findings_fresh"] = replication.fresh
-        if shares_strings(pop):
-            tables["first_symbol_phases"] = analysis.first_symbol_phases(pop)
-        if replication.tests_any:
-            plates |= sections.papers(Named("pop", sections.final(pop)), lstm, tables)
-    else:
-        claims = findings(pop.select([]))[:0]
-    drawn = {f"figure-{key}": plate.table for key, plate in plates.items() if not plate.why_empty}
-    every = {name: table for name, table in (tables | drawn).items() if len(table)}
-    files = {f"{name}.csv": to_csv(table).encode() for name, table in every.items()}
-    text = _template().render(
-        pop=pop,
-        fresh=fresh,
-        replication=replication,
-        tables=tables,
-        plates=plates,
-        forecasts=forecasts,
-        downloads={name: base64.b64encode(content).decode() for name, content in files.items()},
-        plotly=get_plotlyjs(),
-    )
-    write_atomically(page, text.encode(errors="replace"))
-    if folder is not None:
-        write_tables(folder, files)
-    return claims
+    page_path = path_of(out, "out")
+    csv_folder = None if csv is None else path_of(csv, "csv")
+
+    contents = _gather(pop, lstm, fresh)
+    files = _csv_files(contents)
+    downloads = {name: base64.b64encode(content).decode() for name, content in files.items()}
+    page = _template().render(**vars(contents), downloads=downloads, plotly=get_plotlyjs())
+    write_atomically(page_path, page.encode(errors="replace"))
+    if csv_folder is not None:
+        write_tables(csv_folder, files)
+
+    if contents.replication:
+        return contents.tables["findings"]
+    return findings(pop.select([]))[:0]  # The same columns, and no rows.

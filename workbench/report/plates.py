@@ -1,7 +1,7 @@
 """A report's figures, each with the call that draws it and the numbers behind it."""
 
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,32 +12,48 @@ from workbench import analysis
 from workbench.report.estimates import Estimate, as_table
 from workbench.viz.layout import wrap
 
-_CONVENTIONS = {getattr(analysis, name): name for name in ("ID_TYPED", "OOD_TYPED", "WORKSHOP")}
+_CONVENTION_NAMES = {
+    analysis.ID_TYPED: "ID_TYPED",
+    analysis.OOD_TYPED: "OOD_TYPED",
+    analysis.WORKSHOP: "WORKSHOP",
+}
+_ONE_LINE = 10_000
+"""A width, in characters, at which no text is wrapped."""
 
 
-class Named(NamedTuple):
-    """An argument, and the code that gives it. With no code, it only saves work, and is unsaid."""
+class Argument(NamedTuple):
+    """A value for a figure's function, and the code that stands for it in the printed call."""
 
     code: str
     value: Any
 
-    def query(self, expression: str) -> "Named":
-        return Named(f"{self.code}.query({expression!r})", self.value.query(expression))
+    def query(self, expression: str) -> "Argument":
+        """Some of the runs, where the value is a population."""
+        return Argument(f"{self.code}.query({expression!r})", self.value.query(expression))
 
 
-def _named(value: Any) -> Named:
+def precomputed(table: pd.DataFrame | None) -> Argument:
+    """A keyword argument that only saves the figure some work, and so is left out of the call."""
+    return Argument("", table)
+
+
+def _as_argument(value: Any) -> Argument:
+    if isinstance(value, Argument):
+        return value
     if isinstance(value, analysis.Convention):
-        return Named(f"wb.analysis.{_CONVENTIONS[value]}", value)
-    return value if isinstance(value, Named) else Named(repr(value), value)
+        return Argument(f"wb.analysis.{_CONVENTION_NAMES[value]}", value)
+    return Argument(repr(value), value)
 
 
 def plain(text: str) -> str:
-    """What plotly shows for its markup."""
-    return html.unescape(wrap(text, 10_000))
+    """The text that plotly shows for this markup."""
+    return html.unescape(wrap(text, _ONE_LINE))
 
 
 @dataclass
 class Plate:
+    """A figure as the page shows it: with its call, and with a table under it."""
+
     call: str
     figure: go.Figure
     estimates: list[Estimate] = field(default_factory=list)
@@ -50,19 +66,29 @@ class Plate:
 
     @property
     def why_empty(self) -> str:
-        """Empty if the figure has data."""
+        """The reason that a figure with no data gives. It is an empty string for any other."""
         return "" if self.figure.data else plain(self.figure.layout.annotations[-1].text)
 
-    def of(self, numbers: list[Estimate] | pd.DataFrame) -> "Plate":
-        if isinstance(numbers, pd.DataFrame):
-            return Plate(self.call, self.figure, rows=numbers)
-        return Plate(self.call, self.figure, numbers)
+    def with_estimates(self, estimates: list[Estimate]) -> "Plate":
+        return Plate(self.call, self.figure, estimates)
+
+    def with_rows(self, rows: pd.DataFrame) -> "Plate":
+        return Plate(self.call, self.figure, rows=rows)
+
+
+Plates = Iterator[tuple[str, Plate]]
+"""Figures, each with the key by which the templates place it and give it a caption."""
 
 
 def draw(function: Callable[..., go.Figure], *arguments: Any, **options: Any) -> Plate:
     """Call a figure's function, and write that call down."""
-    given, keyed = list(map(_named, arguments)), {k: _named(v) for k, v in options.items()}
-    words = [a.code for a in given] + [f"{k}={a.code}" for k, a in keyed.items() if a.code]
-    home = "figures" if "papers" in function.__module__ else "wb.viz"
-    figure = function(*(a.value for a in given), **{k: a.value for k, a in keyed.items()})
-    return Plate(f"{home}.{function.__name__}({', '.join(words)})", figure)
+    positional = [_as_argument(value) for value in arguments]
+    keywords = {name: _as_argument(value) for name, value in options.items()}
+    figure = function(
+        *(argument.value for argument in positional),
+        **{name: argument.value for name, argument in keywords.items()},
+    )
+    codes = [argument.code for argument in positional]
+    codes += [f"{name}={argument.code}" for name, argument in keywords.items() if argument.code]
+    module = "figures" if "papers" in function.__module__ else "wb.viz"
+    return Plate(f"{module}.{function.__name__}({', '.join(codes)})", figure)

@@ -1,0 +1,47 @@
+"""The tables of `analysis` that a report draws from, and offers as CSV."""
+
+import pandas as pd
+
+from workbench import analysis
+from workbench.analysis.ablation import usual_convention
+from workbench.analysis.runs import shares_strings
+from workbench.analysis.thresholds import depths_with_types
+from workbench.population.population import Population
+from workbench.viz.dynamics import has_history
+from workbench.viz.rules import seed_triples
+
+Tables = dict[str, pd.DataFrame]
+"""Tables by name. The name is also that of the CSV file."""
+
+
+def final_models(pop: Population) -> Population:
+    """The population without the heads of earlier checkpoints, which most tables would sift out.
+
+    The other tables are read now, so that all such copies share them.
+    """
+    return pop.with_tables(heads=pop.final_heads, curves=pop.curves, ablations=pop.ablations)
+
+
+def analysis_tables(with_history: Population) -> Tables:
+    """Every table that the population can fill, except the map of models, which is slow."""
+    pop = final_models(with_history)
+    tables = {
+        "runs": pop.runs,
+        "head_census": analysis.head_census(pop, usual_convention(pop)),
+        "ablation_effects": analysis.ablation_effects(pop),
+        "targeted_summary": analysis.targeted_summary(pop),
+    }
+    if shares_strings(pop):
+        tables["baselines"] = pop.baselines
+    if not pop.has_ood:
+        return tables
+    if has_history(pop, "ood"):
+        timing = analysis.head_emergence if pop.task.head_types else analysis.convergence_times
+        tables["convergence_and_head_emergence"] = timing(with_history)
+    return tables | {
+        "factor_tests": analysis.factor_tests(pop),
+        "seed_ranges": seed_triples(pop),
+        "role_changes": analysis.role_changes(pop),
+        "threshold_sweep": analysis.threshold_sweep(pop, min_layers=depths_with_types(pop)),
+        "effect_correlations": analysis.effect_correlations(pop),
+    }
