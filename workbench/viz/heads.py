@@ -132,6 +132,16 @@ def head_census(
     return note_if_empty(figure, NO_RUNS if names else NO_TYPES)
 
 
+def _why_no_head(pop: Population, sweep: pd.DataFrame, split: str) -> str:
+    """Say just where it was that no head reached a threshold. Other heads may well have."""
+    types = ", ".join(label(name, pop.task) for name in sweep["head_type"].unique())
+    where = f"On {split.upper()} strings"
+    if sweep["n_models"].max() < len(pop):
+        where += ", in the models with two or more layers"
+    head = "tuned head" if pop.recipe.pretrained else "head"
+    return f"{where}, no {head} scores even {sweep['threshold'].min():g} for: {types}."
+
+
 def threshold_curves(
     pop: Population, types: Types = None, split: str = "id", sweep: pd.DataFrame | None = None
 ) -> go.Figure:
@@ -147,7 +157,7 @@ def threshold_curves(
     table = sweep[(sweep["n_models"] > 0) & (sweep["split"] == split)]
     table, why = table[table["head_type"].isin(names)], NO_RUNS if names else NO_TYPES
     if len(table) and not table["n_with"].any():
-        table, why = table[:0], "No head reaches even the lowest threshold."
+        table, why = table[:0], _why_no_head(pop, table, split)
     measures = {
         "n_with": ("Frequency", "Models with such a head"),
         "rank_biserial": ("Prediction", "Rank-biserial of OOD accuracy"),
