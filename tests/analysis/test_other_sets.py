@@ -56,3 +56,17 @@ def test_on_an_added_set_nothing_settles_and_id_keeps_its_history(pop):
     assert steps.id_accuracy.tolist() == wb.analysis.trajectories(pop).id_accuracy.tolist()
     assert steps.ood_accuracy.dropna().tolist() == added.runs.ood_accuracy.tolist()
     assert times.ood_settled.isna().all() and times.id_converged.notna().equals(pop.runs.learned)
+
+
+def test_one_bar_says_which_runs_lose_the_task(pop):
+    """By its own lead over chance, the strong run would be lost and the weak one would not."""
+    bar = pop.learned_bar
+    two = pop.select(pop.runs.run_id[:2])
+    runs = two.runs.assign(id_accuracy=[1.0, bar], learned=True)
+    is_strong = two.ablations.run_id == runs.run_id[0]
+    after = np.where(is_strong, bar, bar - 0.01)
+    two = two.with_tables(
+        runs=runs, ablations=two.ablations.assign(id_accuracy=after, lost_task=is_strong)
+    )
+    for scope in "all", "last_layer", "strongest":
+        assert wb.analysis.ablation_effects(two, scope).lost_task.tolist() == [False, True]

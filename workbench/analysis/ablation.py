@@ -18,10 +18,11 @@ from workbench.analysis.heads import (
 from workbench.analysis.intervals import seed_interval
 from workbench.analysis.runs import base, change
 from workbench.analysis.stats import mean, pearson, wilcoxon
-from workbench.data.criteria import FEWEST_RUNS
+from workbench.data.criteria import FEWEST_RUNS, KEPT_LEAD, chance_of, is_imbalanced
 from workbench.errors import WorkbenchError
 from workbench.interpret.modes import MODES
 from workbench.population.population import Population
+from workbench.population.source import Source
 
 SCOPES = {"all": "all heads", "last_layer": "the last layer", "strongest": "the strongest head"}
 _STORED_SCOPES = {"all": "all", "last_layer": "layer", "strongest": "head"}
@@ -45,6 +46,35 @@ _OOD_COLUMNS = {"ood_change", "typed_change", "control_change", "p_value", "ci_l
 """The summaries have these only if the population has an OOD set."""
 
 
+def lost_bar(source: Source) -> float:
+    """The ID accuracy under which an ablated run of this folder has lost the task.
+
+    It is 80% of the way from the majority class to a perfect score, which is 0.9 on two balanced
+    classes. If the bar for having learned the task is lower, as on most data sets, it is that.
+
+    It is NaN where one class has over 70% of the ID strings. The bar for having learned the task
+    then weighs each class alike, and an ablation's stored accuracy cannot be compared with it.
+    """
+    if is_imbalanced(source.data.id):
+        return np.nan
+    chance = chance_of(source.data.id)
+    return min(source.bar, round(chance + KEPT_LEAD * (1 - chance), 9))
+
+
+def _lost_task(pop: Population, effects: pd.DataFrame) -> pd.Series:
+    """Whether each ablation breaks its model.
+
+    `pop.ablations` compares each run with its own lead over chance. By that measure a strong run
+    can lose the task at a higher accuracy than a weak one keeps it, so it decides only where
+    `lost_bar` does not apply.
+    """
+    bar_of_source = {source: lost_bar(source) for source in pop.sources}
+    bar_of_run = {run_id: bar_of_source[member.source] for run_id, member in pop.members.items()}
+    bars = effects["run_id"].map(bar_of_run).astype(float)
+    has_bar = effects["learned"] & bars.notna()
+    return effects["lost_task"].mask(has_bar, effects["id_ablated"].round(9) < bars)
+
+
 def _with_changes(pop: Population, ablations: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     """Join each ablation to its run, and add the changes in accuracy."""
     ablated_names = {"id_accuracy": "id_ablated", "ood_accuracy": "ood_ablated"}
@@ -52,6 +82,7 @@ def _with_changes(pop: Population, ablations: pd.DataFrame, runs: pd.DataFrame) 
     table["id_change"] = change(table["id_ablated"], table["id_accuracy"])
     if pop.has_ood:
         table["ood_change"] = change(table["ood_ablated"], table["ood_accuracy"])
+    table["lost_task"] = _lost_task(pop, table)
     return table.assign(kept_task=table["learned"] & ~table["lost_task"])
 
 
@@ -96,9 +127,10 @@ def ablation_effects(
     The OOD columns are `ood_accuracy` (before), `ood_ablated` (after) and `ood_change`, and the ID
     columns are named likewise. With no OOD set, there are only the ID columns.
 
-    `lost_task` marks the models that the ablation breaks: they keep under 80% of their ID lead over
-    chance. Their `ood_change` is no gain or loss in following a rule, and nor is that of a run
-    that never `learned` the task. `kept_task` marks the rest.
+    `lost_task` marks the models that the ablation breaks. For two balanced classes that rules
+    label, their ID accuracy falls under 0.9; on a data set, under `pop.learned_bar`. Their
+    `ood_change` is no gain or loss in following a rule, and nor is that of a run that never
+    `learned` the task. `kept_task` marks the rest.
 
     Args:
         pop: A population of transformers.
