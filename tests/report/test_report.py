@@ -5,12 +5,14 @@ import json
 import re
 import shutil
 
+import numpy as np
 import odd_populations as odd
 import pandas as pd
 import pytest
 from conftest import PAPER, command
 from overprint import FIND
 from own_tasks import GRID, SMALL, sweep, vowels
+from tiny_bases import framed_encoder
 from viz.plain_data import reviews
 
 import workbench as wb
@@ -59,7 +61,8 @@ def test_the_shipped_report_draws_offline(tmp_path, paper, lstm, page):
     assert page.locator("#answer ~ ol > li").count() == 6
     assert " ".join(page.inner_text("#training-method").split()) == (
         "We trained 270 decoder-only transformers from scratch, with 1, 2 or 3 layers, 2 or 4 "
-        "heads per layer and width 64. Training minimised cross-entropy at the last token over "
+        "heads per layer and width 64. A model gives its answer at its last token. Training "
+        "minimised cross-entropy over "
         "200,000 strings, for 1,000,000 examples in batches of 8. The optimiser was Adam (with "
         "weight decay as an L2 term), with weight decay 0, 0.001 or 0.01. The learning rate was "
         "0.0001, and was held constant. Final models were tested on 1,000 ID strings and 1,000 "
@@ -81,6 +84,10 @@ def test_the_shipped_report_draws_offline(tmp_path, paper, lstm, page):
         assert page.locator(f"{cells} .verdict").all_inner_texts() == claims.verdict.tolist()
         assert page.locator(f"{cells} .because").all_inner_texts() == claims.because.tolist()
     assert page.locator(".claims td:first-child a").count() == 28
+    differing = pd.read_csv(tables / "findings.csv").query("verdict == 'differs'")
+    assert page.locator("#differing a").all_inner_texts() == differing.claim.tolist() != []
+    assert "scores 1.000, by always answering False. Every OOD string has the label False" in text
+    assert "under 0.900, which is 80% of the way" in page.inner_text("#lost-bar")
     assert "0.055" in page.inner_text("#claim-id_heads_predict td:nth-child(3) .because")
     captions = " ".join(page.locator("figcaption").all_inner_texts())
     for source in ["2a", "2b", "3", "4a", "4b", *map(str, range(5, 20)), "W1", "W2", "W3", "W4"]:
@@ -105,6 +112,37 @@ def test_each_figure_is_what_its_call_draws(tmp_path_factory, tmp_path):
     for drawn, call in found:
         figure = eval(html.unescape(call), {"wb": wb, "pop": pop})
         assert json.loads(drawn) == json.loads(figure.to_json()), call
+
+
+def pairs(count, length):
+    """The last word of the second text gives the label."""
+    rng = np.random.default_rng(length)
+    words = ["the", "food", "service", "was", "and", "very", "not"]
+    label_of = {}
+    while len(label_of) < count:
+        verdict = ["bad", "good"][len(label_of) % 2]
+        first = " ".join(rng.choice(words, length))
+        label_of[first, f"{rng.choice(words)} {verdict}"] = verdict
+    return wb.Split(label_of)
+
+
+@pytest.mark.parametrize("kind", ["encoder", "from scratch"])
+def test_pairs_of_texts_get_a_report(kind, tmp_path, page):
+    grid = GRID | {"heads": [2]}
+    if kind == "encoder":
+        base = framed_encoder(tmp_path / "base", "bert", classes=None)
+        grid = {"pretrained": base, "tune_layers": [1], "examples": 400}
+    data = wb.Dataset(pairs(200, 3), pairs(40, 4), pairs(30, 5))
+    pop = sweep(tmp_path / "runs", dataset=data, replicates=4, learning_rate=0.01, **grid)
+    pop = wb.score_heads(pop, wb.HeadType.of_words("verdict", ["good", "bad"]), progress=False)
+    wb.write_report(pop, tmp_path / "r.html")
+    text = opened(page, tmp_path / "r.html")
+
+    first, second, split, label = page.locator("#examples tbody td").all_inner_texts()[:4]
+    assert split == "ID" and (first, second) in data.id.strings and second.endswith(label)
+    assert ("answer at its first token" in text) == (kind == "encoder")
+    assert ("last token" in text) == (kind != "encoder")
+    assert f"Mean ID accuracy is {pop.runs.id_accuracy.mean():.3f}, from " in text
 
 
 def test_the_command_takes_a_test_set(tmp_path_factory, tmp_path):

@@ -3,18 +3,23 @@
 import re
 from collections import defaultdict
 
+import pandas as pd
 import pytest
+from conftest import PAPER
 from own_tasks import GRID, SMALL, sweep, vowels
 from tiny_bases import tiny_base
 from viz.plain_data import reviews
 
 import workbench as wb
+from workbench.analysis.thresholds import THRESHOLDS
 from workbench.data.criteria import FEWEST_RUNS
 from workbench.data.head_types import TYPE_THRESHOLD
-from workbench.report.estimates import Estimate, as_table
+from workbench.report.estimates import Estimate, as_table, means
+from workbench.report.plates import plain
 
 NUMBER = r"[-+]?[\d,.]+"
-ESTIMATE = rf"(?:({NUMBER}) \[({NUMBER}), ({NUMBER})\]|withheld: .+) \((\d+) runs?\)"
+INTERVAL = rf"({NUMBER}) \[({NUMBER}), ({NUMBER})\]"
+RANGE = rf"({NUMBER}), from ({NUMBER}) to ({NUMBER})"
 READ = """html => {
   const body = new DOMParser().parseFromString(html, "text/html").body;
   const all = selector => [...body.querySelectorAll(selector)];
@@ -73,12 +78,18 @@ def test_every_statistic_has_its_count_and_the_counts_agree(populations, kind, t
 
     assert found["estimates"]
     for estimate in found["estimates"]:
-        *numbers, count = re.fullmatch(ESTIMATE, estimate).groups()
+        statistic, count = re.fullmatch(r"(.*) \((\d+) runs?\)", estimate).groups()
         assert int(count) <= len(pop)
-        if numbers[0]:
-            value, low, high = (float(number.replace(",", "")) for number in numbers)
-            assert low <= value <= high and int(count) >= FEWEST_RUNS
-    prose = re.sub(rf"{wb.__version__}|score(s| ≥) {TYPE_THRESHOLD}", "", found["prose"])
+        with_interval = re.fullmatch(INTERVAL, statistic)
+        with_ends = with_interval or re.fullmatch(RANGE, statistic)
+        if with_ends:
+            value, low, high = (float(number.replace(",", "")) for number in with_ends.groups())
+            assert low <= value <= high
+            assert int(count) >= (FEWEST_RUNS if with_interval else 2)
+        elif not statistic.startswith("withheld: "):
+            assert re.fullmatch(NUMBER, statistic) and count == "1"
+    constants = rf"{wb.__version__}|score(s| ≥) {TYPE_THRESHOLD}|scores even {THRESHOLDS[0]}"
+    prose = re.sub(constants, "", found["prose"])
     assert not re.findall(r".{20}(?:\d\.\d|\bnan\b|\b1 (?:run|transformer|layer)s).{20}", prose)
     assert all(len(set(row)) == len(row) for row in found["headers"])
     assert not {name for row in found["headers"] for name in row if "_" in name} - {*pop.task.rules}
@@ -109,6 +120,54 @@ def test_the_methods_of_tuned_runs_name_their_base(tmp_path_factory, tmp_path):
     text = " ".join((tmp_path / "r.html").read_text().split("</head>")[-1].split())
     assert f"We fine-tuned {base} (" in text and "from scratch" not in text
     assert "in 2 runs. Each tuned a classification head, and low-rank adapters in the top 1" in text
+
+
+def words_of(path):
+    body = path.read_text().split("</head>")[-1]
+    return " ".join(re.sub(r"(?s)<script>.*?</script>|<[^>]*>", "", body).split())
+
+
+def test_a_mean_of_four_runs_is_given_with_its_range(tiny):
+    runs = tiny.runs.assign(id_accuracy=[0.5, 0.6, 0.7, 1.0])
+    (estimate,) = means(tiny, "id_accuracy", {"all": runs})
+    assert estimate.text == "0.700, from 0.500 to 1.000"
+    (row,) = as_table([estimate]).itertuples()
+    assert row.value == pytest.approx(0.7) and pd.isna(row.ci_low)
+    assert row.note == "under 5 runs; from 0.500 to 1.000"
+
+
+@pytest.fixture(scope="module")
+def agreement():
+    return wb.load_population(PAPER.with_name("agreement"))
+
+
+def test_a_run_that_never_learned_is_not_lost_in_any_table(agreement, tmp_path):
+    lost = wb.analysis.ablation_effects(agreement).query("learned and lost_task").run_id
+    pop = agreement.select(lost[:4])
+    pop = pop.with_tables(runs=pop.runs.assign(learned=[True, True, True, False]))
+    wb.write_report(pop, tmp_path / "r.html", csv=tmp_path)
+    assert "that lose it: 3; and that never learned it: 1" in words_of(tmp_path / "r.html")
+    for name in "ablation_effects", "figure-ablation-changes", "figure-ablation-id-ood":
+        assert pd.read_csv(tmp_path / f"{name}.csv").lost_task.sum() == 3
+
+
+def test_the_thresholds_cover_every_type_or_name_those_that_they_do(agreement, tmp_path):
+    pop = agreement.select(agreement.runs.run_id[:4])
+    scores = dict.fromkeys(pop.head_types, 0.1) | {"verb": 0.81}
+    pop = pop.with_tables(heads=pop.heads.assign(**scores))
+    wb.write_report(pop, tmp_path / "r.html", csv=tmp_path)
+    table = pd.read_csv(tmp_path / "figure-thresholds-ood.csv")
+    assert table.query("threshold == 0.8 and n_with == 4").head_type.tolist() == ["verb"]
+    why_empty = plain(wb.viz.threshold_curves(pop).layout.annotations[-1].text)
+    assert why_empty == "On ID strings, no head scores even 0.5 for: SUBJECT, nearest_noun."
+
+
+def test_the_page_gives_the_bar_for_losing_a_data_set_and_its_source(tmp_path_factory, tmp_path):
+    pop = reviews(tmp_path_factory)
+    wb.write_report(pop, tmp_path / "r.html")
+    text = words_of(tmp_path / "r.html")
+    assert f"under {pop.learned_bar:.3f}, which is the bar for having learned it" in text
+    assert "It keeps 80% of the best run's lead over the majority class" in text
 
 
 def test_a_withheld_number_is_not_in_the_table_either():

@@ -3,9 +3,12 @@
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from workbench.analysis.ablation import lost_bar
 from workbench.data.dataset import Split
+from workbench.data.examples import fields_of
 from workbench.errors import RulesNeeded
 from workbench.population.member import Member
 from workbench.population.population import Population
@@ -59,7 +62,8 @@ def _easiest_first(pop: Population, split: Split) -> Split:
 
 class ExampleRow(NamedTuple):
     split: str
-    string: str
+    texts: tuple[str, ...]
+    """The string, or the two texts of a pair."""
     answers: list[object]
     """Its label, and then what each of the task's rules says."""
 
@@ -74,7 +78,7 @@ def _example_rows(pop: Population, split_name: str) -> list[ExampleRow]:
     first_of_kind: dict[object, ExampleRow] = {}
     for string, *answers in zip(split.strings, *columns, strict=True):
         kind = answers[0] if split_name == "id" else tuple(answers)
-        first_of_kind.setdefault(kind, ExampleRow(split_name.upper(), string, answers))
+        first_of_kind.setdefault(kind, ExampleRow(split_name.upper(), fields_of(string), answers))
     return list(first_of_kind.values())[:_MOST_EXAMPLES]
 
 
@@ -101,6 +105,28 @@ def marked_examples(pop: Population) -> dict[str, list[tuple[str, bool]]]:
                 marked[head_type.name] = list(zip(alphabet.split(string), marks, strict=True))
                 break
     return marked
+
+
+def majority_label(pop: Population) -> str:
+    """What the majority-class baseline always answers."""
+    train = pop.sources[0].data.train
+    return str(train.classes[np.bincount(train.targets).argmax()])
+
+
+def only_ood_label(pop: Population) -> str | None:
+    """The label of the OOD strings, if they all have the same one."""
+    splits = [source.data.ood for source in pop.sources]
+    labels = {str(ood.classes[target]) for ood in splits for target in np.unique(ood.targets)}
+    return labels.pop() if len(labels) == 1 else None
+
+
+def lost_bars(pop: Population) -> list[float]:
+    """The ID accuracy under which a run loses the task. Joined folders may each have their own.
+
+    The list is empty if the classes are too uneven for such a bar.
+    """
+    bars = {lost_bar(source) for source in pop.sources}
+    return [] if np.isnan(list(bars)).any() else sorted(bars)
 
 
 def has_own_ood(pop: Population) -> bool:

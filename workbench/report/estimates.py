@@ -1,4 +1,4 @@
-"""The one form that a statistic takes in a report: with its count and interval, or withheld."""
+"""The one form that a statistic takes in a report: with its count, and its interval or range."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -13,9 +13,20 @@ from workbench.data.criteria import FEWEST_RUNS
 from workbench.population.population import Population
 
 _LIMITS = {"id_accuracy": SHARE, "range": SHARE, "id_change": SIGNED, "ood_change": SIGNED}
+"""What an interval is cut to. Any other column counts examples, and only cannot be negative."""
+_COLUMNS = ["measure", "group", "n_models", "value", "ci_low", "ci_high", "note"]
+_WHOLE_FROM = 100
+"""A larger statistic is a number of examples, and is written without decimals."""
 
 
 class Estimate(NamedTuple):
+    """A statistic of a group of runs.
+
+    A mean describes its runs however few they are, so it is always given. Where it can have no
+    interval, the lowest and the highest run stand beside it. A correlation or an effect size says
+    nothing without an interval, and is withheld.
+    """
+
     measure: str
     group: str
     n_models: int
@@ -24,10 +35,12 @@ class Estimate(NamedTuple):
     ci_high: float
     note: str = ""
     """Why the value is undefined, if that is known."""
+    extremes: tuple[float, float] | None = None
+    """If the value is a mean, the lowest and the highest of what was averaged."""
 
     @property
-    def withheld(self) -> str:
-        """The reason to give no number; empty if there is none."""
+    def why_no_interval(self) -> str:
+        """It is an empty string if there is an interval."""
         if self.n_models < FEWEST_RUNS:
             return f"under {FEWEST_RUNS} runs"
         if pd.isna(self.value):
@@ -35,6 +48,34 @@ class Estimate(NamedTuple):
         if pd.isna(self.ci_low):
             return "too few seeds for an interval"
         return ""
+
+    @property
+    def withheld(self) -> str:
+        """The reason to give no number. It is an empty string if there is none."""
+        if self.extremes and pd.notna(self.value):
+            return ""
+        return self.why_no_interval
+
+    def _written(self, number: float) -> str:
+        if self.ci_high > _WHOLE_FROM or self.value > _WHOLE_FROM:
+            return f"{number:,.0f}"
+        return f"{number:+z.3f}" if "change" in self.measure else f"{number:z.3f}"
+
+    @property
+    def range_text(self) -> str:
+        """Such as "from 0.970 to 0.990". It is empty unless several runs were averaged."""
+        if not self.extremes or self.n_models == 1:
+            return ""
+        lowest, highest = map(self._written, self.extremes)
+        return f"from {lowest} to {highest}"
+
+    @property
+    def text(self) -> str:
+        """The value with its interval, or else with its range. It must not be withheld."""
+        value = self._written(self.value)
+        if not self.why_no_interval:
+            return f"{value} [{self._written(self.ci_low)}, {self._written(self.ci_high)}]"
+        return f"{value}, {self.range_text}" if self.range_text else value
 
 
 def from_row(measure: str, group: str, row: Mapping[str, Any], column: str) -> Estimate:
@@ -52,10 +93,12 @@ def from_row(measure: str, group: str, row: Mapping[str, Any], column: str) -> E
 
 def _mean(pop: Population, column: str, group: str, runs: pd.DataFrame) -> Estimate:
     if column == "ood_accuracy":  # Its interval covers the choice of strings too.
-        return from_row(column, group, accuracy_summary(runs, pop), column)
-    limits = _LIMITS.get(column, (0, np.inf))
-    ci_low, ci_high = seed_interval(runs, lambda rows: mean(getattr(rows, column)), limits)
-    return Estimate(column, group, len(runs), mean(runs[column]), ci_low, ci_high)
+        estimate = from_row(column, group, accuracy_summary(runs, pop), column)
+    else:
+        limits = _LIMITS.get(column, (0, np.inf))
+        ci_low, ci_high = seed_interval(runs, lambda rows: mean(getattr(rows, column)), limits)
+        estimate = Estimate(column, group, len(runs), mean(runs[column]), ci_low, ci_high)
+    return estimate._replace(extremes=(runs[column].min(), runs[column].max()))
 
 
 def means(pop: Population, column: str, groups: Mapping[str, pd.DataFrame]) -> list[Estimate]:
@@ -63,12 +106,17 @@ def means(pop: Population, column: str, groups: Mapping[str, pd.DataFrame]) -> l
     return [_mean(pop, column, group, runs) for group, runs in groups.items() if len(runs)]
 
 
-def as_table(estimates: Iterable[Estimate]) -> pd.DataFrame:
-    """A row for each. Where one is withheld, its numbers are NaN and its `note` says why."""
-    rows = []
-    for estimate in estimates:
-        row = estimate._asdict() | {"note": estimate.withheld}
+def _as_row(estimate: Estimate) -> dict[str, Any]:
+    row = estimate._asdict() | {"note": estimate.why_no_interval}
+    if estimate.why_no_interval:
+        row["ci_low"] = row["ci_high"] = np.nan
         if estimate.withheld:
-            row |= dict.fromkeys(["value", "ci_low", "ci_high"], np.nan)
-        rows.append(row)
-    return pd.DataFrame(rows, columns=Estimate._fields)
+            row["value"] = np.nan
+        elif estimate.range_text:
+            row["note"] += f"; {estimate.range_text}"
+    return row
+
+
+def as_table(estimates: Iterable[Estimate]) -> pd.DataFrame:
+    """A row for each. What the page would not give is NaN, and `note` says why."""
+    return pd.DataFrame(map(_as_row, estimates), columns=_COLUMNS)

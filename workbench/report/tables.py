@@ -22,13 +22,20 @@ def final_models(pop: Population) -> Population:
     return pop.with_tables(heads=pop.final_heads, curves=pop.curves, ablations=pop.ablations)
 
 
+def _ablation_effects(pop: Population) -> pd.DataFrame:
+    """The page counts a run that never learned the task apart, so its tables must not have that
+    run losing the task too."""
+    effects = analysis.ablation_effects(pop)
+    return effects.assign(lost_task=effects["lost_task"] & effects["learned"])
+
+
 def analysis_tables(with_history: Population) -> Tables:
     """Every table that the population can fill, except the map of models, which is slow."""
     pop = final_models(with_history)
     tables = {
         "runs": pop.runs,
         "head_census": analysis.head_census(pop, usual_convention(pop)),
-        "ablation_effects": analysis.ablation_effects(pop),
+        "ablation_effects": _ablation_effects(pop),
         "targeted_summary": analysis.targeted_summary(pop),
     }
     if shares_strings(pop):

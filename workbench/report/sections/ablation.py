@@ -64,7 +64,9 @@ def ablation_plates(runs: Argument, tables: Tables) -> Plates:
     estimates = mean_changes_by_type(pop, "all", convention)
     yield "ablation", draw(viz.ablation_scatter, runs, split=split).with_estimates(estimates)
 
-    changes = per_run(pop, tables["ablation_effects"], "id_change", "ood_change", "lost_task")
+    columns = "id_ablated", "id_change", "ood_change", "learned", "lost_task"
+    changes = per_run(pop, tables["ablation_effects"], *columns)
+    changes = changes.rename(columns={"id_ablated": "ID accuracy, ablated"})
     yield "ablation-changes", draw(viz.ablation_changes, runs).with_rows(changes)
 
     plate = draw(viz.ablation_scatter, runs, "strongest", split)

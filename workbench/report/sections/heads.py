@@ -50,9 +50,10 @@ def census_plate(runs: Argument, types: list[str], convention: Convention) -> Pl
 
 def _thresholds_plate(runs: Argument, split: str, sweep: pd.DataFrame) -> Plate:
     pop = runs.value
-    is_drawn = (sweep["split"] == split) & sweep["head_type"].isin(usual_types(pop, split))
+    types = _shown_types(pop, split)
+    is_drawn = (sweep["split"] == split) & sweep["head_type"].isin(types)
     rows = sweep.loc[is_drawn, ["head_type", "threshold", "n_models", "n_with"]]
-    plate = draw(viz.threshold_curves, runs, split=split, sweep=precomputed(sweep))
+    plate = draw(viz.threshold_curves, runs, types, split, sweep=precomputed(sweep))
     return plate.with_rows(with_labels(pop, rows))
 
 
@@ -74,7 +75,8 @@ def head_plates(runs: Argument, tables: Tables) -> Plates:
     pop = runs.value
     yield "head-examples", draw(viz.head_examples, runs)
 
-    compared = runs.query("n_layers > 1") if depths_with_types(pop) > 1 else runs
+    has_too_shallow = pop.runs["n_layers"].min() < depths_with_types(pop)
+    compared = runs.query("n_layers > 1") if has_too_shallow else runs
     predictors = leading_types(pop) if pop.has_ood else []
     if predictors:
         yield "head-types", accuracy_by_type_plate(compared, predictors, ID_TYPED)
