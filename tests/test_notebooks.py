@@ -20,9 +20,13 @@ NOTEBOOKS = {path.stem.partition("-")[2]: path for path in sorted(ROOT.glob("not
 FIGURE = "application/vnd.plotly.v1+json"
 SMALLER = {
     "real-text": {"RUNS = 6": "RUNS = 2", "replicates=RUNS": "replicates=RUNS, workers=1"},
-    "rules-heads-ablation": {"RUNS = 40": "RUNS = 6"},
+    "rules-heads-ablation": {"RUNS = None": "RUNS = 30"},
     "why-ablation-helps": {"= 8, 6, 150": "= 5, 1, 40"},
-    "your-own-task": {"= 10_000, 5": "= 2_000, 2", "[0, 0.001, 0.01, 0.03]": "[0, 0.03]"},
+    "your-own-task": {
+        "N_TRAIN = 10_000": "N_TRAIN = 2_000",
+        '"replicates": 5': '"replicates": 2',
+        "[0, 0.001, 0.01, 0.03]": "[0, 0.03]",
+    },
 }
 RENAMED = {
     "most": lambda s: 2 * sum(c in "aeio" for c in s) > len(s),
@@ -66,12 +70,14 @@ def checkout(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(kernel, checkout):
     @cache
-    def run(name, **variables):
-        text = NOTEBOOKS[name].read_text()
-        for old, new in SMALLER.get(name, {}).items():
-            assert text.count(old) == 1
-            text = text.replace(old, new)
-        notebook = nbformat.reads(text, 4)
+    def run(name, edits=(), **variables):
+        """`edits` are pairs of old and new code, as a reader might change it."""
+        notebook = nbformat.read(NOTEBOOKS[name], 4)
+        code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+        for old, new in [*SMALLER.get(name, {}).items(), *edits]:
+            assert sum(cell.source.count(old) for cell in code) == 1
+            for cell in code:
+                cell.source = cell.source.replace(old, new)
         variables = {f"WORKBENCH_{key.upper()}": str(value) for key, value in variables.items()}
         anew = ANEW.format(folder=checkout / "notebooks", variables=variables)
         notebook.cells.insert(0, nbformat.v4.new_code_cell(anew))
@@ -140,10 +146,50 @@ def test_the_ablation_scatter_is_the_one_that_opens_a_model(run):
 
 
 @pytest.mark.parametrize("name", ["tour", "rules-heads-ablation"])
-def test_two_runs_of_another_task_get_no_statistic(name, run, own):
+def test_two_runs_of_another_task_get_no_interval(name, run, own):
     pages = shown(run(name, population=own), "text/html")
     tables = [page for page in pages if "<th>95% interval</th>" in page]
     assert tables and all("under 5 runs" in table and "[" not in table for table in tables)
+
+
+def test_a_head_type_of_ones_own_reaches_every_later_figure(run, own):
+    for notebook in run("rules-heads-ablation"), run("rules-heads-ablation", population=own):
+        sources = [cell.source for cell in notebook.cells]
+        start = next(n for n, source in enumerate(sources) if "wb.score_heads(" in source)
+        drawing = [cell for cell in notebook.cells[start:] if "wb.viz." in cell.source]
+        assert len(drawing) == 6
+        for cell in drawing:
+            figures = [
+                output.data[FIGURE] for output in cell.outputs if FIGURE in output.get("data", {})
+            ]
+            assert "No head type is scored" not in str(figures)
+            assert "first_position" in str(figures) or "head_examples" in cell.source, cell.source
+
+
+def test_ablating_a_type_that_no_head_has_says_so(run, own):
+    no_head_has = ("[place == 0 for", "[place % 2 == 0 for")
+    text = said(run("rules-heads-ablation", (no_head_has,), population=own))
+    assert "No model has a first_position head on OOD strings, so there is none to ablate" in text
+
+
+def test_a_rule_about_length_runs_and_a_stubborn_task_gets_a_next_step(run):
+    edits = (
+        ('name="vowels"', 'name="long"'),
+        ('"starts_with_one": lambda s: s[0] in "aeio"', '"long": lambda s: len(s) > 9'),
+        ("[0, 0.03]", "[0, 0.001]"),
+    )
+    text = said(run("your-own-task", edits))
+    assert "length alone gives the label away" in text and "Add larger shares to SHARES" in text
+
+
+def test_a_changed_grid_is_not_pooled_with_the_old(run):
+    run("your-own-task")
+    for edit, new, old in [
+        (('"layers": 1', '"layers": 2'), "L2-", "L1-"),
+        (("[0, 0.03]", "[0, 0.02]"), "disambiguate 0.02", "disambiguate 0.03"),
+    ]:
+        tables = "".join(shown(run("your-own-task", (edit,)), "text/plain"))
+        assert new in tables and old not in tables
 
 
 def test_forecasting_runs_on_ten_runs_of_one_setting(run, tmp_path):
