@@ -1,10 +1,10 @@
-"""The hand-built forecast features for brackets. `forecast/` takes them like a user's own."""
+"""The hand-built forecast features for brackets. `forecasting/` takes them like a user's own."""
 
 from functools import partial
 from typing import Any
 
 from workbench.data.dataset import Dataset
-from workbench.forecast.features import Features
+from workbench.forecasting.features import Features
 from workbench.papers.features.meanings import meaning
 from workbench.papers.features.probes import Probes, choose_probes
 
@@ -16,12 +16,14 @@ HELD_OUT_SEEDS = (92, 105)
 
 
 def model_features(model: Any, probes: Probes) -> dict[str, float]:
+    """`read_features`, imported only when a model is read, since it needs torch."""
     from workbench.papers.features.families import read_features
 
     return read_features(model, probes)
 
 
 def bracket_features(data: Dataset) -> Features:
+    """The hand-built features, measured on strings chosen from this data set."""
     probes = choose_probes(data)
     return Features(
         partial(model_features, probes=probes),
