@@ -178,7 +178,10 @@ def test_auto_takes_a_gpu_only_if_it_trains_as_the_cpu_does(gain, device, monkey
     ],
 )
 def test_auto_leaves_a_gpu_idle_if_the_kernel_is_quicker(options, device, monkeypatch, tmp_path):
-    monkeypatch.setattr("workbench.train.plan.resolve_device", lambda d: d.replace("auto", "cuda"))
+    def with_a_gpu(requested, model):
+        return requested.replace("auto", "cuda")
+
+    monkeypatch.setattr("workbench.train.plan.resolve_device", with_a_gpu)
     monkeypatch.setattr("loky.cpu_count", lambda **_: 16)
     assert wb.plan_sweep(out=tmp_path, **{"workers": 2} | options).device == device
 

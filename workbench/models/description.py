@@ -39,7 +39,8 @@ def describe(model: object) -> tuple[ModelConfig, Weights]:
     if task_of(usable).alphabet.from_hub:
         raise _refusal("it reads a pretrained model's tokens. wb.export_model saves a tuned run")
     if isinstance(usable, LSTMClassifier):
-        config, weights = usable.config, weights_of(usable)
+        config = usable.config
+        weights = weights_of(usable)
     else:
         config, weights = _transformer(require_decoder(usable, "Storing a model"))
     weights = {name: np.ascontiguousarray(w, np.float32) for name, w in weights.items()}
