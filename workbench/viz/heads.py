@@ -214,6 +214,16 @@ def _add_threshold_panel(
             figure.add_trace(line, 1, col)
 
 
+def _why_no_head(pop: Population, sweep: pd.DataFrame, split: str) -> str:
+    """Say just where it was that no head reached a threshold. Other heads may well have."""
+    types = ", ".join(label(name, pop.task) for name in sweep["head_type"].unique())
+    where = f"On {split.upper()} strings"
+    if sweep["n_models"].max() < len(pop):
+        where += ", in the models with two or more layers"
+    head = "tuned head" if pop.recipe.pretrained else "head"
+    return f"{where}, no {head} scores even {sweep['threshold'].min():g} for: {types}."
+
+
 def threshold_curves(
     pop: Population, types: Types = None, split: str = "id", sweep: pd.DataFrame | None = None
 ) -> go.Figure:
@@ -230,8 +240,8 @@ def threshold_curves(
     table = table[table["head_type"].isin(names)]
     why_empty = NO_RUNS if names else NO_TYPES
     if len(table) and not table["n_with"].any():
+        why_empty = _why_no_head(pop, table, split)
         table = table[:0]
-        why_empty = "No head reaches even the lowest threshold."
     table = _without_small_samples(table)
 
     columns = [column for column in _THRESHOLD_MEASURES if table[column].notna().any()]
