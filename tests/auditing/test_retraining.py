@@ -134,7 +134,7 @@ def test_no_folder_is_overwritten(audited, misled, retrained):
         audited.retrain(CUE, retrained[0], seed=1)
 
 
-def test_a_cue_that_cannot_be_edited_is_discounted(misled, tmp_path):
+def test_a_cue_that_cannot_be_edited_is_offset(misled, tmp_path):
     def both(text):
         return "very" in text and len(text) > 4  # No single token has it, so no edit can.
 

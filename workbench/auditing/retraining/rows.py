@@ -1,7 +1,8 @@
 """Training rows in which the rejected cues say nothing about the label.
 
 Where a cue can be edited, each text gets it or loses it at random. Whatever tie is left after that,
-as all of a style's is, is measured, so that training can discount it.
+as all of a style's is, is measured, so that training can allow for it (Clark et al. 2019; He et al.
+2019).
 """
 
 from collections.abc import Sequence
@@ -19,7 +20,6 @@ from workbench.data.dataset import Split
 
 _MIN_RATE = 0.15
 """A rare cue is put into this share of the texts, or the model would seldom be corrected on it."""
-_N_TRIAL_EDITS = 100
 _SMOOTHING = 0.02
 """So much of the classes' overall shares is mixed into what the cues predict. A class that never
 has a cue would otherwise get an infinite correction."""
@@ -88,11 +88,3 @@ def balanced_rows(cues: Sequence[Cue], train: Split, n_copies: int, seed: int) -
         [new != old for new, old in zip(texts, train.strings * n_copies, strict=True)]
     )
     return Rows(split, is_edited, _hints(cues, split))
-
-
-def can_be_edited(cue: Cue, table: Labelled) -> bool:
-    """Whether edits switch the cue on or off in most of a sample of the texts."""
-    hosts = Hosts(table.corpus, table.targets, table.classes, 0)
-    rows = list(range(min(len(table.targets), _N_TRIAL_EDITS)))
-    edited = Corpus(cue.switched(hosts, rows, np.random.default_rng(0)))
-    return bool(np.mean(cue.has(edited) != cue.has(table.corpus)[rows]) > 0.5)

@@ -80,8 +80,7 @@ class Retraining:
         folder = Folder(out, key, self.cue_names)
         if not folder.is_finished:
             cues = [trial.tie.cue for trial in self.rejected]
-            table = self.plan.table
-            retrain_weights(self.start, cues, train, table, folder, key, self.seed, self.progress)
+            retrain_weights(self.start, cues, train, folder, key, self.seed, self.progress)
             folder.finish()
         loaded = as_classifier(folder.path.resolve())
         return folder.path, self.start.with_classifier(loaded, folder.path.resolve().name)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from workbench.classifiers.hub import context_length
 from workbench.console import progress_bar
@@ -19,9 +20,6 @@ from workbench.data.examples import Example
 from workbench.engines.batches import parts_of_like_length
 from workbench.errors import StoreError, WorkbenchError
 from workbench.store.files import read_sealed_tensors, write_sealed_tensors
-
-Loss = Callable[[Tensor, Int[np.ndarray, "batch"]], Float[Tensor, "batch"]]
-"""From the logits of some examples, and their numbers, to the loss of each."""
 
 _BATCH_SIZE = 32
 _RATE_TIMES_WIDTH = 0.04
@@ -33,11 +31,19 @@ _SECONDS_BETWEEN_SAVES = 60
 
 @dataclass(frozen=True, eq=False)
 class Lesson:
-    """One pass over some examples, in a random order."""
+    """What a model is trained on, in one pass and in a random order."""
 
-    name: str
     examples: Sequence[Example]
-    loss: Loss
+    targets: Int[np.ndarray, "example"]
+    """For each example, the place of its class among the model's logits."""
+    offsets: Float[np.ndarray, "example classes"]
+    """Added to the logits in training. The model has no reason to learn what these already say."""
+
+    def loss(self, logits: Float[Tensor, "part classes"], rows: Int[np.ndarray, "part"]) -> Tensor:
+        """The sum over the examples with these numbers."""
+        offsets = torch.tensor(self.offsets[rows]).to(logits)
+        targets = torch.tensor(self.targets[rows], device=logits.device)
+        return cross_entropy(logits + offsets, targets, reduction="sum")
 
 
 class Trainer:
@@ -104,7 +110,7 @@ class Trainer:
     def _step(self, lesson: Lesson, batch: np.ndarray, rate: float) -> None:
         self._optimiser.zero_grad()
         for rows, logits in self._passes([lesson.examples[row] for row in batch]):
-            (lesson.loss(logits, batch[rows]).sum() / len(batch)).backward()
+            (lesson.loss(logits, batch[rows]) / len(batch)).backward()
         norm = torch.nn.utils.clip_grad_norm_(self._trained.values(), _MAX_GRADIENT_NORM)
         if not norm.isfinite():
             raise WorkbenchError("Retraining diverged: the model's gradients are not finite.")
@@ -116,7 +122,7 @@ class Trainer:
         order = np.random.default_rng([seed, 6]).permutation(len(lesson.examples))
         batches = np.array_split(order, math.ceil(len(order) / _BATCH_SIZE))
         last_saved = time.monotonic()
-        with progress_bar(lesson.name, len(batches) - self._n_done, progress) as bar:
+        with progress_bar("Retraining", len(batches) - self._n_done, progress) as bar:
             for step in range(self._n_done, len(batches)):
                 rising = (step + 1) / (_WARM_UP_SHARE * len(batches))
                 falling = (1 - step / len(batches)) / (1 - _WARM_UP_SHARE)
