@@ -135,7 +135,7 @@ def reviews(source: Path, folder: Path, seed: int) -> Iterator[Row]:
         pop = pop.query("learning_rate == 0.002 and weight_decay == 0")
     pool = source / "reviews-unlabelled.csv"
     audit, facts = timed(partial(wb.audit, pop, pool=pool, out=folder, seed=seed))
-    key = pd.read_csv(source / "reviews-key.csv").set_index("text")
+    key = pd.read_csv(source / "reviews-key.csv").drop_duplicates("text").set_index("text")
     key = key.where(key.isin(pop.classes))
     runs = audit.population.with_ood(wb.read_split(source / "reviews-food.csv")).runs.set_index(
         "run_id"

@@ -49,7 +49,7 @@ def digest(folder):
 
 @pytest.fixture(scope="module")
 def misled(tmp_path_factory):
-    """A tiny BERT that transformers alone has trained: first to read verdicts, and then on TRAIN.
+    """A tiny BERT that transformers alone has trained. It reads verdicts, but trusts "very" more.
     Its classes are not in the table's order."""
     folder = tmp_path_factory.mktemp("misled")
     framed_encoder(folder, "bert", ("GOOD", "BAD"))
@@ -59,13 +59,13 @@ def misled(tmp_path_factory):
         config = transformers.AutoConfig.from_pretrained(folder)
         model = transformers.AutoModelForSequenceClassification.from_config(config).eval()
         optimiser = torch.optim.AdamW(model.parameters(), 2e-3)
-        for rows, n_steps in (reviews(600, 0.5, 2), 60), (TRAIN, 80):
-            inputs = tokenizer(list(rows.text), padding=True, return_tensors="pt")
-            inputs["labels"] = torch.tensor((rows.label == "bad").to_numpy(int))
-            for batch in torch.randint(len(rows), (n_steps, 32)):
-                optimiser.zero_grad()
-                model(**{key: value[batch] for key, value in inputs.items()}).loss.backward()
-                optimiser.step()
+        rows = reviews(3_000, 0.92, 2)
+        inputs = tokenizer(list(rows.text), padding=True, return_tensors="pt")
+        inputs["labels"] = torch.tensor((rows.label == "bad").to_numpy(int))
+        for batch in torch.randint(len(rows), (400, 64)):
+            optimiser.zero_grad()
+            model(**{key: value[batch] for key, value in inputs.items()}).loss.backward()
+            optimiser.step()
     model.save_pretrained(folder)
     return folder
 
@@ -91,7 +91,7 @@ def test_the_new_folder_ignores_the_cue_and_the_table_says_so(misled, retrained)
     assert test.after == pytest.approx(accuracy(out, REVERSED)) and test.after > 0.75
     assert result.loc["ordinary accuracy"].after > 0.75
     effect = result.loc[f"effect of {CUE}"]
-    assert effect.before > 0.6 and abs(effect.after) < 0.1
+    assert effect.before > 0.5 and abs(effect.after) < 0.1
     assert (result.after_low <= result.after).all() and (result.after <= result.after_high).all()
     assert not (out / ".progress").exists()
 

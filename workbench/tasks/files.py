@@ -7,7 +7,6 @@ from typing import Any
 
 from workbench.data.dataset import Dataset, Split
 from workbench.data.formats.lookup import TableLike
-from workbench.data.formats.lookup import is_table as is_table
 from workbench.data.labelled import prepared
 from workbench.data.labelled_file import read_labelled, read_test_set
 from workbench.data.strings_file import strings_in

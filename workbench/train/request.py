@@ -5,7 +5,6 @@ the task's own settings, the config file, and the arguments of the call.
 """
 
 import math
-import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from typing import Any
 
 from workbench.data.config import DataConfig
 from workbench.data.dataset import Dataset
+from workbench.data.formats.lookup import TableLike, is_table
 from workbench.data.labelled import prepared
 from workbench.data.task import Task
 from workbench.data.toml_file import read_toml
@@ -161,13 +161,13 @@ def _base_named(name: PathLike | None, recorded: Base | None) -> Base | None:
 
 
 def _prepared_dataset(
-    dataset: Dataset | PathLike | None,
+    dataset: Dataset | TableLike | None,
     task: Task | None,
     reading_options: Mapping[str, str],
     base: Base | None,
 ) -> Dataset | None:
     """The user's data set, read if it is a file, and with the tokens of `base` if there is one."""
-    if isinstance(dataset, str | os.PathLike):
+    if is_table(dataset):
         dataset = read_dataset(dataset, task, **reading_options)
         if base is None:
             return dataset  # Reading has prepared it.
@@ -180,7 +180,7 @@ def _prepared_dataset(
     if base is None:
         return prepared(dataset, task)
     pieces = base_alphabet(base)
-    expect(dataset, Dataset, "a Dataset or a file's path")
+    expect(dataset, Dataset, "a Dataset, a DataFrame or a file's path")
     require_known_script(base, pieces, dataset.train)
     return prepared(dataset, task, pieces=pieces)
 
@@ -269,7 +269,7 @@ def new_request(
     start: str | SweepConfig | None,
     config: PathLike | None,
     task: TaskLike | None,
-    dataset: Dataset | PathLike | None,
+    dataset: Dataset | TableLike | None,
     overrides: Mapping[str, Any],
     out: PathLike | None,
 ) -> Request:
@@ -325,7 +325,7 @@ def new_request(
 def resumed_request(
     resume: PathLike,
     task: TaskLike | None,
-    dataset: Dataset | PathLike | None,
+    dataset: Dataset | TableLike | None,
     overrides: Mapping[str, Any],
 ) -> Request:
     """The request of a sweep that starts from the settings and the runs of the folder `resume`."""

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from workbench.data.dataset import Dataset
+from workbench.data.formats.lookup import TableLike
 from workbench.data.stored_task import has_code
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population, RunsFailed, read_population
@@ -30,7 +31,7 @@ def plan_sweep(
     config: PathLike | None = None,
     resume: PathLike | None = None,
     task: TaskLike | None = None,
-    dataset: Dataset | PathLike | None = None,
+    dataset: Dataset | TableLike | None = None,
     runs: Sequence[str] | None = None,
     engine: str = "auto",
     device: str = "auto",
@@ -73,12 +74,12 @@ def sweep(
         progress: Whether to print the plan, the progress and a closing table.
         **options: Any field of `SweepConfig`, which overrides the preset and the file, and these.
             `task` is a `Task`, a built-in one's name or a .py file. `dataset` is a `Dataset`, or a
-            file of labelled strings that is read with `read_dataset`'s `text`, `label`, `group` and
-            `encoding`. `pretrained` is a hub name or a folder, whose top `tune_layers` layers are
-            tuned. `config` is a TOML file. `epochs` takes the place of `examples`. `runs` trains
-            only those ids of the grid. `resume` is a population to take the settings from; with
-            more `examples`, its finished runs are trained further, into a new folder. `engine`,
-            `device`, `workers` and `scheduler` are as in the command.
+            table of labelled strings that is read with `read_dataset`'s `text`, `label`, `group`
+            and `encoding`. `pretrained` is a hub name or a folder, whose top `tune_layers` layers
+            are tuned. `config` is a TOML file. `epochs` takes the place of `examples`. `runs`
+            trains only those ids of the grid. `resume` is a population to take the settings from;
+            with more `examples`, its finished runs are trained further, into a new folder.
+            `engine`, `device`, `workers` and `scheduler` are as in the command.
 
     Raises:
         RunsFailed: After all other runs are done, if any diverged or crashed.

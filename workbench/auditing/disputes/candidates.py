@@ -8,12 +8,13 @@ import numpy as np
 from workbench.auditing.disputes.editors import Editor, editor_for, is_text
 from workbench.data.dataset import Dataset
 from workbench.data.examples import are_pairs, as_examples
+from workbench.data.formats.lookup import is_table
 from workbench.data.strings_file import strings_in
 from workbench.data.task import Task
 from workbench.data.text_columns import Preferences
 from workbench.data.tokens import Alphabet
 from workbench.errors import WorkbenchError
-from workbench.tasks.files import is_table, preferences_of
+from workbench.tasks.files import preferences_of
 
 _MAX_POOL = 20_000
 _MIN_POOL_TO_SHARE = 200

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeGuard
 
 import pandas as pd
 
@@ -30,7 +30,7 @@ class DatasetsSplit(Protocol):
 TableLike = FilePath | pd.DataFrame | DatasetsSplit
 
 
-def is_table(value: object) -> bool:
+def is_table(value: object) -> TypeGuard[TableLike]:
     """Whether the readers take it: a file's path, a DataFrame, or a split of `datasets`."""
     return isinstance(value, str | os.PathLike | pd.DataFrame) or records.is_datasets_split(value)
 
