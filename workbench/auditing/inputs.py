@@ -15,13 +15,14 @@ from workbench.classifiers.panel import Panel
 from workbench.data.classes import Classes
 from workbench.data.dataset import Dataset, Split
 from workbench.data.examples import are_pairs
+from workbench.data.formats.lookup import is_table
 from workbench.data.holdout import unseen
 from workbench.data.labelled import prepared
 from workbench.data.tokens import Alphabet
 from workbench.errors import WorkbenchError, expect
 from workbench.population.population import Population
 from workbench.store.folder import PathLike
-from workbench.tasks.files import is_table, preferences_of, read_split
+from workbench.tasks.files import preferences_of, read_split
 
 ColumnNames = Sequence[object] | Mapping[str, Sequence[object]]
 

@@ -417,7 +417,7 @@ class Audit:
             raise WorkbenchError(
                 f"Give a string, cue=, or a row below {len(self.strings)}, and not {string!r}."
             )
-        shown = self.strings["string"][string] if is_row else string
+        shown: Any = self.strings["string"][string] if is_row else string
         if self.population is None:
             return AttentionExplorer(member.classifier.hooked(), string=shown)
         probabilities = self.said([shown])[:, 0]

@@ -198,8 +198,9 @@ class Pieces(Alphabet):
     def frame_labels(self) -> tuple[list[str], list[str]]:
         if self.readout == "last":
             return super().frame_labels
-        name_of = self._backend.id_to_token
-        return list(map(name_of, self.opening)), list(map(name_of, self.closing))
+        opening = [str(self._backend.id_to_token(token)) for token in self.opening]
+        closing = [str(self._backend.id_to_token(token)) for token in self.closing]
+        return opening, closing
 
     def tidy(self, typed: Any) -> Any:
         return each_field(_valid if self.verbatim else _tidy, typed)

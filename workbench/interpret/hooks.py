@@ -130,7 +130,8 @@ def _attach_to_point(
         _HeadResults(log, attention, None).keep_on_module()
         model.cfg.use_attn_result = True
     model.check_hooks_to_add(point, name, hook)
-    point.add_hook(_Unpicklable(hook), is_permanent=True, prepend=first)
+    guarded_hook: Any = _Unpicklable(hook)
+    point.add_hook(guarded_hook, is_permanent=True, prepend=first)
     handle = point.fwd_hooks[0 if first else -1].hook
     _Change(log, point, handle, first).keep_on_module()
 

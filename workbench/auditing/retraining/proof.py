@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -93,7 +94,7 @@ class Proof:
         accuracies = {
             name: _accuracy(name, rows, panel) for name, rows in splits.items() if len(rows)
         }
-        trials = zip(before, after or [None] * len(before), strict=True)
+        trials = zip_longest(before, after or [])
         effects = [_effect(old, new) for old, new in trials if old.pairs]
         return Proof(accuracies, effects, chance_of(splits[ORDINARY]))
 

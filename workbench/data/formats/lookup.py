@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any, Protocol, TypeGuard
+from typing import Any, Protocol, TypeAlias, TypeGuard
 
 import pandas as pd
 
@@ -27,7 +27,7 @@ class DatasetsSplit(Protocol):
     def to_pandas(self) -> Any: ...
 
 
-TableLike = FilePath | pd.DataFrame | DatasetsSplit
+TableLike: TypeAlias = FilePath | pd.DataFrame | DatasetsSplit
 
 
 def is_table(value: object) -> TypeGuard[TableLike]:

@@ -55,7 +55,8 @@ def _index(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     view_type, index_type = signature.args
     view, index_value = values
     if isinstance(index_type, types.BaseTuple):
-        indices = list(zip(index_type, cgutils.unpack_tuple(builder, index_value), strict=True))
+        index_types: Any = index_type
+        indices = list(zip(index_types, cgutils.unpack_tuple(builder, index_value), strict=True))
     else:
         indices = [(index_type, index_value)]
     shape = parts_of(context, builder, view_type, view, "shape")

@@ -6,7 +6,9 @@ A feature's name starts with its family: `outputs` uses only the intact model's 
 """
 
 import numpy as np
+from transformer_lens import HookedTransformer
 
+from workbench.errors import WorkbenchError
 from workbench.models.usable import require_transformer
 from workbench.papers.features.blind import blind_features
 from workbench.papers.features.internals import internal_features, observe
@@ -17,6 +19,8 @@ from workbench.papers.features.probes import Probes
 def read_features(model: object, probes: Probes) -> dict[str, float]:
     """Every hand-built feature of a bracket transformer, whatever its depth and width."""
     transformer = require_transformer(model, "A forecast")
+    if not isinstance(transformer, HookedTransformer):
+        raise WorkbenchError("The hand-built features are for bracket models, not for encoders.")
     with np.errstate(all="ignore"):
         observation = observe(transformer, probes)
         is_right = (observation.margins > 0) == (probes.gap == 0)
