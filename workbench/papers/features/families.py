@@ -6,10 +6,8 @@ A feature's name starts with its family: `outputs` uses only the intact model's 
 """
 
 import numpy as np
-from transformer_lens import HookedTransformer
 
-from workbench.errors import WorkbenchError
-from workbench.models.usable import require_transformer
+from workbench.models.usable import require_decoder
 from workbench.papers.features.blind import blind_features
 from workbench.papers.features.internals import internal_features, observe
 from workbench.papers.features.outputs import output_features
@@ -18,9 +16,7 @@ from workbench.papers.features.probes import Probes
 
 def read_features(model: object, probes: Probes) -> dict[str, float]:
     """Every hand-built feature of a bracket transformer, whatever its depth and width."""
-    transformer = require_transformer(model, "A forecast")
-    if not isinstance(transformer, HookedTransformer):
-        raise WorkbenchError("The hand-built features are for bracket models, not for encoders.")
+    transformer = require_decoder(model, "A forecast")
     with np.errstate(all="ignore"):
         observation = observe(transformer, probes)
         is_right = (observation.margins > 0) == (probes.gap == 0)
