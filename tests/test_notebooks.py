@@ -37,7 +37,7 @@ gc.freeze()  # Or the reset searches all that was imported for garbage.
 %reset -f
 %cd -q {folder}
 import os
-for name in ("POPULATION", "OOD", "TASK", "TABLE", "PRETRAINED"):
+for name in ("POPULATION", "OOD", "TASK", "TABLE", "MODEL", "PRETRAINED"):
     os.environ.pop(f"WORKBENCH_{{name}}", None)
 os.environ.update({variables!r})
 del os, name"""
@@ -219,16 +219,18 @@ def base(tmp_path_factory):
 
 def test_the_text_notebook_says_when_its_reviews_are_made_up(run, base):
     notebook = run("real-text", pretrained=base)
-    assert "made-up reviews" in said(notebook) and len(shown(notebook, FIGURE)) == 2
+    assert "made-up reviews" in said(notebook) and len(shown(notebook, FIGURE)) == 1
+    assert "accuracy where the cues mislead" in "".join(shown(notebook, "text/html"))
 
 
-def test_the_text_notebook_takes_a_table_with_three_classes_and_other_words(run, base, tmp_path):
+def test_the_text_notebook_retrains_on_a_table_with_three_classes(run, base, checkout, tmp_path):
     table = reviews(150, n_classes=3)
     table.assign(text=table.text.replace("rude|slow|kind|quick", "so", regex=True)).drop_duplicates(
         "text"
     ).to_csv(tmp_path / "mine.csv", index=False)
     text = said(run("real-text", pretrained=base, table=tmp_path / "mine.csv"))
-    assert "made-up" not in text and "choose others" in text
+    assert "made-up" not in text
+    assert list(checkout.glob("notebooks/my-text/mine-*/without-cue-1/model.safetensors"))
 
 
 @pytest.mark.parametrize(
