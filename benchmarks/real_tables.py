@@ -2,7 +2,7 @@
 
 TABLES holds the public tables that docs/audit.md names. On each, the script tunes the four runs
 that the audit's command would, into FOLDER. A row per run and baseline goes
- to docs/generate/real_tables.csv.
+to docs/generate/real_tables.csv.
 """
 
 from collections.abc import Iterator

@@ -80,8 +80,7 @@ ESTIMATED = {
     "`stacked`, on the CPU": SWEEP.format("layers=2, examples=40_000, engine='stacked'"),
     "`hooked`": SWEEP.format("layers=2, examples=16_000, engine='hooked'"),
     "`hooked`, LSTMs": SWEEP.format("architecture='lstm', layers=2, examples=16_000"),
-    "`tuned`": "import os; os.environ['WORKBENCH_CACHE_DIR'] = scratch\n"
-    + SWEEP.format("task='agreement', data={'n_train': 3000}, pretrained='distilgpt2'"),
+    "`tuned`": SWEEP.format("task='agreement', data={'n_train': 3000}, pretrained='distilgpt2'"),
     "An audit": "wb.audit(pop.query('n_layers == 2 and n_heads == 2'), out=scratch)",
 }
 """Each prints an estimate of its time."""
