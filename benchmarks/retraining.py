@@ -7,8 +7,7 @@ is there is not repeated. Every model is scored by transformers alone. PART is o
   another table. Beside the retrained model stand one that was tuned on the clean rows, and one that
   was tuned with the cues deleted from the planted rows.
 - `costs`: the models that were tuned on clean rows are retrained without a fair cue, and without
-one
-  that they do not use.
+  one that they do not use.
 - `register`: a style, on the published test files. Three seeds.
 - `revised`: the film reviews and the inference pairs, on their published and revised test files.
 """

@@ -8,7 +8,16 @@ import re
 import sys
 from pathlib import Path
 
-from generate import forecasts, pictures, planting, reference, results, studies
+from generate import (
+    forecasts,
+    pictures,
+    planting,
+    reference,
+    results,
+    retraining,
+    shortcut_study,
+    studies,
+)
 
 ROOT = Path(__file__).parents[1]
 
@@ -16,7 +25,7 @@ ROOT = Path(__file__).parents[1]
 def main() -> None:
     check = "--check" in sys.argv
     texts = {}
-    for module in results, forecasts, reference, studies, planting:
+    for module in results, forecasts, reference, studies, planting, retraining, shortcut_study:
         texts |= module.blocks()
     for path in [ROOT / "README.md", ROOT / "checkpoints/README.md", *ROOT.glob("docs/*.md")]:
         new = re.sub(

@@ -76,13 +76,12 @@ def sharpen(model, seed=0):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def nothing_is_cached_in_the_checkout_or_at_home(tmp_path_factory):
+def nothing_is_cached_in_the_checkout():
     def save(store, *arguments):
         if not store.root.resolve().is_relative_to(ROOT):
             real(store, *arguments)
 
     real = cache.save
-    os.environ["WORKBENCH_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     with mock.patch.object(cache, "save", save):
         yield
 

@@ -16,3 +16,13 @@ def interval(value: float, low: float | None, high: float, form: str = ".2f") ->
     if pd.isna(low):
         return f"{value:{form}}"
     return f"{value:{form}} [{low:{form}}, {high:{form}}]"
+
+
+def spread(values: pd.Series, form: str = ".2f") -> str:
+    """The mean, and then the range in brackets if the values differ as they are written."""
+    if values.isna().all():
+        return ""
+    mean = f"{values.mean():{form}}"
+    low = f"{values.min():{form}}"
+    high = f"{values.max():{form}}"
+    return mean if low == high else f"{mean} ({low} to {high})"

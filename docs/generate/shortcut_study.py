@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from generate.markdown import interval, table
+from generate.markdown import interval, spread, table
 from scipy.stats import spearmanr
 from scipy.stats import t as student_t
 
@@ -88,9 +88,6 @@ def _ablations(runs: pd.DataFrame) -> str:
 
 
 def _tables(runs: pd.DataFrame) -> str:
-    def spread(values: pd.Series) -> str:
-        return f"{values.mean():.2f} ({values.min():.2f} to {values.max():.2f})"
-
     groups = runs.groupby(["shortcut", "strength"], sort=False)
     columns = {
         "ID accuracy": groups["id_accuracy"].agg(spread),

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
-from generate.markdown import interval, table
+from generate.markdown import interval, spread, table
 from scipy import stats
 from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
@@ -104,7 +104,7 @@ def _speed() -> str:
     columns = {
         "Runs timed": groups.size(),
         "CPU seconds a run": groups["cpu_seconds"].mean().round().astype(int),
-        "ID accuracy": groups["id_accuracy"].agg(lambda values: _spread(values, ".3f")),
+        "ID accuracy": groups["id_accuracy"].agg(lambda values: spread(values, ".3f")),
         "MB stored a run": groups["stored_mb"].mean().round(2),
         "Peak memory, GB": groups["peak_gb"].max().round(1),
     }
@@ -119,22 +119,12 @@ def _real_tables() -> str:
             {
                 "Table": name,
                 "ID rows": f"{models['n_rows'].max():,.0f}",
-                "Four tuned runs": _spread(accuracies["run"], ".3f"),
+                "Four tuned runs": spread(accuracies["run"], ".3f"),
                 "Bag of words": f"{accuracies['bag of words']:.3f}",
                 "Majority class": f"{accuracies['majority class']:.3f}",
             }
         )
     return table(pd.DataFrame(rows))
-
-
-def _spread(values: pd.Series, form: str = ".2f") -> str:
-    """The mean, and then the range in brackets if the values differ as they are written."""
-    if values.isna().all():
-        return ""
-    mean = f"{values.mean():{form}}"
-    low = f"{values.min():{form}}"
-    high = f"{values.max():{form}}"
-    return mean if low == high else f"{mean} ({low} to {high})"
 
 
 def _audits(part: str, compared: dict[str, str], audit_only: dict[str, str]) -> str:
@@ -150,12 +140,12 @@ def _audits(part: str, compared: dict[str, str], audit_only: dict[str, str]) -> 
         by_method = dict(list(group.groupby("method")))
         row = {"Case": case, "Answers by": rule.replace("_", " ")}
         for column, title in compared.items():
-            row[title] = _spread(by_method["audit"][column])
+            row[title] = spread(by_method["audit"][column])
             at_random = by_method["random"][column].mean()
             by_doubt = by_method["doubt"][column].mean()
             row[f"{title}: random; doubt"] = f"{at_random:.2f}; {by_doubt:.2f}"
         for column, title in audit_only.items():
-            row[title] = _spread(by_method["audit"][column])
+            row[title] = spread(by_method["audit"][column])
         rows.append(row)
     return table(pd.DataFrame(rows))
 
@@ -220,7 +210,7 @@ def _waiting() -> dict[str, str]:
     """The tables of how long common tasks take."""
     by_part = dict(list(pd.read_csv(HERE / "workflows.csv").groupby("part")))
     seconds = by_part["repeated"].groupby("task", sort=False)["seconds"]
-    repeated = pd.DataFrame({"Times run": seconds.size(), "Seconds": seconds.agg(_spread, ".1f")})
+    repeated = pd.DataFrame({"Times run": seconds.size(), "Seconds": seconds.agg(spread, ".1f")})
     tasks = by_part["tasks"].round({"seconds": 1, "peak_gb": 1}).fillna({"note": ""})
     estimates = by_part["estimates"].round().astype({"estimate": int, "seconds": int})
     return {
