@@ -25,7 +25,7 @@ class _Omission(NamedTuple):
 
 
 def _without(text: str, start: int, stop: int) -> str:
-    """One space goes with the word, so that the others are spaced as they were."""
+    """The text without `text[start:stop]`. One space goes too, so that no gap is left."""
     before = text[:start]
     after = text[stop:]
     if not before:
@@ -43,19 +43,21 @@ def _omissions(example: Example) -> Iterator[_Omission]:
 
 
 def word_effects(classifier: Classifier, examples: list[Example], of: object) -> pd.DataFrame:
+    """The table of `attribute(by="word")`. `of=None` means each example's own answer."""
     rows = []
     for example in examples:
         omissions = list(_omissions(example))
+        # Row 0 is the whole example, and each later row lacks one word.
         table = classifier.log_probabilities([example, *(each.remainder for each in omissions)])
         classes = [str(name) for name in table.columns]
-        values = table.to_numpy(float)
-        chosen = int(values[0].argmax()) if of is None else chosen_class(of, classes)
-        margins = margins_of(values, chosen)
-        probabilities = np.exp(values[:, chosen])
+        log_probabilities = table.to_numpy(float)
+        target = int(log_probabilities[0].argmax()) if of is None else chosen_class(of, classes)
+        margins = margins_of(log_probabilities, target)
+        probabilities = np.exp(log_probabilities[:, target])
         for row, (field, position, word, _) in enumerate(omissions, start=1):
             effect = margins[0] - margins[row]
             numbers = effect, probabilities[0], probabilities[row]
-            rows.append((example, field, position, word, classes[chosen], *numbers))
+            rows.append((example, field, position, word, classes[target], *numbers))
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 

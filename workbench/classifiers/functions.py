@@ -36,7 +36,10 @@ class FunctionClassifier(Classifier):
         self._knows_classes = classes is not None
 
     def _are_names(self, values: np.ndarray) -> bool:
-        """Whole numbers name classes too, unless they can only be 0 and 1 for no and yes."""
+        """Whether a function's answers, one per text, name classes and are not probabilities.
+
+        Strings do. So do whole numbers, unless they can only be 0 and 1 for no and yes.
+        """
         is_numbered = all(name.lstrip("-").isdecimal() for name in self._classes)
         if values.dtype.kind in "iu":
             return len(self._classes) > 2 or (is_numbered and self._classes != ("0", "1"))
@@ -55,8 +58,8 @@ class FunctionClassifier(Classifier):
         if values.dtype.kind not in "biuf":
             raise WorkbenchError(f"it gave {result[0]!r:.60}, and not probabilities.")
         if values.ndim == 1 and len(self._classes) == 2:
-            second = values.astype(float)
-            values = np.stack([1 - second, second], axis=1)
+            p_second = values.astype(float)
+            values = np.stack([1 - p_second, p_second], axis=1)
         if values.ndim != 2:
             raise WorkbenchError(
                 f"it gave shape {values.shape}, and not a column for each of the "

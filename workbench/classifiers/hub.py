@@ -27,13 +27,14 @@ _NO_LIMIT = 1_000_000
 def context_length(model: Any, tokenizer: Any) -> int:
     """The most tokens that the model reads, its special tokens included."""
     limits = [_NO_LIMIT, tokenizer.model_max_length]
-    positions = getattr(model.config, "max_position_embeddings", None)
-    if positions and positions > 0:
-        limits.append(positions)
+    n_positions = getattr(model.config, "max_position_embeddings", None)
+    if n_positions and n_positions > 0:
+        limits.append(n_positions)
     for name, module in model.named_modules():
         padding_index = getattr(module, "padding_idx", None)
-        is_table = isinstance(module, nn.Embedding) and name.endswith("position_embeddings")
-        if is_table and padding_index is not None:  # RoBERTa counts positions from after it.
+        embeds_positions = isinstance(module, nn.Embedding) and name.endswith("position_embeddings")
+        if embeds_positions and padding_index is not None:
+            # RoBERTa counts positions from after the padding index.
             limits.append(module.num_embeddings - padding_index - 1)
     return int(min(limits))
 
@@ -61,12 +62,12 @@ class HubClassifier(LogitClassifier):
         self._limit = context_length(model, tokenizer)
 
     def count_cut(self, texts: Sequence[Example]) -> int:
-        rows = self._tokenizer(list(texts), truncation=True, max_length=self._limit + 1)[
-            "input_ids"
-        ]
-        return sum(len(row) > self._limit for row in rows)
+        # One token over the limit is enough to show that a text is too long.
+        encoded = self._tokenizer(list(texts), truncation=True, max_length=self._limit + 1)
+        return sum(len(tokens) > self._limit for tokens in encoded["input_ids"])
 
     def _batches(self, token_rows: list[list[int]]) -> Iterator[list[int]]:
+        """The row numbers of each batch. Its rows all have the same number of tokens."""
         rows_by_length = defaultdict(list)
         for row, tokens in enumerate(token_rows):
             rows_by_length[len(tokens)].append(row)

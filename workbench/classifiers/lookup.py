@@ -14,12 +14,15 @@ _CLASSIFYING_PIPELINES = "text-classification", "sentiment-analysis"
 
 
 def _comes_from(model: object, *packages: str) -> bool:
-    """Asked by name, since importing those packages to ask would take seconds."""
+    """Whether the model's class, or a base of it, is from one of these packages.
+
+    It goes by the names of modules, since importing the packages would take seconds.
+    """
     return any(kind.__module__.split(".")[0] in packages for kind in type(model).__mro__)
 
 
 def _estimator_behind(model: Any) -> Any | None:
-    """The estimator, also where the user gave its `predict_proba` or `predict`."""
+    """The estimator that `model` is, or whose `predict_proba` or `predict` it is; else None."""
     if getattr(model, "__name__", "") in ("predict_proba", "predict"):
         model = getattr(model, "__self__", None)
     is_estimator = hasattr(model, "fit") or hasattr(model, "classes_")
@@ -27,6 +30,7 @@ def _estimator_behind(model: Any) -> Any | None:
 
 
 def _from_transformers(model: Any) -> Classifier:
+    """`model` is a folder, a hub name, a loaded model or a pipeline."""
     from workbench.classifiers.hub import HubClassifier
     from workbench.models.loading import read_classifier, tokenizer_for
     from workbench.models.pretrained import find_folder
@@ -74,6 +78,7 @@ def name_of(model: Any) -> str:
     estimator = _estimator_behind(model)
     if estimator is not None:
         steps = getattr(estimator, "steps", [("", estimator)])
-        return type(steps[-1][1]).__name__
+        _, last_step = steps[-1]  # A scikit-learn pipeline is named after its classifier.
+        return type(last_step).__name__
     name = str(getattr(model, "__name__", type(model).__name__))
     return "function" if name == "<lambda>" else name

@@ -24,26 +24,30 @@ def _listed(names: Sequence[object]) -> str:
 
 
 def best_order(
-    columns: Int[np.ndarray, "text"], targets: Int[np.ndarray, "text"], n_classes: int
+    chosen_columns: Int[np.ndarray, "text"], targets: Int[np.ndarray, "text"], n_classes: int
 ) -> Int[np.ndarray, "column"]:
     """The class for each column under which the most answers are right."""
     agreements = 0.5 * np.eye(n_classes)  # A column that is never chosen keeps its place.
-    np.add.at(agreements, (columns, targets), 1)
-    return np.asarray(linear_sum_assignment(agreements, maximize=True)[1])
+    np.add.at(agreements, (chosen_columns, targets), 1)
+    _, class_of_column = linear_sum_assignment(agreements, maximize=True)
+    return np.asarray(class_of_column)
 
 
 def fits_better_reordered(
-    columns: Int[np.ndarray, "text"], targets: Int[np.ndarray, "text"], n_classes: int
+    chosen_columns: Int[np.ndarray, "text"], targets: Int[np.ndarray, "text"], n_classes: int
 ) -> bool:
-    """The order is chosen on half of the texts, and must then win a sign test on the other half."""
-    if len(set(columns)) < 2:  # One answer to everything says nothing of the order.
+    """Whether the answers are clearly more often right with the columns in another order.
+
+    The order is chosen on half of the texts, and must then win a sign test on the other half.
+    """
+    if len(set(chosen_columns)) < 2:  # One answer to everything says nothing of the order.
         return False
-    order = best_order(columns[::2], targets[::2], n_classes)
-    was_right = columns[1::2] == targets[1::2]
-    is_right = order[columns[1::2]] == targets[1::2]
-    gains = np.sum(is_right & ~was_right)
-    losses = np.sum(was_right & ~is_right)
-    return bool(binom.sf(gains - 1, gains + losses, 0.5) < _SWAP_P_VALUE)
+    order = best_order(chosen_columns[::2], targets[::2], n_classes)
+    was_right = chosen_columns[1::2] == targets[1::2]
+    is_right = order[chosen_columns[1::2]] == targets[1::2]
+    n_gained = np.sum(is_right & ~was_right)
+    n_lost = np.sum(was_right & ~is_right)
+    return bool(binom.sf(n_gained - 1, n_gained + n_lost, 0.5) < _SWAP_P_VALUE)
 
 
 class Matched:
@@ -68,6 +72,7 @@ class Matched:
         self._classes = classes
         self._column_names = column_names
         self.is_unnamed = False
+        """Whether nothing names its columns. That is known only once it has answered."""
 
     def with_classifier(self, classifier: Classifier, name: str | None = None) -> "Matched":
         """Another classifier, whose columns are in the same order as this one's."""
@@ -77,27 +82,31 @@ class Matched:
         return WorkbenchError(f"The {self.classifier.role} {self.name!r}: {cause}")
 
     def _places(self, own_names: list[object]) -> list[int]:
-        """The table's class for each column."""
-        count = len(self._classes)
-        if len(own_names) != count:
+        """The table's class for each column. It also sets `is_unnamed`.
+
+        The user's names decide, or else the classifier's own. Columns that have neither are taken
+        in the table's order.
+        """
+        n_classes = len(self._classes)
+        if len(own_names) != n_classes:
             raise self._fault(
                 f"it has {len(own_names)} classes ({_listed(own_names)}), and the table has "
-                f"{count} ({_listed(self._classes)})."
+                f"{n_classes} ({_listed(self._classes)})."
             )
-        numbers = [str(place) for place in range(count)]
-        has_names = list(map(str, own_names)) not in (placeholders(count), numbers)
+        numbers = [str(place) for place in range(n_classes)]
+        has_names = list(map(str, own_names)) not in (placeholders(n_classes), numbers)
         if self._column_names is None:
             self.is_unnamed = not has_names
-            return self._places_by_name(own_names) if has_names else list(range(count))
+            return self._places_by_name(own_names) if has_names else list(range(n_classes))
         places = self._places_by_name(self._column_names)
-        if has_names and self._matches(own_names) not in (None, places):
+        if has_names and self._places_if_matching(own_names) not in (None, places):
             raise self._fault(
                 f"`classes=` contradicts its own names for its classes, {_listed(own_names)}."
             )
         return places
 
-    def _matches(self, names: Sequence[object]) -> list[int] | None:
-        """The table's class for each name, if the names are just the table's classes."""
+    def _places_if_matching(self, names: Sequence[object]) -> list[int] | None:
+        """The table's class for each name; or None, unless they name each class exactly once."""
         try:
             places = [class_index(name, self._classes) for name in names]
         except WorkbenchError:
@@ -105,7 +114,7 @@ class Matched:
         return places if sorted(places) == list(range(len(self._classes))) else None
 
     def _places_by_name(self, names: Sequence[object]) -> list[int]:
-        places = self._matches(names)
+        places = self._places_if_matching(names)
         if places is None:
             raise self._fault(
                 f"its classes ({_listed(names)}) are not the table's ({_listed(self._classes)}). "
@@ -114,10 +123,11 @@ class Matched:
         return places
 
     def places(self, example: Example) -> list[int]:
-        """The table's class for each of the classifier's columns, which one answer shows."""
+        """The table's class for each column. The example is classified only to see the columns."""
         return self._places(list(self.classifier.probabilities([example]).columns))
 
     def probabilities(self, texts: Sequence[Example]) -> Float[np.ndarray, "text classes"]:
+        """With the columns in the order of the table's classes. `texts` must not be empty."""
         owner = f"The {self.classifier.role} {self.name!r}"
         with blaming(owner, f"{on_one_line(texts[0])[:40]}... and {len(texts) - 1:,} more"):
             try:
@@ -133,7 +143,8 @@ class Matched:
                 "it must give probabilities that add up to 1 for each text. If these are logits, "
                 "apply a softmax."
             )
-        return np.asarray(values[:, np.argsort(places)])
+        column_of_class = np.argsort(places)
+        return np.asarray(values[:, column_of_class])
 
     def require_right_order(
         self, answers: Int[np.ndarray, "text"], targets: Int[np.ndarray, "text"]
@@ -145,16 +156,16 @@ class Matched:
         """
         if not self.is_unnamed:
             return
-        count = len(self._classes)
-        is_numbered = self._classes in (TRUTH, tuple(map(str, range(count))))
-        if fits_better_reordered(answers, targets, count):
+        n_classes = len(self._classes)
+        is_numbered = self._classes in (TRUTH, tuple(map(str, range(n_classes))))
+        if fits_better_reordered(answers, targets, n_classes):
             cause = "its columns have no names, and fit the labels better in another order"
         elif not (is_numbered or self.classifier.promises_order):
             cause = "its classes have numbers and no names"
         else:
             return
-        fitting = [self._classes[place] for place in best_order(answers, targets, count)]
+        best_names = [self._classes[place] for place in best_order(answers, targets, n_classes)]
         raise self._fault(
             f"{cause}. Name them in its own order with `classes=`. Its answers fit best as "
-            f"{_listed(fitting)}."
+            f"{_listed(best_names)}."
         )

@@ -63,7 +63,8 @@ class RunClassifier(_TaskClassifier):
 
     def _outputs(self, texts: Sequence[Example]) -> Outputs:
         unlabelled = Split(texts, np.zeros(len(texts), bool), self._task.alphabet)
-        return self._subject.run(unlabelled)[0]
+        outputs, _ = self._subject.run(unlabelled)
+        return outputs
 
     def _model(self) -> Any:
         return self._member.model()

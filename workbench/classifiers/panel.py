@@ -16,8 +16,8 @@ _CHARACTERS_PER_CALL = 20_000
 """A few seconds of a small transformer on a CPU, so that the progress bar moves."""
 
 
-def _calls(texts: list[Example]) -> list[list[Example]]:
-    """The texts in order, in as many lists as keep each call short."""
+def _in_chunks(texts: list[Example]) -> list[list[Example]]:
+    """The texts in order, cut into lists of about `_CHARACTERS_PER_CALL` characters."""
     call_numbers = np.cumsum([n_characters(text) for text in texts]) // _CHARACTERS_PER_CALL
     starts = [0, *(np.flatnonzero(np.diff(call_numbers)) + 1).tolist()]
     return [texts[start:stop] for start, stop in zip(starts, [*starts[1:], None], strict=True)]
@@ -48,14 +48,14 @@ class Panel:
             return np.zeros((len(self), 0, self.n_classes), np.float32)
         # Texts of like length batch well.
         distinct = sorted(set(texts), key=lambda text: (n_characters(text), text))
-        results = []
-        total = len(self) * sum(map(n_characters, distinct))
-        with progress_bar(progress or "", total, progress is not None) as bar:
-            for call in _calls(distinct):
+        by_chunk = []
+        total_characters = len(self) * sum(map(n_characters, distinct))
+        with progress_bar(progress or "", total_characters, progress is not None) as bar:
+            for chunk in _in_chunks(distinct):
                 by_member = []
                 for member in self.members:
-                    by_member.append(member.probabilities(call))
-                    bar.update(sum(map(n_characters, call)))
-                results.append(np.stack(by_member))
+                    by_member.append(member.probabilities(chunk))
+                    bar.update(sum(map(n_characters, chunk)))
+                by_chunk.append(np.stack(by_member))
         row_of = {text: row for row, text in enumerate(distinct)}
-        return np.concatenate(results, axis=1)[:, [row_of[text] for text in texts]]
+        return np.concatenate(by_chunk, axis=1)[:, [row_of[text] for text in texts]]
