@@ -23,6 +23,7 @@ from workbench.population.baselines import bag_of_words
 
 _N_TOPICS = 40
 """So many of the commonest words each get a cue: the clause that mentions the word."""
+_MIN_TOPIC_LETTERS = 4
 _SAME_ANSWERS = 0.9
 """A clause that answers as a word or a phrase does, this often, is just that word or phrase."""
 _SUSPICION = 0.1
@@ -38,7 +39,10 @@ def _clauses_with(word: str, text: str) -> str:
 def _part_classifier(
     part_of: Callable[[str], str], train: Split
 ) -> Callable[[list[str]], Answers] | None:
-    """A bag of words that was fitted to one part of each text, and reads only that part."""
+    """A bag of words that was fitted to one part of each text, and reads only that part.
+
+    It answers -1 for a text that lacks the part. It is None if under two classes have the part.
+    """
     parts = train.tidied(part_of)
     parts = parts.take([bool(part) for part in parts])
     if len(set(parts.targets)) < 2:
@@ -49,7 +53,8 @@ def _part_classifier(
         if not texts:
             return np.zeros(0, int)
         asked = [part_of(text) for text in texts]
-        return np.where(list(map(bool, asked)), model.predict(asked), -1)
+        has_part = [bool(part) for part in asked]
+        return np.where(has_part, model.predict(asked), -1)
 
     return classify
 
@@ -60,8 +65,10 @@ def _clause_readings(train: Split) -> list[Reading]:
         "the words of the first clause": lambda text: " ".join(clauses_of(text)[:1]),
         "the words of the last clause": lambda text: " ".join(clauses_of(text)[-1:]),
     }
-    uses = Counter(word for text in train for word in sorted(set(words_of(text))) if len(word) > 3)
-    for word, _ in uses.most_common(_N_TOPICS):
+    # Sorted, so that words in equally many texts come in the same order in every process.
+    words = (word for text in train for word in sorted(set(words_of(text))))
+    text_counts = Counter(word for word in words if len(word) >= _MIN_TOPIC_LETTERS)
+    for word, _ in text_counts.most_common(_N_TOPICS):
         parts[f"the words of the clause that mentions {word!r}"] = partial(_clauses_with, word)
     classifiers = {name: _part_classifier(part_of, train) for name, part_of in parts.items()}
     label = usual_label(train)
@@ -71,7 +78,10 @@ def _clause_readings(train: Split) -> list[Reading]:
 def clause_ties(
     data: Dataset, source_of: Mapping[str, str], plainer: Sequence[Tie], table: Labelled
 ) -> list[Tie]:
-    """Those that repeat none of the `plainer` cues. `source_of` has edits of the ID texts."""
+    """The clause cues that predict the label, and repeat none of the `plainer` cues.
+
+    `source_of` gives the ID text behind each edited text.
+    """
     corpus = Corpus([*data.id, *source_of])
     plainer_answers = [tie.answers(corpus, table) for tie in plainer]
     ties = []

@@ -96,7 +96,7 @@ class Corpus:
         folded_ids = np.array([self.id_of[folded(spelling)] for spelling in self.spellings])
         self.ids = folded_ids[self.spelling_ids]
 
-        self.lengths = np.array(sizes, int) - 2
+        self.lengths = np.array(sizes, int) - 2  # Without `START` and `END`.
         self.rows = np.repeat(np.arange(len(self.texts)), sizes)
         self.openings = np.flatnonzero(self.ids == self.id_of[START])
 
@@ -105,7 +105,10 @@ class Corpus:
 
     @cached_property
     def fields(self) -> list["Corpus"]:
-        """Of pairs, the first texts and the second texts. Single texts have no fields."""
+        """Of pairs, the first texts and the second texts. Single texts have no fields.
+
+        An empty corpus may stand for pairs, so it has two empty ones.
+        """
         if self.texts and not are_pairs(self.texts):
             return []
         return [Corpus(pair[field] for pair in self.texts) for field in range(2)]
@@ -126,6 +129,7 @@ class Corpus:
         return starts
 
     def rows_with(self, positions: Int[np.ndarray, "_"]) -> Bool[np.ndarray, "text"]:
+        """Whether each text has any of these positions."""
         return np.bincount(self.rows[positions], minlength=len(self)) > 0
 
     def presence(

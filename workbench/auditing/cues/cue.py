@@ -80,9 +80,11 @@ class Hosts(Labelled):
 
     @cached_property
     def is_class_word(self) -> Bool[np.ndarray, "token"]:
-        """With many classes, a word may say nothing of a cue's class and still name another one.
+        """Whether each token is clearly tied to some class, so that it would be a poor control.
 
-        As a control it would pull the answer there, and the cue would get the credit.
+        With many classes, a word may say nothing of a cue's class and still name another one. It
+        would pull the answer there, and the cue would get the credit. With two classes it is all
+        False.
         """
         if len(self.classes) == 2:  # What leans to neither side then names no class.
             return np.zeros(len(self.corpus.vocabulary), bool)
@@ -96,16 +98,19 @@ class Hosts(Labelled):
     def pick(self, is_eligible: Bool[np.ndarray, "text"], rng: np.random.Generator) -> list[int]:
         """The eligible rows in a random order, ID texts first: a model may know the others."""
         rows = rng.permutation(np.flatnonzero(is_eligible))
-        return list(rows[np.argsort(rows >= self.n_preferred, kind="stable")].tolist())
+        is_training = rows >= self.n_preferred
+        return list(rows[np.argsort(is_training, kind="stable")].tolist())
 
     def sides(self, favoured: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        """The texts of the favoured classes, and those of the others.
+        """Two masks: the texts of the favoured classes, and those of the others.
 
         For a cue that favours no class yet, every text is on both sides.
         """
+        if not favoured:
+            every_text = np.ones(len(self.targets), bool)
+            return every_text, every_text
         is_favoured = np.isin(self.targets, favoured)
-        is_other = ~is_favoured
-        return (is_favoured, is_other) if favoured else (is_other, is_other)
+        return is_favoured, ~is_favoured
 
 
 class Cue(ABC):
@@ -173,6 +178,7 @@ class Candidates(NamedTuple):
     presence: csc_array
     """A row per text, and a 1 in the column of each candidate that it has."""
     build: Callable[[int], Cue]
+    """Makes the cue of a column."""
     is_judged: Bool[np.ndarray, "text"] | None = None
     """If some texts' labels helped to make the candidates, the other texts: only they may judge."""
 

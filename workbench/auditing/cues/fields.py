@@ -60,6 +60,7 @@ class InField(Cue):
     def pairs(
         self, hosts: Hosts, favoured: Sequence[int], count: int, rng: np.random.Generator
     ) -> list[Pair]:
+        # The inner cue edits single texts. This finds a whole pair that each came from.
         example_of: dict[tuple[str, int], Any] = {}
         for example, target in zip(hosts.corpus.texts, hosts.targets, strict=True):
             example_of.setdefault((example[self.field], target), example)
@@ -78,6 +79,7 @@ class InField(Cue):
 
 
 def _folds(texts: Sequence[str]) -> np.ndarray:
+    """Each text's fold. It depends on the text alone, so it is the same in any corpus."""
     return np.array([zlib.crc32(text.encode(errors="replace")) % _N_FOLDS for text in texts], int)
 
 
@@ -146,7 +148,8 @@ class FieldAlone(Cue):
         examples = hosts.corpus.texts
         field = self.reader.field
         has_cue = self.has(hosts.corpus)
-        rows = hosts.pick(hosts.sides(favoured)[1], rng)[:count]
+        _, is_other = hosts.sides(favoured)
+        rows = hosts.pick(is_other, rng)[:count]
         donors = zip(hosts.pick(has_cue, rng), hosts.pick(~has_cue, rng), strict=False)
         pairs = []
         for row, (donor_with, donor_without) in zip(rows, donors, strict=False):
@@ -157,8 +160,12 @@ class FieldAlone(Cue):
 
 
 def field_alone(table: Labelled, field: int, field_name: str) -> Candidates:
-    """One candidate for each class."""
-    if len(table.targets) < _MIN_ROWS or np.sort(table.class_sizes)[-2] < 2 * _N_FOLDS:
+    """One candidate for each class; or none, if there are too few rows to fit a bag of words on
+    this field, or if that does not beat the majority class."""
+    if len(table.targets) < _MIN_ROWS:
+        return Candidates.of([], table.corpus)
+    second_largest_class = np.sort(table.class_sizes)[-2]
+    if second_largest_class < 2 * _N_FOLDS:
         return Candidates.of([], table.corpus)
     if len(set(_folds(table.corpus.fields[field].texts))) < _N_FOLDS:  # It is nearly constant.
         return Candidates.of([], table.corpus)
@@ -176,17 +183,19 @@ def field_alone(table: Labelled, field: int, field_name: str) -> Candidates:
 
 
 def _content_words(text: str) -> list[str]:
+    """The distinct words, folded and in order, without English function words."""
     words = dict.fromkeys(folded(token) for token in tokens_of(text) if is_word(token))
     return [word for word in words if word not in ENGLISH_STOP_WORDS]
 
 
 def _unshared(example: tuple[str, str]) -> list[str]:
-    """The words of the second text that the first lacks."""
+    """The content words of the second text that the first lacks."""
     in_first = set(_content_words(example[0]))
     return [word for word in _content_words(example[1]) if word not in in_first]
 
 
-def _overlaps(corpus: Corpus) -> Float[np.ndarray, "text"]:
+def _overlap_shares(corpus: Corpus) -> Float[np.ndarray, "text"]:
+    """For each pair, the share of the second text's content words that are in the first."""
     n_words = np.array([len(_content_words(second)) for _, second in corpus.texts], int)
     n_unshared = np.array([len(_unshared(example)) for example in corpus.texts], int)
     return np.asarray((n_words - n_unshared) / np.maximum(n_words, 1))
@@ -197,7 +206,9 @@ class Overlap(Cue):
     """How many of the second text's words are in the first."""
 
     most_in_low: float
+    """The largest share of words that still counts as little overlap."""
     is_high: bool
+    """Whether the cue is much overlap, or little."""
     field_names: tuple[str, ...]
 
     kind = "overlap"
@@ -218,17 +229,18 @@ class Overlap(Cue):
         )
 
     def has(self, corpus: Corpus) -> Bool[np.ndarray, "text"]:
-        return np.asarray((_overlaps(corpus) > self.most_in_low) == self.is_high)
+        return np.asarray((_overlap_shares(corpus) > self.most_in_low) == self.is_high)
 
     def features(self, corpus: Corpus) -> Float[np.ndarray, "text feature"]:
-        return np.column_stack([self.has(corpus), _overlaps(corpus)])
+        return np.column_stack([self.has(corpus), _overlap_shares(corpus)])
 
     def pairs(
         self, hosts: Hosts, favoured: Sequence[int], count: int, rng: np.random.Generator
     ) -> list[Pair]:
         examples = hosts.corpus.texts
         is_favoured, is_other = hosts.sides(favoured)
-        is_low = _overlaps(hosts.corpus) <= self.most_in_low
+        is_low = _overlap_shares(hosts.corpus) <= self.most_in_low
+        # An edit can only raise the overlap, so it starts from pairs that have little.
         rows = hosts.pick((is_other if self.is_high else is_favoured) & is_low, rng)[:count]
         unrelated = [word for row in rows for word in _unshared(examples[row])]
         pairs = []
@@ -244,8 +256,9 @@ class Overlap(Cue):
 
 
 def overlaps(table: Labelled, field_names: Sequence[str]) -> Candidates:
-    shares = _overlaps(table.corpus)
+    shares = _overlap_shares(table.corpus)
     limits = np.unique(np.quantile(shares, _OVERLAP_QUANTILES, method="lower")).tolist()
     names = tuple(field_names)
     cues = [Overlap(limit, is_high, names) for limit in limits for is_high in (True, False)]
-    return Candidates.of_columns([(shares > c.most_in_low) == c.is_high for c in cues], cues)
+    columns = [(shares > cue.most_in_low) == cue.is_high for cue in cues]
+    return Candidates.of_columns(columns, cues)

@@ -36,11 +36,16 @@ def _accounted(
     test: tuple[np.ndarray, np.ndarray],
     on_id: tuple[np.ndarray, np.ndarray],
 ) -> float:
+    """How much the test accuracy would rise if each stratum had the cue at its training rate.
+
+    `test` and `on_id` are from `Rows.by_cell`. A stratum adds nothing if its rate is NaN, or if it
+    has no row with the cue or none without.
+    """
     test_counts, test_right = test
     id_counts, id_right = on_id
-    borrows = test_counts < _MIN_ROWS_IN_CELL
-    counts = test_counts + borrows * id_counts
-    accuracies = (test_right + borrows * id_right) / np.maximum(counts, 1)
+    borrows_id_rows = test_counts < _MIN_ROWS_IN_CELL
+    counts = test_counts + borrows_id_rows * id_counts
+    accuracies = (test_right + borrows_id_rows * id_right) / np.maximum(counts, 1)
     gain_from_cue = np.where(counts.all(axis=1), accuracies[:, 1] - accuracies[:, 0], 0)
     missing_rows_with_cue = training_rates * test_counts.sum(axis=1) - test_counts[:, 1]
     return float(np.nansum(missing_rows_with_cue * gain_from_cue) / max(test_counts.sum(), 1))
@@ -53,6 +58,7 @@ def gap_accounted(
 
     def cells(rows: Rows, resample: bool) -> tuple[np.ndarray, np.ndarray]:
         size = len(rows.strata)
+        # A Poisson bootstrap: a row's weight is how often it was drawn.
         weights = rng.poisson(1, size) if resample else np.ones(size)
         return rows.by_cell(weights, len(training_rates))
 

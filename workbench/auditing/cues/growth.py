@@ -16,18 +16,18 @@ _MAX_ADDED = 4
 
 
 def _grown(spans: Spans, corpus: Corpus, is_after: bool) -> Spans:
-    """Each span with one more word, if that word usually stands beside the same phrase."""
+    """Each span with one more word after or before it, if that word is usual beside the phrase."""
     neighbours = corpus.ids[spans.stops if is_after else spans.starts - 1]
     rates = np.bincount(corpus.ids) / len(corpus.ids)
-    places_of = defaultdict(list)
-    for place, (start, stop) in enumerate(zip(*spans, strict=True)):
-        places_of[corpus.ids[start:stop].tobytes()].append(place)
+    spans_of_phrase = defaultdict(list)
+    for span_id, (start, stop) in enumerate(zip(*spans, strict=True)):
+        spans_of_phrase[corpus.ids[start:stop].tobytes()].append(span_id)
     grows = np.zeros(len(neighbours), bool)
-    for places in places_of.values():
-        for token, count in zip(*np.unique(neighbours[places], return_counts=True), strict=True):
-            is_usual = count / len(places) >= max(_MIN_SHARE, _MIN_LIFT * rates[token])
+    for span_ids in spans_of_phrase.values():
+        for token, count in zip(*np.unique(neighbours[span_ids], return_counts=True), strict=True):
+            is_usual = count / len(span_ids) >= max(_MIN_SHARE, _MIN_LIFT * rates[token])
             if is_usual and count >= _MIN_OCCURRENCES and is_word(corpus.vocabulary[token]):
-                grows[places] |= neighbours[places] == token
+                grows[span_ids] |= neighbours[span_ids] == token
     if is_after:
         return Spans(spans.starts, spans.stops + grows)
     return Spans(spans.starts - grows, spans.stops)

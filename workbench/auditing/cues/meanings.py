@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import compress
 
 import numpy as np
 from jaxtyping import Float
@@ -65,13 +66,13 @@ class Meanings:
         class_names = [name.replace("_", " ") for name in classes]
         encoded = unit(encoder([*words, *class_names]))
         word_vectors, class_vectors = np.split(encoded, [len(words)])
-        is_known = ~np.isnan(word_vectors).any(axis=1)
-        if not is_known.any():
+        has_vector = ~np.isnan(word_vectors).any(axis=1)
+        if not has_vector.any():
             return Meanings()
-        centre = word_vectors[is_known].mean(axis=0)
-        known_words = [word for word, known in zip(words, is_known, strict=True) if known]
+        centre = word_vectors[has_vector].mean(axis=0)
+        kept_words = list(compress(words, has_vector))
         centred_classes = np.nan_to_num(unit(class_vectors - centre))
-        return Meanings(known_words, unit(word_vectors[is_known] - centre), centred_classes)
+        return Meanings(kept_words, unit(word_vectors[has_vector] - centre), centred_classes)
 
     @cached_property
     def _place_of(self) -> dict[str, int]:

@@ -93,6 +93,7 @@ class FunctionCue(SpanCue):
 
 
 def _typed_cue(typed: str, has_words: bool) -> Cue:
+    """The cue for what a user typed: a word or a phrase; or, among characters, a substring."""
     if not has_words:
         return FunctionCue(f"“{typed}”", lambda string: typed in string)
     tokens = tokens_of(typed)

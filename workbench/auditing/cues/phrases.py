@@ -73,10 +73,12 @@ class Phrase(SpanCue):
         return bool(self.words) and (is_mark(self.tokens[0]) or is_mark(self.tokens[-1]))
 
     def spans(self, corpus: Corpus) -> Spans:
-        starts = corpus.find(self.tokens) + (self.tokens[0] == START)
+        first_real_offset = 1 if self.tokens[0] == START else 0
+        starts = corpus.find(self.tokens) + first_real_offset
         return Spans(starts, starts + len(self._real_tokens))
 
     def _fixed_neighbour(self, corpus: Corpus, is_after: bool) -> str | None:
+        """The token, if any, that nearly always follows the phrase, or precedes it."""
         if self.tokens[-1 if is_after else 0] in (START, END):
             return None
         positions = corpus.find(self.tokens) + (len(self.tokens) if is_after else -1)
@@ -112,11 +114,14 @@ def find_phrases(table: Labelled, _: Meanings) -> Candidates:
         # A phrase is a common phrase of one token fewer, and the token after it.
         last_ids = corpus.ids[starts + length - 1]
         keys = phrase_ids * len(corpus.vocabulary) + last_ids
-        firsts, phrase_ids = np.unique(keys, return_index=True, return_inverse=True)[1:]
-        presence = corpus.presence(starts, phrase_ids, len(firsts))
-        is_common = np.diff(presence.indptr) >= MIN_TEXTS
+        distinct_keys, first_occurrences, phrase_ids = np.unique(
+            keys, return_index=True, return_inverse=True
+        )
+        presence = corpus.presence(starts, phrase_ids, len(distinct_keys))
+        texts_per_phrase = np.diff(presence.indptr)
+        is_common = texts_per_phrase >= MIN_TEXTS
         presences.append(presence[:, np.flatnonzero(is_common)])
-        examples += [(start, length) for start in starts[firsts[is_common]].tolist()]
+        examples += [(start, length) for start in starts[first_occurrences[is_common]].tolist()]
         goes_on = is_common[phrase_ids] & (last_ids != corpus.id_of[END])
         starts = starts[goes_on]
         phrase_ids = phrase_ids[goes_on]

@@ -53,7 +53,10 @@ class Plan:
         return not alphabet or not any(map(alphabet.fault_in, (pair.with_cue, pair.control)))
 
     def with_ties(self, ties: Sequence[Tie]) -> "Plan":
-        """Each cue draws its own random numbers, so adding one changes no other's result."""
+        """The plan, with pairs of texts added for each of these cues.
+
+        Each cue draws its own random numbers, so adding one changes no other's result.
+        """
         pairs = dict(self.pairs)
         for tie in ties:
             rng = np.random.default_rng([self.seed, *tie.cue.name.encode(errors="replace")])
@@ -78,7 +81,7 @@ class Plan:
 
 
 def _distinct(split: Split) -> Split:
-    """A repeated row is no new evidence, and would let chance ties through."""
+    """Each text once, with its last label. A repeat would let chance ties through."""
     row_of = {text: row for row, text in enumerate(split)}
     return split.take(list(row_of.values()))
 
@@ -101,17 +104,23 @@ def _worth_testing(ties: list[Tie], count: int) -> list[Tie]:
 
 
 def _users_tie(cue: Cue, table: Labelled, n_cues: int) -> Tie:
+    """A user's cue as a tie. It favours no class unless it is tied to one beyond chance."""
     counts = counts_of(cue.has(table.corpus), table)
     is_tied = beyond_chance(counts[None], table.class_sizes, ERROR_RATE / n_cues)[0]
     return replace(tie_of(cue, table) if is_tied else Tie(cue, ()), is_users=True)
 
 
-def _is_same(found: Tie, users: Tie, table: Labelled) -> bool:
-    """Whether the search has found the very cue that the user asked about."""
-    if found.cue.name.casefold() != users.cue.name.casefold():
+def _gives_way_to(searched: Cue, users: Cue, corpus: Corpus) -> bool:
+    """Whether a cue from the search is dropped for one of the user's.
+
+    It is if they have exactly the same name, even if they mark different texts, since cues are
+    looked up by name. If the names differ only in letter case, they must also mark the same texts.
+    """
+    if searched.name == users.name:
+        return True
+    if searched.name.casefold() != users.name.casefold():
         return False
-    is_same_name = found.cue.name == users.cue.name
-    return is_same_name or np.array_equal(found.cue.has(table.corpus), users.cue.has(table.corpus))
+    return np.array_equal(searched.has(corpus), users.has(corpus))
 
 
 def _in_each_field(own_cues: Sequence[Cue], field_names: Sequence[str]) -> list[Cue]:
@@ -132,7 +141,11 @@ def plan_cues(
     symbols: tuple[Alphabet, Mapping[str, str]] | None,
     seed: int,
 ) -> Plan:
-    """For strings that are not text, `symbols` is their alphabet, and edits with their source."""
+    """Find the cues, add the user's, and make the pairs of texts that test each.
+
+    `symbols` is None for text. For other strings it is their alphabet, and a mapping from edits to
+    the ID strings that they were made from.
+    """
     field_names = data.task.fields if data.task else ()
     own_cues = _in_each_field(own_cues, field_names)
     train = _searched_rows(data.train)
@@ -141,6 +154,7 @@ def plan_cues(
     host_targets = np.concatenate([on_id.targets, train.targets])
     hosts = Hosts(Corpus([*on_id, *train]), host_targets, data.classes, len(on_id))
 
+    # A pair is two texts, and `lengths` are in tokens.
     affordable_pairs = int(_TOKEN_BUDGET / (2 * max(table.corpus.lengths.mean(), 1)))
     n_pairs = int(np.clip(affordable_pairs // _MAX_CUES, _MIN_PAIRS, _MAX_PAIRS))
     n_cues = int(np.clip(affordable_pairs // n_pairs, _MIN_CUES, _MAX_CUES))
@@ -155,7 +169,8 @@ def plan_cues(
         n_tried = len(readings)
         ties = chosen = tied_readings(readings, data, source_of)
 
-    users = [_users_tie(cue, table, len(own_cues)) for cue in own_cues]
-    chosen = [tie for tie in chosen if not any(_is_same(tie, own, table) for own in users)]
+    users_ties = [_users_tie(cue, table, len(own_cues)) for cue in own_cues]
+    for own_cue in own_cues:
+        chosen = [tie for tie in chosen if not _gives_way_to(tie.cue, own_cue, table.corpus)]
     plan = Plan(table, hosts, alphabet, n_pairs, seed, n_tried, len(ties))
-    return plan.with_ties([*users, *chosen])
+    return plan.with_ties([*users_ties, *chosen])

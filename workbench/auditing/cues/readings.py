@@ -39,6 +39,7 @@ _SAME_ANSWERS = 0.98
 """A cue that agrees with a simpler one on this share of the strings only repeats it."""
 _MIN_CLEAN_EDITS = 20
 _N_EXAMPLES = 4
+_N_SYMBOLS_LISTED = 8
 _PLACES = {0: "first", 1: "second", 2: "third", -3: "third last", -2: "second last", -1: "last"}
 
 
@@ -54,6 +55,7 @@ class Reading(Cue):
     kind = "pattern"
 
     def answers(self, corpus: Corpus, label: int, otherwise: int) -> Answers:
+        """It has an answer of its own for each string, so `label` and `otherwise` are unused."""
         return self.classify(corpus.texts)
 
     def has(self, corpus: Corpus) -> Bool[np.ndarray, "text"]:
@@ -66,25 +68,30 @@ class Reading(Cue):
 
 
 def _listed(symbols: Sequence[str]) -> str:
-    names = [repr(symbol) for symbol in symbols[:8]]
-    return ", ".join([*names, "..."] if len(symbols) > 8 else names)
+    names = [repr(symbol) for symbol in symbols[:_N_SYMBOLS_LISTED]]
+    return ", ".join([*names, "..."] if len(symbols) > _N_SYMBOLS_LISTED else names)
 
 
 def _at(places: tuple[int, ...], row: Sequence[str]) -> Hashable:
+    """The symbols at these places, in words; None if the string is too short."""
     is_long_enough = all(-len(row) <= place < len(row) for place in places)
     return " and ".join(repr(row[place]) for place in places) if is_long_enough else None
 
 
 def _leads(some: frozenset[str], others: frozenset[str], row: Sequence[str]) -> list[int]:
-    """How far `some` outnumber `others` after each symbol."""
+    """How far `some` outnumber `others`: 0 at the start, and then after each symbol."""
     return list(accumulate(((unit in some) - (unit in others) for unit in row), initial=0))
 
 
-def _counts(some: Sequence[str], others: Sequence[str]) -> Iterator[tuple[str, Read]]:
+def _count_reads(some: Sequence[str], others: Sequence[str]) -> Iterator[tuple[str, Read]]:
+    """Two named reads: which symbols are more in the end, and also whether `some` ever trail."""
     leads = partial(_leads, frozenset(some), frozenset(others))
 
     def outcome(row: Sequence[str]) -> str:
-        return ("fewer", "equal", "more")[np.sign(leads(row)[-1]) + 1]
+        final_lead = leads(row)[-1]
+        if final_lead == 0:
+            return "equal"
+        return "more" if final_lead > 0 else "fewer"
 
     def outcome_and_course(row: Sequence[str]) -> str:
         return f"{outcome(row)} and {'behind' if min(leads(row)) < 0 else 'never behind'}"
@@ -115,22 +122,26 @@ def _reads(rows: list[list[str]], train: Split, unit: str) -> Iterator[tuple[str
         for places in combinations(_PLACES, size):
             where = " and the ".join(_PLACES[place] for place in places)
             yield f"the {where} {unit}", partial(_at, places)
-    uses = Counter(symbol for row in rows for symbol in set(row))
-    common = sorted(uses, key=lambda symbol: (-uses[symbol], symbol))[:_N_COMMON]
+    string_counts = Counter(symbol for row in rows for symbol in set(row))
+    common = sorted(string_counts, key=lambda symbol: (-string_counts[symbol], symbol))[:_N_COMMON]
     for symbol in common:
         yield f"whether {symbol!r} occurs", partial(_occurs, symbol)
     for first, second in combinations(common[:_N_PAIRED], 2):
         yield f"whether {first!r} comes before {second!r}", partial(_comes_before, first, second)
-        yield from _counts([first], [second])
-        yield from _counts([second], [first])
-    if 2 < len(uses) <= _N_COMMON:
+        yield from _count_reads([first], [second])
+        yield from _count_reads([second], [first])
+    if 2 < len(string_counts) <= _N_COMMON:
+        # All the symbols that go with the last class are counted against all the others.
         is_last_class = train.targets == len(train.classes) - 1
         for_last: list[str] = []
         against_last: list[str] = []
-        for symbol in sorted(uses):
+        for symbol in sorted(string_counts):
             shares = [row.count(symbol) / max(len(row), 1) for row in rows]
-            (for_last if np.cov(shares, is_last_class)[0, 1] > 0 else against_last).append(symbol)
-        yield from _counts(for_last, against_last)
+            if np.cov(shares, is_last_class)[0, 1] > 0:
+                for_last.append(symbol)
+            else:
+                against_last.append(symbol)
+        yield from _count_reads(for_last, against_last)
         yield (
             f"whether the {unit} that sorts highest comes before the lowest",
             _highest_before_lowest,
@@ -147,6 +158,10 @@ def usual_label(train: Split) -> int:
 def _fitted(
     name: str, read: Read, rows: list[list[str]], train: Split, alphabet: Alphabet
 ) -> Reading:
+    """The cue that answers with the commonest label among training strings that read the same.
+
+    `rows` are the symbols of each string of `train`.
+    """
     votes = defaultdict[Hashable, Counter[int]](Counter)
     for row, target in zip(rows, train.targets.tolist(), strict=True):
         votes[read(row)][target] += 1
@@ -178,18 +193,22 @@ def symbol_readings(train: Split, alphabet: Alphabet) -> list[Reading]:
 
 def _lead_over_chance(answers: Answers, on_id: Split, n_tried: int) -> float:
     """From 0 to 1, on the strings that the cue speaks of. It is 0 if luck could explain it."""
-    speaks = answers >= 0
-    if speaks.sum() < MIN_STRINGS:
+    is_answered = answers >= 0
+    if is_answered.sum() < MIN_STRINGS:
         return 0.0
     n_right = np.sum(answers == on_id.targets)
-    chance = chance_of(on_id.take(speaks))
-    if binom.sf(n_right - 1, speaks.sum(), chance) >= ERROR_RATE / n_tried:
+    chance = chance_of(on_id.take(is_answered))
+    if binom.sf(n_right - 1, is_answered.sum(), chance) >= ERROR_RATE / n_tried:
         return 0.0
-    return float((n_right / speaks.sum() - chance) / (1 - chance))
+    return float((n_right / is_answered.sum() - chance) / (1 - chance))
 
 
 def _clean_edits(flips: np.ndarray, rivals: Sequence[np.ndarray]) -> np.ndarray:
-    """Of the edits that flip a cue, those that leave its rivals alone, as far as enough remain."""
+    """The numbers of the edits that flip a cue, and that leave its rivals alone.
+
+    `flips` and each of `rivals` are masks over the edits. A rival is ignored if too few edits would
+    remain.
+    """
     for rival_flips in rivals:
         if np.sum(flips & ~rival_flips) >= _MIN_CLEAN_EDITS:
             flips = flips & ~rival_flips
@@ -202,37 +221,40 @@ def tied_readings(
     """The distinct readings that beat the majority class on the ID strings, the best first.
 
     Each comes with the edits that test it: those of `source_of`, which gives the ID string behind
-    each edited string, that change its answer and no better cue's.
+    each edited string, that change its answer and, as far as enough remain, no other cue's.
     """
     row_of = {string: row for row, string in enumerate(data.id)}
     edited = list(source_of)
     source_rows = [row_of[source] for source in source_of.values()]
-    leads: dict[Reading, float] = {}
+    merits: dict[Reading, float] = {}
     answers: dict[Reading, Answers] = {}
     for reading in readings:
-        on_id = reading.classify(data.id.strings)
-        lead = _lead_over_chance(on_id, data.id, len(readings))
+        id_answers = reading.classify(data.id.strings)
+        lead = _lead_over_chance(id_answers, data.id, len(readings))
         if not lead:
             continue
-        own = np.concatenate([on_id, reading.classify(edited)])
-        if all(np.mean((own == other)[own >= 0]) < _SAME_ANSWERS for other in answers.values()):
-            leads[reading] = lead * np.mean(on_id >= 0) ** 0.5
-            answers[reading] = own
+        own_answers = np.concatenate([id_answers, reading.classify(edited)])
+        is_answered = own_answers >= 0
+        agreements = (np.mean((own_answers == other)[is_answered]) for other in answers.values())
+        if all(agreement < _SAME_ANSWERS for agreement in agreements):
+            merits[reading] = lead * np.mean(id_answers >= 0) ** 0.5
+            answers[reading] = own_answers
 
-    best = sorted(leads, key=leads.__getitem__, reverse=True)[:MAX_READINGS]
-    had = {reading: answers[reading][source_rows] == reading.label for reading in best}
-    has = {reading: answers[reading][len(data.id) :] == reading.label for reading in best}
+    best = sorted(merits, key=merits.__getitem__, reverse=True)[:MAX_READINGS]
+    # A reading's answers are for the ID strings, and then for the edits.
+    source_has = {reading: answers[reading][source_rows] == reading.label for reading in best}
+    edit_has = {reading: answers[reading][len(data.id) :] == reading.label for reading in best}
     ties = []
     for reading in best:
-        rivals = [had[other] != has[other] for other in best if other is not reading]
+        rivals = [source_has[other] != edit_has[other] for other in best if other is not reading]
         pairs = []
-        for place in _clean_edits(had[reading] != has[reading], rivals).tolist():
+        for place in _clean_edits(source_has[reading] != edit_has[reading], rivals).tolist():
             source = source_of[edited[place]]
             target = data.id.targets[source_rows[place]]
-            if has[reading][place]:
+            if edit_has[reading][place]:
                 pairs.append(Pair(PUT_IN, source, edited[place], source, target))
             else:
                 pairs.append(Pair(TAKEN_OUT, source, source, edited[place], target))
         one_per_source = list({pair.original: pair for pair in pairs}.values())
-        ties.append(Tie(replace(reading, edits=one_per_source), (reading.label,), leads[reading]))
+        ties.append(Tie(replace(reading, edits=one_per_source), (reading.label,), merits[reading]))
     return ties

@@ -1,6 +1,6 @@
 """Many ties say the same thing: "sent", "my phone", "from my". Keep one cue for each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -38,6 +38,7 @@ _N_RIVALS = 100
 
 
 def _merit(tie: Tie) -> float:
+    """The tie's evidence, marked down for a cue that is more than one plain word."""
     cue = tie.cue
     if isinstance(cue, Phrase):
         return tie.evidence * _COST_OF_A_PART ** (len(cue.tokens) - 1)
@@ -45,9 +46,10 @@ def _merit(tie: Tie) -> float:
 
 
 def _is_one_word(cue: WordSet, table: Labelled) -> bool:
+    """Whether the set's commonest word alone is in nearly all of the set's texts."""
     corpus = table.corpus
-    commonest = corpus.text_counts[corpus.id_of[cue.members[0]]]
-    return bool(commonest >= _DOMINANT_SHARE * cue.has(corpus).sum())
+    n_with_commonest = corpus.text_counts[corpus.id_of[cue.members[0]]]
+    return bool(n_with_commonest >= _DOMINANT_SHARE * cue.has(corpus).sum())
 
 
 def _leans_per_token(starts: np.ndarray, favoured: Sequence[int], table: Labelled) -> bool:
@@ -63,16 +65,23 @@ def _leans_per_token(starts: np.ndarray, favoured: Sequence[int], table: Labelle
     return bool(binom.sf(n_favoured - 1, len(starts), share) < _MAX_P_VALUE_PER_TOKEN)
 
 
+def _token_positions(spans: Spans) -> Iterator[np.ndarray]:
+    """Every span's first position, then its second, and so on. A short span repeats its last."""
+    for offset in range((spans.stops - spans.starts).max()):
+        yield np.minimum(spans.starts + offset, spans.stops - 1)
+
+
 class _Claims:
     """Which tokens of the corpus already belong to a chosen cue."""
 
     def __init__(self, table: Labelled) -> None:
         self._owners = np.full(len(table.corpus.ids), -1)
+        """At each position, the cue that last claimed it, as a place in `_favoured`; or -1."""
         self._favoured: list[tuple[int, ...]] = []
 
     def add(self, spans: Spans, favoured: tuple[int, ...]) -> None:
-        for offset in range((spans.stops - spans.starts).max()):
-            self._owners[np.minimum(spans.starts + offset, spans.stops - 1)] = len(self._favoured)
+        for positions in _token_positions(spans):
+            self._owners[positions] = len(self._favoured)
         self._favoured.append(favoured)
 
     def fresh(self, spans: Spans, label: int) -> np.ndarray:
@@ -80,14 +89,16 @@ class _Claims:
 
         So "not good" can still be a cue for one class after "good" is one for another.
         """
+        # The last entry is for the owner -1, which is no cue.
         is_rival = np.array([*(label in favoured for favoured in self._favoured), False])
         is_taken = np.zeros(len(spans.starts), bool)
-        for offset in range((spans.stops - spans.starts).max()):
-            is_taken |= is_rival[self._owners[np.minimum(spans.starts + offset, spans.stops - 1)]]
+        for positions in _token_positions(spans):
+            is_taken |= is_rival[self._owners[positions]]
         return np.asarray(spans.starts[~is_taken])
 
 
 def _adds_something(tie: Tie, claims: _Claims, table: Labelled) -> bool:
+    """Whether most of the cue's occurrences are unclaimed, and those still lean to its classes."""
     assert isinstance(tie.cue, SpanCue)
     spans = tie.cue.spans(table.corpus)
     fresh = claims.fresh(spans, tie.favoured[0])
@@ -145,16 +156,16 @@ def _restates(has_cue: np.ndarray, has_other: np.ndarray, is_favoured: np.ndarra
     class, and that tells a strong one from a repeat.
     """
     correlations = np.corrcoef([has_cue, has_other, is_favoured])
-    with_other = correlations[0, 1]
-    with_label = correlations[0, 2]
-    other_with_label = correlations[1, 2]
-    if abs(with_other) >= _SAME_TEXTS:
+    r_cue_other = correlations[0, 1]
+    r_cue_label = correlations[0, 2]
+    r_other_label = correlations[1, 2]
+    if abs(r_cue_other) >= _SAME_TEXTS:
         return True
-    tie_left = _partial_correlation(with_label, with_other, other_with_label)
-    within_classes = _partial_correlation(with_other, with_label, other_with_label)
-    is_weak = with_label < _STRONG_TIE
+    tie_left = _partial_correlation(r_cue_label, r_cue_other, r_other_label)
+    within_classes = _partial_correlation(r_cue_other, r_cue_label, r_other_label)
+    is_weak = r_cue_label < _STRONG_TIE
     goes_with_other = is_weak or abs(within_classes) > _MIN_WITHIN_CLASSES
-    return bool(tie_left < _MIN_TIE_LEFT * with_label and goes_with_other)
+    return bool(tie_left < _MIN_TIE_LEFT * r_cue_label and goes_with_other)
 
 
 def _is_about_whole_text(cue: Cue) -> bool:

@@ -51,6 +51,7 @@ def _promise(tie: Tie, table: Labelled) -> float:
 def _ties_in_text(
     table: Labelled, encoder: Encoder | None, error_rate: float
 ) -> tuple[list[Tie], int]:
+    """The distinct ties that the finders give, and how many candidates they tried."""
     meanings = _meanings_of(table, encoder)
     ties = []
     n_tried = 0

@@ -80,12 +80,13 @@ class WordSet(SpanCue):
         """
         has_set = self.has(table.corpus)
         counts = np.bincount(table.targets[has_set], minlength=len(table.classes))
-        expected = table.token_counts @ (counts / np.maximum(table.class_sizes, 1))
-        together = table.corpus.token_presence.T @ has_set
-        is_rarely_together = together <= _MAX_STAND_IN_OVERLAP * expected
-        return np.asarray(is_rarely_together & (expected >= _MIN_EXPECTED_OVERLAP))
+        n_expected = table.token_counts @ (counts / np.maximum(table.class_sizes, 1))
+        n_together = table.corpus.token_presence.T @ has_set
+        is_rarely_together = n_together <= _MAX_STAND_IN_OVERLAP * n_expected
+        return np.asarray(is_rarely_together & (n_expected >= _MIN_EXPECTED_OVERLAP))
 
     def _like_words(self, table: Labelled, meanings: Meanings) -> list[str]:
+        """The content words that are close to the set in meaning. A set from a slot gets none."""
         places = meanings.places(self.members)
         if not places or self.template:
             return []
@@ -118,6 +119,7 @@ class WordSet(SpanCue):
 
 
 def _presence_of(sets: Sequence[Sequence[str]], corpus: Corpus) -> csc_array:
+    """A row per text and a column per set, with a 1 where the text has any of the set's words."""
     token_ids = [corpus.id_of[word] for words in sets for word in words]
     columns = [column for column, words in enumerate(sets) for _ in words]
     shape = len(corpus.vocabulary), len(sets)
@@ -133,6 +135,7 @@ def _clusters(meanings: Meanings) -> Iterator[list[str]]:
     branches = [[word] for word in content_words]
     vectors = meanings.vectors[meanings.places(content_words)]
     distances = (1 - vectors @ vectors.T)[np.triu_indices(len(vectors), k=1)]
+    # Merges come closest first, and SciPy numbers each new branch as `branches` does.
     for left, right, distance, size in linkage(np.maximum(distances, 0), "average"):
         if 1 - distance < _MIN_SIMILARITY:
             return
@@ -149,31 +152,37 @@ def find_meanings(table: Labelled, meanings: Meanings) -> Candidates:
 
 def _slots(corpus: Corpus) -> Iterator[tuple[str, np.ndarray]]:
     """Each template of four tokens with one gap, and the positions of the words that fill it."""
-    is_words = np.array([is_word(token) for token in corpus.vocabulary])
+    token_is_word = np.array([is_word(token) for token in corpus.vocabulary])
     starts = np.arange(len(corpus.ids) - 3)
     starts = starts[corpus.rows[starts] == corpus.rows[starts + 3]]
     min_texts = _MIN_TEMPLATE_SHARE * len(corpus)
     for gap in range(4):
         offsets = [offset for offset in range(4) if offset != gap]
         contexts = corpus.ids[starts[:, None] + offsets]
-        could_be = (corpus.text_counts[contexts] >= min_texts).all(axis=1)
-        could_be &= is_words[contexts].any(axis=1) & is_words[corpus.ids[starts + gap]]
+        is_candidate = (corpus.text_counts[contexts] >= min_texts).all(axis=1)
+        is_candidate &= token_is_word[contexts].any(axis=1)
+        is_candidate &= token_is_word[corpus.ids[starts + gap]]
         templates, template_ids, counts = np.unique(
-            contexts[could_be], axis=0, return_inverse=True, return_counts=True
+            contexts[is_candidate], axis=0, return_inverse=True, return_counts=True
         )
         for template_id in np.flatnonzero(counts >= min_texts):
-            positions = starts[could_be][template_ids == template_id] + gap
+            positions = starts[is_candidate][template_ids == template_id] + gap
             tokens = [corpus.vocabulary[token_id] for token_id in templates[template_id]]
             tokens.insert(gap, "_")
             is_common = corpus.rows_with(positions).sum() >= min_texts
             if is_common and len(set(corpus.ids[positions])) >= _MIN_FILLERS:
-                yield " ".join(token for token in tokens if token[0] != "⟨"), positions
+                shown = [token for token in tokens if token[0] != "⟨"]  # Not `START` or `END`.
+                yield " ".join(shown), positions
 
 
 def _leaning_fillers(
-    table: Labelled, positions: np.ndarray, teachers: np.ndarray, target: int, meanings: Meanings
+    table: Labelled,
+    positions: np.ndarray,
+    fitted_positions: np.ndarray,
+    target: int,
+    meanings: Meanings,
 ) -> list[str]:
-    """The words of a slot that go with a class, as the occurrences in `teachers` suggest.
+    """The words at `positions` that go with the class `target`, as fitted on `fitted_positions`.
 
     It is a ridge regression on each word's identity and meaning, so that "Lima" is taken for a city
     even if it occurs once.
@@ -183,12 +192,13 @@ def _leaning_fillers(
     words = [corpus.vocabulary[token_id] for token_id in token_ids]
     vectors = np.zeros((len(words), meanings.vectors.shape[1]))
     for row, word in enumerate(words):
+        # The sum is over one vector, or over none: a word without a meaning gets zeros.
         vectors[row] = meanings.vectors[meanings.places([word])].sum(axis=0)
 
-    taught = np.searchsorted(token_ids, corpus.ids[teachers])
-    is_target = table.targets[corpus.rows[teachers]] == target
-    counts = np.bincount(taught, minlength=len(words))
-    excess = np.bincount(taught, is_target - is_target.mean(), minlength=len(words))
+    fitted_words = np.searchsorted(token_ids, corpus.ids[fitted_positions])
+    is_target = table.targets[corpus.rows[fitted_positions]] == target
+    counts = np.bincount(fitted_words, minlength=len(words))
+    excess = np.bincount(fitted_words, is_target - is_target.mean(), minlength=len(words))
     # Each word's own term is solved for in closed form, which leaves a system the size of a vector.
     own_weight = 1 / (counts + 1)
     gram = vectors.T @ ((counts * own_weight)[:, None] * vectors) + np.eye(vectors.shape[1])
@@ -201,17 +211,19 @@ def find_slot_fillers(table: Labelled, meanings: Meanings) -> Candidates:
     """Labels choose these sets, so half of the texts choose and the other half judge."""
     corpus = table.corpus
     is_judged = np.arange(len(corpus)) % 2 == 1
-    trials = []
-    trial_sets = []
+    slot_targets = []
+    half_fitted_sets = []
     for template, positions in _slots(corpus):
-        teachers = positions[~is_judged[corpus.rows[positions]]]
-        for target in np.unique(table.targets[corpus.rows[teachers]]).tolist():
-            trials.append((template, positions, target))
-            trial_sets.append(_leaning_fillers(table, positions, teachers, target, meanings))
+        fitted_positions = positions[~is_judged[corpus.rows[positions]]]
+        for target in np.unique(table.targets[corpus.rows[fitted_positions]]).tolist():
+            slot_targets.append((template, positions, target))
+            fillers = _leaning_fillers(table, positions, fitted_positions, target, meanings)
+            half_fitted_sets.append(fillers)
 
     def build(column: int) -> WordSet:
-        template, positions, target = trials[column]
+        template, positions, target = slot_targets[column]
+        # A set that has passed is fitted again, on all the texts.
         words = _leaning_fillers(table, positions, positions, target, meanings)
-        return WordSet.of(words or trial_sets[column], corpus, template)
+        return WordSet.of(words or half_fitted_sets[column], corpus, template)
 
-    return Candidates(_presence_of(trial_sets, corpus), build, is_judged)
+    return Candidates(_presence_of(half_fitted_sets, corpus), build, is_judged)

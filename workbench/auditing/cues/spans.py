@@ -64,6 +64,7 @@ class SpanCue(Cue):
     ) -> list[Pair]:
         editor = _SpanEditor(self, hosts, favoured, rng)
         taken_out = list(islice(editor.take_out(), count))
+        # Each kind of edit makes up for a shortage of the other.
         n_put_in = max(round(_PUT_IN_SHARE * count), count - len(taken_out))
         put_in = list(islice(editor.put_in(), n_put_in))
         return put_in + taken_out[: count - len(put_in)]
@@ -84,6 +85,12 @@ def spliced(text: str, start: int, stop: int, new: str) -> str:
 
 
 class _SpanEditor:
+    """Edits one cue into the hosts and out of them.
+
+    A `row` is a host's number. `start` and `stop` are positions of tokens in the corpus, and
+    `first` and `last` are the same bounds in the characters of one text.
+    """
+
     def __init__(
         self, cue: SpanCue, hosts: Hosts, favoured: Sequence[int], rng: np.random.Generator
     ) -> None:
@@ -92,11 +99,10 @@ class _SpanEditor:
         self._corpus = hosts.corpus
         self._rng = rng
         self._spans = cue.spans(hosts.corpus)
-        has_cue = cue.has(hosts.corpus)
-        self._has_cue = has_cue
+        self._has_cue = cue.has(hosts.corpus)
         is_favoured, is_other = hosts.sides(favoured)
-        self._can_take_out = has_cue & is_favoured
-        self._can_put_in = ~has_cue & is_other
+        self._can_take_out = self._has_cue & is_favoured
+        self._can_put_in = ~self._has_cue & is_other
         self._neutral_ids = self._neutral_tokens(favoured)
         self._controls_for: dict[str, list[str]] = {}
         self._slots = self._open_slots()
@@ -105,6 +111,7 @@ class _SpanEditor:
         """The tokens that lean to neither side; or, where there are few, those that lean least."""
         sides = [favoured] if favoured else [[target] for target in set(self._hosts.targets)]
         leanings = np.max([np.abs(self._hosts.leanings(side)) for side in sides], axis=0)
+        # A word that names a class is a last resort. The cue itself is never its own control.
         leanings[self._hosts.is_class_word] += _MAX_NEUTRAL_LEANING
         leanings[self._corpus.ids[self._spans.starts]] = np.inf
         leanings[[self._corpus.id_of[START], self._corpus.id_of[END]]] = np.inf
@@ -113,20 +120,28 @@ class _SpanEditor:
         return np.asarray(least_leaning[np.isfinite(leanings[least_leaning])])
 
     def _tokens_like(self, token: str) -> list[str]:
-        """Neutral tokens of about its length and frequency: marks for a mark, and else words."""
+        """Neutral tokens of about its length and frequency: marks for a mark, and else words.
+
+        If there are none, it is just the empty string, so that the control drops the token.
+        """
         corpus = self._corpus
         is_same_sort = is_mark if is_mark(token) else is_word
-        ids = [n for n in self._neutral_ids if is_same_sort(corpus.vocabulary[n])]
-        ids = [n for n in ids if corpus.vocabulary[n] not in self._cue.words]
+        ids = [
+            token_id for token_id in self._neutral_ids if is_same_sort(corpus.vocabulary[token_id])
+        ]
+        ids = [token_id for token_id in ids if corpus.vocabulary[token_id] not in self._cue.words]
         own_count = corpus.text_counts[corpus.id_of[token]] if token in corpus.id_of else 1
-        lengths = np.array([len(corpus.vocabulary[n]) for n in ids])
+        lengths = np.array([len(corpus.vocabulary[token_id]) for token_id in ids])
         length_gaps = np.abs(np.log(lengths / len(token)))
         frequency_gaps = np.abs(np.log(corpus.text_counts[ids] / own_count))
         nearest = np.argsort(2 * length_gaps + frequency_gaps, kind="stable")[:_N_CONTROL_WORDS]
         return [corpus.vocabulary[ids[place]] for place in nearest] or [""]
 
     def _control_for(self, written: str) -> str:
-        """The same spacing and capitals around other tokens. A phrase keeps its punctuation."""
+        """`written`, with neutral tokens for its own, spaced and capitalised as they were.
+
+        A phrase keeps its punctuation.
+        """
         has_words = not all(map(is_mark, tokens_of(written)))
         for start, stop in reversed(token_spans(written)):
             token = written[start:stop]
@@ -141,39 +156,50 @@ class _SpanEditor:
         return written
 
     def _open_slots(self) -> dict[int, int]:
-        """If the cue fills a slot: each text that could take it there, and the slot's position."""
+        """For each row that could take the cue in its slot, the position of that slot.
+
+        It is empty unless the cue is a single token that mostly has the same neighbours, and enough
+        other texts have those neighbours around another token.
+        """
         corpus = self._corpus
         starts = self._spans.starts
         if not len(starts) or np.any(self._spans.stops - starts > 1):
             return {}
-        is_marks = np.array([is_mark(token) for token in corpus.vocabulary])
-        cue_is_mark = bool(is_marks[corpus.ids[starts]].all())
-        is_filler = is_marks if cue_is_mark else np.array(list(map(is_word, corpus.vocabulary)))
-        fillers = np.flatnonzero(is_filler[corpus.ids] & self._can_put_in[corpus.rows])
-        for shape in [(1,)] if cue_is_mark else _SLOT_SHAPES:
-            contexts = np.take(corpus.ids, starts[:, None] + shape, mode="clip")
-            ((context, count),) = Counter(map(tuple, contexts.tolist())).most_common(1)
+        token_is_mark = np.array([is_mark(token) for token in corpus.vocabulary])
+        cue_is_mark = bool(token_is_mark[corpus.ids[starts]].all())
+        token_is_word = np.array([is_word(token) for token in corpus.vocabulary])
+        is_filler = token_is_mark if cue_is_mark else token_is_word
+        filler_positions = np.flatnonzero(is_filler[corpus.ids] & self._can_put_in[corpus.rows])
+        for offsets in [(1,)] if cue_is_mark else _SLOT_SHAPES:
+            contexts = np.take(corpus.ids, starts[:, None] + offsets, mode="clip")
+            context_counts = Counter(map(tuple, contexts.tolist()))
+            context, count = context_counts.most_common(1)[0]
             neighbours = [corpus.vocabulary[token_id] for token_id in context]
             # A mark's only slot is the close of the text. A word's needs a word beside it.
             is_slot = neighbours == [END] if cue_is_mark else any(map(is_word, neighbours))
-            their_contexts = np.take(corpus.ids, fillers[:, None] + shape, mode="clip")
-            positions = fillers[(their_contexts == context).all(axis=1)]
+            filler_contexts = np.take(corpus.ids, filler_positions[:, None] + offsets, mode="clip")
+            positions = filler_positions[(filler_contexts == context).all(axis=1)]
             slots = dict(zip(corpus.rows[positions].tolist(), positions.tolist(), strict=True))
             if is_slot and count >= _MIN_SLOT_SHARE * len(starts) and len(slots) >= _MIN_SLOT_HOSTS:
                 return slots
         return {}
 
     def _written(self, start: int, stop: int) -> str:
+        """The tokens between these positions, as their text spells and spaces them."""
         first, last = self._corpus.characters(start, stop)
         return self._corpus.texts[self._corpus.rows[start]][first:last]
 
     def _replacement_for(self, written: str, text: str) -> str:
-        """The control for a token that is replaced. For a closing mark it is a full stop."""
+        """The control for an occurrence of the cue in `text`.
+
+        For a closing mark it is a full stop; or nothing, if the mark is a full stop itself.
+        """
         if not (self._slots and is_mark(written)):
             return self._control_for(written)
         return "" if written == full_stop_for(text) else full_stop_for(text)
 
     def _swapped_in(self, row: int) -> tuple[str, str]:
+        """The text with the cue in its slot, and the text with a control there."""
         text = self._corpus.texts[row]
         first, last = self._corpus.characters(self._slots[row], self._slots[row] + 1)
         donor = int(self._rng.choice(self._spans.starts))
@@ -182,7 +208,11 @@ class _SpanEditor:
         return spliced(text, first, last, written), spliced(text, first, last, control)
 
     def _inserted(self, row: int) -> tuple[str, str]:
-        """A random occurrence of the cue is copied in, as far through the text as it stood."""
+        """The text with the cue inserted, and the text with a control in the same place.
+
+        A random occurrence of the cue is copied in, as far through the text as it stood. If there
+        is none, what the user typed goes in at a random place.
+        """
         corpus = self._corpus
         text = corpus.texts[row]
         if len(self._spans.starts):
@@ -192,28 +222,28 @@ class _SpanEditor:
             donor_row = corpus.rows[start]
             written = self._written(start, stop)
             tokens_before = start - corpus.openings[donor_row] - 1
-            share = tokens_before / max(corpus.lengths[donor_row] - (stop - start), 1)
+            share_before = tokens_before / max(corpus.lengths[donor_row] - (stop - start), 1)
             first, last = corpus.characters(start, stop)
             if tokens_before and all(map(is_mark, tokens_of(corpus.texts[donor_row][last:]))):
-                share = 1  # Only a full stop follows it.
+                share_before = 1  # Only a full stop follows it.
             is_attached = first > 0 and not corpus.texts[donor_row][first - 1].isspace()
         else:
             written = self._cue.typed or ""
-            share = self._rng.random()
+            share_before = self._rng.random()
             is_attached = False
 
-        if share == 0:
+        if share_before == 0:
             gap = "" if is_unspaced(text) else " "
             return written + gap + text, self._control_for(written) + gap + text
         ends = [stop for _, stop in token_spans(text)]
         if not is_unspaced(text):  # Not between a word and its comma.
             ends = [end for end in ends if end == len(text) or text[end].isspace()]
-        place = ends[min(int(share * len(ends)), len(ends) - 1)] if ends else 0
+        place = ends[min(int(share_before * len(ends)), len(ends) - 1)] if ends else 0
         gap = "" if is_unspaced(text) or (is_attached and not is_word(written)) else " "
         control = self._control_for(written)
-        return spliced(text, place, place, gap + written), spliced(
-            text, place, place, gap + control
-        )
+        with_cue = spliced(text, place, place, gap + written)
+        with_control = spliced(text, place, place, gap + control)
+        return with_cue, with_control
 
     def put_in(self) -> Iterator[Pair]:
         if not len(self._spans.starts) and not self._cue.typed:
@@ -231,6 +261,7 @@ class _SpanEditor:
         spans = zip(self._spans.starts[is_here], self._spans.stops[is_here], strict=True)
         edited = original
         edited_from = len(original)
+        # From the end, so that an edit does not shift the occurrences that are still to come.
         for start, stop in sorted(spans, reverse=True):
             first, last = self._corpus.characters(start, stop)
             if last > edited_from:  # It overlaps the occurrence that was just replaced.
@@ -257,14 +288,17 @@ class _SpanEditor:
         return self._written(position, position + 1)
 
     def switched(self, row: int) -> str:
+        """The text without the cue if it has it, and otherwise with it, where that can be done."""
         text: str = self._corpus.texts[row]
         if self._has_cue[row] and self._slots:
             return self._replaced(row, self._another_filler)
         if self._has_cue[row]:
-            return _GAP.sub(_closed_up, self._replaced(row, lambda _: _REMOVED)) or text
+            with_gaps = self._replaced(row, lambda _: _REMOVED)
+            return _GAP.sub(_closed_up, with_gaps) or text  # A text is never left empty.
         if not len(self._spans.starts) and not self._cue.typed:
             return text
-        return (self._swapped_in(row) if row in self._slots else self._inserted(row))[0]
+        with_cue, _ = self._swapped_in(row) if row in self._slots else self._inserted(row)
+        return with_cue
 
 
 def _closed_up(gap: regex.Match[str]) -> str:

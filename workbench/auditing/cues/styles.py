@@ -39,9 +39,10 @@ _MEASURES = (
 
 
 def _tells_manner(token: str) -> bool:
-    """Punctuation and function words do. Other words tell of a text's subject.
+    """Whether a token shows how a text is written, and not what it is about.
 
-    In any language most short words are function words.
+    Function words do, and so does any token that is not all letters, such as punctuation. In any
+    language most short words are function words.
     """
     if token in (START, END) or is_markup(token) or not token.isprintable():
         return False
@@ -52,9 +53,9 @@ def _tells_manner(token: str) -> bool:
 def _features(corpus: Corpus, tokens: Sequence[str]) -> Float[np.ndarray, "text feature"]:
     """Whether each text has each token; then the measures that `_MEASURES` names."""
     has_tokens = [corpus.rows_with(corpus.find([token])) for token in tokens]
-    letters = np.array([len(token) if is_word(token) else 0 for token in corpus.vocabulary])
-    n_letters = np.bincount(corpus.rows, letters[corpus.ids], len(corpus))
-    n_words = np.bincount(corpus.rows, letters[corpus.ids] > 0, len(corpus))
+    letters_in = np.array([len(token) if is_word(token) else 0 for token in corpus.vocabulary])
+    n_letters = np.bincount(corpus.rows, letters_in[corpus.ids], len(corpus))
+    n_words = np.bincount(corpus.rows, letters_in[corpus.ids] > 0, len(corpus))
     word_lengths = n_letters / np.maximum(n_words, 1)
     is_capitalised = [not text[:1].islower() for text in corpus.texts]
     is_closed = [CLOSING_MARK.search(text) is not None for text in corpus.texts]
@@ -76,25 +77,25 @@ class Style(Cue):
 
     kind = "style"
 
-    def _marks(self, sign: int) -> list[str]:
+    def _traits(self, sign: int) -> list[str]:
         """What marks this end (1) or the other (-1)."""
         markers = []
         for feature in np.argsort(-np.abs(self.loadings), kind="stable"):
-            is_here = sign * self.loadings[feature] > 0
+            is_high_here = sign * self.loadings[feature] > 0
             if feature >= len(self.tokens):
                 high, low = _MEASURES[feature - len(self.tokens)]
-                markers.append(high if is_here else low)
-            elif is_here:
+                markers.append(high if is_high_here else low)
+            elif is_high_here:
                 markers.append(f"“{self.tokens[feature]}”")
         return markers[:_N_MARKERS]
 
     @property
     def name(self) -> str:
-        return f"a style marked by {', '.join(self._marks(1))}"
+        return f"a style marked by {', '.join(self._traits(1))}"
 
     @property
     def details(self) -> str:
-        return f"The opposite style is marked by {', '.join(self._marks(-1))}."
+        return f"The opposite style is marked by {', '.join(self._traits(-1))}."
 
     def has(self, corpus: Corpus) -> Bool[np.ndarray, "text"]:
         return np.asarray(_features(corpus, self.tokens) @ self.weights > self.threshold)
@@ -111,6 +112,7 @@ class Style(Cue):
 
 
 def find_styles(table: Labelled, _: Meanings) -> Candidates:
+    """A candidate for each end of each axis, cut at each decile."""
     corpus = table.corpus
     if len(corpus) < _MIN_TEXTS:
         return Candidates.of([], corpus)
@@ -123,12 +125,15 @@ def find_styles(table: Labelled, _: Meanings) -> Candidates:
     spreads[: len(tokens)] = np.maximum(spreads[: len(tokens)], _MIN_TOKEN_SPREAD)
     scales = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 1e-6)
     standardised = (features[:_MAX_TEXTS_FITTED] - features.mean(axis=0)) * scales
-    axes = np.linalg.eigh(standardised.T @ standardised)[1].T[::-1][:_N_AXES]
+    eigenvectors = np.linalg.eigh(standardised.T @ standardised)[1]
+    largest_first = eigenvectors.T[::-1]
+    axes = largest_first[:_N_AXES]
 
     cues = []
     columns = []
     for number, axis in enumerate(axes):
-        if np.sort(axis[: len(tokens)] ** 2)[-2:].sum() > _MAX_SHARE_OF_TWO_TOKENS:
+        token_shares = axis[: len(tokens)] ** 2  # The axis has length 1.
+        if np.sort(token_shares)[-2:].sum() > _MAX_SHARE_OF_TWO_TOKENS:
             continue
         for loadings in axis, -axis:
             weights = loadings * scales

@@ -38,7 +38,7 @@ class Form(SpanCue):
     matches: Callable[[str], object]
 
     def spans(self, corpus: Corpus) -> Spans:
-        real_spellings = corpus.spellings[2:]
+        real_spellings = corpus.spellings[2:]  # The first two are `START` and `END`.
         is_match = np.array([False, False, *(bool(self.matches(s)) for s in real_spellings)])
         starts = np.flatnonzero(is_match[corpus.spelling_ids])
         return Spans(starts, starts + 1)
@@ -171,11 +171,13 @@ def _padding_words(hosts: Hosts, is_favoured: Bool[np.ndarray, "text"]) -> list[
     """The half of the commonest words whose rate per token differs least between the two sides."""
     corpus = hosts.corpus
     by_count = np.argsort(-corpus.text_counts, kind="stable")
-    common = [n for n in by_count if is_word(corpus.vocabulary[n])][:_N_COMMON_WORDS]
+    word_ids = [token_id for token_id in by_count if is_word(corpus.vocabulary[token_id])]
+    common = word_ids[:_N_COMMON_WORDS]
     in_favoured = is_favoured[corpus.rows]
-    shares = np.bincount(corpus.ids, in_favoured) / np.bincount(corpus.ids)
-    most_even = sorted(common, key=lambda n: abs(shares[n] - in_favoured.mean()))
-    return [corpus.vocabulary[n] for n in most_even[: len(common) // 2]]
+    favoured_shares = np.bincount(corpus.ids, in_favoured) / np.bincount(corpus.ids)
+    unevenness = np.abs(favoured_shares - in_favoured.mean())
+    most_even = sorted(common, key=lambda token_id: unevenness[token_id])
+    return [corpus.vocabulary[token_id] for token_id in most_even[: len(common) // 2]]
 
 
 @dataclass(frozen=True)
@@ -186,7 +188,9 @@ class Length(Cue):
     """
 
     most_in_short: int
+    """The largest number of words that still counts as short."""
     is_long: bool
+    """Whether the cue is being long, or being short."""
     unit: str
 
     kind = "length"
@@ -208,6 +212,7 @@ class Length(Cue):
         self, hosts: Hosts, favoured: Sequence[int], count: int, rng: np.random.Generator
     ) -> list[Pair]:
         lengths = np.maximum(word_counts(hosts.corpus), 1)
+        # How often each text must be said to be long. It is 1 for those that are long already.
         repeats = 1 + self.most_in_short // lengths
         is_favoured, is_other = hosts.sides(favoured)
         is_host = (is_other if self.is_long else is_favoured) & (repeats > 1)
@@ -236,14 +241,15 @@ class Length(Cue):
             return super().switched(hosts, rows, rng)
         edited = []
         for row in rows:
-            wanted = rng.choice(lengths[is_short != is_short[row]])
+            is_on_other_side = is_short != is_short[row]
+            wanted_length = rng.choice(lengths[is_on_other_side])
             words = chunks_of(texts[row])
             classmates = np.flatnonzero(hosts.targets == hosts.targets[row])
-            while len(words) < wanted:
+            while len(words) < wanted_length:
                 words += chunks_of(texts[rng.choice(classmates)]) or [full_stop_for(texts[row])]
             closing = CLOSING_MARK.search(texts[row])
-            shortened = CLOSING_MARK.sub("", joined(*words[:wanted]))
-            edited.append(shortened + closing[0] if closing else shortened)
+            resized = CLOSING_MARK.sub("", joined(*words[:wanted_length]))
+            edited.append(resized + closing[0] if closing else resized)
         return edited
 
     def features(self, corpus: Corpus) -> Float[np.ndarray, "text feature"]:

@@ -31,13 +31,13 @@ def reach_of(has_cue: Bool[np.ndarray, "text"]) -> float:
 
 
 def suspicion_of(cue: Cue, favoured: Sequence[int], meanings: Meanings) -> float:
-    """From 0 to 1."""
+    """From 0 to 1: highest for a cue without meaning, lowest for one close to its class's name."""
     if not cue.has_meaning:
         return _WITHOUT_MEANING
     places = meanings.places(cue.words)
     if not places or meanings.class_vectors is None:
         return _WITH_MEANING
-    to_class_name = meanings.vectors @ unit(meanings.class_vectors[favoured[0]])
-    lead = to_class_name[places].max() - to_class_name.mean()
-    closeness = lead / max(to_class_name.std(), 1e-9)
+    similarities = meanings.vectors @ unit(meanings.class_vectors[favoured[0]])
+    lead = similarities[places].max() - similarities.mean()
+    closeness = lead / max(similarities.std(), 1e-9)
     return float(np.interp(closeness, [_UNRELATED, _RELATED], [_WITH_MEANING, _NAMES_ITS_CLASS]))

@@ -24,7 +24,8 @@ class Tie:
     favoured: tuple[int, ...]
     """The classes in which it is common, the most typical first. A user's cue may favour none."""
     evidence: float = 0.0
-    """The G statistic of the cue against the label. It grows with the count and the purity."""
+    """The G statistic of the cue against the label, which grows with the count and the purity.
+    For a `Reading` it is a lead over chance, from 0 to 1. It is 0 for a cue that is not tied."""
     suspicion: float = 1.0
     """From 0 to 1. It is low where the cue's meaning suits its class, as "awful" suits 1 star."""
     is_users: bool = False
@@ -32,7 +33,8 @@ class Tie:
     def answers(self, corpus: Corpus, table: Labelled) -> Int[np.ndarray, "text"]:
         """The class that the cue gives to each text, or -1 where it says nothing.
 
-        Its absence says something only if there are two classes, and most of one has the cue.
+        Its absence says something only if there are two classes, and most texts of its own class
+        have it. A `Reading` has its own answer for any text.
         """
         if not self.favoured:
             return np.full(len(corpus), -1)
@@ -68,15 +70,16 @@ def beyond_chance(
     threshold = error_rate / max(counts.size, 1)
     n_texts = sizes.sum()
     totals = counts.sum(axis=1)
+    # Only the cells in which a candidate is commoner than in the whole table are tested.
     candidates, classes = np.nonzero(counts * n_texts > totals[:, None] * sizes)
     observed = counts[candidates, classes]
     drawn = totals[candidates]
     in_class = sizes[classes]
     # The tail is slow to sum. It is at least its first term, which rules out most candidates.
-    first_terms = _log_choose(in_class, observed) + _log_choose(
-        n_texts - in_class, drawn - observed
-    )
-    could_pass = first_terms - _log_choose(n_texts, drawn) < np.log(threshold)
+    log_ways_inside = _log_choose(in_class, observed)
+    log_ways_outside = _log_choose(n_texts - in_class, drawn - observed)
+    log_first_terms = log_ways_inside + log_ways_outside - _log_choose(n_texts, drawn)
+    could_pass = log_first_terms < np.log(threshold)
     tails = hypergeom.sf(observed[could_pass] - 1, n_texts, in_class[could_pass], drawn[could_pass])
     passes = np.zeros(len(counts), bool)
     passes[candidates[could_pass][tails < threshold]] = True
@@ -84,6 +87,7 @@ def beyond_chance(
 
 
 def counts_of(has_cue: Bool[np.ndarray, "text"], table: Labelled) -> Int[np.ndarray, "classes"]:
+    """How many texts of each class have the cue."""
     return np.bincount(table.targets[has_cue], minlength=len(table.classes))
 
 
@@ -124,5 +128,6 @@ def ties_among(candidates: Candidates, table: Labelled, error_rate: float, most:
         if candidates.is_judged is None:
             ties.append(Tie(cue, favoured_classes(counts[column], sizes), float(strength)))
         else:
+            # The built cue may differ from its column, and the counts were of only some texts.
             ties.append(tie_of(cue, table))
     return ties

@@ -41,6 +41,11 @@ class Estimate(NamedTuple):
 
 
 def estimate(differences: Float[np.ndarray, "pair"]) -> Estimate:
+    """The mean, with Student's 95% interval, kept between -1 and 1.
+
+    Each end reaches at least as far as `_UNSEEN_FLIPS` flipped answers would, except the end
+    towards 0 of a mean that is large enough to count as a use.
+    """
     count = len(differences)
     mean = float(differences.mean())
     margin = student_t.ppf(0.975, count - 1) * differences.std(ddof=1) / np.sqrt(count)
@@ -76,7 +81,8 @@ def pairs_for(
     rng: np.random.Generator,
     is_readable: Callable[[Pair], bool],
 ) -> list[Pair]:
-    """Edits that really switch the cue on and off. Where there are too few, real texts."""
+    """Edits that really switch the cue on and off. Where there are too few, real texts are
+    compared; and where those are too few as well, there are no pairs."""
     edits = list(filter(is_readable, tie.cue.pairs(hosts, tie.favoured, count, rng)))
     is_on = tie.cue.has(Corpus(pair.with_cue for pair in edits))
     is_off = ~tie.cue.has(Corpus(pair.control for pair in edits))
@@ -86,6 +92,7 @@ def pairs_for(
 
 
 def texts_of(pairs: Sequence[Pair]) -> list[str]:
+    """For each pair, the text with the cue and then its control."""
     return [text for pair in pairs for text in (pair.with_cue, pair.control)]
 
 
@@ -111,11 +118,11 @@ class Trial:
         control = probabilities[:, 1::2]
         if tie.favoured or not pairs:
             return Trial(tie, pairs, with_cue, control)
-        chooses = np.arange(len(pairs)) % 3 == 0
-        label = int((with_cue - control)[:, chooses].mean(axis=(0, 1)).argmax())
-        others = [pair for pair, chose in zip(pairs, chooses, strict=True) if not chose]
+        is_chooser = np.arange(len(pairs)) % 3 == 0
+        label = int((with_cue - control)[:, is_chooser].mean(axis=(0, 1)).argmax())
+        kept_pairs = [pair for pair, chose in zip(pairs, is_chooser, strict=True) if not chose]
         labelled = replace(tie, favoured=(label,))
-        return Trial(labelled, others, with_cue[:, ~chooses], control[:, ~chooses])
+        return Trial(labelled, kept_pairs, with_cue[:, ~is_chooser], control[:, ~is_chooser])
 
     @property
     def is_experiment(self) -> bool:
@@ -126,6 +133,7 @@ class Trial:
         return np.asarray((self.with_cue - self.control)[:, :, list(classes)].sum(axis=2))
 
     def towards(self, classes: Sequence[int]) -> Estimate:
+        """The move to these classes, as a mean over the models and the pairs. NaN without pairs."""
         if not self.pairs:
             return Estimate(np.nan, np.nan, np.nan)
         return estimate(self.moves(classes).mean(axis=0))
