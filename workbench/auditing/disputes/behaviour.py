@@ -11,7 +11,10 @@ from sklearn.metrics import silhouette_score
 from workbench.classifiers.panel import Probabilities
 
 _MOST_AXES = 8
+_NEGLIGIBLE_EIGENVALUE = 1e-9
 _MOST_GROUPS = 4
+_MIN_MODELS_PER_GROUP = 3
+"""On average, before more than two groups are tried."""
 NOISE = 0.25
 """The variance, around what the axes explain, of an answer as a probability."""
 SURE_ODDS = 3
@@ -38,13 +41,14 @@ class Behaviour:
     @cached_property
     def directions(self) -> Float[np.ndarray, "model axis"]:
         """Orthonormal mixtures of the classifiers. The first classifier is low on each."""
-        centred = (self.probabilities - self.probabilities.mean(0)).reshape(
-            len(self.probabilities), -1
-        )
-        sizes, vectors = np.linalg.eigh(centred @ centred.T)
-        count = int(np.clip((sizes > 1e-9 * max(sizes[-1], 1)).sum(), 1, _MOST_AXES))
-        vectors = vectors[:, ::-1][:, :count]
-        return np.asarray(vectors * np.where(vectors[0] > 0, -1, 1))
+        centred = self.probabilities - self.probabilities.mean(0)
+        by_model = centred.reshape(len(centred), -1)
+        eigenvalues, eigenvectors = np.linalg.eigh(by_model @ by_model.T)  # The smallest first.
+        is_nonzero = eigenvalues > _NEGLIGIBLE_EIGENVALUE * max(eigenvalues[-1], 1)
+        n_axes = int(np.clip(is_nonzero.sum(), 1, _MOST_AXES))
+        largest = eigenvectors[:, ::-1][:, :n_axes]
+        signs = np.where(largest[0] > 0, -1, 1)
+        return np.asarray(largest * signs)
 
     def effects(self, probabilities: Probabilities) -> Float[np.ndarray, "string classes axis"]:
         """How far a standard deviation along each axis moves the probabilities of any strings."""
@@ -55,25 +59,36 @@ class Behaviour:
     def places(self) -> Float[np.ndarray, "model axis"]:
         """Each classifier on each axis. Two that differ on a share p of the strings, and agree on
         the rest, are the root of p apart."""
-        spread = np.sqrt((self.effects(self.probabilities) ** 2).sum(1).mean(0) / 2)
+        squared_moves = (self.effects(self.probabilities) ** 2).sum(1)
+        spread = np.sqrt(squared_moves.mean(0) / 2)  # A changed answer moves two classes.
         return np.asarray(self.directions * np.sqrt(len(self.probabilities)) * spread)
 
     @cached_property
     def groups(self) -> Int[np.ndarray, "model"]:
-        """Counted from 0 along the first axis. There are two, unless more fit better."""
+        """Each classifier's group, counted from 0 along the first axis.
+
+        There are two groups, unless more fit better, or all the classifiers are in one place.
+        """
         points = self.places.round(6)
-        distinct = len(np.unique(points, axis=0))
-        if distinct < 2:
+        n_distinct = len(np.unique(points, axis=0))
+        if n_distinct < 2:
             return np.zeros(len(points), int)
-        sizes = range(2, max(2, min(_MOST_GROUPS, distinct, len(points) // 3)) + 1)
-        fits = [KMeans(size, n_init=10, random_state=0).fit_predict(points) for size in sizes]
-        best = max(fits, key=lambda f: silhouette_score(points, f)) if fits[1:] else fits[0]
-        centres = [points[best == group, 0].mean() for group in range(best.max() + 1)]
-        return np.asarray(np.argsort(np.argsort(centres))[best])
+        most_groups = max(2, min(_MOST_GROUPS, n_distinct, len(points) // _MIN_MODELS_PER_GROUP))
+        clusterings = [
+            KMeans(n_groups, n_init=10, random_state=0).fit_predict(points)
+            for n_groups in range(2, most_groups + 1)
+        ]
+        clusters = clusterings[0]
+        if len(clusterings) > 1:
+            clusters = max(clusterings, key=lambda labels: silhouette_score(points, labels))
+        centres = [points[clusters == cluster, 0].mean() for cluster in range(clusters.max() + 1)]
+        rank_of_cluster = np.argsort(np.argsort(centres))
+        return np.asarray(rank_of_cluster[clusters])
 
     def by_group(self, probabilities: Probabilities) -> Float[np.ndarray, "group string classes"]:
+        """The mean of each group's members."""
         return np.stack(
-            [probabilities[self.groups == g].mean(0) for g in range(self.groups.max() + 1)]
+            [probabilities[self.groups == group].mean(0) for group in range(self.groups.max() + 1)]
         )
 
     @cached_property
@@ -106,13 +121,15 @@ def intended(
 
 
 def most_telling(effects: Float[np.ndarray, "string classes axis"], count: int) -> list[int]:
-    """Strings chosen one by one: each answer leaves the least doubt about all the others."""
+    """The places of up to `count` strings to ask about. They are chosen one by one, so that each
+    answer leaves the least doubt about all the others."""
     chosen: list[int] = []
-    matters = np.einsum("sca,scb->ab", effects, effects)
+    axis_importance = np.einsum("sca,scb->ab", effects, effects)
     for _ in range(min(count, len(effects))):
-        pull = effects @ posterior(effects[chosen])
-        gain = np.einsum("sca,ab,scb->s", pull, matters, pull)
-        gain /= NOISE + np.einsum("sca,sca->s", pull, effects)
-        gain[chosen] = -np.inf
-        chosen.append(int(gain.argmax()))
+        # How an answer to each string would move the estimate of the intended rule.
+        pull_on_rule = effects @ posterior(effects[chosen])
+        doubt_removed = np.einsum("sca,ab,scb->s", pull_on_rule, axis_importance, pull_on_rule)
+        doubt_removed /= NOISE + np.einsum("sca,sca->s", pull_on_rule, effects)
+        doubt_removed[chosen] = -np.inf
+        chosen.append(int(doubt_removed.argmax()))
     return chosen

@@ -37,7 +37,7 @@ class Searched:
 def read_pool(
     pool: Any, task: Task, prefer: Preferences | None = None, encoding: str | None = None
 ) -> list[Any]:
-    """`pool` is a table, some strings, or None."""
+    """The pool's distinct strings, tidied and sorted. `pool` is a table, some strings, or None."""
     alphabet = task.alphabet
     if is_table(pool):
         pool = strings_in(pool, alphabet, encoding=encoding, prefer=preferences_of(task, prefer))
@@ -54,6 +54,8 @@ def read_pool(
 def strings_to_search(
     data: Dataset, alphabet: Alphabet, pool: list[str], seed: int, has_challengers: bool
 ) -> Searched:
+    """Edits of ID strings, and the pool. For challengers, also other strings to learn from: edits
+    of training strings, and half of a large pool."""
     editor = editor_for(data.train, alphabet)
     rng = np.random.default_rng([seed, 0])
     taken = {*data.train, *data.id}

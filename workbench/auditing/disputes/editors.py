@@ -29,6 +29,7 @@ _N_CLAUSE_EDITS = 6
 
 
 def is_text(alphabet: Alphabet) -> bool:
+    """Whether it reads text. A plain `Alphabet` is of symbols, and its subclasses are for text."""
     return type(alphabet) is not Alphabet
 
 
@@ -76,16 +77,20 @@ class Editor(ABC):
 
     @abstractmethod
     def _change(self, units: list[str], kind: int, here: int, there: int, rng: Rng) -> list[str]:
-        """One edit, of the unit at `here`."""
+        """One edit, of the unit at `here`. A swap or a move also uses the place `there`."""
 
     def _filled(self, units: list[str], start: int, stop: int, rng: Rng) -> list[str]:
-        """`units[start:stop]` replaced by a unit that training has between those neighbours."""
+        """`units[start:stop]` replaced by a unit that training has between those neighbours.
+
+        An empty range inserts one. If training has none, the unit before `stop` is used.
+        """
         before = units[start - 1] if start else _EDGE
         after = units[stop] if stop < len(units) else _EDGE
         options = self._between.get((before, after), [units[stop - 1]])
         return [*units[:start], options[rng.integers(len(options))], *units[stop:]]
 
     def _edit(self, string: str, rng: Rng) -> str | None:
+        """The string after one or two random changes; None if that is unlike those in training."""
         units = self.units(string)
         old_triples = set(_triples(units))
         for _ in range(2 if rng.random() < _SECOND_EDIT_RATE else 1):
@@ -159,6 +164,7 @@ class TextEditor(Editor):
         return joined(*units) if self._is_unspaced else " ".join(units)
 
     def _change(self, units: list[str], kind: int, here: int, there: int, rng: Rng) -> list[str]:
+        """The word at `here` is replaced, whatever `kind` was drawn."""
         return self._filled(units, here, here + 1, rng)
 
     def _edit_clauses(self, text: str, rng: Rng) -> str:
@@ -169,7 +175,7 @@ class TextEditor(Editor):
             del clauses[here]
         elif kind == _SWAP_CLAUSES:
             clauses[here], clauses[there] = clauses[there], clauses[here]
-        else:  # The donor's first clause for the first, or its last for the last.
+        else:  # The donor's first clause for the first, or its last for the last. A lone one stays.
             place = 0 if kind % 2 else -1
             if len(clauses) > 1:
                 clauses[place] = donor[place]

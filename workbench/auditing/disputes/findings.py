@@ -31,14 +31,19 @@ class Evidence(NamedTuple):
     """All that a ranking needs to know of some questions. The page ranks from the same."""
 
     effects: Float[np.ndarray, "question classes axis"]
+    """How each axis of behaviour moves the probabilities."""
     mean: Float[np.ndarray, "question classes"]
+    """The classifiers' mean probabilities."""
     answers: Int[np.ndarray, "model question"]
     slopes: Float[np.ndarray, "model axis"]
+    """How far each classifier departs from the mean along each axis, on all the listed strings."""
 
 
 def _is_beyond_errors(counts: pd.DataFrame) -> bool:
-    searched_share, id_share = counts["share"]
-    are_enough = counts["n_opposed"].iloc[0] >= _MIN_OPPOSED
+    """Whether two classifiers are opposed far more on the searched strings than on the ID ones."""
+    searched_share = counts.loc["searched", "share"]
+    id_share = counts.loc["id", "share"]
+    are_enough = counts.loc["searched", "n_opposed"] >= _MIN_OPPOSED
     return bool(are_enough and searched_share >= max(2 * id_share, id_share + _MIN_EXCESS))
 
 
@@ -63,6 +68,7 @@ class Disputes:
     behaviour: Behaviour
 
     def probabilities(self, strings: Sequence[str]) -> Probabilities:
+        """Looked up if all the strings were searched. Otherwise the classifiers are asked."""
         sources = self.searched.sources
         if not all(string in sources for string in strings):
             return self.panel.probabilities(strings)
@@ -71,8 +77,11 @@ class Disputes:
 
     @cached_property
     def opposed(self) -> pd.DataFrame:
-        """For the two that are furthest apart; or, if both err too much for that to tell, for one
-        of those and the most accurate."""
+        """How often two classifiers are opposed, in a row `searched` and a row `id`.
+
+        They are the two that are furthest apart; or, if both err too much for that to tell, one of
+        those and the most accurate.
+        """
         low_end, high_end = self.behaviour.ends
         most_accurate = int(self.entrants["id_accuracy"].argmax())
         id_strings = sampled(self.on_id, _MAX_ID_STRINGS).strings
@@ -89,6 +98,7 @@ class Disputes:
                 n_different = np.sum(first.argmax(1) != second.argmax(1))
                 counts[name] = are_opposed.sum(), len(first), are_opposed.mean(), n_different
             tables.append(pd.DataFrame.from_dict(counts, "index", columns=OPPOSED_COLUMNS))
+        # The first table that is beyond errors, or the very first if none is.
         return max(tables, key=_is_beyond_errors)
 
     @property
@@ -141,7 +151,8 @@ class Disputes:
             for number, probabilities in enumerate(by_group, start=1):
                 table[f"group_{number}"] = class_names[probabilities.argmax(1)]
         table = table.sort_values("dispute", ascending=False, kind="stable")
-        table = table[~table["source"].fillna(table["string"]).duplicated()][:_MAX_LISTED]
+        origins = table["source"].fillna(table["string"])  # A string of the pool is its own.
+        table = table[~origins.duplicated()][:_MAX_LISTED]
         if isinstance(self.searched.editor, TextEditor):
             table = _without_near_copies(table, self.searched.editor)
         return table.reset_index(drop=True)
@@ -158,16 +169,18 @@ class Disputes:
     def questions(self, count: int) -> list[str]:
         # Not only the disputed ones: a group's best classifier differs from the rest on others.
         table = self.strings
-        if self.disputed["source"].isna().sum() >= count:
+        n_disputed_in_pool = self.disputed["source"].isna().sum()
+        if n_disputed_in_pool >= count:
             table = table[table["source"].isna()]
         strings = list(table["string"])
         effects = self.behaviour.effects(self.probabilities(strings))
         return [strings[place] for place in most_telling(effects, count)]
 
     def evidence(self, questions: list[str]) -> Evidence:
-        asked = self.probabilities(questions)
-        listed = self.probabilities(list(self.strings["string"]))
-        departures = listed - listed.mean(0)
-        slopes = np.einsum("msc,sca->ma", departures, self.behaviour.effects(listed))
-        effects = self.behaviour.effects(asked)
-        return Evidence(effects, asked.mean(0), asked.argmax(-1), slopes / listed.shape[1])
+        on_questions = self.probabilities(questions)
+        on_listed = self.probabilities(list(self.strings["string"]))
+        departures = on_listed - on_listed.mean(0)
+        slopes = np.einsum("msc,sca->ma", departures, self.behaviour.effects(on_listed))
+        effects = self.behaviour.effects(on_questions)
+        mean_slopes = slopes / len(self.strings)
+        return Evidence(effects, on_questions.mean(0), on_questions.argmax(-1), mean_slopes)

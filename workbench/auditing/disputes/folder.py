@@ -49,6 +49,7 @@ class _Trainer:
         return len(list(self._folder.glob("challenger-*")))
 
     def _train_one(self, task: tuple[int, str, Job]) -> tuple[Subject, float]:
+        """The challenger and its ID accuracy: loaded if it was saved, else trained and saved."""
         number, name, job = task
         path = self._folder / f"{name}.safetensors"
         with suppress(StoreError):  # One that is missing or damaged is trained again.
@@ -68,8 +69,11 @@ class _Trainer:
         self.kept.append(Given(spec, lambda _: checkpoints, {"parents": " ".join(parent.parents)}))
 
     def train_round(self, jobs: dict[str, Job], label: str) -> list[Entrant]:
+        """An entrant for every job, even one that lost the task: later rounds go on from it."""
         tasks = {}
-        for number, (short_name, job) in enumerate(jobs.items(), len(self.kept) + len(self.failed)):
+        n_earlier = len(self.kept) + len(self.failed)
+        # Each challenger's number seeds its order of examples.
+        for number, (short_name, job) in enumerate(jobs.items(), start=n_earlier):
             name = f"challenger-{short_name}-{self._key[:4]}"
             tasks[name] = number, name, job
         results = each_member(
@@ -85,11 +89,12 @@ class _Trainer:
         return entrants
 
 
-def _seconds(count: int, start: Subject, arena: Arena, topics: list[Split]) -> float:
+def _estimated_seconds(count: int, start: Subject, arena: Arena, topics: list[Split]) -> float:
     seconds = count * arena.seconds(start.config, start.device)
     if start.config.pretrained:
         n_new_texts = len(arena.unlabelled) + sum(map(len, topics))
         seconds += n_new_texts * frozen_seconds(start.config, _TYPICAL_TOKENS)
+    # The two lines of challengers train side by side.
     return _SECONDS_TO_MEASURE + seconds / min(worker_count(None), 2)
 
 
@@ -101,7 +106,7 @@ def train_challengers(
     seed: int,
     progress: bool,
 ) -> tuple[Population | None, pd.DataFrame]:
-    """The challengers that keep the task, and a row for each of the others."""
+    """The challengers that keep the task, or None if none does; and a row for each other one."""
     arena = Arena(runs.data, searched.unlabelled, runs.learned_bar)
     ends = furthest_apart(list(runs.members.values()), behaviour)
     topics = splices(runs.data.train, searched.editor, np.random.default_rng([seed, 3]))
@@ -117,7 +122,7 @@ def train_challengers(
     trainer = _Trainer(store, key, seed, workers, progress)
     n_left = n_challengers(topics) - trainer.n_saved()
     if progress and n_left > 0:
-        wait = duration(_seconds(n_left, starts[0].model, arena, topics))
+        wait = duration(_estimated_seconds(n_left, starts[0].model, arena, topics))
         print(f"Training {n_left} challengers in {store.root}. Estimated time: {wait}.", flush=True)
 
     play(starts, arena, topics, trainer.train_round)

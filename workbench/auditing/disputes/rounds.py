@@ -45,10 +45,11 @@ TrainRound = Callable[[dict[str, Job], str], list[Entrant]]
 def furthest_apart(members: Sequence[Member], behaviour: Behaviour) -> list[Member]:
     """The runs at the two ends of the main axis, of those that are deep enough to change rule."""
     configs = [member.run.spec.model for member in members]
-    depths = np.array([config.n_layers - config.frozen_layers for config in configs])
-    deep = np.flatnonzero(depths >= min(2, depths.max()))
-    places = behaviour.places[deep, 0]
-    return [members[deep[places.argmin()]], members[deep[places.argmax()]]]
+    trained_depths = np.array([config.n_layers - config.frozen_layers for config in configs])
+    # Two trained layers are enough. If no run has two, the deepest are taken.
+    deep_members = np.flatnonzero(trained_depths >= min(2, trained_depths.max()))
+    places = behaviour.places[deep_members, 0]
+    return [members[deep_members[places.argmin()]], members[deep_members[places.argmax()]]]
 
 
 def _n_rounds(topics: Sequence[Split]) -> int:
@@ -60,6 +61,8 @@ def n_challengers(topics: Sequence[Split]) -> int:
 
 
 def _topic_jobs(starts: list[Entrant], arena: Arena, topics: Sequence[Split]) -> dict[str, Job]:
+    """A job for each topic: to contradict the old labels of its spliced texts, and so follow the
+    clauses that were spliced in. The two `starts` take turns."""
     jobs = {}
     for number, spliced in enumerate(topics):
         own_arena = replace(arena, unlabelled=spliced.strings, pressure=_TOPIC_PRESSURE)
@@ -69,13 +72,15 @@ def _topic_jobs(starts: list[Entrant], arena: Arena, topics: Sequence[Split]) ->
 
 
 def play(starts: list[Entrant], arena: Arena, topics: Sequence[Split], train: TrainRound) -> None:
+    """Train all the rounds from two `starts`. It is up to `train` to keep the challengers."""
     if topics:
-        field = starts + train(_topic_jobs(starts, arena, topics), "Challengers of one topic")
-        behaviour = Behaviour(np.stack([arena.answers_of(entrant.model) for entrant in field]))
-        starts = [field[place] for place in behaviour.ends]
+        entrants = starts + train(_topic_jobs(starts, arena, topics), "Challengers of one topic")
+        behaviour = Behaviour(np.stack([arena.answers_of(entrant.model) for entrant in entrants]))
+        starts = [entrants[place] for place in behaviour.ends]
     lines = {"a": starts[::-1], "b": list(starts)}
     late_arena = replace(arena, pressure=_LATE_PRESSURE, rate=arena.rate / 2)
     for step in range(1, _n_rounds(topics) + 1):
+        # From the third step on, a job starts from an earlier challenger of its line.
         own_arena = late_arena if step > 2 else arena
         jobs = {
             f"{name}{step}": Job(line[-2], own_arena, line[-1].model)

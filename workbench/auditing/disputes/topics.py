@@ -15,7 +15,9 @@ _MIN_TOPIC_SHARE = 0.1
 """A rarer word leaves too few texts to splice."""
 _MAX_TOPIC_LEAN = 0.15
 """A word that shifts a class's share by more is a verdict, such as "great", and not a topic."""
+_MIN_TOPIC_LETTERS = 4
 _N_SPLICES = 500
+_TRIES_PER_SPLICE = 10
 _MIN_SPLICES = 50
 """A challenger would learn fewer than these by heart."""
 
@@ -23,14 +25,15 @@ _MIN_SPLICES = 50
 def _topics(train: Split) -> list[str]:
     """The commonest words that name something, and alone say little about the label."""
     word_sets = [set(words_of(text)) for text in train]
-    labels = np.eye(len(train.classes))[train.targets]
-    uses = Counter(word for words in word_sets for word in sorted(words))
+    one_hot_labels = np.eye(len(train.classes))[train.targets]
+    text_counts = Counter(word for words in word_sets for word in sorted(words))
     topics: list[str] = []
-    for word, count in uses.most_common():
+    for word, count in text_counts.most_common():
         if count < _MIN_TOPIC_SHARE * len(train) or len(topics) == _MAX_TOPICS:
             break
-        if len(word) > 3 and word not in ENGLISH_STOP_WORDS:
-            lean = labels[[word in words for words in word_sets]].mean(0) - labels.mean(0)
+        if len(word) >= _MIN_TOPIC_LETTERS and word not in ENGLISH_STOP_WORDS:
+            has_word = [word in words for words in word_sets]
+            lean = one_hot_labels[has_word].mean(0) - one_hot_labels.mean(0)
             if np.abs(lean).max() < _MAX_TOPIC_LEAN:
                 topics.append(word)
     return topics
@@ -48,7 +51,7 @@ def splices(train: Split, editor: Editor, rng: np.random.Generator) -> list[Spli
         on_topic = [[clause for clause in row if topic in words_of(clause)] for row in clauses]
         rows_on_topic = np.flatnonzero(list(map(bool, on_topic)))
         target_of: dict[str, int] = {}
-        for host, donor in rng.choice(rows_on_topic, (10 * _N_SPLICES, 2)):
+        for host, donor in rng.choice(rows_on_topic, (_TRIES_PER_SPLICE * _N_SPLICES, 2)):
             rest = [clause for clause in clauses[host] if clause not in on_topic[host]]
             place = clauses[host].index(on_topic[host][0])
             text = editor.join([*rest[:place], *on_topic[donor], *rest[place:]])
