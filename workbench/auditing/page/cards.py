@@ -25,7 +25,8 @@ class Line(NamedTuple):
 
 
 def _example_place(trial: Trial) -> int:
-    """A clear case of a cue that is used, and otherwise a typical one."""
+    """The number of the pair to show: a short one among the clearest cases of a cue that moves the
+    model, and otherwise among the most typical."""
     moves = trial.moves(trial.tie.favoured).mean(axis=0)
     if trial.verdict in (USED, ASSOCIATED):
         order = np.argsort(-moves, kind="stable")
@@ -70,10 +71,10 @@ def _example(trial: Trial, report: Report) -> list[Line]:
     texts = [text for _, text, _ in captioned]
     probabilities = report.scores.tested_panel.probabilities(texts).mean(axis=0)
     lines = []
-    for (caption, text, other), own in zip(captioned, probabilities, strict=True):
+    for (caption, text, other), by_class in zip(captioned, probabilities, strict=True):
         stretches = shortened(marked(text, other, by_character=not inputs.alphabet.words))
-        favoured_probability = own[list(trial.tie.favoured)].sum()
-        lines.append(Line(caption, stretches, classes[own.argmax()], favoured_probability))
+        favoured_probability = by_class[list(trial.tie.favoured)].sum()
+        lines.append(Line(caption, stretches, classes[by_class.argmax()], favoured_probability))
     return lines
 
 

@@ -18,8 +18,10 @@ _CLEARLY_RIGHT = 0.75
 
 
 def _closest_cue(cues: pd.DataFrame, group: int) -> pd.Series | None:
-    """The strongest cue that this group follows, clearly and more than any other group does."""
+    """The strongest cue that this group follows, clearly and at least as much as any other group
+    does. None if there is no such cue."""
     reliance = cues[f"group_{group}"].astype(float)
+    # Two standard errors of a share of one half.
     two_errors = cues["n_strings"].clip(lower=1).astype(float) ** -0.5
     is_most_reliant = reliance == cues.filter(like="group_").max(axis=1)
     merits = (cues["strength"] * reliance)[is_most_reliant & (reliance > 0.5 + two_errors)]
@@ -43,13 +45,13 @@ def group_cards(report: Report, disputes: Disputes) -> list[dict[str, Any]]:
         cue = _closest_cue(report.cues, number)
         if cue is not None:
             card["cue"] = cue["cue"]
-            if (
-                cue["kind"] == Reading.kind
-            ):  # Its name does not say which reading gives which label.
+            # Such a cue's name does not say which reading gives which label.
+            if cue["kind"] == Reading.kind:
                 card["details"] = report.trials[cue["cue"]].tie.cue.details
             card["n_strings"] = cue["n_strings"]
             cue_answers = _cue_answers(report, cue["cue"], disputed)
-            reliance = (answers[members.index] == cue_answers)[:, cue_answers >= 0].mean(axis=1)
+            agrees = answers[members.index] == cue_answers  # The index is a place in the panel.
+            reliance = agrees[:, cue_answers >= 0].mean(axis=1)
             by_role = members.assign(reliance=reliance).groupby("role", sort=False)["reliance"]
             card["reliance"] = by_role.mean().items()  # The user's own, apart from challengers.
         cards.append(card)
@@ -59,7 +61,10 @@ def group_cards(report: Report, disputes: Disputes) -> list[dict[str, Any]]:
 def featured_edit(
     report: Report, disputes: Disputes, cards: list[dict[str, Any]]
 ) -> dict[str, Any] | None:
-    """The plainest of the most disputed edits, and what each group says before and after it."""
+    """The plainest of the most disputed edits, and what each group says before and after it.
+
+    It is None if only the pool's strings are disputed.
+    """
     edits = disputes.disputed.dropna(subset="source")[:_N_EDITS_CONSIDERED]
     if edits.empty:
         return None
@@ -78,14 +83,14 @@ def featured_edit(
         if "cue" in card:
             n_against_cues += _cue_answers(report, card["cue"], strings) != probabilities.argmax(1)
 
-    def plainness(place: int) -> tuple[float, ...]:
-        """The groups should part after the edit, as their cues do, and all be right before it."""
+    def obscurity(place: int) -> tuple[float, ...]:
+        """Lowest where the groups part after the edit as their cues do, and are right before it."""
         are_alike = len(set(after[:, place].argmax(axis=1))) == 1
         rightness = min(before[:, place, targets[place]].min(), _CLEARLY_RIGHT)
         n_stretches = sum(map(len, sides[place]))
         return are_alike, n_against_cues[place], -rightness, n_stretches, len(strings[place])
 
-    place = min(range(len(strings)), key=plainness)
+    place = min(range(len(strings)), key=obscurity)
     return {
         "sides": [shortened(side) for side in sides[place]],
         "probabilities": [before[:, place], after[:, place]],

@@ -66,6 +66,7 @@ class Report:
 
     @property
     def has_learned(self) -> bool:
+        """Whether at least one of the classifiers has learned the task."""
         return bool(self.scores.classifiers["learned"].any())
 
     @property
@@ -102,21 +103,21 @@ class Report:
     def why_not_compared(self) -> str:
         if self.awaits_challengers:
             return "The challengers are still training. Reload this page when the audit has ended."
-        if self.scores.inputs.population is None and len(self.scores.classifiers) == 1:
+        has_challengers = self.scores.inputs.population is not None
+        if not has_challengers and len(self.scores.classifiers) == 1:
             return "That takes two or more classifiers, or a population."
-        if self.scores.classifiers["learned"].sum() < 2 and not (
-            self.scores.inputs.population is not None and self.has_learned
-        ):
+        n_needed = 1 if has_challengers else 2
+        if self.scores.classifiers["learned"].sum() < n_needed:
             return f"Too few have learned the task, for which they need {self.needed_accuracy}."
         return "No edit of an ID string gave a new string. A pool of unlabelled strings would do."
 
-    def _accuracy_sentence(self, split: str, rows: str) -> str:
+    def _accuracy_sentence(self, split: str, noun: str) -> str:
         column = f"{split}_accuracy"
         majority = self.baseline("majority class")[column].item()
         bag = self.baseline("bag of words")[column].item()
         return (
             f"{'Mean accuracy' if self.is_plural else 'Accuracy'} is "
-            f"{self.tested[column].mean():.1%} on {len(self.scores.splits[split]):,} {rows}, where "
+            f"{self.tested[column].mean():.1%} on {len(self.scores.splits[split]):,} {noun}, where "
             f"the majority class gets {majority:.1%} and a bag of words {bag:.1%}."
         )
 
