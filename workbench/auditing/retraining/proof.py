@@ -39,7 +39,7 @@ class Measure(NamedTuple):
 
 
 def _share(is_right: np.ndarray) -> Estimate:
-    """With Wilson's interval."""
+    """The share that is right, with Wilson's interval."""
     interval = binomtest(int(is_right.sum()), len(is_right)).proportion_ci(method="wilson")
     return Estimate(float(is_right.mean()), float(interval.low), float(interval.high))
 
@@ -58,19 +58,22 @@ def _change_of_share(before: np.ndarray, after: np.ndarray) -> Estimate:
 
 
 def _accuracy(name: str, rows: Split, panel: Panel) -> Measure:
-    before, *after = panel.probabilities(rows.strings).argmax(axis=2) == rows.targets
-    if not after:
-        return Measure(name, len(rows), _share(before))
-    change = _change_of_share(before, after[0])
-    return Measure(name, len(rows), _share(before), _share(after[0]), change)
+    """`panel` has the old model, and then the new one if there is one."""
+    is_right = panel.probabilities(rows.strings).argmax(axis=2) == rows.targets
+    if len(panel) == 1:
+        return Measure(name, len(rows), _share(is_right[0]))
+    right_before, right_after = is_right
+    change = _change_of_share(right_before, right_after)
+    return Measure(name, len(rows), _share(right_before), _share(right_after), change)
 
 
 def _effect(before: Trial, after: Trial | None) -> Measure:
+    """One cue's effect on the old model and on any new one. Both trials have the same pairs."""
     favoured = before.tie.favoured
     name = (EFFECT if before.is_experiment else ASSOCIATION).format(before.tie.cue.name)
     if after is None:
         return Measure(name, len(before.pairs), before.towards(favoured))
-    changes = (after.moves(favoured) - before.moves(favoured))[0]
+    changes = (after.moves(favoured) - before.moves(favoured))[0]  # Each trial is of one model.
     margin = _Z * changes.std(ddof=1) / np.sqrt(len(changes))
     change = Estimate(changes.mean(), changes.mean() - margin, changes.mean() + margin)
     return Measure(name, len(changes), before.towards(favoured), after.towards(favoured), change)

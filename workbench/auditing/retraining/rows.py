@@ -54,20 +54,24 @@ class Rows:
 
 
 def _with_random_cues(cues: Sequence[Cue], table: Labelled, rng: np.random.Generator) -> list[str]:
-    """Each text has each cue with the same probability, whatever its class."""
+    """The texts, edited so that each has each cue with one probability, whatever its class.
+
+    A text stays as it is where the cue cannot be edited.
+    """
     texts = list(table.corpus.texts)
     for cue in cues:
         hosts = Hosts(Corpus(texts), table.targets, table.classes, 0)
         has_cue = cue.has(hosts.corpus)
         rate = np.clip(has_cue.mean(), _MIN_RATE, 1 - _MIN_RATE)
-        rows = np.flatnonzero(has_cue != (rng.random(len(texts)) < rate)).tolist()
+        should_have_cue = rng.random(len(texts)) < rate
+        rows = np.flatnonzero(has_cue != should_have_cue).tolist()
         for row, text in zip(rows, cue.switched(hosts, rows, rng), strict=True):
             texts[row] = text
     return texts
 
 
 def _hints(cues: Sequence[Cue], split: Split) -> Float[np.ndarray, "text classes"]:
-    """From a logistic regression of the label on the cues alone."""
+    """`Rows.hints`, from a logistic regression of the label on the cues alone."""
     corpus = Corpus(split)
     features = StandardScaler().fit_transform(np.hstack([cue.features(corpus) for cue in cues]))
     model = LogisticRegression(max_iter=1000).fit(features, split.targets)

@@ -56,7 +56,9 @@ class Retraining:
         return [trial.tie.cue.name for trial in self.rejected]
 
     def _key(self, train: Split) -> str:
+        """What tells this retraining from another: its method, seed, cues, data and model."""
         answers = self.start.classifier.log_probabilities(train.strings[:_N_PROBES])
+        # Adding 0.0 turns -0.0 into 0.0, which would otherwise give another key.
         rounded = (answers.to_numpy().round(_PROBE_DECIMALS) + 0.0).tolist()
         fingerprint = self.scores.inputs.data.fingerprint
         return key_of(_METHOD_VERSION, self.seed, sorted(self.cue_names), fingerprint, rounded)
@@ -101,6 +103,7 @@ class Retraining:
         return splits
 
     def prove(self, new: Matched | None) -> Proof:
+        """Measure the original beside the `new` model; or alone, for None."""
         n_classes = len(self.plan.table.classes)
         plan = replace(self.plan, pairs={trial.tie: trial.pairs for trial in self.rejected})
         before = plan.run(Panel([self.start], n_classes), progress=False)

@@ -69,7 +69,7 @@ class Trainer:
         self._n_done = self._resume()
 
     def _resume(self) -> int:
-        """Returns how many steps were done."""
+        """Load any saved weights and optimiser state. Returns how many steps were done."""
         with suppress(StoreError):  # If it is missing or damaged, training starts again.
             tensors, note = read_sealed_tensors(self._file)
             if note["key"] != self._key:
@@ -80,10 +80,10 @@ class Trainer:
                 value = torch.tensor(array, device=weight.device)
                 if part == "weight":
                     weight.data.copy_(value)
+                elif part == "step":  # AdamW's count of steps is a scalar.
+                    self._optimiser.state[weight][part] = value.reshape(())
                 else:
-                    self._optimiser.state[weight][part] = (
-                        value.reshape(()) if part == "step" else value
-                    )
+                    self._optimiser.state[weight][part] = value
             return int(note["n_done"])
         return 0
 
@@ -95,12 +95,16 @@ class Trainer:
         write_sealed_tensors(self._file, tensors, {"key": self._key, "n_done": n_done})
 
     def _passes(self, examples: list[Example]) -> Iterator[tuple[np.ndarray, Tensor]]:
-        """The examples in parts that need little padding, and the logits of each part."""
+        """The row numbers and the logits of each part of the examples.
+
+        A part has rows of like length; or a single row, for a model that cannot be padded.
+        """
         encoded = self._tokenizer(examples, truncation=True, max_length=self._limit)
         lengths = np.array([len(row) for row in encoded["input_ids"]])
-        padding = getattr(self._model.config, "pad_token_id", None)
-        can_pad = padding is not None and padding == self._tokenizer.pad_token_id
-        for rows in parts_of_like_length(lengths) if can_pad else np.arange(len(lengths))[:, None]:
+        pad_token_id = getattr(self._model.config, "pad_token_id", None)
+        can_pad = pad_token_id is not None and pad_token_id == self._tokenizer.pad_token_id
+        single_rows = np.arange(len(lengths))[:, None]
+        for rows in parts_of_like_length(lengths) if can_pad else single_rows:
             part = {key: [column[row] for row in rows] for key, column in encoded.items()}
             if can_pad:
                 part = self._tokenizer.pad(part, padding_side="right")
@@ -110,7 +114,8 @@ class Trainer:
     def _step(self, lesson: Lesson, batch: np.ndarray, rate: float) -> None:
         self._optimiser.zero_grad()
         for rows, logits in self._passes([lesson.examples[row] for row in batch]):
-            (lesson.loss(logits, batch[rows]) / len(batch)).backward()
+            summed_loss = lesson.loss(logits, batch[rows])
+            (summed_loss / len(batch)).backward()  # The parts add up to the batch's mean.
         norm = torch.nn.utils.clip_grad_norm_(self._trained.values(), _MAX_GRADIENT_NORM)
         if not norm.isfinite():
             raise WorkbenchError("Retraining diverged: the model's gradients are not finite.")
