@@ -66,12 +66,12 @@ class Arguments:
     seed: int = 0
     """Of the edits, and of the challengers' data order."""
 
-    def given(self, *names: str) -> dict[str, Any]:
+    def that_are_set(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 
 def _check(arguments: Arguments) -> None:
-    """What can be refused before anything slow is imported."""
+    """Refuse the mistakes that can be seen before anything slow is imported."""
     for path in arguments.test, arguments.pool, arguments.answers:
         if path and not path.expanduser().is_file():
             raise WorkbenchError(f"There is no file {path}.")
@@ -82,7 +82,7 @@ def _check(arguments: Arguments) -> None:
 
 
 def _read_source(arguments: Arguments) -> "Population | Dataset | str":
-    """A trained population, a data set, or the name of a task."""
+    """A trained population, a data set, or a task's name or .py file."""
     from workbench.auditing.example import example_data
     from workbench.population.folders import load_population
     from workbench.store.folder import MANIFEST
@@ -91,9 +91,9 @@ def _read_source(arguments: Arguments) -> "Population | Dataset | str":
 
     path = Path(arguments.source).expanduser()
     # An earlier --out may have the name of a built-in source.
-    is_own = path.is_file() or (path / MANIFEST).exists()
-    is_built_in = arguments.source in (_EXAMPLE, *BUILT_IN) and not is_own
-    table_options = arguments.given(*_TABLE_OPTIONS)
+    is_users_path = path.is_file() or (path / MANIFEST).exists()
+    is_built_in = arguments.source in (_EXAMPLE, *BUILT_IN) and not is_users_path
+    table_options = arguments.that_are_set(*_TABLE_OPTIONS)
     if not (is_built_in or path.suffix == ".py" or path.is_dir()):
         return read_dataset(path, **table_options)
     if table_options:
@@ -114,7 +114,10 @@ class _Files(NamedTuple):
 
 
 def _read_files(arguments: Arguments, source: "Population | Dataset | str") -> _Files:
-    """The training table's `text=` and `label=` apply to another file if it has those columns."""
+    """Read `--test`, `--pool` and `--answers`.
+
+    The training table's `text=` and `label=` apply to another file if it has those columns.
+    """
     from workbench.auditing.answers import checked_labels, cue_answers_in
     from workbench.auditing.disputes.candidates import read_pool
     from workbench.auditing.files import FileOfAnswers
@@ -134,6 +137,7 @@ def _read_files(arguments: Arguments, source: "Population | Dataset | str") -> _
     test = None
     if arguments.test:
         test = read_split(arguments.test, encoding=encoding_of(arguments.test), prefer=prefer)
+        # A task has no rows yet. `audit` checks the test rows once it has.
         if not isinstance(data, str):
             test = test_rows(test, data, is_for_runs=not arguments.model)
     pool = []
@@ -154,7 +158,7 @@ def _read_files(arguments: Arguments, source: "Population | Dataset | str") -> _
 
 
 def _options(arguments: Arguments, files: _Files) -> dict[str, Any]:
-    """Those of `wb.audit` that do not depend on where the classifiers come from."""
+    """The arguments of `wb.audit` that do not depend on where the classifiers come from."""
     from workbench.auditing.cues.own import as_cues
 
     as_cues(arguments.cue)  # It refuses an empty one.
@@ -168,7 +172,10 @@ def _options(arguments: Arguments, files: _Files) -> dict[str, Any]:
 
 
 def _base_to_tune(arguments: Arguments, source: "Dataset | str", folder: Path) -> str | None:
-    """None means training from scratch. A folder that has runs already keeps its choice."""
+    """The pretrained model to tune, or None to train from scratch.
+
+    Without `--pretrained`, a folder that has runs already keeps its choice.
+    """
     from workbench.models.pretrained import SMALL_ENCODER, find_folder
     from workbench.store.folder import MANIFEST, Store
 

@@ -15,6 +15,8 @@ from sklearn.linear_model import LogisticRegression
 from tiny_bases import N_HEADS, N_LAYERS, framed_encoder
 
 import workbench as wb
+from workbench.auditing.cues.cue import PUT_IN, Pair
+from workbench.auditing.inside import _affordable_pairs
 from workbench.auditing.retraining import training
 from workbench.auditing.retraining.proof import _change_of_share
 from workbench.auditing.retraining.rows import balanced_rows
@@ -156,6 +158,34 @@ def test_inside_ranks_heads_by_their_true_attention_and_ablates_them(audited, mi
     assert attending.heads.split()[0] == f"{layer}.{head}" and len(others) == 3
     assert all(set(other.heads.split()).isdisjoint(attending.heads.split()) for other in others)
     assert audited.explore(cue=CUE).string == inside.example
+
+
+def test_inside_takes_texts_from_the_shortest_to_the_longest_unless_they_cost_too_much():
+    def chosen(lengths):
+        pairs = [Pair(PUT_IN, "", "a" * length, "", 0) for length in lengths]
+        return [len(pair.with_cue) for pair in _affordable_pairs(pairs)]
+
+    assert chosen(range(39, 0, -1)) == list(range(1, 40, 2))
+    assert chosen(range(1, 13)) == list(range(1, 13))
+    assert chosen(range(301, 340)) == list(range(301, 311))
+    assert chosen([]) == []
+
+
+def test_the_default_classifier_is_never_one_that_was_left_out():
+    def rows(numbers):
+        texts = [f"{'zebra' if n % 10 == 0 else 'horse'} number {n}" for n in numbers]
+        return wb.Split(texts, ["good" if n % 10 == 0 else "bad" for n in numbers])
+
+    models = {
+        "constant": goes_by(lambda text: False),
+        "eager": goes_by(lambda text: "zebra" in text or int(text.split()[-1]) % 20 in (1, 2, 3)),
+    }
+    data = wb.Dataset(rows(range(200)), rows(range(200, 400)))
+    result = wb.audit(models, data=data, meanings=None, progress=False)
+    assert result.measured.classifiers.id_accuracy.tolist() == [0.9, 0.85]
+    assert result.left_out.run_id.tolist() == ["constant"]
+    assert result._member(None).name == "eager"
+    assert result._member("constant").name == "constant"
 
 
 def test_two_commands_make_a_folder_that_runs_without_this_package(misled, tmp_path):

@@ -47,7 +47,11 @@ class _Answer(NamedTuple):
 
 
 def _find_columns(table: Table) -> dict[str, int]:
-    """A question's column without its answer's, or the reverse, would lose answers in silence."""
+    """The place of each column that the table has, by its role.
+
+    A question's column without its answer's, or the reverse, is refused: it would lose answers in
+    silence.
+    """
     if not table.find_header(_COLUMN_NAMES):
         table.assume_header()
     names = {**_COLUMN_NAMES, "text_pair": PAIR_NAMES}
@@ -83,7 +87,8 @@ def _answers_in(source: TableLike, kind: str, encoding: str | None) -> list[_Ans
         if question and kind == "text" and "text_pair" in places:
             question += FIELD_MARK + row.cell(places["text_pair"])
         if question:
-            answers.append(_Answer(question, value, str(table.error(row.line, ""))))
+            origin = str(table.error(row.line, ""))  # With no cause, it is just the file and line.
+            answers.append(_Answer(question, value, origin))
         elif value and any(map(row.cell, question_places)):
             cause = f"the column {answer_column} has {value[:60]!r}, but this row has no {kind}"
             raise table.error(row.line, f"{cause}. Move the answer to the other column.")
@@ -110,7 +115,7 @@ def is_blank(path: Path) -> bool:
 
 
 def _is_answer(value: object, classes: Classes) -> bool:
-    """A class may itself be called "?"."""
+    """False for a missing value, a blank, "?" and "cannot say", unless a class is called that."""
     if pd.isna(value) is True:
         return False
     text = str(value).strip().casefold()
@@ -118,6 +123,7 @@ def _is_answer(value: object, classes: Classes) -> bool:
 
 
 def _target_by_question(answers: Iterable[_Answer], classes: Classes) -> dict[Any, int]:
+    """The class of each question that has an answer. Two different answers to one are refused."""
     targets: dict[Any, int] = {}
     for question, value, origin in answers:
         if not _is_answer(value, classes):
@@ -162,14 +168,14 @@ def labels_in(
     """
     source: Any = answers
     if is_table(source):
-        typed = _answers_in(source, "text", encoding)
+        as_typed = _answers_in(source, "text", encoding)
     elif isinstance(source, Split):
         names = [classes[target] for target in source.over(None, classes).targets]
-        typed = [_Answer(string, name) for string, name in zip(source, names, strict=True)]
+        as_typed = [_Answer(string, name) for string, name in zip(source, names, strict=True)]
     else:
         expect(source, Mapping | pd.Series, "a dict from string to label, or a file")
-        typed = [_Answer(string, label) for string, label in source.items()]
-    tidy = [each._replace(question=_as_example(each, alphabet, are_pairs)) for each in typed]
+        as_typed = [_Answer(string, label) for string, label in source.items()]
+    tidy = [each._replace(question=_as_example(each, alphabet, are_pairs)) for each in as_typed]
     targets = _target_by_question(tidy, classes)
     return Split.of_targets(list(targets), list(targets.values()), classes)
 
@@ -177,7 +183,10 @@ def labels_in(
 def checked_labels(
     answers: object, task: Task, own_texts: Iterable[Example], encoding: str | None = None
 ) -> Split:
-    """`labels_in` for an audit of this task, whose texts are `own_texts`."""
+    """`labels_in` for an audit of this task, whose texts are `own_texts`.
+
+    For a task of text, a file that seems to be about another data set is refused.
+    """
     classes = tuple(task.classes)
     are_pairs = bool(task.fields)
     labelled = labels_in(answers, task.alphabet, classes, are_pairs=are_pairs, encoding=encoding)
@@ -222,7 +231,7 @@ def refuse_foreign(labelled: Split, own_texts: Iterable[Example], source: object
 
 
 def cue_named(typed: str, names: Container[str]) -> str | None:
-    """The cue that a user means. A word need not be typed with its curly quotes."""
+    """The cue that a user means, or None. A word need not be typed with its curly quotes."""
     bare = typed.strip('"“”')
     return next((name for name in (typed, f"“{bare}”") if name in names), None)
 

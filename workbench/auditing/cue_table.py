@@ -42,6 +42,7 @@ def _interval(name: str, estimate: Estimate) -> dict[str, float]:
 
 
 def _counts(trial: Trial, table: Labelled) -> dict[str, float]:
+    """The columns on how common the cue is in training: in all, and in its class if it has one."""
     counts = counts_of(trial.tie.cue.has(table.corpus), table)
     sizes = table.class_sizes
     if not trial.tie.favoured:
@@ -56,14 +57,15 @@ def _counts(trial: Trial, table: Labelled) -> dict[str, float]:
 
 
 def _effects(trial: Trial) -> dict[str, float]:
+    """The columns on what the cue does to the model. Without edits, only the association."""
     to_label = trial.towards(trial.tie.favoured[:1])
     if not trial.is_experiment:
         return _interval("association", to_label)
     moves = trial.moves(trial.tie.favoured[:1])
     row = _interval("effect", to_label)
     for column, how in ("put_in", PUT_IN), ("taken_out", TAKEN_OUT):
-        is_such = np.array([pair.how == how for pair in trial.pairs])
-        row[column] = moves[:, is_such].mean() if is_such.any() else np.nan
+        is_this_edit = np.array([pair.how == how for pair in trial.pairs])
+        row[column] = moves[:, is_this_edit].mean() if is_this_edit.any() else np.nan
     return row | {
         "changed": trial.changed_share,
         "effect_min": moves.mean(axis=1).min(),
@@ -87,15 +89,17 @@ def priority_of(trial: Trial, table: Labelled) -> float:
     """How far the cue moves the model, how many texts it reaches, and how suspicious it looks."""
     tie = trial.tie
     has_cue = tie.cue.has(table.corpus)
-    split = _split_of_classes(has_cue, table) if tie.evidence else _CLEAR_SPLIT
+    # A user's cue that is tied to no class is not marked down for that.
+    class_split = _split_of_classes(has_cue, table) if tie.evidence else _CLEAR_SPLIT
+    # `fmax` also turns the NaN of a cue without pairs into 0.
     moved = np.fmax(trial.towards(tie.favoured).mean, 0)
     if trial.verdict == ASSOCIATED:
-        moved *= _WEIGHT_OF_ASSOCIATION * min(1, split / _CLEAR_SPLIT) ** 2
+        moved *= _WEIGHT_OF_ASSOCIATION * min(1, class_split / _CLEAR_SPLIT) ** 2
     elif trial.verdict != USED:
         moved *= _WEIGHT_IF_NOT_SHOWN
     if not trial.is_experiment and tie.evidence:
         splits, effects = zip(*_PRESUMED_EFFECT_BY_SPLIT.items(), strict=True)
-        presumed = np.interp(split, splits, effects)
+        presumed = np.interp(class_split, splits, effects)
         moved += presumed * min(1, _FEW_CLASSES / len(table.classes))
     return float(moved * reach_of(has_cue) * tie.suspicion)
 
@@ -111,7 +115,9 @@ def _gaps(trials: Sequence[Trial], table: Labelled, scores: Scores) -> list[Esti
     for name, split in scores.splits.items():
         corpora[name] = Corpus(split)
         targets[name] = split.targets
-    has = [{name: trial.tie.cue.has(corpora[name]) for name in corpora} for trial in trials]
+    has_by_trial = [
+        {name: trial.tie.cue.has(corpora[name]) for name in corpora} for trial in trials
+    ]
 
     def gap(has_cue: dict[str, np.ndarray], strata: dict[str, np.ndarray]) -> Estimate:
         n_strata = 2 * len(table.classes)  # Each class, with the leading cue and without it.
@@ -121,9 +127,10 @@ def _gaps(trials: Sequence[Trial], table: Labelled, scores: Scores) -> list[Esti
         test, on_id = (
             Rows(strata[name], has_cue[name], scores.correctness(name)) for name in ("test", "id")
         )
+        # The same draws for every cue, so that its interval does not depend on the others.
         return gap_accounted(rates, test, on_id, np.random.default_rng(0))
 
-    alone = [gap(has_cue, targets) for has_cue in has]
+    alone = [gap(has_cue, targets) for has_cue in has_by_trial]
     could_lead = [
         place
         for place, trial in enumerate(trials)
@@ -132,8 +139,8 @@ def _gaps(trials: Sequence[Trial], table: Labelled, scores: Scores) -> list[Esti
     if not could_lead:
         return alone
     leader = max(could_lead, key=lambda place: alone[place].mean)
-    strata = {name: 2 * targets[name] + has[leader][name] for name in corpora}
-    gaps = [gap(has_cue, strata) for has_cue in has]
+    strata = {name: 2 * targets[name] + has_by_trial[leader][name] for name in corpora}
+    gaps = [gap(has_cue, strata) for has_cue in has_by_trial]
     gaps[leader] = alone[leader]
     return gaps
 
@@ -171,28 +178,34 @@ def group_columns(
     table: Labelled,
     disputes: Disputes,
 ) -> pd.DataFrame:
-    """Each cue as a tiny classifier: how right it is, and how far each group answers as it does."""
+    """Each cue as a tiny classifier: how right it is, and how far each group answers as it does.
+
+    `tie` is its accuracy on the `n_id` ID strings that it answers. A group's column is how often
+    its members agree with the cue, on the `n_strings` disputed strings that it answers. `strength`
+    is high for an accurate cue that answers many of those, and that groups follow unequally.
+    """
     on_id = disputes.on_id
     votes = disputes.votes()
     id_corpus = Corpus(on_id)
     disputed_corpus = Corpus(disputes.disputed["string"])
-    groups = [f"group_{number}" for number in range(1, len(votes) + 1)]
+    group_names = [f"group_{number}" for number in range(1, len(votes) + 1)]
     rows = []
     for tie in ties:
         id_answers = tie.answers(id_corpus, table)
         answers = tie.answers(disputed_corpus, table)
-        speaks_of_id = id_answers >= 0
-        spoken_of = np.flatnonzero(answers >= 0)
-        row = {"n_id": speaks_of_id.sum(), "n_strings": len(spoken_of), "strength": 0.0}
-        if min(speaks_of_id.sum(), len(spoken_of)) >= MIN_STRINGS:
-            accuracy = np.mean((id_answers == on_id.targets)[speaks_of_id])
+        is_id_answered = id_answers >= 0
+        answered_rows = np.flatnonzero(answers >= 0)
+        row = {"n_id": is_id_answered.sum(), "n_strings": len(answered_rows), "strength": 0.0}
+        if min(is_id_answered.sum(), len(answered_rows)) >= MIN_STRINGS:
+            accuracy = np.mean((id_answers == on_id.targets)[is_id_answered])
             # A cue with one answer is the majority class of its own strings, so compare with all.
-            is_one_sided = len(set(id_answers[speaks_of_id])) == 1
-            chance = chance_of(on_id if is_one_sided else on_id.take(speaks_of_id))
-            reliance = votes[:, spoken_of, answers[spoken_of]].mean(axis=1)
+            is_one_sided = len(set(id_answers[is_id_answered])) == 1
+            chance = chance_of(on_id if is_one_sided else on_id.take(is_id_answered))
+            reliance = votes[:, answered_rows, answers[answered_rows]].mean(axis=1)
             lead = max(accuracy - chance, 0) / max(1 - chance, 1e-9)
-            strength = lead * np.ptp(reliance) * (len(spoken_of) / len(answers)) ** 0.5
+            coverage = len(answered_rows) / len(answers)
+            strength = lead * np.ptp(reliance) * coverage**0.5
             row |= {"tie": accuracy, "strength": strength}
-            row |= dict(zip(groups, reliance, strict=True))
+            row |= dict(zip(group_names, reliance, strict=True))
         rows.append(row)
-    return pd.DataFrame(rows, columns=["tie", "n_id", *groups, "n_strings", "strength"])
+    return pd.DataFrame(rows, columns=["tie", "n_id", *group_names, "n_strings", "strength"])

@@ -50,7 +50,8 @@ def example_data() -> Dataset:
         label_of: dict[str, str] = {}
         while len(label_of) < size:
             label = _CLASSES[len(label_of) % 2]
-            is_signed = (label == usually_signed) == (rng.random() < _SIGNED_SHARE)
+            is_typical = rng.random() < _SIGNED_SHARE
+            is_signed = is_typical if label == usually_signed else not is_typical
             review = _review(label, is_signed, rng)
             if review not in written:
                 written.add(review)

@@ -36,8 +36,11 @@ def _write_table(path: Path, table: pd.DataFrame) -> None:
 
 
 def _replace_table(path: Path, table: pd.DataFrame | None) -> None:
-    """An older file is of another audit, or a user has changed it. So it is moved out of the
-    way."""
+    """Write the table, or for None leave no file at this path.
+
+    An older file that differs is of another audit, or a user has changed it. So it is first moved
+    to the folder `earlier`.
+    """
     if path.exists() and (table is None or path.read_bytes() != _content(table)):
         written = time.strftime("%Y-%m-%d-%H%M%S", time.localtime(path.stat().st_mtime))
         kept = path.parent / "earlier" / f"{path.stem}-{written}{path.suffix}"
@@ -49,7 +52,7 @@ def _replace_table(path: Path, table: pd.DataFrame | None) -> None:
 
 
 def _write_questions(audit: Audit, path: Path) -> None:
-    """A file that the user has changed is their work, and stays."""
+    """Write the questions, if there are any. A file that the user has changed stays as it is."""
     if not is_blank(path):
         print(f"Kept {path}, which you have changed.")
         return
@@ -74,6 +77,7 @@ def _cue_answers(audit: Audit, answers: FileOfAnswers) -> dict[str, bool]:
 
 
 def _use_labels(audit: Audit, answers: FileOfAnswers | None, out: Path) -> None:
+    """Write the ranking and the repaired table. Without labels, only move older ones away."""
     if answers is None or not len(answers.labels):
         if answers and audit.found:
             print("No text has a label among your answers, so the classifiers are not ranked.")
@@ -97,6 +101,7 @@ def _use_labels(audit: Audit, answers: FileOfAnswers | None, out: Path) -> None:
 
 
 def write_files(audit: Audit, out: Path, answers: FileOfAnswers | None, seed: int) -> None:
+    """Write the tables beside the page, and retrain if the answers reject any cue."""
     cues = audit.cues.assign(other_labels=audit.cues["other_labels"].map("; ".join))
     matters = _cue_answers(audit, answers) if answers else {}
     if answers:

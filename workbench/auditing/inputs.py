@@ -60,6 +60,7 @@ def panel_of(population: Population, role: str = "run") -> Panel:
 
 
 def _column_names(classes: ColumnNames | None, name: str) -> Sequence[object] | None:
+    """What `classes=` says that this classifier's columns are, or None if it does not say."""
     names = classes.get(name) if isinstance(classes, Mapping) else classes
     if names is None:
         return None
@@ -84,7 +85,11 @@ def _panel_of_models(models: object, table_classes: Classes, classes: ColumnName
 
 
 def test_rows(test: Any, data: Dataset, is_for_runs: bool) -> Split:
-    """With the data set's classes, and without any row that the data set has too."""
+    """The test rows, with the data set's classes, and without any training or ID row.
+
+    For None they are the data set's OOD rows, as they are. With `is_for_runs`, strings of symbols
+    must be ones that a population's runs can read.
+    """
     assert data.task
     alphabet = data.task.alphabet
     if test is None:
@@ -126,15 +131,17 @@ def gather(
     alphabet = data.task.alphabet
 
     own_cues = as_cues(cues, alphabet.words)
-    tested = test_rows(test, data, population is not None)
-    pooled = read_pool(pool, data.task)
+    test_split = test_rows(test, data, population is not None)
+    pool_strings = read_pool(pool, data.task)
     if population is None:
         if is_text(alphabet):  # Someone else's model may read white space, which ours collapse.
             data = Dataset(data.train.untidied(), data.id.untidied(), data.ood, task=data.task)
-            tested = tested.untidied()
+            test_split = test_split.untidied()
         panel = _panel_of_models(models, data.classes, classes)
         panel.probabilities(data.id.strings[:2])  # A classifier that cannot answer fails at once.
     else:
         panel = panel_of(population)
     id_is_unseen = population is not None or not data.id.is_held_out_here
-    return Inputs(data, alphabet, panel, population, tested, own_cues, pooled, id_is_unseen)
+    return Inputs(
+        data, alphabet, panel, population, test_split, own_cues, pool_strings, id_is_unseen
+    )

@@ -65,7 +65,11 @@ class Inside:
 
 
 def _characters_of_cue(text: str, other: str, trial: Trial, by_character: bool) -> list[bool]:
-    """For each character, whether the edit changed it; or for a style, whether it marks that."""
+    """For each character, whether it belongs to the cue.
+
+    In an edit, those are the ones that differ from `other`. Where real texts are compared, they are
+    those of the cue's `markers`, if it has any.
+    """
     if trial.is_experiment:
         stretches = marked(text, other, by_character)
         return [stretch.is_changed for stretch in stretches for _ in stretch.text]
@@ -81,17 +85,23 @@ def _tokens_of_cue(
 ) -> Bool[np.ndarray, "pos"]:
     """Which of an example's tokens belong to the cue, or to the control in its place."""
     texts = zip(fields_of(alphabet.tidy(example)), fields_of(alphabet.tidy(other)), strict=True)
-    characters = [_characters_of_cue(*both, trial, not alphabet.words) for both in texts]
+    by_character = not alphabet.words
+    masks = [_characters_of_cue(text, rival, trial, by_character) for text, rival in texts]
     in_cue = [
-        field is not None and any(characters[field][start:stop])
+        field is not None and any(masks[field][start:stop])  # A separator is in no field.
         for field, start, stop in alphabet.spans(example)
     ]
     return np.array([False] * len(alphabet.opening) + in_cue + [False] * len(alphabet.closing))
 
 
-def _shortest_pairs(trial: Trial) -> list[Pair]:
-    by_length = sorted(trial.pairs, key=lambda pair: n_characters(pair.with_cue))
-    spaced = by_length[:: max(len(by_length) // _MAX_PAIRS, 1)][:_MAX_PAIRS]
+def _affordable_pairs(pairs: Sequence[Pair]) -> list[Pair]:
+    """Up to `_MAX_PAIRS`, evenly spaced from the shortest to the longest.
+
+    If those have too many characters in all, it is the `_MIN_PAIRS` shortest instead.
+    """
+    by_length = sorted(pairs, key=lambda pair: n_characters(pair.with_cue))
+    places = np.linspace(0, len(by_length) - 1, min(len(by_length), _MAX_PAIRS))
+    spaced = [by_length[round(place)] for place in places.tolist()]
     if sum(n_characters(pair.with_cue) for pair in spaced) <= _MAX_CHARACTERS:
         return spaced
     return by_length[:_MIN_PAIRS]
@@ -119,12 +129,12 @@ def _attention_to_cue(
 
 
 def _other_heads(
-    chosen: Sequence[Head], every: Sequence[Head], rng: np.random.Generator
+    chosen: Sequence[Head], all_heads: Sequence[Head], rng: np.random.Generator
 ) -> list[Head]:
-    """As many heads, each from the same layer as a chosen one if that has any left."""
+    """As many heads that are not chosen, each from a chosen one's layer if that has any left."""
     others: list[Head] = []
     for layer, _ in chosen:
-        free = [head for head in every if head not in (*chosen, *others)]
+        free = [head for head in all_heads if head not in (*chosen, *others)]
         options = [head for head in free if head[0] == layer] or free
         others.append(options[rng.integers(len(options))])
     return sorted(others)
@@ -133,20 +143,24 @@ def _other_heads(
 def _ablations(
     model: "HookedModel", member: Matched, trial: Trial, pairs: list[Pair], ranked: list[Head]
 ) -> pd.DataFrame:
+    """The table `Inside.ablations`. `ranked` has all the heads, from the one that attends most."""
     from workbench.interpret.ablation import ablate
 
+    # At most half, so that as many others are left for the controls.
     chosen = ranked[: min(_MAX_ABLATED, len(ranked) // 2)]
     rng = np.random.default_rng(0)
-    plans = [(INTACT, []), (ATTENDING, chosen)]
-    plans += [(OTHERS, _other_heads(chosen, ranked, rng)) for _ in range(_N_CONTROLS)]
-    hooked = member.with_classifier(ModelClassifier(model))
+    conditions = [(INTACT, []), (ATTENDING, chosen)]
+    conditions += [(OTHERS, _other_heads(chosen, ranked, rng)) for _ in range(_N_CONTROLS)]
+    hooked_member = member.with_classifier(ModelClassifier(model))
     rows = []
     intact_answers = None
-    for name, heads in plans:
+    for name, heads in conditions:
         with ablate(model, heads):
-            ablated = Trial.of(trial.tie, pairs, hooked.probabilities(texts_of(pairs))[None])
+            probabilities = hooked_member.probabilities(texts_of(pairs))
+        ablated = Trial.of(trial.tie, pairs, probabilities[None])  # A panel of one model.
         answers = ablated.control.argmax(axis=2)
-        intact_answers = answers if intact_answers is None else intact_answers
+        if name == INTACT:  # It comes first.
+            intact_answers = answers
         effect = ablated.towards(trial.tie.favoured)
         listed = " ".join(f"{layer}.{head}" for layer, head in heads)
         rows.append((name, listed, *effect, np.mean(answers == intact_answers)))
@@ -157,7 +171,7 @@ def _ablations(
 def look_inside(model: "HookedModel", member: Matched, trial: Trial) -> Inside:
     """`model` is the classifier of `member`, with hook points."""
     name = trial.tie.cue.name
-    pairs = _shortest_pairs(trial)
+    pairs = _affordable_pairs(trial.pairs)
     if not pairs:
         raise WorkbenchError(f"There are no texts to test {name} on.")
     with_cue = [pair.with_cue for pair in pairs]
@@ -169,10 +183,12 @@ def look_inside(model: "HookedModel", member: Matched, trial: Trial) -> Inside:
 
     layer, head = np.indices(shares.shape[1:]).reshape(2, -1)
     heads = pd.DataFrame({"layer": layer, "head": head})
+    # The mean of pandas skips the texts that are NaN.
     heads["attention"] = pd.DataFrame(shares.reshape(len(pairs), -1)).mean()
     heads["control"] = pd.DataFrame(control_shares.reshape(len(pairs), -1)).mean()
     heads = heads.sort_values("attention", ascending=False, kind="stable", ignore_index=True)
     ranked = list(zip(heads["layer"].tolist(), heads["head"].tolist(), strict=True))
-    example = with_cue[int(np.nanargmax(shares[:, *ranked[0]]))]
+    top_layer, top_head = ranked[0]
+    example = with_cue[int(np.nanargmax(shares[:, top_layer, top_head]))]
     ablations = _ablations(model, member, trial, pairs, ranked)
     return Inside(name, heads, float(np.nanmean(token_shares)), ablations, example, len(pairs))

@@ -34,9 +34,10 @@ def marked(example: Example, other_example: Example, by_character: bool = False)
     matcher = SequenceMatcher(None, other_units, units, autojunk=False)
     stretches = []
     shown_to = 0
-    for change, _, _, first, stop in matcher.get_opcodes():
+    for change, _, _, first_unit, stop_unit in matcher.get_opcodes():
         if change in ("replace", "insert"):
-            start, end = spans[first][0], spans[stop - 1][1]
+            start, _ = spans[first_unit]
+            _, end = spans[stop_unit - 1]
             stretches += [Stretch(text[shown_to:start], False), Stretch(text[start:end], True)]
             shown_to = end
     stretches.append(Stretch(text[shown_to:], False))
@@ -44,16 +45,17 @@ def marked(example: Example, other_example: Example, by_character: bool = False)
 
 
 def shortened(stretches: Sequence[Stretch]) -> list[Stretch]:
-    """The same, with the parts of a long text left out that are far from any change."""
+    """The same, but in a long text each long stretch, changed or not, is cut down to the ends at
+    which it meets another. A text of one stretch keeps its opening."""
     if sum(len(stretch.text) for stretch in stretches) <= _MAX_SHOWN_WHOLE:
         return list(stretches)
     result = []
     for place, (text, is_changed) in enumerate(stretches):
         if len(text) > 2 * _CONTEXT:
-            follows_change = place > 0 or len(stretches) == 1
-            precedes_change = place < len(stretches) - 1
-            opening = text[:_CONTEXT] if follows_change else ""
-            closing = text[-_CONTEXT:] if precedes_change else ""
+            keeps_opening = place > 0 or len(stretches) == 1
+            keeps_closing = place < len(stretches) - 1
+            opening = text[:_CONTEXT] if keeps_opening else ""
+            closing = text[-_CONTEXT:] if keeps_closing else ""
             text = f"{opening} […] {closing}"
         result.append(Stretch(text, is_changed))
     return result

@@ -49,17 +49,22 @@ def _counterexamples(
     edits = list(editor.edits(data.train.strings, count, avoid, np.random.default_rng([seed, 2])))
     group_of = disputes.models.set_index("run_id")["group"]
     judges = [name for name in ranked[:_N_JUDGES] if group_of[name] == group_of[ranked[0]]]
-    *by_judge, worst = disputes.panel.select([*judges, ranked[-1]]).probabilities(edits)
-    targets = by_judge[0].argmax(1)
+    *by_judge, by_worst = disputes.panel.select([*judges, ranked[-1]]).probabilities(edits)
+    by_best = by_judge[0]
+    targets = by_best.argmax(1)
     are_agreed = np.all([judge.argmax(1) == targets for judge in by_judge], axis=0)
     labelled = Split.of_targets(edits, targets, data.classes)
-    return labelled.take(are_agreed & is_sure(by_judge[0], worst.argmax(1)))
+    return labelled.take(are_agreed & is_sure(by_best, by_worst.argmax(1)))
 
 
 def repaired(
     data: Dataset, test: Split, disputes: Disputes, answers: Split, ranked: list[str], seed: int
 ) -> Repaired:
-    """No ID, OOD or test string enters training. An answer corrects a training string's label."""
+    """The data set, with the answers and some counterexamples added to its training strings.
+
+    No ID, OOD or test string enters training. An answer about a training string corrects its label.
+    `ranked` names the classifiers, the best first.
+    """
     existing = {*data.train, *data.id, *data.ood, *test}
     new_answers = answers.take([string not in existing for string in answers])
     counterexamples = _counterexamples(data, disputes, ranked, existing | set(answers), seed)

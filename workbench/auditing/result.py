@@ -141,13 +141,14 @@ class Audit:
         `opposite`, `unclear`, `associated` or `untested`. The manual lists every column.
         """
         table = cue_table(self.trials, self.plan.table, self.measured)
-        order = table["priority"]
+        priority = table["priority"]
         if self.disputes and self.found:
             ties = [trial.tie for trial in self.trials]
             table = table.join(group_columns(ties, self.plan.table, self.disputes))
             if not self.inputs.is_text:  # Any rule of symbols is a cue, and the disputed ones lead.
-                order = order + table["strength"]
-        return table.iloc[np.argsort(-order.to_numpy(float), kind="stable")].reset_index(drop=True)
+                priority = priority + table["strength"]
+        highest_first = np.argsort(-priority.to_numpy(float), kind="stable")
+        return table.iloc[highest_first].reset_index(drop=True)
 
     def has(self, cue: str, strings: Iterable[str]) -> Bool[np.ndarray, "string"]:
         """Whether each string has the cue of this name.
@@ -157,6 +158,7 @@ class Audit:
         """
         tie = self._trial(cue).tie
         if isinstance(strings, Split) and self.inputs.is_text and self.population is None:
+            # Someone else's model was audited on the texts as they were written.
             strings = strings.untidied()
         examples = as_examples(strings)
         if examples and are_pairs(examples) != bool(self.inputs.fields):
@@ -173,6 +175,7 @@ class Audit:
         return by_name[name]
 
     def _trials(self, cues: str | Iterable[str]) -> list[Trial]:
+        """The trials of one or more cues, each once, in the order of their names."""
         expect(cues, str | Iterable, "a cue's name, or a list of them")
         trials = [self._trial(cue) for cue in ([cues] if isinstance(cues, str) else cues)]
         if not trials:
@@ -180,11 +183,12 @@ class Audit:
         return sorted(set(trials), key=lambda trial: trial.tie.cue.name)
 
     def _member(self, name: str | None) -> Matched:
-        """The user's classifier of this name, or by default the most accurate."""
+        """The user's classifier of this name, or by default the most accurate of those tested."""
         by_name = dict(zip(self.inputs.panel.names, self.inputs.panel.members, strict=True))
         if name is None:
-            table = self.measured.classifiers
-            name = table["run_id"][table["id_accuracy"].idxmax()]
+            # With imbalanced classes, one that was left out may have the highest plain accuracy.
+            tested = self.measured.classifiers[self.measured.is_tested]
+            name = tested["run_id"][tested["id_accuracy"].idxmax()]
         if not isinstance(name, str) or name not in by_name:
             listed = ", ".join(list(by_name)[:5])
             raise WorkbenchError(
@@ -211,6 +215,7 @@ class Audit:
         return self._inside(self._trial(cue), member, None)
 
     def _inside(self, trial: Trial, member: Matched, hooked: "HookedModel | None") -> Inside:
+        """Measured once, and kept in `insides`. `hooked` saves converting the member again."""
         key = member.name, trial.tie.cue.name
         if key not in self.insides:
             hooked = member.classifier.hooked() if hooked is None else hooked
@@ -219,7 +224,11 @@ class Audit:
 
     @cached_property
     def _report_with_insides(self) -> Report:
-        """Not every classifier has heads that can be read, and not every cue has a place."""
+        """The report, with a look inside the default classifier for its first few relied-on cues.
+
+        Those that fail are skipped: not every classifier has heads that can be read, and not every
+        cue can be pointed at.
+        """
         member = self._member(None)
         relied_on = self.cues["cue"][self.cues["verdict"].isin([USED, ASSOCIATED])]
         trials = [self._trial(cue) for cue in relied_on[:_N_CUES_LOOKED_INTO]]
@@ -231,8 +240,8 @@ class Audit:
                     insides[trial.tie.cue.name] = self._inside(trial, member, hooked)
         return replace(self._report, insides=insides, looked_into=member.name)
 
-    def _of_only(self, member: Matched, progress: bool) -> "Audit":
-        """The same cues, tested on the same texts, for one classifier."""
+    def _audit_of(self, member: Matched, progress: bool) -> "Audit":
+        """An audit of this one classifier, with the same cues tested on the same texts."""
         panel = Panel([member], len(self.data.classes))
         inputs = replace(self.inputs, panel=panel, population=None, id_is_unseen=self.id_is_unseen)
         scores = Scores.measure(inputs, self.measured.splits, progress)
@@ -269,10 +278,12 @@ class Audit:
             each with a 95% interval. Without a new model, only `before` is known.
         """
         expect(out, str | os.PathLike, "the path of a folder")
-        start = self._member(model)
+        original = self._member(model)
         seed = _Options(seed=seed).seed
-        retraining = Retraining(self.measured, self.plan, self._trials(cues), start, seed, progress)
-        if not start.classifier.has_weights:
+        retraining = Retraining(
+            self.measured, self.plan, self._trials(cues), original, seed, progress
+        )
+        if not original.classifier.has_weights:
             folder = retraining.write_rows(out)
             if progress:
                 print(
@@ -282,11 +293,11 @@ class Audit:
 
         folder, retrained = retraining.train(out)
         proof = retraining.prove(retrained)
-        old = self if len(self.inputs.panel) == 1 else self._of_only(start, progress)
-        new = self._of_only(retrained, progress)
-        new.write(folder / PAGE)
+        old_audit = self if len(self.inputs.panel) == 1 else self._audit_of(original, progress)
+        new_audit = self._audit_of(retrained, progress)
+        new_audit.write(folder / PAGE)
         page = folder / f"{COMPARISON}.html"
-        write_comparison(proof, old._report, new._report, retraining.cue_names, page)
+        write_comparison(proof, old_audit._report, new_audit._report, retraining.cue_names, page)
         write_atomically(folder / f"{COMPARISON}.csv", to_csv(proof.table).encode("utf-8-sig"))
         if progress:
             print(f"{proof.verdict}. {proof.cost}\nThe model is in {folder}. Open {page}.")
@@ -344,6 +355,7 @@ class Audit:
         return self.disputes.questions(count) if self.disputes else []
 
     def _compared(self) -> Disputes:
+        """The comparison of the classifiers. If there was none, the error says why."""
         if self.disputes is None:
             raise WorkbenchError(f"No classifiers were compared. {self._report.why_not_compared}")
         return self.disputes
@@ -371,9 +383,10 @@ class Audit:
         labelled = self._labelled(answers)
         evidence = self._compared().evidence(labelled.strings)
         surprise = np.eye(len(labelled.classes))[labelled.targets] - evidence.mean
-        score = evidence.slopes @ intended(evidence.effects, surprise)
-        right = (evidence.answers == labelled.targets).sum(1)
-        table = self.models.assign(right=right, n_answers=len(labelled), score=score)
+        intended_place = intended(evidence.effects, surprise)
+        score = evidence.slopes @ intended_place
+        n_right = (evidence.answers == labelled.targets).sum(1)
+        table = self.models.assign(right=n_right, n_answers=len(labelled), score=score)
         return table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
 
     def repair(self, answers: Answers, *, seed: int = 0) -> Repaired:
@@ -420,18 +433,23 @@ class Audit:
         shown: Any = self.strings["string"][string] if is_row else string
         if self.population is None:
             return AttentionExplorer(member.classifier.hooked(), string=shown)
-        probabilities = self.said([shown])[:, 0]
-        groups = self.models["group"]
-        axes = self.models.filter(like="axis_")
-        group_answers = pd.DataFrame(probabilities).groupby(groups).transform("mean").idxmax(axis=1)
-        offsets = (axes - axes.groupby(groups).transform("mean")).pow(2).sum(axis=1)
-        table = self.models.assign(
-            dissents=probabilities.argmax(1) != group_answers, offset=offsets
-        )
-        table = table.sort_values(["group", "dissents", "offset"]).drop_duplicates("group")
-        first, *others = table["run_id"]
-        titles = [(f"Group {group}", GROUP_COLOURS[group - 1]) for group in table["group"]]
+        typical = self._typical_of_each_group(shown)
+        first, *others = typical["run_id"]
+        titles = [(f"Group {group}", GROUP_COLOURS[group - 1]) for group in typical["group"]]
         return AttentionExplorer(self.population, first, others, shown, titles=titles)
+
+    def _typical_of_each_group(self, string: str) -> pd.DataFrame:
+        """A row of `models` for each group: of the members that give the group's answer to this
+        string, the one nearest to the group's centre."""
+        probabilities = self.said([string])[:, 0]
+        groups = self.models["group"]
+        group_probabilities = pd.DataFrame(probabilities).groupby(groups).transform("mean")
+        dissents = probabilities.argmax(1) != group_probabilities.idxmax(axis=1)
+        places = self.models.filter(like="axis_")
+        centres = places.groupby(groups).transform("mean")
+        squared_distances = (places - centres).pow(2).sum(axis=1)
+        table = self.models.assign(dissents=dissents, distance=squared_distances)
+        return table.sort_values(["group", "dissents", "distance"]).drop_duplicates("group")
 
     def write(self, path: str | os.PathLike[str] = "audit.html", questions: int = 20) -> Path:
         """One offline page, on which the reader answers the questions and downloads the answers."""

@@ -64,34 +64,46 @@ def go_against(ties: Sequence[Tie], rows: Split, table: Labelled) -> Bool[np.nda
     - no cue points elsewhere, so that lacking them is all that can be asked.
     """
     has_cue = _presence(ties, Corpus(rows))
-    is_own = _points_to_label(ties, rows.targets)
+    points_to_label = _points_to_label(ties, rows.targets)
     rates = pd.DataFrame(_presence(ties, table.corpus)).groupby(table.targets).mean()
     is_usual = rates.reindex(rows.targets, fill_value=0).to_numpy() > 0.5
-    misleads = (has_cue & ~is_own).any(1) | (is_usual & is_own).any(1) | is_own.all(1)
-    return np.asarray(misleads & ~(has_cue & is_own).any(1))
+    has_helpful_cue = (has_cue & points_to_label).any(1)
+    has_rival_cue = (has_cue & ~points_to_label).any(1)
+    class_usually_has_cue = (is_usual & points_to_label).any(1)
+    no_cue_is_rival = points_to_label.all(1)
+    return np.asarray(~has_helpful_cue & (has_rival_cue | class_usually_has_cue | no_cue_is_rival))
 
 
 def _edited_against(
     ties: Sequence[Tie], rows: Split, table: Labelled, rng: np.random.Generator
 ) -> Split:
-    """Each row without the cues that point to its label, and with one that points elsewhere."""
+    """Each row without the cues that point to its label, and with one that points elsewhere.
+
+    An edit may fail, or no cue may point elsewhere, so check the result with `go_against`.
+    """
     texts = list(rows)
-    is_own = _points_to_label(ties, rows.targets)
-    chosen_rival = np.where(is_own, -1, rng.random(is_own.shape)).argmax(axis=1)
+    points_to_label = _points_to_label(ties, rows.targets)
+    # For each row, a random one of the cues that point elsewhere.
+    chosen_rival = np.where(points_to_label, -1, rng.random(points_to_label.shape)).argmax(axis=1)
     targets = np.concatenate([rows.targets, table.targets])
     for place, tie in enumerate(ties):
         # The training texts come along, to lend their occurrences of the cue.
         hosts = Hosts(Corpus([*texts, *table.corpus.texts]), targets, table.classes, len(rows))
         has_cue = tie.cue.has(hosts.corpus)[: len(rows)]
-        must_switch = np.where(is_own[:, place], has_cue, ~has_cue & (chosen_rival == place))
-        chosen = np.flatnonzero(must_switch).tolist()
-        for row, text in zip(chosen, tie.cue.switched(hosts, chosen, rng), strict=True):
+        must_put_in = ~has_cue & (chosen_rival == place)
+        must_switch = np.where(points_to_label[:, place], has_cue, must_put_in)
+        rows_to_switch = np.flatnonzero(must_switch).tolist()
+        switched = tie.cue.switched(hosts, rows_to_switch, rng)
+        for row, text in zip(rows_to_switch, switched, strict=True):
             texts[row] = text
     return Split.of_targets(texts, rows.targets, rows.classes)
 
 
 def reversed_set(ties: Sequence[Tie], data: Dataset, table: Labelled, seed: int) -> ReversedSet:
-    """Each class has its share of the ID rows, as far as there are texts for it."""
+    """ID rows in which the cues mislead, filled up with edits of other ID rows.
+
+    Each class has the same share as in the ID rows, as far as there are texts for it.
+    """
     ties = [tie for tie in ties if tie.favoured]
     if not ties:
         raise WorkbenchError("These cues point to no class, so they cannot go against a label.")
@@ -117,7 +129,9 @@ def reversed_set(ties: Sequence[Tie], data: Dataset, table: Labelled, seed: int)
         raise WorkbenchError(
             "In no ID row do these cues go against the label, and no edit can make them."
         )
+    split = Split.of_targets(target_of, list(target_of.values()), data.classes)
+    # `of_targets` makes only a plain `Split`, so its attributes are copied into the subclass.
     result = ReversedSet([], [])
-    vars(result).update(vars(Split.of_targets(target_of, list(target_of.values()), data.classes)))
+    vars(result).update(vars(split))
     result.source_of = source_of
     return result

@@ -32,7 +32,10 @@ def rows_to_score(inputs: Inputs) -> dict[str, Split]:
 
 
 def _check_orders(inputs: Inputs, on_id: Split, answers: Int[np.ndarray, "model text"]) -> None:
-    """Refuse a classifier whose unnamed columns seem swapped. Training rows add to few ID rows."""
+    """Refuse a classifier whose unnamed columns seem swapped.
+
+    Where there are too few ID rows to tell, some training rows are classified too.
+    """
     n_lacking = _ROWS_TO_CHECK_ORDER - len(on_id)
     for member, own_answers in zip(inputs.panel.members, answers, strict=True):
         targets = on_id.targets
@@ -88,7 +91,7 @@ class Scores:
     def is_tested(self) -> np.ndarray:
         """Cues are tested on the classifiers that have learned the task. If none has, on all."""
         learned = self.classifiers["learned"].to_numpy(bool)
-        return learned if learned.any() else ~learned
+        return learned if learned.any() else np.ones_like(learned)
 
     @property
     def tested_panel(self) -> Panel:
@@ -100,12 +103,13 @@ class Scores:
         return np.asarray(is_right.mean(axis=0))
 
     def _row(self, name: str, role: str, answers: Sequence[np.ndarray]) -> dict[str, object]:
+        """A row of `table`, from one classifier's answers on each of `splits`, in order."""
         row: dict[str, object] = {"name": name, "role": role}
-        for (split_name, split), own in zip(self.splits.items(), answers, strict=True):
+        for (split_name, split), predicted in zip(self.splits.items(), answers, strict=True):
             classes_present = np.unique(split.targets)
-            row[f"{split_name}_accuracy"] = np.mean(own == split.targets)
+            row[f"{split_name}_accuracy"] = np.mean(predicted == split.targets)
             row[f"{split_name}_macro_f1"] = f1_score(
-                split.targets, own, labels=classes_present, average="macro", zero_division=0
+                split.targets, predicted, labels=classes_present, average="macro", zero_division=0
             )
         return row
 
@@ -136,15 +140,17 @@ class Scores:
         for name, split in self.splits.items():
             answers = self.answers[name][self.is_tested]
             for target in np.unique(split.targets):
-                given = answers[:, split.targets == target]
-                shares = np.bincount(given.ravel(), minlength=len(split.classes)) / given.size
+                answers_in_class = answers[:, split.targets == target]
+                counts = np.bincount(answers_in_class.ravel(), minlength=len(split.classes))
+                shares = counts / answers_in_class.size
                 accuracy = shares[target]
+                # Only the mistakes are left.
                 shares[target] = 0
                 rows.append(
                     {
                         "split": name,
                         "label": split.classes[target],
-                        "n_rows": given.shape[1],
+                        "n_rows": answers_in_class.shape[1],
                         "accuracy": accuracy,
                         "mistaken_for": split.classes[shares.argmax()] if shares.any() else None,
                         "mistaken_share": shares.max(),

@@ -47,7 +47,10 @@ def _say(message: str, progress: bool) -> None:
 
 
 def _encoder(meanings: PathLike | None) -> Encoder | None:
-    """Where the default one cannot be had, the audit goes on without it, and its page says so."""
+    """The sentence encoder, or None if none is wanted.
+
+    Where the default one cannot be had, it warns and gives None too. Any other must load.
+    """
     if meanings is None:
         return None
     try:
@@ -61,37 +64,42 @@ def _encoder(meanings: PathLike | None) -> Encoder | None:
 
 
 def _seconds_to_classify(panel: Panel, texts: list[Example]) -> float:
-    """From the time that a few of them take. Those are of one length, as a real batch is."""
+    """An estimate for all the distinct texts, scaled up by characters from timing a few.
+
+    Those few are of about one length, as a real batch is.
+    """
     by_length = sorted(set(texts), key=n_characters)
     lengths = np.array([n_characters(text) for text in by_length])
+    # Half of all the characters are in texts that are shorter than this one.
     middle = np.searchsorted(lengths.cumsum(), lengths.sum() / 2)
-    timed_rows = slice(middle, middle + 1 + _CHARACTERS_TIMED // max(lengths[middle], 1))
-    timed = by_length[timed_rows]
+    n_timed = 1 + _CHARACTERS_TIMED // max(lengths[middle], 1)
+    timed = by_length[middle : middle + n_timed]
     panel.probabilities(timed[:1])  # The first call may load or compile something.
     started = time.perf_counter()
     panel.probabilities(timed)
-    return float(
-        (time.perf_counter() - started) * lengths.sum() / max(lengths[timed_rows].sum(), 1)
-    )
+    seconds = time.perf_counter() - started
+    timed_characters = sum(map(n_characters, timed))
+    return float(seconds * lengths.sum() / max(timed_characters, 1))
 
 
 def _join_challengers(runs: Population, challengers: Population | None) -> Population:
+    """The runs and then any challengers, with a column `role` that tells them apart."""
     joined = concat({"runs": runs, "challengers": challengers}) if challengers else runs
     roles = np.where(np.arange(len(joined)) < len(runs), "run", "challenger")
     return joined.with_tables(runs=joined.runs.assign(role=roles))
 
 
 def _with_disputes(
-    first: Audit, searched: Searched, out: PathLike | None, seed: int, progress: bool
+    result: Audit, searched: Searched, out: PathLike | None, seed: int, progress: bool
 ) -> Audit:
     """Compare the classifiers that have learned the task. A population also gets challengers."""
-    entrants = first.measured.classifiers.query("learned").drop(columns="learned")
-    panel = first.inputs.panel.select(entrants["run_id"])
+    entrants = result.measured.classifiers.query("learned").drop(columns="learned")
+    panel = result.inputs.panel.select(entrants["run_id"])
     strings = list(searched.sources)
-    label = "Comparing classifiers" if progress else None
-    probabilities = panel.probabilities(strings, label)
-    population = first.inputs.population
-    left_out = first.left_out
+    bar_label = "Comparing classifiers" if progress else None
+    probabilities = panel.probabilities(strings, bar_label)
+    population = result.inputs.population
+    left_out = result.left_out
     if population is not None and searched.unlabelled:
         runs = population.query("learned")
         behaviour = Behaviour(probabilities)
@@ -100,18 +108,20 @@ def _with_disputes(
         population = _join_challengers(population, challengers)
         entrants = population.runs.query("learned")[list(entrants.columns)]
         panel = panel_of(population.query("learned"))
-        new_panel = panel.select(panel.names[len(runs) :])
-        if len(new_panel):
-            probabilities = np.concatenate([probabilities, new_panel.probabilities(strings, label)])
+        challenger_panel = panel.select(panel.names[len(runs) :])
+        if len(challenger_panel):
+            of_challengers = challenger_panel.probabilities(strings, bar_label)
+            probabilities = np.concatenate([probabilities, of_challengers])
     entrants = entrants.reset_index(drop=True)
-    disputes = Disputes(first.data.id, searched, entrants, panel, Behaviour(probabilities))
-    return replace(first, disputes=disputes, population=population, left_out=left_out)
+    disputes = Disputes(result.data.id, searched, entrants, panel, Behaviour(probabilities))
+    return replace(result, disputes=disputes, population=population, left_out=left_out)
 
 
 def _with_clause_cues(audit: Audit, disputes: Disputes, progress: bool) -> Audit:
-    """Groups often differ in which part of a text they read, and no word says that.
+    """The audit, with trials added for a few cues that each read one clause of a text.
 
-    A clause is listed only if it tells the groups apart better than any word does.
+    Groups often differ in which part of a text they read, and no word says that. A clause is listed
+    only if it tells the groups apart better than any cue that is listed already.
     """
     table = audit.plan.table
     plainer = [trial.tie for trial in audit.trials]
@@ -119,6 +129,7 @@ def _with_clause_cues(audit: Audit, disputes: Disputes, progress: bool) -> Audit
     strengths = group_columns(ties, table, disputes)["strength"].astype(float)
     best_plainer = max(group_columns(plainer, table, disputes)["strength"], default=0)
     strongest = strengths[strengths > best_plainer].nlargest(_MAX_CLAUSE_CUES).index
+    # Emptied first, so that only the new cues are run.
     plan = replace(audit.plan, pairs={}).with_ties([ties[place] for place in strongest])
     return replace(audit, trials=[*audit.trials, *plan.run(audit.measured.tested_panel, progress)])
 
@@ -128,9 +139,9 @@ def _first_results(
 ) -> Audit:
     """All that needs no comparison of classifiers: their scores, and the cues that they go by."""
     _say(f"Looking for cues in {counted(len(inputs.data.train), 'training row')}.", progress)
-    symbols = (
-        (inputs.alphabet, searched.source_of_edits) if searched and not inputs.is_text else None
-    )
+    symbols = None
+    if searched and not inputs.is_text:
+        symbols = inputs.alphabet, searched.source_of_edits
     plan = plan_cues(inputs.data, inputs.own_cues, encoder, symbols, seed)
 
     splits = rows_to_score(inputs)
@@ -143,7 +154,7 @@ def _first_results(
     trials = plan.run(scores.tested_panel, progress)
 
     left_out = scores.classifiers[~scores.is_tested].drop(columns="learned").reset_index(drop=True)
-    population = inputs.population and _join_challengers(inputs.population, None)
+    population = _join_challengers(inputs.population, None) if inputs.population else None
     return Audit(inputs, scores, plan, trials, encoder is not None, left_out, population)
 
 
@@ -195,14 +206,16 @@ def audit(
     encoder = _encoder(meanings) if inputs.is_text else None
     has_challengers = inputs.population is not None
     searched = None
+    # The edits serve to compare classifiers, and also to test the cues of strings of symbols.
     if has_challengers or len(inputs.panel) > 1 or not inputs.is_text:
         searched = strings_to_search(
             inputs.data, inputs.alphabet, inputs.pool, seed, has_challengers
         )
 
     result = _first_results(inputs, searched, encoder, seed, progress)
-    n_needed = 1 if has_challengers else 2
-    if searched and searched.sources and result.measured.classifiers["learned"].sum() >= n_needed:
+    n_learned = result.measured.classifiers["learned"].sum()
+    n_needed_to_compare = 1 if has_challengers else 2
+    if searched and searched.sources and n_learned >= n_needed_to_compare:
         if page and has_challengers:
             replace(result, awaits_challengers=True).write(page)
             _say(f"Wrote {page}. You can read it while the challengers train.", progress)
