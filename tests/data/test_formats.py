@@ -1,15 +1,17 @@
 """One table gives one result, in whichever format it comes."""
 
 import datasets
+import numpy as np
 import pandas as pd
 import pytest
 
 import workbench as wb
 from workbench.auditing.answers import labels_in
+from workbench.data.formats.lookup import is_table
+from workbench.data.formats.sheet import cell_of
 from workbench.data.labelled_file import read_labelled
 from workbench.data.pieces import Pieces
 from workbench.data.strings_file import strings_in
-from workbench.tasks.files import is_table
 
 TEXT = Pieces.fitted(["good food"])
 TEXTS = ["007", "NA", 'a "café", she said', "two\nlines", "=1+1", "1e5"]
@@ -118,6 +120,11 @@ def test_a_class_label_names_the_classes_and_the_unlabelled(tmp_path, capsys, na
         assert read.classes == classes
         assert [classes[target] for target in read.targets] == (names * 2)[1:]
         assert "left out 1 with no label" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("kind", [float, np.float16, np.float32, np.float64])
+def test_a_float_is_spelled_alike_in_any_precision(kind):
+    assert [cell_of(kind(value)) for value in (1, 0.5, "nan", "inf")] == ["1", "0.5", "", "inf"]
 
 
 def test_a_list_is_refused_only_in_a_column_that_is_read():

@@ -52,12 +52,12 @@ class Batch:
         return [np.flatnonzero(self.lengths == length) for length in np.unique(self.lengths)]
 
     def at_readout(self, values: Any, axis: int = 1) -> Any:
-        """An array's or a tensor's values where the model answers. The rows have no padding."""
+        """An array's or a tensor's values where the model answers. Rows must have no padding."""
         return at_readout(values, self.readout, axis)
 
 
 def at_readout(values: Any, readout: Readout, axis: int) -> Any:
-    """Reduce the positions of an array or a tensor, on `axis`, to the one where a model answers."""
+    """Reduce the positions of an array or a tensor, on `axis`, to the last, first or mean one."""
     if readout == "mean":
         return values.mean(axis)
     position = 0 if readout == "first" else -1

@@ -22,8 +22,8 @@ _WHOLE = re.compile(r"\+?(-?\d+)(?:[.,]0+)?(?:e\+?0+)?")
 """A whole number as a spreadsheet may spell it, such as 1.0 or 1E+00."""
 
 
-def _spelled(index: int, value: object) -> str:
-    """The name of the class that a label stands for."""
+def _class_name(index: int, value: object) -> str:
+    """The name of the class that a label stands for. `index` is its place, for the error."""
     if isinstance(value, str) and value.strip():
         whole = _WHOLE.fullmatch(value.strip().casefold())
         return str(int(whole[1])) if whole else " ".join(value.split())
@@ -51,11 +51,16 @@ def _commonest_first(names: Iterable[str]) -> list[str]:
 def _as_yes_and_no(
     names: Sequence[str], values: Sequence[object]
 ) -> tuple[Int[np.ndarray, "_"], Classes]:
-    """The classes keep their spelling where the labels are text, and else are False and True."""
+    """Targets and classes for labels that are all ways to write no and yes.
+
+    `values` are the labels as given, and `names` their spellings. If both no and yes occur as text,
+    each class keeps its commonest spelling. One word alone makes a single class. Otherwise the
+    classes are False and True.
+    """
     truths = [_TRUTH_OF[name.casefold()] for name in names]
     spelling_of: dict[bool, str] = {}
-    typed = [name for name, value in zip(names, values, strict=True) if isinstance(value, str)]
-    for name in _commonest_first(typed):
+    text_names = [name for name, value in zip(names, values, strict=True) if isinstance(value, str)]
+    for name in _commonest_first(text_names):
         spelling_of.setdefault(_TRUTH_OF[name.casefold()], name)
     if len(spelling_of) == 2:
         return np.array(truths, int), (spelling_of[False], spelling_of[True])
@@ -66,6 +71,7 @@ def _as_yes_and_no(
 
 
 def _numbers_first(key: str) -> tuple[float, str]:
+    """A sort key: whole numbers by their value, and then other names alphabetically."""
     return (int(key), "") if _WHOLE.fullmatch(key) else (np.inf, key)
 
 
@@ -83,7 +89,8 @@ def as_classes(labels: object, count: int) -> tuple[Int[np.ndarray, "_"], Classe
     values = labels.tolist() if hasattr(labels, "tolist") else list(labels)
     if len(values) != count:
         raise WorkbenchError(f"Got {count} strings but {len(values)} labels.")
-    names = [_spelled(index, value) for index, value in enumerate(values)]
+    names = [_class_name(index, value) for index, value in enumerate(values)]
+    # The commonest spelling comes last, so it overwrites the others.
     spelling_of = {name.casefold(): name for name in reversed(_commonest_first(names))}
     if are_yes_and_no(spelling_of):
         return _as_yes_and_no(names, values)
@@ -104,7 +111,7 @@ def class_index(name: object, classes: Sequence[str]) -> int:
     Of two classes that are ways to write no and yes, any other such way names one too. Of two that
     are not, True names the second.
     """
-    key = _spelled(0, name).casefold()
+    key = _class_name(0, name).casefold()
     keys = [class_name.casefold() for class_name in classes]
     if key in keys:
         return keys.index(key)
@@ -127,7 +134,7 @@ def is_class(name: object, classes: Sequence[str]) -> bool:
 
 
 def chosen_class(of: object, classes: Sequence[str]) -> int:
-    """The class that a margin or a probability is of. With two, by default the True one."""
+    """The index of the class that `of` names. With two classes, None names the True one."""
     if of is None and len(classes) > 2:
         raise WorkbenchError(
             f"There are {len(classes)} classes, so say which with of=, as in of={classes[-1]!r}."

@@ -76,7 +76,9 @@ def _error_of_guessing(on: Split) -> float:
     if not is_imbalanced(on) or len(sizes) == 1:
         return float(np.sqrt(chance * (1 - chance) / len(on)))
     blind_recall = 1 / len(sizes)
-    error_of_mean = np.sqrt(np.sum(blind_recall * (1 - blind_recall) / sizes)) / len(sizes)
+    recall_variances = blind_recall * (1 - blind_recall) / sizes
+    error_of_mean = np.sqrt(np.sum(recall_variances)) / len(sizes)
+    # It is rescaled as `fair_accuracy` rescales the mean recall.
     return float(error_of_mean / (1 - blind_recall) * (1 - chance))
 
 
@@ -92,7 +94,9 @@ def learned_bar(id_accuracies: ArrayLike, on: Split) -> float:
     lead_near_best = KEPT_LEAD * (best - chance)
     lead_beyond_luck = _STANDARD_ERRORS_ABOVE_CHANCE * _error_of_guessing(on)
     bar = chance + max(lead_near_best, lead_beyond_luck)
-    nearly_perfect = 1 - (1 - chance) * (1 - CONVERGED) if is_imbalanced(on) else CONVERGED
+    nearly_perfect = CONVERGED
+    if is_imbalanced(on):  # The same share of the way from chance to 1.
+        nearly_perfect = 1 - (1 - chance) * (1 - CONVERGED)
     return round(min(bar, nearly_perfect), _DECIMALS)
 
 
@@ -116,7 +120,8 @@ def rule_of(id_accuracy: float, agreements: Mapping[str, float], bar: float = CO
 
     `agreements` has the share of the model's OOD judgments that agree with each rule, in the task's
     order. Judgments decide, because other behaviour can land on a rule's accuracy. Of several rules
-    that fit, the closest is taken, and the earliest in a tie.
+    that fit, the closest is taken, and the earliest in a tie. But if the first two tie as the
+    closest, the model is intermediate.
     """
     if not id_accuracy >= bar:  # An accuracy of NaN is unconverged too.
         return UNCONVERGED

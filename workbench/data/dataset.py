@@ -122,7 +122,7 @@ class Split:
         return self._changed(fields=tuple(names))
 
     def tidied(self, tidy: Callable[[Any], Any]) -> "Split":
-        """The same labels, with each string as `tidy` gives it."""
+        """The same labels, with each string as `tidy` gives it. `untidied` undoes this."""
         strings = list(map(tidy, self.strings))
         written = self.untidied().strings
         untidy = {new: old for new, old in zip(strings, written, strict=True) if new != old}
@@ -201,7 +201,7 @@ class Dataset:
                     f"`{name}` must be a Split(strings, labels), not {type(split).__name__}."
                 )
             alphabet = self.task.alphabet if self.task else split.alphabet
-            try:
+            try:  # `train` comes first in `SPLITS`, so it is checked before its classes are read.
                 object.__setattr__(self, name, split.over(alphabet, self.classes))
             except WorkbenchError as error:
                 raise WorkbenchError(f"In the {name} split: {error}") from None

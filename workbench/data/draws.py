@@ -43,7 +43,7 @@ def _verdicts(task: Task, string: object, source: str) -> Verdicts:
     return task.says(task.first_rule, string), task.says(task.second_rule, string)
 
 
-def _sampled(task: Task, config: DataConfig, rng: np.random.Generator) -> Draws:
+def _endless_draws(task: Task, config: DataConfig, rng: np.random.Generator) -> Draws:
     """Every draw of the task's `sample`. A repeat or an unwanted length gets no verdicts."""
     assert task.sample and config.max_length
     alphabet = task.alphabet
@@ -90,8 +90,14 @@ def _shortage(task: Task, n_drawn: int, counts: Counter[Kind], wanted: Mapping[K
     return f"{cause}. Distinct strings after {n_drawn:,} draws: {progress}."
 
 
-def _fill(task: Task, draws: Draws, wanted: Mapping[Kind, int]) -> Iterator[tuple[str, Verdicts]]:
-    """The usable draws, until each kind has enough. Raises once a kind plainly never will."""
+def _draw_until_enough(
+    task: Task, draws: Draws, wanted: Mapping[Kind, int]
+) -> Iterator[tuple[str, Verdicts]]:
+    """The usable draws, a window at a time, until each kind has at least the number wanted.
+
+    So there are usually more than wanted, and of other kinds too. It raises an error once a kind
+    plainly will never have enough.
+    """
     counts: Counter[Kind] = Counter()
     max_draws = _SPARE_DRAWS + _DRAWS_PER_STRING * sum(wanted.values())
     n_drawn = 0
@@ -116,7 +122,7 @@ def _by_sampling(
 ) -> dict[Kind, Sequence[str]]:
     """The strings of each kind, from `sample`. OOD strings are half True, as far as draws allow."""
     groups: dict[Verdicts, list[str]] = {verdicts: [] for verdicts in _KINDS}
-    for string, verdicts in _fill(task, _sampled(task, config, rng), wanted):
+    for string, verdicts in _draw_until_enough(task, _endless_draws(task, config, rng), wanted):
         groups[verdicts].append(string)
 
     def choose(group: list[str], size: int) -> list[str]:
@@ -156,7 +162,10 @@ def _by_drawing(
 
 
 def _resolved(task: Task, config: DataConfig) -> tuple[Task, DataConfig]:
-    """The task made long enough, and the settings with their length filled in."""
+    """The task made long enough, and the settings with their length filled in.
+
+    A task that cannot give new strings is refused.
+    """
     if not (task.sample or task.draw):
         raise WorkbenchError(
             f"Task {task.name!r} has no `sample`, so it cannot give new strings. Pass a task that "
@@ -187,6 +196,7 @@ def _shuffled_split(strings: Sequence[str], labels: np.ndarray, rng: np.random.G
 def _balanced_split(
     positive: Sequence[str], negative: Sequence[str], rng: np.random.Generator
 ) -> Split:
+    """The strings, labelled True and False, and shuffled. The caller gives as many of each."""
     labels = np.repeat([True, False], [len(positive), len(negative)])
     return _shuffled_split([*positive, *negative], labels, rng)
 
@@ -194,7 +204,9 @@ def _balanced_split(
 def draw_dataset(config: DataConfig, task: Task) -> Dataset:
     """The task's training, ID and OOD strings, from its `draw` if it has one, or its `sample`."""
     task, config = _resolved(task, config)
-    *kind_rngs, shuffle_rng, probe_rng = np.random.default_rng(config.seed).spawn(5)
+    rngs = np.random.default_rng(config.seed).spawn(5)
+    kind_rngs = rngs[:3]  # One for each kind. `sample` gives all the kinds from the first.
+    shuffle_rng, probe_rng = rngs[3:]
     n_per_class = (config.n_train + config.n_id) // 2
     wanted: dict[Kind, int] = {
         "positive": n_per_class,
@@ -208,7 +220,7 @@ def draw_dataset(config: DataConfig, task: Task) -> Dataset:
         }
     else:
         # A rule that answers at random is caught here, before the long search.
-        probes = islice(_sampled(task, config, probe_rng), _N_CHECKED)
+        probes = islice(_endless_draws(task, config, probe_rng), _N_CHECKED)
         _require_deterministic(task, [string for string, _ in probes])
         strings = _by_sampling(task, config, wanted, kind_rngs[0])
     some_of_each = [string for group in strings.values() for string in group[:_N_CHECKED]]
@@ -232,15 +244,16 @@ def disambiguating_strings(
     A larger `size` gives the same strings first, and then more.
     """
     task, config = _resolved(task, config.replace(ood_lengths=None))
-    rng = np.random.default_rng([config.seed, 1])
+    rng = np.random.default_rng([config.seed, 1])  # A stream apart from the data set's.
     taken = set(avoid)
     if not task.draw:
         draws = (
             (string, None if string in taken else verdicts)
-            for string, verdicts in _sampled(task, config, rng)
+            for string, verdicts in _endless_draws(task, config, rng)
         )
-        usable = _fill(task, draws, {"ood": size})
-        return [string for string, verdicts in usable if _KINDS[verdicts] == "ood"][:size]
+        usable = _draw_until_enough(task, draws, {"ood": size})
+        disputed = [string for string, verdicts in usable if _KINDS[verdicts] == "ood"]
+        return disputed[:size]
 
     # The blocks' size must not depend on `size`, or a larger one would give other strings.
     block_size = max(config.n_ood, config.n_train // 10)

@@ -26,6 +26,7 @@ def each_field(change: Callable[[str], str], example: Example) -> Any:
 
 
 def with_field(pair: Example, field: int, text: str) -> tuple[str, str]:
+    """The pair, with its first text (`field` 0) or its second (1) replaced."""
     return (text, pair[1]) if field == 0 else (pair[0], text)
 
 
@@ -44,6 +45,7 @@ def pair_from_line(line: str) -> tuple[str, str]:
 
 
 def are_pairs(examples: Iterable[Example]) -> bool:
+    """Whether the first example is a pair, since the kinds never mix. False if there is none."""
     return isinstance(next(iter(examples), ""), tuple)
 
 

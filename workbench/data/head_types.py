@@ -75,7 +75,7 @@ class HeadType:
         listed = [_bare(word) for word in as_strings(words)]
         if not listed or any(len(word.split()) != 1 for word in listed):
             raise WorkbenchError(f"Head type {name!r} needs a list of single words, not {words!r}.")
-        return cls(name, partial(_listed, frozenset(listed)), share=True)
+        return cls(name, partial(_mark_listed_words, frozenset(listed)), share=True)
 
     def _is_eligible(self, string: str) -> bool:
         if self.eligible is None:
@@ -89,7 +89,10 @@ class HeadType:
         return bool(answer)
 
     def marks(self, string: str, alphabet: Alphabet) -> Bool[np.ndarray, "_"] | None:
-        """Whether the type favours each of a string's symbols. None if it is not eligible."""
+        """Whether the type favours each of a string's symbols. None if it is not eligible.
+
+        A string on which it marks all of the symbols, or none, is not eligible.
+        """
         word_of_symbol, n_words = alphabet.places(string)
         with blaming(f"Head type {self.name!r}", string):
             if not n_words or not self._is_eligible(string):
@@ -105,7 +108,7 @@ class HeadType:
             )
         if is_by_word:
             marks = marks[word_of_symbol]
-        is_in_word = word_of_symbol >= 0
+        is_in_word = word_of_symbol >= 0  # The mark between the texts of a pair has -1.
         marks = marks & is_in_word
         marks_some_but_not_all = 0 < np.count_nonzero(marks) < np.count_nonzero(is_in_word)
         return marks if marks_some_but_not_all else None
@@ -115,7 +118,8 @@ class HeadType:
     ) -> tuple[Bool[np.ndarray, "batch pos"], Bool[np.ndarray, "batch pos"]]:
         """The favoured symbols and the others, by token position. Empty where not eligible."""
         start = len(alphabet.opening)
-        inside, outside = np.zeros((2, *alphabet.encode(strings).shape), bool)
+        inside = np.zeros(alphabet.encode(strings).shape, bool)
+        outside = np.zeros_like(inside)
         for row, string in enumerate(strings):
             marks = self.marks(string, alphabet)
             if marks is None:
@@ -123,7 +127,8 @@ class HeadType:
             word_of_symbol, _ = alphabet.places(string)
             positions = slice(start, start + len(marks))
             inside[row, positions] = marks
-            outside[row, positions] = ~marks & (word_of_symbol >= 0)
+            is_in_word = word_of_symbol >= 0
+            outside[row, positions] = ~marks & is_in_word
         return inside, outside
 
 
@@ -140,7 +145,7 @@ def _bare(word: str) -> str:
     return " ".join(part.strip("'-") for part in parts).strip()
 
 
-def _listed(words: frozenset[str], string: Example) -> list[bool]:
+def _mark_listed_words(words: frozenset[str], string: Example) -> list[bool]:
     """For each word of the string, whether it is one of `words`."""
     written = " ".join(fields_of(string)).split()
     return [not words.isdisjoint(_bare(word).split()) for word in written]

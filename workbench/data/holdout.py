@@ -63,8 +63,12 @@ def held_out(labelled: Split, groups: Sequence[object] | None = None) -> tuple[S
     random_order = np.argsort(np.random.PCG64(0).random_raw(n_clusters), kind="stable")
     for cluster in random_order:
         counts = class_counts[cluster]
+        # A class that already has too many held out is negative here, and counts against it.
         is_wanted = still_wanted @ counts > 0
-        if is_wanted and (left_to_train > counts)[counts > 0].all():  # No class is emptied.
+        if not is_wanted:
+            continue
+        would_empty_a_class = ((counts > 0) & (counts >= left_to_train)).any()
+        if not would_empty_a_class:
             is_held[cluster] = True
             still_wanted -= counts
             left_to_train -= counts
@@ -77,14 +81,15 @@ def occur_in(
 ) -> np.ndarray:
     """Whether each string is among the others.
 
-    In text, letter case and spacing make no new string, and nor does anything else that the model
-    cannot see, such as an accent that its tokenizer drops.
+    In text, letter case and spacing make no new string. For a pretrained model, nor does anything
+    else that it cannot see, such as an accent that its tokenizer drops.
     """
     if not isinstance(alphabet, Pieces):
         other_strings = set(others)
         return np.array([string in other_strings for string in strings], bool)
 
     def forms(example: Example) -> set[object]:
+        """Its plain spelling, and for a pretrained model its tokens too."""
         as_read = [alphabet.row(example)] if alphabet.from_hub else []
         return {each_field(_plain, example), *as_read}
 
@@ -94,21 +99,21 @@ def occur_in(
 
 def unseen(test: Split, trained: Iterable[str], alphabet: Alphabet, name: str) -> Split:
     """The test strings that are not training strings. A warning counts those that are left out."""
-    seen = occur_in(test, trained, alphabet)
-    if not seen.any():
+    is_seen = occur_in(test, trained, alphabet)
+    if not is_seen.any():
         return test
-    if seen.all():
+    if is_seen.all():
         raise WorkbenchError(f"Every {name} string also occurs in training, so none tests a rule.")
-    message = f"{seen.sum():,} of the {len(test):,} {name} strings also occur in training"
+    message = f"{is_seen.sum():,} of the {len(test):,} {name} strings also occur in training"
     warnings.warn(f"{message}, and are left out.", WorkbenchWarning, stacklevel=4)
-    return test.take(~seen)
+    return test.take(~is_seen)
 
 
 def require_apart(on_id: Split, ood: Split, alphabet: Alphabet) -> None:
     """Refuse a string that is both ID and OOD."""
-    both = occur_in(ood, on_id, alphabet)
-    if both.any():
+    is_in_both = occur_in(ood, on_id, alphabet)
+    if is_in_both.any():
         raise WorkbenchError(
-            f"{both.sum():,} strings are both ID and OOD, such as "
-            f"{ood.strings[both.argmax()][:60]!r}. Take them out of one of the two."
+            f"{is_in_both.sum():,} strings are both ID and OOD, such as "
+            f"{ood.strings[is_in_both.argmax()][:60]!r}. Take them out of one of the two."
         )

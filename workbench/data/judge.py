@@ -32,7 +32,8 @@ class Judge:
     def _agreements(self, outputs: Outputs) -> dict[str, float]:
         """How often the model agrees with each rule, on the OOD strings where the first two differ.
 
-        If they differ on none, all the OOD strings count.
+        If they differ on none, all the OOD strings count. For a task without rules, the two shares
+        are the OOD accuracy and 1 minus it.
         """
         if not self._task.has_rules:
             ood_accuracy = accuracy(outputs, self._data.ood)
@@ -55,7 +56,10 @@ class Judge:
     def behaviour(
         self, outputs: Mapping[str, Outputs], bar: float = CONVERGED
     ) -> dict[str, float | str]:
-        """A model's headline numbers, and its rule if there are OOD strings."""
+        """A model's headline numbers, and its rule if there are OOD strings.
+
+        `outputs` are by split. Under an ID accuracy of `bar`, the rule is "unconverged".
+        """
         id_accuracy = accuracy(outputs["id"], self._data.id)
         if "ood" not in self._data.tested:
             return {"id_accuracy": id_accuracy}

@@ -22,7 +22,7 @@ _MOST_CHARACTERS = 100
 """Strings over more distinct characters than this are text, and not a made-up language."""
 _MOST_NAMED_SYMBOLS = 8
 """A warning lists no more symbols than this."""
-_MOST_IN_DOUBT = 0.02
+_MAX_SHARE_WITH_TWO_LABELS = 0.02
 """The share of strings that may have two labels, as short reviews do, before it is a mistake."""
 
 
@@ -52,7 +52,8 @@ def prepared(
         has_words = task.alphabet.words
         tidy = task.alphabet.tidy
     else:
-        has_words = bool(pieces or field_names) or any(len(t.split()) > 1 for t in _texts(data))
+        is_known_to_be_text = bool(pieces or field_names)
+        has_words = is_known_to_be_text or any(len(text.split()) > 1 for text in _texts(data))
         gap = " " if has_words else ""
         tidy = partial(each_field, lambda text: gap.join(text.split()))
     data = _map_splits(data, lambda split: split.tidied(tidy))
@@ -71,9 +72,13 @@ def prepared(
     data = Dataset(data.train, id_split, ood_split, task=task)
     _require_two_classes(data)
 
-    doubts = [*_stray_spaces(data, task), *_new_symbols(data, task), *_odd_labels(data, task)]
-    for doubt in doubts:
-        warnings.warn(doubt, WorkbenchWarning, stacklevel=3)
+    messages = [
+        *_stray_space_warnings(data, task),
+        *_new_symbol_warnings(data, task),
+        *_label_warnings(data, task),
+    ]
+    for message in messages:
+        warnings.warn(message, WorkbenchWarning, stacklevel=3)
     return data
 
 
@@ -114,6 +119,7 @@ def _texts(data: Dataset) -> list[str]:
 
 
 def _map_splits(data: Dataset, change: Callable[[Split], Split]) -> Dataset:
+    """A data set of the changed splits. It has no task."""
     return Dataset(*(change(data[split]) for split in SPLITS))
 
 
@@ -132,7 +138,7 @@ def _with_one_label_each(data: Dataset) -> Dataset:
     if not conflicts:
         return data
     example = next(iter(conflicts.values()))
-    if len(conflicts) > _MOST_IN_DOUBT * len(first_label):
+    if len(conflicts) > _MAX_SHARE_WITH_TWO_LABELS * len(first_label):
         raise WorkbenchError(
             f"{example} In all, {len(conflicts):,} of the {len(first_label):,} strings have two, "
             "which is too many to leave out. Check that the right columns were read, or give each "
@@ -152,7 +158,12 @@ def _fitted_pieces(data: Dataset) -> Pieces:
 
 
 def _task_of(data: Dataset, name: str, has_words: bool, pieces: Alphabet | None) -> Task:
-    """A task without rules. A few distinct characters are its symbols, and any more are text."""
+    """A task without rules, for these strings.
+
+    It reads them with `pieces`, if those are given. If not, pieces are fitted to strings that have
+    words, many distinct characters, or a script without spaces. For any other strings, the symbols
+    are their characters.
+    """
     if len(data.classes) < 2:
         raise WorkbenchError(f"Every training string is labelled {data.classes[0]}.")
     texts = _texts(data)
@@ -163,10 +174,11 @@ def _task_of(data: Dataset, name: str, has_words: bool, pieces: Alphabet | None)
     if is_text and not pieces:
         pieces = _fitted_pieces(data)
     max_length = min(max(map(len, texts)), MAX_LENGTH)
+    # If there are pieces, `Task` takes its symbols and its length from them instead.
     return Task(name, characters, max_length, words=False, classes=data.classes, pieces=pieces)
 
 
-def _stray_spaces(data: Dataset, task: Task) -> Iterator[str]:
+def _stray_space_warnings(data: Dataset, task: Task) -> Iterator[str]:
     """A warning, if a few strings with a space have made all the others be read as text."""
     if not task.pieces or task.has_rules or task.fields:
         return
@@ -179,7 +191,7 @@ def _stray_spaces(data: Dataset, task: Task) -> Iterator[str]:
         )
 
 
-def _new_symbols(data: Dataset, task: Task) -> Iterator[str]:
+def _new_symbol_warnings(data: Dataset, task: Task) -> Iterator[str]:
     """A warning, if the test strings have symbols that no training string has."""
     if task.pieces:
         return
@@ -199,7 +211,7 @@ def _new_symbols(data: Dataset, task: Task) -> Iterator[str]:
     )
 
 
-def _odd_labels(data: Dataset, task: Task) -> Iterator[str]:
+def _label_warnings(data: Dataset, task: Task) -> Iterator[str]:
     """Warnings about labels that the first rule does not give, and strings in the wrong split."""
     if not task.has_rules:
         return

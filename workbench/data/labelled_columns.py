@@ -47,9 +47,12 @@ def with_preferences(
     # Numbers are about a table's whole layout, so they apply together or not at all.
     by_number = are_numbers((texts | label).values())
     columns = dict(chosen)
-    for preferred in [texts | label] if by_number else [texts, label]:
-        mixes_kinds = bool(chosen) and are_numbers(chosen.values()) != by_number
-        if not mixes_kinds and preference_applies(table, preferred.values()):
+    mixes_names_and_numbers = bool(chosen) and are_numbers(chosen.values()) != by_number
+    if mixes_names_and_numbers:
+        return columns
+    preferred_groups = [texts | label] if by_number else [texts, label]
+    for preferred in preferred_groups:
+        if preference_applies(table, preferred.values()):
             columns |= preferred
     return columns
 
@@ -66,6 +69,7 @@ def find_columns(table: Table, chosen: Mapping[str, str], classes: Sequence[str]
 
 
 def _by_number(table: Table, chosen: Mapping[str, str]) -> Places:
+    """The chosen columns of a table that is taken to have no header, and any named as the split."""
     table.assume_no_header()
     places = {role: table.place_numbered(number) for role, number in chosen.items()}
     split_place = table.place("split", _USUAL_NAMES["split"])  # Parquet, say, still has names.
@@ -75,6 +79,10 @@ def _by_number(table: Table, chosen: Mapping[str, str]) -> Places:
 
 
 def _by_name(table: Table, chosen: Mapping[str, str]) -> Places:
+    """Find the header, and the columns that have a chosen name or a usual one.
+
+    A chosen name that no column has is refused. Any other role without a column is left out.
+    """
     taken = set(map(plain, chosen.values()))
     names = {
         role: [name for name in usual if plain(name) not in taken]
@@ -104,56 +112,64 @@ def _value_counts(table: Table, rows: Sequence[Row], places: Places) -> dict[int
     """For each column that could be the text or the label, how often each value occurs in it."""
     names = table.header.names
     taken = {place for role, place in places.items() if role not in ("text", "label")}
-    return {
-        place: Counter(row.cell(place).casefold() for row in rows if row.cell(place))
-        for place, name in enumerate(names)
-        if place not in taken and plain(name) not in _NEVER_LABELS
-        if name or not any(names)  # Among named columns, one without a name is an index.
-    }
+    counts = {}
+    for place, name in enumerate(names):
+        is_index = not name and any(names)  # It has no name, among columns that do.
+        if place in taken or is_index or plain(name) in _NEVER_LABELS:
+            continue
+        counts[place] = Counter(row.cell(place).casefold() for row in rows if row.cell(place))
+    return counts
 
 
 def _by_values(
     table: Table, places: Places, classes: Sequence[str], may_have_header: bool
 ) -> Places:
-    """The one pair of columns in which the label's values recur, and the text's do not."""
+    """The columns of the text and the label, where names have not settled both.
+
+    They are the one pair in which the label's values are all among `classes`; or, failing that,
+    recur while the text's do not. If the supposed header then looks like a row of data, the table
+    is changed to take it as one.
+    """
     if may_have_header:
         table.assume_header()
     rows = table.rows(MAX_ROWS) if table.width > 1 else []
     counts = _value_counts(table, rows, places)
-    worded = [n for n in counts if not all(map(NUMBER.fullmatch, counts[n]))]
-    mostly_distinct = [place for place in worded if 2 * len(counts[place]) >= len(rows)]
-    texts = [places["text"]] if "text" in places else mostly_distinct
-    labels = [places["label"]] if "label" in places else list(counts)
+    n_distinct = {place: len(counts[place]) for place in counts}
+    not_numeric = [place for place in counts if not all(map(NUMBER.fullmatch, counts[place]))]
+    mostly_distinct = [place for place in not_numeric if 2 * n_distinct[place] >= len(rows)]
+    text_places = [places["text"]] if "text" in places else mostly_distinct
+    label_places = [places["label"]] if "label" in places else list(counts)
     pairs = [
         (text, label)
-        for text, label in product(texts, labels)
+        for text, label in product(text_places, label_places)
         if text != label and text in counts and label in counts
     ]
 
     # In a small test set no label need recur, but the classes are known.
-    of_classes = [
+    with_known_classes = [
         (text, label)
         for text, label in pairs
         if counts[label] and all(is_class(value, classes) for value in counts[label])
     ]
-    recurring = [
-        (text, label) for text, label in pairs if 1 < len(counts[label]) <= len(counts[text]) / 2
+    with_recurring_labels = [
+        (text, label) for text, label in pairs if 1 < n_distinct[label] <= n_distinct[text] / 2
     ]
-    candidates = of_classes or recurring
+    candidates = with_known_classes or with_recurring_labels
 
     absent = [role for role in ("text", "label") if role not in places]
     cause = f"no column is named as the {' or the '.join(absent)}"
     if len(candidates) != 1:
         raise table.unsettled(cause, *absent)
-    ((text, label),) = candidates
+    text, label = candidates[0]
     if may_have_header and not table.has_fixed_header:
         first_label = rows[0].cell(label)
-        if not of_classes and counts[label][first_label.casefold()] == 1:
+        if not with_known_classes and counts[label][first_label.casefold()] == 1:
             doubt = f"{table.sheet.unit} {rows[0].line} may be a header or a slip"
             reason = f"no other row has its {first_label[:60]!r}"
             raise table.unsettled(f"{cause}, and {doubt}: {reason}", *absent)
         name = table.header.names[label]
-        if name.casefold() in counts[label] or NUMBER.fullmatch(name) or is_class(name, classes):
+        recurs_below = name.casefold() in counts[label]
+        if recurs_below or NUMBER.fullmatch(name) or is_class(name, classes):
             table.take_header_as_data()
     return {"text": text, "label": label}
 
@@ -167,7 +183,8 @@ def refuse_misplaced_header(table: Table, rows: Sequence[Row], places: Places) -
 
     if any(table.header.names):
         text_name = table.header.names[places["text"]]
-        if table.header.names[places["label"]] in label_counts and is_prose(text_name):
+        label_name = table.header.names[places["label"]]
+        if label_name in label_counts and is_prose(text_name):
             raise table.unsettled("this looks like data, and not like a header", "text", "label")
         return
 
@@ -177,7 +194,8 @@ def refuse_misplaced_header(table: Table, rows: Sequence[Row], places: Places) -
         return
     has_text_name = plain(first_row.cell(places["text"])) in TEXT_NAMES
     has_label_name = plain(first_label) in _USUAL_NAMES["label"]
-    if has_text_name or has_label_name or len(rows) >= _MIN_ROWS_PER_CLASS * len(label_counts):
+    classes_are_large = len(rows) >= _MIN_ROWS_PER_CLASS * len(label_counts)
+    if has_text_name or has_label_name or classes_are_large:
         raise table.error(
             first_row.line,
             f"this looks like a header or a title: no other row has the label "

@@ -60,7 +60,10 @@ def _has_several_labels(cell: str, labels: Collection[str]) -> bool:
 
 
 def _looks_missing(cell: str, classes: Collection[str]) -> bool:
-    """A mark such as `?` is a class if it is one of two, or if another class is a mark too."""
+    """Whether a label looks like a missing value, such as `N/A`.
+
+    A mark such as `?` is a class if it is one of two, or if another class is a mark too.
+    """
     if cell not in _MISSING_MARKS:
         return _MISSING.fullmatch(cell) is not None
     n_marks = sum(not any(map(str.isalnum, name)) for name in classes)
@@ -97,6 +100,7 @@ class _LabelledTable:
         if not self.rows:
             raise table.error(table.header.line, "there are no rows under this header.")
         table.require_whole(self.rows, self.places, self._text_places)
+        # Rows without a text or a label are left out. An empty split or group is refused.
         self._leave_out("text", self._rows_with_text())
         self._leave_out("label", self._rows_with_label())
         self._refuse_empty_cells()
@@ -116,7 +120,7 @@ class _LabelledTable:
         return [row.cell(self.places[role]) for row in self.rows]
 
     def error(self, role: str, value: str, advice: str) -> WorkbenchError:
-        """About the first row that has this value."""
+        """A refusal that points to the first row whose cell for `role` is `value`."""
         line = self.rows[self.cells(role).index(value)].line
         return self.table.error(line, f"the {role} is {value[:60]!r}. {advice}")
 
@@ -131,6 +135,7 @@ class _LabelledTable:
         return [row for row in self.rows if row.cell(place) not in no_label]
 
     def _leave_out(self, role: str, kept_rows: list[Row]) -> None:
+        """Keep only `kept_rows`, and note how many lacked this role. Refuse if none is left."""
         if not kept_rows:
             cause = f"the {role} is empty, in this row and in all the others."
             raise self.table.error(self.rows[0].line, cause)
@@ -145,7 +150,7 @@ class _LabelledTable:
                     raise self.table.error(row.line, f"the {role} is empty.")
 
     def _as_split(self, alphabet: Alphabet | None) -> Split:
-        """Its strings are tidy, and it remembers how they were written."""
+        """The rows as a split. Its strings are tidy, and it remembers how they were written."""
         written: list[Any] = self.cells("text")
         field_names = []
         if "text_pair" in self.places:
@@ -164,9 +169,10 @@ class _LabelledTable:
         return split.tidied(tidy_form.__getitem__).with_fields(field_names)
 
     def _in_declared_order(self, split: Split) -> Split:
-        """A model that was trained on these rows numbers its classes as the table declares them.
+        """The split, with its classes in the order that the table declares.
 
-        Ways to write no and yes keep that order, as they do everywhere.
+        A model that was trained on these rows numbers them so. Ways to write no and yes stay in the
+        order no, yes, as they do everywhere.
         """
         if are_yes_and_no(split.classes):
             return split
@@ -175,8 +181,9 @@ class _LabelledTable:
         undeclared = labels.difference(declared)
         if undeclared:
             raise self.error("label", min(undeclared), "The column declares no such class.")
-        places = [class_index(name, split.classes) for name in declared if name in labels]
-        return split.over(None, tuple(split.classes[place] for place in dict.fromkeys(places)))
+        targets = [class_index(name, split.classes) for name in declared if name in labels]
+        distinct_targets = dict.fromkeys(targets)  # Two declared names may differ only in case.
+        return split.over(None, tuple(split.classes[target] for target in distinct_targets))
 
     def _refuse_several_labels(self) -> None:
         labels = dict.fromkeys(self.cells("label"))
@@ -185,19 +192,20 @@ class _LabelledTable:
                 raise self.error("label", cell, "That looks like several: give one label a row.")
 
     def _refuse_stray_classes(self) -> None:
-        """Any spelling makes a class, so a missing value, a slip or a totals row would make one."""
+        """Refuse a class that looks like a missing value, a second spelling, or a totals row."""
         classes = self.split.classes
         keys = list(map(_spelling_key, classes))
         n_numbers = sum(bool(NUMBER.fullmatch(name)) for name in classes)
+        all_but_one_are_numbers = n_numbers > 1 and n_numbers == len(classes) - 1
         counts = Counter(self.split.targets.tolist())
         for target in sorted(counts, key=counts.__getitem__):  # The rarer of two spellings first.
-            row = self.rows[int(np.argmax(self.split.targets == target))]
-            cell = row.cell(self.places["label"])
+            first_row = self.rows[int(np.argmax(self.split.targets == target))]
+            cell = first_row.cell(self.places["label"])
             for other, name in enumerate(classes):
                 if other != target and keys[other] == keys[target]:
                     raise self.error("label", cell, f"Elsewhere it is {name!r}: use one spelling.")
-            is_word_among_numbers = 1 < n_numbers == len(classes) - 1 and not NUMBER.fullmatch(cell)
-            is_total = plain(row.cell(self.places["text"])) in ("total", "sum")
+            is_word_among_numbers = all_but_one_are_numbers and not NUMBER.fullmatch(cell)
+            is_total = plain(first_row.cell(self.places["text"])) in ("total", "sum")
             is_stray = counts[target] == 1 and (is_word_among_numbers or is_total)
             if is_stray or _looks_missing(cell, classes):
                 advice = "Empty the cell to leave its row out. If it is a class, rename it."
@@ -219,6 +227,7 @@ class _LabelledTable:
         return np.array(["ood" if split_of[cell] == "test" else split_of[cell] for cell in cells])
 
     def report(self, taken: str, split: Split) -> None:
+        """Print what was read: the rows that `taken` describes, the columns and the class sizes."""
         counts = np.bincount(split.targets, minlength=len(split.classes))
         classes = [f"{name!r} {n:,}" for name, n in zip(split.classes, counts, strict=True)]
         roles = [role for role in (*TEXT_ROLES, "label", "split", "group") if role in self.places]
@@ -234,6 +243,7 @@ def _chosen_columns(text: TextColumns | None, **others: Column | None) -> dict[s
 
 
 def _training_groups(labelled: _LabelledTable, splits: np.ndarray) -> list[str] | None:
+    """Each training row's group, or None without that column. No group may be tested too."""
     if "group" not in labelled.places:
         return None
     groups = np.array(labelled.cells("group"), object)
@@ -254,15 +264,15 @@ def read_labelled(
     group: Column | None = None,
     encoding: str | None = None,
 ) -> Dataset:
-    """A table's splits, with no task. If it has no ID rows, a tenth is held out."""
+    """A table's splits, with no task. Without ID rows, a tenth of training is held out."""
     chosen = _chosen_columns(text, label=label, group=group)
     labelled = _LabelledTable(Table(source, encoding), alphabet, chosen, Preferences())
     splits = labelled.splits()
     train, on_id, ood = (labelled.split.take(splits == name) for name in SPLITS)
 
-    is_untaught = ~np.isin(labelled.split.targets, train.targets)
-    if is_untaught.any():
-        cell = labelled.cells("label")[np.argmax(is_untaught)]
+    has_untrained_class = ~np.isin(labelled.split.targets, train.targets)
+    if has_untrained_class.any():
+        cell = labelled.cells("label")[np.argmax(has_untrained_class)]
         raise labelled.error("label", cell, "No row whose split is train has it.")
     groups = _training_groups(labelled, splits)
     id_name = "ID"

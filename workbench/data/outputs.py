@@ -14,6 +14,7 @@ Outputs = Float[np.ndarray, "batch *classes"]
 
 
 def outputs_of(logits: Float[np.ndarray, "batch classes"]) -> Outputs:
+    """The margins if there are two classes, and otherwise the logits themselves."""
     if logits.shape[1] != 2:
         return logits
     with np.errstate(invalid="ignore", over="ignore"):  # A diverged run has infinite logits.
@@ -29,7 +30,7 @@ def log_probabilities(outputs: Outputs) -> Float[np.ndarray, "batch _"]:
 
 
 def margins_of(outputs: Outputs, of: int) -> Float[np.ndarray, "batch"]:
-    """One class's log odds against the rest."""
+    """The log odds of the class with index `of` against the rest."""
     if outputs.ndim == 1:
         return outputs if of else -outputs
     other_logits = np.delete(outputs, of, axis=1)

@@ -69,7 +69,8 @@ def _loaded(definition: str, verbatim: bool) -> tuple[Tokenizer, tuple[str, ...]
 @lru_cache(maxsize=2**14)
 def _cut(backend: Tokenizer, text: str) -> _Cut:
     encoding = backend.encode(text, add_special_tokens=False)
-    return _Cut(tuple(encoding.ids), (0, *(end for _, end in encoding.offsets)))
+    piece_ends = [end for _, end in encoding.offsets]
+    return _Cut(tokens=tuple(encoding.ids), bounds=(0, *piece_ends))
 
 
 def _trained_tokenizer(texts: Sequence[str]) -> Tokenizer:
@@ -158,7 +159,7 @@ class Pieces(Alphabet):
     def fitted(cls, strings: Iterable[object], max_length: int | None = None) -> Self:
         """Lower-cased byte-level pieces, fitted to the training strings without any randomness.
 
-        `max_length` is by default twice the pieces of the longest string, and at least 64.
+        `max_length` is by default twice the pieces of the longest string, kept from 64 to 1,022.
         """
         examples = as_examples(strings)
         texts = [_tidy(text) for example in examples for text in fields_of(example)]
@@ -167,7 +168,8 @@ class Pieces(Alphabet):
             text_lengths = [len(backend.encode(text.lower())) for text in texts]
             longest = 0
             if texts:  # The two texts of a pair count together.
-                longest = int(np.reshape(text_lengths, (len(examples), -1)).sum(1).max())
+                example_lengths = np.reshape(text_lengths, (len(examples), -1)).sum(axis=1)
+                longest = int(example_lengths.max())
             max_length = min(MAX_LENGTH, max(_SHORTEST_CONTEXT, 2 * longest))
         return cls(max_length, backend.to_str())
 
@@ -192,10 +194,11 @@ class Pieces(Alphabet):
 
     @property
     def _between(self) -> tuple[int, ...]:
-        return self.between or ()
+        return self.between or ()  # `__post_init__` has replaced None, which the type cannot show.
 
     @property
     def frame_labels(self) -> tuple[list[str], list[str]]:
+        """What to show before a text and after it: BOS and EOS, or an encoder's own tokens."""
         if self.readout == "last":
             return super().frame_labels
         opening = [str(self._backend.id_to_token(token)) for token in self.opening]
@@ -203,17 +206,18 @@ class Pieces(Alphabet):
         return opening, closing
 
     def tidy(self, typed: Any) -> Any:
-        return each_field(_valid if self.verbatim else _tidy, typed)
+        """The example as the tokenizer gets it: with single spaces, unless it is read verbatim."""
+        return each_field(_without_surrogates if self.verbatim else _tidy, typed)
 
-    def _whole(self, example: Example) -> tuple[list[_Cut], int]:
-        """Each text in pieces, and how many of those the model has room for."""
+    def _pieces_and_room(self, example: Example) -> tuple[list[_Cut], int]:
+        """Each text in all of its pieces, and how many pieces in all the model has room for."""
         cuts = [_cut(self._backend, text) for text in fields_of(self.tidy(example))]
         n_separators = len(self._between) * (len(cuts) - 1)
         return cuts, self.max_length - n_separators
 
     def _kept(self, example: Example) -> list[_Cut]:
         """Each text in the pieces that the model reads."""
-        cuts, room = self._whole(example)
+        cuts, room = self._pieces_and_room(example)
         counts = _room_for_each([len(cut.tokens) for cut in cuts], room)
         cuts = [cut.kept(count, self.cuts_start) for cut, count in zip(cuts, counts, strict=True)]
         if self.skips_padding and not self.closing:
@@ -225,21 +229,23 @@ class Pieces(Alphabet):
 
         If that leaves nothing of a pair's second text or of the marks before it, the text goes.
         """
-        *earlier, last = cuts
-        has_tokens_before = bool(self.opening or (earlier and (earlier[0].tokens or self._between)))
-        fewest = 0 if has_tokens_before else 1
+        *earlier, last = cuts  # `earlier` holds a pair's first text, and is empty for a single one.
+        is_pair = bool(earlier)
+        starts_before_mark = bool(self.opening) or any(cut.tokens for cut in earlier)
+        starts_before_last = starts_before_mark or (is_pair and bool(self._between))
+        fewest = 0 if starts_before_last else 1
         count = len(last.tokens)
         while count > fewest and last.tokens[count - 1] == self.pad:
             count -= 1
         is_parted_by_padding = all(token == self.pad for token in self._between)
-        if earlier and not count and is_parted_by_padding and (self.opening or earlier[0].tokens):
+        if is_pair and count == 0 and is_parted_by_padding and starts_before_mark:
             return self._without_final_padding(earlier)
         return [*earlier, last.kept(count, from_end=False)]
 
     def count_cut(self, strings: Iterable[Example]) -> int:
         n_too_long = 0
         for string in strings:
-            cuts, room = self._whole(string)
+            cuts, room = self._pieces_and_room(string)
             if sum(len(cut.tokens) for cut in cuts) > room:
                 n_too_long += 1
         return n_too_long
@@ -255,10 +261,13 @@ class Pieces(Alphabet):
     def split(self, string: Example) -> list[str]:
         """The text as it was written, cut where the pieces end. A space goes with its word."""
         texts = fields_of(self.tidy(string))
-        return [
-            FIELD_MARK if place is None else texts[place][start:stop] or CONTINUED
-            for place, start, stop in self.spans(string)
-        ]
+        symbols = []
+        for place, start, stop in self.spans(string):
+            if place is None:
+                symbols.append(FIELD_MARK)
+            else:
+                symbols.append(texts[place][start:stop] or CONTINUED)
+        return symbols
 
     def join(self, symbols: Iterable[str]) -> str:
         return str(self.tidy("".join(symbol for symbol in symbols if symbol != CONTINUED)))
@@ -268,29 +277,38 @@ class Pieces(Alphabet):
         return "word"
 
     def places(self, string: Example) -> tuple[Int[np.ndarray, "_"], int]:
-        places: list[int] = []
+        """Which word each piece is part of, and how many words the example has before any cut.
+
+        The words of a pair are numbered through both texts. A piece of no word, such as the mark
+        between those texts, gets -1.
+        """
+        word_of_piece: list[int] = []
         n_earlier_words = 0
         texts = fields_of(self.tidy(string))
         for place, cut in enumerate(self._kept(string)):
             if place > 0:
-                places += [-1] * len(self._between)
+                word_of_piece += [-1] * len(self._between)
             word_ends = [match.end() for match in re.finditer(r"\S+", texts[place])]
             if not word_ends:
-                places += [-1] * len(cut.tokens)
+                word_of_piece += [-1] * len(cut.tokens)
                 continue
             # A piece is part of the first word that ends where it does or later, or of the last.
             piece_ends = cut.bounds[1:]
-            places += (n_earlier_words + np.searchsorted(word_ends[:-1], piece_ends)).tolist()
+            word_in_text = np.searchsorted(word_ends[:-1], piece_ends)
+            word_of_piece += (n_earlier_words + word_in_text).tolist()
             n_earlier_words += len(word_ends)
-        return np.array(places, int), sum(len(text.split()) for text in texts)
+        return np.array(word_of_piece, int), sum(len(text.split()) for text in texts)
 
     def fault_in(self, string: Example) -> str | None:
-        """Any single text can be read, unless it would leave the model with no token at all."""
+        """Why the model cannot read this example, or None if it can.
+
+        It cannot read a pair if it has no frame for pairs, nor an example that leaves it no token.
+        """
         if not self.reads_pairs and not isinstance(string, str):
             return "is a pair, for which this model's tokenizer has no frame"
         if self.opening or self.closing:
             return None
-        cuts, _ = self._whole(string)
+        cuts, _ = self._pieces_and_room(string)
         return None if any(cut.tokens for cut in cuts) else "is empty"
 
     def row(self, example: Example) -> tuple[tuple[int, ...], int]:
@@ -298,16 +316,20 @@ class Pieces(Alphabet):
 
         For a single text, that position is the end of the row.
         """
-        first, *second = self._kept(example)
-        if not second:
-            tokens = self.opening + first.tokens + self.closing
+        cuts = self._kept(example)
+        if len(cuts) == 1:
+            tokens = self.opening + cuts[0].tokens + self.closing
             return tokens, len(tokens)
+        first, second = cuts
         before = self.opening + first.tokens + self._between
-        return before + second[0].tokens + self.closing, len(before)
+        return before + second.tokens + self.closing, len(before)
 
     def batch(self, strings: Iterable[object]) -> Batch:
-        """Fitted pieces are padded to `n_ctx`, as symbols are, and a pretrained model's only to the
-        longest row."""
+        """The examples as rows of tokens.
+
+        Fitted pieces are padded to `n_ctx`, as symbols are, and a pretrained model's only to the
+        longest row.
+        """
         texts = self.checked(strings)
         rows = [self.row(text) for text in texts]
         lengths = np.array([len(tokens) for tokens, _ in rows], int)
@@ -326,13 +348,13 @@ class Pieces(Alphabet):
         return str(self.tidy(self._backend.decode(list(tokens), skip_special_tokens=False)))
 
 
-def _valid(text: str) -> str:
-    """Half of a surrogate pair, which no tokenizer takes, becomes a question mark."""
+def _without_surrogates(text: str) -> str:
+    """The text with "?" for each half of a surrogate pair, which no tokenizer takes."""
     return text.encode(errors="replace").decode()
 
 
 def _tidy(text: str) -> str:
-    return " ".join(_valid(text).split())
+    return " ".join(_without_surrogates(text).split())
 
 
 def alphabet_from(record: Mapping[str, Any]) -> Alphabet:

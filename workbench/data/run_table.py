@@ -32,7 +32,11 @@ _MIN_ROUNDED_NUMBER = 10**11
 
 
 def _grouped_number(table: Table, line: int, name: str, cell: str) -> int | None:
-    """The whole number that a cell such as `12,345` is, or None if its mark is a decimal point."""
+    """The whole number that a cell such as `12,345` is. None if it is not grouped in thousands.
+
+    A cell that could as well be a decimal, such as a seed of `12,000`, is refused. In a rate, a
+    single point is always a decimal point.
+    """
     grouped = _GROUPED.fullmatch(cell)
     if not grouped or name in _NEVER_THOUSANDS:
         return None
@@ -48,6 +52,11 @@ def _grouped_number(table: Table, line: int, name: str, cell: str) -> int | None
 
 
 def _value(table: Table, line: int, name: str, cell: str) -> object:
+    """What a cell of the column `name` holds: None if it is empty, a number, or else its text.
+
+    A large whole number that a spreadsheet has rounded stays text, so that it is not taken for a
+    seed.
+    """
     if not cell:
         return None
     if name == "id":
@@ -67,18 +76,22 @@ def _value(table: Table, line: int, name: str, cell: str) -> object:
 
 
 def _refuse_decimal_commas(table: Table, rows: Sequence[Row], places: Mapping[str, int]) -> None:
-    """A decimal comma makes two cells of one, and a spare column at the end can hide that."""
+    """Refuse a rate such as `0,01` in a file whose separator is the comma.
+
+    A decimal comma makes two cells of one, and a spare column at the end can hide that.
+    """
     n_needed = max(places.values()) + 1
     shortest = min((len(row.cells) for row in rows), default=0)
     for row in rows:
         if not any(row.cells[n_needed:]):
             continue
-        last_value = [cell for cell in row.cells if cell][-1]
-        has_extra_number = len(row.cells) > shortest and NUMBER.fullmatch(last_value)
+        filled_cells = [cell for cell in row.cells if cell]
+        has_extra_number = len(row.cells) > shortest and NUMBER.fullmatch(filled_cells[-1])
         for name in places.keys() & _RATES:
             place = places[name]
             typed = ",".join(row.cells[place : place + 2])
-            has_leading_zero = re.fullmatch(r"\d+,0\d.*", typed) and place + 1 != places["id"]
+            next_is_id = place + 1 == places["id"]  # Only an id may rightly start with a zero.
+            has_leading_zero = re.fullmatch(r"\d+,0\d.*", typed) and not next_is_id
             if NUMBER.fullmatch(typed) and (has_leading_zero or has_extra_number):
                 advice = f"Write {typed.replace(',', '.')}, or {row.cells[place]}.0 for two values"
                 cause = f"{name} {typed} looks like a decimal comma. {advice}."

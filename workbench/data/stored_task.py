@@ -42,7 +42,8 @@ class StoredRule:
 def for_ood(task: Task, data: Dataset) -> Task:
     """The task by which to judge OOD strings that were added after training.
 
-    It keeps its rules only if the first two are known to disagree on enough of those strings.
+    It keeps its rules only if the first two are known to disagree on 20 of those strings, or on
+    half of them if that is fewer.
     """
     if task.has_rules:
         with suppress(RulesNeeded):
@@ -54,16 +55,16 @@ def for_ood(task: Task, data: Dataset) -> Task:
 
 
 def has_code(task: Task) -> bool:
-    """Whether the rules can label a new string."""
+    """Whether the task has rules, and they can label a new string."""
     is_stored = [isinstance(rule, StoredRule) for rule in task.rules.values()]
     return task.has_rules and not any(is_stored)
 
 
-def _tested(data: Dataset) -> list[str]:
+def _id_and_ood_strings(data: Dataset) -> list[str]:
     return [string for split in EVAL_SPLITS for string in data[split]]
 
 
-def _marks(head_type: HeadType, task: Task, strings: Sequence[str]) -> str:
+def _marks_as_digits(head_type: HeadType, task: Task, strings: Sequence[str]) -> str:
     """What a type marks, as it is stored: for each string, a 1 or a 0 per word or character.
 
     Spaces stand between the strings, and a dash for one that is not eligible: "0110 - 10".
@@ -82,6 +83,7 @@ def _marks(head_type: HeadType, task: Task, strings: Sequence[str]) -> str:
 
 
 def _packed(labels: np.ndarray) -> str:
+    """Bools as text: a bit each, in base 64."""
     return base64.b64encode(np.packbits(labels).tobytes()).decode()
 
 
@@ -103,6 +105,7 @@ def _labels_by(rule: str, task: Task, data: Dataset, split: str) -> np.ndarray:
 
 
 def _rule_record(rule: str, task: Task, data: Dataset, splits: Sequence[str]) -> dict[str, str]:
+    """A rule's name, and if there are two classes, its packed labels for each of `splits`."""
     record = {"name": rule}
     if len(task.classes) == 2:  # A label is stored as one bit.
         for split in splits:
@@ -114,7 +117,7 @@ def _head_type_record(head_type: HeadType, task: Task, data: Dataset) -> dict[st
     record = {
         "name": head_type.name,
         "either_way": head_type.either_way,
-        "marks": _marks(head_type, task, _tested(data)),
+        "marks": _marks_as_digits(head_type, task, _id_and_ood_strings(data)),
     }
     if head_type.share:
         record["share"] = True
@@ -148,7 +151,7 @@ def _stored_rule(task_name: str, record: Mapping[str, str], data: Dataset) -> St
 def _stored_head_type(task_name: str, record: Mapping[str, Any], data: Dataset) -> HeadType:
     favoured = {}
     is_eligible = {}
-    for string, digits in zip(_tested(data), record["marks"].split(), strict=True):
+    for string, digits in zip(_id_and_ood_strings(data), record["marks"].split(), strict=True):
         favoured[string] = [digit == "1" for digit in digits]
         is_eligible[string] = digits != _NOT_ELIGIBLE
     return HeadType(
@@ -187,7 +190,8 @@ def from_record(record: Mapping[str, Any], data: Dataset) -> Task:
 def on_pieces(task: Task, pieces: Alphabet) -> Task:
     """The task as a pretrained model reads it.
 
-    Its tokens may span several characters, so head types that mark single characters are dropped.
+    Its tokens may span several characters, so the profile is dropped, and so are the head types of
+    a task whose symbols are characters.
     """
     if task.alphabet.words:
         return task.replace(pieces=pieces, profile=None)
@@ -198,7 +202,8 @@ def matched(task: Task, stored: Task, data: Dataset) -> Task:
     """Check that a user's `task` is the one that a population has stored, and return it.
 
     Its rules and head types must say the same as the stored ones of the ID and OOD strings. The
-    task that is returned has the stored `max_length`.
+    task that is returned has the stored `max_length`. If neither has rules, nothing is checked, and
+    the stored task is returned.
     """
 
     def refuse(difference: str) -> WorkbenchError:
@@ -221,7 +226,7 @@ def matched(task: Task, stored: Task, data: Dataset) -> Task:
         )
     if task.max_length != stored.max_length:
         task = task.replace(max_length=stored.max_length, example=stored.example)
-    strings = _tested(data)
+    strings = _id_and_ood_strings(data)
     for rule in task.rules:
         differs = task.labels(rule, strings) != stored.labels(rule, strings)
         if differs.any():

@@ -35,9 +35,9 @@ _NUMBERED_HEADER = re.compile(r",?0(,1(,2(,3.*)?)?)?")
 _MIN_SYMBOLS_TO_SPELL = 10
 """A task with fewer symbols can hardly spell a column's name by chance."""
 _N_SYMBOLS_CHECKED = 100
-_MOSTLY = 0.5
+_MOSTLY_READABLE = 0.5
 """The share of a cell that must be the task's symbols for it to count as one of its strings."""
-_AT_ALL = 0.01
+_BARELY_READABLE = 0.01
 """The same for a lone line that is not set apart. It is a faulty string sooner than a title."""
 
 
@@ -46,11 +46,15 @@ def spaces_are_symbols(alphabet: Alphabet | None) -> bool:
 
 
 def _reads_any_text(alphabet: Alphabet) -> bool:
+    """Whether it is for free text. No made-up language is expected to have a snowman."""
     return not alphabet.fault_in("\N{SNOWMAN}")
 
 
 def string_in(table: Table, line: int, cell: str, alphabet: Alphabet | None) -> str:
-    """The string that a cell stands for, or a refusal that says why there is none."""
+    """The string that a cell stands for, or a refusal that says why there is none.
+
+    Without an alphabet, the cell only has its spacing tidied.
+    """
     parts = cell.split()
     if alphabet is None:
         return " ".join(parts)
@@ -58,7 +62,9 @@ def string_in(table: Table, line: int, cell: str, alphabet: Alphabet | None) -> 
     fault = alphabet.fault_in(string)
     if fault:
         raise table.error(line, f"{string[:60]!r} {fault}.")
-    if 1 < len(parts) < len(string) and string == "".join(parts):
+    # Such as "(( ))": spaces were dropped, and they stood between only some of the symbols.
+    has_uneven_spaces = 1 < len(parts) < len(string) and string == "".join(parts)
+    if has_uneven_spaces:
         raise table.error(
             line,
             f"{cell[:60]!r} could be one string or {len(parts)}. Put each on its own line, with no "
@@ -86,7 +92,10 @@ def _readable_share(cell: str, alphabet: Alphabet) -> float:
 
 
 def _separators_for(table: Table, alphabet: Alphabet) -> str:
-    """Those that cannot be part of a string. In a CSV file of free text, quotes see to that."""
+    """The separators that may divide this table's lines: the tab, and any that is no symbol.
+
+    In a CSV file of free text all of them may, since quotes protect those within a text.
+    """
     if _reads_any_text(alphabet) and not table.sheet.is_plain_text:
         return SEPARATORS
     return "".join(each for each in SEPARATORS if each == "\t" or alphabet.fault_in(each))
@@ -106,13 +115,17 @@ def _may_be_header(table: Table, row: Row, alphabet: Alphabet, by_number: bool) 
         return True
     if by_number or len(alphabet.symbols) < _MIN_SYMBOLS_TO_SPELL:
         return False
-    name = r"\w+( \w+){0,2}" if _reads_any_text(alphabet) else r"\w+"
+    name_pattern = r"\w+( \w+){0,2}" if _reads_any_text(alphabet) else r"\w+"
     cells = filter(None, row.cells)
-    return all(re.fullmatch(name, cell) and not NUMBER.fullmatch(cell) for cell in cells)
+    return all(re.fullmatch(name_pattern, cell) and not NUMBER.fullmatch(cell) for cell in cells)
 
 
 def _settle_unnamed_header(table: Table, alphabet: Alphabet, by_number: bool) -> None:
-    """Where no name is known, the header is the last row before the task's strings start."""
+    """Set `table.header`, where no row has a name that is known.
+
+    It is the last row before the data starts, or no row if the data starts at once. A first row
+    that could be either is refused.
+    """
     separators = _separators_for(table, alphabet)
     shape = table.sheet.shape(separators)
     table.assume_no_header(separators)
@@ -120,17 +133,19 @@ def _settle_unnamed_header(table: Table, alphabet: Alphabet, by_number: bool) ->
     filled_lines = {row.line for row in rows}
     for row in rows:
         is_set_apart = row.line + 1 not in filled_lines and row is not rows[-1]
-        least_share = _MOSTLY if shape.width > 1 or is_set_apart else _AT_ALL
+        least_share = _MOSTLY_READABLE if shape.width > 1 or is_set_apart else _BARELY_READABLE
         as_header = Header(row.line, row.cells, shape.separator)
-        if any(_readable_share(cell, alphabet) >= least_share for cell in row.cells):
+        has_string = any(_readable_share(cell, alphabet) >= least_share for cell in row.cells)
+        if has_string:
             if not any(table.header.names) and _may_be_header(table, row, alphabet, by_number):
-                table.header = as_header
+                table.header = as_header  # So that the refusal shows this row.
                 cause = "this may be a header or data. A header that calls it `text` settles that"
                 raise table.unsettled(cause, "column")
             return
         has_values = any(map(NUMBER.fullmatch, row.cells)) or not any(map(has_letter, row.cells))
         if has_values and not _is_numbered_header(row):
-            return
+            return  # Numbers or marks are data, and not names.
+        # The first name may be empty, as that of an index is.
         is_under_header = table.header.line + 1 == row.line and all(table.header.names[1:])
         if shape.width > 1 and is_under_header:
             return  # This row's string is faulty, and will be refused.
@@ -138,17 +153,21 @@ def _settle_unnamed_header(table: Table, alphabet: Alphabet, by_number: bool) ->
 
 
 def _only_column_of_strings(table: Table, alphabet: Alphabet) -> int:
+    """The table's only column, or else the only one that holds the task's strings."""
+    if table.width == 1:
+        return 0
     top = table.sheet.top(table.header.separator)
     rows = [row for row in top if row.line > table.header.line and len(row.cells) == table.width]
     places = [
         place
         for place in range(table.width)
-        if any(_readable_share(row.cell(place), alphabet) > _MOSTLY for row in rows)
+        if any(_readable_share(row.cell(place), alphabet) > _MOSTLY_READABLE for row in rows)
     ]
     if table.has_fixed_header and _reads_any_text(alphabet) and len(places) > 1:
-        places = [place for place in places if holds_prose(rows, place)] or places
-    if len(places) == 1 or table.width == 1:
-        return min(places, default=0)
+        prose_places = [place for place in places if holds_prose(rows, place)]
+        places = prose_places or places
+    if len(places) == 1:
+        return places[0]
     names = " and ".join(map(table.name, places))
     which = f"columns {names} hold" if places else "no column holds"
     advice = "A header that calls one column `text` settles that"
@@ -170,7 +189,7 @@ def _named_columns(table: Table, chosen: Mapping[str, str]) -> dict[str, int]:
 def _numbered_columns(
     table: Table, chosen: Mapping[str, str], alphabet: Alphabet
 ) -> dict[str, int]:
-    """Every row is data, unless the first is plainly a header."""
+    """The columns that were chosen by number. A header is still looked for, to skip it."""
     if not table.has_fixed_header and not table.find_header({"text": TEXT_NAMES}):
         _settle_unnamed_header(table, alphabet, by_number=True)
     return {role: table.place_numbered(number) for role, number in chosen.items()}
@@ -220,9 +239,11 @@ def strings_in(
     text_places = list(places.values())
     table.refuse_data_above(lambda row: _readable_share(row.cell(places["text"]), alphabet) == 1)
 
-    quotes_are_symbols = table.sheet.is_plain_text and table.width == 1
-    quotes_are_symbols = quotes_are_symbols and not alphabet.fault_in('"')
-    rows = table.rows(MAX_STRINGS, spaces_are_symbols(alphabet), not quotes_are_symbols)
+    is_plain_list = table.sheet.is_plain_text and table.width == 1
+    quotes_are_symbols = is_plain_list and not alphabet.fault_in('"')
+    rows = table.rows(
+        MAX_STRINGS, keeps_spaces=spaces_are_symbols(alphabet), has_quoting=not quotes_are_symbols
+    )
     table.require_whole(rows, places, text_places)
     notes = ""
     if not chosen and _reads_any_text(alphabet):

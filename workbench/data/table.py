@@ -28,7 +28,10 @@ def plain(name: str) -> str:
 
 
 def _places_named(cells: Sequence[str], names: Sequence[str]) -> list[int]:
-    """The cells that have the first of these names, or else those that have any."""
+    """The places of the cells that have the first of these names, or else of those with any.
+
+    Only in that second case does a name with a remark count, as `Label (predicted)` does.
+    """
     if len(names) == 1 and names[0] in cells:  # It tells `Label` from `label`.
         return [place for place, cell in enumerate(cells) if cell == names[0]]
     keys = list(map(plain, cells))
@@ -48,6 +51,7 @@ class _HeaderRank(NamedTuple):
     has_no_number: bool
     has_several_cells: bool
     height: int
+    """Minus its line's number, so that the highest row wins a tie."""
 
 
 def _rank(header: Header, names: Names) -> _HeaderRank:
@@ -75,6 +79,7 @@ class Table:
         return self.sheet.header is not None
 
     def _possible_headers(self) -> list[Header]:
+        """Each top row, as each separator would divide it; or only the format's own header."""
         if self.has_fixed_header:
             return [self.header]
         return [
@@ -97,16 +102,20 @@ class Table:
         return True
 
     def assume_header(self) -> None:
-        """If no header has been found, take the first row that has several cells."""
+        """If no header has been found, take the first row with several cells filled.
+
+        If there is no such row, take the first.
+        """
         if self.header.names:
             return
         shape = self.sheet.shape()
         wide_rows = [row for row in shape.rows if row.n_filled > 1]
-        for row in (wide_rows or shape.rows)[:1]:
-            self.header = Header(row.line, row.cells, shape.separator)
+        candidates = wide_rows or shape.rows
+        if candidates:
+            self.header = Header(candidates[0].line, candidates[0].cells, shape.separator)
 
     def assume_no_header(self, separators: str = SEPARATORS) -> None:
-        """Take every row as data, except a title: lone cells with a blank line under them."""
+        """Take every row as data, except a title: # remarks, or lone cells above a blank line."""
         if self.has_fixed_header:
             return
         shape = self.sheet.shape(separators)
@@ -116,7 +125,8 @@ class Table:
             is_remark = row.cell(0).startswith("#") and len(row.cells) != shape.width
             if shape.width == 1 or (row.n_filled > 1 and not is_remark):
                 break
-            if is_remark or next_row.line > row.line + 1:
+            is_above_blank_line = next_row.line > row.line + 1
+            if is_remark or is_above_blank_line:
                 last_title_line = row.line
         self.header = Header(last_title_line, [""] * shape.width, shape.separator)
 
@@ -131,7 +141,7 @@ class Table:
         return self.sheet.error(line, cause)
 
     def unsettled(self, cause: str, *options: str) -> WorkbenchError:
-        """A refusal that shows the header, and the options that choose its columns."""
+        """A refusal that shows the header, and names the `options` that choose its columns."""
         message = f"{cause}."
         if any(self.header.names):
             names = self.header.names[:_MAX_NAMES_SHOWN]
@@ -144,9 +154,10 @@ class Table:
         return self.error(self.header.line, message)
 
     def place(self, role: str, names: Sequence[str], *options: str) -> int | None:
-        """Which column has one of these names. `Label (predicted)` is a rival, but never chosen.
+        """Which column has one of these names. None if none has, and a refusal if several have.
 
-        `options` are those with which the user can choose among rivals.
+        A name such as `Label (predicted)` counts among the several, but is never chosen. `options`
+        are those with which the user can choose among them.
         """
         places = _places_named(self.header.names, names)
         if len(places) > 1:
@@ -157,15 +168,17 @@ class Table:
         return None
 
     def place_numbered(self, number: str) -> int:
+        """The place, from 0, of the column that a user numbers from 1."""
         if not 1 <= int(number) <= self.width:
             raise self.unsettled(f"there is no column {number}: the numbers are 1 to {self.width}")
         return int(number) - 1
 
     def refuse_data_above(self, is_data: Callable[[Row], bool]) -> None:
-        """A row above the header must be a title: set apart, marked with #, or unlike data."""
+        """Refuse a row above the header that is no title: set apart, marked #, or unlike data."""
         header_line = self.header.line
         above = [row for row in self.sheet.top(self.header.separator) if row.line < header_line]
-        if 0 < len(above) <= _MAX_TITLE_ROWS and above[-1].line + 1 < header_line:
+        is_set_apart = bool(above) and above[-1].line + 1 < header_line
+        if is_set_apart and len(above) <= _MAX_TITLE_ROWS:
             return
         for row in above:
             is_full = len(row.cells) >= self.width and row.n_filled >= min(self.width, 2)
@@ -195,8 +208,10 @@ class Table:
             if place in self.sheet.nested_lines:
                 cause = f"the {role} is a list or another compound value. Give one {role} a row."
                 raise self.error(self.sheet.nested_lines[place], cause)
-        last_place = max([*places.values(), *(place + 1 for place in texts)])
-        self.sheet.require_whole(self.header, rows, min(last_place + 1, self.width))
+        places_after_texts = [place + 1 for place in texts]
+        last_place = max([*places.values(), *places_after_texts])
+        n_needed = min(last_place + 1, self.width)
+        self.sheet.require_whole(self.header, rows, n_needed)
 
     def name(self, place: int) -> str:
         """A column's name in quotes, or else its number."""

@@ -131,7 +131,7 @@ class Task:
         )
         if len(set(self.classes)) < 2 or (len(self.classes) > 2 and self.has_rules):
             raise WorkbenchError(f"Rules tell two classes apart, not {self.classes}.")
-        if not all(f is None or callable(f) for f in (self.sample, self.draw)):
+        if not all(sampler is None or callable(sampler) for sampler in (self.sample, self.draw)):
             raise WorkbenchError("`sample` must be a function of a NumPy generator.")
         unknown = set(self.featured).difference(self.type_names)
         if unknown:
@@ -209,7 +209,9 @@ class Task:
     @property
     def listed_rules(self) -> list[str]:
         """The rules in the order of tables: as `styles` lists them, and then the rest."""
-        return [name for name in {**self.styles, **self.rules} if name in self.rules]
+        styled = [name for name in self.styles if name in self.rules]
+        unstyled = [name for name in self.rules if name not in self.styles]
+        return styled + unstyled
 
     @property
     def outcomes(self) -> list[str]:
@@ -226,7 +228,7 @@ class Task:
 
     @property
     def contrasted_types(self) -> list[str]:
-        """The two head types that ablation figures set side by side."""
+        """The last two featured head types, which ablation figures set side by side."""
         return self.featured_types[-2:]
 
     def says(self, rule: str, string: str) -> bool:

@@ -18,13 +18,14 @@ def taught_count(share: float | None, n_train: int) -> int:
 
 
 def with_taught(train: Split, taught: Split, share: float | None) -> Split:
-    """`train` with that share of its strings replaced by the first of `taught`.
+    """`train` with that share of its strings replaced by the first strings of `taught`.
 
     The places are fixed, so a larger share replaces the same strings and more.
     """
     count = taught_count(share, len(train))
     if not count:
         return train
+    # NumPy promises that the raw stream stays the same in every release, and a shuffle may not.
     random_order = np.argsort(np.random.PCG64(0).random_raw(len(train)), kind="stable")
     places = random_order[:count]
     strings = np.array(train.strings, object)

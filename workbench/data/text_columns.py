@@ -73,6 +73,7 @@ def preference_applies(table: Table, columns: Collection[str]) -> bool:
     shape = table.sheet.shape()
     if shape.width < max(2, *map(int, columns)):
         return False
+    # The first row must look like data, and not like a header.
     return any(is_prose(cell) or NUMBER.fullmatch(cell) for cell in shape.rows[0].cells)
 
 
@@ -81,6 +82,7 @@ def has_letter(cell: str) -> bool:
 
 
 def is_prose(cell: str) -> bool:
+    """Whether a cell is long enough to be running text, and not a name or a number."""
     if len(cell.split(maxsplit=_MIN_PROSE_WORDS)) >= _MIN_PROSE_WORDS:
         return has_letter(cell)
     return len(cell) >= _MIN_UNSPACED_PROSE and not cell.isascii() and has_unspaced_script(cell)
@@ -98,17 +100,22 @@ def holds_prose(rows: Sequence[Row], place: int, n_classes: int = 1) -> bool:
 def note_on_other_texts(
     table: Table, rows: Sequence[Row], places: Mapping[str, int], option: str, n_classes: int = 1
 ) -> str:
-    """Keep one of two columns of texts from being read in silence, where the user chose neither.
+    """Words for the report on other columns of texts, where the user chose no column.
 
-    A column that is called just `text` is read, and the returned words name the other. Any other
-    choice between two columns of texts is refused.
+    They are empty if there is no such column, or if a pair is read. A column that is called just
+    `text` is read, and the words name the others, unless one is named as half of a pair. Any other
+    choice between columns of texts is refused, with the advice to use `option`.
     """
     if "text_pair" in places:
         return ""
     text_place = places["text"]
     others = [place for place in range(table.width) if place not in places.values()]
-    halves = [n for n in others if _HALF_OF_PAIR.fullmatch(plain(table.header.names[n]))]
-    halves = [place for place in halves if any(has_letter(row.cell(place)) for row in rows)]
+    halves = [
+        place
+        for place in others
+        if _HALF_OF_PAIR.fullmatch(plain(table.header.names[place]))
+        and any(has_letter(row.cell(place)) for row in rows)
+    ]
     rivals = halves or [place for place in others if holds_prose(rows, place, n_classes)]
     if not rivals:
         return ""

@@ -45,7 +45,10 @@ def _unicode_encoding(content: bytes) -> str:
 
 
 def encoding_for(path: FilePath, encoding: str | None) -> str | None:
-    """For a command that has one `--encoding` and several files: it spares those in Unicode."""
+    """`encoding`, or None if the file reads as Unicode without it.
+
+    It is for a command that has one `--encoding` and several files.
+    """
     if encoding is None:
         return None
     content = read_bytes(path)
@@ -61,7 +64,7 @@ def _with_plain_line_ends(text: str) -> str:
     return _LINE_END.sub("\n", text)
 
 
-def _last_line(text: str) -> int:
+def _last_line_number(text: str) -> int:
     return _with_plain_line_ends(text).count("\n") + 1
 
 
@@ -79,14 +82,14 @@ def decode_file(path: FilePath, encoding: str | None = None, remedy: str = _ENCO
     try:
         text = content.decode(encoding)
     except UnicodeDecodeError as error:
-        line = _last_line(content[: error.start].decode(encoding, errors="replace"))
+        line = _last_line_number(content[: error.start].decode(encoding, errors="replace"))
         if encoding == "utf-8" and b"\0" in content:
             raise _binary_data(path, line) from None
         raise WorkbenchError(f"{path}: line {line} is not {encoding.upper()}. {remedy}") from None
     except (UnicodeError, LookupError, TypeError) as error:
         raise WorkbenchError(f"Cannot read {path} as {encoding!r}: {error}. {remedy}") from None
     if "\0" in text:
-        raise _binary_data(path, _last_line(text[: text.index("\0")]))
+        raise _binary_data(path, _last_line_number(text[: text.index("\0")]))
     return _with_plain_line_ends(text).removeprefix("\ufeff")
 
 

@@ -60,7 +60,7 @@ class Alphabet:
             if self.split(symbol) != [symbol]:
                 kind = "one word, without spaces" if self.words else "one character"
                 raise WorkbenchError(f"The symbol {symbol!r} must be {kind}.")
-            if self._token_of[symbol] != token:
+            if self._token_of[symbol] != token:  # A later copy has overwritten its token.
                 raise WorkbenchError(f"The symbol {symbol!r} is listed twice.")
 
     def _check_length(self) -> None:
@@ -104,9 +104,9 @@ class Alphabet:
         return self.unit
 
     def places(self, string: str) -> tuple[Int[np.ndarray, "_"], int]:
-        """Which of a string's characters or words each symbol is part of, and how many it has.
+        """For each symbol, the index of the marked unit that it is in; and the number of units.
 
-        The mark between the texts of a pair is part of none, and gets -1.
+        Here each symbol is a unit of its own. In `Pieces`, several may make up one word.
         """
         count = len(self.split(string))
         return np.arange(count), count
@@ -123,7 +123,10 @@ class Alphabet:
         return spans
 
     def tidy(self, typed: Any) -> Any:
-        """What a person meant: one space between words, and none between characters."""
+        """What a person meant: one space between words, and none between characters.
+
+        If the space is itself a symbol, the string is left as it is.
+        """
         if not isinstance(typed, str):
             raise WorkbenchError(f"Pairs are read only as text, and these are {self.unit}s.")
         return typed if " " in self._token_of else self.join(typed.split())
@@ -166,7 +169,10 @@ class Alphabet:
         return f"only {', '.join(others)} and {last} are allowed"
 
     def checked(self, strings: Iterable[object]) -> list[Any]:
-        """The strings as a list, or an error that names the first that a model cannot read."""
+        """The strings as a list, or an error that names the first that a model cannot read.
+
+        Strings of words come back tidied.
+        """
         result = as_examples(strings)
         for index, string in enumerate(result):
             fault = self.fault_in(string)
@@ -195,10 +201,12 @@ class Alphabet:
         tokens = np.full((len(rows), self.n_ctx), PAD, TOKEN_TYPE)
         tokens[:, 0] = BOS
         holds_symbol = np.arange(self.max_length) < lengths[:, None]
-        tokens[:, 1:-1][holds_symbol] = symbol_tokens
+        symbol_slots = tokens[:, 1:-1]  # A view, so writing to it fills `tokens`, row by row.
+        symbol_slots[holds_symbol] = symbol_tokens
         tokens[np.arange(len(rows)), lengths + 1] = EOS
         tidy_texts = list(map(self.join, rows)) if self.words else texts
-        return Batch(tokens, lengths + 2, texts=tidy_texts)
+        framed_lengths = lengths + 2  # With BOS and EOS.
+        return Batch(tokens, framed_lengths, texts=tidy_texts)
 
     def decode(self, tokens: Sequence[int]) -> str:
         """The string that has these tokens between BOS and EOS."""

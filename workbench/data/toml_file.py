@@ -13,6 +13,10 @@ _PUNCTUATED_NUMBER = re.compile(r"\d[,.' ]\d")
 
 
 def _refuse_thousands(path: FilePath, key: str, typed: object, whole: Collection[str]) -> None:
+    """Refuse a value such as `200.000` under any key in `whole`, at any depth.
+
+    `typed` is the value of `key`, with its floats still as the text that was typed.
+    """
     if isinstance(typed, dict):
         for inner_key, value in typed.items():
             _refuse_thousands(path, inner_key, value, whole)

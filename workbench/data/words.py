@@ -30,7 +30,7 @@ def has_unspaced_script(text: str) -> bool:
 
 
 def is_unspaced(text: str) -> bool:
-    """Whether it is in such a script, and nobody has put spaces between its words."""
+    """Whether it has such a script, and nobody has put spaces between that script's characters."""
     return has_unspaced_script(text) and not _NEEDLESS_SPACE.search(text)
 
 
@@ -53,12 +53,18 @@ def word_spans(text: str) -> list[tuple[int, int]]:
 
 
 def chunks_of(text: str) -> list[str]:
-    """The words as they are written, each with the punctuation that touches it."""
+    """The words as they are written, each with the punctuation that touches it.
+
+    In a script without spaces, each character is a chunk by itself.
+    """
     return list(_CHUNK.findall(text)) if has_unspaced_script(text) else text.split()
 
 
 def joined(*parts: str) -> str:
-    """The parts as one text, with a space between them where their script has spaces."""
+    """The parts as one text, with a space between them where their script has spaces.
+
+    Spaces between the characters of a script without spaces are dropped within the parts too.
+    """
     stripped = [part.strip() for part in parts]
     spaced = " ".join(part for part in stripped if part)
     return str(_NEEDLESS_SPACE.sub("", spaced))

@@ -41,8 +41,8 @@ def _lines(text: str) -> Iterator[str]:
     return (match[0] for match in _LINE.finditer(text))
 
 
-def _pattern(cell: str) -> str:
-    """The same for cells that differ only in their digits, as the ids in a column do."""
+def _digits_masked(cell: str) -> str:
+    """The cell with 0 for each digit, so that the ids in a column all look the same."""
     return re.sub(r"\d", "0", cell.strip())
 
 
@@ -64,7 +64,7 @@ class DelimitedSheet(Sheet):
         return self._separators
 
     def top(self, separator: str) -> list[Row]:
-        """Each line is read by itself, so that a quote in a title does no harm."""
+        """The filled rows at the top. Each line is read alone, so a title's quote does no harm."""
         rows = []
         for number, line in enumerate(islice(_lines(self._text), N_TOP_LINES), 1):
             reader = csv.reader([line[:_MAX_TOP_LINE]], delimiter=separator, skipinitialspace=True)
@@ -73,7 +73,10 @@ class DelimitedSheet(Sheet):
         return [row for row in rows if any(row.cells)]
 
     def shape(self, separators: str = SEPARATORS) -> Shape:
-        """By the one of these separators that gives the most top rows the same width."""
+        """The shape by the one of these separators that gives the most top rows the same width.
+
+        If none gives most of them the same several cells, each line is one cell.
+        """
         best_shape = Shape(NO_SEPARATOR, 1, self.top(NO_SEPARATOR))
         best_share = _MIN_REGULAR_SHARE
         for separator in self._separators:
@@ -89,6 +92,11 @@ class DelimitedSheet(Sheet):
         return best_shape
 
     def body(self, header: Header, limit: int, keeps_spaces: bool, has_quoting: bool) -> list[Row]:
+        """The rows under the header. `Sheet.body` explains the arguments.
+
+        If the quoting is broken, it tries again without the spaces after closing quotes. Then, for
+        TSV only, it tries with quotes as plain characters.
+        """
         self._refuse_too_many_lines(header, limit)
         try:
             try:
@@ -104,21 +112,24 @@ class DelimitedSheet(Sheet):
             if any(len(row.cells) != header.width for row in rows):
                 raise
         for row in rows:
-            if len(row.cells) > header.width and any(map(str.strip, row.cells[header.width :])):
+            extra_cells = row.cells[header.width :]
+            if extra_cells and any(map(str.strip, extra_cells)):
                 cause = "a decimal comma, or a separator in text without quotes"
                 raise self._wrong_width(header, row, "too many cells", cause)
         return rows
 
     def _refuse_too_many_lines(self, header: Header, limit: int) -> None:
-        """Without quotes each line is a row, and counting lines is far quicker than reading."""
+        """Refuse a long file early, if it has no quotes and so each filled line is a row."""
         if self._text.count("\n") <= limit or '"' in self._text:
             return
-        if any(islice(_FILLED_LINE.finditer(self._text), limit + header.line, None)):
+        lines_past_limit = islice(_FILLED_LINE.finditer(self._text), limit + header.line, None)
+        if any(lines_past_limit):
             raise self.too_many_rows(limit)
 
     def _parse(
         self, text: str, header: Header, limit: int, keeps_spaces: bool, has_quoting: bool
     ) -> list[Row]:
+        """The rows of `text` under the header, without blank lines and without formula guards."""
         reader = csv.reader(
             islice(_lines(text), header.line, None),
             delimiter=header.separator,
@@ -150,27 +161,33 @@ class DelimitedSheet(Sheet):
         """Whether this is TSV with no sign of CSV's quoting, so that a quote is only a quote."""
         if header.separator != "\t" or _DOUBLED_QUOTE_IN_CELL.search(self._text):
             return False
-        first_line = next(islice(_lines(self._text), max(header.line - 1, 0), None))
-        return not all(cell.startswith('"') for cell in first_line.split("\t"))
+        n_lines_above = max(header.line - 1, 0)
+        first_line = next(islice(_lines(self._text), n_lines_above, None))
+        quotes_every_cell = all(cell.startswith('"') for cell in first_line.split("\t"))
+        return not quotes_every_cell
 
     def _refuse_joined_rows(self, header: Header, rows: Sequence[Row]) -> None:
-        """Two stray quotes make valid CSV, in which one cell holds all the rows between them."""
+        """Refuse a row that seems to have swallowed others.
+
+        Two stray quotes make valid CSV, in which one cell holds all the rows between them.
+        """
         if header.width == 1 or '"' not in self._text:
             return
-        patterns: list[set[str]] = []
+        forms_by_column: list[set[str]] = []  # It is filled only if some row is suspect.
         for row in rows:
             inner_rows = self._rows_within(header, row)
             if not inner_rows:
                 continue
-            if not patterns:
-                columns = range(header.width)
-                patterns = [{_pattern(other.cell(n)) for other in rows} for n in columns]
+            if not forms_by_column:
+                for place in range(header.width):
+                    forms_by_column.append({_digits_masked(other.cell(place)) for other in rows})
             # Prose can have a comma in each line too, but what follows it fits no other column.
             joined_place = next(n for n, cell in enumerate(row.cells) if "\n" in cell)
+            # If rows were joined, the cell holds the end of the first and the start of the last.
             swallowed = [(n, inner_rows[0][n]) for n in range(joined_place + 1, header.width)]
             swallowed += [(n, inner_rows[-1][n]) for n in range(joined_place)]
-            fits = any(_pattern(cell) in patterns[n] for n, cell in swallowed)
-            if fits or header.separator == "\t":
+            fits_a_column = any(_digits_masked(cell) in forms_by_column[n] for n, cell in swallowed)
+            if fits_a_column or header.separator == "\t":
                 cause = "broken quoting: a quote opened here takes in other rows."
                 raise _BrokenQuoting(*self.error(row.line, cause).args)
 
@@ -191,9 +208,10 @@ class DelimitedSheet(Sheet):
         self._refuse_spill(header, rows, n_needed)
 
     def _refuse_spill(self, header: Header, rows: Sequence[Row], n_needed: int) -> None:
-        """A separator in text without quotes pushes the rest of the row into unnamed columns.
+        """Refuse a cell in a last column that has no name and is mostly empty.
 
-        A real column with no name is filled in most rows.
+        A separator in text without quotes pushes the rest of the row into such columns. A real
+        column with no name is filled in most rows.
         """
         for place in range(header.width - 1, 0, -1):
             if header.names[place]:

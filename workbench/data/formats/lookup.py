@@ -53,7 +53,10 @@ def _read_file(path: FilePath, encoding: str | None) -> Sheet:
 
 
 def read_sheet(source: TableLike, encoding: str | None = None) -> Sheet:
-    """A file's format is told by the end of its name. `encoding` is for those that are text."""
+    """The table, read into a `Sheet`. `encoding` is for files that are text.
+
+    A file's format is told by the end of its name, except that fastText is told by its first word.
+    """
     if isinstance(source, str | os.PathLike):
         return _read_file(source, encoding)
     if isinstance(source, pd.DataFrame):

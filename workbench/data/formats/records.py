@@ -26,7 +26,10 @@ ClassNames = Mapping[str, Sequence[str]]
 
 
 def _cell(value: object) -> str:
-    """A list of one value is that value, as the label of a row often is in multi-label data."""
+    """A value as a cell's text, or `_NESTED` if no cell can hold it.
+
+    A list of one value is that value, as the label of a row often is in multi-label data.
+    """
     if isinstance(value, list | tuple | np.ndarray) and len(value) <= 1:
         return _cell(value[0]) if len(value) else ""
     if isinstance(value, bytes):
@@ -42,11 +45,13 @@ def _sheet_of_columns(
     columns: Sequence[Sequence[object]],
     lines: Sequence[int],
 ) -> Sheet:
+    """A sheet with a fixed header, from each column's values. `lines` numbers the rows."""
     if not names or not lines:
         raise WorkbenchError(f"{source} is empty.")
     cell_columns = [list(map(_cell, values)) for values in columns]
-    cell_rows = map(list, zip(*cell_columns, strict=True))
-    sheet = Sheet(source, [Row(*row) for row in zip(lines, cell_rows, strict=True)])
+    cell_rows = zip(*cell_columns, strict=True)
+    rows = [Row(line, list(cells)) for line, cells in zip(lines, cell_rows, strict=True)]
+    sheet = Sheet(source, rows)
     sheet.header = Header(0, [cell_of(name).strip() for name in names])
     sheet.nested_lines = {
         place: lines[cells.index(_NESTED)]
@@ -57,6 +62,7 @@ def _sheet_of_columns(
 
 
 def _sheet_of_records(path: FilePath, record_by_line: Mapping[int, Any], unit: str) -> Sheet:
+    """A sheet with a row for each dict, and a column for each key that any of them has."""
     for line, record in record_by_line.items():
         if not isinstance(record, dict):
             example = '{"text": "Good food", "label": 1}'
@@ -70,6 +76,7 @@ def _sheet_of_records(path: FilePath, record_by_line: Mapping[int, Any], unit: s
 
 
 def _parse_json(path: FilePath, text: str, first_line: int) -> Any:
+    """The JSON value, with whole numbers left as text. `first_line` is where `text` starts."""
     try:
         return json.loads(text, parse_int=str, strict=False)
     except json.JSONDecodeError as error:
@@ -104,12 +111,13 @@ def read_fasttext(path: FilePath, text: str) -> Sheet:
 
 
 def _named_classes(numbers: Sequence[Any], classes: Sequence[str]) -> list[object]:
-    """`datasets` gives -1 to a row with no label."""
+    """Each number's class name. -1, which `datasets` gives to a row with no label, is None."""
     name_of: dict[Any, object] = {-1: None, **dict(enumerate(classes))}
     return [name_of.get(number, number) for number in numbers]
 
 
 def read_frame(source: FilePath, frame: pd.DataFrame, class_names: ClassNames) -> Sheet:
+    """A DataFrame as a sheet. A named index counts as a column, and a column of pairs as two."""
     index_names = [name for name in frame.index.names if name and name not in frame.columns]
     if index_names:
         frame = frame.reset_index(index_names)
@@ -129,7 +137,7 @@ def read_frame(source: FilePath, frame: pd.DataFrame, class_names: ClassNames) -
 
 
 def _stored_class_names(metadata: Mapping[bytes, bytes] | None) -> ClassNames:
-    """The `datasets` library keeps them in the metadata of the Parquet files that it writes."""
+    """The class names that `datasets` keeps in a Parquet file's metadata, if there are any."""
     try:
         features = json.loads((metadata or {})[b"huggingface"])["info"]["features"]
         return {name: feature["names"] for name, feature in features.items() if "names" in feature}
@@ -151,7 +159,7 @@ def read_parquet(path: FilePath) -> Sheet:
 
 
 def is_datasets_split(value: object) -> bool:
-    """By what it can do, so that the `datasets` library need not be imported."""
+    """Whether it acts as a split of `datasets`, so that the library need not be imported."""
     return hasattr(value, "features") and hasattr(value, "to_pandas")
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from workbench.data.text_file import FilePath, normalized
@@ -62,7 +63,7 @@ def cell_of(value: object) -> str:
         return normalized(value)
     if pd.isna(value):
         return ""
-    if isinstance(value, float) and value.is_integer():
+    if isinstance(value, float | np.floating) and value.is_integer():
         return str(int(value))
     return str(value)
 
@@ -110,6 +111,7 @@ class Sheet:
         return [Row(line, [cell.strip() for cell in cells]) for line, cells in rows]
 
     def shape(self, separators: str = SEPARATORS) -> Shape:
+        """The width and the top rows. The cells are already divided, so no separator is used."""
         rows = self.top(NO_SEPARATOR)
         return Shape(NO_SEPARATOR, len(rows[0].cells) if rows else 0, rows)
 
