@@ -57,7 +57,7 @@ def _run_file(path: Path) -> dict[str, object]:
 
 
 def _from_file(path: Path) -> Task:
-    """The file's variable called `task`, or else the only task that it makes."""
+    """The file's variable called `task`, or else the only task among its globals."""
     tasks = {name: value for name, value in _run_file(path).items() if isinstance(value, Task)}
     if "task" in tasks:
         return tasks["task"]

@@ -1,4 +1,4 @@
-"""Finding the words that matter in a sentence. Each function gives a bool per word."""
+"""Finding the words that matter in a sentence. Each role gives a bool per word."""
 
 from collections.abc import Callable
 
@@ -28,6 +28,7 @@ def first_noun(sentence: str) -> list[bool]:
 
 
 def nearest_noun(sentence: str) -> list[bool]:
+    """The last noun, which is the nearest to the verb that ends the sentence."""
     return _one_noun(sentence, slice(-1, None))
 
 
@@ -45,4 +46,5 @@ def agrees_with(role: Callable[[str], list[bool]], sentence: str) -> bool:
     if True not in has_role or words[-1] in _NOUN_FORMS:
         return False
     noun = words[has_role.index(True)]
-    return IS_PLURAL[noun] == IS_PLURAL.get(words[-1])
+    verb_is_plural = IS_PLURAL.get(words[-1])  # None if it is no verb, which matches no noun.
+    return IS_PLURAL[noun] == verb_is_plural

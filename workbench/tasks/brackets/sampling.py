@@ -45,7 +45,8 @@ def decode(codes: Codes) -> list[str]:
     characters = np.uint8(ord(")")) - bits  # In ASCII, "(" comes just before ")".
     rows = characters.view(f"S{bits.shape[1]}").ravel()
     # The padding now reads as closes, and the mark of the length as one open before them.
-    return [row.decode().rstrip(")")[:-1] for row in rows.tolist()]
+    marked_strings = [row.decode().rstrip(")") for row in rows.tolist()]
+    return [string[:-1] for string in marked_strings]
 
 
 def _walk(
@@ -61,8 +62,8 @@ def _walk(
     n_left = lengths.astype(np.int32)
     depth = np.zeros(len(lengths), np.int32)
     has_violation = np.zeros(len(lengths), bool)
-    for is_open in bits_by_position:
-        chances = chance_to_close(depth, np.maximum(n_left, 1))
+    for is_open in bits_by_position:  # Each is a view of one position, which is filled in place.
+        chances = chance_to_close(depth, np.maximum(n_left, 1))  # It may divide by the count.
         is_unfinished = n_left > 0
         is_open[:] = (rng.random(len(lengths)) >= chances) & is_unfinished
         depth += 2 * is_open.view(np.int8) - is_unfinished  # 1, -1, or 0 once it is finished.
@@ -82,9 +83,9 @@ def _by_rejection(
     bits = np.zeros((len(lengths), lengths.max(initial=0)), bool)
     pending = np.arange(len(lengths))
     while len(pending):
-        proposed, accepted = propose(lengths[pending])
+        proposed, is_accepted = propose(lengths[pending])
         bits[pending, : proposed.shape[1]] = proposed
-        pending = pending[~accepted]
+        pending = pending[~is_accepted]
     return bits
 
 
@@ -128,7 +129,11 @@ def sample_ood(lengths: Lengths, rng: np.random.Generator) -> Bits:
         # Closing in proportion to the closes still unused is a uniform shuffle of the symbols.
         return np.asarray((n_left + depth) / (2 * n_left))
 
-    return _by_rejection(lengths, lambda pending: _walk(pending, rng, chance_to_close))
+    def propose(lengths: Lengths) -> tuple[np.ndarray, np.ndarray]:
+        bits, has_violation = _walk(lengths, rng, chance_to_close)
+        return bits, has_violation
+
+    return _by_rejection(lengths, propose)
 
 
 SAMPLERS = {"positive": sample_positive, "negative": sample_negative, "ood": sample_ood}
@@ -151,7 +156,8 @@ def draw_lengths(kind: Kind, config: DataConfig, count: int, rng: np.random.Gene
     """Draw `count` lengths and keep those at which the class has strings.
 
     For 40 brackets, `even` is 2 + 2 Binomial(19, 0.5), as in the authors' code. `binomial` is the
-    paper's Binomial(40, 0.5), under which an odd length gives a negative away.
+    paper's Binomial(40, 0.5), under which an odd length gives a negative away. OOD strings with
+    `ood_lengths` of their own are always drawn the `even` way.
     """
     low, high = _length_range(kind, config)
     if config.lengths == "even" or (kind == "ood" and config.ood_lengths):
@@ -173,6 +179,7 @@ def fill_pool(kind: Kind, config: DataConfig, rng: np.random.Generator) -> Codes
     size = config.pool_size
     _, longest = _length_range(kind, config)
     draws_per_round = max(size // 2, min(2 * size, _USUAL_ROUND))
+    # An empty pool, with the type of code that this length needs.
     pool = encode(np.zeros((0, 0), bool), np.zeros(0, np.int64), longest)
     n_drawn = 0
     while len(pool) < size:
