@@ -132,7 +132,7 @@ class Store:
         """Move a damaged file or folder to `local/damaged/`, and return where it is now."""
         target = self.local / "damaged" / f"{path.name}.{time.time_ns()}"
         with writing(target):
-            target.parent.mkdir(exist_ok=True)
+            target.parent.mkdir(exist_ok=True)  # Taking the lock has made `local/`.
             return path.rename(target)
 
     def manifest(self) -> Manifest:
@@ -173,6 +173,7 @@ class Store:
         with expecting(path, "this population's disambiguating strings"):
             content = read_sealed(path)
             if content["of"] != [manifest.data_fingerprint, manifest.recipe.teach]:
+                # `expecting` turns this into a `DamagedFile`.
                 raise ValueError("They were drawn for other data, or labelled by another rule.")
             return Split(content["strings"], content["labels"])
 
@@ -193,7 +194,7 @@ class Store:
         return self.run_in(self.run_folder(run_id, manifest), manifest)
 
     def run_in(self, folder: Path, manifest: Manifest) -> StoredRun:
-        """The run in a folder under `runs/`. One that was copied from elsewhere is refused."""
+        """The run in a folder under `runs/`. One with another id, settings or data is refused."""
         path = folder / RUN_INFO
         with expecting(path, "a run's record"):
             info = read_sealed(path)

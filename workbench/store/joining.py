@@ -50,7 +50,10 @@ def existing_manifest(store: Store, origin: Origin) -> Manifest | None:
 
 
 def _manifest_from_a_run(store: Store, origin: Origin) -> Manifest | None:
-    """Each `run.json` repeats the manifest, except for its plan. The first sound one is used."""
+    """A manifest rebuilt from the first sound `run.json`, or None if there is none.
+
+    It plans no runs and has no `learned_bar`, since a run records neither.
+    """
     for folder in store.run_ids().values():
         with suppress(DamagedFile), expecting(folder, "a run"):
             info = read_sealed(folder / RUN_INFO)
@@ -79,7 +82,8 @@ def _conflicts(
     if manifest.format == 1:  # In this format, no run can depart from the recipe.
         departures = {name: value for spec in specs for name, value in spec.departures.items()}
         for name, value in departures.items():
-            conflicts.append(f"{name} is {getattr(manifest.recipe, name, 0)}, not {value}")
+            stored_value = getattr(manifest.recipe, name, 0)  # A recipe has no `disambiguate`.
+            conflicts.append(f"{name} is {stored_value}, not {value}")
     return conflicts
 
 
@@ -111,12 +115,12 @@ def _require_same_strings(
         new_strings = "this task gives now" if recipe.data else "this data set"
         raise StoreError(
             f"The population in {store.root} has other strings than {new_strings}. "
-            f"{_CHOOSE_ANOTHER} {_to_go_on(store, manifest)}".rstrip()
+            f"{_CHOOSE_ANOTHER} {_resume_advice(store, manifest)}".rstrip()
         )
 
 
-def _to_go_on(store: Store, manifest: Manifest) -> str:
-    """How to finish a folder as it is, as a whole command, since the caller may be another one."""
+def _resume_advice(store: Store, manifest: Manifest) -> str:
+    """The command that finishes the folder as it is. Empty unless its runs were trained here."""
     if manifest.origin != "trained":
         return ""
     return f"To go on with the stored ones, run: python -m workbench.train --resume {store.quoted}"
@@ -132,8 +136,8 @@ def _require_same_settings(
         f"These settings conflict with the population in {store.root}, where "
         f"{'; '.join(conflicts)}. Use its settings, or choose another folder with `out=`."
     )
-    only_asks_for_more = len(conflicts) == 1 and conflicts[0].startswith("examples is")
-    if only_asks_for_more and recipe.examples > manifest.recipe.examples:
+    only_examples_differ = len(conflicts) == 1 and conflicts[0].startswith("examples is")
+    if only_examples_differ and recipe.examples > manifest.recipe.examples:
         message += (
             " To train its runs further, run: python -m workbench.train "
             f"--resume {store.quoted} --examples {recipe.examples}"
@@ -150,7 +154,8 @@ def check_compatible(
         return None
     # Name the cause and not its effect. Drawn strings follow from the settings, while a data set's
     # default settings follow from its size.
-    if recipe.data or manifest.recipe.data:
+    strings_are_drawn = recipe.data or manifest.recipe.data
+    if strings_are_drawn:
         _require_same_settings(store, manifest, recipe, specs, material.task)
         _require_same_strings(store, manifest, recipe, material)
     else:

@@ -43,7 +43,7 @@ class Material:
 def settle_strings(
     store: Store, recipe: Recipe, manifest: Manifest | None, material: Material, set_aside: SetAside
 ) -> Dataset:
-    """The strings of `data.parquet`. They are drawn only if that file is absent or damaged."""
+    """The strings of `data.parquet`. If it is absent or damaged, they are supplied or drawn."""
     if manifest is None:
         return _store_first_strings(store, recipe, material)
     try:
@@ -76,7 +76,7 @@ def _supplied_or_drawn(recipe: Recipe, material: Material) -> Dataset | None:
 
 
 def _store_first_strings(store: Store, recipe: Recipe, material: Material) -> Dataset:
-    """Write `data.parquet` in a folder that has no manifest yet."""
+    """The strings of a folder with no manifest yet. They are written, unless already there."""
     data = _supplied_or_drawn(recipe, material)
     if data is None:
         raise StoreError(f"There are no strings for {store.root}: give a task or a data set.")
@@ -125,6 +125,7 @@ def settle_task(
 
 
 def _write_task_file(store: Store, content: bytes, set_aside: SetAside) -> None:
+    """Write `task.json`. Any file that is already there is moved aside first."""
     path = store.root / TASK
     if path.exists():
         set_aside(path, f"{path} is damaged or left over.")
@@ -166,6 +167,6 @@ def settle_taught(
 def _draw_taught(recipe: Recipe, data: Dataset, count: int) -> Split:
     """New strings on which the task's rules disagree, labelled by the rule that is taught."""
     task = find_task(data.task)
-    strings = disambiguating_strings(task, recipe.data or DataConfig(), count, data.ood)
+    strings = disambiguating_strings(task, recipe.data or DataConfig(), count, avoid=data.ood)
     taught_rule = recipe.teach or task.first_rule
     return Split(strings, task.labels(taught_rule, strings))

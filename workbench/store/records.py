@@ -42,7 +42,7 @@ def _float_columns(names: Iterable[str]) -> list[tuple[str, pa.DataType]]:
 def schemas(task: Task) -> dict[str, pa.Schema]:
     """The columns of each of a run's tables.
 
-    `curves` has one for each rule but the task's first, and `heads` one for each head type.
+    `curves` has one for each rule after the task's first two, and `heads` one for each head type.
     """
     agreements = [agreement_column(rule) for rule in task.later_rules]
     curve_columns = _float_columns(["accuracy", "loss", *agreements])
@@ -81,6 +81,7 @@ def with_mode_renamed(table: pa.Table, old: str, new: str) -> pa.Table:
     if "mode" not in table.column_names:
         return table
     modes = [new if mode == old else mode for mode in table["mode"].to_pylist()]
+    # `mode` is the first column of `ABLATIONS`.
     return table.set_column(0, "mode", pa.array(modes, pa.string()))
 
 

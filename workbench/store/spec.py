@@ -36,6 +36,7 @@ def _constant_as_none(schedule: Any) -> Any:
 
 
 def _log_or_list(checkpoints: Any) -> Any:
+    """Refuse any text but "log", and take one number as a list of one."""
     if isinstance(checkpoints, str) and checkpoints != "log":
         raise ValueError('expected "log", or a list of examples seen')
     return [checkpoints] if isinstance(checkpoints, int) else checkpoints
@@ -48,6 +49,7 @@ def _sorted_and_distinct(values: tuple[int, ...]) -> tuple[int, ...]:
 BatchSize = Annotated[Count, Field(le=MAX_BATCH)]
 OptimizerName = Annotated[Literal["adam", "adamw"], BeforeValidator(_lower_case)]
 ScheduleName = Annotated[Literal["linear"] | None, BeforeValidator(_constant_as_none)]
+# These are `Seed`s only because that kind of whole number allows 0, and `Count` does not.
 _ExampleCounts = Annotated[tuple[Seed, ...], AfterValidator(_sorted_and_distinct)]
 CheckpointTimes = Annotated[Literal["log"] | _ExampleCounts, BeforeValidator(_log_or_list)]
 
@@ -105,7 +107,7 @@ def _flatten(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _spelled(value: object) -> str:
-    """A value as a run's id has it. Both 0.0 and -0.0 are spelled 0."""
+    """A value as a run's id has it. No setting is negative, so `abs` only makes -0.0 into 0."""
     if isinstance(value, float):
         return repr(abs(value)).removesuffix(".0")
     return str(value)
@@ -167,7 +169,7 @@ class RunSpec(Settings):
             "weight_decay": weight_decay,
             **{name: getattr(recipe, name) for name in RECIPE_AXES},
             "disambiguate": 0.0,
-            **self.departures,
+            **self.departures,  # Last, so that they replace the recipe's values.
         }
 
     def replicate(self, recipe: Recipe) -> int | None:
@@ -177,7 +179,7 @@ class RunSpec(Settings):
         return replicate_of(self.setting(recipe), self.init_seed, self.shuffle_seed)
 
     def columns(self) -> dict[str, Any]:
-        """This run's values in the columns of `Population.runs` that every population has."""
+        """The run's id, shape, decay and seeds, as `Population.runs` has them."""
         row: dict[str, Any] = {
             "run_id": self.run_id,
             "n_layers": self.model.n_layers,

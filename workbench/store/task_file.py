@@ -47,7 +47,7 @@ def read_record(store: Store, tag: TaskTag) -> dict[str, Any]:
     with expecting(path, "this population's task"):
         record = read_sealed(path)
         if _fingerprint(record) != tag.fingerprint:
-            raise ValueError("It is another task.")
+            raise ValueError("It is another task.")  # `expecting` makes this a `DamagedFile`.
         return record
 
 

@@ -132,7 +132,7 @@ class Writer:
         write_manifest(self.store, self.manifest)
 
     def _clear_strays(self) -> None:
-        """Move aside the folders under `runs/` that are neither planned nor sound runs."""
+        """Move aside each unplanned folder under `runs/` whose `run.json` is not sound."""
         planned_folders = {self._run_folder(spec) for spec in self.manifest.planned}
         present_folders = set(self.store.run_ids().values())
         for folder in present_folders - planned_folders:
