@@ -72,12 +72,13 @@ def _read_examples(arguments: Arguments, task: "Task") -> list[Any]:
             task=task,
             encoding=arguments.encoding,
         )
-    if task.fields and not are_pairs(examples):
+    models_read_pairs = bool(task.fields)
+    if models_read_pairs and not are_pairs(examples):
         raise WorkbenchError(
             f"These models read pairs of texts, and one column of {arguments.file} was read. "
             "Give --column twice, or call the columns text and text_pair."
         )
-    if are_pairs(examples) and not task.fields:
+    if are_pairs(examples) and not models_read_pairs:
         raise WorkbenchError(
             f"These models read single texts, and {arguments.file} has pairs. Choose one --column."
         )
@@ -87,6 +88,7 @@ def _read_examples(arguments: Arguments, task: "Task") -> list[Any]:
 def _write_predictions(
     pop: "Population", examples: list[Any], sink: BinaryIO, workers: int | None
 ) -> None:
+    """Write one CSV, a block of examples at a time. The first block settles the columns."""
     from workbench.population.evaluation import predict_all
     from workbench.spreadsheets import to_csv
 
@@ -96,20 +98,19 @@ def _write_predictions(
         table = predict_all(pop, examples[start : start + block_size], workers=workers)
         if columns is None:
             columns = table.columns
-        table = table.reindex(
-            columns=columns
-        )  # The rules may know the strings of only some blocks.
+        # Stored rules may know the strings of only some blocks, and the others lack their columns.
+        table = table.reindex(columns=columns)
         sink.write(to_csv(table, header=start == 0, float_format="%.6g").encode())
 
 
 def main() -> None:
     arguments = parse(Arguments, "classify")
     file = arguments.file.expanduser()
-    out = arguments.out and arguments.out.expanduser()
+    out = arguments.out.expanduser() if arguments.out else None
     if out:
         require_writable(out)
-    if out and out.exists() and file.exists() and out.samefile(file):
-        raise WorkbenchError(f"--out would overwrite the input, {file}.")
+        if out.exists() and file.exists() and out.samefile(file):
+            raise WorkbenchError(f"--out would overwrite the input, {file}.")
 
     from workbench.store.files import replacing
 

@@ -55,13 +55,22 @@ def progress_bar(label: str, total: float, show: bool = True) -> tqdm:
     is_notebook = "ipykernel" in sys.modules
     stream = sys.stdout if is_notebook else sys.stderr  # A notebook paints standard error red.
     is_shown = show and (is_notebook or stream.isatty())  # It stays out of logs.
-    form = "{l_bar}{bar}| {remaining} left"
-    looks = {"bar_format": form, "leave": False, "smoothing": 0, "file": stream}
-    return tqdm(desc=label, total=total, disable=not is_shown, **looks)
+    return tqdm(
+        desc=label,
+        total=total,
+        disable=not is_shown,
+        bar_format="{l_bar}{bar}| {remaining} left",
+        leave=False,
+        smoothing=0,
+        file=stream,
+    )
 
 
 def parse(arguments: type[Arguments], module: str) -> Arguments:
-    """The command line, as the dataclass that describes it."""
+    """The command line, as the dataclass that describes it.
+
+    It also records the command's options, so that later messages advise only those.
+    """
     import tyro
 
     settings = (tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone)
@@ -93,24 +102,29 @@ def require_writable(path: Path, is_folder: bool = False) -> None:
         )
 
 
-def _names_only(text: str, options: Collection[str]) -> bool:
-    """Whether each option that the text names is one of these."""
+def _names_no_other_option(text: str, options: Collection[str]) -> bool:
+    """Whether each option that the text names is one of these. True if it names none."""
     named = (match["name"] or match["flag"].replace("-", "_") for match in _OPTION.finditer(text))
     return all(name in options for name in named)
 
 
 def _usable_advice(sentence: str, options: Collection[str]) -> str:
-    """The sentence, without those of its alternatives that need another option. It may be empty."""
-    if _names_only(sentence, options) or _ANOTHER_COMMAND.search(sentence):
+    """The sentence, without its alternatives that need an option outside `options`.
+
+    The result may be empty. A sentence that spells out another command is kept whole.
+    """
+    if _names_no_other_option(sentence, options) or _ANOTHER_COMMAND.search(sentence):
         return sentence
     indent = sentence.removesuffix(sentence.lstrip())
     alternatives = _OR.split(sentence.strip().removesuffix("."))
-    usable = ", or ".join(each for each in alternatives if _names_only(each, options))
-    if not usable:
+    usable = [each for each in alternatives if _names_no_other_option(each, options)]
+    advice = ", or ".join(usable)
+    if not advice:
         return ""
-    if not _names_only(alternatives[0], options):
-        usable = usable[0].upper() + usable[1:]
-    return f"{indent}{usable}."
+    has_lost_its_start = alternatives[0] not in usable
+    if has_lost_its_start:
+        advice = advice[0].upper() + advice[1:]
+    return f"{indent}{advice}."
 
 
 def for_command(message: str, options: Collection[str]) -> str:
@@ -141,14 +155,16 @@ def _show_our_warnings_plainly() -> None:
 
 
 def _discard_output() -> None:
-    """Python flushes standard output as it exits, which would fail a second time."""
+    """Send standard output to nowhere, or Python's flush at exit would fail a second time."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def run_command(main: Callable[[], None], interrupted: str = "Interrupted.") -> NoReturn:
-    """Exit with 0; with 1 if some runs failed, 2 on bad input, and 130 on Ctrl-C.
+    """Run `main`, and exit with a status that says how it went.
 
-    Errors and warnings advise only the flags that the command has: see `for_command`.
+    That is 0 on success, 1 if some runs failed, 2 on bad input or a system error, 130 on Ctrl-C,
+    and 141 if the output's reader has gone. Errors and warnings advise only the flags that the
+    command has: see `for_command`.
     """
     _show_our_warnings_plainly()
     status = 0

@@ -32,7 +32,7 @@ Share = Annotated[Decay, Field(le=1)]
 
 
 def optional() -> Any:
-    """Declare a setting that is None by default. It is then not stored, as in older formats."""
+    """Declare a setting that is None by default. While None, it is left out of stored files."""
     return Field(None, exclude_if=lambda value: value is None)
 
 

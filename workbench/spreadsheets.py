@@ -19,6 +19,7 @@ _NEGATIVE_NUMBER = re.compile(r"-[1-9][0-9]{0,8}")
 
 
 def guarded(value: object) -> object:
+    """The value, with an apostrophe in front if it is text that could run as a formula."""
     if not isinstance(value, str) or _NEGATIVE_NUMBER.fullmatch(value):
         return value
     return f"'{value}" if _NEEDS_GUARD.match(value) else value
@@ -52,7 +53,8 @@ def with_pairs_spread(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _as_cell(value: object) -> object:
-    """Some Pythons leave a lone carriage return unquoted, where it would start a new row."""
+    """The value with plain line ends, and guarded against running as a formula."""
+    # Some Pythons leave a lone carriage return unquoted, where it would start a new row.
     if isinstance(value, str) and "\r" in value:
         value = value.replace("\r\n", "\n").replace("\r", "\n")
     return guarded(value)

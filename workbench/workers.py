@@ -99,6 +99,7 @@ class _Reply(NamedTuple):
 
 
 def _pickled_error(error: BaseException) -> bytes:
+    """The error as a pickle, or a `RuntimeError` that describes it if that would not load."""
     try:
         pickled: bytes = cloudpickle.dumps(error)
         pickle.loads(pickled)
@@ -179,7 +180,7 @@ class LocalPool:
     def capacity(self) -> int:
         return self._size
 
-    def _free_worker(self) -> _Worker:
+    def _take_worker(self) -> _Worker:
         """An idle worker that is still alive, or else a new one."""
         while self._idle:
             worker = self._idle.pop()
@@ -190,7 +191,8 @@ class LocalPool:
         return worker
 
     def submit(self, function: Callable[[Any], Any], argument: Any) -> Future[Any]:
-        worker = self._free_worker()
+        """Start the call at once. There is no queue: the caller keeps within `capacity`."""
+        worker = self._take_worker()
         result: Future[Any] = Future()
 
         def wait_for_worker() -> None:
@@ -268,11 +270,13 @@ def outcomes(
 ) -> Generator[tuple[int, Future[Any]], None, None]:
     """Call a function on each argument. As each call ends, yield its index and its future.
 
-    The calls are made in `workers` processes, or threads. With one worker, which is the default for
-    a few arguments, they are made in this process. Closing the generator stops the workers.
+    The calls are made in `workers` processes, or threads: by default one for each core. With one
+    worker they are made in this process, which is also the default for processes when there are few
+    arguments. Closing the generator kills the processes, or waits for the threads' current calls.
     """
     is_little_work = len(arguments) < _MIN_CALLS_FOR_PROCESSES
-    n_workers = 1 if workers is None and is_little_work and not threads else worker_count(workers)
+    defaults_to_inline = workers is None and is_little_work and not threads
+    n_workers = 1 if defaults_to_inline else worker_count(workers)
     pool: Any
     if n_workers == 1:
         pool = InlinePool()
