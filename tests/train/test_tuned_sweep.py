@@ -170,3 +170,11 @@ def test_a_model_that_does_not_know_the_script_is_refused(tmp_path):
         sweep(
             tmp_path / "pop", dataset=data, pretrained=framed_encoder(tmp_path / "b", classes=None)
         )
+
+
+def test_a_config_that_trains_from_scratch_refuses_a_pretrained_model(tmp_path):
+    from_scratch = wb.SweepConfig(layers=1, replicates=1)
+    data = wb.Dataset(wb.Split(*reviews(40).to_numpy().T))
+    base = tiny_base(tmp_path / "base")
+    with pytest.raises(wb.WorkbenchError, match="trains from scratch, so `pretrained=`"):
+        wb.plan_sweep(from_scratch, tmp_path / "out", dataset=data, pretrained=base)

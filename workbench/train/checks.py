@@ -27,6 +27,7 @@ def check_teaching(recipe: Recipe, specs: Sequence[RunSpec], material: Material)
         taught_count(min(shares), len(material.data.train))
     elif recipe.data:
         taught_count(min(shares), recipe.data.n_train)
+    # `material.taught` is such strings that an earlier sweep drew, which need no sampler.
     if task and not (task.sample or task.draw or material.taught):
         raise WorkbenchError(
             "`disambiguate` draws new strings on which the rules disagree, so it needs a task with "

@@ -57,7 +57,7 @@ def _inspector(base: Base | None) -> Callable[[], Inspection]:
 
 
 def _faults_shown_by(inspection: Any, base: Base | None) -> list[str]:
-    """Why a worker cannot be used, from the finished task that inspected it."""
+    """Why a worker cannot be used, from the finished task that inspected it. Empty if it can."""
     try:
         versions, base_error = inspection.result(timeout=SILENT_SECONDS)
     except Exception as error:
@@ -86,6 +86,8 @@ class ClusterPool:
     """A `Pool` of those workers of a cluster that can do a sweep's jobs.
 
     They must have the same installation as ours, and be able to read the pretrained model `base`.
+    Nothing happens in the background: only `capacity` notices that workers have joined or left, so
+    call it before `submit`, and again and again while waiting for results.
     """
 
     def __init__(
@@ -103,7 +105,7 @@ class ClusterPool:
         self._had_workers = True  # So that a cluster that starts empty is mentioned.
         # These three are by a worker's address.
         self._inspections: dict[str, Any] = {}
-        self._faults: dict[str, list[str]] = {}
+        self._faults: dict[str, list[str]] = {}  # Absent until inspected, and empty if usable.
         self._usable_threads: dict[str, int] = {}
         self._running: dict[Future[Any], _Assignment] = {}
         try:
@@ -147,7 +149,10 @@ class ClusterPool:
             self._say(f"The worker at {worker} is left out: {'; '.join(faults)}.")
 
     def _forget_ended_tasks(self, workers: set[str]) -> None:
-        """A task whose worker has left would wait for it for ever, so it is given up as lost."""
+        """Stop tracking the tasks that are done, and those whose worker is not among `workers`.
+
+        The latter would wait for their worker for ever, so their results fail with `WorkerLost`.
+        """
         for result, assignment in list(self._running.items()):
             if not result.done() and assignment.worker not in workers:
                 _mark_lost(result)
@@ -156,13 +161,18 @@ class ClusterPool:
                 del self._running[result]
 
     def capacity(self) -> int:
-        """How many threads the usable workers have just now. Workers may join and leave."""
+        """How many threads the usable workers have just now, whether or not they are busy.
+
+        It also vets new workers, which count as 0 until they have answered, and fails the tasks of
+        those that have left. It raises if there are workers and every one has a fault.
+        """
         threads_by_worker = self._threads_by_worker()
         workers = set(threads_by_worker)
         self._forget_ended_tasks(workers)
         for worker in workers.difference(self._faults):
             self._vet(worker)
-        if workers and all(self._faults.get(worker) for worker in workers):
+        all_are_faulty = all(self._faults.get(worker) for worker in workers)
+        if workers and all_are_faulty:
             example = min(workers)
             raise WorkbenchError(
                 f"No worker of the cluster can be used. The one at {example} is left out because "
@@ -179,6 +189,7 @@ class ClusterPool:
         return sum(self._usable_threads.values())
 
     def _least_busy_worker(self) -> str:
+        """Of those that `capacity` last found usable, the one with the fewest tasks per thread."""
         n_tasks = Counter(
             assignment.worker for result, assignment in self._running.items() if not result.done()
         )
@@ -186,6 +197,11 @@ class ClusterPool:
         return min(threads, key=lambda worker: n_tasks[worker] / threads[worker])
 
     def submit(self, function: Callable[[Any], Any], argument: Any) -> Future[Any]:
+        """Start `function(argument)` on the least busy worker.
+
+        `capacity` must have been called first, and have last returned more than 0, since that is
+        what finds the workers to choose from.
+        """
         from distributed import KilledWorker
 
         result: Future[Any] = Future()

@@ -121,7 +121,7 @@ class SweepConfig(Recipe):
         return n_settings * runs_per_setting
 
     def _axes(self) -> dict[str, Sequence[Any]]:
-        """The values of each axis that applies, but the seeds, under the names that a run uses."""
+        """Each axis that applies, other than the seeds, by the name that a run has for it."""
         axes: dict[str, Sequence[Any]]
         if self.pretrained:
             axes = {"tune_layers": self.tune_layers}
@@ -160,6 +160,7 @@ class SweepConfig(Recipe):
     def recipe(self) -> Recipe:
         """What the runs share. Where an axis has several values, the recipe keeps its default."""
         values = {name: getattr(self, name) for name in Recipe.model_fields}
+        # Validation has unwrapped any axis of one value, so a tuple has several.
         for name in RECIPE_AXES:
             if isinstance(values[name], tuple):
                 del values[name]
@@ -277,7 +278,7 @@ def defaults_for(data: Dataset | None, base: Base | None = None) -> SweepConfig:
 
 
 def _seed_axes_of(recipe: Recipe, specs: Sequence[RunSpec]) -> dict[str, Any]:
-    """The lists of seeds that these runs had, or else their number of replicates.
+    """The lists of seeds that these runs had, or else their number of replicates, if any.
 
     If there are runs of both kinds, the lists win. A replicate's seeds never go into them, since
     they would then be crossed with every other seed.
@@ -299,7 +300,10 @@ def _seed_axes_of(recipe: Recipe, specs: Sequence[RunSpec]) -> dict[str, Any]:
 
 
 def config_of(recipe: Recipe, specs: Sequence[RunSpec]) -> SweepConfig:
-    """The smallest grid that holds these runs of a folder with this recipe."""
+    """The grid whose axes have the values of these runs, of a folder with this recipe.
+
+    It holds all the runs, except for replicates if other runs have listed seeds.
+    """
     settings = [spec.setting(recipe) for spec in specs]
     axes = _seed_axes_of(recipe, specs)
     for axis in _SETTING_AXES:
@@ -307,4 +311,4 @@ def config_of(recipe: Recipe, specs: Sequence[RunSpec]) -> SweepConfig:
         values = [setting[name] for setting in settings if setting.get(name) is not None]
         if values:
             axes[axis] = values
-    return SweepConfig(**(dict(recipe) | axes))
+    return SweepConfig(**(dict(recipe) | axes))  # This drops the repeats in each axis.

@@ -95,7 +95,7 @@ class Coordinator:
         running: dict[Future[list[Run]], Job] = {}
         with self._bar:
             while self._waiting or running:
-                capacity = pool.capacity()
+                capacity = pool.capacity()  # On a cluster, this is also what notices lost workers.
                 while self._waiting and len(running) < capacity:
                     job = self._waiting.popleft()
                     running[pool.submit(do_job, job)] = job
@@ -145,6 +145,7 @@ class Coordinator:
         return True
 
     def _store_unfinished(self, run: Run, job: Job) -> None:
+        """Save the state that the run goes on from, and its weights if this is a checkpoint."""
         assert run.state is not None
         schedule = schedule_of(job.recipe, len(self._writer.data.train))
         if run.seen in schedule.checkpoints:
@@ -152,6 +153,7 @@ class Coordinator:
         self._writer.save_progress(run.spec, *run.pack())
 
     def _store_finished(self, run: Run, job: Job) -> None:
+        """Save the run at the recipe's precision, count it, and print a line of its results."""
         assert run.state is not None
         precision = job.recipe.precision
         weights = {name: array.astype(precision) for name, array in run.state.weights.items()}

@@ -41,10 +41,10 @@ def startup_seconds(compiles: bool) -> float:
     """The time before the first training step."""
     if not compiles:
         return _START_SECONDS
-    has_spare_core = worker_count(None) > 1
-    return _START_SECONDS + (
-        _COMPILE_SECONDS_WITH_SPARE_CORE if has_spare_core else _COMPILE_SECONDS
-    )
+    n_cores = worker_count(None)
+    has_spare_core = n_cores > 1
+    compile_seconds = _COMPILE_SECONDS_WITH_SPARE_CORE if has_spare_core else _COMPILE_SECONDS
+    return _START_SECONDS + compile_seconds
 
 
 class Estimator:
@@ -78,7 +78,7 @@ class Estimator:
         """Seconds of one core to train and measure a whole run."""
         model = spec.model
         example_seconds = self._seconds_per_example(spec, engine)
-        training = self._recipe.examples * example_seconds
+        training_seconds = self._recipe.examples * example_seconds
 
         # Each evaluation and each ablation is a forward pass over the test strings.
         n_evaluations = _N_EXTRA_EVALUATIONS + self._recipe.examples // _EXAMPLES_PER_EVALUATION
@@ -87,10 +87,10 @@ class Estimator:
         n_ablations = n_trained_layers * model.heads + n_trained_layers + 2
         n_strings = self._n_test_strings()
         pass_seconds = n_strings * example_seconds / _FORWARD_PASSES_PER_STEP
-        measuring = (n_evaluations + n_ablations) * pass_seconds
+        measuring_seconds = (n_evaluations + n_ablations) * pass_seconds
         if not model.pretrained:  # A tuned run stores no mean ablations.
-            measuring += _MEAN_ABLATION_SECONDS * n_strings * model.n_layers
-        return training + measuring
+            measuring_seconds += _MEAN_ABLATION_SECONDS * n_strings * model.n_layers
+        return training_seconds + measuring_seconds
 
     def frozen_layers_seconds(self, specs: Sequence[RunSpec]) -> float:
         """Seconds of one core to run every string through a pretrained model's frozen layers.

@@ -94,5 +94,5 @@ def optimiser_of(recipe: Recipe, weight_decay: float | None, n_train: int) -> Op
         decay=weight_decay or 0.0,
         batch_size=recipe.batch_size,
         decoupled=recipe.optimizer == "adamw",
-        last_step=n_steps if recipe.schedule else None,
+        last_step=n_steps if recipe.schedule else None,  # A constant rate is stored as None.
     )

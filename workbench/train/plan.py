@@ -68,7 +68,7 @@ class Plan:
 
     @cached_property
     def compiles(self) -> bool:
-        """Whether this install must compile the kernel first."""
+        """Whether the kernel must be compiled here first. It never is for a cluster."""
         uses_kernel = any(self.engines[spec] == "kernel" for spec in self.to_train)
         if self.scheduler or not uses_kernel:
             return False
@@ -97,7 +97,8 @@ class Plan:
             return f"Estimated time on one CPU core: {duration(core_seconds)}."
 
         n_workers = min(self.workers, len(specs))
-        n_cores = min(n_workers, worker_count(None))
+        n_machine_cores = worker_count(None)
+        n_cores = min(n_workers, n_machine_cores)
         seconds_by_job: dict[Hashable, float] = defaultdict(float)
         for spec in specs:
             seconds_by_job[self.job_of(spec)] += self.cost(spec)
@@ -133,7 +134,7 @@ class Plan:
 
 
 def _recipe_for(request: Request, manifest: Manifest | None) -> Recipe:
-    """The recipe to store in the folder whose manifest this is.
+    """The recipe to store in the output folder, whose `manifest` is None if it is new.
 
     Runs' ids spell their departures from the recipe. So on the axes where runs can depart, it keeps
     the values that it had, however the grid grows.
@@ -170,7 +171,10 @@ def _reusable_taught(source: Source, recipe: Recipe) -> Split | None:
 
 
 def _material_for(request: Request, recipe: Recipe, store: Store) -> Material:
-    """The task and the strings to train on, as far as they are needed before the writer opens."""
+    """The task and the strings to train on, as far as they are needed before the writer opens.
+
+    What is left as None, the writer reads from the folder or draws.
+    """
     task = request.task
     source = request.resumed
     if request.dataset:
@@ -206,23 +210,26 @@ def _device_for(
     if engine == "kernel":
         device = device.replace("auto", "cpu")
     elif device == "auto" and engine == "auto":
-        n_cores = min(worker_count(workers), worker_count(None))
+        n_machine_cores = worker_count(None)
+        n_cores = min(worker_count(workers), n_machine_cores)
         if Estimator(recipe, material).kernel_outruns_a_gpu(specs, n_cores):
             device = "cpu"
+    # A GPU is tried out on one model. The runs are all pretrained, or none is.
     return resolve_device(device, specs[0].model if specs else None)
 
 
 def _workers_for(workers: int | None, recipe: Recipe, device: str) -> int:
+    """The number asked for. By default one for a GPU, or else one per core, but few for tuning."""
     if workers is not None:
         return worker_count(workers)
     if device != "cpu":
         return 1
-    if recipe.pretrained:
-        return min(worker_count(None), _DEFAULT_TUNING_WORKERS)
-    return worker_count(None)
+    n_cores = worker_count(None)
+    return min(n_cores, _DEFAULT_TUNING_WORKERS) if recipe.pretrained else n_cores
 
 
 def _is_finished(store: Store, manifest: Manifest | None, spec: RunSpec) -> bool:
+    """Whether the folder holds this run, whole. A missing run counts as a damaged one."""
     if manifest is None:
         return False
     try:

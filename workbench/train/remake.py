@@ -63,7 +63,8 @@ def _copy_checkpoints(retrained: Member, stored: Member) -> None:
     """Put the intermediate weights that the stored run lists into its own folder."""
     source = stored.source
     source.store.keep_local_out_of_git()
-    for seen in set(stored.checkpoints[:-1]).intersection(retrained.checkpoints):
+    before_the_end = stored.checkpoints[:-1]
+    for seen in set(before_the_end).intersection(retrained.checkpoints):
         weights = retrained.weights(seen)
         write_checkpoint(source.store, source.manifest, stored.run.spec, seen, weights)
 
@@ -101,9 +102,10 @@ def remake_checkpoints(
         store.keep_local_out_of_git()
         out = store.local / "remade" / key_of(stored_id, str(times), str(options))
 
-    last_engine = stored.run.info["provenance"].get("engine", "auto").split(",")[-1]
+    # A run that was resumed under other engines lists them all, in the order of their first use.
+    engines_used = stored.run.info["provenance"].get("engine", "auto").split(",")
     options = {
-        "engine": last_engine,
+        "engine": engines_used[-1],
         "device": "cpu",
         "workers": 1,
         "checkpoints": times,

@@ -87,12 +87,13 @@ class _Epochs(Settings):
 
 
 def _pop_all(values: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    """Remove these keys from `values`, and return those of them that were set."""
+    """Remove these keys from `values`, and return those of them whose value was not None."""
     popped = {name: values.pop(name, None) for name in names}
     return {name: value for name, value in popped.items() if value is not None}
 
 
 def _with_epochs_as_examples(values: Mapping[str, Any], n_train: int) -> dict[str, Any]:
+    """A copy in which any `epochs` has become that many passes' worth of `examples`."""
     values = dict(values)
     epochs = values.pop("epochs", None)
     if epochs is not None:
@@ -114,7 +115,8 @@ def _read_config_file(path: PathLike) -> dict[str, Any]:
         is_path = key == "dataset" or values[key].endswith(".py")  # A task may be a name.
         if is_path:
             values[key] = folder / Path(values[key]).expanduser()
-    # A folder that holds no model, such as an `out` that was named after one, is not what is meant.
+    # `pretrained` is a path only if a model is there. Otherwise it stays a hub name, even if there
+    # is a folder of that name, such as an `out` that was named after the model.
     model_folder = folder / str(values.get("pretrained"))
     if any((model_folder / name).exists() for name in ("config.json", ADAPTER_CONFIG)):
         values["pretrained"] = model_folder
@@ -194,12 +196,20 @@ def _draw_for_tuning(task: Task | None, data_settings: Mapping[str, Any]) -> Dat
     return make_dataset(DataConfig(**{"n_train": _N_TRAIN_FOR_TUNING, **data_settings}), task)
 
 
+def _is_papers_task(task: Task, data: Dataset | None) -> bool:
+    """Whether the strings are to be drawn from the default task, which is the papers' brackets."""
+    return data is None and task is find_task(None)
+
+
 def _has_seed_lists(explicit: Mapping[str, Any]) -> bool:
     return any(axis in explicit for axis in SEED_AXES)
 
 
 def _refuse_contradictions(explicit: Mapping[str, Any], data: Dataset | None) -> None:
-    """`explicit` holds the settings of both the config file and the call."""
+    """Refuse `data` beside a data set, and `replicates` beside lists of seeds.
+
+    `explicit` holds the settings of both the config file and the call.
+    """
     if data and explicit.get("data") is not None:
         raise WorkbenchError(
             "`data` says how to draw strings, but `dataset` gives them: leave one out."
@@ -209,6 +219,7 @@ def _refuse_contradictions(explicit: Mapping[str, Any], data: Dataset | None) ->
 
 
 def _refuse_for_tuning(preset_name: str | None, explicit: Mapping[str, Any]) -> None:
+    """Refuse a preset, or a setting that only a model trained from scratch has."""
     refused = {"preset"} if preset_name else _NOT_FOR_TUNING.intersection(explicit)
     if refused:
         raise WorkbenchError(f"`{min(refused)}=` does not apply to a pretrained model.")
@@ -221,8 +232,12 @@ def _starting_settings(
     base: Base | None,
     explicit: Mapping[str, Any],
 ) -> SweepConfig:
-    """The preset, or else defaults that suit the strings, with the task's own settings on top."""
-    is_papers_task = data is None and task is find_task(None)
+    """The settings that the config file and the call then override.
+
+    They are the preset, or else defaults that suit the strings. The task's own settings go on top:
+    all of them for `quick` and the defaults, only `data` for another preset, and none for tuning.
+    """
+    is_papers_task = _is_papers_task(task, data)
     if base:
         _refuse_for_tuning(preset_name, explicit)
         settings = defaults_for(data, base)
@@ -252,11 +267,16 @@ def _overridden(
             settings = settings.override({"data": layer["data"]})
     n_train = len(data.train) if data else (settings.data or DataConfig()).n_train
     changes = _with_epochs_as_examples({**in_file, **in_call}, n_train)
-    return settings.override(changes | {"data": settings.data})
+    changes["data"] = settings.data  # The two tables as merged above, not the last one alone.
+    return settings.override(changes)
 
 
 def _default_folder(config: PathLike | None, task: Task, is_papers_task: bool, kind: str) -> Path:
-    """Such as `checkpoints/quick` or `checkpoints/reviews-tuned`, where `kind` is the last word."""
+    """A folder in `checkpoints/`, named after the config file if there is one.
+
+    Otherwise it is named after the task and `kind`, as in `reviews-tuned`, or for the papers' task
+    after `kind` alone, as in `quick`.
+    """
     if config:
         return Path("checkpoints", Path(config).stem)
     if is_papers_task:
@@ -304,6 +324,11 @@ def new_request(
     explicit = in_file | in_call
     _refuse_contradictions(explicit, data)
     if isinstance(start, SweepConfig):
+        if base and start.pretrained is None:
+            raise WorkbenchError(
+                "This SweepConfig trains from scratch, so `pretrained=` does not apply. Leave the "
+                "SweepConfig out, and give its settings as arguments."
+            )
         settings = start
         kind = "custom"
     else:
@@ -314,11 +339,10 @@ def new_request(
     except WorkbenchError as error:
         is_files_fault = config and not in_call
         raise WorkbenchError(f"{config}: {error}" if is_files_fault else str(error)) from None
-    if data:
+    if data:  # The setting `data` says how to draw strings, and none will be drawn.
         settings = settings.replace(data=None)
 
-    is_papers_task = data is None and task is find_task(None)
-    folder = _default_folder(config, task, is_papers_task, "tuned" if base else kind)
+    folder = _default_folder(config, task, _is_papers_task(task, data), "tuned" if base else kind)
     return Request(settings, folder, task, data)
 
 

@@ -56,6 +56,7 @@ class Schedule:
 
     @cached_property
     def _fifths(self) -> list[int]:
+        """The end of each fifth of the run."""
         return self._at_batch_ends(math.ceil(self.examples * part / 5) for part in range(1, 6))
 
     @cached_property

@@ -67,7 +67,7 @@ def train_model(
     curves = []
     seen = 0
     with progress_bar("Training", recipe.examples, progress) as bar:
-        for next_seen in schedule.evaluations:
+        for next_seen in schedule.evaluations:  # The first is 0, before any training.
             for order in schedule.orders(run.shuffle_seed, seen, next_seen):
                 engine.train(order[None])  # An engine takes a row for each run.
             for split in data.tested:

@@ -39,6 +39,7 @@ def _one_thread() -> Iterator[None]:
 
 @lru_cache(maxsize=4)
 def _training_set(parcel: Parcel, disambiguate: float | None) -> Examples:
+    """The training strings, of which the share `disambiguate` tell the rules apart."""
     train = measurer_of(parcel).data.train
     return Examples.of(with_taught(train, parcel.taught(), disambiguate))
 
@@ -73,10 +74,10 @@ class _Stage:
             else:
                 weights = initial_weights(spec.model, spec.init_seed or 0, self._measurer.task)
                 states.append(State(weights))
-        shared = job.runs[0].spec  # The runs differ only in decay and seeds.
-        examples = _training_set(job.parcel, shared.disambiguate)
+        first_spec = job.runs[0].spec  # The runs differ only in decay and seeds.
+        examples = _training_set(job.parcel, first_spec.disambiguate)
         return start_engine(
-            job.engine, shared.model, optimisers, states, examples, job.device, job.cache
+            job.engine, first_spec.model, optimisers, states, examples, job.device, job.cache
         )
 
     def train(self, start: int, stop: int) -> None:
@@ -87,21 +88,25 @@ class _Stage:
         for orders_in_one_pass in zip(*orders_by_run, strict=True):
             self._engine.train(np.stack(orders_in_one_pass))
 
-    def _scores_heads_at(self, seen: int) -> bool:
-        """Whether more is measured here than the curves. A checkpoint counts even for an LSTM."""
+    def _measures_in_full_at(self, seen: int) -> bool:
+        """Whether more than the curves is measured: at a checkpoint, or to score heads."""
         has_heads = self._job.recipe.architecture == "transformer"
-        return seen in self.schedule.checkpoints or (
-            has_heads and seen in self.schedule.head_scores
-        )
+        scores_heads = has_heads and seen in self.schedule.head_scores
+        return scores_heads or seen in self.schedule.checkpoints
 
     def measure(self, seen: int) -> None:
-        """Add what the schedule asks for at this point to each run's record, or fail the run."""
+        """Add what the schedule asks for at this point to each run's record, or fail the run.
+
+        At a stop, or where it is measured in full, each of `runs` also gets its new state and
+        `seen`.
+        """
         data = self._measurer.data
-        scores_heads = self._scores_heads_at(seen)
-        states = self._engine.states() if scores_heads or seen in self.schedule.stops else []
-        # Scoring heads gives the curves' points too. Otherwise the engine's own logits do.
+        measures_in_full = self._measures_in_full_at(seen)
+        needs_states = measures_in_full or seen in self.schedule.stops
+        states = self._engine.states() if needs_states else []
+        # Measuring in full gives the curves' points too. Otherwise the engine's own logits do.
         logits_by_split = {}
-        if not scores_heads:
+        if not measures_in_full:
             for split in data.tested:
                 logits_by_split[split] = self._engine.logits(data[split].batch)
 
@@ -112,7 +117,7 @@ class _Stage:
                 for split, logits in logits_by_split.items():
                     point = self._measurer.curve_point(seen, split, outputs_of(logits[index]))
                     run.record.tables["curves"].append(point)
-                if states:
+                if needs_states:
                     self._measure_weights(run, states[index], seen)
                     self.runs[index] = replace(run, seen=seen, state=states[index])
             except WorkbenchError as error:
@@ -134,7 +139,7 @@ class _Stage:
         subject = Subject(run.spec.model, weights, measurer.task, job.device, job.cache)
         if is_final:
             measurer.last_checkpoint(run.record, seen, subject, run.spec.run_id, job.parcel.modes)
-        elif self._scores_heads_at(seen):
+        elif self._measures_in_full_at(seen):
             keep_outputs = seen in self.schedule.checkpoints
             with flushed_denormals():
                 measurer.checkpoint(run.record, seen, subject, keep_outputs)

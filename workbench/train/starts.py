@@ -50,6 +50,7 @@ def _carried_over(shorter: Source, spec: RunSpec, writer: Writer) -> Run | None:
 
 
 def _furthest_state(spec: RunSpec, plan: Plan, writer: Writer) -> Run:
+    """The run as last saved in this folder, or else as a shorter run ended, or else unstarted."""
     saved = writer.load_progress(spec)
     if saved:
         return Run.unpack(spec, *saved)

@@ -14,7 +14,7 @@ def _row_keys(population: Population) -> list[pd.Series]:
     """The settings that make the table's rows. Head counts are pooled, unless only they vary."""
     runs = population.runs
     factors = [name for name in population.factors if name != "n_heads"] or population.factors
-    if not factors:
+    if not factors:  # Nothing varies, so there is one row, which the depth names.
         factors = ["tune_layers" if "tune_layers" in runs else "n_layers"]
     return [runs[name].rename(_SHORT_NAMES.get(name, name)) for name in factors]
 

@@ -71,7 +71,8 @@ def sweep(
             `SweepConfig`. By default `quick` for brackets, and for any other task or data set its
             grid with a recipe that suits the strings.
         out: The population's folder; by default `checkpoints/` and the preset's or file's name.
-        progress: Whether to print the plan, the progress and a closing table.
+        progress: Whether to print the plan, the progress and a closing table. A cluster's notices,
+            that it has no worker or that one is left out, are printed either way.
         **options: Any field of `SweepConfig`, which overrides the preset and the file, and these.
             `task` is a `Task`, a built-in one's name or a .py file. `dataset` is a `Dataset`, or a
             table of labelled strings that is read with `read_dataset`'s `text`, `label`, `group`
@@ -91,6 +92,7 @@ def _open_pool(plan: Plan) -> Pool:
     if plan.scheduler is not None:
         from workbench.train.cluster import ClusterPool
 
+        # It prints even without `progress`, or a sweep could wait for workers with no word of why.
         return ClusterPool(plan.scheduler, base=plan.recipe.pretrained)
     if plan.workers > 1 and len(plan.to_train) > 1:
         return LocalPool(plan.workers)
@@ -114,7 +116,9 @@ def run_plan(plan: Plan, progress: bool = True) -> Population:
         runs = unfinished_runs(plan, writer, say)
         failures = Coordinator(plan, writer, runs, progress).run(pool)
 
-    population = read_population(plan.store.root, writer.task if has_code(writer.task) else None)
+    # A folder does not hold a user's functions, so a task whose rules are code is passed on.
+    task_with_code = writer.task if has_code(writer.task) else None
+    population = read_population(plan.store.root, task_with_code)
     if progress:
         print_summary(population)
     if failures:

@@ -28,7 +28,7 @@ def _compile() -> None:
         return
     config = ModelConfig(n_layers=1, n_heads=1)
     # It has only the special tokens, two positions and two classes, and reads the empty string.
-    _, parameters = flat_parameters(config, EOS + 1, 2, 2)
+    _, parameters = flat_parameters(config, d_vocab=EOS + 1, n_ctx=2, n_classes=2)
     weights = named_views(parameters, config)
     empty_string = batch_of_rows(np.array([[BOS, EOS]]))
     data = Examples(empty_string, fits=np.ones((1, 2)), weights=np.ones(1))
@@ -39,10 +39,11 @@ def _compile() -> None:
 
 
 @seldom_collecting()
-def _prepare(job: tuple["Parcel", float | None]) -> None:
+def _prepare(arguments: tuple["Parcel", float | None]) -> None:
+    """`stage.prepare`, with the one argument that a pool passes."""
     from workbench.train.stage import prepare
 
-    parcel, disambiguate = job
+    parcel, disambiguate = arguments
     prepare(parcel, disambiguate)
 
 
@@ -51,6 +52,8 @@ def warming_up(plan: "Plan", pool: Pool) -> Iterator[Callable[["Parcel"], None]]
     """Start compiling the kernel, if the plan needs that, and yield a function that waits for it.
 
     During that wait, the workers load the parcel and do what else they can without the kernel.
+    Call the function only if `plan.compiles`: where nothing was started, as also without a spare
+    core, it compiles in this process.
     """
     with meanwhile(_compile, plan.compiles) as wait_until_compiled:
 
