@@ -20,7 +20,8 @@ def example_losses(
     weights: Float[Tensor, "*batch"],
 ) -> Float[Tensor, "*batch"]:
     """`-weight * log(p . fits)`. For a label it is cross-entropy, and rounds as torch's does."""
-    return -weights * (logits.log_softmax(-1) + fits.log()).logsumexp(-1)
+    log_terms = logits.log_softmax(-1) + fits.log()
+    return -weights * log_terms.logsumexp(-1)
 
 
 class AutogradEngine(Engine):
@@ -66,10 +67,11 @@ class AutogradEngine(Engine):
 
     def train(self, orders: Int[np.ndarray, "1 example"]) -> Float[np.ndarray, "1 step"]:
         losses = []
-        size = self._optimiser.batch_size
+        batch_size = self._optimiser.batch_size
         with flushed_denormals(), _with_autograd():
-            for start in range(0, orders.shape[1], size):
-                losses.append(self._backward(orders[0, start : start + size]))
+            for start in range(0, orders.shape[1], batch_size):
+                batch = orders[0, start : start + batch_size]
+                losses.append(self._backward(batch))
                 self._adam.param_groups[0]["lr"] = self._optimiser.rates(self._steps, 1).item()
                 self._adam.step()
                 self._steps += 1

@@ -31,7 +31,7 @@ class Optimiser:
     def rates(self, done: int, count: int) -> Float[np.ndarray, "step"]:
         """The rate of each of the `count` steps that follow the first `done`."""
         steps = np.arange(done, done + count)
-        share_done = steps / (self.last_step or np.inf)
+        share_done = steps / (self.last_step or np.inf)  # It stays 0 for a constant rate.
         return self.rate * np.maximum(1 - share_done, 0)
 
 
@@ -58,14 +58,14 @@ class Examples:
             raise ValueError("Fits and weights must be finite, and not negative.")
         if not fits.any(1).all():
             raise ValueError("Each example must fit some class.")
-        vars(self).update(fits=fits, weights=weights)
+        vars(self).update(fits=fits, weights=weights)  # A frozen dataclass refuses assignment.
 
     def __len__(self) -> int:
         return len(self.batch)
 
     @staticmethod
     def of(data: "Split | Examples") -> "Examples":
-        """A split's strings and labels."""
+        """A split's strings, with one-hot labels of weight 1. `Examples` stay as they are."""
         if isinstance(data, Examples):
             return data
         one_hot = np.eye(len(data.classes), dtype=np.float32)[data.targets]
@@ -115,7 +115,10 @@ class Engine(ABC):
 def checked_tokens(
     tokens: Int[np.ndarray, "batch pos"], d_vocab: int, n_ctx: int
 ) -> tuple[Int[np.ndarray, "batch _"], Int[np.ndarray, "batch"]]:
-    """Compact rows that a model of these sizes can read, and where the EOS of each is."""
+    """The rows as a contiguous array cut to `n_ctx`, and the position of each one's EOS.
+
+    It refuses a token outside the vocabulary, and a row with no EOS in those positions.
+    """
     tokens = np.asarray(tokens)
     if tokens.ndim != 2 or not tokens.shape[1] or tokens.dtype.kind not in "iu":
         raise WorkbenchError(
@@ -127,7 +130,8 @@ def checked_tokens(
             raise WorkbenchError(f"The model has tokens 0 to {d_vocab - 1}, and none is {token}.")
     tokens = np.require(tokens[:, :n_ctx], TOKEN_TYPE, ["C", "W"])
     ends = eos_positions(tokens)
-    unended = np.flatnonzero(tokens[np.arange(len(tokens)), ends] != EOS)
-    if len(unended):
-        raise WorkbenchError(f"Row {unended[0]} has no EOS in the model's {n_ctx} positions.")
+    end_tokens = tokens[np.arange(len(tokens)), ends]
+    unended_rows = np.flatnonzero(end_tokens != EOS)
+    if len(unended_rows):
+        raise WorkbenchError(f"Row {unended_rows[0]} has no EOS in the model's {n_ctx} positions.")
     return tokens, ends

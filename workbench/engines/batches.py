@@ -45,7 +45,10 @@ def parts_of_like_length(lengths: Int[np.ndarray, "batch"]) -> list[Int[np.ndarr
     parts = []
     while waiting:
         rows = waiting.pop()
-        saved_by_cutting_after = np.arange(1, len(rows) + 1) * (lengths[rows[-1]] - lengths[rows])
+        # The rows are shortest first. After a cut, those before it are padded only to their last.
+        padding = lengths[rows[-1]] - lengths[rows]
+        n_rows_so_far = np.arange(1, len(rows) + 1)
+        saved_by_cutting_after = n_rows_so_far * padding
         if saved_by_cutting_after.max() > _TOKENS_WORTH_A_PASS:
             waiting += np.split(rows, [saved_by_cutting_after.argmax() + 1])
         else:
@@ -62,10 +65,11 @@ def evaluation_batches(batch: Batch, one_length: bool = False) -> list[Int[np.nd
 
 
 def _fixed_floats(model: ModelConfig, n_positions: int, d_vocab: int) -> int:
-    """Roughly what a run holds, whatever its batch."""
+    """Roughly how many floats a run holds, whatever its batch."""
     d_model = model.d_model
     embedding = d_vocab * d_model
     if model.hidden is not None:
+        # An LSTM's four gates read their layer's input, and its hidden state.
         layers = 4 * model.hidden * (d_model + (2 * model.n_layers - 1) * model.hidden)
         return _COPIES * (layers + embedding)
     layers = 12 * d_model**2 * model.n_layers  # Attention has four such matrices, and an MLP eight.
@@ -75,9 +79,10 @@ def _fixed_floats(model: ModelConfig, n_positions: int, d_vocab: int) -> int:
 
 
 def _floats_per_position(engine: str, model: ModelConfig, n_positions: int) -> int:
-    """Roughly what each position of a batch adds."""
-    if model.hidden is not None:
+    """Roughly how many floats each position of each string in a batch adds."""
+    if model.hidden is not None:  # An LSTM.
         return (_LSTM_KEPT * model.hidden + 2 * model.d_model) * model.n_layers
+    # Tuned layers below the top one keep about as much as the stacked engine's.
     kept = _KEPT["stacked" if model.tune_layers else engine]
     per_layer = kept.per_unit * model.d_model + kept.per_key * model.heads * n_positions
     if model.tune_layers:

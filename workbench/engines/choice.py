@@ -80,13 +80,17 @@ def _fault_of(device: str) -> str | None:
 
 
 def _trial(model: ModelConfig | None) -> tuple[ModelConfig, State, Examples]:
-    """A model of the kind that will be trained, its first state, and three batches."""
+    """A model to try a device with, its first state, and a few batches of random strings.
+
+    A pretrained `model` is tried as it is. For any other, even an LSTM, a small transformer stands
+    in.
+    """
     from workbench.models.build import initial_weights
     from workbench.models.framing import base_alphabet
 
     rng = np.random.default_rng(0)
-    count = _TRIAL_STEPS * _BATCH
-    lengths = rng.integers(1, _TOKENS, count)
+    n_strings = _TRIAL_STEPS * _BATCH
+    lengths = rng.integers(1, _TOKENS, n_strings)
     if model and model.pretrained:
         pieces = base_alphabet(model.pretrained)
         task = Task("trial", (), pieces.max_length, pieces=pieces)
@@ -95,19 +99,19 @@ def _trial(model: ModelConfig | None) -> tuple[ModelConfig, State, Examples]:
     else:
         model = ModelConfig(n_layers=2, n_heads=2)
         task = None
-        tokens = rng.integers(EOS + 1, EOS + 3, (count, _TOKENS))  # The two brackets.
+        tokens = rng.integers(EOS + 1, EOS + 3, (n_strings, _TOKENS))  # The two brackets.
         tokens[:, 0] = BOS
-        tokens[np.arange(count), lengths] = EOS
+        tokens[np.arange(n_strings), lengths] = EOS
         batch = batch_of_rows(tokens)
-    labels = rng.integers(2, size=count)
-    data = Examples(batch, fits=np.eye(2)[labels], weights=np.ones(count))
+    labels = rng.integers(2, size=n_strings)
+    data = Examples(batch, fits=np.eye(2)[labels], weights=np.ones(n_strings))
     return model, State(initial_weights(model, 0, task)), data
 
 
 def _disagreement_on(device: str, model: ModelConfig | None) -> str | None:
     """How a few steps there differ from the same steps on the CPU; None if they do not.
 
-    The trial runs the engine that will be used: `tuned` for a pretrained model, or else `stacked`.
+    A pretrained model runs in `tuned` on both. Otherwise `stacked` is compared with `hooked`.
     """
     config, state, data = _trial(model)
     device_engine = "tuned" if config.pretrained else "stacked"
@@ -199,12 +203,12 @@ def choose_engine(requested: str, model: ModelConfig, device: str) -> str:
 
 
 def _tuning_seconds(model: ModelConfig, tokens: float) -> float:
-    """For one example in the tuned layers of a pretrained model."""
+    """The time to train on one example of so many tokens, in a pretrained model's tuned layers."""
     assert model.pretrained and model.tune_layers
     n_lower_layers = model.tune_layers - 1
     if model.pretrained.is_encoder:
         passes_per_token = _ENCODER_TOP_LAYER + _ENCODER_LAYER * n_lower_layers
-    elif model.pretrained.architecture == "gpt2":
+    elif model.pretrained.architecture == "gpt2":  # Its top layer computes no key or value.
         passes_per_token = _DECODER_LAYER * n_lower_layers
     else:
         passes_per_token = _ROTARY_TOP_LAYER + _DECODER_LAYER * n_lower_layers
@@ -219,11 +223,15 @@ def seconds_per_example(
     batch_size: int = _BATCH,
     d_vocab: int = 0,
 ) -> float:
-    """Roughly, on one CPU core. `tokens` is the mean per string, with BOS and EOS."""
+    """Roughly how long one CPU core takes to train on an example.
+
+    `tokens` is the mean per string, with BOS and EOS. `engine` and `d_vocab` count only for a
+    transformer that is trained from scratch. A pretrained model's frozen layers are left out.
+    """
     if model.pretrained:
         return _tuning_seconds(model, tokens)
     relative_batch = batch_size / _BATCH * tokens / _TOKENS
-    if model.hidden is not None:
+    if model.hidden is not None:  # An LSTM.
         layer_ms = _LSTM_LAYER_MS * (model.hidden / _LSTM_HIDDEN) ** 2
         # A quarter of an LSTM's time does not depend on the batch.
         step_ms = layer_ms * model.n_layers * (1 + 3 * relative_batch) / 4
@@ -239,7 +247,7 @@ def seconds_per_example(
 
 
 def gpu_step_seconds(model: ModelConfig) -> float:
-    """The least that a step of `stacked` takes there: the time to launch its many operations."""
+    """The least that a step of `stacked` takes on a GPU: the time to launch its operations."""
     return (_GPU_STEP_MS + _GPU_LAYER_MS * model.n_layers) / 1000
 
 

@@ -47,6 +47,7 @@ class HookedEngine(AutogradEngine):
         self._n_classes = data.fits.shape[1]
 
     def _forward(self, batch: Batch) -> Float[torch.Tensor, "batch _"]:
+        """The batch's logits. It refuses a model that lacks one for each of the data's classes."""
         logits = batch_logits(self._model, batch)
         if isinstance(self._model, HookedTransformer):  # It may have more logits than classes.
             logits = logits[:, : self._n_classes]
@@ -68,12 +69,13 @@ class HookedEngine(AutogradEngine):
         return result
 
     def states(self) -> list[State]:
+        """The weights include the output bias, which is not trained."""
         return [replace(state, weights=weights_of(self._model)) for state in super().states()]
 
 
 def _check_trainable(model: nn.Module) -> None:
     for name, parameter in model.named_parameters():
-        if parameter.element_size() < 4:
+        if parameter.element_size() < torch.float32.itemsize:
             raise WorkbenchError(
                 f"{name} is {parameter.dtype}, in which Adam's small steps are lost. Call "
                 "model.to(torch.float32) before training."
@@ -86,6 +88,7 @@ def _check_trainable(model: nn.Module) -> None:
 
 
 def _size_of(model: nn.Module) -> ModelConfig:
+    """A config of about the model's sizes, which is good only for estimating its memory."""
     if isinstance(model, LSTMClassifier):
         return model.config
     assert isinstance(model, HookedModel)

@@ -33,6 +33,7 @@ def _load(
         if shape != view.shape:
             raise WorkbenchError(f"Tensor {name} has shape {shape}; expected {view.shape}.")
         view[...] = weights[name]
+    # The views have filled `flat`, which is quicker to check as a whole.
     if not (np.isfinite(flat).all() and np.isfinite(bias).all()):
         name = next(name for name, view in views.items() if not np.isfinite(view).all())
         raise WorkbenchError(f"Tensor {name} holds NaN or infinity.")
@@ -64,8 +65,8 @@ def kernel_margins(
     config: ModelConfig, weights: Mapping[str, np.ndarray], tokens: Int[np.ndarray, "batch pos"]
 ) -> Float32[np.ndarray, "batch"]:
     """The True logit minus the False logit at each row's EOS, for a model of two classes."""
-    outputs = kernel_outputs(config, weights, tokens)[0]
-    if outputs.ndim > 1:
+    outputs, _ = kernel_outputs(config, weights, tokens)
+    if outputs.ndim > 1:  # Only with two classes is a row's output one margin.
         raise WorkbenchError(f"This model has {outputs.shape[1]} classes: use kernel_outputs.")
     return outputs
 
@@ -77,4 +78,5 @@ def kernel_eos_attention(
 
     Weights that are equal to within rounding may be in another order than TransformerLens's.
     """
-    return kernel_outputs(config, weights, tokens, keep_attention=True)[1]
+    _, attention = kernel_outputs(config, weights, tokens, keep_attention=True)
+    return attention

@@ -49,9 +49,9 @@ def _per_head(
 
 
 def _embed(table: Float[Tensor, "run d_vocab _"], tokens: Int[Tensor, "run batch pos"]) -> Stream:
-    runs, d_vocab = table.shape[:2]
-    if d_vocab > _ONE_HOT_LIMIT:
-        offsets = d_vocab * torch.arange(runs, device=tokens.device)[:, None, None]
+    n_runs, d_vocab = table.shape[:2]
+    if d_vocab > _ONE_HOT_LIMIT:  # The runs' tables are laid end to end, for one lookup.
+        offsets = d_vocab * torch.arange(n_runs, device=tokens.device)[:, None, None]
         return functional.embedding(tokens + offsets, table.flatten(0, 1))
     # As a product, the lookup has a backward pass that adds in a fixed order on every device.
     one_hot = tokens[..., None] == torch.arange(d_vocab, device=tokens.device)
@@ -59,14 +59,14 @@ def _embed(table: Float[Tensor, "run d_vocab _"], tokens: Int[Tensor, "run batch
 
 
 def _attention(
-    asking: Stream, x: Stream, w: Weights, block: str, is_hidden: Bool[Tensor, "..."]
+    query_input: Stream, x: Stream, w: Weights, block: str, is_masked: Bool[Tensor, "..."]
 ) -> Stream:
-    """What attention adds at the positions of `asking`. Its keys and values come from `x`."""
-    q = _per_head(asking, w, block, "Q")
+    """What attention adds at the positions of `query_input`. Its keys and values come from `x`."""
+    q = _per_head(query_input, w, block, "Q")
     k = _per_head(x, w, block, "K")
     v = _per_head(x, w, block, "V")
     scores = (q * q.shape[-1] ** -0.5) @ k.transpose(-1, -2)
-    pattern = scores.masked_fill(is_hidden, -torch.inf).softmax(-1)
+    pattern = scores.masked_fill(is_masked, -torch.inf).softmax(-1)
     z = (pattern @ v).transpose(2, 3).flatten(3)
     return _linear(z, w[f"{block}.attn.W_O"].flatten(1, 2), w[f"{block}.attn.b_O"])
 
@@ -83,19 +83,20 @@ def _forward(
     """Each run's logits at the EOS of each of its strings. `ends` says where that is."""
     positions = torch.arange(tokens.shape[-1], device=tokens.device)
     resid = _embed(w["embed.W_E"], tokens) + w["pos_embed.W_pos"][:, None, : len(positions)]
-    is_hidden = positions > positions[:, None]
+    is_masked = positions > positions[:, None]
     for layer in range(n_layers):
         block = f"blocks.{layer}"
         x = _layer_norm(resid, w, f"{block}.ln1")
-        asking = x
+        query_input = x
         if layer == n_layers - 1:  # From here on, only EOS matters.
             at_eos = ends[..., None, None].expand(-1, -1, 1, x.shape[-1])
             resid = resid.gather(2, at_eos)
-            asking = x.gather(2, at_eos)
-            is_hidden = positions > ends[..., None, None, None]
-        resid = resid + _attention(asking, x, w, block, is_hidden)
+            query_input = x.gather(2, at_eos)
+            is_masked = positions > ends[..., None, None, None]
+        resid = resid + _attention(query_input, x, w, block, is_masked)
         resid = resid + _mlp(_layer_norm(resid, w, f"{block}.ln2"), w, block)
-    return _layer_norm(resid, w, "ln_final")[:, :, 0] @ w["unembed.W_U"]
+    normalised = _layer_norm(resid, w, "ln_final")[:, :, 0]  # EOS is the one position left.
+    return normalised @ w["unembed.W_U"]  # The output bias stays 0, and is left out.
 
 
 class StackedEngine(Engine):
@@ -117,7 +118,8 @@ class StackedEngine(Engine):
         if len(schedules) != 1:
             raise ValueError("Stacked runs must share their optimiser's settings and step count.")
         first_weights = states[0].weights
-        data.check_classes(len(first_weights[FROZEN]))
+        output_bias = first_weights[FROZEN]
+        data.check_classes(len(output_bias))
         if device == "cpu":
             check_batch(
                 "stacked",
@@ -131,7 +133,7 @@ class StackedEngine(Engine):
         self._optimiser = optimisers[0]
         self._device = device
         self._steps = states[0].steps
-        self._frozen = first_weights[FROZEN]
+        self._output_bias = output_bias
 
         # All of a run's weights are one row, so that a step of Adam is a few operations.
         trained_names = sorted(first_weights.keys() - {FROZEN})
@@ -157,6 +159,7 @@ class StackedEngine(Engine):
         return torch.tensor(array, device=self._device)
 
     def _flatten(self, runs: list[dict[str, np.ndarray]]) -> Float[Tensor, "run size"]:
+        """Each run's trained tensors as one row, in the order of `_shapes`."""
         rows = [np.concatenate([run[name].ravel() for name in self._shapes]) for run in runs]
         return self._tensor(np.stack(rows).astype(np.float32))
 
@@ -167,6 +170,7 @@ class StackedEngine(Engine):
         return {name: part.unflatten(1, shape) for (name, shape), part in pairs}
 
     def _per_run(self, flat: Float[Tensor, "run size"]) -> list[dict[str, np.ndarray]]:
+        """For each run, copies of its tensors by name, as arrays."""
         named = self._named(flat.detach().cpu())
         return [
             {name: tensor[run].numpy().copy() for name, tensor in named.items()}
@@ -186,12 +190,12 @@ class StackedEngine(Engine):
                 tokens = self._tokens[batch][..., :width]
                 ends = self._ends[batch]
                 logits = _forward(self._named(self._weights), self._n_layers, tokens, ends)
-                loss = example_losses(logits, self._fits[batch], self._example_weights[batch]).mean(
-                    1
-                )
-                (self._gradient,) = torch.autograd.grad(loss.sum(), self._weights)
+                by_example = example_losses(logits, self._fits[batch], self._example_weights[batch])
+                loss_by_run = by_example.mean(1)
+                # The runs share no weight, so the sum gives each the gradient of its own loss.
+                (self._gradient,) = torch.autograd.grad(loss_by_run.sum(), self._weights)
                 self._adam_step()
-                losses[:, step] = loss.detach()
+                losses[:, step] = loss_by_run.detach()
         return losses.cpu().numpy()
 
     @torch.no_grad()
@@ -205,19 +209,22 @@ class StackedEngine(Engine):
             gradient = torch.addcmul(gradient, self._weights, self._decay)
         self._mean.lerp_(gradient, 1 - BETA_1)
         self._square.mul_(BETA_2).addcmul_(gradient, gradient, value=1 - BETA_2)
-        spread = self._square.sqrt().div_((1 - BETA_2**self._steps) ** 0.5).add_(EPS)
-        self._weights.addcdiv_(self._mean, spread, value=-rate / (1 - BETA_1**self._steps))
+        # The two running means start at 0, and these factors make up for that.
+        mean_correction = 1 - BETA_1**self._steps
+        square_correction = 1 - BETA_2**self._steps
+        denominator = self._square.sqrt().div_(square_correction**0.5).add_(EPS)
+        self._weights.addcdiv_(self._mean, denominator, value=-rate / mean_correction)
 
     @torch.no_grad()
     def logits(self, batch: Batch) -> Float[np.ndarray, "run batch _"]:
-        runs = len(self._weights)
+        n_runs = len(self._weights)
         weights = self._named(self._weights)
-        result = np.empty((runs, len(batch), len(self._frozen)), np.float32)
+        result = np.empty((n_runs, len(batch), len(self._output_bias)), np.float32)
         with flushed_denormals():
             for rows in evaluation_batches(batch):
                 part = batch.take(rows).trimmed()
-                tokens = self._tensor(part.ids).expand(runs, -1, -1)
-                ends = self._tensor(part.lengths - 1).expand(runs, -1)
+                tokens = self._tensor(part.ids).expand(n_runs, -1, -1)
+                ends = self._tensor(part.lengths - 1).expand(n_runs, -1)
                 result[:, rows] = _forward(weights, self._n_layers, tokens, ends).cpu().numpy()
         return result
 
@@ -229,6 +236,6 @@ class StackedEngine(Engine):
         means = self._per_run(self._mean)
         squares = self._per_run(self._square)
         return [
-            State({**trained, FROZEN: self._frozen.copy()}, mean, square, self._steps)
+            State({**trained, FROZEN: self._output_bias.copy()}, mean, square, self._steps)
             for trained, mean, square in zip(weights, means, squares, strict=True)
         ]

@@ -13,6 +13,6 @@ docs/engines.md derives the mathematics. From the bottom up:
     evaluation, engine     the Python side
 
 A name that starts with `d_` is the gradient of what follows, except for the sizes `d_model`,
-`d_head`, `d_attn`, `d_mlp` and `d_vocab`. A function writes its result into its first argument, and
-`scratch` is memory that it may overwrite.
+`d_head`, `d_attn`, `d_mlp` and `d_vocab`. A compiled function writes its results into its first
+arguments, or into the buffers that its docstring names. `scratch` is memory that it may overwrite.
 """

@@ -27,9 +27,9 @@ def _softmax_forward(scores: Matrix, first_query: int, scale: float) -> None:
         weight = exp(load(scores, key, 0) - top)
         store(scores, key, 0, weight)
         total += weight
-    share = 1.0 / total
+    one_over_total = 1.0 / total
     for key in range(len(scores)):
-        store(scores, key, 0, load(scores, key, 0) * share)
+        store(scores, key, 0, load(scores, key, 0) * one_over_total)
 
 
 @jit
@@ -58,17 +58,18 @@ def attention_forward(
     local = buffers.local
     for string in range(n_strings):
         length = batch.lengths[string]
-        shared = batch.shared[string]
+        n_shared = batch.shared[string]
         gather(local, buffers.qkv[layer], batch.paths[NODES if layer else SLOTS, string, :length])
-        for block, stop in enumerate(range(length, shared, -LANES)):
-            start = max(shared, stop - LANES)
-            node = batch.paths[NODES, string, start]
+        for block, stop in enumerate(range(length, n_shared, -LANES)):
+            start = max(n_shared, stop - LANES)
+            node = batch.paths[NODES, string, start]  # The block's other nodes follow it in order.
             for head in range(n_heads):
                 left = head * d_head
                 right = (head + 1) * d_head
                 q = local[start : start + LANES, left:right]
                 k = local[:stop, d_attn + left : d_attn + right]
                 v = local[:stop, 2 * d_attn + left : 2 * d_attn + right]
+                # Outside training there are only two blocks, and the second is reused.
                 pattern = buffers.patterns[layer, string, min(block, n_blocks - 1), head, :stop]
                 multiply_transposed(pattern, k, q, False, scratch)
                 _softmax_forward(pattern, start, buffers.scale)
@@ -97,14 +98,14 @@ def attention_backward(
     clear(d_qkv)
     for string in range(n_strings):
         length = batch.lengths[string]
-        shared = batch.shared[string]
+        n_shared = batch.shared[string]
         path = batch.paths[NODES if layer else SLOTS, string, :length]
         gather(local, buffers.qkv[layer], path)
         clear(d_local[:length])
-        for block, stop in enumerate(range(length, shared, -LANES)):
-            start = max(shared, stop - LANES)
+        for block, stop in enumerate(range(length, n_shared, -LANES)):
+            start = max(n_shared, stop - LANES)
             node = batch.paths[NODES, string, start]
-            count = stop - start
+            n_queries = stop - start
             for head in range(n_heads):
                 left = head * d_head
                 right = (head + 1) * d_head
@@ -115,11 +116,12 @@ def attention_backward(
                 pattern = buffers.patterns[layer, string, block, head, :stop]
                 multiply_transposed(buffers.d_scores, v, d_out, False, scratch)
                 _softmax_backward(buffers.d_scores, pattern, buffers.scale)
-                d_scores = buffers.d_scores[:stop, :count]
+                d_scores = buffers.d_scores[:stop, :n_queries]
                 d_q = d_local[start:, left:]
                 multiply(d_q, d_scores.T, k, False, scratch)
+                # Keys and values serve several blocks, so their gradients are added up.
                 d_k = d_local[:, d_attn + left :]
                 multiply(d_k, d_scores, q, True, scratch)
                 d_v = d_local[:, 2 * d_attn + left :]
-                multiply(d_v, pattern[:, :count], d_out[:count], True, scratch)
+                multiply(d_v, pattern[:, :n_queries], d_out[:n_queries], True, scratch)
         scatter_add(d_qkv, d_local, path)

@@ -48,6 +48,7 @@ class KernelEngine(Engine):
             if state.steps:
                 self._mean[name][...] = state.mean[name]
                 self._square[name][...] = state.square[name]
+        # The output bias, which stays 0 and which the kernel does not have.
         self._frozen = {
             name: array for name, array in state.weights.items() if name not in self._weights
         }

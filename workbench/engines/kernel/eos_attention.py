@@ -36,9 +36,9 @@ def _softmax_forward(scores: Matrix, length: int, scale: float) -> None:
             weight = exp(load(scores, head, key) - highest)
             store(scores, head, key, weight)
             total += weight
-        share = 1 / lane_sum(total)
+        one_over_total = 1 / lane_sum(total)
         for key in range(0, length, LANES):
-            store(scores, head, key, load(scores, head, key) * share)
+            store(scores, head, key, load(scores, head, key) * one_over_total)
 
 
 @jit
@@ -46,6 +46,7 @@ def _softmax_backward(gradient: Matrix, pattern: Matrix, scale: float) -> None:
     """Turn the pattern's gradient into that of the scores, in place."""
     for head in range(len(pattern)):
         total = splat(0.0)
+        # The last vector reads past the string's end, where the forward pass left a pattern of 0.
         for key in range(0, pattern.shape[1], LANES):
             total += load(gradient, head, key) * load(pattern, head, key)
         mean = lane_sum(total)
@@ -83,7 +84,7 @@ def eos_attention_forward(
     for head in range(n_heads):
         left = head * d_head
         right = (head + 1) * d_head
-        w_k = qkv[:d_model, d_attn + left : d_attn + right]
+        w_k = qkv[:d_model, d_attn + left : d_attn + right]  # Without the last row, which is b_K.
         multiply_transposed(folded[:, head], query[:, left:right], w_k, False, scratch)
 
     # Each string's pattern, and its inputs mixed by that.
@@ -96,7 +97,7 @@ def eos_attention_forward(
         _softmax_forward(pattern, length, buffers.scale)
         multiply(mixed[string], pattern[:, :length], local[:length], False, scratch)
 
-    # The mixed inputs, through each head's W_V.
+    # The mixed inputs, through each head's W_V. A pattern adds up to 1, so b_V is added just once.
     for head in range(n_heads):
         left = 2 * d_attn + head * d_head
         right = 2 * d_attn + (head + 1) * d_head

@@ -28,8 +28,8 @@ def forward_pass(
     n_classes = len(parameters.unembed)
     rows, ends = checked_tokens(tokens, d_vocab, len(parameters.position))
     logits = np.empty((len(rows), n_classes), np.float32)
-    n_kept = len(rows) if keep_attention else 0
-    shape = n_kept, config.n_layers, config.heads, np.shape(tokens)[1]
+    n_attention_rows = len(rows) if keep_attention else 0
+    shape = n_attention_rows, config.n_layers, config.heads, np.shape(tokens)[1]
     attention = np.zeros(shape, np.float32)
     longest = int(ends.max(initial=0)) + 1
     batch_size = math.ceil(_ROWS / longest)

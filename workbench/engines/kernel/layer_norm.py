@@ -28,7 +28,11 @@ def _first(count: int, vector: Vector) -> Vector:
 
 @jit
 def layer_norm_forward(out: Matrix, saved: Matrix, x: Matrix, weights: Matrix, width: int) -> None:
-    """Each row of `saved` gets the centred input, followed by 1 / standard deviation."""
+    """Normalise the rows of `x` into `out`.
+
+    For the backward pass, each row of `saved` gets the centred input, followed by 1 / standard
+    deviation.
+    """
     n_rows, padded_width = x.shape
     one_over_width = np.float32(1 / width)
     # The means, the variances and the output get a short loop each, and not one long one, so that

@@ -86,9 +86,8 @@ def _fill_columns(
     row = 0
     while row < a.shape[0]:
         rows_left = a.shape[0] - row
-        if (
-            rows_left <= 4 or 7 <= rows_left <= 8
-        ):  # Two tiles of 4 then waste less than one of each size.
+        # For 7 or 8 rows, two tiles of 4 waste less than one of each size.
+        if rows_left <= 4 or 7 <= rows_left <= 8:
             _tile_4(out, column, row, a, panel, bias, add)
             row += 4
         else:
@@ -98,7 +97,10 @@ def _fill_columns(
 
 @jit
 def multiply(out: Matrix, a: Matrix, b: Matrix, add: bool, scratch: Matrix) -> None:
-    """`out = a @ b`, or `+=` if `add`. If `b` has one row too many, that row is a bias."""
+    """`out = a @ b`, or `+=` if `add`. If `b` has one row too many, that row is a bias.
+
+    `a` and `b` set the size of the result, so `out` need only start in the right place.
+    """
     inner = a.shape[1]
     for column in range(0, b.shape[1], LANES):
         bias = load(b, inner, column) if b.shape[0] > inner else splat(0.0)
@@ -131,7 +133,7 @@ def linear_backward(
         total = splat(0.0)
         for row in range(d_out.shape[0]):
             value = load(d_out, row, column)
-            store(scratch, row, 0, value)
+            store(scratch, row, 0, value)  # `scratch` becomes a panel of `d_out`.
             total += value
         store(d_weights, inner, column, total)
         _fill_columns(d_weights, column, x.T, scratch, splat(0.0), False)

@@ -35,6 +35,7 @@ def gelu_forward(x: Matrix, slope: Matrix) -> None:
 
 @jit
 def gelu_backward(gradient: Matrix, slope: Matrix) -> None:
+    """Multiply the gradient, in place, by the derivative that `gelu_forward` left."""
     for row in range(gradient.shape[0]):
         for column in range(0, gradient.shape[1], LANES):
             store(gradient, row, column, load(gradient, row, column) * load(slope, row, column))
@@ -64,6 +65,7 @@ def mlp_backward(
     mlps: Mlps,
     scratch: Matrix,
 ) -> None:
+    """Add the gradient through the MLP to `d_resid`, and write its weights' into `grads`."""
     n_rows = len(d_resid)
     norm = 2 * layer + 1
     x = norms.out[norm, :n_rows]

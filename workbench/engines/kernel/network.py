@@ -124,10 +124,10 @@ def backward(
             d_resid = d_slots
             clear(d_slots)
             scatter_add(d_slots, d_nodes, batch.node_slot[:n_nodes])
-        rows = len(d_resid)
-        x = norms.out[2 * layer, :rows]
-        d_x = norms.d_out[:rows]
-        d_qkv = attention.d_qkv[:rows]
+        n_rows = len(d_resid)
+        x = norms.out[2 * layer, :n_rows]
+        d_x = norms.d_out[:n_rows]
+        d_qkv = attention.d_qkv[:n_rows]
         attention_backward(d_qkv, layer, n_strings, batch, attention, scratch)
         linear_backward(d_x, grads.qkv[layer], d_qkv, x, params.qkv[layer], scratch)
         layer_norm_backward(
@@ -165,6 +165,7 @@ def train_steps(
         n_strings = len(examples)
         n_slots, n_nodes = pack(work.batch, tokens, ends, examples)
         forward(params, work, n_strings, n_slots, n_nodes)
+        # This also turns `work.logits` into their gradient, which `backward` starts from.
         losses[step] = mean_loss(work.logits, fits, weights, work.batch.examples[:n_strings])
         backward(params, grads, work, n_strings, n_slots, n_nodes)
         adam_step(*flat, steps_done + step + 1, rates[step], l2, 1 - rates[step] * decay)
@@ -207,12 +208,12 @@ def evaluate(
     attention: Float32[np.ndarray, "example layer head pos"],
 ) -> None:
     """Fill `logits`, and `attention` unless it is empty. A sorted `order` shares the most rows."""
-    size = len(work.batch.examples)
-    for start in range(0, len(order), size):
-        examples = order[start : start + size]
+    batch_size = len(work.batch.examples)
+    for start in range(0, len(order), batch_size):
+        examples = order[start : start + batch_size]
         n_slots, n_nodes = pack(work.batch, tokens, ends, examples)
         forward(params, work, len(examples), n_slots, n_nodes)
-        for string in range(len(examples)):
+        for string in range(len(examples)):  # `pack` has sorted them, into `work.batch.examples`.
             for label in range(logits.shape[1]):
                 logits[work.batch.examples[string], label] = work.logits[string, label]
         if len(attention):

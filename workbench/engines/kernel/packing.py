@@ -36,25 +36,25 @@ def pack(batch: Batch, tokens: Tokens, ends: Indices, examples: Indices) -> tupl
     order = batch.examples
     last = tokens.shape[1] - 1
     # Sort by insertion, with a binary search for each example's place.
-    for count in range(len(examples)):
-        example = examples[count]
+    for n_sorted in range(len(examples)):
+        example = examples[n_sorted]
         place = 0
-        stop = count
-        middle = count - 1  # Examples that come sorted then take one comparison each.
+        stop = n_sorted
+        middle = n_sorted - 1  # Examples that come sorted then take one comparison each.
         while place < stop:
-            split = _common_prefix(tokens, order[middle], example, last)
-            if tokens[order[middle], split] <= tokens[example, split]:
+            n_alike = _common_prefix(tokens, order[middle], example, last)
+            if tokens[order[middle], n_alike] <= tokens[example, n_alike]:
                 place = middle + 1
             else:
                 stop = middle
             middle = (place + stop) // 2
-        for later in range(count, place, -1):
+        for later in range(n_sorted, place, -1):
             order[later] = order[later - 1]
         order[place] = example
 
     # Give each token its slot and its node.
     table = batch.slot_table
-    mask = batch.slot_table.shape[1] - 1
+    last_bucket = batch.slot_table.shape[1] - 1  # All ones in binary, so `&` wraps round.
     n_slots = 0
     n_nodes = 0
     n_cleared = 0
@@ -70,14 +70,14 @@ def pack(batch: Batch, tokens: Tokens, ends: Indices, examples: Indices) -> tupl
         for position in range(length):
             token = tokens[example, position]
             if position == n_cleared:  # No string of this batch has reached this far before.
-                for bucket in range(mask + 1):
+                for bucket in range(last_bucket + 1):
                     table[position, bucket] = -1
                 n_cleared += 1
             # Look for the token in this position's hash table, going on past other tokens.
-            bucket = token & mask
+            bucket = token & last_bucket
             slot = table[position, bucket]
             while slot >= 0 and batch.slot_keys[0, slot] != token:
-                bucket = (bucket + 1) & mask
+                bucket = (bucket + 1) & last_bucket
                 slot = table[position, bucket]
             if slot < 0:  # It is new here.
                 slot = table[position, bucket] = n_slots

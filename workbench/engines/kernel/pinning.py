@@ -32,6 +32,7 @@ class _TableType(types.Type):
         return self.name, self.fields
 
     def field(self, name: str) -> tuple[int, Any]:
+        """A field's first word in the table, and its type."""
         return next((start, kind) for field, start, kind in self.fields if field == name)
 
 
@@ -108,5 +109,6 @@ def _read(context: Any, builder: Any, table: _TableType, pointer: Any, name: str
     if not isinstance(kind, View):
         return builder.bitcast(word(0), context.get_value_type(kind))
     data = builder.inttoptr(word(0), context.get_value_type(kind.dtype).as_pointer())
+    # After the address, `_write` put the shape and then the strides.
     sizes = [word(1 + index) for index in range(2 * kind.ndim)]
     return make_view(context, builder, kind, data, sizes[: kind.ndim], sizes[kind.ndim :])

@@ -53,18 +53,18 @@ def mean_loss(
         weight = weights[examples[string]]
         # The greatest of all the logits, and of those that fit. Each is taken off before its own
         # sum of exponentials, so that neither sum overflows or vanishes.
-        top = best = np.float32(-np.inf)
+        top = top_fitting = np.float32(-np.inf)
         for label in range(n_classes):
             top = max(top, row[label])
-            best = max(best, row[label]) if fit[label] else best
-        total = fitting = np.float32(0)
+            top_fitting = max(top_fitting, row[label]) if fit[label] else top_fitting
+        total = fitting_total = np.float32(0)
         for label in range(n_classes):
             total += np.exp(row[label] - top)
-            fitting += fit[label] * np.exp(min(row[label], best) - best)
+            fitting_total += fit[label] * np.exp(min(row[label], top_fitting) - top_fitting)
         log_total = np.log(total)
-        loss -= weight * (best - top - log_total + np.log(fitting))
+        loss -= weight * (top_fitting - top - log_total + np.log(fitting_total))
         for label in range(n_classes):
             # The gradient is the class's probability, less its share of the probability that fits.
-            wanted = fit[label] * np.exp(min(row[label], best) - best) / fitting
+            wanted = fit[label] * np.exp(min(row[label], top_fitting) - top_fitting) / fitting_total
             row[label] = weight * (np.exp(row[label] - top - log_total) - wanted) / n_examples
     return loss / len(examples)

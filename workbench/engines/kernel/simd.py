@@ -85,7 +85,7 @@ _define_operator([operator.truediv], "fdiv")
 
 
 def _address(context: Any, builder: Any, kinds: Any, values: Any, pointee: Any) -> Any:
-    """A pointer to `matrix[row, column]`, given as three arguments."""
+    """Code for a pointer to `matrix[row, column]`, where those are the first three `values`."""
     matrix = context, builder, kinds[0], values[0]
     pointer = start_of(*matrix)
     strides = parts_of(*matrix, "strides")

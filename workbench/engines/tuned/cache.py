@@ -42,7 +42,7 @@ Kept = Float32[np.ndarray, "pos _"]
 
 
 class Memory:
-    """Bytes by key. What was used longest ago is dropped first."""
+    """Bytes by key. What was `put` longest ago is dropped first: `get` does not renew it."""
 
     def __init__(self) -> None:
         self._values = OrderedDict[str, bytes]()
@@ -81,13 +81,14 @@ class Folder:
         return os.path.exists(self._path / key)
 
     def get(self, key: str) -> bytes | None:
+        """None if the file is missing or damaged."""
         value = None
         with suppress(OSError):
             sealed = (self._path / key).read_bytes()
             contents = sealed[_SEAL_BYTES:]
             if sealed[:_SEAL_BYTES] == _seal(key, contents):
                 value = contents
-            (self._path / key).touch()
+            (self._path / key).touch()  # This marks it as just used.
         return value
 
     def put(self, key: str, value: bytes) -> None:
@@ -109,7 +110,7 @@ class Folder:
             warnings.warn(notice, WorkbenchWarning, stacklevel=1)
 
     def _make_room(self) -> None:
-        """Delete the oldest files until the folder is a tenth under its limit."""
+        """Delete the oldest files until the folder is a tenth under its limit. Reset `_room`."""
         files = []
         for path in self._path.iterdir():
             with suppress(OSError):  # Another process may be deleting too.
@@ -166,7 +167,7 @@ class FrozenLayers:
         if value is None and self._folder:
             value = self._folder.get(key)
         if value is not None:
-            MEMORY.put(key, value)
+            MEMORY.put(key, value)  # Even if it came from there, so that it becomes the newest.
         return value
 
     def _compute(self, batch: Batch) -> list[bytes]:
@@ -175,8 +176,9 @@ class FrozenLayers:
         with torch.no_grad():
             stream, attention = self._halves.frozen(batch)
         is_real = torch.tensor(batch.mask)
-        by_token = [layer.cpu().transpose(1, 2)[is_real] for layer in attention]
-        by_string = torch.cat([stream.cpu(), *by_token], dim=1).split(batch.lengths.tolist())
+        attention_by_token = [layer.cpu().transpose(1, 2)[is_real] for layer in attention]
+        by_token = torch.cat([stream.cpu(), *attention_by_token], dim=1)  # As in `Kept`.
+        by_string = by_token.split(batch.lengths.tolist())
         values = [part.numpy().tobytes() for part in by_string]
         for key, value in zip(self._keys(batch), values, strict=True):
             MEMORY.put(key, value)
@@ -199,6 +201,7 @@ class FrozenLayers:
                 self._compute(whole.take(rows))
 
     def __call__(self, batch: Batch) -> list[Kept]:
+        """Each row's result, which is computed only if neither the memory nor the folder has it."""
         values = [self._look_up(key) or b"" for key in self._keys(batch)]
         new_rows = [row for row, value in enumerate(values) if not value]
         if new_rows:

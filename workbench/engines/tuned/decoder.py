@@ -37,7 +37,8 @@ class Layer:
             name = f"blocks.{layer}.attn.{letter}"
             if f"{name}.up" in weights:
                 self._adapters[letter] = weights[f"{name}.down"], SCALE * weights[f"{name}.up"]
-        self._by_group = len(own(block.attn, "W_K")), -1  # It splits an axis of heads into k and g.
+        n_key_heads = len(own(block.attn, "W_K"))
+        self._group_shape = n_key_heads, -1  # The shape that splits an axis of heads into k and g.
         self._is_rotary = self._cfg.positional_embedding_type == "rotary"
 
     def _linear(self, x: Tensor, letter: str) -> Tensor:
@@ -48,22 +49,29 @@ class Layer:
         down, up = self._adapters[letter]
         return torch.addmm(out, x @ down, up)
 
-    def _placed(self, rows: Tensor, real: Real, rotate: bool) -> Tensor:
+    def _as_padded_heads(self, rows: Tensor, is_real: Real, rotate: bool) -> Tensor:
         """Queries, keys or values as [batch, pos, head, d_head]."""
-        heads = padded(rows, real).unflatten(2, (-1, self._cfg.d_head))
+        heads = padded(rows, is_real).unflatten(2, (-1, self._cfg.d_head))
         return self._attn.apply_rotary(heads) if rotate and self._is_rotary else heads
 
-    def _pattern(self, scores: Tensor, visible: Tensor) -> Tensor:
-        """Attention weights, from scores [batch, k, g, ...] and which keys each query may see."""
-        pattern = (scores / self._attn.attn_scale).masked_fill(~visible, -torch.inf).softmax(-1)
+    def _pattern(self, scores: Tensor, is_visible: Tensor) -> Tensor:
+        """Attention weights, from scores [batch, k, g, ...] and which keys each query may see.
+
+        A head under uniform ablation gives the same weight to all those keys.
+        """
+        pattern = (scores / self._attn.attn_scale).masked_fill(~is_visible, -torch.inf).softmax(-1)
         if self._uniform_heads:
-            uniform = (visible / visible.sum(-1, keepdim=True)).expand_as(pattern).flatten(1, 2)
+            equal_shares = is_visible / is_visible.sum(-1, keepdim=True)
+            uniform = equal_shares.expand_as(pattern).flatten(1, 2)
             pattern = pattern.contiguous()  # So that flattening gives a view to write to.
             pattern.flatten(1, 2)[:, self._uniform_heads] = uniform[:, self._uniform_heads]
         return pattern
 
     def _after_attention(self, resid: Rows, z: Tensor) -> Rows:
-        """The stream after the layer, from the stream before it and the heads' mixed values."""
+        """The stream after the layer, from that before it and the heads' z.
+
+        A head under zero ablation adds nothing.
+        """
         z = z.reshape(len(resid), self._cfg.n_heads, -1)
         if self._zeroed_heads:
             z[:, self._zeroed_heads] = 0
@@ -71,25 +79,31 @@ class Layer:
         mlp_input = resid if self._cfg.parallel_attn_mlp else resid_mid
         return resid_mid + self._block.mlp(self._block.ln2(mlp_input[None]))[0]
 
-    def everywhere(self, resid: Rows, real: Real) -> tuple[Rows, Float[Tensor, "batch head pos"]]:
+    def everywhere(
+        self, resid: Rows, is_real: Real
+    ) -> tuple[Rows, Float[Tensor, "batch head pos"]]:
         """The stream after this layer, and attention from each string's last position."""
         x = self._block.ln1(resid[None])[0]
-        q = self._placed(self._linear(x, "Q"), real, rotate=True)
-        k = self._placed(self._linear(x, "K"), real, rotate=True)
-        v = self._placed(self._linear(x, "V"), real, rotate=False)
-        scores = einsum("bqkge,bpke->bkgqp", q.unflatten(2, self._by_group), k)
-        causal_mask = real.new_ones(scores.shape[-2:]).tril()
+        q = self._as_padded_heads(self._linear(x, "Q"), is_real, rotate=True)
+        k = self._as_padded_heads(self._linear(x, "K"), is_real, rotate=True)
+        v = self._as_padded_heads(self._linear(x, "V"), is_real, rotate=False)
+        scores = einsum("bqkge,bpke->bkgqp", q.unflatten(2, self._group_shape), k)
+        # Padding comes after a string, so this hides it too from every real query.
+        causal_mask = is_real.new_ones(scores.shape[-2:]).tril()
         pattern = self._pattern(scores, causal_mask)
-        z = einsum("bkgqp,bpke->bqkge", pattern, v)[real]
-        from_the_end = pattern.flatten(1, 2)[torch.arange(len(real)), :, real.sum(1) - 1]
+        z = einsum("bkgqp,bpke->bqkge", pattern, v)[is_real]
+        last_positions = is_real.sum(1) - 1
+        from_the_end = pattern.flatten(1, 2)[torch.arange(len(is_real)), :, last_positions]
         return self._after_attention(resid, z), from_the_end
 
-    def _rotated_scores(self, q: Tensor, rows: Rows, real: Real) -> Tensor:
+    def _rotated_scores(self, q: Tensor, rows: Rows, is_real: Real) -> Tensor:
         """The scores of each string's last query, for queries and keys that are rotated."""
-        is_followed = torch.nn.functional.pad(real[:, 1:], (0, 1))
-        is_last = real & ~is_followed
-        q = self._placed(q, is_last, rotate=True)[is_last].unflatten(1, self._by_group)
-        k = self._placed(self._linear(rows, "K"), real, rotate=True)
+        is_followed = torch.nn.functional.pad(is_real[:, 1:], (0, 1))
+        is_last = is_real & ~is_followed
+        # Each query is put at its string's last position, to be rotated as it would be there.
+        q = self._as_padded_heads(q, is_last, rotate=True)[is_last]
+        q = q.unflatten(1, self._group_shape)
+        k = self._as_padded_heads(self._linear(rows, "K"), is_real, rotate=True)
         return einsum("bkge,bpke->bkgp", q, k)
 
     def _folded_scores(self, q: Tensor, x: Tensor) -> Tensor:
@@ -97,10 +111,10 @@ class Layer:
 
         K's bias adds the same to each of a head's scores, and so has no effect.
         """
-        q = q.view(len(q), *self._by_group, self._cfg.d_head)
+        q = q.view(len(q), *self._group_shape, self._cfg.d_head)
         down, up = self._adapters["K"]
         folded = einsum("bkge,kde->bkgd", q, own(self._attn, "W_K"))
-        folded = folded + einsum("bkge,rke->bkgr", q, up.unflatten(1, self._by_group)) @ down.T
+        folded = folded + einsum("bkge,rke->bkgr", q, up.unflatten(1, self._group_shape)) @ down.T
         return einsum("bkgd,bpd->bkgp", folded, x)
 
     def _mixed_values(self, pattern: Tensor, x: Tensor) -> Tensor:
@@ -108,19 +122,22 @@ class Layer:
         mixed = einsum("bkgp,bpd->bkgd", pattern, x)
         down, up = self._adapters["V"]
         z = einsum("bkgd,kde->bkge", mixed, own(self._attn, "W_V"))
-        z = z + einsum("bkgr,rke->bkge", mixed @ down, up.unflatten(1, self._by_group))
+        z = z + einsum("bkgr,rke->bkge", mixed @ down, up.unflatten(1, self._group_shape))
         return z + own(self._attn, "b_V")[:, None]
 
-    def at_the_end(self, resid: Rows, real: Real) -> tuple[Rows, Float[Tensor, "batch head pos"]]:
+    def at_the_end(
+        self, resid: Rows, is_real: Real
+    ) -> tuple[Rows, Float[Tensor, "batch head pos"]]:
         """As `everywhere`, for a tuned layer, but with the stream only at each string's end."""
         rows = self._block.ln1(resid[None])[0]
-        x = padded(rows, real)
-        last_rows = real.sum(1).cumsum(0) - 1
+        x = padded(rows, is_real)
+        last_rows = is_real.sum(1).cumsum(0) - 1
         q = self._linear(rows[last_rows], "Q")
-        scores = (
-            self._rotated_scores(q, rows, real) if self._is_rotary else self._folded_scores(q, x)
-        )
-        pattern = self._pattern(scores, real[:, None, None])
+        if self._is_rotary:
+            scores = self._rotated_scores(q, rows, is_real)
+        else:
+            scores = self._folded_scores(q, x)
+        pattern = self._pattern(scores, is_real[:, None, None])
         z = self._mixed_values(pattern, x)
         return self._after_attention(resid[last_rows], z), pattern.flatten(1, 2)
 
@@ -134,24 +151,24 @@ class DecoderHalves(Halves):
         self._tuned_layers = tuning.tuned_layers
 
     def frozen(self, batch: Batch) -> tuple[Rows, list[Attention]]:
-        real = self._mask(batch)
+        is_real = self._mask(batch)
         stream = self._model.W_E[torch.tensor(batch.ids[batch.mask], device=self._device)]
         if self._model.cfg.positional_embedding_type == "standard":
-            positions = real.nonzero()[:, 1]
+            positions = is_real.nonzero()[:, 1]
             stream = stream + self._model.W_pos[positions]
         attention = []
         for block in self._model.blocks[: self._tuned_layers.start]:
-            stream, from_the_end = Layer(block, {}, None).everywhere(stream, real)
+            stream, from_the_end = Layer(block, {}, None).everywhere(stream, is_real)
             attention.append(from_the_end)
         return stream, attention
 
     def tuned(self, batch: Batch, stream: Rows) -> tuple[Tensor, list[Attention]]:
-        real = self._mask(batch)
+        is_real = self._mask(batch)
         attention = []
         for index in self._tuned_layers:
             layer = Layer(self._model.blocks[index], self._weights, self._ablate)
             run = layer.at_the_end if index == self._tuned_layers[-1] else layer.everywhere
-            stream, from_the_end = run(stream, real)
+            stream, from_the_end = run(stream, is_real)
             attention.append(from_the_end)
         normalised = self._model.ln_final(stream[None])[0]
         return normalised @ self._weights["unembed.W_U"] + self._weights["unembed.b_U"], attention

@@ -64,7 +64,9 @@ def _sharing_weights(classifier: Any, layers: range) -> Any:
     """A copy of the modules, with only these layers. It has the very same tensors."""
     shared = {id(tensor): tensor for tensor in (*classifier.parameters(), *classifier.buffers())}
     unwanted = [layer for n, layer in enumerate(layers_of(classifier)) if n not in layers]
-    copied = copy.deepcopy(classifier, shared | {id(layer): nn.Identity() for layer in unwanted})
+    # `deepcopy` takes what its memo has under an object's id, in place of copying the object.
+    memo = shared | {id(layer): nn.Identity() for layer in unwanted}
+    copied = copy.deepcopy(classifier, memo)
     kept = nn.ModuleList(layers_of(copied)[n] for n in layers)
     copied.base_model.set_submodule(family_of(copied).layers, kept)
     return copied
@@ -85,42 +87,44 @@ class EncoderHalves(Halves):
         self._tuning = tuning
         self._readout: Readout = readout_of(tuning.model.config.to_dict())
         # These three belong to the pass that is running.
-        self._real = torch.empty(0)
+        self._is_real = torch.empty(0)
         self._stream = torch.empty(0)
         self._attention: list[Attention] = []
 
     def _from_readout(self, query: Heads, key: Heads, visible: Any, scaling: float) -> Attention:
+        """Each head's attention from where the model answers: its first token, or a mean of all."""
         if self._readout == "first":
-            return masked_scores(query[:, :, :1], key, _first_row(visible), scaling).softmax(-1)[
-                :, :, 0
-            ]
+            scores = masked_scores(query[:, :, :1], key, _first_row(visible), scaling)
+            return scores.softmax(-1)[:, :, 0]
         pattern = masked_scores(query, key, visible, scaling).softmax(-1)
-        shares = self._real / self._real.sum(1, keepdim=True)
+        shares = self._is_real / self._is_real.sum(1, keepdim=True)
         return torch.einsum("bq,bhqk->bhk", shares, pattern)
 
     def _is_first_only(self, layer: int) -> bool:
+        """Whether nothing reads this layer's output beyond the first position."""
         return self._readout == "first" and layer == self._tuning.tuned_layers[-1]
 
     def _attend(
         self, layer: int, query: Heads, key: Heads, value: Heads, visible: Any, scaling: float
     ) -> Heads:
-        flattened = ablated_heads(self._ablate, "uniform", layer)
-        if flattened:  # A query of zeros gives every key the same score.
-            query = query.index_fill(1, torch.tensor(flattened, device=self._device), 0)
-        weights = self._from_readout(query, key, visible, scaling)
-        self._attention.append(weights.detach())
-        if self._is_first_only(layer):
-            mixed = (weights[:, :, None] @ value).expand_as(value)
+        """Each head's z, under any ablation. It appends the layer's attention to `_attention`."""
+        uniform_heads = ablated_heads(self._ablate, "uniform", layer)
+        if uniform_heads:  # A query of zeros gives every key the same score.
+            query = query.index_fill(1, torch.tensor(uniform_heads, device=self._device), 0)
+        attention = self._from_readout(query, key, visible, scaling)
+        self._attention.append(attention.detach())
+        if self._is_first_only(layer):  # Every position gets the first one's z.
+            mixed = (attention[:, :, None] @ value).expand_as(value)
         else:
             mixed = scaled_dot_product_attention(query, key, value, visible, scale=scaling)
-        silenced = ablated_heads(self._ablate, "zero", layer)
-        if silenced:
-            mixed = mixed.index_fill(1, torch.tensor(silenced, device=self._device), 0)
+        zeroed_heads = ablated_heads(self._ablate, "zero", layer)
+        if zeroed_heads:
+            mixed = mixed.index_fill(1, torch.tensor(zeroed_heads, device=self._device), 0)
         return mixed
 
     @cached_property
     def _lower(self) -> Any:
-        """It goes as far as the door of the first tuned layer."""
+        """The model up to its first tuned layer, on entering which it raises `_Reached`."""
         n_frozen = self._tuning.tuned_layers.start
         lower = _sharing_weights(self._tuning.model, range(n_frozen + 1))
         for index, layer in enumerate(layers_of(lower)[:-1]):
@@ -129,6 +133,7 @@ class EncoderHalves(Halves):
         return lower
 
     def _adapt(self, layer: nn.Module, index: int) -> None:
+        """Give a copied layer its adapters, and cut its work if only the first position is read."""
         for name, path in self._tuning.projections(index).items():
             frozen: Any = layer.get_submodule(path)
             adapter = self._weights[f"{name}.down"], self._weights[f"{name}.up"]
@@ -137,11 +142,15 @@ class EncoderHalves(Halves):
             family = family_of(self._tuning.model)
             query = family.projections.get("Q")  # ModernBERT computes Q, K and V as one.
             for path in filter(None, (query, family.projections["O"], family.mlp_in)):
-                layer.set_submodule(path, _FirstOnly(layer.get_submodule(path), path == query))
+                module = layer.get_submodule(path)
+                layer.set_submodule(path, _FirstOnly(module, must_keep_shape=path == query))
 
     @cached_property
     def _upper(self) -> Any:
-        """Its embeddings are computed, and then replaced by the stream."""
+        """The model with only its tuned layers. Its embeddings are computed, and then replaced.
+
+        What replaces them is `_stream`, which must be set before each pass.
+        """
         upper = _sharing_weights(self._tuning.model, self._tuning.tuned_layers)
         for index, layer in zip(self._tuning.tuned_layers, layers_of(upper), strict=True):
             self._adapt(layer, index)
@@ -151,21 +160,22 @@ class EncoderHalves(Halves):
         return upper
 
     def frozen(self, batch: Batch) -> tuple[Rows, list[Attention]]:
-        self._real = self._mask(batch)
+        self._is_real = self._mask(batch)
         self._attention = []
         try:
             self._lower(**inputs_of(batch, self._device))
         except _Reached as reached:
-            return reached.args[0][self._real], self._attention
+            (padded_stream,) = reached.args
+            return padded_stream[self._is_real], self._attention
         raise AssertionError("The pass did not come to the tuned layers.")
 
     def tuned(self, batch: Batch, stream: Rows) -> tuple[Tensor, list[Attention]]:
-        self._real = self._mask(batch)
-        self._stream = padded(stream, self._real)
+        self._is_real = self._mask(batch)
+        self._stream = padded(stream, self._is_real)
         self._attention = []
         self._tuning.put_head(self._upper, self._weights)
         return self._upper(**inputs_of(batch, self._device)).logits, self._attention
 
     def parts(self, lengths: Int[np.ndarray, "batch"]) -> list[Int[np.ndarray, "_"]]:
-        """Short texts go apart from long ones, where that saves enough padding."""
+        """On a CPU, short texts go apart from long ones, where that saves enough padding."""
         return parts_of_like_length(lengths) if self._device == "cpu" else super().parts(lengths)

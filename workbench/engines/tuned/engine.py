@@ -44,7 +44,7 @@ class _Network:
         self.frozen = FrozenLayers(config, self.halves, cache)
         self._config = config
         self._device = device
-        self._n_classes = len(weights[FROZEN])
+        self._n_classes = len(weights[FROZEN])  # That is the output bias.
 
     def run(self, batch: Batch) -> tuple[Tensor, Sequence[Kept], list[Attention]]:
         """The logits, what is kept of the frozen layers, and the tuned layers' attention."""
@@ -59,29 +59,31 @@ class _Network:
     def evaluate(
         self, whole: Batch, keep_attention: bool = False
     ) -> tuple[Float32[np.ndarray, "batch classes"], Float32[np.ndarray, "_ layer head pos"]]:
+        """The logits, and every layer's attention from where the model answers, if it is kept."""
         config = self._config
         n_frozen = config.frozen_layers
         logits = np.empty((len(whole), self._n_classes), np.float32)
-        n_kept = len(whole) if keep_attention else 0
-        attention = np.zeros(
-            (n_kept, config.n_layers, config.heads, whole.ids.shape[1]), np.float32
-        )
+        n_attention_rows = len(whole) if keep_attention else 0
+        shape = n_attention_rows, config.n_layers, config.heads, whole.ids.shape[1]
+        attention = np.zeros(shape, np.float32)
         for rows in batches_of(whole.lengths):
             own_logits, kept, tuned_attention = self.run(whole.take(rows))
             logits[rows] = own_logits.cpu().numpy()
             if not keep_attention:
                 continue
-            above = torch.stack(tuned_attention, dim=1).cpu().numpy()
-            attention[rows, n_frozen:, :, : above.shape[-1]] = above
-            for row, each in zip(rows, kept, strict=True):
-                below = each[:, config.d_model :].T.reshape(n_frozen, config.heads, len(each))
-                attention[row, :n_frozen, :, : len(each)] = below
+            of_tuned = torch.stack(tuned_attention, dim=1).cpu().numpy()
+            attention[rows, n_frozen:, :, : of_tuned.shape[-1]] = of_tuned
+            for row, by_position in zip(rows, kept, strict=True):
+                length = len(by_position)
+                by_head = by_position[:, config.d_model :].T  # The columns after the stream's.
+                of_frozen = by_head.reshape(n_frozen, config.heads, length)
+                attention[row, :n_frozen, :, :length] = of_frozen
         return logits, attention
 
 
 def _checked_ablation(config: ModelConfig, ablate: Ablated) -> Ablated:
-    mode = ablate[0]
-    heads = [(int(layer), int(head)) for layer, head in ablate[1]]
+    mode, pairs = ablate
+    heads = [(int(layer), int(head)) for layer, head in pairs]
     tuned = range(config.frozen_layers, config.n_layers)
     are_tuned = all(layer in tuned and 0 <= head < config.heads for layer, head in heads)
     if mode not in ("uniform", "zero") or not are_tuned:
@@ -132,7 +134,8 @@ class TunedEngine(AutogradEngine):
         self._weights = checked_adapters(config, state.weights, device)
         data.check_classes(len(self._weights[FROZEN]))
         trained = dict(self._weights)
-        if config.pretrained.architecture in WITHOUT_FINAL_BIAS:  # It could not be exported.
+        # Here the output bias is trained too, unless the model could not be exported with one.
+        if config.pretrained.architecture in WITHOUT_FINAL_BIAS:
             del trained[FROZEN]
         for weight in trained.values():
             weight.requires_grad_()
@@ -144,12 +147,15 @@ class TunedEngine(AutogradEngine):
     def _passes(self, examples: Int[np.ndarray, "_"]) -> Iterator[tuple[np.ndarray, Tensor]]:
         batch = self._data.batch.take(examples)
         for rows in self._network.halves.parts(batch.lengths):
-            yield examples[rows], self._network.run(batch.take(rows))[0]
+            logits, _, _ = self._network.run(batch.take(rows))
+            yield examples[rows], logits
 
     def logits(self, batch: Batch) -> Float[np.ndarray, "1 batch _"]:
-        return self._network.evaluate(batch)[0][None]
+        logits, _ = self._network.evaluate(batch)
+        return logits[None]
 
     def states(self) -> list[State]:
+        """The weights include the output bias, even where it is not trained."""
         (state,) = super().states()
         state.weights[FROZEN] = self._weights[FROZEN].detach().cpu().numpy().copy()
         return [state]
