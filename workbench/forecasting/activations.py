@@ -46,12 +46,12 @@ class Reader:
     def choose(data: Dataset) -> "Reader":
         """A reader of a seeded sample of the data set's strings."""
         assert data.id.alphabet
-        saving = PRETRAINED_SAVING if data.id.alphabet.from_hub else 1
-        max_strings = STRINGS // saving
+        divisor = PRETRAINED_SAVING if data.id.alphabet.from_hub else 1
+        max_strings = STRINGS // divisor
         rng = np.random.default_rng(0)
         probes = _balanced_id_strings(data, max_strings, rng).over(data.id.alphabet, data.classes)
         ood_rows = np.sort(rng.permutation(len(data.ood))[:max_strings])
-        return Reader(probes, VIEWED // saving, data.ood.take(ood_rows), ood_rows)
+        return Reader(probes, VIEWED // divisor, data.ood.take(ood_rows), ood_rows)
 
     def only_id(self) -> "Reader":
         """The reader for new models. It holds no OOD string."""
@@ -77,7 +77,8 @@ class Reader:
 def _balanced_id_strings(data: Dataset, max_strings: int, rng: np.random.Generator) -> Split:
     """An equal number of strings from each class, where it has them, with the classes taking turns.
 
-    They come from the ID split first, and then from the training split.
+    They come from the ID split first, and then from the training split, and none is an OOD string.
+    With very many classes, a few of each come to more than `max_strings`.
     """
     per_class = max(max_strings // len(data.classes), _MIN_PER_CLASS)
     ood_strings = set(data.ood.strings)
@@ -90,7 +91,8 @@ def _balanced_id_strings(data: Dataset, max_strings: int, rng: np.random.Generat
         distinct = [string for string in dict.fromkeys(candidates) if string not in ood_strings]
         strings_by_target[target] = distinct[:per_class]
 
-    if sum(len(strings) >= _MIN_PER_CLASS for strings in strings_by_target.values()) < 2:
+    n_usable_classes = sum(len(strings) >= _MIN_PER_CLASS for strings in strings_by_target.values())
+    if n_usable_classes < 2:
         raise WorkbenchError("A forecast needs five ID or training strings of two classes.")
 
     labels = {}

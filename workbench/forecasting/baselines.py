@@ -44,7 +44,7 @@ def _classify_and_regress(
     is_above = known.accuracy >= CLASS_BOUNDARY
     if is_above.any() and not is_above.all():
         score = classifier.fit(known_inputs, is_above).predict_proba(new_inputs)[:, 1]
-    else:
+    else:  # A classifier cannot be fitted on one class, so all the models tie.
         score = np.zeros(len(new_inputs))
     accuracy = regressor.fit(known_inputs, known.accuracy).predict(new_inputs)
     return Guess(score, accuracy.clip(0, 1))
@@ -67,7 +67,8 @@ def hyperparameters(known_inputs: np.ndarray, known: Known, new_inputs: np.ndarr
 def setting_mean(known_settings: np.ndarray, known: Known, new_settings: np.ndarray) -> Guess:
     """The mean of the known runs that have the same setting, or of all of them if none has."""
     is_peer = new_settings[:, None] == known_settings
-    is_peer[~is_peer.any(1)] = True
+    has_no_peer = ~is_peer.any(1)
+    is_peer[has_no_peer] = True
     weights = is_peer / is_peer.sum(1, keepdims=True)
     accuracy = (weights @ known.accuracy).round(_TIE_DIGITS)
     votes = np.tensordot(weights, known.answers, 1).round(_TIE_DIGITS)
@@ -92,7 +93,7 @@ def random_forest(known_inputs: np.ndarray, known: Known, new_inputs: np.ndarray
 
 
 def largest_score(pop: Population, head_type: str) -> pd.Series:
-    """For each run, the highest score that any of its heads has for this type on ID strings."""
+    """For each run, its trained heads' highest score for this type on ID strings, or else 0."""
     largest = own_heads(pop, "id").groupby("run_id")[head_type].max()
     return pop.runs["run_id"].map(largest).fillna(0)
 
@@ -100,7 +101,7 @@ def largest_score(pop: Population, head_type: str) -> pd.Series:
 def _comparable_tensors(names: Sequence[str]) -> list[str]:
     """The tensors outside the blocks, then the first block's, then the last block's.
 
-    Every depth has these, so the models of one population give equally many.
+    A single block is listed twice, so the models of one population give equally many.
     """
     layers = [int(name.split(".")[1]) for name in names if name.startswith("blocks.")]
     chosen = sorted(name for name in names if not name.startswith("blocks."))
@@ -110,15 +111,18 @@ def _comparable_tensors(names: Sequence[str]) -> list[str]:
 
 
 def weight_statistics(pop: Population) -> Float[np.ndarray, "run statistic"]:
-    """The mean, variance and quartiles of each stored tensor, after Unterthiner et al. (2020)."""
-    quartiles = np.linspace(0, 1, 5)
+    """The mean, variance, extremes and quartiles of tensors, after Unterthiner et al. (2020).
+
+    Of the blocks, only the first and the last count, so that every depth gives as many numbers.
+    """
+    quantile_levels = np.linspace(0, 1, 5)
     rows = []
     for run_id in pop.runs["run_id"]:
         weights = pop.weights(run_id)
         row = []
         for name in _comparable_tensors(list(weights)):
             tensor = weights[name].astype(np.float32)
-            row += [tensor.mean(), tensor.var(), *np.quantile(tensor, quartiles)]
+            row += [tensor.mean(), tensor.var(), *np.quantile(tensor, quantile_levels)]
         rows.append(row)
     return np.array(rows)
 

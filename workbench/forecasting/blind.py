@@ -96,7 +96,7 @@ class BlindEstimator(Estimator):
         self._ood_targets = reader.ood.targets
         self._id_outputs = np.array([model["margins"].ravel() for model in models])
         self._views = [View(name, models) for name in VIEWS]
-        super().__init__(models, known)
+        super().__init__(models, known)  # It calls methods that need `_probes`.
 
         folds = [fold.test for fold in known.folds()]
         ood_outputs, self._mixture = _extrapolate_known(models, folds)
@@ -110,9 +110,9 @@ class BlindEstimator(Estimator):
 
         # A new model may have a new seed or a new setting, so the interval serves the harder case.
         self._interval_scale = self._scale_for(folds)
-        settings = known.cells()
-        if len(settings) > 1:
-            self._interval_scale = max(self._interval_scale, self._scale_for(settings))
+        rows_by_setting = known.cells()
+        if len(rows_by_setting) > 1:
+            self._interval_scale = max(self._interval_scale, self._scale_for(rows_by_setting))
 
     def __str__(self) -> str:
         return f"blind, on {len(self._probes):,} ID strings"
@@ -135,13 +135,14 @@ class BlindEstimator(Estimator):
 
     def _uncertainty(self, chances: Chances) -> Float[np.ndarray, "model"]:
         """An interval's width is proportional to this. It grows with the undecided strings."""
-        right = self._chance_right(chances)
-        return np.asarray(_MIN_UNCERTAINTY + np.sqrt((right * (1 - right)).mean(1)))
+        chance_right = self._chance_right(chances)
+        variances = chance_right * (1 - chance_right)
+        return np.asarray(_MIN_UNCERTAINTY + np.sqrt(variances.mean(1)))
 
     def _scale_for(self, folds: Sequence[Rows]) -> float:
         """The multiple of `_uncertainty` that covers most known models, held out in these folds."""
-        sizes = np.abs(misses(self._inverse, self._errors, folds))
-        return conformal(sizes / self._uncertainty(self._known_guess.chances))
+        miss_sizes = np.abs(misses(self._inverse, self._errors, folds))
+        return conformal(miss_sizes / self._uncertainty(self._known_guess.chances))
 
     def _kernel(
         self, distances_by_view: Sequence[np.ndarray], leanings: np.ndarray
@@ -159,6 +160,7 @@ class BlindEstimator(Estimator):
         return all_chances
 
     def held_out(self) -> np.ndarray:
+        # A miss is the truth minus the forecast that was made without the model's fold.
         return np.asarray(self.known.accuracy - self._misses).clip(0, 1)
 
     def usual_guess(self, readings: Sequence[Arrays]) -> Guess:
@@ -167,7 +169,8 @@ class BlindEstimator(Estimator):
         # Each new model takes on these shares of the errors that were made for the known models.
         shares = self._kernel(distances, leanings) @ self._inverse
 
-        forecast = (self._chance_right(chances).mean(1) + shares @ self._errors).clip(0, 1)
+        extrapolated = self._chance_right(chances).mean(1)
+        forecast = (extrapolated + shares @ self._errors).clip(0, 1)
         string_errors = self.known.answers - self._of_all_strings(self._known_guess.chances)
         strings = self._of_all_strings(chances) + np.tensordot(shares, string_errors, 1)
         half_width = self._interval_scale * self._uncertainty(chances)
@@ -189,7 +192,8 @@ class BlindEstimator(Estimator):
         by_views = np.mean([view.distances([reading])[0] for view in self._views], axis=0)
         distances = by_views + _ANSWERS_WEIGHT * by_answers / (np.median(by_answers) + 1e-9)
         weights = np.exp(2 * (distances.min() - distances))
-        weights[np.argsort(distances, kind="stable")[_N_SIMILAR:]] = 0
+        nearest_first = np.argsort(distances, kind="stable")
+        weights[nearest_first[_N_SIMILAR:]] = 0
         return np.asarray(weights / weights.sum())
 
     def evidence(self, reading: Arrays) -> pd.DataFrame:
@@ -220,7 +224,9 @@ class BlindEstimator(Estimator):
         for target in np.unique(targets).tolist():
             rows = [margins_of(model["margins"][targets == target], target) for model in readings]
             margins_by_class.append(np.array(rows, float))
-        size = np.abs(np.hstack(margins_by_class)).mean(1) + 1e-30
+        mean_size = np.abs(np.hstack(margins_by_class)).mean(1) + 1e-30
         losses = [np.logaddexp(0, -margins).mean(1) for margins in margins_by_class]
-        tails = [np.quantile(each, _TAIL_QUANTILES, axis=1) / size for each in margins_by_class]
-        return np.vstack([size, *losses, *tails]).T
+        tails = [
+            np.quantile(each, _TAIL_QUANTILES, axis=1) / mean_size for each in margins_by_class
+        ]
+        return np.vstack([mean_size, *losses, *tails]).T

@@ -73,15 +73,18 @@ class Estimator(ABC):
             _distances_to_nearest(self._signatures[fit], self._signatures[test])
             for fit, test in self.known.folds()
         ]
-        limits = np.quantile(np.concatenate(distances), [1 - FALSE_ALARMS, 1], method="higher")
-        return limits[0] + 1e-9, limits[1] + 1e-9
+        levels = [1 - FALSE_ALARMS, 1]
+        unusual, farthest = np.quantile(np.concatenate(distances), levels, method="higher")
+        rounding = 1e-9  # So that a model that lies just at a limit is within it.
+        return unusual + rounding, farthest + rounding
 
     def doubts(self, readings: Sequence[Reading]) -> list[str]:
         """For each model, why the known ones say little about it, or an empty string."""
         distances = _distances_to_nearest(self._signatures, self.signatures(readings))
         unusual_limit, outside_limit = self._distance_limits
         accuracies = np.array([self.probe_accuracy(each) for each in readings])
-        chance = 1 / self.known.answers.shape[2]
+        n_classes = self.known.answers.shape[2]
+        chance = 1 / n_classes  # `probe_accuracy` is on balanced classes.
         applies = {  # A model gets the first of these that applies to it.
             UNLEARNED: lost_task(self._usual_accuracy, accuracies, chance),
             OUTSIDE: distances > outside_limit,
@@ -111,7 +114,9 @@ def _normal_scores(
         n_below = sorted_known.searchsorted(column)
         n_not_above = sorted_known.searchsorted(column, "right")
         twice_ranks.append(n_below + n_not_above + 1)
-    return np.asarray(ndtri(np.transpose(twice_ranks) / (2 * len(known) + 2)))
+    # That is (rank + 1/2) / (n + 1), which is never 0 or 1, where the quantile is infinite.
+    shares = np.transpose(twice_ranks) / (2 * len(known) + 2)
+    return np.asarray(ndtri(shares))
 
 
 def _distances_to_nearest(

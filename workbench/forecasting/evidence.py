@@ -49,7 +49,7 @@ def _columns(names: list[str], own_features: Features | None) -> Evidence:
     if not names or not all(isinstance(name, str) for name in names):
         raise WorkbenchError(f"`evidence` must name one or more columns, not {names!r:.80}.")
     read = own_features.read if own_features else lambda model: None
-    return families(Columns(read, names=names))[OWN]
+    return families(Columns(read, names=names))[OWN]  # Their one family, which has them all.
 
 
 def choose_evidence(
@@ -74,6 +74,7 @@ def choose_evidence(
     available = own_features or hand_built
     by_family = families(available) if available else {}
     if evidence is None:
+        # Of a set of features' families, the last is the default.
         return list(by_family.values())[-1] if by_family else blind(pop)
     if isinstance(evidence, str) and evidence in by_family:
         return by_family[evidence]

@@ -41,9 +41,10 @@ def _whitened_streams(model: Arrays) -> Float[np.ndarray, "id_then_ood direction
 def products(models: Sequence[Arrays]) -> Products:
     """All that `fit_mixture` needs from these known models. Two groups' products can be added."""
     n_id = len(models[0]["stream"])
-    total = np.zeros(())
+    total = np.zeros(())  # A scalar, which takes its shape from the first sum.
     for start in range(0, len(models), _MODELS_AT_ONCE):
         group = models[start : start + _MODELS_AT_ONCE]
+        # With the models' directions side by side, one product sums over the models too.
         streams = np.hstack([_whitened_streams(model) for model in group])
         total = total + streams @ streams[:n_id].T
     return total
@@ -72,15 +73,17 @@ def _closeness(model: Arrays, stream: np.ndarray) -> Float[np.ndarray, "string a
     """A Gaussian kernel between these streams and the anchors, which are the first ID strings."""
     anchors = _directions(model, model["stream"][:_N_ANCHORS])
     width = _BANDWIDTH * anchors.var(0).sum() + 1e-12
-    return np.asarray(np.exp(-squared_distances(_directions(model, stream), anchors) / width))
+    distances = squared_distances(_directions(model, stream), anchors)
+    return np.asarray(np.exp(-distances / width))
 
 
 def _with_unit_lead(outputs: Outputs) -> Outputs:
     """The outputs, scaled so that the leading class is ahead of the next by 1 on average."""
-    if outputs.ndim == 1:
+    if outputs.ndim == 1:  # With two classes, an output is the margin between them.
         leads = np.abs(outputs)
     else:
-        leads = np.diff(np.sort(outputs)[:, -2:])
+        top_two = np.sort(outputs)[:, -2:]
+        leads = np.diff(top_two)
         outputs = outputs - outputs.mean(1, keepdims=True)
     return np.asarray(outputs / (leads.mean() + 1e-30))
 

@@ -90,6 +90,7 @@ class Columns(Features):
     names: Sequence[str] = ()
 
     def of_model(self, model: object) -> dict[str, float]:
+        """`model` may also be the values themselves, as a dict or a row of `runs`."""
         values = model if isinstance(model, Mapping | pd.Series) else self.read(model)
         if isinstance(values, Mapping | pd.Series) and all(name in values for name in self.names):
             return numbers({name: values[name] for name in self.names})
@@ -106,11 +107,11 @@ class Columns(Features):
                     f"{name!r} is not a measured column of `runs`: add it with pop.measure."
                     + suggest(str(name), allowed)
                 )
-            lacking = pop.runs["run_id"][pop.runs[name].isna()]
-            if len(lacking):
+            runs_without_value = pop.runs["run_id"][pop.runs[name].isna()]
+            if len(runs_without_value):
                 raise WorkbenchError(
-                    f"Column {name!r} has no value for {len(lacking)} runs, such as "
-                    f"{lacking.iloc[0]}. Leave them out with pop.query."
+                    f"Column {name!r} has no value for {len(runs_without_value)} runs, such as "
+                    f"{runs_without_value.iloc[0]}. Leave them out with pop.query."
                 )
         return [numbers(row) for row in pop.runs[list(self.names)].to_dict("records")]
 

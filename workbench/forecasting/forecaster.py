@@ -87,7 +87,7 @@ class Forecaster:
         self._task = pop.task
         self._options = options
         self._readings = evidence.reader.of_runs(pop, **options)
-        self._reader = evidence.reader.only_id()
+        self._reader = evidence.reader.only_id()  # For new models, which see no OOD string.
         self._fit = evidence.fit
         self._estimators_by_fold: dict[int, Estimator] = {}
         self._estimator = self._fit(self._readings, self._known)
@@ -103,12 +103,12 @@ class Forecaster:
         task = getattr(model_or_pop, "task", None)
         if not isinstance(task, Task):
             return
-        fits = (
+        is_compatible = (
             task.symbols == self._task.symbols
             and tuple(task.classes) == tuple(self._task.classes)
             and task.max_length >= self._task.max_length
         )
-        if not fits:
+        if not is_compatible:
             raise WorkbenchError(f"This forecaster is for {self._task!r}, not {task!r}.")
 
     def _read(self, model: Any) -> Reading:
@@ -173,13 +173,15 @@ class Forecaster:
         assert guess.low is not None and guess.high is not None
 
         runs = estimator.known.runs.assign(weight=estimator.weights(reading))
+        # The weights add up to 1, so each rule's sum is a probability.
         weight_by_rule = runs.groupby("rule")["weight"].sum().sort_values(ascending=False)
         similar = runs.query("weight > 0").sort_values("weight", ascending=False, ignore_index=True)
         evidence = estimator.evidence(reading)
         evidence = evidence.sort_values("contribution", key=abs, ascending=False, ignore_index=True)
 
         caveats = [doubt for doubt in estimator.doubts([reading]) if doubt]
-        if estimator is not self._estimator:
+        is_known_model = estimator is not self._estimator
+        if is_known_model:
             caveats.append(_FITTED_ON)
         if not self.skill.worth_having:
             caveats.append(_NO_SKILL)

@@ -74,9 +74,10 @@ class Forest:
         """
         total = np.zeros(len(features))
         for estimator in self.trees.estimators_:
-            nodes = estimator.decision_path(features[None]).indices
+            nodes = estimator.decision_path(features[None]).indices  # From the root to the leaf.
             split_features = estimator.tree_.feature[nodes[:-1]]
-            changes = np.diff(estimator.tree_.value[nodes, 0, 0])
+            node_means = estimator.tree_.value[nodes, 0, 0]
+            changes = np.diff(node_means)
             np.add.at(total, split_features, changes)
         return total / len(self.trees.estimators_)
 
@@ -89,7 +90,7 @@ class FeatureEstimator(Estimator):
     ) -> None:
         self._features = features
         self._names = [name for name in rows[0] if name.startswith(prefixes)]
-        super().__init__(rows, known)
+        super().__init__(rows, known)  # It sets `_signatures`, the known models' table of features.
         self._forest = Forest(self._signatures, known.accuracy)
 
     def __str__(self) -> str:
@@ -128,7 +129,7 @@ class FeatureEstimator(Estimator):
             return guess
         held_out = self._cross_validated
         truth = self.known.accuracy
-        shortfalls = np.maximum(held_out.low - truth, truth - held_out.high)
+        shortfalls = np.maximum(held_out.low - truth, truth - held_out.high)  # Negative if inside.
         widening = max(conformal(shortfalls), 0)
         assert guess.low is not None and guess.high is not None
         low = (guess.low - widening).clip(0)

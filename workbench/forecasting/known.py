@@ -84,19 +84,19 @@ class Known:
     def seed_groups(self) -> Int[np.ndarray, "run"]:
         """A group number for each run. An init seed, or a run with its edits, is in one group only.
 
-        If a few init seeds are shared among the runs, each is a group. Otherwise they are dealt out
-        to `FOLDS` groups.
+        Runs that an init seed or a parent connects are a family. If there are a few families, and
+        some have several runs, each is a group. Otherwise they are dealt out to `FOLDS` groups.
         """
-        family = families(self.runs)
-        n_families = family.max() + 1
+        family_of_run = families(self.runs)
+        n_families = family_of_run.max() + 1
         if n_families < len(self) and n_families <= _MAX_SEED_FOLDS:
-            return family
-        return self._dealt_to_folds(family)
+            return family_of_run
+        return self._dealt_to_folds(family_of_run)
 
     def _dealt_to_folds(self, groups: Int[np.ndarray, "run"]) -> Int[np.ndarray, "run"]:
         """Deal whole groups to the folds in turn. Going by setting gives each fold some of each."""
         order = np.argsort(self.setting, kind="stable")
-        turns, _ = pd.factorize(groups[order])
+        turns, _ = pd.factorize(groups[order])  # It numbers the groups as they first appear.
         fold_of_run = np.empty(len(self), int)
         fold_of_run[order] = turns % FOLDS
         return fold_of_run
@@ -140,7 +140,11 @@ class Guess:
 
 
 def conformal(misses: Float[np.ndarray, "run"]) -> float:
-    """From the known models' misses, the size that a new model's stays within, with the chance
-    `COVERAGE`. The rank counts the new model too, as in split conformal prediction."""
+    """The size that a new model's miss stays within, with the chance `COVERAGE`.
+
+    It is one of the known models' `misses`, whose rank counts the new model too, as in split
+    conformal prediction. With too few misses for that rank, it is the largest.
+    """
     rank = int(np.ceil(COVERAGE * (len(misses) + 1) - 1e-9))
-    return float(np.sort(misses)[min(rank, len(misses)) - 1])
+    rank = min(rank, len(misses))
+    return float(np.sort(misses)[rank - 1])

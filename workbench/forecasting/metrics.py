@@ -24,12 +24,16 @@ def _over_folds(statistic: Statistic) -> Statistic:
 def _with_interval(
     name: str, table: pd.DataFrame, statistic: Statistic, limits: Limits = SHARE
 ) -> dict[str, float]:
-    """The interval leaves out the scored runs' seeds in turn. No predictor is fitted again."""
+    """The statistic under `name`, and its interval under `NAME_low` and `NAME_high`.
+
+    The interval leaves out the scored runs' seeds in turn. No predictor is fitted again.
+    """
     low, high = seed_interval(table, statistic, limits)
     return {name: statistic(Columns.of(table)), f"{name}_low": low, f"{name}_high": high}
 
 
 def _auroc(guesses: pd.DataFrame) -> dict[str, float]:
+    """How well `score` tells the runs above `CLASS_BOUNDARY` from the rest, averaged over folds."""
     scores = guesses["score"].to_numpy()
     is_above = guesses["truth"].to_numpy() >= CLASS_BOUNDARY
 
@@ -58,7 +62,9 @@ def _spearman(guesses: pd.DataFrame) -> dict[str, float]:
 def _coverage(guesses: pd.DataFrame) -> float:
     """The share of intervals that hold the truth, averaged over folds. NaN without intervals."""
     is_inside = guesses["truth"].between(guesses["low"] - 1e-9, guesses["high"] + 1e-9)
-    return float(is_inside.where(guesses["low"].notna()).groupby(guesses["fold"]).mean().mean())
+    has_interval = guesses["low"].notna()
+    share_by_fold = is_inside.where(has_interval).groupby(guesses["fold"]).mean()
+    return float(share_by_fold.mean())
 
 
 def _scores(guesses: pd.DataFrame) -> dict[str, float]:
@@ -85,6 +91,7 @@ def summarise(models: Known, guesses: pd.DataFrame) -> pd.DataFrame:
     of each depth above one.
     """
     runs = models.runs.filter(["run_id", "init_seed", "shuffle_seed", "parents", "n_layers"])
+    # From here on, `accuracy` is the forecast, and `truth` is the measured OOD accuracy.
     guesses = guesses.join(runs.assign(truth=models.accuracy, setting=models.setting), "row")
     depths = np.unique(runs["n_layers"].to_numpy(int)).tolist()
     depths_by_group = {"all": depths}

@@ -76,7 +76,7 @@ def saliency(model: HookedModel, split: Split) -> Float[np.ndarray, "batch pos"]
 
     It is the length of the gradient of the label's margin with respect to the token's embedding.
     """
-    lengths = np.zeros(split.tokens.shape)
+    gradient_norms = np.zeros(split.tokens.shape)
     embeddings: list[torch.Tensor] = []
 
     def keep_embeddings(activation: torch.Tensor, hook: object) -> None:
@@ -89,8 +89,8 @@ def saliency(model: HookedModel, split: Split) -> Float[np.ndarray, "batch pos"]
             margins = _label_margins(logits, split.targets[rows])
             (gradient,) = torch.autograd.grad(margins.sum(), embeddings.pop())
             norms = finite(gradient, "gradients").norm(dim=-1)
-            lengths[rows, : gradient.shape[1]] = norms.cpu().numpy()
-    return np.asarray(lengths / (lengths.sum(1, keepdims=True) + 1e-30))
+            gradient_norms[rows, : gradient.shape[1]] = norms.cpu().numpy()
+    return np.asarray(gradient_norms / (gradient_norms.sum(1, keepdims=True) + 1e-30))
 
 
 def _half(values: np.ndarray) -> np.ndarray:
@@ -109,7 +109,8 @@ def observe(model: object, probes: Split, viewed: int, ood: Split) -> dict[str, 
     Returns:
         By name: `stream` and `ood_stream`, less the ID mean and in units of the ID spread; that
         mean, `centre`; the ID outputs, `margins`; the `whitener` of the stream and the `readout`
-        from it; and the three views, `arrangement`, `attention` and `saliency`.
+        from it; and the three views, `arrangement`, `attention` and `saliency`. Without OOD
+        strings there is no `ood_stream`.
     """
     transformer = require_transformer(model, "A forecast")
     on_id = at_last_attention(transformer, probes)
@@ -128,9 +129,11 @@ def observe(model: object, probes: Split, viewed: int, ood: Split) -> dict[str, 
         "saliency": _half(np.sqrt(saliency(transformer, viewed_probes)).ravel()),
     }
     if len(ood):
-        arrays["ood_stream"] = _half(at_last_attention(transformer, ood).stream / spread - centre)
+        on_ood = at_last_attention(transformer, ood)
+        arrays["ood_stream"] = _half(on_ood.stream / spread - centre)
     arrays["centre"] = np.ascontiguousarray(centre, np.float32)
     arrays["margins"] = np.ascontiguousarray(on_id.outputs, np.float32)
     arrays["whitener"] = np.ascontiguousarray(whitener(stream), np.float32)
+    # This comes last, since it reads `stream`, `centre` and `margins` as they are stored.
     arrays["readout"] = np.ascontiguousarray(fit_readout(arrays))
     return arrays

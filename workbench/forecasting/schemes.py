@@ -39,7 +39,10 @@ class Trial(NamedTuple):
 
 
 def _unseen_settings(scheme: str, models: Known, known_rows: Rows, new_rows: Rows) -> list[Trial]:
-    """For each setting, fit on the known rows outside it, and score the new rows inside it."""
+    """For each setting, fit on the known rows outside it, and score the new rows inside it.
+
+    The settings are those of `Known.cells`. Of very many, only evenly spaced ones get a trial.
+    """
     cells = models.cells()
     step = math.ceil(len(cells) / _MAX_UNSEEN_SETTINGS)
     return [
@@ -54,7 +57,7 @@ def _usable(trials: list[Trial]) -> list[Trial]:
 
 
 def random_folds(models: Known) -> list[Trial]:
-    """The authors' stratified splits. They need two models on each side of the boundary."""
+    """The authors' stratified splits, or none without two models on each side of the boundary."""
     from sklearn.model_selection import StratifiedShuffleSplit
 
     is_above = models.accuracy >= CLASS_BOUNDARY
@@ -68,10 +71,11 @@ def random_folds(models: Known) -> list[Trial]:
 def folds(
     models: Known, design_seeds: tuple[Sequence[int], Sequence[int]] | None = None
 ) -> list[Trial]:
-    """Hold out each setting of one population in turn, and then each init seed.
+    """Hold out each setting of one population in turn, and then each of its `seed_groups`.
 
     `design_seeds` is the init seeds that the features were chosen on, and those that were kept to
     test them. If the population has them all, the first kind is also fitted on to score the second.
+    Trials with too few runs to fit on are left out, so there may be none.
     """
     rows = np.arange(len(models))
     trials = _unseen_settings(UNSEEN_SETTING, models, rows, rows)

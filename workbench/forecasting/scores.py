@@ -138,7 +138,7 @@ def _require_fair_test(pop: Population, test: Population) -> None:
 
 
 def _with_scores_by_setting(guesses: pd.DataFrame, models: Known) -> pd.DataFrame:
-    """Repeat the forecasts of new models as one more scheme, in which each setting is a fold."""
+    """The guesses, with any of the scheme `NEW` repeated as `NEW_WITHIN`, a fold per setting."""
     is_new = guesses["scheme"] == schemes.NEW
     of_new = guesses[is_new]
     by_setting = of_new.assign(scheme=schemes.NEW_WITHIN, fold=models.setting[of_new["row"]])
@@ -192,6 +192,7 @@ class Contest:
             parts += [
                 [sorted(keys.items()) for keys in keys_by_reader if keys],
                 design.to_json(),
+                # What a baseline reads of the main head type, if the task has one.
                 [largest_score(pop, name).tolist() for name in pop.task.featured_types[:1]],
                 pop.data_fingerprint,
                 pop.runs["ood_accuracy"].tolist(),
@@ -232,6 +233,11 @@ class Contest:
         return Known(runs, settings, np.vstack([known.answers, test_answers]))
 
     def _trials(self, models: Known) -> list[schemes.Trial]:
+        """The folds to score: across the two populations, or else within the one.
+
+        There, random splits are used beside hand-built features, or where no other scheme is
+        possible.
+        """
         if self._test is not None:
             trials = schemes.folds_across(models, len(self._pop))
         elif self._hand_built:
@@ -269,7 +275,10 @@ class Contest:
         return predictors
 
     def _featured_forecasts(self, guesses: pd.DataFrame, models: Known) -> pd.DataFrame:
-        """The featured forecaster's guess for each run, made without its population or its seed."""
+        """The featured forecaster's guess for each run, made without its population or its seed.
+
+        A run that no trial held out in either way has no row.
+        """
         is_kept = guesses["scheme"].isin([schemes.NEW, schemes.UNSEEN_SEED])
         kept = guesses[is_kept & (guesses["predictor"] == self._featured)]
         kept = kept.join(models.runs["run_id"], "row").rename(columns={"accuracy": "forecast"})

@@ -29,7 +29,10 @@ def whitener(centred: Float[np.ndarray, "batch d_model"]) -> Float[np.ndarray, "
 def arrangement(
     stream: Float[np.ndarray, "batch d_model"], targets: Int[np.ndarray, "batch"]
 ) -> Float[np.ndarray, "pair"]:
-    """For each two strings of one class, the dot product of their whitened streams."""
+    """For each two strings of one class, the dot product of their whitened streams.
+
+    Only each class's first strings are paired, and its products are scaled to a mean square of 1.
+    """
     by_class = []
     for target in np.unique(targets)[::-1]:
         of_class = stream[targets == target]
