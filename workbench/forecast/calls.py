@@ -79,6 +79,7 @@ def forecast_features(
 def _contest(
     pop: Population, test: Population | None, evidence: object = None, features: object = None
 ) -> Contest:
+    """The contest for these arguments of `score_forecasts`. Nothing is read or fitted yet."""
     task_features = hand_built(pop)
     featured = choose_evidence(pop, evidence, features, task_features)
     return Contest(pop, test, featured, task_features)
