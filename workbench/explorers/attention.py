@@ -34,7 +34,10 @@ def _message_of(error: Exception) -> str:
 
 
 def _with_item(items: list[Any], place: int, item: Any) -> list[Any]:
-    """A new list, since a widget does not notice a change inside the old one."""
+    """A new list with `item` at `place`, which may be one past the end.
+
+    It is new since a widget does not notice a change inside the old one.
+    """
     return [*items[:place], item, *items[place + 1 :]]
 
 
@@ -99,6 +102,7 @@ class AttentionExplorer(anywidget.AnyWidget):
         titles: Sequence[str | tuple[str, str]] | None = None,
     ) -> None:
         lineup = lineup_of(pop, run_id, compare)
+        # All are loaded, so that an unknown run is refused here and not drawn as an error.
         first, *_ = [lineup.load(name, None) for name in lineup.opening_names]
         self._load = lineup.load
         self._task = first.task
@@ -165,7 +169,8 @@ class AttentionExplorer(anywidget.AnyWidget):
         checkpoints = self._panel(panel).facts["checkpoints"]
         entry = dict(self.panels[panel])
         entry.pop("examples_seen", None)
-        if examples_seen is not None and examples_seen not in checkpoints[-1:]:
+        is_last = examples_seen in checkpoints[-1:]  # A model alone has no checkpoints.
+        if examples_seen is not None and not is_last:
             self._load(entry["run_id"], examples_seen)  # It refuses an unknown checkpoint.
             entry["examples_seen"] = int(examples_seen)
         self.panels = _with_item(self.panels, panel, entry)
@@ -203,8 +208,8 @@ class AttentionExplorer(anywidget.AnyWidget):
 
         It returns the table of `wb.attribute(model, [string], by="word")`.
         """
-        model = self._panel(panel)
-        table = model.word_effects(self.string, self.panels[panel]["ablated"], self.mode)
+        shown = self._panel(panel)
+        table = shown.word_effects(self.string, self.panels[panel]["ablated"], self.mode)
         rows = table.drop(columns="string").to_dict("records")
         self.words = _with_item(self.words, panel, {"rows": rows})
         return table
@@ -217,14 +222,14 @@ class AttentionExplorer(anywidget.AnyWidget):
         model's answer, `label`, fall when the head is ablated in the current `mode`. `probability`
         and `without` are that answer's probability with the head and without it.
         """
-        model = self._panel(panel)
+        shown = self._panel(panel)
         ablated = self.panels[panel]["ablated"]
 
         def show_ranking(ranking: Plain | None) -> None:
             self.rankings = _with_item(self.rankings, panel, ranking)
 
         try:
-            table = model.head_effects(
+            table = shown.head_effects(
                 self.string, ablated, self.mode, lambda share: show_ranking({"progress": share})
             )
         except BaseException:  # Also when the user interrupts the kernel.
@@ -259,7 +264,7 @@ class AttentionExplorer(anywidget.AnyWidget):
             self._fail(error)
 
     def _offer_words(self, panel: int) -> None:
-        """The browser asks for the words by itself, so a failure must not clear the strips."""
+        """`weigh_words` for the browser. It asks by itself, so a refusal leaves the strips up."""
         if panel >= len(self.panels):  # It was closed while the request was on its way.
             return
         try:
@@ -284,6 +289,7 @@ class AttentionExplorer(anywidget.AnyWidget):
             self._redraw()
 
     def _redraw(self, change: object = None) -> None:
+        """Set `view` for the current string, or else `message` to why it cannot be drawn."""
         try:
             first = self._panel(0)
             example = readable(first.task, self.string)
@@ -304,7 +310,7 @@ class AttentionExplorer(anywidget.AnyWidget):
         return {"run_id": entry["run_id"], "examples_seen": examples_seen, "mode": self.mode}
 
     def _drop_what_is_outdated(self) -> None:
-        """After a change of the models or of their ablation."""
+        """Clear what a change of the models or of their ablation has made untrue."""
         bookmark = self._bookmark
         if bookmark and self._panel(0).examples.get(bookmark.kind) is not bookmark.strings:
             self._bookmark = None  # They were another model's examples.
@@ -318,7 +324,7 @@ class AttentionExplorer(anywidget.AnyWidget):
         self.rankings = rankings
 
     def _redraw_all(self, change: object = None) -> None:
-        """The strips are sent first, since the accuracies take a moment."""
+        """Set `facts` and `view`, and only then `accuracies`, since those take a moment."""
         try:
             shown = self._shown()
             with self.hold_sync():

@@ -96,14 +96,15 @@ def _rule_answers(task: Task, example: Any) -> tuple[list[Plain], str]:
 def reading(task: Task, example: Example) -> Plain:
     """All that the task itself says of an example, whichever model reads it."""
     tokens = tokens_of(task.alphabet, example)
+    inside_frame: slice = tokens.symbols
     rules, note = _rule_answers(task, example)
     if task.alphabet.count_cut([example]):
         cut = f"This is too long, so the model reads only {task.alphabet.max_length} pieces of it."
         note = f"{note} {cut}".strip()
     return {
         "string": example,
-        "symbols": tokens.names[tokens.symbols],
-        "separators": np.flatnonzero(tokens.is_frame[tokens.symbols]).tolist(),
+        "symbols": tokens.names[inside_frame],
+        "separators": np.flatnonzero(tokens.is_frame[inside_frame]).tolist(),
         "profile": _profile(task, example),
         "marks": [_marks(head_type, task, example) for head_type in task.head_types],
         "rules": rules,
@@ -116,7 +117,7 @@ def some_string(task: Task) -> Example:
     if task.example is not None:
         return task.example
     rule = task.rules.get(task.first_rule)
-    if isinstance(rule, StoredRule) and rule.answers:
+    if isinstance(rule, StoredRule) and rule.answers:  # It can judge only its stored strings.
         return list(rule.answers)[-1]
     if task.fields:
         return "Type any text here.", "Type another here."
@@ -128,7 +129,7 @@ def some_string(task: Task) -> Example:
 
 
 def filter_texts(pop: Population, settings: list[str]) -> pd.DataFrame:
-    """These columns of `runs`, the source and the rule, as a filter writes them."""
+    """The settings, source and rule of each run, as filters write them, where `runs` has them."""
     columns = [name for name in (*settings, "source", "rule") if name in pop.runs]
     values = pop.runs[columns].astype(object)
     texts = values.map(lambda value: value if isinstance(value, str) else written(value))
@@ -149,7 +150,10 @@ def _runs_by_head_type(pop: Population, splits: tuple[str, ...]) -> dict[str, se
 
 
 def runs_and_filters(pop: Population, splits: tuple[str, ...]) -> tuple[list[Plain], list[Plain]]:
-    """The runs and the filters. A run's `facets` are its values in each filter."""
+    """The runs, and the filters that have anything to choose from.
+
+    A run's `facets` are a list of its values for each filter. The last is its types of head.
+    """
     texts = filter_texts(pop, pop.factors)
     runs_by_type = _runs_by_head_type(pop, splits)
 
@@ -161,7 +165,7 @@ def runs_and_filters(pop: Population, splits: tuple[str, ...]) -> tuple[list[Pla
 
     options = {}
     for column in texts:
-        order = pop.runs[column].sort_values().index
+        order = pop.runs[column].sort_values().index  # By value, so that "2" comes before "10".
         options[COLUMN_TITLES.get(column, column)] = list(texts[column][order].unique())
     options["Head type"] = list(runs_by_type)
     filters = [{"title": title, "values": values} for title, values in options.items() if values]

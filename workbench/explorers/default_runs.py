@@ -20,7 +20,8 @@ def tested_splits(pop: object, purpose: str) -> tuple[str, ...]:
 def first_run(pop: Population) -> str:
     """The run that has the best head of the task's main type, among those that learned the task.
 
-    If no head has that type, it is the run with the highest OOD accuracy, or else ID accuracy.
+    If none learned it, all runs count. If the task has no such type, or no head scores above 0 for
+    it, it is the run with the highest OOD accuracy, or without OOD strings the highest ID accuracy.
     """
     runs = pop.runs
     if runs["learned"].any():
@@ -45,7 +46,7 @@ class _Novelty(NamedTuple):
 
 
 def varied_runs(pop: Population, count: int, split: str) -> list[str]:
-    """`first_run`, and then one at a time the run that differs most from those before it."""
+    """Up to `count` runs: `first_run`, and then each time the one with the most `_Novelty`."""
     runs = pop.runs.set_index("run_id")
     accuracies = runs[f"{split}_accuracy"]
     rules = runs.get("rule", runs["learned"]).astype(str)

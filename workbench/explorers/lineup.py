@@ -62,10 +62,12 @@ def _hooked(model: object) -> HookedModel:
 
 
 def _of_models(models: list[Any]) -> Lineup:
+    """The lineup of models without a population, which have no checkpoints, filters or splits."""
     panels: dict[str, Panel] = {}
     for place, model in enumerate(models):
         hooked = _hooked(model)
-        name = _name_by_place(place) if hooked is model else name_of(model)
+        was_hooked_already = hooked is model  # Such a model has no name or path to go by.
+        name = _name_by_place(place) if was_hooked_already else name_of(model)
         if name in panels:
             name = f"{name} ({place + 1})"
         panels[name] = Panel(hooked, name)
@@ -84,6 +86,7 @@ def _of_models(models: list[Any]) -> Lineup:
 
 
 def lineup_of(pop_or_model: object, run_id: object, compare: Any) -> Lineup:
+    """What an explorer can show, from its arguments `pop`, `run_id` and `compare`."""
     if compare is None:
         others = []
     elif pd.api.types.is_list_like(compare) and not isinstance(compare, nn.Module):

@@ -69,6 +69,7 @@ def _with_squares(figure: go.Figure, run_ids: list[str]) -> go.Figure:
 
 
 def _html(pop: Population, content: Plain, scatters: dict[str, go.Figure], title: str) -> bytes:
+    """The page's file. Its script and its data are inside it, zipped."""
     run_ids = [model["facts"]["run_id"] for model in content["models"]]
     figures = [
         {"name": name, "figure": _with_squares(figure, run_ids)}
@@ -84,6 +85,7 @@ def _html(pop: Population, content: Plain, scatters: dict[str, go.Figure], title
         title=title,
         task=pop.task,
         rules=[written(rule, pop.task) for rule in pop.task.rules],
+        # The rules need not disagree on OOD strings that a user has added.
         opposed=not any(source.added for source in pop.sources),
         count=len(pop),
         carried=len(run_ids),
@@ -130,7 +132,7 @@ def export_explorer(
         string: The string or pair of texts shown first; by default the task's example.
         title: The page's heading.
     """
-    split = tested_splits(pop, "export_explorer")[-1]
+    split = tested_splits(pop, "export_explorer")[-1]  # OOD if there is one, or else ID.
     run_ids = _chosen_runs(pop, runs, split)
     first = pop.select(run_ids[0])
     example = catalogue.readable(first.task, example_string(first) if string is None else string)

@@ -46,6 +46,7 @@ def _alphabet_for_typing(alphabet: Alphabet) -> Plain | None:
 
 
 def _network(panel: RunPanel, with_means: bool) -> Plain:
+    """What the browser needs to run a model, and `with_means` to mean-ablate it."""
     cfg = panel.model.cfg
     means = {}
     if with_means:
@@ -74,13 +75,15 @@ def _stored_ablations(pop: Population, panel: RunPanel) -> dict[str, Plain]:
 
 
 def _least_kept_accuracy(panel: RunPanel) -> float:
-    """An ablation that leaves less ID accuracy loses the task. It is above 1 if every one does."""
+    """The lowest ID accuracy at which an ablation keeps the task. It is above 1 if none does."""
     possible = np.linspace(0, 1, len(panel.tests["id"]) + 1)
     keeping_the_task = possible[~panel.loses_task(possible)]
-    return float(keeping_the_task.min(initial=2)) - _ROUNDING
+    out_of_reach = 2
+    return float(keeping_the_task.min(initial=out_of_reach)) - _ROUNDING
 
 
 def _carried_tests(panel: RunPanel, can_run: bool) -> dict[str, Split]:
+    """The test strings that go into the page: only a few, unless it can run the model."""
     if can_run:
         return panel.tests
     return {
@@ -89,6 +92,7 @@ def _carried_tests(panel: RunPanel, can_run: bool) -> dict[str, Split]:
 
 
 def _reading_with_tokens(panel: RunPanel, example: Example) -> Plain:
+    """The task's reading of an example, with its label and its symbols' token ids."""
     reading = catalogue.reading(panel.task, example)
     alphabet = panel.task.alphabet
     start = len(alphabet.opening)
@@ -119,6 +123,7 @@ def _ablation_modes(panels: list[RunPanel], can_run: bool) -> list[str]:
 
 
 def page_content(pop: Population, panels: list[RunPanel], opening_string: Example) -> Plain:
+    """The page's data: each model's weights if the browser can run them all, or else its views."""
     task = panels[0].task
     splits = tuple(panels[0].tests)
     are_small = all(panel.n_weights <= MAX_RUNNING_WEIGHTS for panel in panels)

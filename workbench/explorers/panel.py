@@ -46,7 +46,7 @@ _MAX_UNASKED_WORK = 5e10
 
 
 def packed(values: Any) -> str:
-    """An array as the browser reads it."""
+    """An array as the browser reads it: little-endian float32, flattened, in base64."""
     return base64.b64encode(np.asarray(values, "<f4").tobytes()).decode()
 
 
@@ -81,13 +81,14 @@ class Panel:
         self.tests: dict[str, Split] = {}
 
     def means(self, mode: str) -> MeanPatterns:
+        """The patterns that a mean ablation puts in. Only a `RunPanel` has them."""
         raise WorkbenchError(
             "Mean ablation needs test strings, and a model alone has none. Make a population of it "
             "with wb.Population.from_models."
         )
 
     def _ablating(self, heads: list[Head], mode: str) -> AbstractContextManager[Any]:
-        if not heads:
+        if not heads:  # No means are needed then, whatever the mode.
             return ablate(self.model, [])
         reference = self.means(mode) if mode in MEAN_MODES else None
         return ablate(self.model, heads, mode, reference)
@@ -98,6 +99,7 @@ class Panel:
         return by_class[1] if len(by_class) == 2 else by_class
 
     def _words_are_quick(self, example: Example, n_tokens: int) -> bool:
+        """Whether the example is text whose words are cheap enough to weigh without being asked."""
         if not reads_text(self.task):
             return False
         n_words = sum(len(word_spans(text)) for text in fields_of(example))
@@ -113,7 +115,8 @@ class Panel:
             probability = self._probability(example) if ablated else intact_probability
         strips = at_readout(patterns, self.task.alphabet.readout, axis=2)
         n_layers, n_heads, n_tokens = strips.shape
-        layer = min(layer, n_layers - 1) % n_layers  # The model beside it may be deeper.
+        layer = min(layer, n_layers - 1)  # The model beside it may be deeper.
+        layer %= n_layers  # A negative one counts from the end.
         can_send_patterns = patterns[layer].size <= _MAX_PATTERN_VALUES
         return {
             "probability": probability,
@@ -152,7 +155,7 @@ class Panel:
         remaining = [head for head in all_heads(self.model) if head not in ablated]
         after = np.empty((len(remaining), len(self.task.classes)))
         for row, head in enumerate(remaining):
-            if row % self.model.cfg.n_heads == 0:
+            if row % self.model.cfg.n_heads == 0:  # About once a layer.
                 on_progress(row / len(remaining))
             after[row] = log_probabilities([*ablated, head])[0]
 
@@ -165,7 +168,11 @@ class Panel:
         return table.sort_values("effect", ascending=False, kind="stable", ignore_index=True)
 
     def accuracies(self, ablated: list[Head], mode: str) -> Plain:
-        """Each split's accuracy with these heads ablated, and whether that loses the task."""
+        """The accuracy on each split, by name. It is empty for a model alone.
+
+        With no head ablated, it is the stored accuracy on the whole split. Otherwise it is measured
+        on the sample in `tests`, and `lost_task` says whether the ablation loses the task.
+        """
         if not (ablated and self.tests):
             return {split: self.facts[f"{split}_accuracy"] for split in self.tests}
         with self._ablating(ablated, mode):
@@ -176,6 +183,7 @@ class Panel:
         return by_split | {"lost_task": bool(self.loses_task(np.array(by_split["id"])))}
 
     def loses_task(self, id_accuracies: Float[np.ndarray, "*n"]) -> Bool[np.ndarray, "*n"]:
+        """Whether each ablated accuracy on the ID sample has lost the task. Only for a run."""
         intact_accuracy = np.array(self.facts["sample"]["id"]["accuracy"])
         return lost_task(intact_accuracy, id_accuracies, chance_of(self.tests["id"]))
 
@@ -245,6 +253,7 @@ class RunPanel(Panel):
         }
 
     def means(self, mode: str) -> MeanPatterns:
+        """They are means over a whole split, or for a slow model over its sample in `tests`."""
         if mode not in self._means_by_mode:
             split = reference_split(mode, self._data.tested)
             reference = self.tests[split] if self._is_slow else self._data[split]

@@ -24,6 +24,7 @@ class ShownModel(NamedTuple):
 
 
 def _description(facts: Plain, mode: str) -> str:
+    """A model's name, with its checkpoint unless that is the last, and any mode of ablation."""
     text = escape(facts["run_id"])
     if "title" in facts:
         text = f"{escape(facts['title']['text'])} ({text})"
@@ -35,7 +36,11 @@ def _description(facts: Plain, mode: str) -> str:
 
 
 def _numbers(task: Task, model: ShownModel) -> list[str]:
-    """The probabilities and the accuracies. Under an ablation, each has its value before it too."""
+    """The likeliest class's probability, and the accuracies.
+
+    Under an ablation, each has its value before it too, and the class that was likeliest before is
+    listed as well. Of two classes, it is always the second that is listed.
+    """
     is_ablated = bool(model.facts["ablated"])
 
     def written(name: str, before: float, after: float) -> str:
@@ -85,11 +90,12 @@ def attention_picture(
             names.append(f"{name} off" if is_off else name)
             weights.append(head["weights"])
 
-    if view["profile"] is None:
+    if view["profile"] is None:  # The task's profile, if it has one, fails on this string.
         task = task.replace(profile=None)
     title = f"Attention from {escape(readout_name(task.alphabet))}"
     figure = strips_figure(title, task, view["string"], names, np.array(weights), stretch)
-    return note_if_empty(add_note(figure, "<br>".join(lines)), "")
+    figure = add_note(figure, "<br>".join(lines))
+    return note_if_empty(figure, "")  # This also fits it to the usual width.
 
 
 def _axis_settings(axis: go.layout.XAxis | go.layout.YAxis) -> Plain:
@@ -97,6 +103,7 @@ def _axis_settings(axis: go.layout.XAxis | go.layout.YAxis) -> Plain:
 
 
 def _copy_into(whole: go.Figure, column: int, figure: go.Figure) -> None:
+    """Copy a one-panel figure into a column of `whole`. A name is in the legend only once."""
     layout = figure.layout
     in_legend = {trace.name for trace in whole.data if trace.showlegend is not False}
     for trace in figure.data:
@@ -121,4 +128,4 @@ def side_by_side(title: str, figures: list[go.Figure]) -> go.Figure:
     for column, figure in enumerate(figures, 1):
         _copy_into(whole, column, figure)
     whole.update_layout(showlegend=True, legend_orientation="h")
-    return note_if_empty(whole, "")
+    return note_if_empty(whole, "")  # This also fits it to the usual width.

@@ -36,6 +36,7 @@ class Plot(go.FigureWidget):
             self._publish()
 
     def _publish(self, change: Any = None) -> None:
+        """Write the whole figure to `drawn`. It is called whenever any trait changes."""
         is_own_change = change is not None and change.name == "drawn"
         if not (self._is_replacing or is_own_change):
             self.drawn = to_json_plotly({"data": list(self.data), "layout": self.layout})

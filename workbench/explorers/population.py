@@ -151,6 +151,7 @@ class PopulationExplorer(ipywidgets.VBox):
         return side_by_side(title, [self.scatter, self.map, self.curve])
 
     def _filtered_runs(self) -> pd.Series:
+        """The ids of the runs that pass every filter."""
         passes = pd.Series(True, index=self._filter_texts.index)
         for column, dropdown in self.filters.items():
             if dropdown.value is not _UNSET:
@@ -161,6 +162,7 @@ class PopulationExplorer(ipywidgets.VBox):
         return f"{len(self._filtered_runs())} of {len(self._pop)} models"
 
     def _draw(self, plot: Plot, figure: go.Figure) -> None:
+        """Show the figure in the plot, with a ring around the chosen model as its last trace."""
         ring = with_ring(figure).data[-1]
         ring.update(places(figure, [self.run_id]))
         plot.replace(figure)

@@ -39,6 +39,7 @@ def columns_of(pop: Population) -> dict[str, str]:
 
 
 def _plottable(values: pd.Series, pop: Population) -> pd.Series:
+    """Numbers as floats, and anything else as the text to show. What is missing stays so."""
     if pd.api.types.is_numeric_dtype(values):
         return values.astype(float)
     if values.name == "rule":
@@ -62,6 +63,7 @@ class Scatters:
         self._titles = {name: escape(title) for name, title in columns_of(pop).items()}
 
     def _explain_colours(self, figure: go.Figure, colour: str) -> None:
+        """Title the legend, or the colour bar, whose range by default spans all the runs."""
         axis = figure.layout.coloraxis
         if not axis.colorscale:
             figure.layout.legend.title = self._titles[colour]
@@ -74,7 +76,10 @@ class Scatters:
     def _add_points(
         self, figure: go.Figure, coordinates: pd.DataFrame, colour: str, shows_ablation: bool
     ) -> go.Figure:
-        """A point for each shown run. Under an ablation, the broken ones are crosses."""
+        """A point for each shown run that has an `x` and a `y` in `coordinates`.
+
+        If the figure `shows_ablation`, a run that loses the task or never learned it is a cross.
+        """
         table = self._shown[["run_id", "id_change", "learned", "lost_task"]]
         table = table.merge(coordinates[["run_id", "x", "y"]].dropna())
         is_broken = table["lost_task"] | ~table["learned"]
@@ -89,6 +94,7 @@ class Scatters:
         return note_if_empty(figure, "Nothing to draw.")
 
     def _of_columns(self, x: str, y: str, colour: str) -> go.Figure:
+        """The scatter of one column against another, coloured by a third."""
         runs = self._with_effects.runs
         shows_ablation = any(column in EFFECTS for column in (x, y, colour))
         title = "A point per model"
@@ -99,7 +105,9 @@ class Scatters:
             if not pd.api.types.is_numeric_dtype(runs[column]):
                 axis.update(type="category", categoryorder="category ascending")
         if (x, y) in _BEFORE_AND_AFTER:
-            span = [runs[[x, y]].min().min(), runs[[x, y]].max().max()]
+            lowest = runs[[x, y]].min().min()
+            highest = runs[[x, y]].max().max()
+            span = [lowest, highest]
             add_guide(figure, span, span)
         coordinates = runs.assign(
             x=_plottable(runs[x], self._pop), y=_plottable(runs[y], self._pop)
@@ -136,7 +144,7 @@ class Scatters:
         if self._pop.recipe.pretrained:
             add_note(figure, "Only heads of the tuned layers are ablated.")
         texts = {run["run_id"]: self._hover_text(run) for run in self._shown.to_dict("records")}
-        for trace in figure.data:
+        for trace in figure.data:  # A trace's `customdata` is the run id of each of its points.
             trace.update(text=[texts[run_id] for run_id in trace.customdata], hovertemplate=hover)
         return figure
 
@@ -155,7 +163,7 @@ def map_places(pop: Population) -> pd.DataFrame | None:
 
 
 def with_ring(figure: go.Figure) -> go.Figure:
-    """The figure, with a last trace that is empty until it rings the chosen models."""
+    """Add a last trace, which is empty until it rings the chosen models. It works in place."""
     return figure.add_scatter(mode="markers", marker=_RING, showlegend=False, hoverinfo="skip")
 
 
