@@ -164,7 +164,7 @@ def test_with_one_shuffle_seed_the_interval_is_students_over_init_seeds():
 def test_what_rests_on_one_init_seed_gets_no_interval_and_no_verdict(planted):
     runs = planted.runs
     assert np.isnan(seed_interval(runs.query("init_seed == 92"), lambda t: 0.0)).all()
-    gap = seed_interval(runs, lambda t: stats.share_gap(t.ood_accuracy, t.init_seed == 92))
+    gap = seed_interval(runs, lambda t: stats.mean_gap(t.ood_accuracy, t.init_seed == 92))
     assert np.isnan(gap).all()
     lopsided = planted.query("n_layers > 1 or weight_decay == 0 or init_seed == 92")
     row = wb.findings(lopsided).set_index("key").loc["shallow_decay_counts"]
@@ -175,7 +175,8 @@ def test_a_direction_needs_the_mean_and_the_ranks_to_agree():
     outlier = np.array([-0.9, 0, *np.linspace(0.01, 0.05, 20)])
     assert outlier.mean() < 0 and stats.wilcoxon(outlier) < 0.05
     found = [
-        stats.shifted(changes) for changes in (outlier, outlier[1:], -outlier[1:], outlier * 0)
+        stats.shift_direction(changes)
+        for changes in (outlier, outlier[1:], -outlier[1:], outlier * 0)
     ]
     assert found == [0, 1, -1, 0]
 

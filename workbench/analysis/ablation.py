@@ -64,19 +64,20 @@ def lost_bar(source: Source) -> float:
 def _lost_task(pop: Population, effects: pd.DataFrame) -> pd.Series:
     """Whether each ablation breaks its model.
 
-    `pop.ablations` compares each run with its own lead over chance. By that measure a strong run
-    can lose the task at a higher accuracy than a weak one keeps it, so it decides only where
-    `lost_bar` does not apply.
+    It does if ID accuracy falls under `lost_bar`. Where that is NaN, or the run never learned the
+    task, the stored `lost_task` decides. That compares each run with its own lead over chance, by
+    which a strong run can lose the task at a higher accuracy than a weak one keeps it.
     """
     bar_of_source = {source: lost_bar(source) for source in pop.sources}
     bar_of_run = {run_id: bar_of_source[member.source] for run_id, member in pop.members.items()}
     bars = effects["run_id"].map(bar_of_run).astype(float)
     has_bar = effects["learned"] & bars.notna()
-    return effects["lost_task"].mask(has_bar, effects["id_ablated"].round(9) < bars)
+    is_under_bar = effects["id_ablated"].round(9) < bars
+    return effects["lost_task"].mask(has_bar, is_under_bar)
 
 
 def _with_changes(pop: Population, ablations: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-    """Join each ablation to its run, and add the changes in accuracy."""
+    """Join each ablation to its run. Add the changes in accuracy, `lost_task` and `kept_task`."""
     ablated_names = {"id_accuracy": "id_ablated", "ood_accuracy": "ood_ablated"}
     table = runs.merge(ablations.rename(columns=ablated_names), on="run_id")
     table["id_change"] = change(table["id_ablated"], table["id_accuracy"])
@@ -87,6 +88,7 @@ def _with_changes(pop: Population, ablations: pd.DataFrame, runs: pd.DataFrame) 
 
 
 def _summary_table(pop: Population, rows: list[dict[str, Any]], columns: list[str]) -> pd.DataFrame:
+    """The rows as a table of these columns, without the OOD ones if there is no OOD set."""
     if not pop.has_ood:
         columns = [name for name in columns if name not in _OOD_COLUMNS]
     return pd.DataFrame(rows, columns=columns)
@@ -111,11 +113,14 @@ def _check_scope_and_mode(scope: str, mode: str) -> None:
 def _of_strongest_heads(
     pop: Population, single_heads: pd.DataFrame, convention: Convention
 ) -> pd.DataFrame:
-    """Of each run's single-head ablations, the one that moves it most, with that head's types."""
+    """Of each run's single-head ablations, the one that moves it most, with that head's types.
+
+    What moves is OOD accuracy, or ID accuracy if there is no OOD set.
+    """
     table = _with_changes(pop, single_heads, base(pop))
     distance = table["ood_change" if pop.has_ood else "id_change"].abs()
-    strongest = distance.groupby(table["run_id"], sort=False).idxmax()
-    table = table.loc[strongest].merge(typed_heads(pop, convention))
+    strongest_rows = distance.groupby(table["run_id"], sort=False).idxmax()
+    table = table.loc[strongest_rows].merge(typed_heads(pop, convention))  # On run, layer and head.
     return table.assign(subtype=subtype(table, pop.task.contrasted_types))
 
 
@@ -157,7 +162,11 @@ def ablation_effects(
 
 
 def tally(effects: pd.DataFrame) -> dict[str, Any]:
-    """The counts and mean changes of some rows of effects, as `ablation_summary` defines them."""
+    """Count the models in some rows of effects, and average their changes in accuracy.
+
+    `id_change` is over those that learned the task, and `ood_change` over those that also keep it.
+    With no OOD set, `ood_change` is NaN.
+    """
     learned = effects[effects["learned"]]
     kept = learned[~learned["lost_task"]]
     return {
@@ -205,7 +214,10 @@ def targeted_effects(pop: Population) -> pd.DataFrame:
 
 
 def _test_against_control(typed: pd.DataFrame, control: pd.DataFrame) -> dict[str, float]:
-    """The interval and the p of the gap between each model's two changes in OOD accuracy."""
+    """The interval and the p of the gap between each model's two changes in OOD accuracy.
+
+    `lost_task` in `typed` must mark the models that either ablation breaks.
+    """
     kept = typed[typed["learned"] & ~typed["lost_task"]]
     control_change = kept["run_id"].map(control.set_index("run_id")["ood_change"]).astype(float)
     kept = kept.assign(gap=change(kept["ood_change"], control_change))

@@ -41,12 +41,14 @@ def values_by_run(pop: Population, column: str) -> pd.DataFrame:
 
 
 def _spearman(runs: Columns) -> float:
-    return spearman_within(runs.value, runs.ood_accuracy, runs.setting)[0]
+    spearman, _ = spearman_within(runs.value, runs.ood_accuracy, runs.setting)
+    return spearman
 
 
 def _correlation(runs: pd.DataFrame) -> dict[str, object]:
     """One row of `against_ood`. A run is ranked only among those that have its `setting`."""
-    ranked = runs[runs["setting"].duplicated(keep=False)]
+    shares_setting = runs["setting"].duplicated(keep=False)
+    ranked = runs[shares_setting]
     settings = ranked.groupby("setting")
     columns = Columns.of(ranked)
     spearman, p_value = spearman_within(columns.value, columns.ood_accuracy, columns.setting)

@@ -5,6 +5,7 @@ import pandas as pd
 
 from workbench.analysis.heads import ID_TYPED, Convention, chosen_type, in_last_layer, own_heads
 from workbench.analysis.runs import base
+from workbench.analysis.stats import Mask
 from workbench.data.criteria import CONVERGED, FOLLOWS, FOLLOWS_LATER_RULE
 from workbench.data.head_types import HeadType
 from workbench.data.task import Task, agreement_column
@@ -43,34 +44,35 @@ def trajectories(pop: Population) -> pd.DataFrame:
     return on_id.merge(on_ood, how="left", on=keys)
 
 
-def holds_from(times: np.ndarray, holds: np.ndarray, forgiven: int = 1) -> float:
+def holds_from(times: np.ndarray, holds: Mask, forgiven: int = 1) -> float:
     """The first time at which a condition holds, and after which it fails at most `forgiven` times.
 
-    It is NaN if there is no such time. The paper asks for "over 99% of the rest of the run", with
-    ten times as many evaluations.
+    It is NaN if there is no such time. With fewer than `DENSE` times, no failure is forgiven. The
+    paper asks for "over 99% of the rest of the run", with ten times as many evaluations.
     """
     allowed_failures = forgiven if len(times) >= DENSE else 0
-    later_failures = np.cumsum(~holds[::-1])[::-1]
-    candidates = times[holds & (later_failures <= allowed_failures)]
+    n_failures_from_here = np.cumsum(~holds[::-1])[::-1]
+    candidates = times[holds & (n_failures_from_here <= allowed_failures)]
     return float(candidates[0]) if len(candidates) else np.nan
 
 
 def _settling(
     task: Task, times: np.ndarray, ood_accuracy: np.ndarray, forgiven: int
 ) -> tuple[float, str]:
-    """When one run's OOD accuracy settles, and on which rule."""
+    """When one run's OOD accuracy settles, and on which rule; or NaN and "unsettled"."""
     unsettled = (np.nan, "unsettled")
     if np.isfinite(ood_accuracy).sum() < 2:
         return unsettled
-    is_following = {
+    follows_by_rule = {
         task.second_rule: ood_accuracy <= round(1 - FOLLOWS, 9),
         task.first_rule: ood_accuracy >= FOLLOWS,
     }
     settlings = []
-    for rule, follows in is_following.items():
+    for rule, follows in follows_by_rule.items():
         time = holds_from(times, follows, forgiven)
-        if time <= LATEST_SETTLING * times[-1]:
+        if time <= LATEST_SETTLING * times[-1]:  # False if the time is NaN.
             settlings.append((time, rule))
+    # Forgiven failures can let both rules count as settled. Then the later one is taken.
     return max(settlings, default=unsettled)
 
 
@@ -79,7 +81,7 @@ def convergence_times(pop: Population, forgiven: int = 1) -> pd.DataFrame:
 
     From `id_converged` on, ID accuracy stays at `pop.learned_bar` or more. From `ood_settled` on,
     OOD accuracy stays at most 0.2 or at least 0.8, and `settled_rule` names that rule. "Stays"
-    allows `forgiven` later evaluations to fail.
+    allows `forgiven` later evaluations to fail, in a run that has 20 or more.
 
     A time is NaN if that never happens. It is also NaN where there is no history: for a model that
     was given, or on an OOD set that was added later.
@@ -87,10 +89,11 @@ def convergence_times(pop: Population, forgiven: int = 1) -> pd.DataFrame:
     bar = pop.learned_bar
     task = pop.task
     steps = trajectories(pop)
+    # With no OOD set, `reindex` adds a column of NaN, on which no run settles.
     curves = steps.reindex(columns=["examples_seen", "id_accuracy", "ood_accuracy"]).to_numpy(float)
     rows = []
-    for run_id, places in steps.groupby("run_id", sort=False).indices.items():
-        times, id_accuracy, ood_accuracy = curves[places].T
+    for run_id, row_numbers in steps.groupby("run_id", sort=False).indices.items():
+        times, id_accuracy, ood_accuracy = curves[row_numbers].T
         converged = holds_from(times, id_accuracy >= bar, forgiven) if len(times) > 1 else np.nan
         settled, rule = _settling(task, times, ood_accuracy, forgiven)
         rows.append((run_id, converged, settled, rule))
@@ -110,17 +113,17 @@ def converged_lstms(pop: Population) -> pd.DataFrame:
 
 
 def _scorings(pop: Population, head_type: str, convention: Convention) -> pd.DataFrame:
-    """A row per run and scored checkpoint, with whether the model `has` a head of the type."""
+    """A row per run and scored checkpoint, in order of time. `has_head` is for this type."""
     heads = own_heads(pop, convention.split, final=False)
     if convention.last_layer:
         heads = heads[in_last_layer(heads)]
     best_score = heads.groupby(["run_id", "examples_seen"])[head_type].max().dropna()
-    return (best_score >= convention.threshold).rename("has").reset_index()
+    return (best_score >= convention.threshold).rename("has_head").reset_index()
 
 
 def _ending_with_head(scorings: pd.DataFrame) -> pd.Series:
     """The ids of the runs that have the head at the last of these scorings."""
-    return scorings.drop_duplicates("run_id", keep="last").query("has")["run_id"]
+    return scorings.drop_duplicates("run_id", keep="last").query("has_head")["run_id"]
 
 
 def head_emergence(
@@ -141,8 +144,8 @@ def head_emergence(
 
     # A model that was given has one scoring, at 0 examples, which dates nothing.
     has_history = scorings.groupby("run_id")["examples_seen"].transform("max") > 0
-    first_seen = scorings[scorings["has"] & has_history].drop_duplicates("run_id")
-    first_seen = first_seen.drop(columns="has").rename(columns={"examples_seen": "appears"})
+    first_seen = scorings[scorings["has_head"] & has_history].drop_duplicates("run_id")
+    first_seen = first_seen.drop(columns="has_head").rename(columns={"examples_seen": "appears"})
     table = convergence_times(pop).merge(first_seen, on="run_id", how="left")
     table["kept"] = table["run_id"].isin(_ending_with_head(scorings))
     if pop.has_ood:
@@ -153,9 +156,12 @@ def head_emergence(
 
 
 def rule_accuracy(pop: Population, rule: str) -> float:
-    """The OOD accuracy that following a rule gives on this population's strings."""
+    """The OOD accuracy that following a rule gives on this population's strings.
+
+    A data set has no rules, only names for the two ends: the first gives 1, and the second 0.
+    """
     pop.require_ood("A rule's accuracy")
-    if not pop.task.has_rules:  # Its "rules" only name the two ends.
+    if not pop.task.has_rules:
         return float(rule == pop.task.first_rule)
     return float(np.mean(pop.task.labels(rule, pop.data.ood) == pop.data.ood.labels))
 
@@ -179,19 +185,19 @@ def first_symbol_phases(pop: Population, rule: str = "first-symbol") -> pd.DataF
     steps = trajectories(pop)
     has_ood_history = steps["ood_accuracy"].notna().groupby(steps["run_id"]).transform("all")
     steps = steps[has_ood_history]
-    converged = steps["id_accuracy"] >= pop.learned_bar
+    has_learned = steps["id_accuracy"] >= pop.learned_bar
     agrees = steps[agreement_column(rule)] >= FOLLOWS_LATER_RULE
     steps = steps.assign(
-        following=converged & agrees,
-        band=converged & in_band(pop, steps["ood_accuracy"], rule),
+        following=has_learned & agrees,
+        in_band=has_learned & in_band(pop, steps["ood_accuracy"], rule),
         agrees=agrees,
-        when=steps["examples_seen"].where(converged & agrees),
+        following_at=steps["examples_seen"].where(has_learned & agrees),
     )
     counts = steps.groupby("run_id", as_index=False).agg(
         n_following=("following", "sum"),
-        first_seen=("when", "min"),
-        last_seen=("when", "max"),
-        n_in_band=("band", "sum"),
+        first_seen=("following_at", "min"),
+        last_seen=("following_at", "max"),
+        n_in_band=("in_band", "sum"),
         n_following_early=("agrees", "sum"),
     )
     return base(pop).merge(counts, on="run_id")

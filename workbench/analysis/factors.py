@@ -58,7 +58,7 @@ class _Contrast(NamedTuple):
     """The two sides that the test of a factor compares."""
 
     runs: pd.DataFrame
-    """The runs on either side. The column `high` says which."""
+    """The runs on either side. The column `is_high` says which."""
     low_name: str
     high_name: str
 
@@ -68,15 +68,17 @@ def _written(value: object) -> str:
 
 
 def _contrast(runs: pd.DataFrame, factor: str) -> _Contrast:
-    """If the factor has a value of 0, all others against 0. If not, its highest against lowest."""
+    """If the factor's lowest value is 0, all others against 0. If not, highest against lowest."""
     runs = runs[runs[factor].notna()]
     values = sorted(runs[factor].unique())
     lowest = values[0] if values else None
     highest = values[-1] if values else None
     if not isinstance(lowest, str) and lowest == 0:
-        return _Contrast(runs.assign(high=runs[factor] > 0), "0", "above 0")
+        return _Contrast(runs.assign(is_high=runs[factor] > 0), "0", "above 0")
     runs = runs[runs[factor].isin([lowest, highest])]
-    return _Contrast(runs.assign(high=runs[factor] != lowest), _written(lowest), _written(highest))
+    return _Contrast(
+        runs.assign(is_high=runs[factor] != lowest), _written(lowest), _written(highest)
+    )
 
 
 def factor_tests(pop: Population) -> pd.DataFrame:
@@ -95,7 +97,7 @@ def factor_tests(pop: Population) -> pd.DataFrame:
         for factor in factors:
             contrast = _contrast(runs, factor)
             accuracy = contrast.runs["ood_accuracy"].to_numpy()
-            is_high = contrast.runs["high"].to_numpy(bool)
+            is_high = contrast.runs["is_high"].to_numpy(bool)
             if is_high.all() or not is_high.any():
                 continue
             has_enough = len(contrast.runs) >= FEWEST_RUNS
@@ -116,15 +118,16 @@ def factor_tests(pop: Population) -> pd.DataFrame:
 
 
 def _test_with_others_equal(runs: Columns) -> tuple[float, float]:
-    return stratified(runs.ood_accuracy, runs.high, runs.others)
+    """The rank-biserial of the high side and its p, among runs whose other settings are equal."""
+    return stratified(runs.ood_accuracy, runs.is_high, runs.other_settings)
 
 
 def _effect_of(factor: str, runs: pd.DataFrame, settings: list[str]) -> dict[str, Any]:
     """One row of `factor_effects`."""
     contrast = _contrast(runs, factor)
     other_settings = setting_numbers(contrast.runs, [name for name in settings if name != factor])
-    compared = contrast.runs.assign(others=other_settings).astype({"high": bool})
-    has_both_sides = compared.groupby("others")["high"].transform("nunique") > 1
+    compared = contrast.runs.assign(other_settings=other_settings).astype({"is_high": bool})
+    has_both_sides = compared.groupby("other_settings")["is_high"].transform("nunique") > 1
     paired = compared[has_both_sides]
 
     effect = p_value = ci_low = ci_high = np.nan
@@ -132,8 +135,8 @@ def _effect_of(factor: str, runs: pd.DataFrame, settings: list[str]) -> dict[str
         effect, p_value = _test_with_others_equal(Columns.of(paired))
         ci_low, ci_high = seed_interval(paired, lambda rows: _test_with_others_equal(rows)[0])
 
-    low_side = compared[~compared["high"]]
-    high_side = compared[compared["high"]]
+    low_side = compared[~compared["is_high"]]
+    high_side = compared[compared["is_high"]]
     levels = setting_numbers(runs, [factor]).to_numpy()
     return {
         "factor": factor,
@@ -173,7 +176,8 @@ def factor_effects(pop: Population) -> pd.DataFrame:
 def accuracy_summary(runs: pd.DataFrame, pop: Population) -> dict[str, float]:
     """Mean ID accuracy, and OOD accuracy's mean with a 95% interval, its lowest and its highest.
 
-    The interval covers the luck of the seeds, and of the OOD strings of the runs' population.
+    The interval covers the luck of the seeds, and of the OOD strings of the runs' population. With
+    no OOD set, there are only `n_models` and ID accuracy.
     """
     summary = {"n_models": len(runs), "id_accuracy": runs["id_accuracy"].mean()}
     if "ood_accuracy" not in runs:
@@ -183,7 +187,7 @@ def accuracy_summary(runs: pd.DataFrame, pop: Population) -> dict[str, float]:
     # This is the most that the strings can add, as they do if all runs err on the same ones.
     variance_from_strings = accuracy.mean() * (1 - accuracy.mean()) / n_strings
     ci_low, ci_high = seed_interval(
-        runs, lambda rows: mean(rows.ood_accuracy), SHARE, variance_from_strings
+        runs, lambda rows: mean(rows.ood_accuracy), SHARE, other_variance=variance_from_strings
     )
     return summary | {
         "ood_accuracy": accuracy.mean(),

@@ -102,7 +102,11 @@ def subtype(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
 
 
 def type_groups(table: pd.DataFrame, names: Sequence[str]) -> dict[str, pd.DataFrame]:
-    """Divide rows by which of these types they are flagged with: none, just one, or several."""
+    """Divide rows by which of these types they are flagged with: none, just one, or several.
+
+    The group for several is left out if it is empty. With no types, all rows make one group, named
+    for the models that an ablation figure draws from it.
+    """
     if not names:
         return {"kept the task": table}
     is_two_types = len(names) == 2
@@ -124,13 +128,15 @@ def own_heads(pop: Population, split: str, final: bool = True) -> pd.DataFrame:
     heads = pop.final_heads if final else pop.heads
     runs = pop.runs
     if "tune_layers" in runs:
-        n_frozen = (runs["n_layers"] - runs["tune_layers"]).fillna(0).set_axis(runs["run_id"])
-        heads = heads[heads["layer"] >= n_frozen[heads["run_id"]].to_numpy(int)]
+        # The last `tune_layers` are tuned. It is missing for a run that trains every layer.
+        n_frozen_layers = (runs["n_layers"] - runs["tune_layers"]).fillna(0)
+        first_tuned_by_run = n_frozen_layers.set_axis(runs["run_id"])
+        heads = heads[heads["layer"] >= first_tuned_by_run[heads["run_id"]].to_numpy(int)]
     return heads[heads["split"] == split]
 
 
 def in_last_layer(heads: pd.DataFrame) -> pd.Series:
-    """Whether each row of `heads` is about the last layer of its run."""
+    """Whether each row of `heads` is about the last layer that its run has in this table."""
     return heads["layer"] == heads.groupby("run_id")["layer"].transform("max")
 
 
@@ -152,7 +158,8 @@ def head_presence(pop: Population, convention: Convention = ID_TYPED) -> pd.Data
     runs = base(pop)
     flags = typed_heads(pop, convention).groupby("run_id")[type_names(pop)].any()
     flags = flags.reindex(runs["run_id"], fill_value=False).reset_index(drop=True)
-    table = runs.drop(columns=list(flags), errors="ignore").reset_index(drop=True).join(flags)
+    runs = runs.drop(columns=list(flags), errors="ignore")  # A flag replaces a column of its name.
+    table = runs.reset_index(drop=True).join(flags)
     return table.assign(subtype=subtype(table, pop.task.contrasted_types))
 
 
@@ -182,5 +189,6 @@ def role_changes(pop: Population, threshold: float = TYPE_THRESHOLD) -> pd.DataF
     for split in "id", "ood":
         heads = typed_heads(pop, Convention(split=split, threshold=threshold))
         prefixed = {name: f"{split}_{name}" for name in type_names(pop)}
+        # The first merge is on the run. The second is on its layer and head too.
         table = table.merge(heads.rename(columns=prefixed))
     return table

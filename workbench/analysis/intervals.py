@@ -11,7 +11,7 @@ whenever any of the runs that it came from is.
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from scipy import sparse, stats
 
 from workbench.analysis.stats import SEEDS, Columns, Statistic
@@ -68,7 +68,8 @@ def _seed_codes(table: pd.DataFrame, seed: str) -> SeedCodes:
 
     # A row with fewer seeds than the others repeats its own, to fill the array.
     width = max(map(len, codes_by_row), default=1)
-    return np.array([(codes * width)[:width] for codes in codes_by_row], int).reshape(-1, width)
+    filled = [(codes * width)[:width] for codes in codes_by_row]
+    return np.array(filled, int).reshape(-1, width)  # It has two axes even with no rows.
 
 
 def shares_seeds(runs: pd.DataFrame) -> bool:
@@ -84,11 +85,16 @@ def families(runs: pd.DataFrame) -> np.ndarray:
     starts = np.repeat(codes[:, 0], codes.shape[1])
     links = sparse.coo_array((np.ones(codes.size), (starts, codes.ravel())), (n_seeds, n_seeds))
     _, family_of_seed = sparse.csgraph.connected_components(links, directed=False)
-    return np.unique(family_of_seed[codes[:, 0]], return_inverse=True)[1]
+    family_of_run = family_of_seed[codes[:, 0]]
+    _, numbered_from_zero = np.unique(family_of_run, return_inverse=True)
+    return numbered_from_zero
 
 
 def _each_goes_with_one_init(shuffles: SeedCodes, inits: SeedCodes) -> bool:
-    """If so, leaving out the init seeds has left out each shuffle seed already."""
+    """Whether each shuffle seed occurs with only one init seed.
+
+    If so, leaving out the init seeds has left out each shuffle seed already.
+    """
     combinations = set(zip(shuffles.flat, inits.flat, strict=True))
     return len(combinations) == len(np.unique(shuffles))
 
@@ -96,10 +102,16 @@ def _each_goes_with_one_init(shuffles: SeedCodes, inits: SeedCodes) -> bool:
 def _without_each_seed(
     statistic: Statistic, columns: Columns, codes: SeedCodes
 ) -> Float[np.ndarray, "left_out"]:
-    """The statistic of the rows that remain when each seed in turn is left out."""
+    """The statistic of the rows that remain when each seed in turn is left out.
+
+    It is NaN where no row remains. Over `_MOST_PARTS` seeds are left out several at a time.
+    """
     parts = codes % _MOST_PARTS
-    remaining: Bool[np.ndarray, "left_out row"] = (parts != np.unique(parts)[:, None, None]).all(-1)
-    return np.array([statistic(columns[rows]) if rows.any() else np.nan for rows in remaining])
+    values = []
+    for left_out in np.unique(parts):
+        remains = (parts != left_out).all(-1)
+        values.append(statistic(columns[remains]) if remains.any() else np.nan)
+    return np.array(values)
 
 
 def _half_width(jackknives: list[np.ndarray]) -> float:
@@ -123,8 +135,9 @@ def seed_interval(
     """A 95% interval for a statistic of rows that carry their runs' seeds, cut to `limits`.
 
     It covers the luck of the seeds, on the strings that were measured, and any `other_variance`.
-    If all rows have one init seed, both ends are NaN, because the init shapes the outcome. If all
-    have one shuffle seed, the interval holds for that seed.
+    If all rows have one init seed, both ends are NaN, because the init shapes the outcome. So they
+    are if the statistic is undefined without some init seed. If all rows have one shuffle seed, the
+    interval holds for that seed.
     """
     columns = Columns.of(table)
     inits = _seed_codes(table, _INIT_SEED)
@@ -143,6 +156,7 @@ def seed_interval(
 
     other_half_width = stats.norm.ppf(_UPPER_QUANTILE) * np.sqrt(other_variance)
     half_width = float(np.hypot(_half_width(jackknives), other_half_width))
+    # The interval holds the estimate, even one that lies outside the limits.
     floor = min(limits[0], estimate)
     ceiling = max(limits[1], estimate)
     return max(estimate - half_width, floor), min(estimate + half_width, ceiling)

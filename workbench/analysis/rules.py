@@ -14,8 +14,9 @@ from workbench.analysis.stats import SEEDS
 from workbench.population.population import Population
 
 PERPLEXITY = 12
-_FEWEST_FOR_MAP = 4
-"""t-SNE looks at three neighbours for each unit of perplexity, so it needs four points."""
+_NEIGHBOURS_PER_PERPLEXITY = 3
+"""t-SNE looks at this many neighbours for each unit of perplexity."""
+_FEWEST_FOR_MAP = _NEIGHBOURS_PER_PERPLEXITY + 1
 _MOST_SUBSETS = 20
 """The choices of seeds grow too fast to list them all, so beyond this many they are sampled."""
 
@@ -23,17 +24,17 @@ _MOST_SUBSETS = 20
 def _embedded(
     outputs: Float[np.ndarray, "run output"], perplexity: float, seed: int
 ) -> Float[np.ndarray, "run 2"]:
-    """Each run's place on a t-SNE map."""
+    """Each run's place on a t-SNE map. It is NaN if there are too few runs for one."""
     from sklearn.manifold import TSNE
     from threadpoolctl import threadpool_limits
 
     n_runs, n_outputs = outputs.shape
     if n_runs < _FEWEST_FOR_MAP:
         return np.full((n_runs, 2), np.nan)
-    has_components = n_outputs > 1 and np.ptp(outputs, axis=0).any()
+    can_start_from_pca = n_outputs > 1 and np.ptp(outputs, axis=0).any()
     tsne = TSNE(
-        perplexity=min(perplexity, (n_runs - 1) / 3),
-        init="pca" if has_components else "random",
+        perplexity=min(perplexity, (n_runs - 1) / _NEIGHBOURS_PER_PERPLEXITY),
+        init="pca" if can_start_from_pca else "random",
         random_state=seed,
     )
     with threadpool_limits(1):  # Threads would change the map from one machine to the next.
@@ -96,7 +97,10 @@ def seed_ranges(pop: Population, size: int = 3) -> pd.DataFrame:
 
 
 def seed_pairs(pop: Population) -> pd.DataFrame:
-    """Pairs of runs that differ in one seed, with the `gap` between their OOD accuracies."""
+    """Pairs of runs that differ in one seed, with the `gap` between their OOD accuracies.
+
+    `varied` names that seed. The second run's seeds are in `other_` columns, for `seed_interval`.
+    """
     runs = base(pop)[[*settings_of(pop), "ood_accuracy"]]
     parts = []
     for varied, same in itertools.permutations(SEEDS):

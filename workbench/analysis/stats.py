@@ -5,11 +5,14 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool
 from numpy.typing import ArrayLike
 from scipy import stats
 
 from workbench.data.criteria import FEWEST_RUNS
 from workbench.store import spec
+
+Mask = Bool[np.ndarray, "_"]
 
 SEEDS = spec.SEEDS
 _EXACT_UP_TO = 500
@@ -24,8 +27,8 @@ class Columns:
     An interval computes its statistic on many subsets of a table, and pandas is slow to take them.
     """
 
-    def __init__(self, column: Callable[[str], np.ndarray], rows: np.ndarray) -> None:
-        self._column = column
+    def __init__(self, whole_column: Callable[[str], np.ndarray], rows: np.ndarray) -> None:
+        self._whole_column = whole_column
         self._rows = rows
 
     @staticmethod
@@ -34,10 +37,10 @@ class Columns:
         return Columns(cache(lambda name: table[name].to_numpy()), np.arange(len(table)))
 
     def __getattr__(self, name: str) -> np.ndarray:
-        return self._column(name)[self._rows]
+        return self._whole_column(name)[self._rows]
 
-    def __getitem__(self, which: np.ndarray) -> "Columns":
-        return Columns(self._column, self._rows[which])
+    def __getitem__(self, is_kept: Mask) -> "Columns":
+        return Columns(self._whole_column, self._rows[is_kept])
 
 
 Statistic = Callable[[Columns], float]
@@ -48,15 +51,15 @@ def mean(values: ArrayLike) -> float:
     return float(np.mean(values)) if np.size(values) else np.nan  # type: ignore[arg-type]
 
 
-def auroc(scores: np.ndarray, positive: np.ndarray) -> float:
+def auroc(scores: np.ndarray, is_positive: np.ndarray) -> float:
     """The chance that a positive outscores a negative, where a tie counts as a half.
 
-    It is NaN if there is only one class.
+    It is NaN if there is only one class, or if a score is NaN.
     """
     scores = np.asarray(scores, float)
-    positive = np.asarray(positive, bool)
-    positives = scores[positive]
-    negatives = np.sort(scores[~positive])
+    is_positive = np.asarray(is_positive, bool)
+    positives = scores[is_positive]
+    negatives = np.sort(scores[~is_positive])
     if not len(positives) or not len(negatives) or np.isnan(scores).any():
         return np.nan
     n_below = np.searchsorted(negatives, positives, "left")
@@ -64,14 +67,17 @@ def auroc(scores: np.ndarray, positive: np.ndarray) -> float:
     return float((n_below + n_below_or_tied).mean() / (2 * len(negatives)))
 
 
-def rank_biserial(values: np.ndarray, group: np.ndarray) -> float:
-    """It is 1 if the values in the group are all above the others, and -1 if all are below."""
-    return round(2 * auroc(values, group) - 1, 12)
+def rank_biserial(values: np.ndarray, in_group: Mask) -> float:
+    """An effect size: 1 if the group's values are all above the others, and -1 if all are below.
+
+    It is NaN if a side is empty.
+    """
+    return round(2 * auroc(values, in_group) - 1, 12)
 
 
-def share_gap(outcome: np.ndarray, group: np.ndarray) -> float:
-    """The share of the group that has the outcome, minus the share of the others that has it."""
-    return mean(outcome[group]) - mean(outcome[~group])
+def mean_gap(values: np.ndarray, in_group: Mask) -> float:
+    """The group's mean minus that of the others. For flags, that is a difference of shares."""
+    return mean(values[in_group]) - mean(values[~in_group])
 
 
 def pearson(x: np.ndarray, y: np.ndarray) -> float:
@@ -80,18 +86,19 @@ def pearson(x: np.ndarray, y: np.ndarray) -> float:
     return float(np.corrcoef(x, y)[0, 1]) if is_defined else np.nan
 
 
-def mann_whitney(values: np.ndarray, group: np.ndarray) -> float:
+def mann_whitney(values: np.ndarray, in_group: Mask) -> float:
     """The p of the group against the others: NaN if a side is empty, and 1 if all values tie."""
-    if group.all() or not group.any():
+    if in_group.all() or not in_group.any():
         return np.nan
     if np.ptp(values) == 0:
         return 1.0
-    return float(stats.mannwhitneyu(values[group], values[~group]).pvalue)
+    return float(stats.mannwhitneyu(values[in_group], values[~in_group]).pvalue)
 
 
 def wilcoxon(changes: np.ndarray) -> float:
-    """The p of the signed-rank test, which is exact even with ties. Changes of 0 are left out.
+    """The p of the signed-rank test. Changes of 0 are left out.
 
+    It is exact even with ties for up to 500 changes, and uses the normal approximation for more.
     SciPy's exact test ignores ties, and when it is used differs from one version to the next.
     """
     if not len(changes):
@@ -108,39 +115,42 @@ def wilcoxon(changes: np.ndarray) -> float:
 
     # chance_of_sum[k] is the chance that the positive ranks add up to k, if the signs are random.
     smaller_sum = min(ranks[nonzero > 0].sum(), ranks[nonzero < 0].sum())
-    chance_of_sum = np.r_[1.0, np.zeros(smaller_sum)]
+    chance_of_sum = np.zeros(smaller_sum + 1)
+    chance_of_sum[0] = 1.0
     for rank in ranks:
         chance_of_sum[rank:] += chance_of_sum[:-rank]
         chance_of_sum /= 2
     return min(float(2 * chance_of_sum.sum()), 1.0)
 
 
-def shifted(changes: np.ndarray) -> int:
+def shift_direction(changes: np.ndarray) -> int:
     """1 or -1 if the mean and the signed ranks agree on that direction, and otherwise 0.
 
     A few large changes can pull the mean one way while Wilcoxon's test is significant the other.
     """
     nonzero = changes[changes != 0]
-    by_rank = np.sign(np.sign(nonzero) @ stats.rankdata(np.abs(nonzero)))
+    signed_rank_sum = np.sign(nonzero) @ stats.rankdata(np.abs(nonzero))
+    by_rank = np.sign(signed_rank_sum)
     by_mean = np.sign(nonzero.sum())
     return int(by_rank) if by_rank == by_mean else 0
 
 
-def stratified(values: np.ndarray, group: np.ndarray, strata: np.ndarray) -> tuple[float, float]:
+def stratified(values: np.ndarray, in_group: Mask, strata: np.ndarray) -> tuple[float, float]:
     """The rank-biserial over pairs from the same stratum, and the p of their summed Mann-Whitney U.
 
-    The p uses the normal approximation, corrected for ties. Both are NaN if there is no such pair.
+    A pair is one value in the group and one outside it. The p uses the normal approximation,
+    corrected for ties. Both are NaN if there is no such pair.
     """
     n_pairs = 0.0
     excess = 0.0  # How far U is above its expected value.
     variance = 0.0
     for stratum in np.unique(strata):
         ranks = stats.rankdata(values[strata == stratum])
-        in_group = group[strata == stratum]
-        n_pairs_here = in_group.sum() * (~in_group).sum()
+        in_group_here = in_group[strata == stratum]
+        n_pairs_here = in_group_here.sum() * (~in_group_here).sum()
         if n_pairs_here:
             n_pairs += n_pairs_here
-            excess += (ranks[in_group] - ranks.mean()).sum()
+            excess += (ranks[in_group_here] - ranks.mean()).sum()
             variance += n_pairs_here * ranks.var() / (len(ranks) - 1)
     if not n_pairs:
         return np.nan, np.nan
@@ -178,18 +188,21 @@ def spearman_within(x: np.ndarray, y: np.ndarray, strata: np.ndarray) -> tuple[f
     return float(correlation), float(p_value)
 
 
-def variance_explained(values: np.ndarray, groups: np.ndarray) -> float:
-    """The share of the variance that lies between the groups' means."""
+def variance_explained(values: np.ndarray, group_numbers: np.ndarray) -> float:
+    """The share of the variance that lies between the groups' means.
+
+    It is NaN unless the values are all finite, and vary.
+    """
     if not len(values) or not np.isfinite(values).all() or not np.ptp(values):
         return np.nan
-    group_means = pd.Series(values).groupby(groups).transform("mean")
+    group_means = pd.Series(values).groupby(group_numbers).transform("mean")
     return float(group_means.var(ddof=0) / values.var())
 
 
-def fisher(outcome: np.ndarray, group: np.ndarray) -> float:
+def fisher(has_outcome: Mask, in_group: Mask) -> float:
     """The p of Fisher's exact test that the outcome is as common in the group as outside it."""
     counts = [
-        [np.sum(group & outcome), np.sum(group & ~outcome)],
-        [np.sum(~group & outcome), np.sum(~group & ~outcome)],
+        [np.sum(in_group & has_outcome), np.sum(in_group & ~has_outcome)],
+        [np.sum(~in_group & has_outcome), np.sum(~in_group & ~has_outcome)],
     ]
     return float(stats.fisher_exact(counts).pvalue)

@@ -20,15 +20,16 @@ _COLUMNS = [
 ]
 
 
-def depths_with_types(pop: Population) -> int:
+def min_layers_to_compare(pop: Population) -> int:
     """The fewest layers that a model should have to be compared by its head types.
 
     It is 2 if no one-layer model has a head of the task's main type and deeper ones do, because
     the effect of depth would then pass for the head's. Otherwise it is 1.
     """
     runs = head_presence(pop)
-    main_type = (pop.task.featured_types or pop.head_types)[:1]
-    depths = runs.loc[runs[main_type].any(axis=1), "n_layers"]
+    main_type_if_any = (pop.task.featured_types or pop.head_types)[:1]
+    has_main_type = runs[main_type_if_any].any(axis=1)
+    depths = runs.loc[has_main_type, "n_layers"]
     return 2 if len(depths) and depths.min() > 1 else 1
 
 
@@ -37,7 +38,7 @@ def _results(effects: pd.DataFrame, has_head: Bool[np.ndarray, "run"]) -> dict[s
     accuracy = effects["ood_accuracy"].to_numpy()
     decay = effects["weight_decay"].to_numpy()
     results = tally(effects[has_head])
-    results["n_models"] = len(has_head)
+    results["n_models"] = len(has_head)  # `tally` counted only those with the head.
     results["n_with"] = has_head.sum()
     results["decay_gap"] = mean(has_head[decay > 0]) - mean(has_head[decay == 0])
     if len(has_head) >= FEWEST_RUNS:
