@@ -77,8 +77,8 @@ def _need_papers_setup(claim: Claim, study: Study) -> None:
     if not is_brackets(study.pop):
         raise NotTestable(f"is about brackets, and this task is {study.pop.task.name!r}")
     is_about_lstms = claim is rules.lstms_lean_nested
-    judged = study.lstm if is_about_lstms and study.lstm else study.pop
-    if not judged.has_ood or any(source.added for source in judged.sources):
+    judged_pop = study.lstm if is_about_lstms and study.lstm else study.pop
+    if not judged_pop.has_ood or any(source.added for source in judged_pop.sources):
         raise NotTestable("is about the OOD strings of the papers' kind, which a sweep draws")
     if not is_about_lstms:
         if study.pop.architecture != "transformer":
@@ -87,6 +87,7 @@ def _need_papers_setup(claim: Claim, study: Study) -> None:
 
 
 def _verdict_columns(evidence: Evidence) -> dict[str, Any]:
+    """A tested claim's columns. It is not testable after all if its effect size is undefined."""
     effect_size = evidence.statistic(Columns.of(evidence.table))
     if not np.isfinite(effect_size):
         raise NotTestable(f"the effect ({evidence.effect}) is undefined on these models")
@@ -107,6 +108,7 @@ def _verdict_columns(evidence: Evidence) -> dict[str, Any]:
 
 
 def _untestable_columns(reason: str) -> dict[str, Any]:
+    # A reason such as "needs transformers" is about the claim, so its sentence starts with "It".
     lacks_subject = reason.startswith(("needs ", "is "))
     return {
         "measured": f"{NOT_TESTABLE}: {reason}",

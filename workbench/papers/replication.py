@@ -26,24 +26,27 @@ class Replication:
         return bool((self.claims["verdict"] != NOT_TESTABLE).any())
 
     def changes(self) -> dict[str, pd.DataFrame]:
-        """The claims, grouped by what fresh seeds do to their verdicts, under words that say so."""
+        """The claims, grouped by what fresh seeds do to their verdicts, under words that say so.
+
+        Empty groups are left out, and there are none without fresh runs.
+        """
         if self.fresh is None:
             return {}
-        here = self.claims["verdict"]
-        on_fresh = self.fresh["verdict"]
+        verdicts = self.claims["verdict"]
+        fresh_verdicts = self.fresh["verdict"]
 
-        def goes(first: str, second: str) -> pd.Series:
-            return (here == first) & (on_fresh == second)
+        def goes(verdict: str, fresh_verdict: str) -> pd.Series:
+            return (verdicts == verdict) & (fresh_verdicts == fresh_verdict)
 
-        is_untested = (here == NOT_TESTABLE) | (on_fresh == NOT_TESTABLE)
-        groups = {
+        is_untested = (verdicts == NOT_TESTABLE) | (fresh_verdicts == NOT_TESTABLE)
+        masks = {
             "replicate in both": goes(REPLICATES, REPLICATES),
             "differ in both": goes(DIFFERS, DIFFERS),
             "replicate here, but not on fresh seeds": goes(REPLICATES, DIFFERS),
             "differ here, but replicate on fresh seeds": goes(DIFFERS, REPLICATES),
             "cannot be tested on one or the other": is_untested,
         }
-        return {words: self.claims[chosen] for words, chosen in groups.items() if chosen.any()}
+        return {words: self.claims[mask] for words, mask in masks.items() if mask.any()}
 
 
 def _citation(place: str) -> str:

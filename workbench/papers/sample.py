@@ -31,7 +31,10 @@ def sample_population() -> Population:
 
 
 def write_sample(source: PathLike, out: PathLike = FOLDER) -> None:
-    """Copy a run of each kind, byte for byte, with the strings that they were measured on."""
+    """Copy a run of each kind, byte for byte, with the strings that they were measured on.
+
+    Any runs that `out` holds are deleted first.
+    """
     from workbench.analysis.heads import OOD_TYPED, head_presence
     from workbench.store.writer import write_manifest
 

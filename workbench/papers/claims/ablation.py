@@ -11,9 +11,9 @@ from workbench.analysis.stats import (
     Columns,
     mann_whitney,
     mean,
+    mean_gap,
     pearson,
-    share_gap,
-    shifted,
+    shift_direction,
     wilcoxon,
 )
 from workbench.papers.claims.base import (
@@ -41,7 +41,7 @@ _MAX_ID_CHANGE = 0.01
 _MAX_WEAK_CORRELATION = 0.5
 """About twice the published correlation."""
 _COUNTING_ACCURACY = 0.1
-"""Under this OOD accuracy, a model counts as following EQUAL-COUNT."""
+"""Under this OOD accuracy, a model is a *counter*: it follows EQUAL-COUNT."""
 _MAX_NEGLIGIBLE_CHANGE = 0.02
 
 
@@ -73,7 +73,8 @@ def _id_cost_text(runs: pd.DataFrame) -> str:
 def _check_direction(runs: pd.DataFrame, which: str, sign: int) -> Check:
     """Whether ablation moves OOD accuracy in the direction `sign`, in models that keep the task.
 
-    `which` names these runs in the message.
+    `which` names these runs in the message. The claim is not testable if most move that way and
+    none the other, but too few move for a significant result.
     """
     changes = _keeping_the_task(runs)["ood_change"].to_numpy()
     n_changed = np.count_nonzero(changes)
@@ -90,12 +91,13 @@ def _check_direction(runs: pd.DataFrame, which: str, sign: int) -> Check:
         f"in {len(changes)} {which} ({_id_cost_text(runs)}), OOD accuracy changes by "
         f"{mean(changes):+.3f} on average, and {verb} in {n_that_way}"
     )
-    return significant(finding, shifted(changes) == sign, wilcoxon(changes))
+    return significant(finding, shift_direction(changes) == sign, wilcoxon(changes))
 
 
 def _effect_with_subtype(study: Study, subtype: str, sign: int) -> Evidence:
     """What ablating all heads does in the models whose OOD heads are of just this subtype."""
-    of_subtype = study.ood_typed[study.ood_typed["subtype"] == subtype]
+    effects = study.ood_typed_effects
+    of_subtype = effects[effects["subtype"] == subtype]
     which = f"models whose only OOD subtype is {hyphenated(subtype)}"
     runs = need(_keeping_the_task(of_subtype), which, SIGNED_RANK_LEAST)
     changes = runs["ood_change"].to_numpy()
@@ -104,11 +106,11 @@ def _effect_with_subtype(study: Study, subtype: str, sign: int) -> Evidence:
     measured = (
         f"mean change {mean(changes):+.3f} ({_id_cost_text(of_subtype)}); that way in {that_way}"
     )
-    workshop = _keeping_the_task(study.workshop)
-    workshop_changes = workshop.loc[workshop["subtype"] == subtype, "ood_change"]
-    if len(workshop_changes):
-        that_way = count(sign * workshop_changes > 0)
-        measured += f"; workshop convention: {mean(workshop_changes):+.3f}, {that_way}"
+    last_layer = _keeping_the_task(study.last_layer_effects)
+    last_layer_changes = last_layer.loc[last_layer["subtype"] == subtype, "ood_change"]
+    if len(last_layer_changes):
+        that_way = count(sign * last_layer_changes > 0)
+        measured += f"; workshop convention: {mean(last_layer_changes):+.3f}, {that_way}"
     return Evidence(
         checks=[_check_direction(of_subtype, "such models", sign)],
         measured=measured,
@@ -142,20 +144,21 @@ def single_head_agrees(study: Study) -> Evidence:
     head and raises it where it is twin-matching, the two differ (p < 0.05), and in those models
     the mean absolute change is smaller than with all heads."""
     typed = ablation_effects(study.pop, "strongest").query("violation or twin_matching")
-    survives_all_heads = typed["run_id"].isin(_keeping_the_task(study.ood_typed)["run_id"])
+    all_heads_effects = study.ood_typed_effects
+    survives_all_heads = typed["run_id"].isin(_keeping_the_task(all_heads_effects)["run_id"])
     runs = _keeping_the_task(typed[survives_all_heads])
     need(runs[runs["violation"]], "models whose strongest head is a violation head")
     need(runs[runs["twin_matching"]], "models whose strongest head is twin-matching")
 
     is_violation = runs["violation"].to_numpy()
     is_twin = runs["twin_matching"].to_numpy()
-    one_head = runs["ood_change"].to_numpy()
-    all_heads = study.ood_typed.set_index("run_id").loc[runs["run_id"], "ood_change"]
-    violation_change = mean(one_head[is_violation])
-    twin_change = mean(one_head[is_twin])
-    one_head_size = mean(np.abs(one_head))
-    all_heads_size = mean(all_heads.abs())
-    p = mann_whitney(one_head, is_violation)
+    one_head_changes = runs["ood_change"].to_numpy()
+    all_heads_changes = all_heads_effects.set_index("run_id").loc[runs["run_id"], "ood_change"]
+    violation_change = mean(one_head_changes[is_violation])
+    twin_change = mean(one_head_changes[is_twin])
+    one_head_size = mean(np.abs(one_head_changes))
+    all_heads_size = mean(all_heads_changes.abs())
+    p = mann_whitney(one_head_changes, is_violation)
 
     directions = (
         f"the strongest head changes OOD accuracy by {violation_change:+.3f} if it is a violation "
@@ -172,12 +175,13 @@ def single_head_agrees(study: Study) -> Evidence:
         measured=(
             f"violation {violation_change:+.3f} ({is_violation.sum()}), "
             f"twin {twin_change:+.3f} ({is_twin.sum()}); with all heads, "
-            f"{mean(all_heads[is_violation]):+.3f} and {mean(all_heads[is_twin]):+.3f}; "
+            f"{mean(all_heads_changes[is_violation]):+.3f} and "
+            f"{mean(all_heads_changes[is_twin]):+.3f}; "
             f"mean size {one_head_size:.3f} against {all_heads_size:.3f}; {_id_cost_text(typed)}"
         ),
         table=runs,
         effect="mean change in OOD accuracy, twin-matching minus violation",
-        statistic=lambda rows: share_gap(rows.ood_change, rows.twin_matching),
+        statistic=lambda rows: mean_gap(rows.ood_change, rows.twin_matching),
         test="Mann-Whitney U",
         p_value=p,
     )
@@ -192,7 +196,7 @@ def single_head_agrees(study: Study) -> Evidence:
 def id_barely_moves(study: Study) -> Evidence:
     """Uniform ablation of all heads moves mean ID accuracy by at most 1 point. The largest drop
     is reported but not judged: a maximum says little about another sample."""
-    runs = need(study.id_typed, "models", ENOUGH)
+    runs = need(study.id_typed_effects, "models", ENOUGH)
     mean_change = mean(runs["id_change"])
     finding = (
         f"mean ID accuracy changes by {100 * mean_change:+.2f} points, and "
@@ -201,7 +205,8 @@ def id_barely_moves(study: Study) -> Evidence:
 
     measured = f"mean change {mean_change:+.2%}"
     measured += _aside_without_broken(runs, lambda intact: f"{mean(intact['id_change']):+.2%}")
-    is_hierarchical = runs["hierarchical"] | study.ood_typed["hierarchical"]
+    # On ID or on OOD strings. The two tables have the same runs in the same order.
+    is_hierarchical = runs["hierarchical"] | study.ood_typed_effects["hierarchical"]
     if is_hierarchical.any():
         changes = runs.loc[is_hierarchical, "id_change"]
         measured += (
@@ -231,7 +236,7 @@ def _correlation_text(runs: pd.DataFrame) -> str:
 def effects_correlate_weakly(study: Study) -> Evidence:
     """Over all models, Pearson's r between the ID and OOD changes under uniform ablation of all
     heads is between 0 and 0.5, with p < 0.05."""
-    runs = need(study.ood_typed, "models", 2 * ENOUGH)
+    runs = need(study.ood_typed_effects, "models", 2 * ENOUGH)
     id_changes = runs["id_change"].to_numpy()
     ood_changes = runs["ood_change"].to_numpy()
     r = pearson(id_changes, ood_changes)
@@ -270,37 +275,38 @@ def counting_needs_no_bracket_heads(study: Study) -> Evidence:
     """Among one-layer models without decay, open or close heads (workshop convention) are rarer
     in those with OOD accuracy under 0.1; and over all models under 0.1, ablating the last layer
     changes ID and OOD accuracy by at most 0.02 in mean absolute value."""
-    all_runs = study.workshop.assign(counts=study.workshop["ood_accuracy"] < _COUNTING_ACCURACY)
+    effects = study.last_layer_effects
+    all_runs = effects.assign(is_counter=effects["ood_accuracy"] < _COUNTING_ACCURACY)
     shallow = all_runs.query("n_layers == 1 and weight_decay == 0")
-    shallow_counters = shallow[shallow["counts"]]
-    shallow_others = shallow[~shallow["counts"]]
+    shallow_counters = shallow[shallow["is_counter"]]
+    shallow_others = shallow[~shallow["is_counter"]]
     need(shallow_counters, "EQUAL-COUNT models with one layer and no decay")
     need(shallow_others, "other models with one layer and no decay")
 
     def bracket_gap(rows: Columns) -> float:
-        return share_gap(rows.bracket, rows.counts)
+        return mean_gap(rows.has_bracket_head, rows.is_counter)
 
-    among_counters = count(shallow_counters["bracket"])
-    among_others = count(shallow_others["bracket"])
+    among_counters = count(shallow_counters["has_bracket_head"])
+    among_others = count(shallow_others["has_bracket_head"])
     rarity = (
         f"{among_counters} EQUAL-COUNT models have a bracket head, against {among_others} others"
     )
 
-    all_counters = all_runs[all_runs["counts"]]
-    moves = all_counters[["id_change", "ood_change"]].abs().mean()
-    shallow_moves = shallow_counters[["id_change", "ood_change"]].abs().mean()
-    moves_text = f"{moves['id_change']:.3f} ID and {moves['ood_change']:.3f} OOD"
-    is_negligible = moves.max() <= _MAX_NEGLIGIBLE_CHANGE
+    all_counters = all_runs[all_runs["is_counter"]]
+    mean_sizes = all_counters[["id_change", "ood_change"]].abs().mean()
+    shallow_sizes = shallow_counters[["id_change", "ood_change"]].abs().mean()
+    sizes_text = f"{mean_sizes['id_change']:.3f} ID and {mean_sizes['ood_change']:.3f} OOD"
+    is_negligible = mean_sizes.max() <= _MAX_NEGLIGIBLE_CHANGE
     return Evidence(
         checks=[
             Check(bracket_gap(Columns.of(shallow)) < 0, rarity, "a smaller share"),
-            Check(is_negligible, f"ablation moves such models by {moves_text}", "at most 0.02"),
+            Check(is_negligible, f"ablation moves such models by {sizes_text}", "at most 0.02"),
         ],
         measured=(
             f"{among_counters} have one, against {among_others} others; "
-            f"ablation moves all {len(all_counters)} models under 0.1 by {moves_text}, and those "
-            f"with one layer and no decay by {shallow_moves['id_change']:.3f} and "
-            f"{shallow_moves['ood_change']:.3f}"
+            f"ablation moves all {len(all_counters)} models under 0.1 by {sizes_text}, and those "
+            f"with one layer and no decay by {shallow_sizes['id_change']:.3f} and "
+            f"{shallow_sizes['ood_change']:.3f}"
         ),
         table=shallow,
         effect="share with a bracket head, EQUAL-COUNT minus the others",
@@ -313,7 +319,7 @@ def counting_needs_no_bracket_heads(study: Study) -> Evidence:
 def ablation_hurts_id_typed(study: Study) -> Evidence:
     """Uniform ablation of all heads lowers mean OOD accuracy in models with an ID violation head,
     and in models with an ID twin-matching head (each p < 0.05)."""
-    typed = study.id_typed.query("violation or twin_matching")
+    typed = study.id_typed_effects.query("violation or twin_matching")
     checks = []
     p_values = []
     summaries = []

@@ -12,7 +12,7 @@ from workbench.analysis.dynamics import convergence_times
 from workbench.analysis.heads import ID_TYPED, OOD_TYPED, WORKSHOP
 from workbench.analysis.intervals import SIGNED, Limits
 from workbench.analysis.runs import shares_strings
-from workbench.analysis.stats import SEEDS, Statistic, mann_whitney
+from workbench.analysis.stats import SEEDS, Mask, Statistic, mann_whitney
 from workbench.data.criteria import FEWEST_RUNS
 from workbench.population.population import Population
 
@@ -106,20 +106,23 @@ class Study:
         return convergence_times(self.pop, forgiven=0)
 
     @cached_property
-    def id_typed(self) -> pd.DataFrame:
-        """Head types on ID strings, and the effects of ablating all heads."""
+    def id_typed_effects(self) -> pd.DataFrame:
+        """A row per run, with the effects of ablating all heads, and its types on ID strings."""
         return ablation_effects(self.pop, convention=ID_TYPED)
 
     @cached_property
-    def ood_typed(self) -> pd.DataFrame:
-        """Head types on OOD strings, and the effects of ablating all heads."""
+    def ood_typed_effects(self) -> pd.DataFrame:
+        """The same rows in the same order, with the heads typed on OOD strings."""
         return ablation_effects(self.pop, convention=OOD_TYPED)
 
     @cached_property
-    def workshop(self) -> pd.DataFrame:
-        """The workshop paper's head types, and the effects of ablating the last layer."""
+    def last_layer_effects(self) -> pd.DataFrame:
+        """A row per run, with the effects of ablating the last layer, as in the workshop paper.
+
+        Heads are typed by that paper's convention. `has_bracket_head` means an open or close head.
+        """
         table = ablation_effects(self.pop, "last_layer", convention=WORKSHOP)
-        return table.assign(bracket=table["open"] | table["close"])
+        return table.assign(has_bracket_head=table["open"] | table["close"])
 
 
 @dataclass(frozen=True)
@@ -173,7 +176,10 @@ def deep(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def need_seeds(pop: Population) -> None:
-    """The init shapes the outcome, so one init's runs say little however many they are."""
+    """Make the claim untestable if the runs have too few seeds.
+
+    The init shapes the outcome, so one init's runs say little however many they are.
+    """
     n_inits = pop.runs["init_seed"].nunique()
     n_pairs = len(pop.runs[SEEDS].drop_duplicates())
     if n_inits < 2 or n_pairs < 3:
@@ -215,10 +221,10 @@ def p_text(p: float) -> str:
     return f"p = {p:.2g}"
 
 
-def medians_text(values: np.ndarray, has_flag: np.ndarray, form: str) -> str:
+def medians_text(values: np.ndarray, has_flag: Mask, number_format: str) -> str:
     """The median and count of the flagged values, those of the others, and Mann-Whitney's p."""
-    flagged = f"{np.median(values[has_flag]):{form}} ({has_flag.sum()})"
-    others = f"{np.median(values[~has_flag]):{form}} ({(~has_flag).sum()})"
+    flagged = f"{np.median(values[has_flag]):{number_format}} ({has_flag.sum()})"
+    others = f"{np.median(values[~has_flag]):{number_format}} ({(~has_flag).sum()})"
     return f"{flagged} against {others}, {p_text(mann_whitney(values, has_flag))}"
 
 

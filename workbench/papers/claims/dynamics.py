@@ -16,7 +16,7 @@ from workbench.analysis.stats import (
     mann_whitney,
     mean,
     rank_biserial,
-    shifted,
+    shift_direction,
     wilcoxon,
 )
 from workbench.data.criteria import FOLLOWS_LATER_RULE
@@ -49,6 +49,7 @@ def _evaluations(study: Study) -> pd.DataFrame:
 
 
 def _need_curves(study: Study) -> None:
+    """Make the claim untestable if some run was evaluated too seldom to show its course."""
     fewest = _evaluations(study).groupby("run_id").size().min()
     if fewest < DENSE:
         raise NotTestable(f"needs curves of {DENSE} evaluations or more, and one run has {fewest}")
@@ -117,20 +118,21 @@ def pass_through_first_symbol(study: Study) -> Evidence:
 
 def _settling_times_text(runs: pd.DataFrame) -> str:
     """The median time at which NESTED runs settle, against that of the others."""
-    return medians_text(runs["ood_settled"].to_numpy(), runs["nested"].to_numpy(), ",.0f")
+    return medians_text(runs["ood_settled"].to_numpy(), runs["is_nested"].to_numpy(), ",.0f")
 
 
 @claim(11, "NESTED settles later than EQUAL-COUNT", "53% of runs settle OOD", "11")
 def nested_settles_later(study: Study) -> Evidence:
     """Runs that settle on NESTED do so after more examples than runs that settle on EQUAL-COUNT
     (p < 0.05)."""
-    runs = study.convergence.dropna(subset="ood_settled").eval("nested = settled_rule == 'nested'")
-    need(runs[runs["nested"]], "runs that settle on NESTED")
-    need(runs[~runs["nested"]], "runs that settle on EQUAL-COUNT")
+    settled = study.convergence.dropna(subset="ood_settled")
+    runs = settled.assign(is_nested=settled["settled_rule"] == "nested")
+    need(runs[runs["is_nested"]], "runs that settle on NESTED")
+    need(runs[~runs["is_nested"]], "runs that settle on EQUAL-COUNT")
     _need_curves(study)
 
     times = runs["ood_settled"].to_numpy()
-    is_nested = runs["nested"].to_numpy()
+    is_nested = runs["is_nested"].to_numpy()
     p = mann_whitney(times, is_nested)
     finding = (
         f"NESTED settles after a median of {np.median(times[is_nested]):,.0f} examples, and "
@@ -144,14 +146,14 @@ def nested_settles_later(study: Study) -> Evidence:
         f"median examples, NESTED against EQUAL-COUNT: {_settling_times_text(runs)}",
     ]
     for depth, of_depth in runs.groupby("n_layers"):
-        if has_both_kinds(of_depth["nested"]):
+        if has_both_kinds(of_depth["is_nested"]):
             summaries.append(f"depth {depth} alone: {_settling_times_text(of_depth)}")
     return Evidence(
         checks=[significant(finding, rank_biserial(times, is_nested) > 0, p)],
         measured="; ".join(summaries),
         table=runs,
         effect="rank-biserial of settling time, NESTED against EQUAL-COUNT",
-        statistic=lambda rows: rank_biserial(rows.ood_settled, rows.nested),
+        statistic=lambda rows: rank_biserial(rows.ood_settled, rows.is_nested),
         test="Mann-Whitney U",
         p_value=p,
     )
@@ -169,7 +171,7 @@ def false_at_the_outset(study: Study) -> Evidence:
     finding = f"at the first evaluation, runs call {mean(share_false):.0%} of OOD strings False"
     latest = evaluations["examples_seen"].max()
     return Evidence(
-        checks=[significant(finding, shifted(above_half) > 0, p)],
+        checks=[significant(finding, shift_direction(above_half) > 0, p)],
         measured=(
             f"{mean(share_false):.0%} called False after {latest:,} examples; "
             f"{count(share_false > 0.5)} runs above half"

@@ -12,8 +12,8 @@ from workbench.analysis.stats import (
     fisher,
     mann_whitney,
     mean,
+    mean_gap,
     rank_biserial,
-    share_gap,
     stratified,
 )
 from workbench.data.criteria import FEWEST_RUNS
@@ -63,13 +63,13 @@ class _Contrast:
     measured: str
 
 
-def _contrast(runs: pd.DataFrame, flag: str, opening: str = "") -> _Contrast:
-    """Compare the runs whose column `flag` is true with the rest.
+def _contrast(runs: pd.DataFrame, flag_column: str, opening: str = "") -> _Contrast:
+    """Compare the runs whose `flag_column` is true with the rest.
 
     The check's finding is `opening`, and then the two medians.
     """
     accuracy = runs["ood_accuracy"].to_numpy()
-    has_flag = runs[flag].to_numpy(bool)
+    has_flag = runs[flag_column].to_numpy(bool)
     p = mann_whitney(accuracy, has_flag)
     medians = f"{np.median(accuracy[has_flag]):.2f} against {np.median(accuracy[~has_flag]):.2f}"
     check = significant(f"{opening} {medians}", rank_biserial(accuracy, has_flag) > 0, p)
@@ -103,7 +103,8 @@ def _contrast_within_settings(runs: pd.DataFrame) -> _Contrast:
     """Compare models that have a hierarchical head only with others of equal depth and decay."""
     by_setting = runs.groupby(["n_layers", "weight_decay"])["hierarchical"]
     n_with = by_setting.sum()
-    n_pairs = (n_with * (by_setting.size() - n_with)).sum()
+    n_without = by_setting.size() - n_with
+    n_pairs = (n_with * n_without).sum()
     if n_pairs < _MIN_PAIRS:
         raise NotTestable(
             f"needs {_MIN_PAIRS} same-setting pairs that differ in having one, and has {n_pairs}"
@@ -134,7 +135,7 @@ def id_heads_predict(study: Study) -> Evidence:
     """Among deeper models, those with an ID hierarchical head have higher OOD accuracy
     (p < 0.05), overall and at each depth that has 5 of each kind; and comparing only models of
     the same depth and decay, they are higher in most pairs (p < 0.05)."""
-    runs = deep(study.id_typed)
+    runs = deep(study.id_typed_effects)
     need(runs[runs["hierarchical"]], "deeper models with an ID hierarchical head")
     need(runs[~runs["hierarchical"]], "deeper models without an ID hierarchical head")
 
@@ -163,7 +164,7 @@ def id_heads_predict(study: Study) -> Evidence:
 @claim(14, "No hierarchical head is in a first layer", "none", "text 4.2")
 def none_in_first_layer(study: Study) -> Evidence:
     """No first-layer head is hierarchical on ID strings."""
-    need(study.id_typed.query("hierarchical"), "models with an ID hierarchical head")
+    need(study.id_typed_effects.query("hierarchical"), "models with an ID hierarchical head")
     heads = role_changes(study.pop).query("layer == 0")
     is_hierarchical = heads["id_hierarchical"]
     finding = f"{count(is_hierarchical)} first-layer heads are hierarchical"
@@ -188,7 +189,9 @@ def none_in_first_layer(study: Study) -> Evidence:
 )
 def subtype_shares(study: Study) -> Evidence:
     """Each of the four shares is within 15 points of the published one."""
-    runs = need(study.id_typed.query("hierarchical"), "models with an ID hierarchical head", ENOUGH)
+    runs = need(
+        study.id_typed_effects.query("hierarchical"), "models with an ID hierarchical head", ENOUGH
+    )
     shares = {subtype: mean(runs["subtype"] == subtype) for subtype in PUBLISHED_SUBTYPES}
     return Evidence(
         checks=[
@@ -242,7 +245,7 @@ def roles_change(study: Study) -> Evidence:
 def ood_heads_predict(study: Study) -> Evidence:
     """Deeper models with an OOD violation head, and those with an OOD twin-matching head, each
     have higher OOD accuracy than those with no OOD hierarchical head (p < 0.05)."""
-    runs = deep(study.ood_typed)
+    runs = deep(study.ood_typed_effects)
     need(runs[~runs["hierarchical"]], "deeper models without an OOD hierarchical head")
     contrasts = {}
     for subtype in "violation", "twin_matching":
@@ -263,8 +266,11 @@ def ood_heads_predict(study: Study) -> Evidence:
 
 
 def _workshop_twins_by_decay(study: Study) -> str:
-    """The counts with decay and without, for what the workshop paper calls non-violation heads."""
-    runs = Columns.of(deep(study.workshop))
+    """In words, how many deeper models have a twin-matching head, with decay and without.
+
+    The workshop paper's counterpart of that type is the non-violation head.
+    """
+    runs = Columns.of(deep(study.last_layer_effects))
     has_head = runs.non_violation
     has_decay = runs.weight_decay > 0
     counts = f"{count(has_head[has_decay])} against {count(has_head[runs.weight_decay == 0])}"
@@ -275,7 +281,7 @@ def _workshop_twins_by_decay(study: Study) -> str:
 def decay_promotes_twins(study: Study) -> Evidence:
     """Among deeper models, an OOD twin-matching head is more frequent with decay than without
     (p < 0.05)."""
-    runs = deep(study.ood_typed)
+    runs = deep(study.ood_typed_effects)
     need(runs[runs["weight_decay"] == 0], "deeper models without decay")
     need(runs[runs["weight_decay"] > 0], "deeper models with decay")
     has_twin = runs["twin_matching"].to_numpy()
@@ -288,7 +294,7 @@ def decay_promotes_twins(study: Study) -> Evidence:
     with_decay = runs[has_decay]
     without_decay = runs[~has_decay]
     return Evidence(
-        checks=[significant(finding, share_gap(has_twin, has_decay) > 0, p)],
+        checks=[significant(finding, mean_gap(has_twin, has_decay) > 0, p)],
         measured=(
             f"with decay, {by_depth(with_decay, with_decay['twin_matching'])}; "
             f"without, {by_depth(without_decay, without_decay['twin_matching'])}; "
@@ -296,7 +302,7 @@ def decay_promotes_twins(study: Study) -> Evidence:
         ),
         table=runs,
         effect="share with such a head, with decay minus without",
-        statistic=lambda rows: share_gap(rows.twin_matching, rows.weight_decay > 0),
+        statistic=lambda rows: mean_gap(rows.twin_matching, rows.weight_decay > 0),
         test="Fisher exact",
         p_value=p,
     )
@@ -306,22 +312,22 @@ def decay_promotes_twins(study: Study) -> Evidence:
 def bracket_heads_and_first_symbol(study: Study) -> Evidence:
     """Among one-layer models without decay, an open or close head (workshop convention) is more
     frequent in those that follow FIRST-SYMBOL (p < 0.05)."""
-    runs = study.workshop.query("n_layers == 1 and weight_decay == 0")
+    runs = study.last_layer_effects.query("n_layers == 1 and weight_decay == 0")
     follows = (runs["rule"] == "first-symbol").to_numpy(bool)
     need(runs[follows], "FIRST-SYMBOL models with one layer and no decay")
     need(runs[~follows], "other models with one layer and no decay")
-    has_head = runs["bracket"].to_numpy()
+    has_head = runs["has_bracket_head"].to_numpy()
     p = fisher(has_head, follows)
     finding = (
         f"{count(has_head[follows])} FIRST-SYMBOL models have one, and "
         f"{count(has_head[~follows])} others"
     )
     return Evidence(
-        checks=[significant(finding, share_gap(has_head, follows) > 0, p)],
+        checks=[significant(finding, mean_gap(has_head, follows) > 0, p)],
         measured=finding,
         table=runs.assign(follows=follows),
         effect="share with a bracket head, FIRST-SYMBOL minus the others",
-        statistic=lambda rows: share_gap(rows.bracket, rows.follows),
+        statistic=lambda rows: mean_gap(rows.has_bracket_head, rows.follows),
         test="Fisher exact",
         p_value=p,
     )

@@ -8,7 +8,7 @@ from workbench.analysis.factors import factor_tests
 from workbench.analysis.intervals import SHARE, shares_seeds
 from workbench.analysis.rules import seed_pairs
 from workbench.analysis.runs import base
-from workbench.analysis.stats import Columns, fisher, mean, rank_biserial, share_gap
+from workbench.analysis.stats import Columns, fisher, mean, mean_gap, rank_biserial
 from workbench.papers.claims.base import (
     ALPHA,
     ENOUGH,
@@ -93,8 +93,8 @@ def perfect_count_is_shallow(study: Study) -> Evidence:
     """Over half of the models with OOD accuracy 0 have one layer, and that outcome is more
     frequent with one layer than with more (p < 0.05)."""
     runs = need_both_depths(base(study.pop))
-    runs["perfect"] = runs["ood_accuracy"] == 0
-    is_perfect = runs["perfect"].to_numpy()
+    runs["is_perfect"] = runs["ood_accuracy"] == 0  # A perfect EQUAL-COUNT gets all OOD wrong.
+    is_perfect = runs["is_perfect"].to_numpy()
     is_shallow = runs["n_layers"].to_numpy() == 1
     p = fisher(is_perfect, is_shallow)
     majority = f"{count(is_shallow[is_perfect])} models at OOD accuracy 0 have one layer"
@@ -105,12 +105,12 @@ def perfect_count_is_shallow(study: Study) -> Evidence:
     return Evidence(
         checks=[
             Check(mean(is_shallow[is_perfect]) > 0.5, majority, "over half"),
-            significant(rates, share_gap(is_perfect, is_shallow) > 0, p),
+            significant(rates, mean_gap(is_perfect, is_shallow) > 0, p),
         ],
-        measured=f"{count(is_perfect)}: {by_depth(runs, runs['perfect'])}",
+        measured=f"{count(is_perfect)}: {by_depth(runs, runs['is_perfect'])}",
         table=runs,
         effect="share at OOD accuracy 0, one layer minus deeper",
-        statistic=lambda rows: share_gap(rows.perfect, rows.n_layers == 1),
+        statistic=lambda rows: mean_gap(rows.is_perfect, rows.n_layers == 1),
         test="Fisher exact",
         p_value=p,
     )
@@ -126,13 +126,13 @@ def nested_needs_depth(study: Study) -> Evidence:
     """No one-layer model reaches OOD accuracy 0.9, and deeper models do so more often
     (p < 0.05)."""
     # Fewer models could not show the published rates.
-    runs = need_both_depths(base(study.pop), 3 * ENOUGH)
-    runs["high"] = runs["ood_accuracy"] >= _NESTED_ACCURACY
-    is_high = runs["high"].to_numpy()
+    runs = need_both_depths(base(study.pop), least=3 * ENOUGH)
+    runs["is_high"] = runs["ood_accuracy"] >= _NESTED_ACCURACY
+    is_high = runs["is_high"].to_numpy()
     is_deep = runs["n_layers"].to_numpy() > 1
     p = fisher(is_high, is_deep)
 
-    summaries = [f"OOD >= 0.9: {by_depth(runs, runs['high'])}"]
+    summaries = [f"OOD >= 0.9: {by_depth(runs, runs['is_high'])}"]
     for depth, limit in _LOW_ACCURACY_BY_DEPTH.items():
         accuracy = runs.loc[runs["n_layers"] == depth, "ood_accuracy"]
         if len(accuracy):
@@ -148,7 +148,7 @@ def nested_needs_depth(study: Study) -> Evidence:
         measured="; ".join(summaries),
         table=runs,
         effect="share at OOD accuracy 0.9 or more, deeper minus one layer",
-        statistic=lambda rows: share_gap(rows.high, rows.n_layers > 1),
+        statistic=lambda rows: mean_gap(rows.is_high, rows.n_layers > 1),
         test="Fisher exact",
         p_value=p,
     )
@@ -194,7 +194,7 @@ def first_symbol_needs_no_decay(study: Study) -> Evidence:
         measured=measured,
         table=runs,
         effect="share that follows FIRST-SYMBOL, one layer without decay minus the rest",
-        statistic=lambda rows: share_gap(rows.follows, rows.shallow_no_decay),
+        statistic=lambda rows: mean_gap(rows.follows, rows.shallow_no_decay),
         test="Fisher exact",
         p_value=fisher(follows, in_setting),
     )
@@ -222,7 +222,7 @@ def _mean_head_count_effect(rows: Columns) -> float:
     effects = []
     for depth in np.unique(rows.n_layers):
         of_depth = rows[rows.n_layers == depth]
-        effects.append(rank_biserial(of_depth.ood_accuracy, of_depth.more_heads))
+        effects.append(rank_biserial(of_depth.ood_accuracy, of_depth.has_more_heads))
     return mean(effects)
 
 
@@ -268,9 +268,9 @@ def head_count_does_not(study: Study) -> Evidence:
     heads_by_depth = runs.groupby("n_layers")["n_heads"]
     has_fewest = runs["n_heads"] == heads_by_depth.transform("min")
     has_most = runs["n_heads"] == heads_by_depth.transform("max")
-    runs = runs.assign(more_heads=~has_fewest)[has_fewest | has_most]
+    runs = runs.assign(has_more_heads=~has_fewest)[has_fewest | has_most]
     for depth, of_depth in runs.groupby("n_layers"):
-        has_more = of_depth["more_heads"]
+        has_more = of_depth["has_more_heads"]
         need(of_depth[~has_more], f"{depth}-layer models with the fewest heads", ENOUGH)
         need(of_depth[has_more], f"{depth}-layer models with more heads", ENOUGH)
 
@@ -308,10 +308,10 @@ def seeds_matter_equally(study: Study) -> Evidence:
     # Ranges are computed from the gaps between pairs. Unlike a range over three seeds, those can
     # still be measured when the interval leaves out one seed.
     pairs = seed_pairs(study.pop)
-    pairs["init"] = pairs["varied"] == "init_seed"
-    init_pairs = need(pairs[pairs["init"]], "pairs of runs that differ only in init", ENOUGH)
+    pairs["varies_init"] = pairs["varied"] == "init_seed"
+    init_pairs = need(pairs[pairs["varies_init"]], "pairs of runs that differ only in init", ENOUGH)
     order_pairs = need(
-        pairs[~pairs["init"]], "pairs of runs that differ only in data order", ENOUGH
+        pairs[~pairs["varies_init"]], "pairs of runs that differ only in data order", ENOUGH
     )
     init_range = _RANGE_PER_GAP * mean(init_pairs["gap"])
     order_range = _RANGE_PER_GAP * mean(order_pairs["gap"])
@@ -327,7 +327,7 @@ def seeds_matter_equally(study: Study) -> Evidence:
         ),
         table=pairs,
         effect="mean range, init minus data order",
-        statistic=lambda rows: _RANGE_PER_GAP * share_gap(rows.gap, rows.init),
+        statistic=lambda rows: _RANGE_PER_GAP * mean_gap(rows.gap, rows.varies_init),
         test="ratio of means",
         n_models=len(runs),
     )

@@ -25,24 +25,24 @@ def head_statistics(
     Those named `eos_` are of the attention from EOS. The others are means over queries, which
     leave out BOS, since it can attend only to itself.
     """
-    size = pattern.shape[-1]
-    positions = torch.arange(size, device=pattern.device)
-    eos = pattern[:, :, -1]
+    n_positions = pattern.shape[-1]
+    positions = torch.arange(n_positions, device=pattern.device)
+    from_eos = pattern[:, :, -1]
     # Each query's entropy is a share of the most that its number of keys allows.
     entropy = torch.special.entr(pattern[:, :, 1:]).sum(-1) / (positions[1:] + 1).log()
-    n_brackets = size - 2
+    n_brackets = n_positions - 2  # All but BOS and EOS.
     bins = positions[:n_brackets] * _N_BINS // max(n_brackets, 1)
-    binned = eos[..., 1:-1] @ functional.one_hot(bins, _N_BINS).to(eos.dtype)
+    binned = from_eos[..., 1:-1] @ functional.one_hot(bins, _N_BINS).to(from_eos.dtype)
     return {
         "eos_entropy": entropy[..., -1],
-        "eos_largest": eos.amax(-1),
-        "eos_centre": (eos * positions).sum(-1) / (size - 1),
-        "eos_on_bos": eos[..., 0],
-        "eos_on_eos": eos[..., -1],
-        "eos_on_open": (eos * (tokens == OPEN)[:, None]).sum(-1),
-        "eos_on_close": (eos * (tokens == CLOSE)[:, None]).sum(-1),
-        "eos_on_first": eos[..., 1],
-        "eos_on_last": eos[..., -2],
+        "eos_largest": from_eos.amax(-1),
+        "eos_centre": (from_eos * positions).sum(-1) / (n_positions - 1),
+        "eos_on_bos": from_eos[..., 0],
+        "eos_on_eos": from_eos[..., -1],
+        "eos_on_open": (from_eos * (tokens == OPEN)[:, None]).sum(-1),
+        "eos_on_close": (from_eos * (tokens == CLOSE)[:, None]).sum(-1),
+        "eos_on_first": from_eos[..., 1],
+        "eos_on_last": from_eos[..., -2],
         **{f"eos_bin_{number}": binned[..., number] for number in range(_N_BINS)},
         "entropy": entropy.mean(-1),
         "on_self": pattern.diagonal(0, -2, -1)[..., 1:].mean(-1),
@@ -60,16 +60,16 @@ def blind_features(model: HookedTransformer, strings: list[str]) -> dict[str, fl
         for name, statistic in head_statistics(pattern, tokens).items():
             per_string.setdefault(name, np.zeros(shape))[rows, layer] = statistic.cpu().numpy()
 
-    for rows, batch in batches(model, strings):
+    for rows, batch in batches(model, strings):  # A batch has one length, and so no padding.
         tokens = torch.tensor(batch.ids, device=device_of(model)).long()
         visit_patterns(model, batch, partial(keep, rows, tokens))
     per_head = {name: values.mean(0) for name, values in per_string.items()}
     per_head["eos_entropy_spread"] = per_string["eos_entropy"].std(0)
 
     features = {}
-    for name, by_layer in per_head.items():
-        for scope, heads in ("all", by_layer), ("last", by_layer[-1]):
-            features[f"{name}.{scope}.max"] = float(heads.max())
-            features[f"{name}.{scope}.mean"] = float(heads.mean())
-            features[f"{name}.{scope}.min"] = float(heads.min())
+    for name, by_layer_and_head in per_head.items():
+        for scope, values in ("all", by_layer_and_head), ("last", by_layer_and_head[-1]):
+            features[f"{name}.{scope}.max"] = float(values.max())
+            features[f"{name}.{scope}.mean"] = float(values.mean())
+            features[f"{name}.{scope}.min"] = float(values.min())
     return features

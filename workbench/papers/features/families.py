@@ -17,9 +17,10 @@ from workbench.papers.features.probes import Probes
 def read_features(model: object, probes: Probes) -> dict[str, float]:
     """Every hand-built feature of a bracket transformer, whatever its depth and width."""
     transformer = require_decoder(model, "A forecast")
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):  # An undefined feature becomes 0 in `_with_family_names`.
         observation = observe(transformer, probes)
-        is_right = (observation.margins > 0) == (probes.gap == 0)
+        says_true = observation.margins > 0
+        is_right = says_true == (probes.gap == 0)  # An ID string is True if its counts are equal.
         return _with_family_names(
             check={"accuracy": float(is_right.mean())},
             outputs=output_features(observation.margins, probes),

@@ -18,6 +18,8 @@ _VIOLATION_PROBE_PENALTY = 0.05
 _NEGATIVE_PROBE_PENALTY = 0.01
 _AXES_PENALTY = 1e-2
 """It keeps coordinates finite where the two kinds of negative lie in nearly one direction."""
+_TINY = 1e-30
+"""It keeps a regression solvable where the activations do not vary at all."""
 
 
 class _Axes(NamedTuple):
@@ -63,8 +65,9 @@ def _coordinates(activations: Activations, probes: Probes, axes: _Axes) -> dict[
     """Where other groups lie on the two axes. The positives are at 0, and each axis's end at 1."""
     directions = np.column_stack([axes.toward_open, axes.toward_close])
     gram = directions.T @ directions
-    gram += np.eye(2) * (_AXES_PENALTY * gram.trace() + 1e-30)
-    as_open, as_close = np.linalg.solve(gram, ((activations - axes.origin) @ directions).T)
+    gram += np.eye(2) * (_AXES_PENALTY * gram.trace() + _TINY)
+    projections = (activations - axes.origin) @ directions
+    as_open, as_close = np.linalg.solve(gram, projections.T)
     return {
         "violating_as_close": as_close[probes["open_violating"]].mean(),
         "violating_as_open": as_open[probes["open_violating"]].mean(),
@@ -80,12 +83,12 @@ def _pulls(activations: Activations, probes: Probes, axes: _Axes) -> dict[str, f
     along_axis = (activations - axes.origin) @ axes.toward_close / close_length**2
     facts_of_negatives = ["mean_depth", "starts_closed", "ends_open", "gap"]
     features = {}
-    for side, rows, names in (
+    for side, is_on_side, names in (
         ("open", probes.gap > 0, facts_of_negatives),
         ("close", probes.gap < 0, facts_of_negatives),
         ("positive", probes.gap == 0, ["mean_depth"]),
     ):
-        for name, slope in slopes(along_axis, probes, names, rows).items():
+        for name, slope in slopes(along_axis, probes, names, is_on_side).items():
             features[f"{side}.pull_of_{name}"] = slope
     return features
 
@@ -96,7 +99,7 @@ def ridge(
     """Fit a linear probe, and return it. The penalty is a share of the activations' variance."""
     centre = activations.mean(0)
     gram = (activations - centre).T @ (activations - centre)
-    gram += np.eye(len(gram)) * (penalty * gram.trace() + 1e-30)
+    gram += np.eye(len(gram)) * (penalty * gram.trace() + _TINY)
     weights = np.linalg.solve(gram, (activations - centre).T @ target.astype(float))
     return lambda new: (new - centre) @ weights + target.mean()
 
@@ -104,10 +107,11 @@ def ridge(
 def _violation_probe_accuracy(activations: Activations, probes: Probes) -> float:
     """How well a probe finds violations at a gap of 2. It is fitted on half of those strings."""
     rows = np.flatnonzero(probes.gap == 2)
-    fit = rows[0::2]
-    test = rows[1::2]
-    probe = ridge(activations[fit], probes.has_violation[fit], _VIOLATION_PROBE_PENALTY)
-    return float(np.mean((probe(activations[test]) > 0.5) == probes.has_violation[test]))
+    fit_rows = rows[0::2]
+    test_rows = rows[1::2]
+    probe = ridge(activations[fit_rows], probes.has_violation[fit_rows], _VIOLATION_PROBE_PENALTY)
+    says_violation = probe(activations[test_rows]) > 0.5
+    return float(np.mean(says_violation == probes.has_violation[test_rows]))
 
 
 def _negative_probes(activations: Activations, probes: Probes) -> dict[str, float]:
@@ -115,8 +119,8 @@ def _negative_probes(activations: Activations, probes: Probes) -> dict[str, floa
     features = {}
     for side, gap in ("open", 2), ("close", -2):
         is_negative = probes.gap == gap
-        rows = is_negative | (probes.gap == 0)
-        probe = ridge(activations[rows], is_negative[rows], _NEGATIVE_PROBE_PENALTY)
+        is_fitted = is_negative | (probes.gap == 0)
+        probe = ridge(activations[is_fitted], is_negative[is_fitted], _NEGATIVE_PROBE_PENALTY)
         outputs = probe(activations)
         mean_of = {group: outputs[probes[group]].mean() for group in GROUPS}
         features[f"{side}_probe.violation"] = mean_of["open_violating"] - mean_of["open_clean"]
@@ -130,17 +134,18 @@ def _variance_shares(activations: Activations, probes: Probes) -> dict[str, floa
     centred = activations - activations.mean(0)
 
     def unexplained(basis: np.ndarray) -> np.floating:
+        """The sum of squares left after a regression on this basis, which is orthonormal."""
         return np.float64(np.square(centred).sum() - np.square(basis.T @ centred).sum())
 
     bases = probes.bases
-    total = unexplained(bases.length)
+    beyond_length = unexplained(bases.length)
     beyond_counts = unexplained(bases.counts)
     by_violations = beyond_counts - unexplained(bases.counts_and_violations)
     by_first_symbol = beyond_counts - unexplained(bases.counts_and_first_symbol)
     return {
-        "share_of_counts": float(1 - beyond_counts / total),
-        "share_of_violations": float(by_violations / total),
-        "share_of_first_symbol": float(by_first_symbol / total),
+        "share_of_counts": float(1 - beyond_counts / beyond_length),
+        "share_of_violations": float(by_violations / beyond_length),
+        "share_of_first_symbol": float(by_first_symbol / beyond_length),
     }
 
 

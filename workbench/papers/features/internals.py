@@ -24,7 +24,7 @@ from workbench.papers.features.outputs import class_distance
 from workbench.papers.features.probes import Probes
 from workbench.papers.features.trend import trend
 
-ABLATED = slice(None, None, 3)
+_EVERY_THIRD = slice(None, None, 3)
 """The probe strings that are also run under uniform attention."""
 
 
@@ -38,7 +38,7 @@ class Observation:
     sites: dict[str, Float[np.ndarray, "batch _"]]
     """The activations at EOS, under the names of `_hook_points_by_site`."""
     ablated_margins: Float[np.ndarray, "_"]
-    """The margins of the `ABLATED` strings, under uniform attention."""
+    """The margins of every third string, under uniform attention."""
 
 
 def _hook_points_by_site(n_layers: int) -> dict[str, list[str]]:
@@ -70,6 +70,7 @@ def observe(model: HookedTransformer, probes: Probes) -> Observation:
     def add_to_site(site: str, activation: torch.Tensor, hook: object) -> None:
         sites[site][rows] += activation[:, -1].cpu().numpy()
 
+    # A batch has no padding, so the hooks find EOS at the last position.
     hooks = eos_only(model)
     for site, points in _hook_points_by_site(cfg.n_layers).items():
         width = model.W_in.shape[-1] if site == "neurons" else cfg.d_model
@@ -79,12 +80,12 @@ def observe(model: HookedTransformer, probes: Probes) -> Observation:
         for rows, batch in batches(model, probes.strings):
             logits = visit_patterns(model, batch, keep_pattern, to_the_end=True)
             assert logits is not None
-            intact_margins[rows] = outputs_from(model, logits)
+            intact_margins[rows] = outputs_from(model, logits)  # Of two classes, the margin.
     if not np.isfinite(intact_margins).all():
         raise WorkbenchError("This model's outputs are not finite, so it has no forecast.")
 
     with ablate(model):
-        ablated_margins = margins(model, probes.strings[ABLATED]).numpy().astype(float)
+        ablated_margins = margins(model, probes.strings[_EVERY_THIRD]).numpy().astype(float)
     return Observation(intact_margins, attention, sites, ablated_margins)
 
 
@@ -92,27 +93,29 @@ def _mean_weight(
     attention: Float[np.ndarray, "batch layer head pos"], marked: Bool[np.ndarray, "batch pos"]
 ) -> Float[np.ndarray, "batch layer head"]:
     """Each head's mean attention weight on the marked positions."""
-    return np.asarray((attention * marked[:, None, None]).sum(-1) / marked.sum(-1)[:, None, None])
+    total_weight = (attention * marked[:, None, None]).sum(-1)
+    n_marked = marked.sum(-1)
+    return np.asarray(total_weight / n_marked[:, None, None])
 
 
 def _preference_features(observation: Observation, probes: Probes) -> dict[str, float]:
     """How heads weigh violations against other brackets, on the strings that have both."""
-    all_violations, all_others = probes.violations
+    all_violations, all_others = probes.violations_and_others
     has_both = all_violations.any(1) & all_others.any(1)
     features = {}
     for side, is_on_side in ("open", probes.gap > 0), ("close", probes.gap < 0):
-        rows = has_both & is_on_side
-        attention = observation.attention[rows]
-        violations = all_violations[rows]
-        others = all_others[rows]
+        is_used = has_both & is_on_side
+        attention = observation.attention[is_used]
+        violations = all_violations[is_used]
+        others = all_others[is_used]
 
         # The preference runs from -1, for no weight on violations, to 1, for none on the others.
         on_violations = _mean_weight(attention, violations)
         on_others = _mean_weight(attention, others)
         preference = np.nan_to_num((on_violations - on_others) / (on_violations + on_others))
-        last_layer = preference.mean(0)[-1]
-        features[f"heads.{side}.most_on_violations"] = last_layer.max()
-        features[f"heads.{side}.least_on_violations"] = last_layer.min()
+        in_last_layer = preference.mean(0)[-1]  # For each head, the mean over strings.
+        features[f"heads.{side}.most_on_violations"] = in_last_layer.max()
+        features[f"heads.{side}.least_on_violations"] = in_last_layer.min()
 
         separates = favours(attention, violations, others) | favours(attention, others, violations)
         features[f"heads.{side}.hierarchical_score"] = separates.mean(0).max()
@@ -121,11 +124,11 @@ def _preference_features(observation: Observation, probes: Probes) -> dict[str, 
 
 def _unevenness_features(observation: Observation, probes: Probes) -> dict[str, float]:
     """How far attention to the brackets is from uniform, in a layer's most uneven head."""
-    violations, others = probes.violations
+    violations, others = probes.violations_and_others
     is_bracket = violations | others
     uniform = _mean_weight(observation.attention, is_bracket)[..., None]
     deviations = np.abs(observation.attention - uniform) * is_bracket[:, None, None]
-    unevenness = deviations.sum(-1).mean(0)
+    unevenness: Float[np.ndarray, "layer head"] = deviations.sum(-1).mean(0)
     return {
         "heads.first_layer_unevenness": unevenness[0].max(),
         "heads.last_layer_unevenness": unevenness[-1].max(),
@@ -134,10 +137,10 @@ def _unevenness_features(observation: Observation, probes: Probes) -> dict[str, 
 
 def _ablation_features(observation: Observation, probes: Probes) -> dict[str, float]:
     """What uniform attention does to each group's margins, in units of the class distance."""
-    change = observation.ablated_margins - observation.margins[ABLATED]
+    change = observation.ablated_margins - observation.margins[_EVERY_THIRD]
     change = change / class_distance(observation.margins, probes)
     groups = ("positive", "open_clean", "open_violating", "close_late", "close_early")
-    return {f"ablation.{group}": change[probes[group][ABLATED]].mean() for group in groups}
+    return {f"ablation.{group}": change[probes[group][_EVERY_THIRD]].mean() for group in groups}
 
 
 def internal_features(

@@ -11,14 +11,18 @@ from scipy.stats import spearmanr
 from workbench.papers.features.probes import GROUPS, Probes
 
 Margins = Float[np.ndarray, "batch"]
-Rows = Bool[np.ndarray, "batch"]
+
+_TINY = 1e-6
+"""It keeps a distance or a spread above 0, so that it has a log."""
+_WORST_SHARE = 0.01
+"""The `worst` margin is that of the least sure hundredth of the strings."""
 
 
 def class_distance(margins: Margins, probes: Probes) -> float:
     """How far the median margin of the positives is from that of the negatives."""
     is_positive = probes.gap == 0
     distance = np.median(margins[is_positive]) - np.median(margins[~is_positive])
-    return max(abs(float(distance)), 1e-6)
+    return max(abs(float(distance)), _TINY)
 
 
 def _least_squares(values: np.ndarray, facts: Float[np.ndarray, "batch fact"]) -> np.ndarray:
@@ -28,32 +32,36 @@ def _least_squares(values: np.ndarray, facts: Float[np.ndarray, "batch fact"]) -
 
 
 def slopes(
-    values: Float[np.ndarray, "batch"], probes: Probes, names: list[str], rows: Rows
+    values: Float[np.ndarray, "batch"],
+    probes: Probes,
+    names: list[str],
+    is_fitted: Bool[np.ndarray, "batch"],
 ) -> dict[str, float]:
     """How the values rise with each of these facts, with the others and the length held equal.
 
-    There is a value for each probe string, and the regression is fitted on `rows` of them.
+    There is a value for each probe string, and the regression uses those marked `is_fitted`.
     """
-    coefficients = _least_squares(values[rows], probes.columns([*names, "length"])[rows])
+    facts = probes.columns([*names, "length"])
+    coefficients = _least_squares(values[is_fitted], facts[is_fitted])
     return dict(zip(names, coefficients[: len(names)], strict=True))
 
 
 def _at_one_gap(scaled: Margins, probes: Probes, gap: int) -> dict[str, float]:
     """How the margins vary among the strings that have this gap."""
-    rows = probes.gap == gap
-    spread = scaled[rows].std()
+    has_gap = probes.gap == gap
+    spread = scaled[has_gap].std()
     # A model is least sure of the positives with low margins, and of the negatives with high ones.
-    worst = np.quantile(scaled[rows], 0.01 if gap == 0 else 0.99)
-    features = {"log_spread": np.log(spread + 1e-6), "worst": worst}
+    worst = np.quantile(scaled[has_gap], _WORST_SHARE if gap == 0 else 1 - _WORST_SHARE)
+    features = {"log_spread": np.log(spread + _TINY), "worst": worst}
 
     names = ["mean_depth"] if gap == 0 else ["least", "starts_closed", "ends_open"]
-    for name, slope in slopes(scaled, probes, names, rows).items():
+    for name, slope in slopes(scaled, probes, names, has_gap).items():
         features[f"slope_{name}"] = slope
         features[f"relative_slope_{name}"] = slope / spread
 
-    depths = probes.facts["mean_depth"].to_numpy()[rows]
+    depths = probes.facts["mean_depth"].to_numpy()[has_gap]
     both_vary = spread != 0 and np.ptp(depths) != 0
-    features["rank_mean_depth"] = spearmanr(scaled[rows], depths).statistic if both_vary else 0
+    features["rank_mean_depth"] = spearmanr(scaled[has_gap], depths).statistic if both_vary else 0
     return features
 
 
@@ -74,7 +82,7 @@ def output_features(margins: Margins, probes: Probes) -> dict[str, float]:
             features[f"{side}.{name}"] = value
     for side, is_on_side in ("open", probes.gap > 0), ("close", probes.gap < 0):
         # Where the trend over gaps of 2 and 4 would put a string with a violation at gap 0.
-        rows = is_on_side & probes.has_violation
-        _, intercept = _least_squares(scaled[rows], probes.columns(["gap"])[rows])
+        is_fitted = is_on_side & probes.has_violation
+        _, intercept = _least_squares(scaled[is_fitted], probes.columns(["gap"])[is_fitted])
         features[f"{side}.at_gap_zero"] = intercept
     return {name: float(value) for name, value in features.items()}

@@ -22,7 +22,7 @@ from workbench.data.tokens import Alphabet
 from workbench.errors import WorkbenchError
 from workbench.tasks import brackets
 
-OPEN, CLOSE = brackets.alphabet.encode(["()"])[0, 1:3].tolist()
+OPEN, CLOSE = brackets.alphabet.encode(["()"])[0, 1:3].tolist()  # The two ids after BOS.
 
 
 class Group(NamedTuple):
@@ -64,7 +64,10 @@ def _depths(tokens: Int[np.ndarray, "batch pos"]) -> Int[np.ndarray, "batch pos"
 
 
 def describe(tokens: Int[np.ndarray, "batch pos"]) -> pd.DataFrame:
-    """A row per string: its count gap, least and mean depth, share of violations, and its ends."""
+    """A row per string: its `length`, its `gap`, and how it starts and ends.
+
+    `least` is its lowest depth, and `violating` the share of its brackets that are violations.
+    """
     is_bracket = tokens >= OPEN  # The special tokens have lower ids than the brackets.
     depth = _depths(tokens)
     length = is_bracket.sum(1)
@@ -75,6 +78,7 @@ def describe(tokens: Int[np.ndarray, "batch pos"]) -> pd.DataFrame:
             "least": depth.min(1).astype(int),
             "mean_depth": (depth * is_bracket).sum(1) / np.maximum(length, 1),
             "violating": ((depth < 0) & is_bracket).sum(1) / np.maximum(length, 1),
+            # BOS is at position 0, so the brackets are at 1 to `length`.
             "starts_closed": tokens[:, 1] == CLOSE,
             "ends_open": tokens[np.arange(len(tokens)), length] == OPEN,
         }
@@ -129,15 +133,15 @@ class Probes:
         return {name: self.facts[name].to_numpy(float) for name in self.facts}
 
     @cached_property
-    def violations(self) -> tuple[Bool[np.ndarray, "_ pos"], Bool[np.ndarray, "_ pos"]]:
-        """The token positions that are violations, and the other brackets."""
+    def violations_and_others(self) -> tuple[Bool[np.ndarray, "_ pos"], Bool[np.ndarray, "_ pos"]]:
+        """Two masks over token positions: of the violations, and of the other brackets."""
         is_bracket = self.tokens >= OPEN
         is_below_zero = _depths(self.tokens) < 0
         return is_bracket & is_below_zero, is_bracket & ~is_below_zero
 
     @cached_property
     def near_misses(self) -> Bool[np.ndarray, "_"]:
-        """The strings with a violation that are one bracket from equal counts."""
+        """Which strings have a violation, and would have equal counts with one bracket flipped."""
         return np.asarray(self.has_violation & (np.abs(self.gap) == 2))
 
     @cached_property
@@ -145,7 +149,7 @@ class Probes:
         """For each string, some numbers that say how its depth runs."""
         depth = _depths(self.tokens)
         is_bracket = self.tokens >= OPEN
-        is_violation, _ = self.violations
+        is_violation, _ = self.violations_and_others
         length = self.facts["length"].to_numpy()
         violating_share = self.facts["violating"].to_numpy()
         # Depth divided by position is what a head with uniform attention would see.
@@ -173,18 +177,18 @@ class Probes:
         """What is left after projecting on one of these is what its facts do not explain."""
         facts = self.facts
         one_hot_gaps = pd.get_dummies(facts["gap"]).drop(columns=0)
-        length = [np.ones(len(facts)), facts["length"]]
-        counts = [*length, one_hot_gaps, one_hot_gaps.mul(facts["length"], axis=0)]
-        violations = [facts["violating"], facts["least"], facts["least"] < 0]
+        length_terms = [np.ones(len(facts)), facts["length"]]
+        count_terms = [*length_terms, one_hot_gaps, one_hot_gaps.mul(facts["length"], axis=0)]
+        violation_terms = [facts["violating"], facts["least"], facts["least"] < 0]
 
         def basis(*columns: Any) -> np.ndarray:
             return np.asarray(orth(np.column_stack(columns).astype(float)))
 
         return Bases(
-            length=basis(*length),
-            counts=basis(*counts),
-            counts_and_violations=basis(*counts, *violations),
-            counts_and_first_symbol=basis(*counts, facts["starts_closed"]),
+            length=basis(*length_terms),
+            counts=basis(*count_terms),
+            counts_and_violations=basis(*count_terms, *violation_terms),
+            counts_and_first_symbol=basis(*count_terms, facts["starts_closed"]),
         )
 
     @cached_property
@@ -202,6 +206,7 @@ def choose_probes(data: Dataset) -> Probes:
     for name, (condition, max_strings) in GROUPS.items():
         rows = facts.query(condition).index[:max_strings]
         if len(rows) < max_strings and len(facts) < len(train):
+            # The first strings did not fill this group, so all of them are described.
             facts = describe(train.tokens)
             rows = facts.query(condition).index[:max_strings]
         if len(rows) < _MIN_GROUP_SIZE:

@@ -18,9 +18,12 @@ _TURNED = 0.65
 """Radians from the positives. On the development models, about where judgments change."""
 
 _TYPICAL_LENGTH = 20
+"""The regression's term for length is 0 at this many brackets."""
 _TREND_PENALTY = 1e-2
 """The ridge penalty of the regression that separates the two terms."""
 _PROBE_PENALTY = 1e-2
+_PROBE_RANGE = (-0.5, 1.5)
+"""The probe's outputs are cut to this, so that a few wild ones do not decide their mean."""
 
 
 def _unit(vectors: Activations) -> Activations:
@@ -28,27 +31,30 @@ def _unit(vectors: Activations) -> Activations:
 
 
 def at_gap_zero(
-    stream: Activations, probes: Probes, rows: Bool[np.ndarray, "batch"]
+    stream: Activations, probes: Probes, is_fitted: Bool[np.ndarray, "batch"]
 ) -> Activations:
     """For each of `probes.near_misses`, the stream that it would have if its gap were zero.
 
-    The stream is regressed, over `rows`, on terms for each gap and terms that all gaps share. The
-    result is what the shared terms give alone.
+    Over the strings marked `is_fitted`, the stream is regressed on terms that all gaps share, and
+    on terms for each gap but zero. The result is what the shared terms give alone.
     """
     # Attention averages over positions, so the effect of a count shrinks with the string's length.
     inverse_length = _TYPICAL_LENGTH / probes.facts["length"] - 1
     length_terms = np.column_stack([np.ones(len(stream)), inverse_length])
     shared_terms = np.column_stack([length_terms, probes.paths])
     gap_terms = [length_terms * (probes.gap == gap)[:, None] for gap in set(probes.gap) - {0}]
-    design = np.column_stack([shared_terms, *gap_terms])[rows]
+    design = np.column_stack([shared_terms, *gap_terms])[is_fitted]
     gram = design.T @ design + _TREND_PENALTY * np.eye(design.shape[1])
-    coefficients = np.linalg.solve(gram, design.T @ stream[rows])
-    return np.asarray(shared_terms[probes.near_misses] @ coefficients[: shared_terms.shape[1]])
+    coefficients = np.linalg.solve(gram, design.T @ stream[is_fitted])
+    shared_coefficients = coefficients[: shared_terms.shape[1]]
+    return np.asarray(shared_terms[probes.near_misses] @ shared_coefficients)
 
 
 def _distance_to_nearest(directions: Activations, others: Activations) -> np.ndarray:
     """From each unit vector of `directions` to the nearest one of `others`."""
-    return np.asarray(np.sqrt(2 + 1e-9 - 2 * (others @ directions.T).max(0)))
+    highest_cosine = (others @ directions.T).max(0)
+    # The squared distance is 2 - 2 cos, which rounding could take just under 0.
+    return np.asarray(np.sqrt(2 + 1e-9 - 2 * highest_cosine))
 
 
 def trend(
@@ -59,7 +65,7 @@ def trend(
     Their extrapolated streams are judged in three ways: by their angle from the positives, by a
     linear probe of the margin, and by the nearest ID string.
     """
-    stream = stream - stream.mean(1, keepdims=True)
+    stream = stream - stream.mean(1, keepdims=True)  # As LayerNorm does.
     is_positive = probes.gap == 0
     directions = _unit(stream)
     positives = directions[is_positive]
@@ -75,6 +81,7 @@ def trend(
     scaled_margins = (margins - negative_margin) / (positive_margin - negative_margin)
     probe = ridge(directions, scaled_margins, _PROBE_PENALTY)
 
+    # Quantiles stand in for the extremes, which a single odd string would decide.
     nearest_negative = np.quantile(angles(negatives), 0.01)
     widest_positive = np.quantile(angles(positives), 0.99)
     features = {
@@ -84,8 +91,8 @@ def trend(
     }
     # The two sides disagree where the sum is a poor description, which is itself evidence.
     sides = {"both": np.ones(len(stream), bool), "open": probes.gap >= 0, "close": probes.gap <= 0}
-    for side, rows in sides.items():
-        extrapolated = _unit(at_gap_zero(stream, probes, rows))
+    for side, is_fitted in sides.items():
+        extrapolated = _unit(at_gap_zero(stream, probes, is_fitted))
         angle = angles(extrapolated)
         probe_margin = probe(extrapolated)
         to_positive = _distance_to_nearest(extrapolated, positives)
@@ -95,7 +102,7 @@ def trend(
             "turned": angle > _TURNED,
             "past_halfway": angle > (nearest_negative + widest_positive) / 2,
             "past_nearest_negative": angle > nearest_negative,
-            "probe_margin": probe_margin.clip(-0.5, 1.5),
+            "probe_margin": probe_margin.clip(*_PROBE_RANGE),
             "probe_says_false": probe_margin < 0.5,
             "closeness_to_negatives": to_positive / (to_positive + to_negative),
             "nearer_a_negative": to_negative < to_positive,
