@@ -23,7 +23,7 @@ from workbench.viz.parts import (
     add_runs,
     add_swarm,
     canvas,
-    check_column,
+    check_choice,
     mark_zero,
     note_if_empty,
     points,
@@ -58,7 +58,7 @@ def by_type(pop: Population, table: pd.DataFrame, names: list[str]) -> list[Leve
     """The table's models, grouped by which of these head types they have: one, none or several."""
     groups = type_groups(table, names)
     paints = type_colours(pop)
-    has_group_for_several = len(groups) > len(names) + 1
+    has_group_for_several = len(groups) > len(names) + 1  # One for each type, and one for none.
     levels = []
     for name, rows in groups.items():
         text = label(name, pop.task)
@@ -75,8 +75,8 @@ def _keeping_the_task(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _broken(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """The models whose change in OOD accuracy says nothing about a rule, by the reason why."""
-    learned = rows.get("learned", pd.Series(True, rows.index))
-    by_reason = {LOST: rows[learned & rows["lost_task"]], UNLEARNED: rows[~learned]}
+    has_learned = rows.get("learned", pd.Series(True, rows.index))
+    by_reason = {LOST: rows[has_learned & rows["lost_task"]], UNLEARNED: rows[~has_learned]}
     return {reason: models for reason, models in by_reason.items() if len(models)}
 
 
@@ -138,10 +138,10 @@ def ablation_scatter(
     strings if there are any, and `types` is the two that the task contrasts. See
     `analysis.ablation_effects` for `scope` and `mode`.
     """
-    intact = accuracy_column(pop, split, "ablation_scatter")
-    ablated = f"{split}_ablated"
+    intact_column = accuracy_column(pop, split, "ablation_scatter")
+    ablated_column = f"{split}_ablated"
     convention = convention or usual_convention(pop)
-    names = checked_types(pop, types, convention.split, CONTRASTED)
+    names = checked_types(pop, types, convention.split, default_slice=CONTRASTED)
     table = analysis.ablation_effects(pop, scope, mode, convention)
 
     title = f"{_mode_title(mode)} of {scope_name(pop, scope)}"
@@ -149,19 +149,22 @@ def ablation_scatter(
     figure = canvas(title, f"{accuracy}, intact", f"{accuracy}, ablated")
     groups = by_type(pop, table, names)
     groups = [group._replace(rows=_keeping_the_task(group.rows)) for group in groups]
-    add_levels(figure, groups, intact, ablated)
+    add_levels(figure, groups, intact_column, ablated_column)
+    # So far the figure has one trace for each group that has rows, and no other.
     drawn_groups = [group for group in groups if len(group.rows)]
     for trace, group in zip(figure.data, drawn_groups, strict=True):
         trace.name = _with_id_change(trace.name, group.rows)
-    add_lost(figure, table, intact, ablated)
+    add_lost(figure, table, intact_column, ablated_column)
     if len(table):
-        _add_diagonal(figure, accuracy_range(split, table[[intact, ablated]].min().min()))
+        lowest = table[[intact_column, ablated_column]].min().min()
+        _add_diagonal(figure, accuracy_range(split, lowest))
 
     legend_title = ""
     if names:
         subject = "That head's type" if scope == "strongest" else "Head types"
         legend_title = f"{subject} ({convention})"
-    if any(", ID " in trace.name for trace in figure.data):
+    legend_has_id_change = any(", ID " in trace.name for trace in figure.data)
+    if legend_has_id_change:
         add_note(figure, "Beside each count of models: their mean change in ID accuracy.")
     figure.update_layout(legend_title=legend_title, height=480)
     return note_if_empty(figure, NO_RUNS)
@@ -181,7 +184,7 @@ def ablation_changes(
 ) -> go.Figure:
     """Change in ID accuracy, and OOD accuracy if known, under uniform ablation of all heads."""
     convention = convention or usual_convention(pop)
-    names = checked_types(pop, types, convention.split, CONTRASTED)
+    names = checked_types(pop, types, convention.split, default_slice=CONTRASTED)
     groups = by_type(pop, analysis.ablation_effects(pop, convention=convention), names)
     splits = ["id", "ood"] if pop.has_ood else ["id"]
 
@@ -218,7 +221,7 @@ def ablation_modes(
     accuracy_column(pop, split, "ablation_modes")  # It refuses a split that the population lacks.
     convention = convention or usual_convention(pop)
     modes = stored_modes(pop)
-    names = checked_types(pop, types, convention.split, CONTRASTED)
+    names = checked_types(pop, types, convention.split, default_slice=CONTRASTED)
 
     title = f"Ways to ablate {scope_name(pop)}"
     y_title = f"Change in {split.upper()} accuracy"
@@ -259,17 +262,17 @@ def targeted_ablation(
     a cross under both, as `analysis.targeted_summary` leaves it out of both means.
     """
     pop.require_ood("targeted_ablation")
-    check_column(mode, MODES)
+    check_choice(mode, MODES)
     table = analysis.targeted_effects(pop)
     table = table[(table["split"] == split) & (table["mode"] == mode)]
 
     paired_by_type = {}
-    missing_panels = []
+    reasons_for_no_panel = []
     unpaired_counts = []
     for name in checked_types(pop, types, split):
         rows = table[table["head_type"] == name]
         if not rows["paired"].any():
-            missing_panels.append(_why_no_panel(pop, name, split, rows))
+            reasons_for_no_panel.append(_why_no_panel(pop, name, split, rows))
             continue
         paired_by_type[name] = rows[rows["paired"]]
         if not rows["paired"].all():
@@ -282,7 +285,7 @@ def targeted_ablation(
     for col, (name, rows) in enumerate(paired_by_type.items(), 1):
         _add_typed_and_control(figure, rows, paints[name], col)
 
-    why_missing = " ".join(missing_panels)
+    why_missing = " ".join(reasons_for_no_panel)
     if paired_by_type:
         add_note(figure, f"{_UNDER_GROUPS} {why_missing}")
     if unpaired_counts:

@@ -18,6 +18,7 @@ from workbench.data.task import Task
 from workbench.errors import RulesNeeded, WorkbenchError
 from workbench.population.population import Population
 from workbench.viz.heads import NO_TYPES, Types, checked_types
+from workbench.viz.layout import for_width
 from workbench.viz.parts import add_note, canvas, note_if_empty
 from workbench.viz.strips import reads_text, strips_figure, token_axis, tokens_of
 from workbench.viz.theme import ATTENTION_SCALE, escape, label
@@ -29,6 +30,7 @@ _NEAR_BEST_SCORE = 0.05
 
 
 def _rule_answers(task: Task, string: Any) -> str:
+    """What each of the task's rules says of the string, as a note; or why that is unknown."""
     try:
         answers = [f"{label(rule, task)} {task.says(rule, string)}" for rule in task.listed_rules]
     except RulesNeeded:
@@ -37,12 +39,14 @@ def _rule_answers(task: Task, string: Any) -> str:
 
 
 def _checked_layer(layer: int, n_layers: int) -> int:
+    """The layer's number from 0. A negative one counts from the end."""
     if not -n_layers <= layer < n_layers:
         raise WorkbenchError(f"No layer {layer}: this model has {n_layers}, from 0.")
     return layer % n_layers
 
 
 def _probability_title(model: Any, task: Task, string: Example, of: object) -> str:
+    """Such as "P(True) = 0.981". Without `of`, a task of several classes shows the likeliest."""
     from workbench.classifiers.calls import probabilities
 
     by_class = probabilities(model, [string]).to_numpy()[0]
@@ -92,15 +96,18 @@ def attention_strips(
         stretch = not reads_text(task)
     title = _probability_title(model, task, string, of)
     figure = strips_figure(title, task, string, names, weights, stretch)
-    return note_if_empty(add_note(figure, _rule_answers(task, string)), "")
+    return for_width(add_note(figure, _rule_answers(task, string)))
 
 
 def example_string(pop: Population) -> Any:
-    """The task's example, if its rules can answer for that; or else the first test string."""
+    """The task's example, if its rules can answer for that; or else the first test string.
+
+    That is an OOD string if there are any.
+    """
     example = pop.task.example
     if example:
         with suppress(RulesNeeded):
-            pop.task.says(pop.task.first_rule, example)
+            pop.task.says(pop.task.first_rule, example)  # It raises if the rule cannot answer.
             return example
     data = pop.sources[0].data
     return data[data.tested[-1]].strings[0]
@@ -118,7 +125,10 @@ def _checkable_types(task: Task, string: Any) -> dict[str, HeadType]:
 
 
 def _distinct_types(pop: Population, string: Any) -> list[str]:
-    """Of the types that mark the same symbols of this string, only the first is kept."""
+    """The names of the head types that mark this string, without repeats of the same marks.
+
+    If no type can mark it, they are all of the population's types.
+    """
     name_by_marks: dict[bytes, str] = {}
     for name, head_type in _checkable_types(pop.task, string).items():
         marks = np.asarray(head_type.marks(string, pop.task.alphabet))
@@ -129,15 +139,22 @@ def _distinct_types(pop: Population, string: Any) -> list[str]:
 def _readout_attention(
     pop: Population, run_id: str, string: Example
 ) -> Float[np.ndarray, "layer head pos"]:
-    """The run's own engine computes it, which spares the report from importing TransformerLens."""
+    """Each head's attention from where the run's model answers.
+
+    The run's own engine computes it, which spares the report from importing TransformerLens.
+    """
     subject = pop.member(run_id).subject()
-    alone = Split([string], [True], subject.task.alphabet)
+    alone = Split([string], [True], subject.task.alphabet)  # The label is not used.
     _, attention = subject.run(alone, attention=True)
     return np.asarray(attention[0])
 
 
 def _shows_type(head_type: HeadType, marks: np.ndarray, weights: np.ndarray) -> bool:
-    """Whether the marked symbols all get more weight than any other, as the type asks."""
+    """Whether a head with these weights on a string's symbols is an example of the type.
+
+    The marked symbols must all get more weight than any other, or for an `either_way` type all
+    less. A type that is scored by its share of attention asks for no order, so any head passes.
+    """
     if head_type.share:
         return True
     marked = weights[marks]
@@ -159,7 +176,10 @@ class _Candidate(NamedTuple):
 def _candidates(
     pop: Population, heads: pd.DataFrame, type_name: str, string: Any
 ) -> Iterator[_Candidate]:
-    """The best heads of a type that also show it on this string."""
+    """The best heads of a type that also show it on this string.
+
+    If the type cannot mark this string, the scores alone decide.
+    """
     task = pop.task
     tokens = tokens_of(task.alphabet, string)
     head_type = _checkable_types(task, string).get(type_name)
@@ -171,6 +191,7 @@ def _candidates(
         own_weights = weights[~tokens.is_frame]
         if head_type:
             marks = np.asarray(head_type.marks(string, task.alphabet))
+            # There is a mark for each symbol, which includes the separator inside a pair.
             own_marks = marks[~tokens.is_frame[tokens.symbols]]
             if not _shows_type(head_type, own_marks, own_weights):
                 continue
@@ -226,7 +247,7 @@ def head_examples(pop: Population, string: Example | None = None, types: Types =
     if types_without_example:
         listed = ", ".join(types_without_example)
         add_note(figure, f"{no_head} these types on this string: {listed}.")
-    return note_if_empty(figure, "")
+    return for_width(figure)
 
 
 def pattern_heatmaps(model: Any, string: Example, layer: int = -1) -> go.Figure:
@@ -251,4 +272,4 @@ def pattern_heatmaps(model: Any, string: Example, layer: int = -1) -> go.Figure:
     axis = token_axis(tokens_of(alphabet, string).names)
     figure.update_xaxes(**axis, tickfont_size=12)
     figure.update_yaxes(**axis, tickfont_size=12, autorange="reversed")
-    return note_if_empty(figure, "")
+    return for_width(figure)

@@ -76,7 +76,7 @@ def training_curve(pop: Population, run_id: str) -> go.Figure:
 
 def _with_blank_row(steps: pd.DataFrame) -> pd.DataFrame:
     """Plotly breaks a line at a blank row, so one trace can hold many runs."""
-    return steps.reindex([*steps.index, -1])
+    return steps.reindex([*steps.index, -1])  # No row has the label -1, so it is filled with NaN.
 
 
 def learning_curves(pop: Population, by: str | Sequence[str] = "n_layers") -> go.Figure:
@@ -158,7 +158,8 @@ def training_heatmap(pop: Population, by: str | Sequence[str] = "n_layers") -> g
         )
         figure.add_trace(cells, 1, col)
     if panels:
-        gaps = ", or not measured" if grid.size > len(steps) else ""
+        has_unmeasured_cells = grid.size > len(steps)
+        gaps = ", or not measured" if has_unmeasured_cells else ""
         add_note(figure, f"White: ID accuracy under {pop.learned_bar:.3g}{gaps}.")
         n_measured_once = (steps.groupby("run_id").size() == 1).sum()
         if n_measured_once:
@@ -172,12 +173,13 @@ def training_heatmap(pop: Population, by: str | Sequence[str] = "n_layers") -> g
 
 def settled(pop: Population, table: pd.DataFrame, x: str = "id_converged") -> pd.DataFrame:
     """The rows of `convergence_times` whose runs learn the task, settle, and have the time `x`."""
-    learned = table["run_id"].isin(pop.runs["run_id"][pop.runs["learned"]])
-    return table[learned].dropna(subset=[x, "ood_settled", "id_converged"])
+    has_learned = table["run_id"].isin(pop.runs["run_id"][pop.runs["learned"]])
+    return table[has_learned].dropna(subset=[x, "ood_settled", "id_converged"])
 
 
 def _example_ticks(low: float, high: float) -> dict[float, str]:
     """Round numbers of examples in this range, with names such as `20k`, for a log axis."""
+    # The wider the range, the fewer ticks each power of ten gets.
     multiples: tuple[float, ...]
     if high / low < 6:
         multiples = (1, 1.5, 2, 3, 4, 6, 8)
@@ -204,7 +206,8 @@ class _LogAxis(NamedTuple):
 
 def _log_axis(times: np.ndarray) -> _LogAxis:
     """An axis that holds all of these numbers of examples."""
-    smallest_positive = times[times > 0].min(initial=times.max() or 1)
+    positive_times = times[times > 0]
+    smallest_positive = positive_times.min() if len(positive_times) else 1
     low = smallest_positive / _LOG_AXIS_PADDING
     high = max(times.max(), 1) * _LOG_AXIS_PADDING
     ticks = _example_ticks(low, high)
@@ -236,7 +239,7 @@ def _against_settling_time(
     groups = named_levels(table, "settled_rule", pop.task)
     add_levels(figure, groups, "_x", "_y")
     # The pointer shows the true times, which differ from the places drawn where a time is 0.
-    drawn_rows = [group.rows for group in groups if len(group.rows)]
+    drawn_rows = [group.rows for group in groups if len(group.rows)]  # Each has one trace.
     for trace, rows in zip(figure.data, drawn_rows, strict=True):
         texts = [
             f"{name}<br>{x_time:,.0f}, {y_time:,.0f}"

@@ -38,13 +38,14 @@ _MOST_LINES = 4
 _LINE_SHIFT = 0.07
 """Lines are shifted sideways by this share of a step, so that their intervals do not overlap."""
 _SIGNED_RANGE = (-1.08, 1.08)
-_NEEDS = f"needs {FEWEST_RUNS} runs to compare, and an interval"
+_WHAT_A_STATISTIC_NEEDS = f"needs {FEWEST_RUNS} runs to compare, and an interval"
 
 
 def lines_for(pop: Population, factor: str) -> list[str]:
     """The columns whose values each get a line in `accuracy_against`, by default.
 
-    They are the other settings that vary. If those make too many lines, only depth is used.
+    They are the other settings that vary. If those make too many lines, only depth is used, and
+    none if depth is not among them.
     """
     others = [name for name in pop.factors if name != factor]
     if len(pop.runs[others].drop_duplicates()) <= _MOST_LINES:
@@ -75,7 +76,7 @@ def _add_accuracy_lines(
     means = pd.DataFrame(
         {"place": place, **accuracy_summary(rows, pop)} for place, rows in runs.groupby("_place")
     )
-    for_both = {
+    common_to_both_lines = {
         "x": means["place"].tolist(),
         "mode": "lines+markers",
         "legendgroup": name,
@@ -86,7 +87,7 @@ def _add_accuracy_lines(
         error_y=error_bars(withheld(means, "ood_accuracy"), "ood_accuracy"),
         name=name,
         marker={"color": paint, "size": 8},
-        **for_both,
+        **common_to_both_lines,
     )
     figure.add_scatter(
         y=means["id_accuracy"].tolist(),
@@ -94,7 +95,7 @@ def _add_accuracy_lines(
         line={"color": paint, "dash": "dot", "width": 1.5},
         marker={"size": 3},
         showlegend=False,
-        **for_both,
+        **common_to_both_lines,
     )
 
 
@@ -118,7 +119,7 @@ def accuracy_against(
             makes at most four lines; otherwise depth. `[]` gives one line.
     """
     pop.require_ood("accuracy_against")
-    checked_columns(pop, factor)
+    checked_columns(pop, factor)  # It refuses an unknown column.
     if by is None:
         by = lines_for(pop, factor)
     title = f"OOD accuracy against {column_title(factor, lower=True)}"
@@ -175,11 +176,12 @@ def factor_effects(pop: Population, effects: pd.DataFrame | None = None) -> go.F
         )
         add_note(figure, "Bars are 95% intervals over seeds. In brackets: the runs compared.")
         if not has_effect.all():
-            add_note(figure, f"A point {_NEEDS}.")
+            add_note(figure, f"A point {_WHAT_A_STATISTIC_NEEDS}.")
     figure.update_xaxes(range=_SIGNED_RANGE, zeroline=True, zerolinecolor=GREY)
     figure.update_yaxes(type="category", categoryarray=names, range=[len(names) - 0.5, -0.5])
     figure.update_layout(height=150 + 48 * len(names))
-    return note_if_empty(figure, f"An effect {_NEEDS}." if names else "No setting varies.")
+    why_empty = f"An effect {_WHAT_A_STATISTIC_NEEDS}." if names else "No setting varies."
+    return note_if_empty(figure, why_empty)
 
 
 def _value_title(pop: Population, column: str) -> str:
@@ -191,7 +193,7 @@ def _value_title(pop: Population, column: str) -> str:
 
 
 def _add_correlations(figure: go.Figure, table: pd.DataFrame, col: int) -> list[str]:
-    """A point for each of the two rows of `analysis.against_ood`. Returns their places."""
+    """A point for each of the two rows of `analysis.against_ood`. Returns their x labels."""
     places = []
     for scope, row in zip(["all", "within"], table.itertuples(), strict=True):
         value = "none" if pd.isna(row.spearman) else f"{row.spearman:z.2f}"
@@ -215,7 +217,7 @@ def _note_correlations(figure: go.Figure, table: pd.DataFrame) -> None:
     if overall["n_settings"] > 1 and pd.notna(overall["spearman"]):
         add_note(figure, f"The settings fix {overall['set_by_settings']:.0%} of its variance.")
     for row in table[table["spearman"].isna()].itertuples():
-        why = row.note or f"a correlation {_NEEDS}"
+        why = row.note or f"a correlation {_WHAT_A_STATISTIC_NEEDS}"
         add_note(figure, f"{row.scope.capitalize()}: {why}.")
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from workbench.viz.levels import levels, named_levels
-from workbench.viz.parts import add_guide, add_levels, canvas, check_column, note_if_empty
+from workbench.viz.parts import add_guide, add_levels, canvas, check_choice, note_if_empty
 from workbench.viz.theme import GREY, LEVELS, SHARE_RANGE, escape
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def forecast_scores(
     With `held_out`, the schemes are the clean test's: those that score only init seeds which the
     features' design never saw, or another population. It is the default where there are no others.
     """
-    check_column(measure, list(_MEASURES))
+    check_choice(measure, list(_MEASURES))
     if held_out is None:
         held_out = scores.table["held_out"].all()
     table = scores.table[scores.table["held_out"] == held_out]

@@ -11,7 +11,7 @@ from workbench import analysis
 from workbench.analysis import ID_TYPED, Convention
 from workbench.analysis.ablation import usual_convention
 from workbench.analysis.heads import scored_types, type_names, unscored_runs
-from workbench.analysis.thresholds import depths_with_types
+from workbench.analysis.thresholds import min_layers_to_compare
 from workbench.data.criteria import FEWEST_RUNS
 from workbench.data.head_types import HeadType
 from workbench.errors import WorkbenchError
@@ -80,16 +80,16 @@ def _require_scores(pop: Population, name: str, split: str) -> None:
 
 
 def checked_types(
-    pop: Population, types: Types, split: str, usual: slice = slice(None)
+    pop: Population, types: Types, split: str, default_slice: slice = slice(None)
 ) -> list[str]:
     """The names of the head types that a figure was asked for, if every run has their scores.
 
-    With `types` None, they are the slice `usual` of the `usual_types`.
+    With `types` None, they are the `usual_types`, cut to `default_slice`.
     """
     pop.require_attention("A figure of heads")
-    accuracy_column(pop, split, "Typing heads on OOD strings")
+    accuracy_column(pop, split, "Typing heads on OOD strings")  # It refuses a missing split.
     if types is None:
-        return usual_types(pop, split)[usual]
+        return usual_types(pop, split)[default_slice]
     if isinstance(types, str | HeadType):
         types = [types]
     names = [each.name if isinstance(each, HeadType) else each for each in types]
@@ -117,7 +117,7 @@ def accuracy_by_head_type(
     make panels of.
     """
     pop.require_ood("accuracy_by_head_type")
-    names = checked_types(pop, types, convention.split, slice(1))
+    names = checked_types(pop, types, convention.split, default_slice=slice(0, 1))
     paints = type_colours(pop)
     panels = split_panels(pop, by, analysis.head_presence(pop, convention)) if names else {}
     title = f"OOD accuracy by type of head ({convention})"
@@ -215,7 +215,7 @@ def _add_threshold_panel(
 
 
 def _why_no_head(pop: Population, sweep: pd.DataFrame, split: str) -> str:
-    """Say just where it was that no head reached a threshold. Other heads may well have."""
+    """A sentence that no head reaches the lowest threshold, which says what heads were tried."""
     types = ", ".join(label(name, pop.task) for name in sweep["head_type"].unique())
     where = f"On {split.upper()} strings"
     if sweep["n_models"].max() < len(pop):
@@ -235,7 +235,7 @@ def threshold_curves(
     pop.require_ood("threshold_curves")
     names = checked_types(pop, types, split)
     if sweep is None:
-        sweep = analysis.threshold_sweep(pop, splits=[split], min_layers=depths_with_types(pop))
+        sweep = analysis.threshold_sweep(pop, splits=[split], min_layers=min_layers_to_compare(pop))
     table = sweep[(sweep["n_models"] > 0) & (sweep["split"] == split)]
     table = table[table["head_type"].isin(names)]
     why_empty = NO_RUNS if names else NO_TYPES

@@ -131,7 +131,10 @@ def attribution(table: pd.DataFrame, of: object = None) -> go.Figure:
 
 
 def _label_positions(figure: go.Figure, table: pd.DataFrame) -> None:
-    """Under each position put the target's token, and the source's where that differs."""
+    """Under each position put the target's token, and the source's where that differs.
+
+    If there are too many to fit, the positions keep their numbers.
+    """
     tokens = table.groupby("position")[["target_token", "source_token"]].first()
     if len(tokens) > _MOST_TOKEN_TICKS:
         figure.update_xaxes(title="Position")
@@ -161,7 +164,7 @@ def patching_map(table: pd.DataFrame, of: object = None) -> go.Figure:
 
     title = f"Patching {escape(table['component'].iloc[0])}, one place at a time"
     figure = canvas(title, "Target's token, above the source's where they differ", "")
-    largest_change = float(np.abs(cells.to_numpy()).max()) or 1
+    largest_change = float(np.abs(cells.to_numpy()).max()) or 1  # A scale cannot have no width.
     figure.add_heatmap(
         z=cells.to_numpy().tolist(),
         x=cells.columns.tolist(),

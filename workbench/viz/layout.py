@@ -37,6 +37,15 @@ _SHARED_AXIS_GAP = 20
 """The gap between panels that share a y axis, and so have no ticks between them."""
 _STACKED_PANEL_HEIGHT = 200
 """The most that a panel takes where there are several rows of them."""
+_PADDING_BETWEEN_ROWS = 45
+"""The space between two rows of panels, besides what their ticks, titles and headings take."""
+_PADDING_UNDER_LAST_ROW = 25
+_LEGEND_PADDING = 10
+_TITLE_PADDING = 24
+_TITLE_LINE_SCALE = 1.25
+"""A line of the title is this many times as tall as one of ordinary text."""
+_NOTE_LETTER_WIDTH = 6.2
+"""The note under the title is in smaller type."""
 
 _CHARACTER = r"(?:&#?\w+;|[^\s<>&])"
 """One visible character of a word. It may be written as an HTML entity."""
@@ -46,7 +55,10 @@ _BREAK_IN_WORD = "\u200b<br>"
 
 
 def wrap(text: str | None, characters: float) -> str:
-    """The text in lines of about this length, in place of any that an earlier call made."""
+    """The text in lines of about this length, in place of any that an earlier call made.
+
+    Text that has an HTML tag with attributes is not broken.
+    """
     length = max(int(characters), _MIN_LINE_LENGTH)
     text = (text or "").replace(_BREAK_AT_SPACE, " ").replace(_BREAK_IN_WORD, "")
     if re.search(r"<\w+ ", text):  # A break could fall inside this tag, among its attributes.
@@ -83,7 +95,7 @@ def _label_shared_y_axis(y_axes: list[Any], n_columns: int) -> None:
 
 def _arrange_panels(layout: go.Layout, plot_width: float, plot_height: float) -> _Heights:
     """Put the panels in as few rows as fit, and wrap their headings and their axes' titles."""
-    n_panels = layout.meta["panels"]
+    n_panels = layout.meta["panels"]  # `canvas` records it.
     x_axes = [layout[f"xaxis{number}"] for number in range(1, n_panels + 1)]
     y_axes = [layout[f"yaxis{number}"] for number in range(1, n_panels + 1)]
     shares_y = all(axis.matches for axis in y_axes[1:])
@@ -93,7 +105,7 @@ def _arrange_panels(layout: go.Layout, plot_width: float, plot_height: float) ->
     needed_width = max(_MIN_PANEL_WIDTH, _CATEGORY_WIDTH * most_categories)
     most_columns = max((plot_width + column_gap) // (needed_width + column_gap), 1)
     n_rows = math.ceil(n_panels / most_columns)
-    n_columns = math.ceil(n_panels / n_rows)
+    n_columns = math.ceil(n_panels / n_rows)  # This makes the rows about equally full.
     panel_width = (plot_width + column_gap) / n_columns - column_gap
     panel_height = min(plot_height, _STACKED_PANEL_HEIGHT) if n_rows > 1 else plot_height
 
@@ -108,10 +120,13 @@ def _arrange_panels(layout: go.Layout, plot_width: float, plot_height: float) ->
     for axis in y_axes:
         axis.title.text = wrap(axis.title.text, panel_height / _LETTER_WIDTH + 5)
 
-    ticks = [str(tick) for axis in x_axes for tick in axis.categoryarray or axis.ticktext or ["0"]]
+    ticks: list[str] = []
+    for axis in x_axes:
+        # An axis of numbers has one line of ticks, which "0" stands for.
+        ticks += map(str, axis.categoryarray or axis.ticktext or ["0"])
     headings_height = _text_height(*(heading.text for heading in headings))
     x_titles_height = _text_height(*(axis.title.text for axis in x_axes))
-    row_gap = 45 + headings_height + _text_height(*ticks) + x_titles_height
+    row_gap = _PADDING_BETWEEN_ROWS + headings_height + _text_height(*ticks) + x_titles_height
     layout.grid = {
         "rows": n_rows,
         "columns": n_columns,
@@ -120,7 +135,8 @@ def _arrange_panels(layout: go.Layout, plot_width: float, plot_height: float) ->
         "ygap": row_gap / (panel_height + row_gap),
     }
     # No row follows the last, so its gap needs no room for headings, and less padding.
-    body_height = n_rows * (panel_height + row_gap) - headings_height - 20
+    spare_padding = _PADDING_BETWEEN_ROWS - _PADDING_UNDER_LAST_ROW
+    body_height = n_rows * (panel_height + row_gap) - headings_height - spare_padding
     return _Heights(body_height, headings_height)
 
 
@@ -150,7 +166,7 @@ def _put_legend_below(layout: go.Layout, n_entries: int, entries_per_row: float)
         title_side="top",
     )
     n_rows = math.ceil(n_entries / max(entries_per_row, 1))
-    return 10 + _LEGEND_ROW_HEIGHT * n_rows + _text_height(layout.legend.title.text)
+    return _LEGEND_PADDING + _LEGEND_ROW_HEIGHT * n_rows + _text_height(layout.legend.title.text)
 
 
 def _fit_title_and_height(layout: go.Layout, width: float, heights: _Heights) -> None:
@@ -158,14 +174,15 @@ def _fit_title_and_height(layout: go.Layout, width: float, heights: _Heights) ->
     title = layout.title
     font_size = 14 if width < NARROW else 16
     title.font.size = font_size
-    # A letter is a little over half as wide as its font's size, which is 12 for the note.
+    # A letter is a little over half as wide as its font's size.
     title.text = wrap(title.text, 1.9 * width / font_size)
-    title.subtitle.text = wrap(title.subtitle.text, width / 6.2)
-    text_height = 1.25 * _text_height(title.text) + _text_height(title.subtitle.text)
-    top_margin = 24 + text_height + heights.headings
+    title.subtitle.text = wrap(title.subtitle.text, width / _NOTE_LETTER_WIDTH)
+    text_height = _TITLE_LINE_SCALE * _text_height(title.text) + _text_height(title.subtitle.text)
+    top_margin = _TITLE_PADDING + text_height + heights.headings
     layout.margin.t = round(top_margin)
     layout.height = round(top_margin + heights.body)
-    title.y = 1 - (font_size + 6) / layout.height
+    title_baseline = font_size + 6  # In pixels from the top.
+    title.y = 1 - title_baseline / layout.height
 
 
 def for_width(figure: go.Figure, width: float = USUAL_WIDTH) -> go.Figure:
@@ -204,5 +221,6 @@ def for_width(figure: go.Figure, width: float = USUAL_WIDTH) -> go.Figure:
         if note.name != PANEL:
             note.text = wrap(note.text, plot_width / _LETTER_WIDTH)
     _fit_title_and_height(layout, width, heights)
+    # A later call starts from the same plot height, so that the figure does not grow each time.
     layout.meta = meta | {"plot": plot_height, "height": layout.height}
     return figure

@@ -74,7 +74,8 @@ def _rows_by_value(values: pd.Series) -> list[tuple[str, pd.Index]]:
 def levels(table: pd.DataFrame, column: str) -> list[Level]:
     """A level for each value of a column, or for five ranges if it has many numbers.
 
-    Missing values get a level of their own.
+    Missing values get a level of their own. Of over twelve values that are not numbers, the rarer
+    ones share a level.
     """
     values = table[column]
     present = values.dropna()
@@ -101,7 +102,7 @@ def named_levels(table: pd.DataFrame, column: str, task: Task) -> list[Level]:
 
 def run_levels(pop: Population, column: str, table: pd.DataFrame | None = None) -> list[Level]:
     """The levels of a column of `pop.runs`. With `table`, each holds its runs' rows of that."""
-    checked_columns(pop, column)
+    checked_columns(pop, column)  # It refuses an unknown column.
     if column == "rule":
         of_runs = named_levels(pop.runs, column, pop.task)
     else:
@@ -133,6 +134,7 @@ def split_panels(
     """
     table = pop.runs if table is None else table
     columns = checked_columns(pop, by)
+    # Start with one panel, and divide each by one column at a time. A key names a panel's levels.
     panels: dict[tuple[str, ...], pd.DataFrame] = {(): table} if len(table) else {}
     for column in columns:
         column_levels = run_levels(pop, column, table)
@@ -149,7 +151,8 @@ def split_panels(
 def main_factor(pop: Population) -> str:
     """The column that a figure with a panel for each depth shows within its panels.
 
-    It is weight decay, unless that is constant and another setting varies.
+    It is weight decay, unless that is constant and another setting varies. For models trained
+    elsewhere, which have no settings, it is their `source` or the first of the user's own columns.
     """
     varying = [name for name in pop.factors if name != "n_layers"]
     if varying:

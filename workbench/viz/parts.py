@@ -32,6 +32,8 @@ SWARM_HOVER = "%{text}<br>%{y:.3f}<extra></extra>"
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up", "pentagon", "star", "triangle-down")
 _DASHED = {"color": GREY, "dash": "dash", "width": 1}
 _HOVER = "%{text}<br>%{x:,.4~r}, %{y:,.4~r}<extra></extra>"
+_MAX_ID_AXIS_START = 0.99
+"""An axis of ID accuracy starts no higher, so that it has a length even if all are perfect."""
 
 
 @cache
@@ -98,15 +100,15 @@ def note_if_empty(figure: go.Figure, why: str) -> go.Figure:
     return for_width(figure)
 
 
-def check_column(column: str, allowed: Sequence[str]) -> None:
+def check_choice(choice: str, allowed: Sequence[str]) -> None:
     """Refuse an argument that is not one of the choices."""
-    if column not in allowed:
-        raise WorkbenchError(f"Cannot draw by {column!r}: choose from {', '.join(allowed)}.")
+    if choice not in allowed:
+        raise WorkbenchError(f"Cannot draw by {choice!r}: choose from {', '.join(allowed)}.")
 
 
 def accuracy_column(pop: Population, split: str, purpose: str) -> str:
     """The column of `runs` with this split's accuracy. A split that `pop` lacks is refused."""
-    check_column(split, EVAL_SPLITS)
+    check_choice(split, EVAL_SPLITS)
     if split == "ood":
         pop.require_ood(purpose)
     return f"{split}_accuracy"
@@ -117,7 +119,7 @@ def accuracy_range(split: str, lowest: float) -> list[float]:
 
     For OOD accuracy it is from 0 to 1. ID accuracies crowd near 1, so theirs is from `lowest`.
     """
-    start = 0 if split == "ood" else min(lowest, 0.99)
+    start = 0 if split == "ood" else min(lowest, _MAX_ID_AXIS_START)
     return [start + (1 - start) * edge for edge in SHARE_RANGE]
 
 
@@ -142,7 +144,7 @@ def points(rows: pd.DataFrame, x: str, y: str, name: str, **marker: Any) -> go.S
 
 
 def add_levels(figure: go.Figure, groups: Iterable[Level], x: str, y: str, col: int = 1) -> None:
-    """Points with a colour and a shape per level. The legend counts them."""
+    """A trace of points for each level that has rows, with its own colour, shape and count."""
     for level, symbol in zip(groups, itertools.cycle(_SYMBOLS), strict=False):
         if len(level.rows):
             name = f"{level.name} ({len(level.rows)})"
@@ -158,7 +160,7 @@ def add_runs(
 
     OOD accuracy, or a column with many numbers, gets a colour scale. Any other gets a legend.
     """
-    checked_columns(pop, by)
+    checked_columns(pop, by)  # It refuses an unknown column.
     if by != "ood_accuracy" and not is_continuous(pop.runs[by]):
         add_levels(figure, run_levels(pop, by, table), x, y, col)
         figure.update_layout(legend_title=column_title(by))

@@ -42,7 +42,7 @@ def rule_map(
     `clusters`, from `analysis.rule_clusters`, saves computing the map again.
     """
     pop.require_ood("rule_map")
-    checked_columns(pop, colour)
+    checked_columns(pop, colour)  # It refuses an unknown column.
     figure = canvas("Models placed by their OOD outputs", "t-SNE 1", "t-SNE 2")
     if not shares_strings(pop):
         return note_if_empty(
@@ -51,7 +51,8 @@ def rule_map(
     if clusters is None:
         clusters = analysis.rule_clusters(pop)
     placed = clusters.dropna(subset="x")
-    add_runs(figure, pop, placed[placed["run_id"].isin(pop.runs["run_id"])], "x", "y", colour)
+    placed = placed[placed["run_id"].isin(pop.runs["run_id"])]  # `clusters` may map more runs.
+    add_runs(figure, pop, placed, "x", "y", colour)
     bare = {"showticklabels": False, "showgrid": False, "ticks": ""}
     figure.update_layout(xaxis=bare, yaxis=bare, height=460)
     return note_if_empty(figure, "A map needs at least four runs.")
@@ -63,13 +64,13 @@ def rule_counts(pop: Population, by: str | Sequence[str] | None = None) -> go.Fi
     panels = split_panels(pop, checked_columns(pop, by))
     places = [heading or "all runs" for heading in panels]
     figure = canvas("The rule that each model learned", "Models", "")
-    for rule in run_levels(pop, "rule"):
-        if len(rule.rows):
+    for level in run_levels(pop, "rule"):
+        if len(level.rows):
             figure.add_bar(
-                x=[len(runs.index.intersection(rule.rows.index)) for runs in panels.values()],
+                x=[len(runs.index.intersection(level.rows.index)) for runs in panels.values()],
                 y=places,
-                name=f"{rule.name} ({len(rule.rows)})",
-                marker_color=rule.paint,
+                name=f"{level.name} ({len(level.rows)})",
+                marker_color=level.paint,
                 orientation="h",
             )
     figure.update_yaxes(
@@ -89,7 +90,7 @@ def accuracy_by_factor(pop: Population, factor: str | None = None, split: str = 
     y = accuracy_column(pop, split, "accuracy_by_factor")
     if factor is None:
         factor = main_factor(pop)
-    checked_columns(pop, factor)
+    checked_columns(pop, factor)  # It refuses an unknown column.
     panels = split_panels(pop, [] if factor == "n_layers" else ["n_layers"])
 
     y_title = f"{split.upper()} accuracy"
@@ -102,13 +103,15 @@ def accuracy_by_factor(pop: Population, factor: str | None = None, split: str = 
         for level in run_levels(pop, factor, runs):
             if len(level.rows):
                 add_swarm(figure, level, y, col)
-    figure.update_yaxes(range=accuracy_range(split, pop.runs[y].to_numpy().min(initial=1)))
+    lowest = pop.runs[y].to_numpy().min(initial=1)
+    figure.update_yaxes(range=accuracy_range(split, lowest))
     return note_if_empty(figure, NO_RUNS)
 
 
 def accuracy_bins(runs: pd.DataFrame) -> pd.Series:
     """The histogram bar that each run falls in, from 0. An accuracy of 1 is in the last bar."""
-    return np.minimum((runs["ood_accuracy"] * BINS).round(9).astype(int), BINS - 1)
+    scaled = (runs["ood_accuracy"] * BINS).round(9)  # An accuracy on an edge is in the bar above.
+    return np.minimum(scaled.astype(int), BINS - 1)
 
 
 def _listed(run_ids: list[str]) -> str:

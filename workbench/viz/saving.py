@@ -36,7 +36,10 @@ def path_of(value: object, name: str) -> Path:
 
 
 def _pixel_width(figure: go.Figure, width: float | str) -> int:
-    """The width to lay the figure out in. A width that it already has overrides a number."""
+    """The width to lay the figure out in, from a number of pixels or the name of a column width.
+
+    If the figure has a width of its own, that overrides a number, but not a name.
+    """
     if isinstance(width, str) and width in INCHES:
         # At this width, the theme's type comes out at `POINTS` once it is scaled to the column.
         font_size: float = TEMPLATE.layout.font.size
@@ -61,7 +64,10 @@ def laid_out(figure: go.Figure | Drawable, width: float | str = 900) -> go.Figur
 
 
 def _image_scale(kind: str, width: float | str, pixels: int, scale: float) -> float:
-    """The factor from the figure's pixels to those of the file."""
+    """The factor from the figure's pixels to those of a file of this `kind`, such as `png`.
+
+    `pixels` is the width that the figure was laid out in. Only a PNG is enlarged by `scale`.
+    """
     if not isinstance(width, str):
         return scale if kind == "png" else 1
     dots_per_inch = scale * _PRINT_DPI if kind == "png" else _PIXELS_PER_INCH

@@ -44,20 +44,23 @@ class Tokens(NamedTuple):
 
 
 def tokens_of(alphabet: Alphabet, example: Any) -> Tokens:
+    """The example's tokens, with those that frame it."""
     opening, closing = alphabet.frame_labels
     symbols = alphabet.split(example)
     names = [*opening, *symbols, *closing]
-    inner = slice(len(opening), len(opening) + len(symbols))
+    symbol_span = slice(len(opening), len(opening) + len(symbols))
     is_frame = np.ones(len(names), bool)
-    is_frame[inner] = False
-    if len(fields_of(example)) == 2:
+    is_frame[symbol_span] = False
+    is_pair = len(fields_of(example)) == 2
+    if is_pair:
         word_places, _ = alphabet.places(example)
-        is_frame[inner] = (word_places < 0) & (np.array(symbols, object) == FIELD_MARK)
+        # The separator is part of no word, unlike the same mark inside one of the texts.
+        is_frame[symbol_span] = (word_places < 0) & (np.array(symbols, object) == FIELD_MARK)
         if alphabet.readout != "last":  # An encoder's separator has a name that its users know.
             ids = alphabet.encode([example])[0]
-            for position in np.flatnonzero(is_frame[inner]) + inner.start:
+            for position in np.flatnonzero(is_frame[symbol_span]) + symbol_span.start:
                 names[position] = alphabet.symbols[ids[position]]
-    return Tokens(names, is_frame, inner)
+    return Tokens(names, is_frame, symbol_span)
 
 
 def reads_text(task: Task) -> bool:
@@ -75,6 +78,7 @@ def readout_name(alphabet: Alphabet) -> str:
 
 
 def token_axis(names: list[str], first: int = 0) -> dict[str, Any]:
+    """Axis settings that write these tokens at `first`, `first + 1` and so on."""
     places = list(range(first, first + len(names)))
     return {"tickvals": places, "ticktext": list(map(escape, names)), "showgrid": False}
 
@@ -109,11 +113,13 @@ def _add_profile(figure: go.Figure, task: Task, profile: Profile, string: str) -
         showlegend=False,
     )
     name = escape(profile.name)
+    lowest = min([0, *values.tolist()])
+    highest = max([0, *values.tolist()])
     figure.update_yaxes(
         title=name[:1].upper() + name[1:],
         zeroline=True,
         zerolinecolor=GREY,
-        tickvals=sorted({min([0, *values.tolist()]), 0, max([0, *values.tolist()])}),
+        tickvals=sorted({lowest, 0, highest}),
         tickformat=".3~r",
         row=1,
     )
@@ -141,7 +147,10 @@ def _extremes(weights: Float[np.ndarray, "strip pos"], tokens: Tokens) -> _Extre
 def _stretched(
     weights: Float[np.ndarray, "strip pos"], tokens: Tokens
 ) -> Float[np.ndarray, "strip pos"]:
-    """From 0 at a strip's lowest weight to 1 at its highest. The frame is left blank."""
+    """Shades from 0 at a strip's lowest weight to 1 at its highest. The frame is left blank.
+
+    A flat strip reaches only `_FLAT_SHADE`.
+    """
     extremes = _extremes(weights, tokens)
     own_weights = np.where(tokens.is_frame, np.nan, weights)
     shades = (own_weights - extremes.low) / np.maximum(extremes.high - extremes.low, _TINY)
@@ -172,6 +181,7 @@ def _strip_labels(
 
 
 def _colour_axis(is_text: bool, stretch: bool) -> dict[str, Any]:
+    """True weights on a bar from 0 to 1 for unstretched text; otherwise shades within each row."""
     scale: Any = ATTENTION_SCALE
     bar: dict[str, Any] = {"title": {"text": "Weight", "side": "right"}, "thickness": 12}
     if is_text and not stretch:
@@ -208,7 +218,9 @@ def strips_figure(
     else:
         shades = weights / _extremes(weights, tokens).high
 
-    heights = [(_STRIP_HEIGHT + _LINE_HEIGHT * names[0].count("<br>")) * len(names)]
+    n_extra_lines = names[0].count("<br>")  # All the names have as many lines.
+    strip_height = _STRIP_HEIGHT + _LINE_HEIGHT * n_extra_lines
+    heights = [strip_height * len(names)]
     if task.profile:
         heights.insert(0, _PROFILE_HEIGHT)
     strips_row = len(heights)
@@ -218,13 +230,13 @@ def strips_figure(
     if task.profile:
         _add_profile(figure, task, task.profile, example)
 
-    columns = slice(0, len(tokens.names)) if is_text else tokens.symbols
-    column_names = tokens.names[columns]
-    first_x = 1 + columns.start - tokens.symbols.start  # The first symbol is at 1.
+    drawn_span = slice(0, len(tokens.names)) if is_text else tokens.symbols
+    column_names = tokens.names[drawn_span]
+    first_x = 1 + drawn_span.start - tokens.symbols.start  # The first symbol is at 1.
     labels = _strip_labels(names, weights, tokens, is_text, stretch)
     cells = go.Heatmap(
-        z=shades[:, columns],
-        customdata=weights[:, columns],
+        z=shades[:, drawn_span],
+        customdata=weights[:, drawn_span],
         x=list(range(first_x, first_x + len(column_names))),
         y=labels,
         coloraxis="coloraxis",

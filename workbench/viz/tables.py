@@ -88,7 +88,7 @@ def _float_format(name: object, values: pd.Series, digits: int) -> str:
     are_counts = sizes.max() > 1 and (sizes % 1 == 0).all()
     if are_counts:
         return ",.0f"
-    are_tiny = 0 < sizes.max() < 10.0 ** (1 - digits)
+    are_tiny = 0 < sizes.max() < 10.0 ** (1 - digits)  # They would show one figure at most.
     if are_tiny and name not in HEADERS:  # A user's own measure may have any scale.
         return f".{digits}g"
     return f"z.{digits}f"
@@ -154,6 +154,7 @@ def to_latex(
     if any(table.index.names):
         table = table.reset_index()
     text = readable(table, digits).replace(r"\s+", " ", regex=True)
+    # These line up with the columns of `text`, where an interval takes only one.
     originals = table.drop(columns="ci_high") if _has_interval(table) else table
     is_numeric = [dtype.kind in "iuf" for dtype in originals.dtypes]
     # Columns that would share a header keep their own names.

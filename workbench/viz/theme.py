@@ -157,6 +157,7 @@ def colours(names: Iterable[str], task: Task | None = None) -> dict[str, str]:
             del by_name[rule]
 
     spare = (paint for paint in endless(_SPARE) if paint not in taken)
+    # The task's own names go first, so that their colours do not depend on `names`.
     for name in (*task.rule_names, *task.type_names, *names):
         if not by_name.get(name):
             by_name[name] = next(spare)
