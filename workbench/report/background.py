@@ -23,6 +23,7 @@ _LOOKED_AT = 1000
 
 
 def _training_settings(run_id: str, member: Member) -> dict[str, Any]:
+    """How one run was trained, by setting. Its own values override those of its recipe."""
     return {
         **member.run.recipe.flat(),
         **member.run.spec.setting(member.source.manifest.recipe),
@@ -32,7 +33,8 @@ def _training_settings(run_id: str, member: Member) -> dict[str, Any]:
     }
 
 
-def _numbers_then_text(value: object) -> tuple[float, str]:
+def _mixed_sort_key(value: object) -> tuple[float, str]:
+    """A sort key for a mix of numbers and text. Text sorts as 0, and then by its letters."""
     return (value, "") if isinstance(value, int | float) else (0, str(value))
 
 
@@ -49,7 +51,7 @@ def methods(pop: Population) -> dict[str, list[Any]]:
     values_of = {}
     for name in dict.fromkeys(name for settings in runs for name in settings):
         values = {settings.get(name) for settings in runs} - {None}
-        values_of[name] = sorted(values, key=_numbers_then_text)
+        values_of[name] = sorted(values, key=_mixed_sort_key)
     return values_of
 
 
@@ -65,10 +67,11 @@ class ExampleRow(NamedTuple):
     texts: tuple[str, ...]
     """The string, or the two texts of a pair."""
     answers: list[object]
-    """Its label, and then what each of the task's rules says."""
+    """Its label, and then what each of the task's rules says, if they can answer."""
 
 
 def _example_rows(pop: Population, split_name: str) -> list[ExampleRow]:
+    """The easiest string to read for each label on ID, or for each set of answers on OOD."""
     split = _easiest_first(pop, pop.sources[0].data[split_name])
     columns: list[Any] = [[split.classes[target] for target in split.targets]]
     with suppress(RulesNeeded):
@@ -136,5 +139,6 @@ def has_own_ood(pop: Population) -> bool:
 
 def common_seeds(pop: Population, fresh: Population) -> int:
     """How many of the fresh runs have a seed that the others have too."""
-    shared = [fresh.runs[seed].isin(pop.runs[seed].dropna()) for seed in SEEDS]
-    return int(pd.concat(shared, axis=1).any(axis=1).sum())
+    is_shared_by_seed = [fresh.runs[seed].isin(pop.runs[seed].dropna()) for seed in SEEDS]
+    shares_a_seed = pd.concat(is_shared_by_seed, axis=1).any(axis=1)
+    return int(shares_a_seed.sum())

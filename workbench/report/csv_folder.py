@@ -16,6 +16,7 @@ With each name go the checksums that the file may have, separated by spaces.
 
 
 def _read_record(folder: Path) -> dict[str, str]:
+    """The checksums by file name. There are none if the record is missing or damaged."""
     try:
         record = dict(json.loads((folder / _RECORD).read_bytes()))
     except (OSError, ValueError, TypeError):
@@ -28,7 +29,7 @@ def _write_record(folder: Path, record: Mapping[str, str]) -> None:
 
 
 def _delete_half_written(folder: Path, names: Collection[str]) -> None:
-    """A write that was killed leaves a file called `.NAME.NUMBER.tmp`."""
+    """Delete what a killed write of any of these files left, which is `.NAME.NUMBER.tmp`."""
     for path in folder.glob(".*.tmp"):
         name = path.name.removeprefix(".").rsplit(".", 2)[0]
         if name in names:
@@ -57,6 +58,7 @@ def write_tables(folder: Path, files: Mapping[str, bytes]) -> None:
         write_atomically(folder / name, content)
     _write_record(folder, checksums)
 
+    # A stale file that is still there did not match its checksums.
     changed = ", ".join(sorted(path.name for path in stale if path.exists()))
     if changed:
         message = f"{folder} holds tables of an earlier report that have been changed: {changed}."

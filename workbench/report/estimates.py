@@ -40,7 +40,7 @@ class Estimate(NamedTuple):
 
     @property
     def why_no_interval(self) -> str:
-        """It is an empty string if there is an interval."""
+        """The reason to give no interval. It is an empty string if there is none."""
         if self.n_models < FEWEST_RUNS:
             return f"under {FEWEST_RUNS} runs"
         if pd.isna(self.value):
@@ -52,11 +52,13 @@ class Estimate(NamedTuple):
     @property
     def withheld(self) -> str:
         """The reason to give no number. It is an empty string if there is none."""
-        if self.extremes and pd.notna(self.value):
+        is_mean = self.extremes is not None
+        if is_mean and pd.notna(self.value):
             return ""
         return self.why_no_interval
 
     def _written(self, number: float) -> str:
+        """The value or an end of its interval as text, all in one format. A change has a sign."""
         if self.ci_high > _WHOLE_FROM or self.value > _WHOLE_FROM:
             return f"{number:,.0f}"
         return f"{number:+z.3f}" if "change" in self.measure else f"{number:z.3f}"
@@ -92,6 +94,7 @@ def from_row(measure: str, group: str, row: Mapping[str, Any], column: str) -> E
 
 
 def _mean(pop: Population, column: str, group: str, runs: pd.DataFrame) -> Estimate:
+    """The mean of a column over these runs, which the page calls `group`."""
     if column == "ood_accuracy":  # Its interval covers the choice of strings too.
         estimate = from_row(column, group, accuracy_summary(runs, pop), column)
     else:
@@ -107,6 +110,7 @@ def means(pop: Population, column: str, groups: Mapping[str, pd.DataFrame]) -> l
 
 
 def _as_row(estimate: Estimate) -> dict[str, Any]:
+    """The estimate's fields, with NaN for what the page would not give, and why in `note`."""
     row = estimate._asdict() | {"note": estimate.why_no_interval}
     if estimate.why_no_interval:
         row["ci_low"] = row["ci_high"] = np.nan

@@ -25,7 +25,7 @@ def _is_whole_folder(pop: Population) -> bool:
 
 
 def _how_to_score(pop: Population, fresh: Population | None) -> str:
-    """The command, if it can do the job. It takes only whole folders."""
+    """What to do to get the scores: run the command, which takes only whole folders, or a call."""
     if not fresh:
         if _is_whole_folder(pop):
             return f"run python -m workbench.forecast {pop.store.quoted}"
@@ -36,7 +36,7 @@ def _how_to_score(pop: Population, fresh: Population | None) -> str:
 
 
 def _is_quick_to_score(pop: Population, fresh: Population | None) -> bool:
-    if len(pop) < FEWEST_RUNS:
+    if len(pop) < FEWEST_RUNS:  # Scoring refuses these at once, and the page shows its reason.
         return True
     if hand_built(pop) or pop.recipe.pretrained:  # These take far longer for each model.
         return False
@@ -44,7 +44,11 @@ def _is_quick_to_score(pop: Population, fresh: Population | None) -> bool:
 
 
 def find_scores(pop: Population, fresh: Population | None = None) -> Scoring:
-    """The scores within `pop`; or, with `fresh`, its scores for forecasters fitted on `pop`."""
+    """The scores within `pop`; or, with `fresh`, its scores for forecasters fitted on `pop`.
+
+    They come from the cache, or are computed if that is quick. Otherwise the result says why there
+    are none.
+    """
     no_scores = f"There are no scores on {'the fresh' if fresh else 'these'} runs"
     try:
         cached = cached_scores(pop, fresh)

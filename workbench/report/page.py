@@ -94,7 +94,10 @@ def _check(pop: Population, lstm: Population | None, fresh: Population | None) -
 def _map_and_claims(
     pop: Population, lstm: Population | None, fresh: Population | None
 ) -> tuple[Tables, Replication | None]:
-    """The two slowest parts: the table behind the map of models, and the papers' claims."""
+    """The two slowest parts: the table behind the map of models, and the papers' claims.
+
+    Either is left out where it does not apply to the population.
+    """
     tables = {}
     if pop.has_ood and shares_strings(pop):
         tables["rule_clusters"] = analysis.rule_clusters(pop)
@@ -112,11 +115,12 @@ def _add_general_plates(contents: _Contents) -> None:
         contents.plates.update(head_plates(runs, contents.tables))
     if pop.has_ood:
         contents.plates.update(factor_plates(runs, contents.tables))
-    if "convergence_and_head_emergence" in contents.tables:
+    if "convergence_and_head_emergence" in contents.tables:  # OOD accuracy has a history.
         contents.plates.update(training_plates(Argument("pop", pop), contents.tables))
 
 
 def _add_ood_plates(contents: _Contents) -> None:
+    """Draw the figures of OOD accuracy. The map's table, if any, must be in `contents` by now."""
     runs = Argument("pop", final_models(contents.pop))
     contents.plates.update(ood_plates(runs, contents.tables))
     if contents.fresh is not None and "rule-counts" in contents.plates:
@@ -138,6 +142,7 @@ def _add_forecasts(contents: _Contents, test: Population | None) -> None:
 def _add_replication(
     contents: _Contents, replication: Replication, lstm: Population | None
 ) -> None:
+    """Add the papers' claims as the first table, and their figures if any claim is testable."""
     pop = contents.pop
     contents.replication = replication
     claims = replication.claims.drop(columns=["exhibit", "cited"])

@@ -38,6 +38,7 @@ def precomputed(table: pd.DataFrame | None) -> Argument:
 
 
 def _as_argument(value: Any) -> Argument:
+    """The value with its code. A convention must be one of the three that have names."""
     if isinstance(value, Argument):
         return value
     if isinstance(value, analysis.Convention):
@@ -47,7 +48,8 @@ def _as_argument(value: Any) -> Argument:
 
 def plain(text: str) -> str:
     """The text that plotly shows for this markup."""
-    return html.unescape(wrap(text, _ONE_LINE))
+    unwrapped = wrap(text, _ONE_LINE)  # Wrapping again undoes earlier line breaks.
+    return html.unescape(unwrapped)
 
 
 @dataclass
@@ -67,7 +69,10 @@ class Plate:
     @property
     def why_empty(self) -> str:
         """The reason that a figure with no data gives. It is an empty string for any other."""
-        return "" if self.figure.data else plain(self.figure.layout.annotations[-1].text)
+        if self.figure.data:
+            return ""
+        reason = self.figure.layout.annotations[-1]  # `note_if_empty` adds it last.
+        return plain(reason.text)
 
     def with_estimates(self, estimates: list[Estimate]) -> "Plate":
         return Plate(self.call, self.figure, estimates)

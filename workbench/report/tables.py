@@ -5,7 +5,7 @@ import pandas as pd
 from workbench import analysis
 from workbench.analysis.ablation import usual_convention
 from workbench.analysis.runs import shares_strings
-from workbench.analysis.thresholds import depths_with_types
+from workbench.analysis.thresholds import min_layers_to_compare
 from workbench.population.population import Population
 from workbench.viz.dynamics import has_history
 from workbench.viz.rules import seed_triples
@@ -23,8 +23,10 @@ def final_models(pop: Population) -> Population:
 
 
 def _ablation_effects(pop: Population) -> pd.DataFrame:
-    """The page counts a run that never learned the task apart, so its tables must not have that
-    run losing the task too."""
+    """`analysis.ablation_effects`, in which a run that never learned the task does not lose it.
+
+    The page counts such runs apart, and its tables must agree with it.
+    """
     effects = analysis.ablation_effects(pop)
     return effects.assign(lost_task=effects["lost_task"] & effects["learned"])
 
@@ -49,6 +51,6 @@ def analysis_tables(with_history: Population) -> Tables:
         "factor_tests": analysis.factor_tests(pop),
         "seed_ranges": seed_triples(pop),
         "role_changes": analysis.role_changes(pop),
-        "threshold_sweep": analysis.threshold_sweep(pop, min_layers=depths_with_types(pop)),
+        "threshold_sweep": analysis.threshold_sweep(pop, min_layers=min_layers_to_compare(pop)),
         "effect_correlations": analysis.effect_correlations(pop),
     }

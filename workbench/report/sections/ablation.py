@@ -28,13 +28,14 @@ def mean_changes_by_type(
     pop: Population, scope: str, convention: Convention, types: list[str] | None = None
 ) -> list[Estimate]:
     """`mean_changes` in the groups that `viz.ablation_scatter` colours."""
-    names = checked_types(pop, types, convention.split, CONTRASTED)
+    names = checked_types(pop, types, convention.split, default_slice=CONTRASTED)
     effects = analysis.ablation_effects(pop, scope, convention=convention)
     levels = by_type(pop, effects, names)
     return mean_changes(pop, {plain(level.name): level.rows for level in levels})
 
 
 def _targeted_plate(runs: Argument) -> Plate:
+    """Typed heads against their controls. A model that either ablation breaks is in no mean."""
     pop = runs.value
     effects = analysis.targeted_effects(pop).query("split == 'ood' and mode == 'uniform'")
     effects = effects[effects["paired"] & effects["head_type"].isin(usual_types(pop, "ood"))]

@@ -25,7 +25,7 @@ def id_plates(runs: Argument) -> Plates:
 def rule_counts_plate(runs: Argument) -> Plate:
     pop = runs.value
     counts = analysis.rule_counts(pop)
-    setting_columns = counts.columns[: len(pop.factors)]
+    setting_columns = counts.columns[: len(pop.factors)]  # They come first, perhaps renamed.
     rule_labels = {f"n_{rule}": written(rule, pop.task) for rule in pop.task.outcomes}
     rows = counts[[*setting_columns, "n_models", *rule_labels]].rename(columns=rule_labels)
     return draw(viz.rule_counts, runs).with_rows(rows)
@@ -35,6 +35,7 @@ def map_plate(runs: Argument, colour: str, tables: Tables) -> Plate:
     """The map of models, coloured by a column of `pop.runs`."""
     pop = runs.value
     clusters = tables.get("rule_clusters")
+    # Runs with different strings have no map, and so their rows have no `x` and `y`.
     places = base(pop) if clusters is None else clusters
     rows = per_run(pop, places, "rule", "ood_accuracy", "x", "y")
     return draw(viz.rule_map, runs, colour, clusters=precomputed(clusters)).with_rows(rows)

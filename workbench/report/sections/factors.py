@@ -44,6 +44,7 @@ def _effects_plate(runs: Argument) -> Plate:
 
 
 def _setting_plates(runs: Argument) -> Plates:
+    """OOD accuracy by each setting that varies, and by the `source` of joined folders."""
     pop = runs.value
     # Each figure divides the runs by depth, so depth needs its own only if nothing else varies.
     names = [name for name in pop.factors if name != "n_layers"] or pop.factors
@@ -55,6 +56,7 @@ def _setting_plates(runs: Argument) -> Plates:
 
 
 def _own_column_plates(runs: Argument) -> Plates:
+    """OOD accuracy against each of the user's columns: a correlation for numbers, else swarms."""
     pop = runs.value
     columns = [name for name in pop.measured if name in pop.runs]
     for number, column in enumerate(columns, 1):

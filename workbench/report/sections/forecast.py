@@ -29,11 +29,11 @@ def forecast_plates(pop: Population, scores: ForecastScores, on_fresh: bool) -> 
     argument = Argument(call, scores)
 
     of_all_models = scores.table[scores.table["models"] == "all"]
-    for held_out, table in of_all_models.groupby("held_out"):
+    for is_held_out, table in of_all_models.groupby("held_out"):
         # There is no AUROC if all models lie on one side of an OOD accuracy of one half.
         measure = "auroc" if table["auroc"].notna().any() else "mae"
-        plate = draw(viz.forecast_scores, argument, measure, held_out=bool(held_out))
-        plate_key = "forecast-held-out" if held_out and not on_fresh else key
+        plate = draw(viz.forecast_scores, argument, measure, held_out=bool(is_held_out))
+        plate_key = "forecast-held-out" if is_held_out and not on_fresh else key
         yield plate_key, plate.with_estimates(_estimates(table, measure))
 
     rows = per_run(pop, scores.forecasts, "rule", "ood_accuracy", "forecast", "low", "high")
@@ -50,7 +50,11 @@ class Comparison(NamedTuple):
 
 
 def against_best_baseline(estimates: list[Estimate], predictor: str) -> Iterator[Comparison]:
-    """A comparison for each scheme in which the scores of both sides can be given."""
+    """A comparison for each scheme in which the scores of both sides can be given.
+
+    Each estimate's group is "SCHEME: PREDICTOR". A baseline is any predictor whose name does not
+    start with "ours".
+    """
     shown = [estimate for estimate in estimates if not estimate.withheld]
     for ours in shown:
         if not ours.group.endswith(f": {predictor}"):

@@ -8,7 +8,7 @@ from workbench import analysis, viz
 from workbench.analysis import ID_TYPED, Convention
 from workbench.analysis.ablation import usual_convention
 from workbench.analysis.heads import scored_types
-from workbench.analysis.thresholds import depths_with_types
+from workbench.analysis.thresholds import min_layers_to_compare
 from workbench.population.population import Population
 from workbench.report.estimates import means
 from workbench.report.plates import Argument, Plate, Plates, draw, precomputed
@@ -33,7 +33,7 @@ def accuracy_by_type_plate(
                 head += f" ({panel})"
             groups[f"no {head}"] = rows[~rows[name]]
             groups[f"with {head}"] = rows[rows[name]]
-    if by:
+    if by:  # An empty `by` would only clutter the printed call.
         plate = draw(viz.accuracy_by_head_type, runs, types, convention, list(by))
     else:
         plate = draw(viz.accuracy_by_head_type, runs, types, convention)
@@ -58,7 +58,10 @@ def _thresholds_plate(runs: Argument, split: str, sweep: pd.DataFrame) -> Plate:
 
 
 def leading_types(pop: Population) -> list[str]:
-    """The head types that the report tests as predictors of OOD accuracy."""
+    """The head types that the report tests as predictors of OOD accuracy.
+
+    They are the usual types without the two that the task contrasts, unless that leaves none.
+    """
     usual = usual_types(pop, "id")
     return [name for name in usual if name not in pop.task.contrasted_types] or usual
 
@@ -75,7 +78,7 @@ def head_plates(runs: Argument, tables: Tables) -> Plates:
     pop = runs.value
     yield "head-examples", draw(viz.head_examples, runs)
 
-    has_too_shallow = pop.runs["n_layers"].min() < depths_with_types(pop)
+    has_too_shallow = pop.runs["n_layers"].min() < min_layers_to_compare(pop)
     compared = runs.query("n_layers > 1") if has_too_shallow else runs
     predictors = leading_types(pop) if pop.has_ood else []
     if predictors:

@@ -28,7 +28,10 @@ def with_labels(pop: Population, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def per_run(pop: Population, table: pd.DataFrame, *columns: str) -> pd.DataFrame:
-    """Each run's id, the settings that vary, and those of these columns that the table has."""
+    """Each run's id, the settings that vary, and those of these columns that the table has.
+
+    `rule` is left out for a task that has no rules.
+    """
     wanted = dict.fromkeys(["run_id", *pop.factors, *columns])
     table = with_labels(pop, table[[name for name in wanted if name in table]])
     return table if pop.task.has_rules else table.drop(columns="rule", errors="ignore")
