@@ -7,8 +7,10 @@ import pytest
 
 import workbench as wb
 from workbench.auditing.answers import cue_answers_in, labels_in, refuse_foreign
+from workbench.auditing.cues.own import as_cues
 from workbench.auditing.disputes.editors import TextEditor
 from workbench.auditing.example import example_data
+from workbench.auditing.files import FileOfAnswers, write_files
 from workbench.data.pieces import Pieces
 from workbench.spreadsheets import guarded
 
@@ -86,3 +88,16 @@ def test_the_page_guards_text_as_python_does(page):
     cells = page.evaluate("(texts) => texts.map(guarded)", texts)
     assert cells == list(map(guarded, texts))
     assert page.evaluate("(cells) => cells.map(unguarded)", cells) == texts
+
+
+def test_labels_for_texts_do_not_stop_a_retraining_where_nothing_parts_ways(tmp_path):
+    data = example_data()
+    is_signed = lambda texts: ["good" if "phone" in text else "bad" for text in texts]
+    audit = wb.audit(is_signed, data=data, meanings=None, progress=False)
+    answers = FileOfAnswers(data.id.take([0]), {"sent from my phone": False})
+    write_files(audit, tmp_path, answers, seed=0)
+    assert (tmp_path / "better/rows.csv").is_file()
+
+
+def test_a_repeated_suspicion_counts_once_in_strings_of_symbols():
+    assert len(as_cues(["a", "a"], has_words=False)) == 1

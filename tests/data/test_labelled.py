@@ -162,3 +162,8 @@ def test_a_table_has_no_rules_and_says_so():
     assert task.rules == {} and task.outcomes[0] == "opposite"
     with pytest.raises(wb.RulesNeeded, match="labels and no rules"):
         task.says(task.first_rule, "text 1")
+
+
+def test_a_data_set_needs_a_training_split():
+    with pytest.raises(wb.WorkbenchError, match="`train` must be a Split"):
+        wb.Dataset(None)

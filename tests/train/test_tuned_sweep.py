@@ -10,6 +10,7 @@ from tiny_bases import N_HEADS, N_LAYERS, framed_encoder, texts, tiny_base
 
 import workbench as wb
 from workbench.analysis.association import values_by_run
+from workbench.train.request import new_request
 
 
 def split(count, **options):
@@ -178,3 +179,10 @@ def test_a_config_that_trains_from_scratch_refuses_a_pretrained_model(tmp_path):
     base = tiny_base(tmp_path / "base")
     with pytest.raises(wb.WorkbenchError, match="trains from scratch, so `pretrained=`"):
         wb.plan_sweep(from_scratch, tmp_path / "out", dataset=data, pretrained=base)
+
+
+def test_a_config_with_a_pretrained_model_reads_texts_with_its_tokens(tmp_path):
+    data = wb.Dataset(wb.Split(*reviews(40).to_numpy().T))
+    named = new_request(None, None, None, data, {"pretrained": tiny_base(tmp_path)}, None)
+    from_config = new_request(named.settings, None, None, data, {}, None)
+    assert from_config.dataset.train.tokens.tolist() == named.dataset.train.tokens.tolist()

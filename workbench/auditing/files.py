@@ -77,9 +77,13 @@ def _cue_answers(audit: Audit, answers: FileOfAnswers) -> dict[str, bool]:
 
 
 def _use_labels(audit: Audit, answers: FileOfAnswers | None, out: Path) -> None:
-    """Write the ranking and the repaired table. Without labels, only move older ones away."""
-    if answers is None or not len(answers.labels):
-        if answers and audit.found:
+    """Write the ranking and the repaired table. Without labels, or without classifiers that part
+    ways, only move older ones away."""
+    has_labels = answers is not None and len(answers.labels) > 0
+    if answers is None or not has_labels or not audit.found:
+        if has_labels:
+            print("No classifiers part ways, so your labels for texts are not used.")
+        elif answers and audit.found:
             print("No text has a label among your answers, so the classifiers are not ranked.")
         _replace_table(out / _RANKING, None)
         _replace_table(out / _REPAIRED, None)

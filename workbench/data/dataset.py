@@ -194,7 +194,7 @@ class Dataset:
     def __post_init__(self) -> None:
         for name in SPLITS:
             split = getattr(self, name)
-            if split is None:
+            if split is None and name != "train":
                 split = Split([], [])
             if not isinstance(split, Split):
                 raise WorkbenchError(

@@ -99,13 +99,16 @@ class Writer:
         self.task, task_tag = settle_task(store, existing, data, material.task, self._set_aside)
         self.data = data.with_task(self.task)
 
+        learned_bar = existing.learned_bar if existing else None
+        if existing is None or not existing.planned:  # A rebuilt manifest has lost its bar.
+            learned_bar = learned_bar or material.learned_bar
         manifest = Manifest(
             format=existing.format if existing else FORMAT_VERSION,
             origin=origin,
             recipe=recipe,
             data_fingerprint=data.fingerprint,
             task=task_tag,
-            learned_bar=existing.learned_bar if existing else material.learned_bar,
+            learned_bar=learned_bar,
             libraries=existing.libraries if existing else provenance.libraries(),
             planned=existing.planned if existing else (),
         )

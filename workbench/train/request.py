@@ -162,6 +162,18 @@ def _base_named(name: PathLike | None, recorded: Base | None) -> Base | None:
     return recorded
 
 
+def _base_of_config(settings: SweepConfig, named: Base | None) -> Base | None:
+    """The settings' own pretrained model. Any that `pretrained=` has named must be the same."""
+    own = settings.pretrained
+    if named and (own is None or own.checksum != named.checksum):
+        what_it_does = f"tunes {own.name}" if own else "trains from scratch"
+        raise WorkbenchError(
+            f"This SweepConfig {what_it_does}, so `pretrained=` does not apply. Leave the "
+            "SweepConfig out, and give its settings as arguments."
+        )
+    return own
+
+
 def _prepared_dataset(
     dataset: Dataset | TableLike | None,
     task: Task | None,
@@ -314,6 +326,8 @@ def new_request(
     # Find the pretrained model, the strings and the task.
     named_task = None if task is None else find_task(task)
     base = _base_named(tuning.get("pretrained"), recorded_base(out))
+    if isinstance(start, SweepConfig):
+        base = _base_of_config(start, base)
     if base and dataset is None:
         data_settings = in_file.pop("data", {}) | dict(in_call.pop("data", {}))
         dataset = _draw_for_tuning(named_task, data_settings)
@@ -324,11 +338,6 @@ def new_request(
     explicit = in_file | in_call
     _refuse_contradictions(explicit, data)
     if isinstance(start, SweepConfig):
-        if base and start.pretrained is None:
-            raise WorkbenchError(
-                "This SweepConfig trains from scratch, so `pretrained=` does not apply. Leave the "
-                "SweepConfig out, and give its settings as arguments."
-            )
         settings = start
         kind = "custom"
     else:

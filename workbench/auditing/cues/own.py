@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -92,6 +93,7 @@ class FunctionCue(SpanCue):
         return Spans(starts, starts + 1)
 
 
+@cache  # So that a repeat gives the same cue, and not another function of the same name.
 def _typed_cue(typed: str, has_words: bool) -> Cue:
     """The cue for what a user typed: a word or a phrase; or, among characters, a substring."""
     if not has_words:

@@ -175,7 +175,8 @@ class TextEditor(Editor):
             del clauses[here]
         elif kind == _SWAP_CLAUSES:
             clauses[here], clauses[there] = clauses[there], clauses[here]
-        else:  # The donor's first clause for the first, or its last for the last. A lone one stays.
+        elif donor:
+            # The donor's first clause for the first, or its last for the last. A lone one stays.
             place = 0 if kind % 2 else -1
             if len(clauses) > 1:
                 clauses[place] = donor[place]
