@@ -92,8 +92,11 @@ def test_the_page_guards_text_as_python_does(page):
 
 def test_labels_for_texts_do_not_stop_a_retraining_where_nothing_parts_ways(tmp_path):
     data = example_data()
-    is_signed = lambda texts: ["good" if "phone" in text else "bad" for text in texts]
-    audit = wb.audit(is_signed, data=data, meanings=None, progress=False)
+
+    def by_signature(texts):
+        return ["good" if "phone" in text else "bad" for text in texts]
+
+    audit = wb.audit(by_signature, data=data, meanings=None, progress=False)
     answers = FileOfAnswers(data.id.take([0]), {"sent from my phone": False})
     write_files(audit, tmp_path, answers, seed=0)
     assert (tmp_path / "better/rows.csv").is_file()
