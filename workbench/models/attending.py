@@ -31,8 +31,10 @@ def _attend(
 ) -> tuple[Float[Tensor, "batch pos head d_head"], None]:
     """What transformers calls to attend. It uses the function that `attend_with` set, if any."""
     visible = attention_mask
-    if visible is not None:  # Padding that is beyond a sliding window's reach would see nothing.
-        visible = visible | ~visible.any(dim=-1, keepdim=True)
+    if visible is not None:
+        # Padding beyond a sliding window's reach sees no key, which gives NaN. So it sees them all.
+        sees_nothing = ~visible.any(dim=-1, keepdim=True)
+        visible = visible | sees_nothing
     attend = vars(module).get("attend")
     if attend is None:
         mixed = scaled_dot_product_attention(query, key, value, visible, scale=scaling)
@@ -66,6 +68,6 @@ def attend_with(classifier: Any, layer: nn.Module, attend: Attend | None) -> Non
 def masked_scores(
     query: Tensor, key: Heads, visible: Tensor | None, scaling: float
 ) -> Float[Tensor, "batch head query key"]:
-    """As in TransformerLens, a key that cannot be seen scores minus infinity."""
+    """Attention scores. As in TransformerLens, a key that cannot be seen scores minus infinity."""
     scores = query @ key.transpose(2, 3) * scaling
     return scores if visible is None else scores.masked_fill(~visible, -torch.inf)

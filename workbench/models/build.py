@@ -21,7 +21,7 @@ from workbench.tasks.lookup import TaskLike, find_task
 Weights = dict[str, np.ndarray]
 Model = TypeVar("Model", bound=nn.Module)
 FROZEN = "unembed.b_U"
-"""minGPT has no output bias, so this parameter is never trained and stays 0."""
+"""A transformer's output bias. minGPT has none, so in training from scratch it stays 0."""
 
 
 def _empty_transformer(
@@ -65,7 +65,7 @@ def check_shapes(tensors: Mapping[str, Any], wanted: Mapping[str, tuple[int, ...
 def checked_adapters(
     config: ModelConfig, weights: Mapping[str, np.ndarray], device: str = "cpu"
 ) -> dict[str, torch.Tensor]:
-    """Float32 copies of a tuned run's head and adapters."""
+    """Float32 copies of a tuned run's head and adapters. Any that do not fit `config` raise."""
     tensors = {
         name: torch.tensor(array, dtype=torch.float32, device=device)
         for name, array in weights.items()
@@ -83,9 +83,11 @@ def _n_classes(weights: Mapping[str, np.ndarray]) -> int:
 
 
 def initial_weights(config: ModelConfig, seed: int, task: Task | None = None) -> Weights:
-    """The weights that a run starts from. They depend on the shapes and the seed alone.
+    """The weights that a run starts from.
 
-    For a pretrained model they are only the head and the adapters.
+    From scratch, they are all the model's weights, and depend on the shapes and the seed alone.
+    For a pretrained model they are only the head and the adapters. The head then starts from the
+    base's own weights where those fit, and the rest depends on the seed.
     """
     task = find_task(task)
     alphabet = task.alphabet
@@ -103,7 +105,10 @@ def initial_weights(config: ModelConfig, seed: int, task: Task | None = None) ->
 def module_of(
     config: ModelConfig, weights: Mapping[str, np.ndarray], d_vocab: int, n_ctx: int
 ) -> nn.Module:
-    """A fresh float32 model on the CPU that has no task, and so reads tokens but not strings."""
+    """A fresh float32 model on the CPU, for a `config` that is not pretrained.
+
+    It has no task, and so reads tokens but not strings.
+    """
     n_classes = _n_classes(weights)
     with torch.inference_mode(False), torch.no_grad():
         if config.architecture == "lstm":
@@ -139,7 +144,7 @@ def from_weights(
 
 
 def with_task(model: Model, task: Task) -> Model:
-    """The model, which now carries the task and reads its strings."""
+    """Set `model.task`, and return the model. A `HookedTransformer` gets the task's tokenizer."""
     vars(model)["task"] = task
     if isinstance(model, HookedTransformer):
         model.set_tokenizer(tokenizer_of(task.alphabet))

@@ -51,6 +51,7 @@ def _last_layer(model: Any) -> nn.Linear:
 
 
 def _as_hooked_transformer(model: Any, task: Task) -> HookedTransformer:
+    """A decoder classifier of transformers, with its head as the unembedding."""
     body = as_hooked(model.base_model)
     head = model.score.weight.detach().T
     bias = head.new_zeros(head.shape[1]) if model.score.bias is None else model.score.bias.detach()
@@ -60,7 +61,7 @@ def _as_hooked_transformer(model: Any, task: Task) -> HookedTransformer:
 
 @torch.no_grad()
 def _probe_logits(model: Any, tokenizer: Any, pieces: Pieces) -> dict[Example, torch.Tensor]:
-    """What transformers itself answers on a text and on a pair."""
+    """What transformers itself answers on a text, and on a pair if the model reads pairs."""
     examples: list[Example] = [_PROBE_TEXT, _PROBE_PAIR] if pieces.reads_pairs else [_PROBE_TEXT]
     logits = {}
     for example in examples:
@@ -73,10 +74,11 @@ def _probe_logits(model: Any, tokenizer: Any, pieces: Pieces) -> dict[Example, t
 
 @torch.no_grad()
 def _require_same_answers(hooked: HookedModel, expected: dict[Example, torch.Tensor]) -> None:
-    """Catches a frame or a module that we have misread, and attention that passes our hooks by."""
+    """Refuse a model whose logits are not those expected, or whose attention bypasses our hooks."""
     for example, expected_logits in expected.items():
-        patterns, watchers, _ = hooked.get_caching_hooks(lambda name: name.endswith("pattern"))
-        with hooked.hooks(watchers):
+        # `patterns` starts empty. The pass adds an entry for each layer whose hook is called.
+        patterns, caching_hooks, _ = hooked.get_caching_hooks(lambda name: name.endswith("pattern"))
+        with hooked.hooks(caching_hooks):
             logits = batch_logits(hooked, task_of(hooked).alphabet.batch([example]))
         gap = float((logits - expected_logits).abs().max())
         allowed = _TOLERANCE * max(1, float(expected_logits.abs().max()))
@@ -128,8 +130,9 @@ def from_transformers(
         original = read_classifier(folder)
     has_adapters = hasattr(original, "active_peft_config") or hasattr(original, "merge_and_unload")
     model = merged_copy(original) if has_adapters else original
-    kind = getattr(getattr(model, "config", None), "model_type", "custom")
-    check_architecture(kind, type(model).__name__)
+    config = getattr(model, "config", None)
+    architecture = getattr(config, "model_type", "custom")
+    check_architecture(architecture, type(model).__name__)
     names = _checked_classes(model, classes)
 
     if tokenizer is None:
@@ -139,7 +142,7 @@ def from_transformers(
     expected = _probe_logits(original, tokenizer, pieces)  # With any adapters not yet merged.
 
     hooked: HookedModel
-    if kind in ENCODERS:
+    if architecture in ENCODERS:
         hooked = HookedEncoder(model, tokenizer, task)
     else:
         hooked = _as_hooked_transformer(model, task)

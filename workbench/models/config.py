@@ -53,7 +53,7 @@ class ModelConfig(Settings):
 
     @property
     def frozen_layers(self) -> int:
-        """How many layers, from the bottom, training leaves alone."""
+        """How many layers, from the bottom, training leaves alone; 0 unless it is pretrained."""
         return self.n_layers - (self.tune_layers or self.n_layers)
 
     @property
@@ -63,8 +63,10 @@ class ModelConfig(Settings):
 
     @property
     def d_head(self) -> int:
+        """Of a transformer that is trained from scratch. A pretrained one's may differ."""
         return self.d_model // self.heads
 
     @property
     def d_mlp(self) -> int:
+        """Of a transformer that is trained from scratch. A pretrained one's may differ."""
         return MLP_RATIO * self.d_model

@@ -26,6 +26,9 @@ _TANH_GELU = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh")
 _TOLERANCE = 1e-3
 """How far the stored model's margins may differ, as a share of the largest."""
 _N_PROBES = 8
+_MIN_SINGULAR_RATIO = 1e-3
+"""A direction of the unembedding that is this much weaker than its strongest is not inverted, since
+that would take a huge bias."""
 
 
 def describe(model: object) -> tuple[ModelConfig, Weights]:
@@ -42,7 +45,7 @@ def describe(model: object) -> tuple[ModelConfig, Weights]:
         config = usable.config
         weights = weights_of(usable)
     else:
-        config, weights = _transformer(require_decoder(usable, "Storing a model"))
+        config, weights = _describe_transformer(require_decoder(usable, "Storing a model"))
     weights = {name: np.ascontiguousarray(w, np.float32) for name, w in weights.items()}
     _check_margins(usable, from_weights(config, weights, task_of(model)))
     return config, weights
@@ -55,7 +58,7 @@ def _refusal(cause: str) -> WorkbenchError:
 def _check_settings(model: HookedTransformer, template: HookedTransformer) -> None:
     """Refuse a model with a setting that `template`, which is one of ours, cannot imitate."""
     cfg = model.cfg
-    allowed: dict[str, tuple[object, ...]]
+    allowed: dict[str, tuple[object, ...]]  # Each setting's permitted values, with ours first.
     allowed = {name: (getattr(template.cfg, name),) for name in (*MECHANISMS, "d_head")}
     allowed["normalization_type"] = ("LN", "LNPre")
     if not cfg.attn_only:
@@ -84,11 +87,12 @@ def _weight_in_shape(model: HookedTransformer, name: str, shape: tuple[int, ...]
     return result
 
 
-def _transformer(model: HookedTransformer) -> tuple[ModelConfig, Weights]:
+def _describe_transformer(model: HookedTransformer) -> tuple[ModelConfig, Weights]:
+    """Fit the model's weights into the names and shapes of one of ours with its depth and width."""
     cfg = model.cfg
     task = task_of(model)
     config = ModelConfig(n_layers=cfg.n_layers, n_heads=cfg.n_heads, d_model=cfg.d_model)
-    template_weights = initial_weights(config, 0, task)
+    template_weights = initial_weights(config, seed=0, task=task)  # Their values are not used.
     template = from_weights(config, template_weights, task)
     assert isinstance(template, HookedTransformer)
     _check_settings(model, template)
@@ -105,13 +109,18 @@ def _transformer(model: HookedTransformer) -> tuple[ModelConfig, Weights]:
 
 
 def _move_output_bias(weights: Weights) -> None:
-    """Our models have no output bias, so shift the last LayerNorm's bias to the same effect."""
+    """Our models have no output bias, so shift the last LayerNorm's bias to the same effect.
+
+    `weights` is changed in place.
+    """
     unembed = weights["unembed.W_U"]
     bias = weights[FROZEN]
-    shift = bias @ np.linalg.pinv(unembed, rtol=1e-3)
-    # Where logits are near mirror images, only their differences can be kept.
-    directions = np.diff(unembed)
-    shift += (np.diff(bias) - shift @ directions) @ np.linalg.pinv(directions)
+    shift = bias @ np.linalg.pinv(unembed, rtol=_MIN_SINGULAR_RATIO)
+    # Where the classes' directions are near mirror images, that shift misses part of the bias. A
+    # second one makes the differences between the logits right, and only those decide the answer.
+    margin_directions = np.diff(unembed)
+    missing_margins = np.diff(bias) - shift @ margin_directions
+    shift += missing_margins @ np.linalg.pinv(margin_directions)
     weights["ln_final.b"] += shift
     weights[FROZEN] = np.zeros_like(bias)
 
@@ -130,11 +139,15 @@ def _probes(alphabet: Alphabet) -> torch.Tensor:
 
 @torch.no_grad()
 def _check_margins(model: nn.Module, rebuilt: nn.Module) -> None:
-    """Catches what no setting shows, such as a module that was replaced."""
+    """Refuse a model whose margins on random strings differ from those of its `rebuilt` copy.
+
+    This catches what no setting shows, such as a module that was replaced.
+    """
     tokens = _probes(task_of(model).alphabet)
     logits = finite(class_logits(model, tokens.to(device_of(model))), "outputs")
     margins = logits.diff().cpu()
-    gap = float((class_logits(rebuilt, tokens).diff() - margins).abs().max())
+    rebuilt_margins = class_logits(rebuilt, tokens).diff()
+    gap = float((rebuilt_margins - margins).abs().max())
     if not gap <= _TOLERANCE * max(1, float(margins.abs().max())):
         raise _refusal(
             f"its weights in our architecture give margins that differ by {gap:.3g}, so one of "

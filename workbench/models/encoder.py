@@ -89,13 +89,13 @@ class _Block(nn.Module):
         self.hook_resid_post = HookPoint()
 
     def _join_resid_mid(self, layer: nn.Module, family: Family) -> list[Any]:
-        """`resid_mid` is the stream after attention, and after the norm that follows it, if any."""
+        """`join` for `resid_mid`: the stream after attention, and after any norm that follows."""
         if family.norm_after_attention:
             norm = layer.get_submodule(family.norm_after_attention)
             return [_on_output(norm, self.hook_resid_mid)]
         # Here no module gives the sum of the stream and attention's output. So we form it, and
         # put any edit of it into attention's output.
-        streams: list[Tensor] = []
+        streams: list[Tensor] = []  # It holds the layer's input, until attention is done.
 
         def remember(stream: Tensor) -> Tensor:
             streams.append(stream)
@@ -104,7 +104,9 @@ class _Block(nn.Module):
         def through_hook(attn_out: Tensor) -> Tensor:
             stream = streams.pop()
             edited: Tensor = self.hook_resid_mid(stream + attn_out)
-            return edited - stream if self.hook_resid_mid._forward_hooks else attn_out
+            if not self.hook_resid_mid._forward_hooks:
+                return attn_out  # Adding the stream and taking it off again would round this.
+            return edited - stream
 
         projection = layer.get_submodule(family.projections["O"])
         return [_on_input(layer, remember), _on_output(projection, through_hook)]
@@ -123,14 +125,15 @@ class _Block(nn.Module):
 
 
 def _config_of(classifier: Any, task: Task) -> HookedTransformerConfig:
+    """The classifier's sizes under TransformerLens's names. No module is built from this config."""
     settings = classifier.config
-    first_mlp = layers_of(classifier)[0].get_submodule(family_of(classifier).mlp_out)
+    mlp_out = layers_of(classifier)[0].get_submodule(family_of(classifier).mlp_out)
     return HookedTransformerConfig(
         n_layers=settings.num_hidden_layers,
         n_heads=settings.num_attention_heads,
         d_model=settings.hidden_size,
         d_head=settings.hidden_size // settings.num_attention_heads,
-        d_mlp=first_mlp.in_features,
+        d_mlp=mlp_out.in_features,
         n_ctx=task.alphabet.n_ctx,
         d_vocab=settings.vocab_size,
         d_vocab_out=len(task.classes),
@@ -179,7 +182,7 @@ class HookedEncoder(HookedRootModule):
         Outside a pass it is left as it was, so that it can be copied and saved.
         """
         classifier = self.classifier
-        with ExitStack() as stack:
+        with ExitStack() as stack:  # A handle of torch's removes its hook on exit.
             stack.enter_context(_on_output(classifier.get_input_embeddings(), self.hook_embed))
             for block, layer in zip(self.blocks, layers_of(classifier), strict=True):
                 for handle in block.join(layer, family_of(classifier)):
@@ -205,17 +208,18 @@ class HookedEncoder(HookedRootModule):
         is_real = tokens != pieces.pad
         inputs = {"attention_mask": is_real.long()}
         if isinstance(pieces, Pieces) and pieces.has_segments and pieces.between:
-            is_separator = (tokens == pieces.between[-1]).long()
+            separator = pieces.between[-1]
+            is_separator = (tokens == separator).long()
             n_separators_before = is_separator.cumsum(dim=1) - is_separator
-            is_in_second_text = n_separators_before >= pieces.between.count(pieces.between[-1])
+            is_in_second_text = n_separators_before >= pieces.between.count(separator)
             inputs["token_type_ids"] = (is_in_second_text & is_real).long()
         return inputs
 
     def forward(self, input_ids: Any, **inputs: Tensor) -> Float[Tensor, "batch classes"]:
         """Give a text, a pair as a tuple, a list of either, or what the tokenizer gives.
 
-        Bare tokens get the mask that their padding implies, and a pair's second text starts after
-        their first separator.
+        Bare tokens get the mask that their padding implies. If the model is told which text of a
+        pair each token is in, the second text starts after their first separator.
         """
         if isinstance(input_ids, Tensor):
             tokens = torch.atleast_2d(input_ids)

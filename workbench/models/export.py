@@ -43,7 +43,7 @@ Qwen2's, and then leaves white space as it is. So pass each text as `" ".join(te
 
 
 def _require_loadable(classifier: Any) -> None:
-    """transformers would drop a weight that the config has no place for, without an error."""
+    """Refuse a weight that the config has no place for: loading would drop it without an error."""
     with torch.device("meta"), quietly():
         as_loaded = type(classifier)(copy.deepcopy(classifier.config))
     extra = dict(classifier.named_parameters()).keys() - as_loaded.state_dict().keys()
@@ -66,6 +66,7 @@ def save_classifier(classifier: Any, tokenizer: Any, limit: int, folder: Path) -
 
 
 def _save(model: HookedTransformer | HookedEncoder, folder: Path) -> None:
+    """An encoder is saved as it is, a tuned decoder as its base's kind, and any other as GPT-2."""
     task = task_of(model)
     base = getattr(model, "tuned_from", None)
     if isinstance(model, HookedEncoder):
@@ -74,7 +75,7 @@ def _save(model: HookedTransformer | HookedEncoder, folder: Path) -> None:
     elif base:
         classifier, tokenizer = as_transformers_decoder(model, base)
         save_classifier(classifier, tokenizer, task.alphabet.n_ctx, folder)
-        if not base.classes:
+        if not base.classes:  # Only a base that was no classifier is tuned on tidied texts.
             with (folder / "README.md").open("a", encoding="utf-8") as readme:
                 readme.write(_TIDY_NOTE)
     else:
@@ -95,8 +96,9 @@ def drafting(folder: Path) -> Iterator[Path]:
         finally:
             shutil.rmtree(draft, ignore_errors=True)
     except Exception as error:
-        # The tokenizers and safetensors libraries report these only in words.
-        if not isinstance(error, OSError) and "os error" not in str(error):
+        # The tokenizers and safetensors libraries report an OS error only in words.
+        is_os_error = isinstance(error, OSError) or "os error" in str(error)
+        if not is_os_error:
             raise
         cause = getattr(error, "strerror", None) or error
         raise WorkbenchError(f"Cannot export to {folder}: {cause}.") from None
@@ -121,7 +123,7 @@ def export_model(model: object, path: object) -> Path:
     folder = Path(path).expanduser().resolve()
     present = {file.name for file in folder.iterdir()} if folder.is_dir() else set()
     # What a killed export left has the draft beside it, and is written again.
-    replaceable = _FILES | {_DRAFT} if _DRAFT in present else set()
+    replaceable = {*_FILES, _DRAFT} if _DRAFT in present else set()
     if present - replaceable:
         raise WorkbenchError(f"{folder} is not empty: export to a new folder, or delete it.")
     with drafting(folder) as draft:

@@ -32,7 +32,7 @@ it, GPT-2 counts the padding as positions and gives wrong logits.
 
 
 def _gpt2_config(config: ModelConfig, alphabet: Alphabet, classes: Sequence[str]) -> GPT2Config:
-    has_language_head = len(classes) <= alphabet.d_vocab
+    has_language_head = len(classes) <= alphabet.d_vocab  # `_gpt2_weights` then adds one.
     architecture = "GPT2LMHeadModel" if has_language_head else "GPT2ForSequenceClassification"
     return GPT2Config(
         architectures=[architecture],
@@ -79,7 +79,7 @@ def _gpt2_weights(config: ModelConfig, weights: Weights) -> Weights:
     """The weights under GPT-2's names, with a classifier's head and a language model's.
 
     Some tools load only a language model. Its first logits are the classes', and the others are 0.
-    It is left out if there are more classes than tokens.
+    Its head is left out if there are more classes than tokens.
     """
     score = weights["unembed.W_U"].T
     tensors = {
@@ -104,6 +104,6 @@ def save_as_gpt2(model: nn.Module, folder: Path) -> None:
     # TransformerLens 4 tries a tokenizer on the letter "a", so this one must not raise.
     options = tokenizer_options(task.alphabet, unknown=True)
     PreTrainedTokenizerFast(**options).save_pretrained(folder)
-    tensors = save(_gpt2_weights(config, weights), {"format": "pt"})
-    (folder / "model.safetensors").write_bytes(tensors)
+    file_contents = save(_gpt2_weights(config, weights), {"format": "pt"})
+    (folder / "model.safetensors").write_bytes(file_contents)
     (folder / "README.md").write_text(_README, encoding="utf-8")

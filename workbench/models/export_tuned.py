@@ -41,7 +41,10 @@ def _put_attention(body: Any, layer: int, attention: torch.nn.Module) -> None:
 
 
 def _put_head(classifier: Any, weights: Tensor, bias: Tensor) -> None:
-    """Set the classifier's head. It has no bias, so ours goes into that of the last norm."""
+    """Set the classifier's head. It has no bias, so ours goes into that of the last norm.
+
+    Where that norm has none either, a bias other than 0 is refused.
+    """
     classifier.score.weight = torch.nn.Parameter(weights.T.contiguous())
     kind = classifier.config.model_type
     if kind not in WITHOUT_FINAL_BIAS:
@@ -59,7 +62,8 @@ def _tokenizer_for(classifier: Any, model: HookedTransformer) -> Any:
     """The exported tokenizer, whose padding token is also recorded in the classifier.
 
     transformers answers at the last token that is not padding. So if the end mark serves as the
-    padding, a new token is added for that, and the embedding gets a row of zeros for it if need be.
+    padding, or the config names none, a new token is added for that. If it lies beyond the
+    classifier's embedding, that gets a row of zeros for it.
     """
     alphabet = task_of(model).alphabet
     tokenizer = transformers.PreTrainedTokenizerFast(**tokenizer_options(alphabet))
@@ -81,8 +85,8 @@ def as_transformers_decoder(model: HookedTransformer, base: Base) -> tuple[Any, 
     if base.classes:
         classifier = read_merged(folder_of(base))
     else:
-        kind = transformers.AutoModelForSequenceClassification
-        classifier = read_model(kind, folder_of(base), may_lack=HEADS)
+        auto_class = transformers.AutoModelForSequenceClassification
+        classifier = read_model(auto_class, folder_of(base), may_lack=HEADS)
     for layer, block in enumerate(model.blocks):
         _put_attention(classifier.base_model, layer, block.attn)
     _put_head(classifier, model.W_U.detach().cpu().clone(), model.b_U.cpu())

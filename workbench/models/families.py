@@ -82,6 +82,7 @@ ENCODERS = {
 
 
 def check_architecture(kind: object, name: str) -> None:
+    """Refuse a `model_type` that cannot be hooked. `name` is what the error calls the model."""
     if kind not in (*ENCODERS, *DECODERS):
         raise WorkbenchError(
             f"{name!r} is a {kind} model, whose attention heads cannot be hooked, so it cannot be "

@@ -10,10 +10,11 @@ from workbench.models.usable import require_decoder, require_unhooked
 
 
 def folded(model: object) -> HookedTransformer:
-    """A copy with its norms folded, its unembedding centred and, under LayerNorm, its writers too.
+    """A copy of a decoder, with its norms' weights folded in and its unembedding centred.
 
-    Margins and attention are unchanged, but all logits move by a shared amount. Value biases stay
-    in their heads, so that every ablation has the same effect as on the original.
+    Under LayerNorm, the weights that write to the residual stream are centred too. Margins and
+    attention are unchanged, but all logits move by a shared amount. Value biases stay in their
+    heads, so that every ablation has the same effect as on the original.
     """
     original = require_decoder(model, "Folding")
     require_unhooked(original, "Folding")
@@ -27,7 +28,7 @@ def folded(model: object) -> HookedTransformer:
         result = copy.deepcopy(original)
         result.load_and_process_state_dict(
             result.state_dict(),
-            fold_ln=kind in ("LN", "RMS"),
+            fold_ln=kind in ("LN", "RMS"),  # A "Pre" norm has been folded already.
             center_writing_weights=has_layer_norm,
             fold_value_biases=False,
         )

@@ -63,7 +63,10 @@ def _tensors_in(checkpoint: Any) -> dict[str, torch.Tensor]:
 
 
 def _config_of(tensors: Mapping[str, torch.Tensor], n_heads: int) -> ModelConfig:
-    """The depth and the width that the names and the shapes suggest."""
+    """The depth and the width that the names and the shapes suggest.
+
+    Where they suggest nothing any default will do, since `check_shapes` then names what is missing.
+    """
     matches = [re.search(r"transformer\.h\.(\d+)\.", name) for name in tensors]
     last_layer = max((int(match[1]) for match in matches if match), default=0)
     # The commonest width is taken, so that a single wrong tensor is the one that gets named.
@@ -96,7 +99,7 @@ def read_mingpt(source: object, n_heads: int, task: Task) -> tuple[ModelConfig, 
 
 @torch.no_grad()
 def _error_rate(source: object, n_heads: int, task: Task, id_strings: Split) -> float:
-    """The share of the strings that the checkpoint gets wrong, if it is read with so many heads."""
+    """The checkpoint's share of errors on the first ID strings, when read with so many heads."""
     split = id_strings.take(range(min(len(id_strings), _PROBES.n_id)))
     tokens = torch.from_numpy(task.alphabet.encode(split)).long()
     config, weights = read_mingpt(source, n_heads, task)
@@ -105,12 +108,18 @@ def _error_rate(source: object, n_heads: int, task: Task, id_strings: Split) -> 
     return float((logits.argmax(1).numpy() != split.targets).mean())
 
 
+def _far_better_rate(error_rate: float) -> float:
+    """The highest error rate that counts as far better than this one. It is negative if none is."""
+    return min(error_rate / _ERROR_RATIO, error_rate - _ERROR_GAP)
+
+
 def _require_no_better_count(
     source: object, config: ModelConfig, task: Task, id_strings: Split
 ) -> None:
+    """Refuse the config's count of heads if the checkpoint does far better with another."""
     error_rate = _error_rate(source, config.heads, task, id_strings)
-    far_better = min(error_rate / _ERROR_RATIO, error_rate - _ERROR_GAP)
-    if far_better < 0:
+    far_better_rate = _far_better_rate(error_rate)
+    if far_better_rate < 0:
         return
     other_counts = [
         count
@@ -120,7 +129,7 @@ def _require_no_better_count(
     better_counts = [
         str(count)
         for count in other_counts
-        if _error_rate(source, count, task, id_strings) <= far_better
+        if _error_rate(source, count, task, id_strings) <= far_better_rate
     ]
     if better_counts:
         raise WorkbenchError(
@@ -131,16 +140,19 @@ def _require_no_better_count(
 
 
 def _breaks_when_split(source: object, config: ModelConfig, task: Task, id_strings: Split) -> bool:
-    """Whether the checkpoint does far worse with twice as many heads."""
+    """Whether the checkpoint does far worse with twice as many heads. False if `d_head` is odd."""
     if config.d_head % 2:
         return False
     when_whole = _error_rate(source, config.heads, task, id_strings)
     when_split = _error_rate(source, 2 * config.heads, task, id_strings)
-    return when_whole <= min(when_split / _ERROR_RATIO, when_split - _ERROR_GAP)
+    return when_whole <= _far_better_rate(when_split)
 
 
 def check_heads(source: object, n_heads: int, task: Task, id_strings: Split | None) -> None:
-    """Refuse a count of heads if another does far better, or if the weights show more heads."""
+    """Refuse a count of heads if another does far better, or if the weights show more heads.
+
+    Without `id_strings`, only the weights are looked at.
+    """
     config, weights = read_mingpt(source, n_heads, task)
     if id_strings is not None:
         _require_no_better_count(source, config, task, id_strings)

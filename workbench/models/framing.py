@@ -41,7 +41,7 @@ def _frame_around(tokenizer: Any, *texts: str) -> _Frame:
     current_part = frame.opening
     tokens = zip(encoding.ids, encoding.sequence_ids, encoding.attention_mask, strict=True)
     for token, text_index, is_real in tokens:
-        if text_index is not None:
+        if text_index is not None:  # It is a text's own token, so what is added next follows it.
             is_last_text = text_index == len(texts) - 1
             current_part = frame.closing if is_last_text else frame.between
         elif is_real:  # The tokenizer may have been saved with padding switched on.
@@ -59,6 +59,7 @@ def _context_length(settings: dict[str, Any], tokenizer: Any) -> int:
 
 
 def readout_of(settings: dict[str, Any]) -> Readout:
+    """Where a classifier whose config has these settings answers."""
     if settings["model_type"] not in ENCODERS:
         return "last"
     return "mean" if settings.get("classifier_pooling") == "mean" else "first"
@@ -109,7 +110,9 @@ def as_transformers_reads(tokenizer: Any, settings: dict[str, Any]) -> Pieces:
 
 def base_tokenizer(base: Base) -> Any:
     folder = folder_of(base)
-    return read_tokenizer(folder if has_tokenizer(folder) else folder_under_adapters(folder))
+    if not has_tokenizer(folder):  # Adapters may have been saved without one.
+        folder = folder_under_adapters(folder)
+    return read_tokenizer(folder)
 
 
 def base_alphabet(base: Base) -> Pieces:
@@ -127,7 +130,7 @@ def base_alphabet(base: Base) -> Pieces:
         raise WorkbenchError(f"The tokenizer of {base.name!r} has no end mark to read answers at.")
     start = end if tokenizer.bos_token_id is None else tokenizer.bos_token_id
     return Pieces(
-        max_length=base.n_ctx - 2,
+        max_length=base.n_ctx - 2,  # The two marks take a position each.
         tokenizer=tokenizer.backend_tokenizer.to_str(),
         opening=(start,),
         closing=(end,),
@@ -138,11 +141,11 @@ def base_alphabet(base: Base) -> Pieces:
 
 def require_known_script(base: Base, pieces: Pieces, train: Split) -> None:
     """Refuse a model that would read much of the text as one unknown token."""
-    unknown = base_tokenizer(base).unk_token_id
+    unknown_token = base_tokenizer(base).unk_token_id  # If it is None, no token equals it.
     batch = pieces.batch(sampled(train, _N_TEXTS_CHECKED))
     frame: Sequence[int] = [*pieces.opening, *pieces.closing]
     own_tokens = batch.ids[batch.mask & ~np.isin(batch.ids, frame)]
-    share = np.mean(own_tokens == unknown) if len(own_tokens) else 0
+    share = np.mean(own_tokens == unknown_token) if len(own_tokens) else 0
     if share > _MAX_UNKNOWN_SHARE:
         raise WorkbenchError(
             f"{base.name!r} does not know {share:.0%} of the pieces of these texts. As "

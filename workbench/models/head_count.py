@@ -34,7 +34,8 @@ def _cohesion(
 ) -> Float[np.ndarray, "split"]:
     """For each way to halve the heads, how much more alike dimensions are in a half than across.
 
-    `sides` is 1 or -1 for each dimension. The result is in standard deviations over the splits.
+    `first` and `second` are the two matrices of a circuit. `sides` is 1 or -1, for the half that
+    each dimension is in. The result is in standard deviations from the mean over the splits.
     """
     first = first.astype(float)
     second = second.astype(float)
@@ -52,6 +53,7 @@ def heads_fall_in_two(weights: Mapping[str, np.ndarray], n_layers: int) -> bool:
     """
     n_heads, _, d_head = weights["blocks.0.attn.W_Q"].shape
     true_halves = np.where(np.arange(d_head) < d_head / 2, 1.0, -1.0)
+    # Split 0 is into the true halves, and the others are shuffles of it.
     sides = np.tile(true_halves, (n_heads, 1 + N_SHUFFLES, 1))
     sides[:, 1:] = np.random.default_rng(0).permuted(sides[:, 1:], axis=-1)
 

@@ -46,28 +46,32 @@ def empty_transformer(cfg: HookedTransformerConfig) -> HookedTransformer:
 
 @torch.inference_mode(False)
 def filled(cfg: HookedTransformerConfig, tensors: Mapping[str, torch.Tensor]) -> HookedTransformer:
-    """A new model with copies of these weights. Its logits are as many as their unembedding's."""
+    """A new model with copies of these weights, and a logit for each column of their `W_U`.
+
+    Tensors that it has no parameter for are ignored.
+    """
     model = empty_transformer(replace(cfg, d_vocab_out=tensors["unembed.W_U"].shape[1]))
     for name, parameter in model.named_parameters():
         parameter.detach().copy_(tensors[name])
     return model
 
 
-def _gpt2_settings(hub: Any) -> dict[str, Any]:
+def _gpt2_settings(hub_config: Any) -> dict[str, Any]:
     return {
-        "d_mlp": hub.n_inner or 4 * hub.n_embd,
+        "d_mlp": hub_config.n_inner or 4 * hub_config.n_embd,
         # The same function, which torch computes in one pass.
-        "act_fn": hub.activation_function.replace("gelu_new", "gelu_pytorch_tanh"),
-        "eps": hub.layer_norm_epsilon,
-        "use_attn_scale": hub.scale_attn_weights,
-        "scale_attn_by_inverse_layer_idx": hub.scale_attn_by_inverse_layer_idx,
+        "act_fn": hub_config.activation_function.replace("gelu_new", "gelu_pytorch_tanh"),
+        "eps": hub_config.layer_norm_epsilon,
+        "use_attn_scale": hub_config.scale_attn_weights,
+        "scale_attn_by_inverse_layer_idx": hub_config.scale_attn_by_inverse_layer_idx,
     }
 
 
-def _rotary_settings(hub: Any) -> dict[str, Any]:
-    """How a model other than GPT-2 encodes positions."""
-    rope = hub.rope_parameters
-    if rope["rope_type"] not in ("default", "llama3") or getattr(hub, "sliding_window", None):
+def _rotary_settings(hub_config: Any) -> dict[str, Any]:
+    """TransformerLens's settings for rotary positions, which all our decoders but GPT-2 have."""
+    rope = hub_config.rope_parameters
+    sliding_window = getattr(hub_config, "sliding_window", None)
+    if rope["rope_type"] not in ("default", "llama3") or sliding_window:
         raise WorkbenchError(
             "Models with a sliding window, or with positions that are rescaled other than as "
             "Llama 3's are, cannot be used."
@@ -84,36 +88,37 @@ def _rotary_settings(hub: Any) -> dict[str, Any]:
     return settings
 
 
-def _lens_config(hub: Any) -> HookedTransformerConfig:
+def _lens_config(hub_config: Any) -> HookedTransformerConfig:
     """A transformers config as TransformerLens's, for a model with one logit."""
-    d_head = getattr(hub, "head_dim", None) or hub.hidden_size // hub.num_attention_heads
+    n_heads = hub_config.num_attention_heads
+    d_head = getattr(hub_config, "head_dim", None) or hub_config.hidden_size // n_heads
     settings: dict[str, Any] = {
-        "n_layers": hub.num_hidden_layers,
-        "n_heads": hub.num_attention_heads,
-        "d_model": hub.hidden_size,
+        "n_layers": hub_config.num_hidden_layers,
+        "n_heads": n_heads,
+        "d_model": hub_config.hidden_size,
         "d_head": d_head,
-        "n_ctx": hub.max_position_embeddings,
-        "d_vocab": hub.vocab_size,
+        "n_ctx": hub_config.max_position_embeddings,
+        "d_vocab": hub_config.vocab_size,
         "d_vocab_out": 1,
         "device": "cpu",
     }
-    if hub.model_type == "gpt2":
-        return HookedTransformerConfig(**settings, **_gpt2_settings(hub))
-    settings |= _rotary_settings(hub)
-    settings |= {"d_mlp": hub.intermediate_size, "act_fn": hub.hidden_act}
-    if hub.model_type == "gpt_neox":
+    if hub_config.model_type == "gpt2":
+        return HookedTransformerConfig(**settings, **_gpt2_settings(hub_config))
+    settings |= _rotary_settings(hub_config)
+    settings |= {"d_mlp": hub_config.intermediate_size, "act_fn": hub_config.hidden_act}
+    if hub_config.model_type == "gpt_neox":
         return HookedTransformerConfig(
             **settings,
-            eps=hub.layer_norm_eps,
-            parallel_attn_mlp=hub.use_parallel_residual,
-            rotary_dim=int(d_head * hub.rope_parameters["partial_rotary_factor"]),
+            eps=hub_config.layer_norm_eps,
+            parallel_attn_mlp=hub_config.use_parallel_residual,
+            rotary_dim=int(d_head * hub_config.rope_parameters["partial_rotary_factor"]),
         )
     # TransformerLens converts every Qwen2 as if its heads shared keys and values.
-    is_grouped = hub.model_type == "qwen2" or hub.num_key_value_heads < hub.num_attention_heads
+    is_grouped = hub_config.model_type == "qwen2" or hub_config.num_key_value_heads < n_heads
     return HookedTransformerConfig(
         **settings,
-        eps=hub.rms_norm_eps,
-        n_key_value_heads=hub.num_key_value_heads if is_grouped else None,
+        eps=hub_config.rms_norm_eps,
+        n_key_value_heads=hub_config.num_key_value_heads if is_grouped else None,
         normalization_type="RMS",
         final_rms=True,
         gated_mlp=True,
@@ -136,8 +141,12 @@ def _with_zero_biases(body: Any) -> Iterator[None]:
 
 
 def _llama_biases(body: Any, cfg: HookedTransformerConfig) -> dict[str, torch.Tensor]:
-    """The biases of a Llama or a Qwen2, most of which TransformerLens's converters take for 0."""
-    shared = "_" if cfg.n_key_value_heads else ""  # It marks weights that a group of heads shares.
+    """The biases of a Llama or a Qwen2, most of which TransformerLens's converters take for 0.
+
+    Call it inside `_with_zero_biases`, so that no bias is None.
+    """
+    # TransformerLens puts an underscore before the name of a weight that a group of heads shares.
+    prefix = "_" if cfg.n_key_value_heads else ""
     biases = {}
     for index, layer in enumerate(body.layers):
         if layer.mlp.gate_proj.bias.any() or layer.mlp.up_proj.bias.any():
@@ -148,8 +157,8 @@ def _llama_biases(body: Any, cfg: HookedTransformerConfig) -> dict[str, torch.Te
         attention = layer.self_attn
         block = f"blocks.{index}"
         biases[f"{block}.attn.b_Q"] = attention.q_proj.bias.view(-1, cfg.d_head)
-        biases[f"{block}.attn.{shared}b_K"] = attention.k_proj.bias.view(-1, cfg.d_head)
-        biases[f"{block}.attn.{shared}b_V"] = attention.v_proj.bias.view(-1, cfg.d_head)
+        biases[f"{block}.attn.{prefix}b_K"] = attention.k_proj.bias.view(-1, cfg.d_head)
+        biases[f"{block}.attn.{prefix}b_V"] = attention.v_proj.bias.view(-1, cfg.d_head)
         biases[f"{block}.attn.b_O"] = attention.o_proj.bias
         biases[f"{block}.mlp.b_out"] = layer.mlp.down_proj.bias
     return biases
@@ -169,7 +178,7 @@ def _lens_weights(body: Any, cfg: HookedTransformerConfig) -> dict[str, torch.Te
 
 
 def _require_same_stream(model: HookedTransformer, body: Any) -> None:
-    """Catches whatever the conversion has missed."""
+    """Refuse a converted model whose last hidden state is not that of the original `body`."""
     n_tokens = min(_N_PROBE_TOKENS, model.cfg.n_ctx)
     tokens = torch.linspace(0, model.cfg.d_vocab - 1, n_tokens).long()[None]
     with torch.no_grad(), torch.autocast("cpu", enabled=False):

@@ -54,15 +54,15 @@ def _is_in(modules: Sequence[str], weight_name: str) -> bool:
     return any(module in modules for module in weight_name.split("."))
 
 
-def read_model(kind: Any, folder: Path, may_lack: Sequence[str] = (), **settings: Any) -> Any:
-    """`kind.from_pretrained`, in float32. The files may lack only the modules in `may_lack`.
+def read_model(auto_class: Any, folder: Path, may_lack: Sequence[str] = (), **settings: Any) -> Any:
+    """`auto_class.from_pretrained`, in float32. The files may lack only the modules in `may_lack`.
 
-    The model's `untrained_weights` then names the weights that were not in the files.
+    The model's `untrained_weights` names the weights that the files lack or have in another shape.
     """
     settings |= {"use_safetensors": True, "trust_remote_code": False, "dtype": torch.float32}
     try:
         with quietly():
-            model, report = kind.from_pretrained(folder, output_loading_info=True, **settings)
+            model, report = auto_class.from_pretrained(folder, output_loading_info=True, **settings)
     except Exception as error:  # Damaged files fail in many different ways.
         raise WorkbenchError(f"Cannot read the model in {folder}: {error}") from None
     untrained = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
@@ -87,8 +87,9 @@ def _head_in_adapter(folder: Path) -> tuple[list[str], int]:
 
 
 def _require_repeatable_start(folder: Path) -> None:
-    """PiSSA moves part of the base's weights into the adapters, and peft does so again on loading.
+    """Refuse adapters that were started by the fast form of PiSSA.
 
+    PiSSA moves part of the base's weights into the adapters, and peft does so again on loading.
     Its fast form draws random numbers, so that leaves other base weights than training had.
     """
     start = read_json(folder / ADAPTER_CONFIG).get("init_lora_weights")
@@ -168,7 +169,10 @@ def float32_copy(model: Any) -> Any:
 
 
 def _separate_repeated_layers(adapted: Any) -> None:
-    """The copies that peft's `layer_replication` makes share weights, but not adapters."""
+    """Give each copy that peft's `layer_replication` made its own weights to merge into.
+
+    The copies share their weights, but not their adapters.
+    """
     for config in adapted.peft_config.values():
         if getattr(config, "layer_replication", None):
             config.layer_replication = None
@@ -204,6 +208,7 @@ def merged_copy(model: Any) -> Any:
 
 
 def read_merged(folder: Path) -> Any:
+    """The folder's classifier, with any adapters merged into its weights."""
     model = read_classifier(folder)
     return merged_copy(model) if (folder / ADAPTER_CONFIG).exists() else model
 

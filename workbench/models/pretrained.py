@@ -103,14 +103,16 @@ def _download(name: str, revision: str | None, needs_hooks: bool) -> Path:
     from huggingface_hub import errors
 
     fetch = partial(hub.hf_hub_download, name, revision=revision)
+    # `_weight_files` raises a `WorkbenchError`, which is a `ValueError`, if the copy lacks any.
     with suppress(OSError, ValueError):
         folder = Path(fetch("config.json", local_files_only=True)).parent
         if _weight_files(folder, name) and has_tokenizer(folder):
             return folder
     try:
-        if needs_hooks:  # Refuse before the weights are fetched. Adapters have no such file.
+        if needs_hooks:  # Refuse before the weights are fetched. Adapters have no config.json.
             with suppress(errors.RemoteEntryNotFoundError):
-                check_architecture(read_json(Path(fetch("config.json"))).get("model_type"), name)
+                settings = read_json(Path(fetch("config.json")))
+                check_architecture(settings.get("model_type"), name)
         return Path(hub.snapshot_download(name, revision=revision, allow_patterns=list(_FILES)))
     except WorkbenchError:
         raise
@@ -131,7 +133,9 @@ def _download(name: str, revision: str | None, needs_hooks: bool) -> Path:
 def find_folder(name: str, revision: str | None = None, needs_hooks: bool = False) -> Path:
     """The folder of this name, or else the hub's model, which is downloaded once.
 
-    A folder that holds no model, such as an `out=` that was named after one, does not hide it.
+    A relative folder that holds no model, such as an `out=` that was named after one, does not hide
+    the hub's. With `needs_hooks`, an architecture that cannot be hooked is refused; but a folder of
+    adapters is returned unchecked.
     """
     folder = Path(name).expanduser()
     holds_model = any((folder / file).exists() for file in ("config.json", ADAPTER_CONFIG))
@@ -166,7 +170,10 @@ def _adapter_shapes(folder: Path) -> dict[str, list[int]]:
 
 
 def adapter_contents(folder: Path) -> tuple[list[str], int]:
-    """The names of the weights that peft saved, and the number of classes, which it leaves out."""
+    """The names of the weights that peft saved, and the number of classes.
+
+    peft does not record that number, so it is read from the shape of the head.
+    """
     shapes = _adapter_shapes(folder)
     for name, shape in shapes.items():
         if name.endswith(_LAST_LAYERS):
@@ -220,7 +227,8 @@ def names_in_order(id2label: dict[Any, Any]) -> list[str]:
 def own_class_places(base: Base, classes: Sequence[str]) -> list[int] | None:
     """For each of a classifier's own classes, its place in `classes`; None if the two sets differ.
 
-    `LABEL_0` and so on stand for classes that are themselves the numbers from 0.
+    It is None, too, for a base that is no classifier. `LABEL_0` and so on match `classes` that are
+    the numbers from 0, or False and True.
     """
     own_classes = base.classes or ()
     numbers = [str(place) for place in range(len(own_classes))]
@@ -231,7 +239,8 @@ def own_class_places(base: Base, classes: Sequence[str]) -> list[int] | None:
         places = [class_index(name, classes) for name in own_classes]
     except WorkbenchError:
         return None
-    return places if sorted(places) == list(range(len(classes))) else None
+    has_each_class_once = sorted(places) == list(range(len(classes)))
+    return places if has_each_class_once else None
 
 
 def _classes_in(folder: Path) -> list[str] | None:
@@ -239,10 +248,13 @@ def _classes_in(folder: Path) -> list[str] | None:
     settings = read_json(folder / "config.json") if (folder / "config.json").exists() else {}
     names = names_in_order(settings.get("id2label") or {})
     if (folder / ADAPTER_CONFIG).exists():
-        return names or placeholders(adapter_contents(folder)[1])
+        if names:
+            return names
+        _, n_classes = adapter_contents(folder)
+        return placeholders(n_classes)
     kinds = settings.get("architectures") or []
     if any(kind.endswith("ForSequenceClassification") for kind in kinds):
-        return names or placeholders(2)
+        return names or placeholders(2)  # transformers does not save its default of two classes.
     return None
 
 
@@ -296,7 +308,7 @@ def find_base(name: str | os.PathLike[str]) -> Base:
         n_heads=setting("n_head", "n_heads", "num_attention_heads"),
         d_model=setting("n_embd", "dim", "hidden_size"),
         n_ctx=setting("n_positions", "max_position_embeddings"),
-        commit=None if is_folder else folder.name,
+        commit=None if is_folder else folder.name,  # The hub's client names it after the commit.
         classes=_classes_in(folder),
     )
 

@@ -34,6 +34,7 @@ def row_span(row: Sequence[int], alphabet: Alphabet) -> slice | None:
         stop = unpadded[-1] + 1
     else:  # An empty text, in a frame that looks like padding.
         start = stop = len(opening)
+    # Take in the outer marks of the frame that are the padding token, and so were skipped.
     start -= _n_leading(alphabet.pad, opening)
     stop += _n_leading(alphabet.pad, reversed(closing))
 
@@ -44,19 +45,19 @@ def row_span(row: Sequence[int], alphabet: Alphabet) -> slice | None:
     return slice(start, stop) if is_whole else None
 
 
-def _answer_marks(
+def _answer_mask(
     tokens: Int[torch.Tensor, "batch pos"], alphabet: Alphabet | None
 ) -> Bool[torch.Tensor, "batch pos"]:
     """True wherever a row's answer is read. A row that is not whole may have none, or several."""
     if alphabet is None or not alphabet.from_hub:
         return tokens == EOS
-    marks = torch.zeros_like(tokens, dtype=torch.bool)
+    is_answer = torch.zeros_like(tokens, dtype=torch.bool)
     for index, row in enumerate(tokens.tolist()):
         span = row_span(row, alphabet)
         if span is not None:
             position = span.start if alphabet.readout == "first" else span.stop - 1
-            marks[index, position] = True
-    return marks
+            is_answer[index, position] = True
+    return is_answer
 
 
 def at_eos(
@@ -87,21 +88,21 @@ def at_eos(
     if alphabet and alphabet.readout == "mean":
         is_real = (tokens != alphabet.pad).to(values.device)
         return torch.stack([row[real].mean(0) for row, real in zip(values, is_real, strict=True)])
-    marks = _answer_marks(tokens, alphabet)
-    is_faulty = marks.sum(1) != 1
+    is_answer = _answer_mask(tokens, alphabet)
+    is_faulty = is_answer.sum(1) != 1
     if is_faulty.any():
         row = int(is_faulty.nonzero()[0])
         raise WorkbenchError(
-            f"Row {row} of the tokens has {int(marks[row].sum())} EOS, not one. "
+            f"Row {row} of the tokens has {int(is_answer[row].sum())} EOS, not one. "
             "For a pretrained model, pass task=model.task."
         )
-    return values[marks.to(values.device)]
+    return values[is_answer.to(values.device)]
 
 
 def class_logits(
     model: nn.Module, tokens: Int[torch.Tensor, "batch pos"]
 ) -> Float[torch.Tensor, "batch classes"]:
-    """The classes' logits: at EOS for a transformer, after the padding for an LSTM."""
+    """The classes' logits. A decoder's are read at EOS; an LSTM or an encoder gives only these."""
     logits: torch.Tensor = model(tokens)
     if isinstance(model, LSTMClassifier | HookedEncoder):
         return logits

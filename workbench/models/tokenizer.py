@@ -22,7 +22,7 @@ def _symbol_tokenizer(alphabet: Alphabet, unknown: bool) -> Tokenizer:
     backend = Tokenizer(models.WordLevel(token_of, unk))
     if alphabet.words:
         backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    else:
+    else:  # Each character is a token, white space included.
         backend.pre_tokenizer = pre_tokenizers.Split(Regex(r"[\s\S]"), "isolated")
         backend.decoder = decoders.Fuse()
     return backend
@@ -85,6 +85,7 @@ class TaskTokenizer(PreTrainedTokenizerFast):
         return super().__call__(checked, *arguments, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle is built anew from the alphabet, and keeps only the padding side."""
         return tokenizer_of, (self.alphabet,), {"padding_side": self.padding_side}
 
 

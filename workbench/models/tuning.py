@@ -65,15 +65,21 @@ class Tuning(ABC):
         """A copy of the base that has this head, and these adapters added to its weights."""
 
     def shapes(self, n_classes: int) -> dict[str, tuple[int, ...]]:
+        """The shape of each weight that a run has, by name."""
         shapes = {"unembed.W_U": (self.config.d_model, n_classes), "unembed.b_U": (n_classes,)}
         for name, (d_in, d_out) in self._adapted_sizes().items():
             shapes[f"{name}.down"] = d_in, RANK
             shapes[f"{name}.up"] = RANK, d_out
-        return shapes | {name: tuple(w.shape) for name, (w, _) in self._inner_head().items()}
+        head_shapes = {name: tuple(w.shape) for name, (w, _) in self._inner_head().items()}
+        return shapes | head_shapes
 
     def initial(self, seed: int, classes: Sequence[str]) -> dict[str, Tensor]:
-        """As peft has it, each `up` is 0. So a run starts as the base, with the base's own head if
-        that is for these classes, and otherwise with a random last layer."""
+        """The weights that a run starts from.
+
+        As in peft, each `up` is 0, so the adapters add nothing yet. The head's last layer is the
+        base's own if that is for these classes, and otherwise random. Any layers before it are the
+        base's where it has trained them.
+        """
         generator = generator_of(seed)
         shapes = self.shapes(len(classes))
         state = {name: torch.zeros(shape, dtype=torch.float32) for name, shape in shapes.items()}
@@ -89,14 +95,17 @@ class Tuning(ABC):
                 state[name].normal_(0, INIT_STD, generator=generator)
         places = own_class_places(self.base, classes)
         if places is not None:
-            matrix, bias = self._own_last_layer()
-            state["unembed.W_U"][:, places] = matrix.cpu()
-            state["unembed.b_U"][places] = bias.cpu()
+            own_weight, own_bias = self._own_last_layer()
+            state["unembed.W_U"][:, places] = own_weight.cpu()
+            state["unembed.b_U"][places] = own_bias.cpu()
         return state
 
 
 def own(attention: nn.Module, name: str) -> Tensor:
-    """A weight or bias as it is stored: once for each group, if heads share keys and values."""
+    """A weight or bias as it is stored: once for each group, if heads share keys and values.
+
+    TransformerLens then keeps it as, say, `_W_K`, and its `W_K` is a copy for each head.
+    """
     return attention.get_parameter(f"_{name}" if hasattr(attention, f"_{name}") else name)
 
 
@@ -125,12 +134,16 @@ class DecoderTuning(Tuning):
         return head, head.new_zeros(head.shape[1])
 
     def merged(self, weights: Tensors, task: Task) -> HookedTransformer:
+        # The run's `unembed` replaces the base's. `filled` ignores the adapters.
         model = filled(self.model.cfg, {**dict(self.model.named_parameters()), **weights})
         for layer in self.tuned_layers:
             for letter in "QKVO":
+                # A view of the parameter, with its axes in the order that `matrix` flattens them.
                 weight = own(model.blocks[layer].attn, f"W_{letter}").detach()
-                weight = weight if letter == "O" else weight.transpose(0, 1)
-                weight += change_of(weights, f"blocks.{layer}.attn.{letter}").view(weight.shape)
+                if letter != "O":
+                    weight = weight.transpose(0, 1)
+                change = change_of(weights, f"blocks.{layer}.attn.{letter}")
+                weight += change.view(weight.shape)
         vars(model)["tuned_from"] = self.base  # An export starts from it.
         return model
 
@@ -142,8 +155,8 @@ def _shared_encoder(base: Base, device: str) -> Any:
     if base.classes:
         classifier = read_merged(folder_of(base))
     else:
-        kind = transformers.AutoModelForSequenceClassification
-        classifier = read_model(kind, folder_of(base), may_lack=HEADS)
+        auto_class = transformers.AutoModelForSequenceClassification
+        classifier = read_model(auto_class, folder_of(base), may_lack=HEADS)
     open_attention(classifier)
     return classifier.requires_grad_(False).eval().to(device)
 
@@ -175,11 +188,13 @@ class EncoderTuning(Tuning):
     def _inner_head(self) -> dict[str, tuple[Tensor, bool]]:
         last_layer = family_of(self.model).last_layer
         untrained = () if self.base.classes else self.model.untrained_weights
-        return {
-            f"head.{name}": (weight, name not in untrained)
-            for name, weight in self.model.named_parameters()
-            if set(name.split(".")) & set(HEADS) and name.rpartition(".")[0] != last_layer
-        }
+        inner_head = {}
+        for name, weight in self.model.named_parameters():
+            module_name, _, _ = name.rpartition(".")
+            is_in_head = any(part in HEADS for part in name.split("."))
+            if is_in_head and module_name != last_layer:
+                inner_head[f"head.{name}"] = weight, name not in untrained
+        return inner_head
 
     def _own_last_layer(self) -> tuple[Tensor, Tensor]:
         linear = self.model.get_submodule(family_of(self.model).last_layer)
@@ -199,15 +214,16 @@ class EncoderTuning(Tuning):
     def merged(self, weights: Tensors, task: Task) -> HookedEncoder:
         classifier = copy.deepcopy(self.model)
         self.put_head(classifier, weights)
+        # `put_head` set the caller's own tensors, so each weight is made a parameter of its own.
         for name, weight in list(classifier.named_parameters()):
             _put(classifier, name, nn.Parameter(weight.detach().contiguous().clone()))
         for layer in self.tuned_layers:
             for name, path in self.projections(layer).items():
-                layers_of(classifier)[layer].get_submodule(path).weight += change_of(
-                    weights, name
-                ).T
+                linear = layers_of(classifier)[layer].get_submodule(path)
+                linear.weight += change_of(weights, name).T
         name_classes(classifier, task.classes)
-        classifier.get_submodule(family_of(classifier).last_layer).out_features = len(task.classes)
+        last_layer = classifier.get_submodule(family_of(classifier).last_layer)
+        last_layer.out_features = len(task.classes)
         return HookedEncoder(classifier, base_tokenizer(self.base), task)
 
 

@@ -17,8 +17,9 @@ from workbench.tasks.lookup import find_task
 HookedModel = HookedTransformer | HookedEncoder
 """A classifier that has attention heads, and TransformerLens's hook points."""
 WHOLE_MODEL = "the model itself"
+"""What `hooked_parts` calls the root module, whose own name is empty."""
 MOST_SCANNED = 2**22
-"""A larger model's weights are not searched for NaN before each call. Its outputs still are."""
+"""A model with more weights is not searched for NaN before each call. Its outputs still are."""
 
 
 def task_of(model: object) -> Task:
@@ -37,7 +38,10 @@ def device_of(model: nn.Module) -> torch.device:
 
 
 def require_usable(model: object, purpose: str) -> HookedModel | LSTMClassifier:
-    """The model, if it fits its task and has finite weights in full precision."""
+    """The model, if it fits its task, runs in full precision and, if small, has finite weights.
+
+    `purpose`, such as "Patching", is what an error says needs this.
+    """
     if not isinstance(model, HookedModel | LSTMClassifier):
         raise WorkbenchError(
             f"{purpose} needs a HookedTransformer or a HookedEncoder, not {type(model).__name__}. "
@@ -68,7 +72,7 @@ def require_transformer(model: object, purpose: str) -> HookedModel:
 
 
 def require_decoder(model: object, purpose: str) -> HookedTransformer:
-    """For whatever reads or writes weights under TransformerLens's names."""
+    """The model, if it is a usable decoder: only that has weights under TransformerLens's names."""
     usable = require_transformer(model, purpose)
     if isinstance(usable, HookedEncoder):
         raise WorkbenchError(
@@ -126,7 +130,7 @@ def _is_finite(values: Float[torch.Tensor, "..."]) -> bool:
 
 
 def finite(values: Float[torch.Tensor, "*shape"], what: str) -> Float[torch.Tensor, "*shape"]:
-    """Values from a pass, unless any is NaN or infinite."""
+    """Return these values from a pass, or raise if any is NaN or infinite."""
     if not _is_finite(values):
         raise WorkbenchError(
             f"This model's {what} are not finite. Look for a hook or a weight that gives NaN or "
@@ -145,7 +149,7 @@ def hooked_parts(model: nn.Module) -> list[str]:
 
 
 def require_unhooked(model: nn.Module, purpose: str) -> None:
-    """For whatever keeps only the weights, and would quietly lose a hook's effect."""
+    """Refuse a model that has a hook, whose effect a copy of its weights would quietly lose."""
     hooked = hooked_parts(model)
     if hooked:
         raise WorkbenchError(
@@ -166,7 +170,7 @@ def require_same_task(first: Task, second: Task, purpose: str) -> None:
 
 
 def require_alike(first: nn.Module, second: nn.Module, purpose: str) -> None:
-    """Two usable models of one task and one shape. Either may be folded."""
+    """Refuse two usable models unless they have one task and one shape. Either may be folded."""
     require_same_task(task_of(first), task_of(second), purpose)
     other_design = _design(second)
     for name, value in _design(first).items():
@@ -195,6 +199,7 @@ def _design(model: nn.Module) -> dict[str, object]:
     names = (*SIZES, *MECHANISMS, *scaling, "act_fn", "attn_only", "rotary_dim", "rotary_base")
     return {
         "architecture": "transformer",
+        # Folding turns "LN" into "LNPre", which computes the same.
         "normalization_type": str(model.cfg.normalization_type).removesuffix("Pre"),
         **{name: getattr(model.cfg, name) for name in names},
     }
