@@ -25,7 +25,7 @@ Head = tuple[int, int]
 Visible = Bool[torch.Tensor, "batch query key"]
 """Which keys each query may attend to."""
 ByQuery = Float[torch.Tensor, "batch query head key"]
-"""A view of a pattern, as `with_rows` gives it."""
+"""A view of a pattern, as `with_rows` gives it. What is written to it replaces the pattern."""
 
 
 def all_heads(model: HookedModel) -> list[Head]:
@@ -87,12 +87,12 @@ def intact_mean_patterns(
         return mean_patterns(model, reference, mode)
 
 
-def _placed(
+def _looked_up(
     table: Float[torch.Tensor, "head key key"], visible: Visible
 ) -> Float[torch.Tensor, "batch head query key"]:
     """Look up each query and key of a pass in a table by position. A hidden key gets 0."""
     # A masked token takes up no position, as in TransformerLens's position embedding.
-    is_real = visible.any(1)
+    is_real = visible.any(1)  # Some query sees each key that is not masked.
     key_positions = (is_real.cumsum(-1) - 1).clamp(min=0)
     n_queries = visible.shape[1]  # With a cache of keys and values, they are the last tokens.
     query_positions = key_positions[:, -n_queries:]
@@ -131,7 +131,8 @@ class _PatternAblation:
         return [(f"blocks.{self._layer}.attn.hook_attn_scores", self._read_mask), *replacing]
 
     def _read_mask(self, scores: torch.Tensor, hook: object) -> None:
-        visible = scores[:, 0] != -torch.inf  # The causal mask, and any `attention_mask`.
+        # The causal mask and any `attention_mask` are the same for all heads, so the first is read.
+        visible = scores[:, 0] != -torch.inf
         self._visible[:] = [_once_if_all_alike(visible)]
 
     def _uniform(self, pattern: torch.Tensor, hook: object) -> torch.Tensor:
@@ -143,9 +144,10 @@ class _PatternAblation:
     def _padded_mean(self, pattern: torch.Tensor, hook: object) -> torch.Tensor:
         assert self._means is not None
         visible = self._visible.pop()
-        table, _ = self._means.tables(visible.shape[-1], self._layer, self._heads)
+        n_keys = visible.shape[-1]
+        table, _ = self._means.tables(n_keys, self._layer, self._heads)  # Here both are the same.
         pattern = pattern.clone()
-        pattern[:, self._heads] = _placed(table, visible).to(pattern)
+        pattern[:, self._heads] = _looked_up(table, visible).to(pattern)
         return pattern
 
     def _one_way_mean(self, by_query: ByQuery, rows: list[Row]) -> None:
@@ -157,9 +159,9 @@ class _PatternAblation:
         ends = torch.tensor([row.end for row in rows], device=by_query.device)
         positions = torch.arange(n_positions, device=by_query.device)
         is_eos = _once_if_all_alike(positions == ends[:, None])
-        mean = torch.where(
-            is_eos[:, None, :, None], _placed(eos_table, visible), _placed(symbol_table, visible)
-        )
+        as_eos = _looked_up(eos_table, visible)
+        as_symbol = _looked_up(symbol_table, visible)
+        mean = torch.where(is_eos[:, None, :, None], as_eos, as_symbol)
         pattern = by_query.transpose(1, 2)
         pattern[:, self._heads] = normalize(mean.to(pattern), p=1, dim=-1)
 
@@ -167,11 +169,13 @@ class _PatternAblation:
         """For an encoder. Each string gets the mean pattern for its length."""
         assert isinstance(self._means, TwoWayMeans)
         pattern = by_query.transpose(1, 2)
-        visible = self._visible.pop().expand(len(pattern), -1, -1)
+        visible = self._visible.pop().expand(len(pattern), -1, -1)  # One mask may stand for all.
         for row in rows:
             mean = self._means.pattern(len(row.tokens), self._layer, self._heads).to(pattern)
-            within_reach = mean * visible[row.index, row.span, row.span]  # Of a sliding window.
-            pattern[row.index, self._heads, row.span, row.span] = normalize(within_reach, 1, -1)
+            # A sliding window may hide some keys.
+            within_reach = mean * visible[row.index, row.span, row.span]
+            new_pattern = normalize(within_reach, p=1, dim=-1)
+            pattern[row.index, self._heads, row.span, row.span] = new_pattern
 
 
 def _zero_output(heads: list[int]) -> Hook:

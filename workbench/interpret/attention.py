@@ -62,10 +62,10 @@ def _visiting(model: HookedModel, visit: Visit, to_the_end: bool = False) -> Ite
 def visit_patterns(
     model: HookedModel, batch: Batch, visit: Visit, to_the_end: bool = False
 ) -> torch.Tensor | None:
-    """Call `visit` for each layer of one pass. Returns the logits if `to_the_end`."""
+    """Call `visit` for each layer of one pass. Returns the logits if `to_the_end`, or else None."""
     with _visiting(model, visit, to_the_end):
         return run(model, batch)
-    return None  # The pass was ended early.
+    return None  # `_visiting` ended the pass early, and swallowed its `Finished`.
 
 
 def eos_attention(
@@ -73,8 +73,8 @@ def eos_attention(
 ) -> Float[torch.Tensor, "batch layer head pos"]:
     """Each head's attention to every position, from where the model answers.
 
-    That is EOS, or for most encoders their first token. Position 0 is BOS, and padding gets 0. A
-    pretrained model's positions end with the longest string's.
+    That is EOS; or for an encoder its first token, or the mean of all if it pools them. Position 0
+    is BOS, and padding gets 0. A pretrained model's positions end with the longest string's.
     """
     transformer = require_transformer(model, "eos_attention")
     texts = as_examples(strings)
@@ -127,7 +127,7 @@ def mean_patterns(model: nn.Module, strings: Iterable[object], mode: str = "mean
 
 
 def _one_way_means(model: HookedModel, texts: list[Any]) -> MeanPatterns:
-    """A decoder's. The rows of EOS are added up apart from those of the tokens before it."""
+    """A decoder's means. The rows of EOS are added up apart from those of the tokens before it."""
     eos_positions = torch.from_numpy(task_of(model).alphabet.batch(texts).lengths - 1)
     n_ending_at = eos_positions.bincount()
     size = len(n_ending_at)
@@ -137,7 +137,7 @@ def _one_way_means(model: HookedModel, texts: list[Any]) -> MeanPatterns:
 
     def add(layer: int, pattern: torch.Tensor) -> None:
         total = pattern.sum(0).cpu()
-        end = pattern.shape[-1] - 1
+        end = pattern.shape[-1] - 1  # `batches` gives no padding, so each string's EOS is last.
         symbol_sums[layer, :, :end, : end + 1] += total[:, :end]
         eos_sums[layer, :, end, : end + 1] += total[:, end]
 
@@ -147,7 +147,10 @@ def _one_way_means(model: HookedModel, texts: list[Any]) -> MeanPatterns:
 
 
 def _two_way_means(model: HookedModel, texts: list[Any]) -> TwoWayMeans:
-    """An encoder's. Each token counts at its position, but a string's last at the table's last."""
+    """An encoder's means.
+
+    Each token counts at its own position, except a string's last, which counts at the table's last.
+    """
     size = int(task_of(model).alphabet.batch(texts).lengths.max())
     totals = torch.zeros(model.cfg.n_layers, model.cfg.n_heads, size, size, dtype=torch.float32)
     counts = torch.zeros(size, size)
@@ -156,7 +159,8 @@ def _two_way_means(model: HookedModel, texts: list[Any]) -> TwoWayMeans:
         totals[layer][:, places[:, None], places] += pattern.sum(0).float().cpu()
 
     for _, batch in batches(model, texts):
-        places = torch.tensor([*range(batch.ids.shape[1] - 1), size - 1])
+        length = batch.ids.shape[1]  # Of every string, since `batches` gives no padding.
+        places = torch.tensor([*range(length - 1), size - 1])
         counts[places[:, None], places] += len(batch)
         visit_patterns(model, batch, partial(add, places))
     table = totals / counts
@@ -168,8 +172,8 @@ def _padded_mean(
 ) -> Float[torch.Tensor, "layer head query key"]:
     """Patterns averaged by absolute position over whole padded rows, as the authors do.
 
-    Hooks see each string from BOS to EOS, as in every other pass. The padding is then run without
-    them, and attends to the keys and values that they left.
+    If the model has hooks, they see each string from BOS to EOS, as in every other pass. The
+    padding is then run without them, and attends to the keys and values that they left.
     """
     tokens = task_of(model).alphabet.encode(strings)
     device = device_of(model)

@@ -40,8 +40,8 @@ def _writers(model: HookedTransformer) -> dict[str, list[str]]:
     return writers
 
 
-def _exact(values: torch.Tensor) -> torch.Tensor:
-    """A copy in double precision, which not every device has."""
+def _as_float64(values: torch.Tensor) -> torch.Tensor:
+    """A copy in double precision. It is on the CPU, since not every device has that."""
     return values.cpu().to(torch.float64, copy=True)
 
 
@@ -50,19 +50,23 @@ class _Unembedding:
 
     def __init__(self, model: HookedTransformer, n_classes: int) -> None:
         cfg = model.cfg
-        norm = {name: _exact(weight) for name, weight in model.ln_final.named_parameters()}
+        norm = {name: _as_float64(weight) for name, weight in model.ln_final.named_parameters()}
         gain = norm.get("w", 1)  # A folded norm has no weights.
         shift = norm.get("b", 0)
-        unembed = _exact(model.W_U[:, :n_classes])
-        directions = (unembed.T * gain).T
+        unembed = _as_float64(model.W_U[:, :n_classes])
+        directions = (unembed.T * gain).T  # [d_model, classes]: what each logit reads.
         if cfg.normalization_type in ("LN", "LNPre") and not cfg.final_rms:
             directions = directions - directions.mean(0)  # LayerNorm takes off the stream's mean.
         self._directions = directions
-        self._head_directions = [_exact(block.attn.W_O) @ directions for block in model.blocks]
-        self._bias_before_norm = _exact(model.b_O).sum(0) @ directions
-        self._bias_after_norm = (unembed.T * shift).sum(1) + _exact(model.b_U[:n_classes])
+        self._head_directions = [_as_float64(block.attn.W_O) @ directions for block in model.blocks]
+        self._bias_before_norm = _as_float64(model.b_O).sum(0) @ directions
+        self._bias_after_norm = (unembed.T * shift).sum(1) + _as_float64(model.b_U[:n_classes])
 
     def _unscaled(self, name: str, activation: torch.Tensor) -> torch.Tensor:
+        """What a hook point's activation adds to the logits, before the norm divides by its scale.
+
+        It is `[batch, component, classes]`, with a component for each head, or else just one.
+        """
         if name.endswith("hook_z"):
             layer = int(name.split(".")[1])
             return torch.einsum("bhd,hdc->bhc", activation, self._head_directions[layer])
@@ -85,11 +89,13 @@ def _margin_parts(
 ) -> Float[torch.Tensor, "batch _"]:
     """What each component adds to class `of`, less what it adds to the other classes.
 
-    Each of those is weighted by its share of their probability. With more than two classes, the
-    margin then exceeds the sum by minus the entropy of those weights, which is a last column.
+    Each of those rivals is weighted by its share of their probability. With more than two classes,
+    the margin is the sum of the parts less the entropy of those weights. So minus that entropy is
+    a last column.
     """
     n_classes = logits.shape[1]
-    rival_weights = _exact(logits).index_fill(1, torch.tensor(of), -torch.inf).softmax(1)
+    rival_logits = _as_float64(logits).index_fill(1, torch.tensor(of), -torch.inf)
+    rival_weights = rival_logits.softmax(1)
     contrast = torch.eye(n_classes)[of] - rival_weights
     parts = torch.einsum("bnc,bc->bn", logit_parts, contrast)
     if n_classes == 2:
@@ -111,7 +117,7 @@ def direct_parts(
     target = chosen_class(of, task.classes)
     writers = _writers(transformer)
     unembedding = _Unembedding(transformer, n_classes)
-    has_user_hooks = bool(hooked_parts(transformer))
+    has_user_hooks = bool(hooked_parts(transformer))  # Ours are not attached yet.
 
     columns = [column for names in writers.values() for column in names] + ["bias"]
     if n_classes > 2:
@@ -121,7 +127,7 @@ def direct_parts(
     at_eos: dict[str, torch.Tensor] = {}
 
     def read(name: str, activation: torch.Tensor, hook: object) -> None:
-        at_eos[name] = _exact(activation[:, -1])
+        at_eos[name] = _as_float64(activation[:, -1])  # `batches` gives no padding, so EOS is last.
 
     readers = [(name, partial(read, name)) for name in (*writers, _SCALE_HOOK)]
     with attached(transformer, eos_only(transformer) + score_checks(transformer) + readers):

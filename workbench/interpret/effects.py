@@ -20,7 +20,7 @@ _PATH_STEPS = 20
 
 
 def _splits(model: object, data: object) -> dict[str, Split]:
-    """The strings to score on, with the model's numbers for their classes."""
+    """The ID split and any OOD split, with the model's tokens and its numbers for the classes."""
     if not isinstance(data, Dataset):
         raise WorkbenchError(f"Expected a Dataset, such as pop.data, not {type(data).__name__}.")
     task = task_of(model)
@@ -32,17 +32,20 @@ def _splits(model: object, data: object) -> dict[str, Split]:
 
 
 def _accuracies(model: Any, splits: Mapping[str, Split]) -> dict[str, float]:
-    """Each split's accuracy, and as `fair` the one that says whether the task is learned."""
-    answered = {name: answers(outputs(model, split)) for name, split in splits.items()}
+    """Each split's `NAME_accuracy`; and `fair`, the ID accuracy that `_learned` judges by."""
+    answers_by_split = {name: answers(outputs(model, split)) for name, split in splits.items()}
     accuracies = {
-        f"{name}_accuracy": float(np.mean(answered[name] == split.targets))
+        f"{name}_accuracy": float(np.mean(answers_by_split[name] == split.targets))
         for name, split in splits.items()
     }
-    return accuracies | {"fair": fair_accuracy(answered["id"], splits["id"])}
+    return accuracies | {"fair": fair_accuracy(answers_by_split["id"], splits["id"])}
 
 
 def _learned(model: object, fair_accuracies: np.ndarray, on: Split) -> np.ndarray:
-    """Whether each accuracy is that of a model which has learned the task."""
+    """Whether each accuracy is that of a model which has learned the task.
+
+    A task with rules has a fixed bar. For a data set, the best of these accuracies sets it.
+    """
     bar = CONVERGED if task_of(model).has_rules else learned_bar(fair_accuracies, on)
     return fair_accuracies >= bar
 
@@ -77,9 +80,9 @@ def effects(model: object, interventions: object, data: object) -> pd.DataFrame:
         table[f"{split}_change"] = table[f"{split}_accuracy"] - intact[f"{split}_accuracy"]
     after = table["id_accuracy"].to_numpy()
     before = np.full_like(after, intact["id_accuracy"])
-    lost = lost_task(before, after, chance_of(splits["id"]))
-    learned = _learned(model, np.full_like(after, intact["fair"]), splits["id"])
-    return table.assign(lost_task=lost, learned=learned)
+    is_lost = lost_task(before, after, chance_of(splits["id"]))
+    was_learned = _learned(model, np.full_like(after, intact["fair"]), splits["id"])
+    return table.assign(lost_task=is_lost, learned=was_learned)
 
 
 def interpolation_path(a: object, b: object, data: object, shares: object = None) -> pd.DataFrame:

@@ -43,7 +43,10 @@ class Focus(Intervention):
             raise WorkbenchError(f"`weights` must be a function of a string, not {self.weights!r}.")
 
     def _word_weights(self, string: Any, n_words: int, alphabet: Alphabet) -> np.ndarray:
-        """The user's weights, checked: one for BOS, one for each word or symbol, one for EOS."""
+        """The user's weights, checked: one for BOS, one for each word or symbol, one for EOS.
+
+        If the function gives none for BOS and EOS, those are 0.
+        """
         with blaming("The function of a Focus", string):
             answer = self.weights(string)
             if isinstance(answer, Mapping | Set | str):
@@ -66,7 +69,7 @@ class Focus(Intervention):
         on_bos, *on_words, on_eos = self._word_weights(string, n_words, alphabet)
         if (on_bos and not alphabet.opening) or (on_eos and not alphabet.closing):
             raise WorkbenchError("A Focus gives weight to a BOS or an EOS that this model lacks.")
-        # The mark within a pair is in word -1, and so gets the 0 at the end.
+        # The mark between the texts of a pair is in word -1, and so gets the 0 at the end.
         on_pieces = np.array([*on_words, 0])[word_of_piece]
         on_opening = np.full(len(alphabet.opening), on_bos)
         on_closing = np.full(len(alphabet.closing), on_eos)
@@ -76,8 +79,9 @@ class Focus(Intervention):
         alphabet = task_of(model).alphabet
 
         def edit(heads: list[int], by_query: torch.Tensor, rows: list[Row]) -> None:
+            """Change a pattern in place. `by_query` is `[batch, query, head, key]`."""
             attention = np.zeros((len(rows), by_query.shape[-1]))
-            places = []
+            places = []  # The (row, query) pairs to change. There may be none.
             for row in rows:
                 weights = self._token_weights(row.string, alphabet)
                 if weights.any():

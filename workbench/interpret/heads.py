@@ -40,8 +40,11 @@ def _mean_scores(
     inside: Bool[np.ndarray, "batch pos"],
     outside: Bool[np.ndarray, "batch pos"],
 ) -> Float[np.ndarray, "layer head"]:
-    """Each head's score for one type, over the eligible strings. NaN if there are none."""
-    is_eligible = inside.any(-1)
+    """Each head's score for one type, over the eligible strings. NaN if there are none.
+
+    `inside` marks the positions that the type favours, and `outside` the string's other symbols.
+    """
+    is_eligible = inside.any(-1)  # `HeadType.masks` marks nothing in any other string.
     if not is_eligible.any():
         return np.full(attention.shape[1:3], np.nan)
     attention = attention[is_eligible]

@@ -25,7 +25,10 @@ shown an empty tensor, which is all that it sees of a pass that starts at a late
 
 @dataclass(frozen=True)
 class Last:
-    """A hook that reads what the model goes on with: it runs after all others, even later ones."""
+    """Wraps a hook that only reads, so that `attached` runs it after all others, even later ones.
+
+    It therefore sees the activation that the model goes on with.
+    """
 
     read: Hook
 
@@ -50,6 +53,7 @@ class _Change:
         log.append(self)
 
     def keep_on_module(self) -> None:
+        """This is apart from `__init__`, since a copied module brings the attribute with it."""
         vars(self.module)[f"_workbench_change_{id(self)}"] = self
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "_Change":
@@ -112,6 +116,7 @@ def _move(handle_id: int, last: bool, point: Any, inputs: object = None) -> None
 
 
 def _attach_to_tokens(log: list[Any], model: HookedModel, hook: Hook) -> None:
+    """Show the hook an empty tensor as each pass starts, and then its tokens, if it has any."""
     handle = model.register_forward_pre_hook(partial(_show_no_tokens, hook))
     _Change(log, model, handle).keep_on_module()
     token_reader = model.hook_tokens if isinstance(model, HookedEncoder) else model.embed
@@ -122,6 +127,7 @@ def _attach_to_tokens(log: list[Any], model: HookedModel, hook: Hook) -> None:
 def _attach_to_point(
     log: list[Any], model: HookedModel, name: str, hook: Hook, first: bool
 ) -> None:
+    """Add one hook, and record in `log` all that must be undone."""
     if name not in model.hook_dict:
         raise WorkbenchError(f"This model has no hook point {name!r}: see model.hook_dict.")
     point = model.hook_dict[name]
@@ -132,16 +138,18 @@ def _attach_to_point(
     model.check_hooks_to_add(point, name, hook)
     guarded_hook: Any = _Unpicklable(hook)
     point.add_hook(guarded_hook, is_permanent=True, prepend=first)
-    handle = point.fwd_hooks[0 if first else -1].hook
+    handle = point.fwd_hooks[0 if first else -1].hook  # torch's handle of the hook just added.
     _Change(log, point, handle, first).keep_on_module()
 
     # Of the hooks that come first, the oldest must lead. So each moves to the front, newest first.
+    # The point's attributes hold its changes in the order that they were made.
     for change in reversed(vars(point).values()):
         if isinstance(change, _Change) and change.first and change.handle:
             _move(change.handle.id, last=False, point=point)
     if isinstance(hook, Last):  # Others may be added later, so it moves back before every pass.
         move_to_back = partial(_move, handle.id, True)
-        _Change(log, point, point.register_forward_pre_hook(move_to_back)).keep_on_module()
+        mover_handle = point.register_forward_pre_hook(move_to_back)
+        _Change(log, point, mover_handle).keep_on_module()
 
 
 @contextmanager
@@ -169,7 +177,7 @@ def attached(
 
 @contextmanager
 def muted(model: nn.Module) -> Iterator[None]:
-    """Passes inside the block call no forward hook, whoever added it."""
+    """Switch off every forward hook that the model has now, whoever added it, for the block."""
     saved = [
         (module, attribute, vars(module)[attribute])
         for module in model.modules()

@@ -55,24 +55,33 @@ class MeanPatterns:
     symbols: torch.Tensor = field(repr=False)
     eos: torch.Tensor = field(repr=False)
 
-    def tables(self, size: int, *heads: int | list[int]) -> tuple[Table, Table]:
-        """`symbols` and `eos` for rows of `size` tokens; given a layer and heads, only theirs."""
-        symbols = self.symbols[..., :size, :size][heads]
-        eos = self.eos[..., :size, :size][heads]
+    def tables(self, size: int, *index: int | list[int]) -> tuple[Table, Table]:
+        """`symbols` and `eos`, cut or stretched for rows of `size` tokens.
+
+        `index` picks from their first axes, as in `tables(size, layer, heads)`. By default all.
+        """
+        symbols = self.symbols[..., :size, :size][index]
+        eos = self.eos[..., :size, :size][index]
         return _resized(symbols, size), _resized(eos, size)
 
 
 def _pooled_eos_rows(eos_sums: Table, n_ending_at: Int[torch.Tensor, "query"]) -> Table:
-    """For an EOS at each position, the mean row of the strings that end there or nearest to it."""
+    """For an EOS at each position, the mean row of the strings that end there or nearest to it.
+
+    They are the `FEWEST_STRINGS` nearest strings, or all if there are fewer, and any others that
+    are as near. Row `q` of `eos_sums` is the sum over the `n_ending_at[q]` strings that end at `q`.
+    """
     pooled = torch.zeros_like(eos_sums)
     ends = n_ending_at.nonzero()[:, 0]
     for query in range(len(n_ending_at)):
         distances = (ends - query).abs()
         distance_of_each_string = distances.repeat_interleave(n_ending_at[ends])
-        reach = distance_of_each_string.sort().values[:FEWEST_STRINGS][-1]
+        nearest_distances = distance_of_each_string.sort().values[:FEWEST_STRINGS]
+        reach = nearest_distances.max()
         for end in ends[distances <= reach].tolist():
-            row = _aligned(eos_sums[..., end, : end + 1], query + 1)
-            pooled[..., query, : query + 1] += n_ending_at[end] * row
+            # `_aligned` scales the sum to add up to 1, so the count must give it its weight back.
+            mean_row = _aligned(eos_sums[..., end, : end + 1], query + 1)
+            pooled[..., query, : query + 1] += n_ending_at[end] * mean_row
     return normalize(pooled, p=1, dim=-1)
 
 
@@ -84,7 +93,9 @@ def aligned_means(
     # No symbol stands at the last position, so that row is made from the one before. If there is
     # none before, every string is a single token.
     seen_rows = symbol_sums[..., :-1, :-1] if size > 1 else eos_sums
-    symbols = _resized(normalize(seen_rows, p=1, dim=-1), size)
+    # Each string's row adds up to 1, so normalising a sum of rows gives their mean.
+    mean_rows = normalize(seen_rows, p=1, dim=-1)
+    symbols = _resized(mean_rows, size)
     return MeanPatterns("mean", symbols, _pooled_eos_rows(eos_sums, n_ending_at))
 
 
@@ -99,7 +110,7 @@ class TwoWayMeans(MeanPatterns):
     def pattern(self, length: int, layer: int, heads: list[int]) -> Float[torch.Tensor, "head _ _"]:
         """The mean pattern for a string of this many tokens.
 
-        Its first and last token get their mean weights. The others share what is left, in
+        Its first and last key get their mean weights. The others share what is left, in
         proportion to the mean weights of their positions.
         """
         table = self.symbols[layer, heads]

@@ -77,7 +77,8 @@ def score_checks(model: HookedModel) -> list[tuple[str, Hook]]:
 
     def check(values: torch.Tensor, hook: object) -> None:
         what = "attention scores" if values.ndim == 4 else "activations"
-        finite(values.amax().clamp(min=0), what)  # A masked score is minus infinity.
+        # The maximum shows any NaN or plus infinity. Minus infinity is only a masked score.
+        finite(values.amax().clamp(min=0), what)
 
     names = [f"blocks.{n}.attn.hook_attn_scores" for n in range(model.cfg.n_layers)]
     return [(name, check) for name in (*names, "ln_final.hook_scale") if name in model.hook_dict]
@@ -90,9 +91,9 @@ def _last_position(resid: torch.Tensor, hook: object) -> torch.Tensor:
 def eos_only(model: HookedModel) -> list[tuple[str, Hook]]:
     """A hook that saves time by dropping all but the last position, once attention is over.
 
-    It goes before the last MLP, or else after it, where it still saves the unembedding. Other hooks
-    expect every position, so it must come after all of those. If it cannot, or for an encoder, the
-    list is empty.
+    It goes before the last MLP, or else after it, where it still saves the unembedding. The hooks
+    that the model has now expect every position, so it must come after all of those. If it cannot,
+    or for an encoder, the list is empty. It suits only batches without padding, where EOS is last.
     """
     if task_of(model).alphabet.readout != "last":
         return []
@@ -110,7 +111,8 @@ def eos_only(model: HookedModel) -> list[tuple[str, Hook]]:
 
     hooked = hooked_parts(model)
     candidates = {f"{block}.hook_resid_mid": before_mid, f"{block}.hook_resid_post": before_post}
-    for point, earlier in candidates.items():
-        if point in model.hook_dict and all(name.startswith(tuple(earlier)) for name in hooked):
+    for point, earlier_prefixes in candidates.items():
+        follows_all_hooks = all(name.startswith(tuple(earlier_prefixes)) for name in hooked)
+        if point in model.hook_dict and follows_all_hooks:
             return [(point, _last_position)]
     return []

@@ -58,7 +58,7 @@ class Patch(Intervention):
             )
 
     def hooks(self, model: HookedModel) -> list[tuple[str, Hook]]:
-        name, heads = locate(model, self.component, self.layer, self.head)
+        name, head_slice = locate(model, self.component, self.layer, self.head)
         if isinstance(self.source, dict):
             replacement_for = _from_own_source(model, self.source, name)
         else:
@@ -67,11 +67,12 @@ class Patch(Intervention):
         def edit(activation: torch.Tensor, rows: list[Row]) -> None:
             for row in rows:
                 new = replacement_for(row)
-                old = activation[row.index, row.span]
+                old = activation[row.index, row.span]  # A view, so it can be written to.
                 if self.component == "pattern":
                     old = old[..., row.span]  # Its keys are padded too.
                 offsets = row.offsets(self.positions)
-                old[offsets, heads] = new[offsets, heads].to(old)
+                # The stream has no heads. There the slice is `:`, and takes all of `d_model`.
+                old[offsets, head_slice] = new[offsets, head_slice].to(old)
 
         return with_rows(model, name, edit)
 
@@ -85,7 +86,7 @@ def _from_one_source(
 
     def replacement_for(row: Row) -> torch.Tensor:
         if len(row.tokens) != len(activation):
-            _check_lengths(alphabet, source, row.string)
+            _check_lengths(alphabet, source, row.string)  # This raises, and names both strings.
         return activation
 
     return replacement_for
@@ -130,9 +131,9 @@ def _check_lengths(alphabet: Alphabet, source: object, target: object) -> None:
 
 @torch.no_grad()
 def _activations(model: HookedModel, strings: list[Example], name: str) -> list[torch.Tensor]:
-    """Each string's activation at a hook point, as `[pos, ...]`, with no patch in force."""
+    """Each string's activation at a hook point, as `[pos, ...]`, with no `Patch` in force."""
     by_row: dict[int, torch.Tensor] = {}
-    seen: list[torch.Tensor] = []
+    seen: list[torch.Tensor] = []  # It holds one batch's activation, until its pass has ended.
 
     def read(activation: torch.Tensor, hook: object) -> None:
         seen.append(by_position(name, activation).clone())
@@ -151,8 +152,8 @@ def _patched_outputs(
 ) -> list[Outputs]:
     """The target's outputs with one place of a hook point patched: each head, then each position.
 
-    A pass holds many copies of the target, and patches another place in each. `n_heads` is None
-    for a hook point without heads.
+    A pass holds many copies of the target, and patches another place in each. The list has an
+    entry for each pass. `n_heads` is None for a hook point without heads.
     """
     (source_activation,) = _activations(model, [source], name)
     n_positions = target.ids.shape[1]
@@ -162,12 +163,14 @@ def _patched_outputs(
         heads, positions = places.T
         index = (positions,) if n_heads is None else (positions, heads)
         activation = activation.clone()
-        by_position(name, activation)[torch.arange(len(places)), *index] = source_activation[index]
+        view = by_position(name, activation)
+        view[torch.arange(len(places)), *index] = source_activation[index]
         return activation
 
     results = []
     for places in all_places.split(batch_size(model, n_positions)):
         copies = target.take([0] * len(places))
+        # The patch is attached before `eos_only` is called, which must know of it.
         with (
             attached(model, [(name, partial(patch, places))], first=True),
             attached(model, score_checks(model) + eos_only(model)),

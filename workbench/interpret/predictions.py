@@ -25,8 +25,12 @@ def blank_outputs(model: nn.Module, count: int) -> Outputs:
 
 
 def outputs_from(model: nn.Module, logits: Float[torch.Tensor, "batch d_vocab_out"]) -> Outputs:
-    """Outputs from the logits where the model answers, of which the first are the classes'."""
-    values = outputs_of(logits[:, : len(task_of(model).classes)].cpu().numpy())
+    """Outputs from the logits where the model answers, of which the first are the classes'.
+
+    They are float32, and any NaN or infinity raises.
+    """
+    n_classes = len(task_of(model).classes)
+    values = outputs_of(logits[:, :n_classes].cpu().numpy())
     return finite(torch.from_numpy(values).float(), "outputs").numpy()
 
 
@@ -36,10 +40,11 @@ def outputs(model: nn.Module, strings: Iterable[object]) -> Outputs:
     require_usable(model, "Prediction")
     texts = task_of(model).alphabet.checked(strings)
     starts = range(0, max(len(texts), 1), _CHUNK)  # No strings make one empty chunk.
-    return np.concatenate([_outputs(model, texts[start : start + _CHUNK]) for start in starts])
+    chunks = [texts[start : start + _CHUNK] for start in starts]
+    return np.concatenate([_chunk_outputs(model, chunk) for chunk in chunks])
 
 
-def _outputs(model: nn.Module, strings: list[Example]) -> Outputs:
+def _chunk_outputs(model: nn.Module, strings: list[Example]) -> Outputs:
     result = blank_outputs(model, len(strings))
     if isinstance(model, LSTMClassifier):
         whole = task_of(model).alphabet.batch(strings)

@@ -22,7 +22,7 @@ PER_HEAD = ("q", "k", "v", "pattern", "z")
 
 
 def as_index(value: Any) -> int:
-    """One whole number, or a `TypeError`. A bool is more likely a mask's than meant as 0 or 1."""
+    """One whole number, or a `TypeError`. A bool raises too: it most likely comes from a mask."""
     if isinstance(value, bool) or getattr(value, "dtype", None) is torch.bool:
         raise TypeError
     return operator.index(value)
@@ -111,7 +111,7 @@ def _rows(tokens: torch.Tensor, alphabet: Alphabet) -> list[Row]:
     token_rows = list(map(tuple, tokens.tolist()))
     batch = running_batch.get()
     if batch is not None and batch.texts is not None and np.array_equal(batch.ids, token_rows):
-        # This is a pass of our own, so it has no padding, and its texts are known.
+        # This is a pass of our own: its batch is from `batches`, has no padding, and has its texts.
         texts = batch.texts
         return [Row(index, 0, row, alphabet, texts[index]) for index, row in enumerate(token_rows)]
     rows = []
@@ -158,7 +158,10 @@ def by_position(name: str, activation: torch.Tensor) -> torch.Tensor:
 
 
 def locate(model: HookedModel, component: Any, layer: Any, head: Any = None) -> tuple[str, slice]:
-    """Check a site. Returns its hook point's name, and its slice of the axis of heads."""
+    """Check a site. Returns its hook point's name, and a slice of the third axis of `by_position`.
+
+    That axis is the heads, or in the stream `d_model`. Without a `head`, the slice takes all of it.
+    """
     if not isinstance(component, str) or component not in STREAM + PER_HEAD:
         raise WorkbenchError(
             f"Unknown component {component!r}: choose from {', '.join(STREAM + PER_HEAD)}."

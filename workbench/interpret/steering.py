@@ -14,7 +14,7 @@ from workbench.interpret.sites import STREAM, Row, as_positions, locate, with_ro
 from workbench.models.usable import HookedModel
 
 LARGEST_STEP = 1e18
-"""A norm squares its input, and float32 ends at 3e38."""
+"""The longest vector that may be added. A norm squares its input, and float32 ends at 3e38."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ class Steering(Intervention):
         object.__setattr__(self, "direction", direction)
 
     def hooks(self, model: HookedModel) -> list[tuple[str, Hook]]:
-        name, heads = locate(model, self.component, self.layer, self.head)
+        name, head_slice = locate(model, self.component, self.layer, self.head)
         width = model.cfg.d_model if self.component in STREAM else model.cfg.d_head
         if self.direction.shape != (width,):
             raise WorkbenchError(
@@ -77,6 +77,7 @@ class Steering(Intervention):
                 for offset in row.offsets(self.positions)
             ]
             row_indices, positions = torch.tensor(places, dtype=torch.long).reshape(-1, 2).T
-            activation[row_indices, positions, heads] += step.to(activation)
+            # The stream has no heads. There the slice is `:`, and takes all of `d_model`.
+            activation[row_indices, positions, head_slice] += step.to(activation)
 
         return with_rows(model, name, edit)

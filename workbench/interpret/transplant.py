@@ -31,7 +31,7 @@ class Transplant(Intervention):
     either model changes nothing. Only the donor's weights are used, not its hooks.
 
     Args:
-        donor: A model of the same task and shape.
+        donor: A model of the same task and shape. Both must be decoders with GPT-2's layers.
         layer: The donor's layer.
         head: The donor's head. By default the whole layer: its heads, their bias and its MLP.
         into: The receiving layer, or `(layer, head)`. By default the same place.
@@ -44,7 +44,10 @@ class Transplant(Intervention):
     into: Any = None
 
     def _place(self, model: HookedTransformer, place: Any) -> tuple[int, list[int]]:
-        """Check a layer or a `(layer, head)` pair. Returns the layer, and the heads meant."""
+        """Check a place: a `(layer, head)` pair if `self.head` is set, and otherwise a layer.
+
+        Returns the layer, and the heads meant.
+        """
         cfg = model.cfg
         if self.head is None:
             return checked_index(place, cfg.n_layers, "layer"), list(range(cfg.n_heads))
@@ -109,7 +112,7 @@ def _head_hooks(
     mixed: deque[torch.Tensor] = deque(maxlen=1)
 
     def project(letter: str, old: torch.Tensor, hook: object) -> torch.Tensor:
-        stream = _scaled(weights, "ln1", inputs.popleft())
+        stream = _scaled(weights, "ln1", inputs.popleft())  # The hooks run in the same order.
         matrix = weights[f"attn.W_{letter}"]
         bias = weights[f"attn.b_{letter}"]
         new = old.clone()
@@ -141,7 +144,8 @@ def _rest_of_layer(weights: dict[str, torch.Tensor], attn_only: bool) -> list[tu
     seen: deque[torch.Tensor] = deque(maxlen=1)  # Each hook takes what the reader before it saw.
 
     def attn_out(old: torch.Tensor, hook: object) -> torch.Tensor:
-        return seen.pop().sum(2) + weights["attn.b_O"]
+        result_by_head = seen.pop()
+        return result_by_head.sum(2) + weights["attn.b_O"]
 
     def mlp_in(old: torch.Tensor, hook: object) -> torch.Tensor:
         return _scaled(weights, "ln2", seen.pop()) @ weights["mlp.W_in"] + weights["mlp.b_in"]
