@@ -234,3 +234,12 @@ def test_classify_refuses_a_query_that_chooses_nothing_clearly(tiny, tmp_path, q
     (tmp_path / "s.txt").write_text("()\n")
     done = command("classify", tiny.path, tmp_path / "s.txt", "--query", query)
     assert (done.returncode, done.stdout) == (2, "") and "Cannot run the query" in done.stderr
+
+
+def test_an_edit_keeps_the_shuffle_seed_that_it_is_given(tiny, tmp_path):
+    model = tiny.model(tiny.runs.run_id[2])
+    pop = wb.Population.from_models(
+        {"edit": model}, like=tiny, out=tmp_path / "out", columns={"shuffle_seed": [7]}, **QUIET
+    )
+    assert pop.runs.parents.item() == "365:161"
+    assert (pop.runs.init_seed.item(), pop.runs.shuffle_seed.item()) == (365, 7)

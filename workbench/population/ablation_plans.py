@@ -42,7 +42,8 @@ def typed_ablations(
 ) -> Iterator[PlannedAblation]:
     """For each split and head type, the heads that have that type, and then their controls.
 
-    `scores` are the run's final rows of `heads`. The controls are chosen among `heads`.
+    `scores` are the run's final rows of the table `heads`. The controls are chosen among the
+    argument `heads`. A type that no head has gives nothing, and too few other heads no control.
     """
     for split in EVAL_SPLITS:
         split_scores = [row for row in scores if row["split"] == split]

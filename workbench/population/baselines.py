@@ -46,8 +46,9 @@ def bag_of_words(train: Split) -> Any:
 
 
 def baselines(data: Dataset, with_words: bool) -> pd.DataFrame:
-    """A row of test accuracies for the majority class, and perhaps one for a bag of words."""
+    """A row of test accuracies for the majority class; `with_words`, one for a bag of words too."""
     majority_class = np.bincount(data.train.targets).argmax()
+    # The majority's one answer broadcasts over a split's strings.
     answers_by_baseline = {"majority class": dict.fromkeys(data.tested, majority_class)}
     if with_words:
         model = bag_of_words(data.train)

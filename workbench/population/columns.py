@@ -31,7 +31,7 @@ def _is_per_head(values: Mapping[str, Value]) -> bool:
 
 
 def column_names(name: str, values: Mapping[str, Value]) -> list[str]:
-    """The columns that one measurement makes. One of each head has its summaries too."""
+    """The columns that one measurement makes: its name and, if it is per head, its summaries."""
     if not _is_per_head(values):
         return [name]
     return [name, *(f"{name}_{summary}" for summary in _SUMMARIES)]
@@ -85,7 +85,10 @@ def heads_with(heads: pd.DataFrame, columns: Columns) -> pd.DataFrame:
 
 
 def _as_value(name: object, result: Any, heads_shape: tuple[int, int]) -> Value:
-    """What the user's function gave for one column, as a float or as lists of floats."""
+    """What the user's function gave for one column, as a float or as lists of floats.
+
+    Anything else raises `_Unusable`.
+    """
     if not isinstance(name, str) or not name:
         raise _Unusable(f"{name!r} cannot name a column: the keys must be text.")
     plain_result = result.tolist() if hasattr(result, "tolist") else result  # It may be a tensor.
@@ -111,7 +114,7 @@ def _measure_member(
     just this model.
     """
     model = member.model()
-    with warnings.catch_warnings():  # Such as `float(model.W_Q.norm())`, which is as meant.
+    with warnings.catch_warnings():  # torch warns of `float(model.W_Q.norm())`, which is harmless.
         warnings.filterwarnings("ignore", "Converting a tensor with requires_grad")
         result = function(model)
     result_by_name = result if isinstance(result, Mapping) else {default_name: result}
@@ -147,7 +150,9 @@ def measured_columns(
     `check_names` is called as each result arrives, so a name that is taken stops the work at once.
     """
     expect(function, Callable, "a function of a model")
-    function_name = getattr(function, "__name__", "<lambda>").replace("<lambda>", "measure")
+    function_name = getattr(function, "__name__", "measure")
+    if function_name == "<lambda>":
+        function_name = "measure"
     columns: Columns = {}
     failures: dict[str, BaseException] = {}
 

@@ -27,7 +27,11 @@ def _readable_strings(pop: Population, strings: Iterable[str]) -> list[str]:
 
 
 def _task_with_rules(pop: Population) -> Task:
-    """An added OOD set can leave `pop.task` without its rules, which still label other strings."""
+    """`pop.task`, or if that has no rules, the task that the runs were trained on.
+
+    An added OOD set can take the rules from `pop.task`, but they still label other strings. A data
+    set has none either way.
+    """
     return pop.task if pop.task.has_rules else pop.sources[0].trained_task
 
 
@@ -44,7 +48,10 @@ def _rule_labels(pop: Population, strings: list[str]) -> dict[str, np.ndarray]:
 def _outputs_by_run(
     pop: Population, strings: list[str], label: str, workers: int | None, progress: bool
 ) -> dict[str, Outputs]:
-    """Each final model's outputs on strings that it can read. `label` is the progress bar's."""
+    """Each final model's outputs, in the runs' order. `label` is the progress bar's.
+
+    The strings must have been through `_readable_strings`.
+    """
     # Models are run on a `Split`, which must have labels, though nothing reads these.
     unlabelled = Split(strings, np.zeros(len(strings), bool))
     split_by_source = {
@@ -59,7 +66,8 @@ def _outputs_by_run(
         outputs, _ = member.subject().run(split)
         return outputs
 
-    return each_member(jobs, run, label, workers, progress, threads=pop.architecture != "lstm")
+    use_threads = pop.architecture != "lstm"  # An LSTM does not run in the compiled kernel.
+    return each_member(jobs, run, label, workers, progress, threads=use_threads)
 
 
 def predict_all(
@@ -95,7 +103,10 @@ def predict_all(
 
 
 def _labelled_by_default(strings: list[str], task: Task, data: Dataset) -> Split:
-    """The strings with the first rule's labels. Without rules, they keep the data set's labels."""
+    """The strings with the first rule's labels.
+
+    Without rules they keep the data set's labels, and one that it lacks makes `task.labels` raise.
+    """
     target_of: dict[str, int] = {}
     for split in SPLITS:
         target_of.update(zip(data[split], data[split].targets, strict=True))
@@ -109,8 +120,9 @@ def _labelled(
 ) -> Split:
     """The arguments of `evaluate` as a `Split`. `tidied` is `strings`, as the models read them."""
     if labels is not None:
+        # A set has no order to match the labels by. It is passed as it is, so `Split` refuses it.
         is_unordered = isinstance(strings, set | frozenset)
-        return Split(strings if is_unordered else tidied, labels)  # `Split` refuses a set.
+        return Split(strings if is_unordered else tidied, labels)
     if isinstance(strings, Split):
         return strings
     if isinstance(strings, Mapping):
@@ -147,6 +159,7 @@ def evaluate(
         raise WorkbenchError("Every string occurs in training. To score them, pass keep_seen=True.")
     tidied_form = dict(zip(split, tidied, strict=True))
     split = split.tidied(lambda string: tidied_form[string])
+    # Number the labels as the models number their classes.
     split = split.over(None, tuple(pop.sources[0].task.classes))
     if not keep_seen:
         split = split.take(~is_seen)
@@ -154,7 +167,7 @@ def evaluate(
     # Each new column is the share of a model's answers that match these.
     targets_by_column: dict[str, Any] = {}
     if len(pop.classes) == 2:
-        targets_by_column["share_true"] = 1
+        targets_by_column["share_true"] = 1  # The class True, for every string.
     targets_by_column["accuracy"] = split.targets
     for rule, rule_labels in _rule_labels(pop, split.strings).items():
         targets_by_column[f"agrees_{rule}"] = rule_labels
@@ -164,7 +177,8 @@ def evaluate(
 
     rows = []
     for outputs in _outputs_by_run(pop, split.strings, "Evaluating", workers, progress).values():
-        rows.append([np.mean(answers(outputs) == each) for each in targets_by_column.values()])
+        model_answers = answers(outputs)
+        rows.append([np.mean(model_answers == targets) for targets in targets_by_column.values()])
     scores = pd.DataFrame(rows, index=pop.runs.index, columns=list(targets_by_column))
     return pop.runs.join(scores).assign(n_seen=is_seen.sum())
 
@@ -179,9 +193,10 @@ def map_models(
 ) -> dict[str, Result]:
     """Call `function(run_id, model)` for each final model, and return the results by run id.
 
-    By default a large population uses a process per core. The function may be a lambda or come
-    from a notebook. With `workers=1` it runs in this process, which a function that uses
-    `multiprocessing` needs: workers are daemons, and daemons may not start processes.
+    By default there is a process per core, unless the runs are few or tune a pretrained model. The
+    function may be a lambda or come from a notebook. With `workers=1` it runs in this process,
+    which a function that uses `multiprocessing` needs: workers are daemons, and daemons may not
+    start processes.
     """
     expect(pop, Population, POPULATION)
     expect(function, Callable, "a function of a run's id and its model")

@@ -33,16 +33,17 @@ def _ood_set(pop: Population, ood: PathLike) -> Split:
 def _about_missing_runs(pop: Population) -> str:
     """A warning's text: how many runs are left out, why, and how to restore them."""
     missing = pop.missing
-    damage = [reason for reason in missing.values() if reason != UNFINISHED]
-    if damage:
-        reasons = " ".join(damage[:_MAX_REASONS_LISTED])
+    damage_reports = [reason for reason in missing.values() if reason != UNFINISHED]
+    if damage_reports:
+        reasons = " ".join(damage_reports[:_MAX_REASONS_LISTED])
     else:
-        reasons = f"{next(iter(missing))}: {UNFINISHED}"
+        first_run_id = next(iter(missing))
+        reasons = f"{first_run_id}: {UNFINISHED}"
     message = (
         f"{len(missing)} of the {len(pop) + len(missing)} runs in {pop.path} "
         f"are left out; `.missing` lists them. {reasons} {pop.remedy}"
     )
-    has_unfinished = len(damage) < len(missing)
+    has_unfinished = len(damage_reports) < len(missing)
     if has_unfinished and pop.sources[0].manifest.origin == "trained":
         message += " (With --drop-unfinished, that command forgets them instead.)"
     return message

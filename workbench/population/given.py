@@ -31,14 +31,14 @@ class Given:
 
     spec: RunSpec
     weights: Callable[[Task], Mapping[int, Weights]]
-    """Given the folder's task, it returns the weights by examples seen, of which the last are
-    final. A worker calls it, so that files are read in parallel."""
+    """Given the folder's task, it returns the weights by examples seen, in rising order. The last
+    are final. A worker calls it, so that files are read in parallel."""
     notes: Row = field(default_factory=dict)
     """What to add to the run's provenance, about where it came from."""
 
     @property
     def large(self) -> bool:
-        """As `Member.large`."""
+        """Whether it tunes a pretrained model. By default, `each_member` then uses one process."""
         return self.spec.model.pretrained is not None
 
 
@@ -115,11 +115,16 @@ def column_table(columns: Any, names: list[str]) -> pd.DataFrame:
 
 
 def _decay_and_seeds(row: pd.Series, parents: list[str]) -> dict[str, Any]:
-    """The user's values. An edit of one trained run has that run's seeds, unless `row` has some."""
+    """The user's `SPEC_COLUMNS`, with None for a gap.
+
+    If `row` has no `init_seed`, an edit of one trained run takes the seeds that it lacks from that
+    run. Each of `parents` is "INIT:SHUFFLE".
+    """
     settings = {column: row.get(column) for column in SPEC_COLUMNS}
     if len(parents) == 1 and settings["init_seed"] is None:
         for column, parent_seed in zip(SEEDS, parents[0].split(":"), strict=True):
-            if parent_seed.isdigit():  # Otherwise the parent's own seed is unknown.
+            is_known = parent_seed.isdigit()  # Otherwise it is a stand-in for an unknown seed.
+            if is_known and settings[column] is None:
                 settings[column] = int(parent_seed)
     return settings
 
@@ -150,4 +155,4 @@ def given_model(name: str, model: Any, task: Task, row: pd.Series) -> Given:
     except WorkbenchError as error:
         raise WorkbenchError(f"Model {name!r}: {error}") from None
     notes = {"parents": " ".join(parents)} if parents else {}
-    return Given(spec, lambda _: {0: weights}, notes)
+    return Given(spec, lambda _: {0: weights}, notes)  # Its one checkpoint is at 0 examples seen.

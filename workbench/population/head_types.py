@@ -29,8 +29,9 @@ def score_heads(
     """
     expect(pop, Population, POPULATION)
     pop.require_attention("score_heads")
-    # Each argument may be a list of types. The outer call refuses a name that occurs twice.
-    types = as_head_types(head_type for argument in types for head_type in as_head_types(argument))
+    # Each argument may be a list of types.
+    flattened = (head_type for argument in types for head_type in as_head_types(argument))
+    types = as_head_types(flattened)  # This refuses a name that occurs twice.
     names = [head_type.name for head_type in types]
     if not names:
         raise WorkbenchError("Give one or more HeadType objects: score_heads(pop, first, second).")
@@ -43,7 +44,8 @@ def score_heads(
     scored = pop.with_tables(heads=heads)
     earlier_types = [head_type for head_type in pop._types if head_type.name not in names]
     scored._types = (*earlier_types, *types)
-    if "ablations" in vars(pop):  # Those of an earlier definition of a name no longer apply.
+    # Only a table that has been loaded can hold ablations for an earlier definition of a name.
+    if "ablations" in vars(pop):
         redefined = [name for name in names if not heads[name].equals(pop.heads.get(name))]
         is_stale = pop.ablations["head_type"].isin(redefined)
         scored.ablations = pop.ablations[~is_stale].reset_index(drop=True)
@@ -51,7 +53,8 @@ def score_heads(
 
 
 def _check_options(split: str | None, threshold: float, modes: list[str]) -> None:
-    if split not in (None, *EVAL_SPLITS) or not 0 < threshold <= 1 or not set(modes) <= set(MODES):
+    are_valid = split in (None, *EVAL_SPLITS) and 0 < threshold <= 1 and set(modes) <= set(MODES)
+    if not are_valid:
         raise WorkbenchError(
             f"Expected a split in {EVAL_SPLITS}, a threshold above 0 and at most 1, and modes "
             f"among {MODES}; got {split!r}, {threshold} and {modes!r}."
@@ -61,7 +64,10 @@ def _check_options(split: str | None, threshold: float, modes: list[str]) -> Non
 def _ablate_one_run(
     type_name: str, modes: list[str], threshold: float, job: tuple[Member, list[Row]]
 ) -> pa.Table:
-    """A run's `typed` and `control` ablations. The job is the run, and its typed heads' scores."""
+    """A run's `typed` and `control` ablations. The job is the run, and its typed heads' scores.
+
+    Unlike in the stored ablations, a tuned model's frozen heads can be typed and be controls.
+    """
     member, scores = job
     subject = member.subject()
     all_heads = list(product(range(subject.config.n_layers), range(subject.config.heads)))

@@ -31,13 +31,15 @@ def each_member(
 
     Args:
         members: By run id, each member, or a tuple that starts with the member.
-        function: It runs in worker processes, unless there are few runs.
+        function: It is given each value of `members`, tuple and all.
         label: The progress bar's label.
-        workers: How many calls to make at once. By default one per core.
+        workers: How many processes to use; with 1, the calls are made in this one. By default one
+            per core, but 1 for tuned pretrained models, and without `threads` for a few runs.
         progress: Whether to show the bar.
         threads: Use threads in place of processes. That suits work in the compiled kernel, which
             releases Python's global lock.
-        failures: A dict to put each run's error in. By default the first error is raised.
+        failures: A dict to put each run's error in. Such a run is left out of the results. By
+            default the first error is raised.
         then: It is called in this process with each run's id and result, as they arrive. What it
             returns takes the place of the result.
     """

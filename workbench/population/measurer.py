@@ -70,7 +70,7 @@ class Measurer:
             return None
 
     def curve_point(self, seen: int, split: str, outputs: Outputs) -> Row:
-        """A row of `curves`, from a model's outputs on a split."""
+        """A row of `curves`, from a model's outputs on a split. Non-finite ones raise."""
         if not np.isfinite(outputs).all():
             raise Diverged(f"diverged: its outputs are not finite after {seen:,} examples")
         return {"examples_seen": seen, "split": split, **self.judge.point(outputs, split)}
@@ -84,7 +84,7 @@ class Measurer:
         outputs, attention = subject.run(self.data[split], needs_attention)
         if attention is not None and self.types:
             rows = self.scorers[split].score(attention).to_dict("records")
-        else:  # With no types to score, each head still has its row.
+        else:  # With no types to score, each head still has its row. An LSTM has 0 heads.
             all_heads = np.ndindex(config.n_layers, config.heads)
             rows = [{"layer": layer, "head": head} for layer, head in all_heads]
         return outputs, [{"examples_seen": seen, "split": split, **row} for row in rows]
@@ -112,7 +112,7 @@ class Measurer:
     def checkpoint(
         self, record: Record, seen: int, subject: Subject, keep_outputs: bool = True
     ) -> None:
-        """Add a model's curve points, head scores and perhaps outputs to its run's record."""
+        """Add to a run's record a model's curve points, head scores and, if kept, its outputs."""
         for split in self.data.tested:
             outputs, head_scores = self.outputs_and_head_scores(seen, split, subject)
             record.tables["curves"].append(self.curve_point(seen, split, outputs))

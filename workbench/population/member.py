@@ -109,6 +109,7 @@ class Member:
         return weights
 
     def _gives_stored_outputs(self, weights: dict[str, np.ndarray], examples_seen: int) -> bool:
+        """Whether these weights give the ID outputs that were stored for this checkpoint."""
         subject = Subject(self.run.spec.model, weights, self.source.trained_task)
         try:
             outputs, _ = subject.run(self.source.data.id)
@@ -138,7 +139,7 @@ class Member:
         return Subject(self.run.spec.model, weights, self.source.trained_task, cache=store.frozen)
 
     def model(self, examples_seen: int | None = None) -> Any:
-        """A checkpoint as a fresh torch model, which remembers the runs that it came from."""
+        """A checkpoint as a fresh torch model, whose `parents` are this run's."""
         model = self.subject(examples_seen).model
         vars(model)["parents"] = self.parents
         return model
@@ -164,7 +165,9 @@ class Member:
             return self._outputs_on_added_strings(seen)
         with self.source.remedying():
             stored = self.run.tensors(OUTPUTS)[output_key(seen, split)]
-        return stored[self.source.is_still_id] if self.source.has_fewer_id else stored
+        if self.source.has_fewer_id:  # Only an added OOD set causes that, so these are ID outputs.
+            return stored[self.source.is_still_id]
+        return stored
 
     def _outputs_on_added_strings(self, examples_seen: int) -> Outputs:
         def compute() -> dict[str, Outputs]:
@@ -192,13 +195,14 @@ class Member:
         On a user's imbalanced data set, it weighs each class alike.
         """
         source = self.source
-        is_plain_accuracy = source.manifest.recipe.data or not is_imbalanced(source.data.id)
+        is_drawn_task = source.manifest.recipe.data is not None
+        is_plain_accuracy = is_drawn_task or not is_imbalanced(source.data.id)
         if is_plain_accuracy and not source.has_fewer_id:
             return self.id_accuracy()
         return fair_accuracy(answers(self.outputs("id")), source.data.id)
 
     def behaviour(self) -> Row:
-        """The final accuracies, the rule, and whether the run has learned the task."""
+        """The final accuracies, the rule if one is named, and whether the task was `learned`."""
         source = self.source
         behaviour = self.run.info["behaviour"]
         # The stored rule was named on the stored OOD strings, and with `CONVERGED` as the bar.
@@ -234,7 +238,8 @@ class Member:
         measurer = self.source.measurer
         last = self.checkpoints[-1]
         if table == "curves":
-            times = self.checkpoints if split == "id" else [last]  # Their ID outputs are stored.
+            # Every checkpoint's ID outputs are stored, so those points need no model.
+            times = self.checkpoints if split == "id" else [last]
             return [measurer.curve_point(seen, split, self.outputs(split, seen)) for seen in times]
 
         def compute() -> list[Row]:
@@ -287,10 +292,15 @@ def members_of(source: Source) -> dict[str, Member]:
 
 
 def _learned_bar_of(source: Source, members: list[Member]) -> float:
-    """A drawn task can be learned perfectly. For a data set, the best run shows what can be."""
+    """The ID accuracy at which a run of this folder has learned the task.
+
+    A folder of given models records its bar. Otherwise a drawn task can be learned all but
+    perfectly, and on a user's data set the best run shows what can be reached.
+    """
     if source.manifest.learned_bar:
         return source.manifest.learned_bar
-    if source.manifest.recipe.data:
+    is_drawn_task = source.manifest.recipe.data is not None
+    if is_drawn_task:
         return CONVERGED
     accuracies = [member.fair_accuracy() for member in members]
     return learned_bar(accuracies, source.data.id)

@@ -113,7 +113,8 @@ def _warn_of_gaps(
     _warn_of("Runs in the CSV file that have no folder", absent_ids)
 
     end_by_run = {run_id: max(files) for run_id, files in checkpoints_by_run.items() if files}
-    full_length = max(Recipe().examples, *end_by_run.values())
+    default_length = Recipe().examples
+    full_length = max(default_length, *end_by_run.values())
     short = [f"{run_id} ({end:,})" for run_id, end in end_by_run.items() if end < full_length]
     _warn_of(f"Runs whose final model is from before {full_length:,} examples", short)
 
@@ -123,6 +124,7 @@ def _checksums(files: Checkpoints) -> dict[str, str]:
 
 
 def _require_unchanged(run: StoredRun, spec: RunSpec, files: Checkpoints) -> None:
+    """Refuse settings or files other than those that the stored run was imported from."""
     if run.spec != spec or run.info["provenance"]["sources"] != _checksums(files):
         raise WorkbenchError(
             "It was imported before with other settings or files, and that copy is kept. "
@@ -146,7 +148,8 @@ def _read_weights(
             )
         weights_by_seen[seen] = weights
     # The files do not show the number of heads, so the final model is tried on the ID strings.
-    check_heads(files[max(files)], spec.model.heads, task, id_split)
+    final_path = files[max(files)]
+    check_heads(final_path, spec.model.heads, task, id_split)
     return weights_by_seen
 
 

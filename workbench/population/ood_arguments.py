@@ -32,6 +32,7 @@ def require_populations(*folders: Path | None) -> None:
 
 
 def load_with_ood(folder: Path, task: str | None, arguments: OodArguments) -> Population:
+    """Open a population, with the OOD set that `--ood` names, or without that flag its own."""
     if not (arguments.text or arguments.label or arguments.encoding):
         return load_population(folder, task, ood=arguments.ood)
     if arguments.ood is None:

@@ -64,7 +64,7 @@ class Population:
         runs: A row per run: its settings, final accuracies, whether it `learned` the task, and
             its rule.
         settings: The columns of `runs` that make a *setting*: all of the grid but the seeds.
-        members: Each run and its folder, by id.
+        members: Each run and its folder, by id, in the order of `runs`.
     """
 
     # `curves`, `heads` and `ablations` are cached properties. So a table is in `vars(self)` just
@@ -159,7 +159,7 @@ class Population:
         return (tasks_with_code or tasks)[0]
 
     def _one_source(self) -> Source:
-        """The folder whose strings all the runs share. It is an error if there is none."""
+        """The first folder, if all have the same strings. It is an error if they differ."""
         if len({source.fingerprint for source in self.sources}) > 1:
             raise WorkbenchError(
                 "These runs were made on different strings, so they have no one data set. Choose "
@@ -198,7 +198,7 @@ class Population:
         """The ID accuracy at which a run has learned the task, as `runs.learned` says.
 
         Where one class has over 70% of the ID strings, it is a bar for `analysis.fair_accuracy`,
-        which weighs each class alike.
+        which weighs each class alike. Joined folders keep a bar each, and this is the highest.
         """
         return max(source.bar for source in self.sources)
 
@@ -301,6 +301,7 @@ class Population:
             raise WorkbenchError(f"Unknown ablation mode {mode!r}: choose from {', '.join(MODES)}.")
         self.require_attention("An ablation")
         old_rows = self.ablations
+        # A run that has been measured in a mode has a row for all its heads at once.
         is_of_mode = (old_rows["mode"] == mode) & (old_rows["scope"] == "all")
         done_ids = set(old_rows["run_id"][is_of_mode].tolist())
         to_do = {
@@ -315,7 +316,10 @@ class Population:
         return self.with_tables(ablations=pd.concat([old_rows, new_rows], ignore_index=True))
 
     def with_tables(self, **changes: pd.DataFrame) -> "Population":
-        """The same runs with some tables replaced. Nothing is written to the folder."""
+        """A copy with some tables replaced. Nothing is written to the folder.
+
+        A new `runs` also decides which runs the copy has, and in what order.
+        """
         for name, table in changes.items():
             if name not in ("runs", *TABLES) or "run_id" not in getattr(table, "columns", ()):
                 raise WorkbenchError(
@@ -361,7 +365,10 @@ class Population:
         return member.checkpoints
 
     def weights(self, run_id: str, examples_seen: int | None = None) -> dict[str, np.ndarray]:
-        """A run's weights as stored, by TransformerLens's names; by default the final ones."""
+        """A run's weights as stored; by default the final ones.
+
+        A transformer's have TransformerLens's names. A tuned run has only its head and adapters.
+        """
         return self.member(run_id).weights(examples_seen)
 
     def model(
@@ -369,10 +376,12 @@ class Population:
     ) -> "HookedModel":
         """A fresh float32 model on the CPU; by default the final one.
 
-        It is a `HookedTransformer`; or a `HookedEncoder`, if the run tuned an encoder; or an LSTM.
+        It is a `HookedTransformer`; or a `HookedEncoder`, if the run tuned an encoder. A population
+        of LSTMs gives an `LSTMClassifier`, although the annotation leaves that out. Each carries
+        the task that it was trained on.
 
-        With `fold`, LayerNorm is folded in and the weights are centred, as TransformerLens's own
-        tools assume. The model carries the population's task.
+        `fold` is only for a `HookedTransformer`, and raises for the others. It folds in the norms
+        and centres the weights, as TransformerLens's own tools assume.
         """
         model: HookedModel = self.member(run_id).model(examples_seen)
         if not fold:
@@ -409,7 +418,7 @@ class Population:
         With more classes, it is the log odds of the class `of` against the rest.
         """
         class_index = chosen_class(of, self.classes)
-        data = self.data
+        data = self.data  # This comes first, since it refuses runs that have different strings.
         rows = [margins_of(outputs, class_index) for outputs in self.outputs(split, examples_seen)]
         strings = string_index(data[split])
         margins = np.array(rows, np.float32).reshape(len(self), len(strings))  # Even with no runs.
@@ -467,7 +476,8 @@ class Population:
 
         A number becomes a column of `runs`. An array of shape (layer, head) becomes a column of
         `heads`, and `NAME_max` and `NAME_mean` in `runs`. A dict gives one of these per key. A
-        model on which the function raises is named in a warning, and gets NaN.
+        model on which the function raises is named in a warning, and gets NaN. If it raises on
+        every model, that is an error.
 
         Args:
             function: Gets a fresh model, which it may change. It may be a lambda.
@@ -545,7 +555,8 @@ class Population:
         table = column_table({} if columns is None else columns, list(models))
         own_columns = table.drop(columns=SPEC_COLUMNS, errors="ignore")
         # The new population will have the columns of `like`, except for those that were measured.
-        like.drop_columns(*like.measured)._require_free(own_columns)
+        unmeasured = like.drop_columns(*like.measured)
+        unmeasured._require_free(own_columns.columns)
         runs = [given_model(name, models[name], like.task, table.loc[name]) for name in models]
         return given_population(runs, like, out, own_columns.to_dict(), workers, progress)
 
@@ -590,6 +601,7 @@ def read_population(
 
 
 def _recipe_for_given(runs: list[Given], like: Population) -> Recipe:
+    """The new folder's recipe: these runs' architecture and any base, and the data of `like`."""
     architectures = {run.spec.model.architecture for run in runs}
     if len(architectures) > 1:
         raise WorkbenchError(

@@ -18,7 +18,7 @@ OF_THE_FOLDER = ["run_origin", "data_set"]
 """Settings that only joined folders differ in: how the runs came about, and their strings."""
 _ALWAYS_COLUMNS = ("n_layers", "n_heads", "weight_decay")
 _COLUMNS_IF_USED = ("hidden", "tune_layers", "disambiguate")
-"""Each of these is a column as soon as one run has a value for it, even if all have the same."""
+"""Each is a column as soon as one run has a value other than 0, even if all have the same."""
 _NONE_IS_A_VALUE = ("teach", "schedule", "pretrained", "data_max_length", "data_ood_lengths")
 """For these, None is a choice that differs from the others. Elsewhere it means "unknown"."""
 _NEVER_COLUMNS = ("checkpoints", "precision", "data")
@@ -30,6 +30,7 @@ _RESULT_DTYPES = {"id_accuracy": float, "ood_accuracy": float, "rule": str, "lea
 
 
 def _setting_of(source: Source, spec: RunSpec) -> Setting:
+    """The run's own settings, and then those of its folder's recipe, as cells of a table."""
     recipe = source.manifest.recipe
     setting = spec.setting(recipe)
     setting["run_origin"] = source.manifest.origin
@@ -46,13 +47,15 @@ def _setting_of(source: Source, spec: RunSpec) -> Setting:
 
 def _has_unexplained_data_sets(settings: list[Setting]) -> bool:
     """Whether two data sets differ though none of the settings that they were drawn with do."""
+    # The names that start so are the settings of the draw, and `data_set`, which is a fingerprint.
     draws = [
         {name: value for name, value in setting.items() if name.startswith("data_")}
         for setting in settings
     ]
     distinct_draws = pd.DataFrame(draws).drop_duplicates()
-    # A constant takes the fingerprint's place, since pandas finds no duplicates without a column.
-    return bool(distinct_draws.assign(data_set=0).duplicated().any())
+    # The fingerprint is blanked and not dropped, since pandas finds no duplicates without a column.
+    without_fingerprint = distinct_draws.assign(data_set=0)
+    return bool(without_fingerprint.duplicated().any())
 
 
 def _is_column(name: str, settings: list[Setting]) -> bool:
@@ -100,6 +103,7 @@ def _empty_table(setting_columns: list[str]) -> pd.DataFrame:
 
 
 def _table_of(rows: list[Row]) -> pd.DataFrame:
+    """The rows as a table, whose whole numbers stay whole. An empty `replicate` is left out."""
     table = pd.DataFrame(rows).astype({"weight_decay": float})
     for name in _INTEGER_COLUMNS:
         if name in table and table[name].isna().any():  # pandas has made these floats.
@@ -123,10 +127,10 @@ def run_table(
         return _empty_table(setting_columns), setting_columns
 
     # Stored results are only read. On an added OOD set, each model has to be run.
-    runs_models = any(source.added for source in sources)
-    workers = None if runs_models else 1
+    must_run_models = any(source.added for source in sources)
+    workers = None if must_run_models else 1
     behaviours = each_member(
-        members, Member.behaviour, "Testing", workers, progress=runs_models, threads=True
+        members, Member.behaviour, "Testing", workers, progress=must_run_models, threads=True
     )
     rows = []
     for run_id, member in members.items():

@@ -124,7 +124,7 @@ class Source:
 
     @cached_property
     def baselines(self) -> pd.DataFrame:
-        is_users_data_set = not self.manifest.recipe.data
+        is_users_data_set = self.manifest.recipe.data is None
         return baselines(self.data, with_words=is_users_data_set)
 
     @cached_property
@@ -147,7 +147,10 @@ class Source:
         return tidied.over(task.alphabet, tuple(task.classes))
 
     def with_ood(self, split: Split) -> "Source":
-        """The same folder with these OOD strings, less any that occur in training."""
+        """The same folder with these OOD strings, less any that occur in training.
+
+        ID strings among them are refused, unless the split `is_from_id`: then they stop being ID.
+        """
         if not len(split):
             raise WorkbenchError("The OOD set has no strings.")
         task = self.trained_task
@@ -176,4 +179,5 @@ class Source:
 
 @lru_cache(maxsize=4)
 def _reopened(pickled_fields: bytes) -> Source:
+    """Unpickle a source. The cache gives a worker the same object for the same bytes."""
     return Source(*pickle.loads(pickled_fields))

@@ -49,7 +49,10 @@ class Subject:
         return [(layer, head) for layer in trained_layers for head in range(self.config.heads)]
 
     def run(self, split: Split, attention: bool = False) -> tuple[Outputs, Any]:
-        """The outputs on these strings and, if asked for, each head's attention from EOS."""
+        """The outputs on these strings and, if asked for, each head's attention from EOS.
+
+        An encoder's attention is from where it answers. An LSTM's is always None.
+        """
         if self.config.pretrained:
             return self._run_tuned(split, keep_attention=attention)
         if self.config.architecture == "lstm":
@@ -72,6 +75,7 @@ class Subject:
 
         A mode that puts a mean attention pattern in a head's place takes it over `reference`.
         """
+        # A tuned run's frozen layers are shared and cached, so only hooks can ablate their heads.
         has_frozen_head = not set(heads) <= set(self.heads)
         if mode not in _WEIGHTS_ZEROED_BY or has_frozen_head:
             return self._ablated_by_hooks(split, mode, heads, reference)
@@ -82,6 +86,7 @@ class Subject:
         return outputs
 
     def _with_heads_zeroed(self, mode: str, heads: Sequence[Head]) -> "Subject":
+        """A copy with these heads ablated, by zeroing their queries or their output weights."""
         weights = {name: np.array(array, np.float32) for name, array in self.weights.items()}
         for layer, head in heads:
             for name in _WEIGHTS_ZEROED_BY[mode]:
@@ -104,5 +109,6 @@ class Subject:
         needs_means = mode not in _WEIGHTS_ZEROED_BY
         if needs_means and key not in self._mean_patterns:
             self._mean_patterns[key] = mean_patterns(self.model, reference, mode)
-        with ablate(self.model, heads, mode, self._mean_patterns.get(key)):
+        means = self._mean_patterns[key] if needs_means else None
+        with ablate(self.model, heads, mode, means):
             return outputs(self.model, split.strings)

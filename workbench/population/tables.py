@@ -22,13 +22,13 @@ Members = Mapping[str, Member]
 def joined_table(members: Members, task: Task, name: str) -> pd.DataFrame:
     """The `curves`, `heads` or `ablations` of all these runs."""
     # Stored parts are only read. On an added OOD set, each model has to be run.
-    runs_models = any(member.source.added for member in members.values())
+    must_run_models = any(member.source.added for member in members.values())
     part_by_run = each_member(
         members,
         partial(Member.table, name=name),
         label=f"Measuring {name}",
-        workers=None if runs_models else 1,
-        progress=runs_models,
+        workers=None if must_run_models else 1,
+        progress=must_run_models,
         threads=name != "ablations",  # Some ablations need torch, and so a process each.
     )
     parts = list(part_by_run.values()) or [schemas(task)[name].empty_table()]
@@ -59,7 +59,10 @@ def with_types(
     workers: int | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
-    """`heads`, with a column of the final models' scores for each of these head types."""
+    """`heads`, with a column of the final models' scores for each of these head types.
+
+    A column that has a type's name is replaced. Earlier checkpoints get NaN.
+    """
     names = [head_type.name for head_type in types]
     heads = heads.drop(columns=names, errors="ignore")
     if not names or not members:
@@ -77,7 +80,7 @@ def with_types(
 
     scores_by_run = each_member(members, score, "Scoring heads", workers, progress, threads=True)
     scores = pd.concat(rows.assign(run_id=run_id) for run_id, rows in scores_by_run.items())
-    score_counts = scores.groupby("split")[names].count().stack()
+    score_counts = scores.groupby("split")[names].count().stack()  # NaN is not counted.
     for (split, name), n_scores in score_counts.items():
         if not n_scores:
             message = f"No {split.upper()} string is eligible for {name!r}: those scores are NaN."

@@ -158,11 +158,11 @@ def concat(populations: Iterable[Population] | Mapping[str, Population]) -> Popu
         for name, part in parts.items()
         for run_id, member in part.members.items()
     }
-    first_part = next(iter(parts.values()))
+    first_part = next(iter(parts.values()))  # All the parts have head types of the same names.
     joined = Population(sources, members, _joined_columns(parts, new_ids), first_part._types)
 
     # The settings come from the joined population, since more of them may vary than in any part.
     settings = joined.runs[["run_id", *joined.settings]]
     other_columns = tables["runs"].drop(columns=settings.columns, errors="ignore")
-    tables["runs"] = settings.join(other_columns)
+    tables["runs"] = settings.join(other_columns)  # Both list the runs part by part, from row 0.
     return joined.with_tables(**tables)
