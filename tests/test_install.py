@@ -58,5 +58,5 @@ def test_editors_and_mypy_see_the_public_names(tmp_path):
     assert 'no attribute "perdict"' in done.stdout and "list[str]" in done.stdout.replace(
         "builtins.", ""
     )
-    assert wb.Population.model.__annotations__["return"] == "HookedTransformer"
+    assert wb.Population.model.__annotations__["return"] == "HookedModel"
     assert all(hasattr(wb, name) for name in wb.__all__)

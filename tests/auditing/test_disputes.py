@@ -80,7 +80,7 @@ def test_the_first_page_does_not_wait_for_the_challengers(pop, tmp_path, monkeyp
 
 
 def test_bad_calls_are_named(audit):
-    with pytest.raises(wb.WorkbenchError, match="Give a string, or a row"):
+    with pytest.raises(wb.WorkbenchError, match="Give a string, cue=, or a row"):
         audit.explore([1])
     with pytest.raises(wb.WorkbenchError, match="seed = -1"):
         audit.repair({"baeioa": True}, seed=-1)

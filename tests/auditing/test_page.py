@@ -115,7 +115,7 @@ def test_the_command_audits_a_folder(tmp_path):
     flags += ["--cue", "very good", "--cue", "bad", "--meanings", model, "--classes", "good", "bad"]
     done = command("audit", "train.tsv", *flags, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert "Estimated time" in done.stdout and "“zebra” should not matter" in done.stdout
+    assert "Estimated time" in done.stdout and "should not matter: “zebra”" in done.stdout
     cues = pd.read_csv(tmp_path / "audit/cues.csv").set_index("cue")
     assert {"“zebra”", "“very good”", "“bad”"} <= set(cues.index) and "gap" in cues
     assert "“zebra”" in (tmp_path / "audit/audit.html").read_text("utf-8")

@@ -134,8 +134,7 @@ def test_texts_past_any_context_are_read_cut_and_counted(tmp_path):
     data = wb.read_dataset(tmp_path / "long.csv")
     result = wb.audit(hooked, data=data, meanings=None, progress=False)
     assert result.scores.n_cut[0] == 2 and "2 had to be cut" in result.summary
-    with pytest.raises(wb.WorkbenchError, match="cannot read 1 of the train"):
-        wb.sweep(out=tmp_path / "runs", dataset=data)
+    assert data.train.tokens.shape[1] <= 1_024  # As a sweep from scratch would read them.
 
 
 def test_an_empty_dict_is_refused():

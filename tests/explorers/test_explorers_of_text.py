@@ -3,6 +3,7 @@
 # ruff: noqa: F811
 import base64
 import re
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from playwright.sync_api import expect
 from tiny_bases import N_HEADS, N_LAYERS, framed_encoder, tiny_base
 
 import workbench as wb
+from workbench.explorers.panel import Panel
 
 TEXT = "the food was not good"
 PAIR = ("the food", "was very bad")
@@ -133,7 +135,10 @@ def test_words_that_cannot_be_left_out_do_not_clear_the_strips(tmp_path, model):
     explorer = wb.AttentionExplorer(tiny_base(tmp_path, kind=kind), string="good")
     assert explorer.setup["readout"] == "the last token"
     explorer._handle_custom_msg({"action": "weigh_words", "arguments": [0]}, [])
-    assert "is empty" in explorer.words[0]["error"] and explorer.view["models"]
+    assert [row["word"] for row in explorer.words[0]["rows"]] == ["good"]
+    with mock.patch.object(Panel, "word_effects", side_effect=wb.WorkbenchError("It cannot.")):
+        explorer._handle_custom_msg({"action": "weigh_words", "arguments": [0]}, [])
+    assert explorer.words[0]["error"] == "It cannot." and explorer.view["models"]
     with pytest.raises(wb.WorkbenchError, match="this model reads brackets"):
         wb.AttentionExplorer(model).weigh_words()
 
