@@ -161,7 +161,7 @@ def _options(arguments: Arguments, files: _Files) -> dict[str, Any]:
     """The arguments of `wb.audit` that do not depend on where the classifiers come from."""
     from workbench.auditing.cues.own import as_cues
 
-    as_cues(arguments.cue)  # It refuses an empty one.
+    as_cues(arguments.cue)  # This refuses an empty --cue now, and not after the training.
     options: dict[str, Any] = {"test": files.test, "pool": files.pool, "cues": arguments.cue}
     options["seed"] = arguments.seed
     if arguments.source == _EXAMPLE:  # It shows its point without a download.

@@ -170,3 +170,8 @@ def test_a_damaged_file_is_named(tmp_path, name, content, message):
     (tmp_path / name).write_text(content)
     with pytest.raises(wb.WorkbenchError, match=f"{name}.*{message}"):
         read_labelled(tmp_path / name)
+
+
+def test_a_text_that_looks_like_a_list_is_a_text():
+    rows = pd.DataFrame({"text": ["[...]", "A fine film."], "label": ["bad", "good"]})
+    assert wb.read_split(rows).strings == ["[...]", "A fine film."]

@@ -43,19 +43,20 @@ OOD_TYPED = Convention(split="ood")
 WORKSHOP = Convention(split="ood", threshold=0.5, last_layer=True)
 
 
-def type_names(pop: Population, *wanted: str) -> list[str]:
-    """The population's head types, and the values per head that users have measured.
+def type_names(pop: Population) -> list[str]:
+    """The population's head types, and the values per head that users have measured."""
+    return [name for name in pop.heads if name not in HEAD_KEYS]
 
-    It raises an error if a name in `wanted` is not among them.
-    """
-    names = [name for name in pop.heads if name not in HEAD_KEYS]
+
+def require_types(pop: Population, wanted: list[str]) -> None:
+    """Refuse any name that is not among `type_names`."""
+    names = type_names(pop)
     for name in wanted:
         if name not in names:
             raise WorkbenchError(
                 f"No head type {name!r}: this population has {', '.join(names) or 'none'}. "
                 "Add your own with `pop = wb.score_heads(pop, head_type)`."
             )
-    return names
 
 
 def chosen_type(pop: Population, head_type: str | HeadType | None) -> str:
@@ -69,7 +70,7 @@ def chosen_type(pop: Population, head_type: str | HeadType | None) -> str:
             )
         head_type = candidates[0]
     name = head_type.name if isinstance(head_type, HeadType) else head_type
-    type_names(pop, name)  # It refuses an unknown name.
+    require_types(pop, [name])
     return name
 
 

@@ -16,7 +16,7 @@ from workbench.engines.base import Examples, Optimiser, State
 from workbench.engines.batches import check_batch, evaluation_batches
 from workbench.engines.kernel.denormals import flushed_denormals
 from workbench.errors import WorkbenchError
-from workbench.models.build import FROZEN, weights_of
+from workbench.models.build import OUTPUT_BIAS, weights_of
 from workbench.models.config import ModelConfig
 from workbench.models.lstm import LSTMClassifier
 from workbench.models.readout import batch_logits
@@ -41,7 +41,7 @@ class HookedEngine(AutogradEngine):
         data = Examples.of(data)
         if device_of(model).type == "cpu":
             check_batch("hooked", _size_of(model), optimiser.batch_size, data.batch.ids.shape)
-        trained = {name: p for name, p in model.named_parameters() if name != FROZEN}
+        trained = {name: p for name, p in model.named_parameters() if name != OUTPUT_BIAS}
         super().__init__(trained, optimiser, data, state)
         self._model = model
         self._n_classes = data.fits.shape[1]

@@ -18,7 +18,7 @@ from workbench.engines.autograd import example_losses
 from workbench.engines.base import BETA_1, BETA_2, EPS, Engine, Examples, Optimiser, State
 from workbench.engines.batches import check_batch, evaluation_batches
 from workbench.engines.kernel.denormals import flushed_denormals
-from workbench.models.build import FROZEN
+from workbench.models.build import OUTPUT_BIAS
 from workbench.models.config import LAYER_NORM_EPS, ModelConfig
 
 Stream = Float[Tensor, "run batch _ _"]
@@ -118,7 +118,7 @@ class StackedEngine(Engine):
         if len(schedules) != 1:
             raise ValueError("Stacked runs must share their optimiser's settings and step count.")
         first_weights = states[0].weights
-        output_bias = first_weights[FROZEN]
+        output_bias = first_weights[OUTPUT_BIAS]
         data.check_classes(len(output_bias))
         if device == "cpu":
             check_batch(
@@ -136,7 +136,7 @@ class StackedEngine(Engine):
         self._output_bias = output_bias
 
         # All of a run's weights are one row, so that a step of Adam is a few operations.
-        trained_names = sorted(first_weights.keys() - {FROZEN})
+        trained_names = sorted(first_weights.keys() - {OUTPUT_BIAS})
         self._shapes = {name: first_weights[name].shape for name in trained_names}
         self._weights = self._flatten([state.weights for state in states]).requires_grad_()
         self._gradient = torch.zeros_like(self._weights)
@@ -236,6 +236,6 @@ class StackedEngine(Engine):
         means = self._per_run(self._mean)
         squares = self._per_run(self._square)
         return [
-            State({**trained, FROZEN: self._output_bias.copy()}, mean, square, self._steps)
+            State({**trained, OUTPUT_BIAS: self._output_bias.copy()}, mean, square, self._steps)
             for trained, mean, square in zip(weights, means, squares, strict=True)
         ]

@@ -96,7 +96,7 @@ def _rule_answers(task: Task, example: Any) -> tuple[list[Plain], str]:
 def reading(task: Task, example: Example) -> Plain:
     """All that the task itself says of an example, whichever model reads it."""
     tokens = tokens_of(task.alphabet, example)
-    inside_frame: slice = tokens.symbols
+    inside_frame: slice = tokens.symbol_span
     rules, note = _rule_answers(task, example)
     if task.alphabet.count_cut([example]):
         cut = f"This is too long, so the model reads only {task.alphabet.max_length} pieces of it."

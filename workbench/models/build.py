@@ -20,7 +20,7 @@ from workbench.tasks.lookup import TaskLike, find_task
 
 Weights = dict[str, np.ndarray]
 Model = TypeVar("Model", bound=nn.Module)
-FROZEN = "unembed.b_U"
+OUTPUT_BIAS = "unembed.b_U"
 """A transformer's output bias. minGPT has none, so in training from scratch it stays 0."""
 
 
@@ -76,7 +76,7 @@ def checked_adapters(
 
 def _n_classes(weights: Mapping[str, np.ndarray]) -> int:
     """The size of a transformer's or an LSTM's output bias."""
-    for name in FROZEN, "unembed.bias":
+    for name in OUTPUT_BIAS, "unembed.bias":
         if name in weights:
             return np.size(weights[name])
     return 2  # Any number will do: the check of the shapes then names the missing bias.

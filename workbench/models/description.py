@@ -7,7 +7,7 @@ from transformer_lens import HookedTransformer
 
 from workbench.data.tokens import BOS, EOS, PAD, Alphabet
 from workbench.errors import WorkbenchError
-from workbench.models.build import FROZEN, Weights, from_weights, initial_weights, weights_of
+from workbench.models.build import OUTPUT_BIAS, Weights, from_weights, initial_weights, weights_of
 from workbench.models.config import ModelConfig
 from workbench.models.lstm import LSTMClassifier
 from workbench.models.readout import class_logits
@@ -114,7 +114,7 @@ def _move_output_bias(weights: Weights) -> None:
     `weights` is changed in place.
     """
     unembed = weights["unembed.W_U"]
-    bias = weights[FROZEN]
+    bias = weights[OUTPUT_BIAS]
     shift = bias @ np.linalg.pinv(unembed, rtol=_MIN_SINGULAR_RATIO)
     # Where the classes' directions are near mirror images, that shift misses part of the bias. A
     # second one makes the differences between the logits right, and only those decide the answer.
@@ -122,7 +122,7 @@ def _move_output_bias(weights: Weights) -> None:
     missing_margins = np.diff(bias) - shift @ margin_directions
     shift += missing_margins @ np.linalg.pinv(margin_directions)
     weights["ln_final.b"] += shift
-    weights[FROZEN] = np.zeros_like(bias)
+    weights[OUTPUT_BIAS] = np.zeros_like(bias)
 
 
 def _probes(alphabet: Alphabet) -> torch.Tensor:

@@ -24,8 +24,8 @@ _CHOOSE_ANOTHER = "Choose another folder with `out=`."
 def existing_manifest(store: Store, origin: Origin) -> Manifest | None:
     """The manifest of the folder, or None if it holds no population yet.
 
-    A folder that holds other files, or runs of another origin, is refused. A manifest that is lost
-    or damaged is rebuilt from a run.
+    A folder that holds other files, or a manifest of another origin, is refused. A manifest that is
+    lost or damaged is rebuilt from a run. Runs do not record their origin, so it gets `origin`.
     """
     if not store.root.exists():
         return None

@@ -191,10 +191,11 @@ def _prepared_dataset(
         )
     if dataset is None:
         return None
+    expect(dataset, Dataset, "a Dataset, a DataFrame or a file's path")
+    assert isinstance(dataset, Dataset)
     if base is None:
         return prepared(dataset, task)
     pieces = base_alphabet(base)
-    expect(dataset, Dataset, "a Dataset, a DataFrame or a file's path")
     require_known_script(base, pieces, dataset.train)
     return prepared(dataset, task, pieces=pieces)
 
@@ -227,7 +228,7 @@ def _refuse_contradictions(explicit: Mapping[str, Any], data: Dataset | None) ->
             "`data` says how to draw strings, but `dataset` gives them: leave one out."
         )
     if explicit.get("replicates") and _has_seed_lists(explicit):
-        SweepConfig().override(explicit)  # This refuses the two together.
+        SweepConfig().override(explicit)  # This raises the error that names the two.
 
 
 def _refuse_for_tuning(preset_name: str | None, explicit: Mapping[str, Any]) -> None:

@@ -27,6 +27,7 @@ from workbench.viz.parts import (
     mark_zero,
     note_if_empty,
     points,
+    require_split,
 )
 from workbench.viz.theme import GREY, INK, LEVELS, QUIET, label
 
@@ -218,7 +219,7 @@ def ablation_modes(
     pop: Population, split: str = "ood", convention: Convention | None = None, types: Types = None
 ) -> go.Figure:
     """Each way of ablating all heads that `pop.ablations` holds, side by side."""
-    accuracy_column(pop, split, "ablation_modes")  # It refuses a split that the population lacks.
+    require_split(pop, split, "ablation_modes")
     convention = convention or usual_convention(pop)
     modes = stored_modes(pop)
     names = checked_types(pop, types, convention.split, default_slice=CONTRASTED)

@@ -192,7 +192,8 @@ def _candidates(
         if head_type:
             marks = np.asarray(head_type.marks(string, task.alphabet))
             # There is a mark for each symbol, which includes the separator inside a pair.
-            own_marks = marks[~tokens.is_frame[tokens.symbols]]
+            is_separator = tokens.is_frame[tokens.symbol_span]
+            own_marks = marks[~is_separator]
             if not _shows_type(head_type, own_marks, own_weights):
                 continue
         contrast = np.ptp(own_weights)

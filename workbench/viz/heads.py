@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 from workbench import analysis
 from workbench.analysis import ID_TYPED, Convention
 from workbench.analysis.ablation import usual_convention
-from workbench.analysis.heads import scored_types, type_names, unscored_runs
+from workbench.analysis.heads import require_types, scored_types, type_names, unscored_runs
 from workbench.analysis.thresholds import min_layers_to_compare
 from workbench.data.criteria import FEWEST_RUNS
 from workbench.data.head_types import HeadType
@@ -20,12 +20,12 @@ from workbench.viz.layout import wrap
 from workbench.viz.levels import Level, main_factor, run_levels, split_panels
 from workbench.viz.parts import (
     NO_RUNS,
-    accuracy_column,
     add_note,
     add_swarm,
     canvas,
     mark_zero,
     note_if_empty,
+    require_split,
 )
 from workbench.viz.theme import SHARE_RANGE, colours, column_title, label
 
@@ -87,14 +87,14 @@ def checked_types(
     With `types` None, they are the `usual_types`, cut to `default_slice`.
     """
     pop.require_attention("A figure of heads")
-    accuracy_column(pop, split, "Typing heads on OOD strings")  # It refuses a missing split.
+    require_split(pop, split, "Typing heads on OOD strings")
     if types is None:
         return usual_types(pop, split)[default_slice]
     if isinstance(types, str | HeadType):
         types = [types]
     names = [each.name if isinstance(each, HeadType) else each for each in types]
     names = list(dict.fromkeys(names))
-    type_names(pop, *names)  # It refuses a name that is no head type.
+    require_types(pop, names)
     for name in names:
         _require_scores(pop, name, split)
     return names

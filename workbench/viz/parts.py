@@ -106,11 +106,16 @@ def check_choice(choice: str, allowed: Sequence[str]) -> None:
         raise WorkbenchError(f"Cannot draw by {choice!r}: choose from {', '.join(allowed)}.")
 
 
-def accuracy_column(pop: Population, split: str, purpose: str) -> str:
-    """The column of `runs` with this split's accuracy. A split that `pop` lacks is refused."""
+def require_split(pop: Population, split: str, purpose: str) -> None:
+    """Refuse a split on which `pop` was not measured."""
     check_choice(split, EVAL_SPLITS)
     if split == "ood":
         pop.require_ood(purpose)
+
+
+def accuracy_column(pop: Population, split: str, purpose: str) -> str:
+    """The column of `runs` with this split's accuracy. A split that `pop` lacks is refused."""
+    require_split(pop, split, purpose)
     return f"{split}_accuracy"
 
 

@@ -39,7 +39,7 @@ class Tokens(NamedTuple):
     names: list[str]
     is_frame: Bool[np.ndarray, "pos"]
     """True for the tokens that the tokenizer adds: before the text, after it, and inside a pair."""
-    symbols: slice
+    symbol_span: slice
     """The positions of what `Alphabet.split` gives, which is all but the opening and closing."""
 
 
@@ -230,9 +230,9 @@ def strips_figure(
     if task.profile:
         _add_profile(figure, task, task.profile, example)
 
-    drawn_span = slice(0, len(tokens.names)) if is_text else tokens.symbols
+    drawn_span = slice(0, len(tokens.names)) if is_text else tokens.symbol_span
     column_names = tokens.names[drawn_span]
-    first_x = 1 + drawn_span.start - tokens.symbols.start  # The first symbol is at 1.
+    first_x = 1 + drawn_span.start - tokens.symbol_span.start  # The first symbol is at 1.
     labels = _strip_labels(names, weights, tokens, is_text, stretch)
     cells = go.Heatmap(
         z=shades[:, drawn_span],

@@ -224,8 +224,9 @@ class Overlap(Cue):
     def details(self) -> str:
         first, second = self.field_names
         return (
-            f"Function words are not counted. To test it, the words of {second} that {first} lacks "
-            "are listed after it in a random order. The control lists as many unrelated words."
+            f"Function words are not counted. To test the cue, the words of {second} that {first} "
+            f"lacks are added to the end of {first}, in a random order. The control adds as many "
+            "unrelated words."
         )
 
     def has(self, corpus: Corpus) -> Bool[np.ndarray, "text"]:

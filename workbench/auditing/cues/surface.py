@@ -162,8 +162,8 @@ _HABITS = (
 )
 
 
-def word_counts(corpus: Corpus) -> np.ndarray:
-    """In a script without spaces, each character counts."""
+def text_lengths(corpus: Corpus) -> np.ndarray:
+    """In words. In a script without spaces, each character counts as one."""
     return np.array([len(chunks_of(text)) for text in corpus.texts], int)
 
 
@@ -206,12 +206,12 @@ class Length(Cue):
         return f"a short text (up to {self.most_in_short} {self.unit}s)"
 
     def has(self, corpus: Corpus) -> Bool[np.ndarray, "text"]:
-        return np.asarray((word_counts(corpus) > self.most_in_short) == self.is_long)
+        return np.asarray((text_lengths(corpus) > self.most_in_short) == self.is_long)
 
     def pairs(
         self, hosts: Hosts, favoured: Sequence[int], count: int, rng: np.random.Generator
     ) -> list[Pair]:
-        lengths = np.maximum(word_counts(hosts.corpus), 1)
+        lengths = np.maximum(text_lengths(hosts.corpus), 1)
         # How often each text must be said to be long. It is 1 for those that are long already.
         repeats = 1 + self.most_in_short // lengths
         is_favoured, is_other = hosts.sides(favoured)
@@ -235,7 +235,7 @@ class Length(Cue):
         """A short text goes on with other texts of its class. A long one is cut to the length
         of a short one, and so may lose what gave it its label."""
         texts = hosts.corpus.texts
-        lengths = word_counts(hosts.corpus)
+        lengths = text_lengths(hosts.corpus)
         is_short = lengths <= self.most_in_short
         if is_short.all() or not is_short.any():
             return super().switched(hosts, rows, rng)
@@ -253,7 +253,7 @@ class Length(Cue):
         return edited
 
     def features(self, corpus: Corpus) -> Float[np.ndarray, "text feature"]:
-        return np.column_stack([self.has(corpus), np.log1p(word_counts(corpus))])
+        return np.column_stack([self.has(corpus), np.log1p(text_lengths(corpus))])
 
 
 def find_forms(table: Labelled, _: Meanings) -> Candidates:
@@ -261,7 +261,7 @@ def find_forms(table: Labelled, _: Meanings) -> Candidates:
 
 
 def find_lengths(table: Labelled, _: Meanings) -> Candidates:
-    counts = word_counts(table.corpus)
+    counts = text_lengths(table.corpus)
     limits = np.unique(np.quantile(counts, _LENGTH_QUANTILES, method="lower")).tolist()
     is_unspaced = np.mean([has_unspaced_script(text) for text in table.corpus.texts]) > 0.5
     unit = "character" if is_unspaced else "word"

@@ -25,8 +25,8 @@ ClassNames = Mapping[str, Sequence[str]]
 """By the name of each column that holds numbers of classes, the names of those classes."""
 
 
-def _cell(value: object) -> str:
-    """A value as a cell's text, or `_NESTED` if no cell can hold it.
+def _cell(value: object) -> str | None:
+    """A value as a cell's text, or None if no cell can hold it.
 
     A list of one value is that value, as the label of a row often is in multi-label data.
     """
@@ -35,8 +35,8 @@ def _cell(value: object) -> str:
     if isinstance(value, bytes):
         with suppress(UnicodeError):
             return cell_of(value.decode())
-        return _NESTED
-    return cell_of(value) if value is None or is_scalar(value) else _NESTED
+        return None
+    return cell_of(value) if value is None or is_scalar(value) else None
 
 
 def _sheet_of_columns(
@@ -49,14 +49,14 @@ def _sheet_of_columns(
     if not names or not lines:
         raise WorkbenchError(f"{source} is empty.")
     cell_columns = [list(map(_cell, values)) for values in columns]
-    cell_rows = zip(*cell_columns, strict=True)
-    rows = [Row(line, list(cells)) for line, cells in zip(lines, cell_rows, strict=True)]
+    rows = [
+        Row(line, [_NESTED if cell is None else cell for cell in cells])
+        for line, *cells in zip(lines, *cell_columns, strict=True)
+    ]
     sheet = Sheet(source, rows)
     sheet.header = Header(0, [cell_of(name).strip() for name in names])
     sheet.nested_lines = {
-        place: lines[cells.index(_NESTED)]
-        for place, cells in enumerate(cell_columns)
-        if _NESTED in cells
+        place: lines[cells.index(None)] for place, cells in enumerate(cell_columns) if None in cells
     }
     return sheet
 

@@ -18,7 +18,7 @@ from workbench.engines.tuned.decoder import DecoderHalves
 from workbench.engines.tuned.encoder import EncoderHalves
 from workbench.engines.tuned.halves import Ablated, Attention, Halves
 from workbench.errors import WorkbenchError
-from workbench.models.build import FROZEN, checked_adapters
+from workbench.models.build import OUTPUT_BIAS, checked_adapters
 from workbench.models.config import ModelConfig
 from workbench.models.families import WITHOUT_FINAL_BIAS
 from workbench.models.tuning import DecoderTuning, EncoderTuning
@@ -44,7 +44,7 @@ class _Network:
         self.frozen = FrozenLayers(config, self.halves, cache)
         self._config = config
         self._device = device
-        self._n_classes = len(weights[FROZEN])  # That is the output bias.
+        self._n_classes = len(weights[OUTPUT_BIAS])
 
     def run(self, batch: Batch) -> tuple[Tensor, Sequence[Kept], list[Attention]]:
         """The logits, what is kept of the frozen layers, and the tuned layers' attention."""
@@ -132,11 +132,11 @@ class TunedEngine(AutogradEngine):
         if device == "cpu":
             check_batch("tuned", config, optimiser.batch_size, data.batch.ids.shape)
         self._weights = checked_adapters(config, state.weights, device)
-        data.check_classes(len(self._weights[FROZEN]))
+        data.check_classes(len(self._weights[OUTPUT_BIAS]))
         trained = dict(self._weights)
         # Here the output bias is trained too, unless the model could not be exported with one.
         if config.pretrained.architecture in WITHOUT_FINAL_BIAS:
-            del trained[FROZEN]
+            del trained[OUTPUT_BIAS]
         for weight in trained.values():
             weight.requires_grad_()
         super().__init__(trained, optimiser, data, state)
@@ -157,5 +157,5 @@ class TunedEngine(AutogradEngine):
     def states(self) -> list[State]:
         """The weights include the output bias, even where it is not trained."""
         (state,) = super().states()
-        state.weights[FROZEN] = self._weights[FROZEN].detach().cpu().numpy().copy()
+        state.weights[OUTPUT_BIAS] = self._weights[OUTPUT_BIAS].detach().cpu().numpy().copy()
         return [state]

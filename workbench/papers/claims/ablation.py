@@ -79,7 +79,7 @@ def _check_direction(runs: pd.DataFrame, which: str, sign: int) -> Check:
     changes = _keeping_the_task(runs)["ood_change"].to_numpy()
     n_changed = np.count_nonzero(changes)
     n_that_way = np.sum(sign * changes > 0)
-    # A test that could not pass on so few must not count against a claim that they all bear out.
+    # Too few changes can never be significant. If all go the claimed way, the claim has not failed.
     bears_it_out = n_that_way == n_changed and n_that_way > len(changes) / 2
     if bears_it_out and n_changed < SIGNED_RANK_LEAST:
         raise NotTestable(
