@@ -1,13 +1,19 @@
 """The audit of pairs of texts."""
 
+import sys
+from importlib import import_module
+
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import command
+from own_tasks import inline
 from planted import FILLERS, goes_by
 from tiny_bases import framed_encoder
 
 import workbench as wb
+from workbench.auditing.disputes import rounds
+from workbench.auditing.disputes.challengers import Arena
+from workbench.auditing.disputes.editors import TextEditor
 
 
 def pairs(plant, count=600):
@@ -51,13 +57,24 @@ def test_overlap_is_found_and_tested(tmp_path):
     assert not result.cues.kind.eq("one field").any()
 
 
-def test_the_command_tunes_an_encoder_on_pairs_and_keeps_its_choice(tmp_path):
+def test_the_command_tunes_an_encoder_on_pairs_and_keeps_its_choice(tmp_path, monkeypatch, capsys):
     rows = pairs(lambda first, second: (first, ["good", *second[1:]]), 200)
     rows.to_csv(tmp_path / "pairs.csv", index=False)
     base = framed_encoder(tmp_path / "base", "bert", None)
-    arguments = tmp_path / "pairs.csv", "--text", "premise", "hypothesis", "--meanings", "none"
-    first = command("audit", *arguments, "--pretrained", base, "--out", tmp_path / "out")
-    assert first.returncode == 0, first.stderr
+    # The challengers get little training, since only the runs' cues are checked.
+    monkeypatch.setattr(Arena, "examples", lambda *_: 128)
+    monkeypatch.setattr(TextEditor, "n_searched", 100)
+    monkeypatch.setattr(TextEditor, "n_taught", 100)
+    monkeypatch.setattr(rounds, "_n_rounds", lambda topics: 1)
+
+    def run_command(*flags):
+        arguments = [tmp_path / "pairs.csv", "--text", "premise", "hypothesis"]
+        arguments += ["--meanings", "none", "--out", tmp_path / "out", *flags]
+        monkeypatch.setattr(sys, "argv", ["audit", *map(str, arguments)])
+        with inline():
+            import_module("workbench.audit").main()
+        return capsys.readouterr().out
+
+    run_command("--pretrained", base)
     assert "“good” in hypothesis" in (tmp_path / "out/audit.html").read_text()
-    again = command("audit", *arguments, "--out", tmp_path / "out")
-    assert again.returncode == 0 and "4 finished, 0 to train" in again.stdout
+    assert "4 finished, 0 to train" in run_command()
