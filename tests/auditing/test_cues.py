@@ -285,6 +285,21 @@ def test_the_gap_goes_to_the_cue_that_the_model_uses():
     pd.testing.assert_frame_equal(result.cues[without_test.columns], without_test)
 
 
+def test_a_cue_that_mirrors_another_is_not_called_harmless(tmp_path):
+    def one_or_the_other(words, marked, rng):
+        return put("zebra" if marked else "okapi")(words, True, rng)
+
+    def model(texts):
+        return [0.5 + 0.4 * ("zebra" in text) - 0.4 * ("okapi" in text) for text in texts]
+
+    test = table(one_or_the_other, strength=0.05, seed=1)
+    result = audit(model, table(one_or_the_other), test=split_of(test), cues=["zebra", "okapi"])
+    cues = result.cues.set_index("cue").loc[["“zebra”", "“okapi”"]]
+    assert cues.gap.sum() == pytest.approx(0.9, abs=0.05)
+    assert list(cues.gap_alone) == pytest.approx([0.9, 0.9], abs=0.05)
+    assert result.write(tmp_path / "page.html").read_text("utf-8").count("counted there") == 1
+
+
 def test_ten_times_the_rows_need_no_more_calls():
     def n_texts_asked(count):
         asked = []

@@ -16,7 +16,7 @@ from tiny_bases import N_HEADS, N_LAYERS, framed_encoder
 
 import workbench as wb
 from workbench.auditing.cues.cue import PUT_IN, Pair
-from workbench.auditing.inside import _affordable_pairs
+from workbench.auditing.inside import Inside, _affordable_pairs
 from workbench.auditing.retraining import training
 from workbench.auditing.retraining.proof import _change_of_share
 from workbench.auditing.retraining.rows import balanced_rows
@@ -297,3 +297,19 @@ def test_the_interval_of_a_change_covers_the_truth():
         _, low, high = _change_of_share(before, after)
         covered.append(low <= 0.2 <= high)
     assert 0.93 < np.mean(covered) < 0.99
+
+
+@pytest.mark.parametrize(
+    ("effect", "same_answers", "words"),
+    [
+        (0.0, 0.5, "changes 50% of the answers"),
+        (0.55, 1.0, "not shown to weaken"),
+        (0.3, 1.0, "a part of the effect"),
+        (0.0, 1.0, "no clear effect is left"),
+    ],
+)
+def test_the_conclusion_about_heads_follows_from_their_ablation(effect, same_answers, words):
+    ablations = pd.DataFrame({"effect": [0.6, effect, 0.6], "same_answers": [1, same_answers, 1]})
+    ablations["effect_low"] = ablations.effect - 0.1
+    ablations["effect_high"] = ablations.effect + 0.1
+    assert words in Inside("a cue", pd.DataFrame(), 0.1, ablations, "a text", 20).conclusion

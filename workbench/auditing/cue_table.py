@@ -104,8 +104,8 @@ def priority_of(trial: Trial, table: Labelled) -> float:
     return float(moved * reach_of(has_cue) * tie.suspicion)
 
 
-def _gaps(trials: Sequence[Trial], table: Labelled, scores: Scores) -> list[Estimate]:
-    """Each cue's part of the gap to the test rows.
+def _gaps(trials: Sequence[Trial], table: Labelled, scores: Scores) -> pd.DataFrame:
+    """Each cue's part of the gap to the test rows, and in `gap_alone` its part if no other counted.
 
     The largest part goes to a cue that moves the model. The others get only what they add to that
     one, or anything that comes with a shortcut would seem to account for the gap as well.
@@ -136,13 +136,14 @@ def _gaps(trials: Sequence[Trial], table: Labelled, scores: Scores) -> list[Esti
         for place, trial in enumerate(trials)
         if trial.verdict in (USED, ASSOCIATED) and alone[place].low > 0
     ]
-    if not could_lead:
-        return alone
-    leader = max(could_lead, key=lambda place: alone[place].mean)
-    strata = {name: 2 * targets[name] + has_by_trial[leader][name] for name in corpora}
-    gaps = [gap(has_cue, strata) for has_cue in has_by_trial]
-    gaps[leader] = alone[leader]
-    return gaps
+    gaps = alone
+    if could_lead:
+        leader = max(could_lead, key=lambda place: alone[place].mean)
+        strata = {name: 2 * targets[name] + has_by_trial[leader][name] for name in corpora}
+        gaps = [gap(has_cue, strata) for has_cue in has_by_trial]
+        gaps[leader] = alone[leader]
+    columns = pd.DataFrame(gaps, columns=["gap", "gap_low", "gap_high"])
+    return columns.assign(gap_alone=[estimate.mean for estimate in alone])
 
 
 def cue_table(trials: Sequence[Trial], table: Labelled, scores: Scores) -> pd.DataFrame:
@@ -165,8 +166,7 @@ def cue_table(trials: Sequence[Trial], table: Labelled, scores: Scores) -> pd.Da
         )
     cues = pd.DataFrame(rows, columns=COLUMNS)
     if "test" in scores.splits:
-        gaps = _gaps(trials, table, scores)
-        cues = cues.join(pd.DataFrame(gaps, columns=["gap", "gap_low", "gap_high"]))
+        cues = cues.join(_gaps(trials, table, scores))
     if scores.inputs.pool:
         pool = Corpus(scores.inputs.pool)
         cues["pool_share"] = [trial.tie.cue.has(pool).mean() for trial in trials]

@@ -10,7 +10,7 @@ from jaxtyping import Bool
 
 from workbench.auditing.cues.corpus import folded, token_spans
 from workbench.auditing.cues.cue import Pair
-from workbench.auditing.cues.trials import Trial, texts_of
+from workbench.auditing.cues.trials import MIN_USED_EFFECT, Trial, texts_of
 from workbench.auditing.marking import marked
 from workbench.classifiers.matching import Matched
 from workbench.classifiers.ours import ModelClassifier
@@ -31,7 +31,10 @@ _N_CONTROLS = 3
 """So many times, as many other heads are ablated."""
 INTACT = "none"
 ATTENDING = "those that attend most"
-OTHERS = "as many others"
+OTHERS = "other heads, for comparison"
+_MIN_SAME_ANSWERS = 0.8
+"""If an ablation changes over a fifth of the answers that have nothing to do with the cue, it has
+broken the model."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +65,25 @@ class Inside:
     @property
     def first_head(self) -> Head:
         return int(self.heads["layer"][0]), int(self.heads["head"][0])
+
+    @property
+    def conclusion(self) -> str:
+        """What `ablations` shows, in words."""
+        intact, attending, *controls = self.ablations.to_dict("records")
+        if attending["same_answers"] < _MIN_SAME_ANSWERS:
+            return (
+                f"Ablating the heads that attend most changes {1 - attending['same_answers']:.0%} "
+                "of the answers to texts without the cue. That is too much damage to show what "
+                "they do for this cue."
+            )
+        if attending["effect_high"] >= min(row["effect"] for row in (intact, *controls)):
+            return (
+                "Ablating the heads that attend most is not shown to weaken the cue more than "
+                "ablating others does. It may reach the answer by other routes."
+            )
+        if attending["effect_low"] > MIN_USED_EFFECT:
+            return "The heads that attend most carry a part of the effect. The rest survives them."
+        return "Without the heads that attend most, no clear effect is left."
 
 
 def _characters_of_cue(text: str, other: str, trial: Trial, by_character: bool) -> list[bool]:

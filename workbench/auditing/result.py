@@ -300,7 +300,7 @@ class Audit:
         write_comparison(proof, old_audit._report, new_audit._report, retraining.cue_names, page)
         write_atomically(folder / f"{COMPARISON}.csv", to_csv(proof.table).encode("utf-8-sig"))
         if progress:
-            print(f"{proof.verdict}. {proof.cost}\nThe model is in {folder}. Open {page}.")
+            print(f"{proof.verdict}. {proof.summary}\nThe model is in {folder}. Open {page}.")
         return proof.table
 
     def said(self, strings: list[str]) -> Probabilities:

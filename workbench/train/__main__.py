@@ -132,7 +132,7 @@ def main() -> None:
     run_plan(plan)
     print(f"\nOpen it with workbench.load_population({str(plan.store.root)!r}).")
     if options.keys().isdisjoint(["preset", "config", "resume", "task", "dataset"]):
-        print("That was the quick preset. For the paper's 270 runs, which take hours:")
+        print("For the paper's 270 runs, which take hours:")
         print("  python -m workbench.train --preset paper")
 
 

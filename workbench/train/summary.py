@@ -45,6 +45,8 @@ def print_summary(population: Population) -> None:
         by_split = zip(EVAL_SPLITS, accuracies, strict=False)
         scores = ", ".join(f"{split.upper()} {accuracy:.3f}" for split, accuracy in by_split)
         print(f"Baseline, {baseline}: {scores}", flush=True)
+    if len(set(population.data.ood.targets)) == 1:
+        print("Every OOD string has the same label, so a constant answer scores 0 or 1 on them.")
     n_unlearned = (~population.runs["learned"]).sum()
     if n_unlearned:
         print(

@@ -66,7 +66,11 @@ class WordSet(SpanCue):
 
     @property
     def details(self) -> str:
-        slot = f" They fill the gap in “{self.template}”." if self.template else ""
+        slot = (
+            f" They stand in the place of _ in the recurring words “{self.template}”."
+            if self.template
+            else ""
+        )
         return f"The words are: {', '.join(self.members)}.{slot}"
 
     def spans(self, corpus: Corpus) -> Spans:

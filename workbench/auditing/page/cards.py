@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from workbench.auditing.cues.cue import COMPARED, PUT_IN, Pair
 from workbench.auditing.cues.trials import ASSOCIATED, USED, Trial
@@ -12,6 +13,8 @@ from workbench.data.examples import n_characters
 
 _N_CLEAR_CASES = 4
 """The example of a cue that is used is the shortest of this many of its largest effects."""
+_MIN_SHARED_GAP = 0.05
+"""Less than this much accuracy, shared with another cue, is not worth a sentence."""
 
 
 class Line(NamedTuple):
@@ -52,7 +55,7 @@ def _captioned(pair: Pair, label: str) -> list[tuple[str, str, str]]:
     if pair.how != PUT_IN:
         return [
             (real, pair.original, pair.control),
-            ("Without the cue", pair.control, pair.original),
+            ("With the cue taken out or replaced", pair.control, pair.original),
         ]
     lines = [
         (real, pair.original, pair.with_cue),
@@ -78,6 +81,16 @@ def _example(trial: Trial, report: Report) -> list[Line]:
     return lines
 
 
+def _shares_gap_with(row: dict[Any, Any], cues: pd.DataFrame) -> str | None:
+    """The cue under which much of this cue's loss on the test rows is counted, if there is one."""
+    if "gap" not in row or row["verdict"] not in (USED, ASSOCIATED):
+        return None
+    if row["gap_alone"] - row["gap"] < _MIN_SHARED_GAP:
+        return None
+    moving = cues[cues["verdict"].isin([USED, ASSOCIATED])]
+    return str(moving["cue"][moving["gap"].idxmax()])
+
+
 def cue_cards(report: Report) -> list[dict[str, Any]]:
     """Each row of `Audit.cues`, with what else its card shows."""
     classes = report.scores.inputs.data.classes
@@ -94,6 +107,7 @@ def cue_cards(report: Report) -> list[dict[str, Any]]:
                 "moved": trial.towards(trial.tie.favoured),
                 "by_model": trial.moves(trial.tie.favoured).mean(axis=1) if trial.pairs else [],
                 "label_size": label_size,
+                "shares_gap_with": _shares_gap_with(row, report.cues),
                 "details": trial.tie.cue.details,
                 "is_users": trial.tie.is_users,
                 "is_experiment": trial.is_experiment,

@@ -11,6 +11,7 @@ from scipy.stats import binomtest
 
 from workbench.auditing.cues.trials import Estimate, Trial
 from workbench.classifiers.panel import Panel
+from workbench.console import counted
 from workbench.data.criteria import chance_of
 from workbench.data.dataset import Split
 
@@ -36,6 +37,10 @@ class Measure(NamedTuple):
     before: Estimate
     after: Estimate = _UNKNOWN
     change: Estimate = _UNKNOWN
+
+    @property
+    def is_association(self) -> bool:
+        return self.name.startswith(ASSOCIATION.format(""))
 
 
 def _share(is_right: np.ndarray) -> Estimate:
@@ -125,9 +130,7 @@ class Proof:
             where = "your test rows" if TEST in losses else "real texts where the cues mislead"
             return f"The new model is worse on {where}"
         if gains:
-            where = (
-                "real texts where the cues mislead" if MISLED_REAL in gains else "your test rows"
-            )
+            where = "your test rows" if TEST in gains else "real texts where the cues mislead"
             return f"The new model is better on {where}"
         if relies_less or self._has_risen(MISLED_EDITED):
             return (
@@ -135,13 +138,26 @@ class Proof:
             )
         return "The new model is no better"
 
+    def _movement(self, name: str, subject: str) -> str:
+        """A sentence on how one accuracy changed."""
+        measure = self.accuracies[name]
+        verb = "goes"
+        if self._has_risen(name):
+            verb = "rises"
+        elif self._has_fallen(name):
+            verb = "falls"
+        rows = counted(measure.n_rows, "row")
+        return (
+            f"{subject} {verb} from {measure.before.mean:.1%} to {measure.after.mean:.1%} ({rows})."
+        )
+
     @property
-    def cost(self) -> str:
-        change = self.accuracies[ORDINARY].change
-        points = f"{100 * abs(change.mean):.1f} points"
-        interval = f"95% interval {100 * change.low:+.1f} to {100 * change.high:+.1f}"
-        if self._has_fallen(ORDINARY):
-            return f"It costs {points} of ordinary accuracy ({interval})."
-        if self._has_risen(ORDINARY):
-            return f"It also gains {points} of ordinary accuracy ({interval})."
-        return f"Ordinary accuracy moves by {100 * change.mean:+z.1f} points ({interval})."
+    def summary(self) -> str:
+        """The strongest evidence that there is on real texts, and then the cost."""
+        sentences = []
+        if TEST in self.accuracies:
+            sentences.append(self._movement(TEST, "On the test rows, accuracy"))
+        elif MISLED_REAL in self.accuracies:
+            sentences.append(self._movement(MISLED_REAL, "Where the cues mislead, accuracy"))
+        sentences.append(self._movement(ORDINARY, "Ordinary accuracy"))
+        return " ".join(sentences)
