@@ -175,3 +175,10 @@ def test_a_damaged_file_is_named(tmp_path, name, content, message):
 def test_a_text_that_looks_like_a_list_is_a_text():
     rows = pd.DataFrame({"text": ["[...]", "A fine film."], "label": ["bad", "good"]})
     assert wb.read_split(rows).strings == ["[...]", "A fine film."]
+
+
+@pytest.mark.parametrize("cell", ["[8, 20]", "[8 20]", "[ 8 20]", "['joy' 'fear']"])
+def test_a_list_of_labels_is_refused_as_python_or_numpy_writes_it(cell):
+    rows = pd.DataFrame({"text": ["A fine film.", "A dull film."], "label": ["[3]", cell]})
+    with pytest.raises(wb.WorkbenchError, match="looks like several"):
+        wb.read_split(rows)

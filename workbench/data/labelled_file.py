@@ -42,19 +42,21 @@ _SPLIT_OF = {word: split for split, words in _SPELLINGS.items() for word in word
 _MISSING = re.compile(r"nan|n/?a|<na>|null|-?inf(inity)?|#[\w/]+[?!]|#n/a", re.IGNORECASE)
 _MISSING_MARKS = "-", "?"
 _LABEL_SEPARATOR = re.compile(r"\s*[,;|]\s*|(?<=\d) (?=\d)")
-_LIST = re.compile(r"\[.*,.*\]")
+_LIST = re.compile(r"\[.*(,|\d\s+\d|['\"]\s+['\"]).*\]", re.DOTALL)
+"""As Python writes a list, `[8, 20]`, or as NumPy writes an array: `[8 20]`, `['a' 'b']`."""
 _NO_GOLD_LABEL = "-"
 """What SNLI and its successors put in the column `gold_label` where annotators did not agree."""
 
 
 def _has_several_labels(cell: str, labels: Collection[str]) -> bool:
     """Whether a cell such as `1,2` lists labels. `labels` are all the cells of its column."""
+    if _LIST.fullmatch(cell):
+        return True
     parts = _LABEL_SEPARATOR.split(cell)
     if len(parts) == 1:
         return False
-    if _LIST.fullmatch(cell):
-        return True
-    if all(part.isdecimal() for part in parts):  # With decimal commas, no label would be bare.
+    if all(part.isdecimal() for part in parts):
+        # `1,5` is taken for a decimal, unless `1` or `5` is a label too.
         return len(parts) > 2 or any(part in labels for part in parts)
     return all(part in labels for part in parts)
 
@@ -189,7 +191,10 @@ class _LabelledTable:
         labels = dict.fromkeys(self.cells("label"))
         for cell in labels:
             if _has_several_labels(cell, labels):
-                raise self.error("label", cell, "That looks like several: give one label a row.")
+                advice = "That looks like several: give one label a row."
+                if re.fullmatch(r"\d+,\d+", cell):
+                    advice += " If it is a decimal, write it with a point."
+                raise self.error("label", cell, advice)
 
     def _refuse_stray_classes(self) -> None:
         """Refuse a class that looks like a missing value, a second spelling, or a totals row."""

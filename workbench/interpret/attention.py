@@ -118,7 +118,7 @@ def mean_patterns(model: nn.Module, strings: Iterable[object], mode: str = "mean
                 'A pretrained model has no padded rows to average: use mode="mean".'
             )
         table = _padded_mean(transformer, texts)
-        return MeanPatterns(mode, table, table)
+        return MeanPatterns(mode, symbols=table, eos=table)
     if mode != "mean":
         raise WorkbenchError(f"Mode {mode!r} uses no mean patterns: choose mean or padded_mean.")
     if alphabet.readout == "last":

@@ -80,11 +80,14 @@ def featured_edit(
     ]
     n_against_cues = np.zeros(len(strings))
     for card, probabilities in zip(cards, after, strict=True):
-        if "cue" in card:
+        if "cue" in card:  # A cue that says nothing about a string counts as against it.
             n_against_cues += _cue_answers(report, card["cue"], strings) != probabilities.argmax(1)
 
     def obscurity(place: int) -> tuple[float, ...]:
-        """Lowest where the groups part after the edit as their cues do, and are right before it."""
+        """Lowest where the groups part after the edit as their cues do, and are right before it.
+
+        Among those, the edit with the fewest changes comes first, and then the shortest.
+        """
         are_alike = len(set(after[:, place].argmax(axis=1))) == 1
         rightness = min(before[:, place, targets[place]].min(), _CLEARLY_RIGHT)
         n_stretches = sum(map(len, sides[place]))

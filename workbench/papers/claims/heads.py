@@ -115,6 +115,7 @@ def _contrast_within_settings(runs: pd.DataFrame) -> _Contrast:
 
     runs = runs.assign(setting=by_setting.ngroup())
     effect, p = effect_and_p(Columns.of(runs))
+    # A jackknife over seeds. It is NaN with one init seed, or if leaving one out leaves no pair.
     low, high = seed_interval(runs, lambda rows: effect_and_p(rows)[0])
     interval = "" if np.isnan(low) else f" [{low:.2f}, {high:.2f}]"
     finding = f"among models of equal depth and decay, such a head's rank-biserial is {effect:.2f}"

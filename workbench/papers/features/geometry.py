@@ -62,7 +62,11 @@ def _violation_shift(activations: Activations, probes: Probes, axes: _Axes) -> d
 
 
 def _coordinates(activations: Activations, probes: Probes, axes: _Axes) -> dict[str, float]:
-    """Where other groups lie on the two axes. The positives are at 0, and each axis's end at 1."""
+    """Where other groups lie on the two axes, by ridge regression.
+
+    The positives are at 0. An axis's end is just under 1, or lower if the axis is short or the two
+    nearly align.
+    """
     directions = np.column_stack([axes.toward_open, axes.toward_close])
     gram = directions.T @ directions
     gram += np.eye(2) * (_AXES_PENALTY * gram.trace() + _TINY)

@@ -52,9 +52,10 @@ def _thresholds_plate(runs: Argument, split: str, sweep: pd.DataFrame) -> Plate:
     pop = runs.value
     types = _shown_types(pop, split)
     is_drawn = (sweep["split"] == split) & sweep["head_type"].isin(types)
-    rows = sweep.loc[is_drawn, ["head_type", "threshold", "n_models", "n_with"]]
+    # The figure has several measures. The table under it has only the numbers of models.
+    counts = sweep.loc[is_drawn, ["head_type", "threshold", "n_models", "n_with"]]
     plate = draw(viz.threshold_curves, runs, types, split, sweep=precomputed(sweep))
-    return plate.with_rows(with_labels(pop, rows))
+    return plate.with_rows(with_labels(pop, counts))
 
 
 def leading_types(pop: Population) -> list[str]:
