@@ -25,7 +25,8 @@ class _Omission(NamedTuple):
 
 
 def _without(text: str, start: int, stop: int) -> str:
-    """The text without `text[start:stop]`. One space goes too, so that no gap is left."""
+    """The text without `text[start:stop]`, and without the space before it, unless a letter or a
+    digit follows directly. At the start of the text, the white space after it goes instead."""
     before = text[:start]
     after = text[stop:]
     if not before:
@@ -35,6 +36,7 @@ def _without(text: str, start: int, stop: int) -> str:
 
 
 def _omissions(example: Example) -> Iterator[_Omission]:
+    """Each word or mark of the example, with what remains of the example without it."""
     for field, text in enumerate(fields_of(example)):
         for position, (start, stop) in enumerate(word_spans(text)):
             rest = _without(text, start, stop) or " "  # A decoder cannot read an empty text.

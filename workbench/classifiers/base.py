@@ -35,7 +35,7 @@ class Classifier(ABC):
         return np.log(self.probabilities(texts).astype(float).clip(lower=_SMALLEST_PROBABILITY))
 
     def count_cut(self, texts: Sequence[Example]) -> int:
-        """How many of the texts are longer than it can read, so that it sees only a part."""
+        """How many texts are too long for the classifier to read whole. 0 if that is unknown."""
         return 0
 
     def hooked(self) -> "HookedModel":
@@ -43,12 +43,12 @@ class Classifier(ABC):
         raise WorkbenchError(f"This is a {self.role}, which has no attention heads to look into.")
 
     def in_transformers(self) -> tuple[Any, Any]:
-        """A copy of it as a transformers model, which may be trained, and its tokenizer."""
+        """A trainable copy of the classifier as a transformers model, and its tokenizer."""
         raise WorkbenchError(f"This is a {self.role}, which has no weights that we can tune.")
 
 
 class LogitClassifier(Classifier):
-    """One that computes logits, so that its log probabilities are exact however sure it is."""
+    """A classifier that computes logits, so its log probabilities are exact however sure it is."""
 
     has_weights = True
 

@@ -28,6 +28,7 @@ def probabilities(model: object, strings: Iterable[object]) -> pd.DataFrame:
 
 
 def margins_in(log_probabilities: pd.DataFrame, of: object) -> Float[np.ndarray, "batch"]:
+    """`margins`, from a table with a row per string and a column per class."""
     classes = [str(name) for name in log_probabilities.columns]
     return margins_of(log_probabilities.to_numpy(float), chosen_class(of, classes))
 

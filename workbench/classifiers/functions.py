@@ -38,7 +38,8 @@ class FunctionClassifier(Classifier):
     def _are_names(self, values: np.ndarray) -> bool:
         """Whether a function's answers, one per text, name classes and are not probabilities.
 
-        Strings do. So do whole numbers, unless they can only be 0 and 1 for no and yes.
+        Strings do. Integers do if there are over two classes, or if the two are called by any pair
+        of numbers but (0, 1). Otherwise an integer is the probability of the second class.
         """
         is_numbered = all(name.lstrip("-").isdecimal() for name in self._classes)
         if values.dtype.kind in "iu":
@@ -46,6 +47,7 @@ class FunctionClassifier(Classifier):
         return values.dtype.kind == "U"
 
     def probabilities(self, texts: Sequence[Example]) -> pd.DataFrame:
+        """Columns that the function does not name are called `LABEL_0` and so on."""
         result = self._function(list(texts))
         if isinstance(result, pd.DataFrame):
             return result
@@ -55,7 +57,7 @@ class FunctionClassifier(Classifier):
                 raise WorkbenchError("The function must give probabilities, and it gave names.")
             names = [self._classes[class_index(label, self._classes)] for label in values.tolist()]
             return _one_hot(names, self._classes)
-        if values.dtype.kind not in "biuf":
+        if values.dtype.kind not in "biuf":  # Neither booleans nor numbers.
             raise WorkbenchError(f"it gave {result[0]!r:.60}, and not probabilities.")
         if values.ndim == 1 and len(self._classes) == 2:
             p_second = values.astype(float)

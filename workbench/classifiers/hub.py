@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _TOKENS_PER_BATCH = 2_048
 """Larger batches are no faster on a CPU, and need more memory."""
 _NO_LIMIT = 1_000_000
-"""A tokenizer that knows no limit reports a huge number."""
+"""The context length of a model that states none. Its tokenizer reports a far larger number."""
 
 
 def context_length(model: Any, tokenizer: Any) -> int:

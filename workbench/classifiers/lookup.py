@@ -50,7 +50,11 @@ def _from_transformers(model: Any) -> Classifier:
 
 
 def as_classifier(model: object, classes: Classes | None = None) -> Classifier:
-    """`classes` are the table's, for a function that does not name its own."""
+    """Wrap any kind of model. A folder or a hub name is loaded, and a torch module that is not of
+    transformers or peft must be one of this package's.
+
+    `classes` are the table's. Only a function needs them, to have its answers read.
+    """
     if isinstance(model, Classifier):
         return model
     if isinstance(model, str | os.PathLike) or _comes_from(model, "transformers", "peft"):

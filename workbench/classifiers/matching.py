@@ -84,8 +84,8 @@ class Matched:
     def _places(self, own_names: list[object]) -> list[int]:
         """The table's class for each column. It also sets `is_unnamed`.
 
-        The user's names decide, or else the classifier's own. Columns that have neither are taken
-        in the table's order.
+        The user's names decide, or else the classifier's own. `LABEL_0`, `LABEL_1`, ... and 0, 1,
+        ... count as no names. Columns without any names are taken in the table's order.
         """
         n_classes = len(self._classes)
         if len(own_names) != n_classes:
@@ -99,7 +99,8 @@ class Matched:
             self.is_unnamed = not has_names
             return self._places_by_name(own_names) if has_names else list(range(n_classes))
         places = self._places_by_name(self._column_names)
-        if has_names and self._places_if_matching(own_names) not in (None, places):
+        own_places = self._places_if_matching(own_names) if has_names else None
+        if own_places is not None and own_places != places:
             raise self._fault(
                 f"`classes=` contradicts its own names for its classes, {_listed(own_names)}."
             )
@@ -114,6 +115,7 @@ class Matched:
         return places if sorted(places) == list(range(len(self._classes))) else None
 
     def _places_by_name(self, names: Sequence[object]) -> list[int]:
+        """The table's class for each name. Names that do not match the table's are refused."""
         places = self._places_if_matching(names)
         if places is None:
             raise self._fault(
@@ -149,10 +151,11 @@ class Matched:
     def require_right_order(
         self, answers: Int[np.ndarray, "text"], targets: Int[np.ndarray, "text"]
     ) -> None:
-        """Columns without names were taken in the table's order. Refuse that if it is in doubt.
+        """Refuse columns without names, which were taken in the table's order, if that is in doubt.
 
-        It is safe to assume where the table's classes are the numbers from 0, and where a function
-        has promised it. Even then it is refused if the answers fit better in another order.
+        The order is trusted if the table's classes are False and True or the numbers from 0, or if
+        the classifier `promises_order`; but never if `answers` clearly fit `targets` better in
+        another order. The classifier must have answered already, since that sets `is_unnamed`.
         """
         if not self.is_unnamed:
             return

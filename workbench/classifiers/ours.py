@@ -52,7 +52,8 @@ class _TaskClassifier(LogitClassifier):
 
 
 class RunClassifier(_TaskClassifier):
-    """It answers by the fastest code for it: the kernel, or the cached lower layers."""
+    """A run of a population. It answers by the fastest code that suits the run, such as the kernel,
+    or a pretrained model's cached lower layers."""
 
     def __init__(self, member: Member, role: str = "run") -> None:
         super().__init__(member.source.trained_task)
@@ -62,7 +63,8 @@ class RunClassifier(_TaskClassifier):
         self.has_weights = self._subject.config.architecture == "transformer"
 
     def _outputs(self, texts: Sequence[Example]) -> Outputs:
-        unlabelled = Split(texts, np.zeros(len(texts), bool), self._task.alphabet)
+        placeholder_labels = np.zeros(len(texts), bool)
+        unlabelled = Split(texts, placeholder_labels, self._task.alphabet)
         outputs, _ = self._subject.run(unlabelled)
         return outputs
 

@@ -42,11 +42,15 @@ class Panel:
     def joined(self, other: "Panel") -> "Panel":
         return Panel([*self.members, *other.members], self.n_classes)
 
+    def require_answers(self, texts: Sequence[Example]) -> None:
+        """Refuse a classifier that cannot give these texts probabilities of the table's classes."""
+        self.probabilities(texts)
+
     def probabilities(self, texts: Sequence[Example], progress: str | None = None) -> Probabilities:
         """Each distinct text is classified once. `progress` is the label of a bar, if any."""
         if not texts:
             return np.zeros((len(self), 0, self.n_classes), np.float32)
-        # Texts of like length batch well.
+        # Texts of like length batch well. The text breaks ties, since a set's order varies.
         distinct = sorted(set(texts), key=lambda text: (n_characters(text), text))
         by_chunk = []
         total_characters = len(self) * sum(map(n_characters, distinct))
