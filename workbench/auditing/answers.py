@@ -43,14 +43,14 @@ class _Answer(NamedTuple):
     question: Any
     value: object
     origin: str = ""
-    """The file and line, as the start of an error's message."""
+    """The file and line, as the start of an error's message. Empty if it is from no table."""
 
 
 def _find_columns(table: Table) -> dict[str, int]:
     """The place of each column that the table has, by its role.
 
-    A question's column without its answer's, or the reverse, is refused: it would lose answers in
-    silence.
+    It also settles the table's header. A question's column without its answer's, or the reverse,
+    is refused, since answers would be lost in silence.
     """
     if not table.find_header(_COLUMN_NAMES):
         table.assume_header()
@@ -68,13 +68,17 @@ def _find_columns(table: Table) -> dict[str, int]:
 
 
 def _answers_in(source: TableLike, kind: str, encoding: str | None) -> list[_Answer]:
-    """The rows that have a question of this kind: `text` or `cue`."""
+    """The rows that have a question of this kind, `text` or `cue`, whether answered or not.
+
+    An answer beside a question of the other kind is refused. An answer beside no question is left
+    out, with a warning.
+    """
     table = Table(source, encoding)
     places = _find_columns(table)
     if kind not in places:
         return []
     answer_column = _ANSWER_COLUMN[kind]
-    # A row may end before its answer, if it has none.
+    # A row without an answer may end early, so every row is padded with empty cells.
     rows = [row._replace(cells=row.cells + [""] * table.width) for row in table.rows()]
     table.require_whole(rows, places)
     question_places = [places[role] for role in _ANSWER_COLUMN if role in places]
@@ -87,7 +91,7 @@ def _answers_in(source: TableLike, kind: str, encoding: str | None) -> list[_Ans
         if question and kind == "text" and "text_pair" in places:
             question += FIELD_MARK + row.cell(places["text_pair"])
         if question:
-            origin = str(table.error(row.line, ""))  # With no cause, it is just the file and line.
+            origin = str(table.error(row.line, ""))  # Without a cause: just the file and line.
             answers.append(_Answer(question, value, origin))
         elif value and any(map(row.cell, question_places)):
             cause = f"the column {answer_column} has {value[:60]!r}, but this row has no {kind}"
@@ -109,21 +113,22 @@ def is_blank(path: Path) -> bool:
     except ValueError:  # It is no longer the CSV that we wrote.
         return False
     has_our_columns = list(table.columns) in (["text", "label"], list(_COLUMN_NAMES))
-    has_extra_cells = not isinstance(table.index, pd.RangeIndex)  # pandas makes an index of them.
+    # Where rows have more cells than the header, pandas makes an index of the first ones.
+    has_extra_cells = not isinstance(table.index, pd.RangeIndex)
     has_answers = table.filter(["label", "matters"]).to_numpy().any()
     return has_our_columns and not has_extra_cells and not has_answers
 
 
 def _is_answer(value: object, classes: Classes) -> bool:
-    """False for a missing value, a blank, "?" and "cannot say", unless a class is called that."""
-    if pd.isna(value) is True:
+    """False for a missing value. False too for a blank, "?" or "cannot say" that names no class."""
+    if pd.isna(value) is True:  # For a list, `isna` gives an array.
         return False
     text = str(value).strip().casefold()
     return text not in _NO_ANSWER or text in [name.casefold() for name in classes]
 
 
 def _target_by_question(answers: Iterable[_Answer], classes: Classes) -> dict[Any, int]:
-    """The class of each question that has an answer. Two different answers to one are refused."""
+    """The class of each answered question. A question with two different answers is refused."""
     targets: dict[Any, int] = {}
     for question, value, origin in answers:
         if not _is_answer(value, classes):
@@ -139,7 +144,7 @@ def _target_by_question(answers: Iterable[_Answer], classes: Classes) -> dict[An
 
 
 def _as_example(answer: _Answer, alphabet: Alphabet, are_pairs: bool) -> Example:
-    """The question as the classifiers read it."""
+    """The question as the classifiers read it. A question that they cannot read is refused."""
     question = answer.question
     if are_pairs and isinstance(question, str):
         if FIELD_MARK not in question:
@@ -170,7 +175,8 @@ def labels_in(
     if is_table(source):
         as_typed = _answers_in(source, "text", encoding)
     elif isinstance(source, Split):
-        names = [classes[target] for target in source.over(None, classes).targets]
+        renumbered = source.over(alphabet=None, classes=classes)
+        names = [classes[target] for target in renumbered.targets]
         as_typed = [_Answer(string, name) for string, name in zip(source, names, strict=True)]
     else:
         expect(source, Mapping | pd.Series, "a dict from string to label, or a file")
@@ -196,7 +202,7 @@ def checked_labels(
 
 
 def _phrases(example: Example) -> list[tuple[str, ...]]:
-    """Each run of three words. A shorter text is one phrase."""
+    """Each run of three words. A text of fewer words is one phrase."""
     phrases = []
     for text in fields_of(example):
         words = words_of(text)
@@ -208,7 +214,8 @@ def _phrases(example: Example) -> list[tuple[str, ...]]:
 def refuse_foreign(labelled: Split, own_texts: Iterable[Example], source: object) -> None:
     """Refuse a file of answers about texts that belongs to the audit of another data set.
 
-    It needs no questions, so it can run before any classifier is trained.
+    That is a file in which under half of the three-word phrases occur in `own_texts`. The audit's
+    questions are not needed, so this can run before any classifier is trained.
 
     Args:
         labelled: The answers, from `labels_in`. They must be texts, and not strings of symbols.
@@ -226,7 +233,7 @@ def refuse_foreign(labelled: Split, own_texts: Iterable[Example], source: object
     raise WorkbenchError(
         f"{source} seems to hold answers about another data set: its texts, such as "
         f"{on_one_line(example)[:60]!r}, are not this audit's texts or edits of them. If you do "
-        "mean them, add them to the `pool=`."
+        "mean those texts, add them to the `pool=`."
     )
 
 

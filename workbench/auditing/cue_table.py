@@ -1,4 +1,4 @@
-"""The table of an audit's cues: a row for each, the most worth a look first."""
+"""The table of an audit's cues: a row for each, with the priority by which `Audit` sorts them."""
 
 from collections.abc import Sequence
 
@@ -30,11 +30,11 @@ _PRESUMED_EFFECT_BY_SPLIT = {_CLEAR_SPLIT: 0.0, 0.8: 0.5}
 """Comparing texts that a model knows by heart shows little. So a cue that no edit can test is
 ranked as if it had an effect, which rises from 0 to 0.5 with its `_split_of_classes`."""
 _FEW_CLASSES = 4
-"""With more, each class has its own way of putting things, so less is presumed."""
+"""With more classes, each has its own way of putting things, so a smaller effect is presumed."""
 _WEIGHT_OF_ASSOCIATION = 0.5
 """Texts that are only compared also differ in other ways, so their difference counts for less."""
 _WEIGHT_IF_NOT_SHOWN = 0.1
-"""A cue that is not shown to be used comes after those that are, but still in order."""
+"""For a cue that is neither used nor associated. It is above 0, so that such cues keep an order."""
 
 
 def _interval(name: str, estimate: Estimate) -> dict[str, float]:
@@ -86,7 +86,11 @@ def _split_of_classes(has_cue: np.ndarray, table: Labelled) -> float:
 
 
 def priority_of(trial: Trial, table: Labelled) -> float:
-    """How far the cue moves the model, how many texts it reaches, and how suspicious it looks."""
+    """The product of how far the cue moves the model, its reach, and how suspicious it looks.
+
+    The move is marked down unless the verdict is `used`. A tied cue that no edit can test also gets
+    a presumed move.
+    """
     tie = trial.tie
     has_cue = tie.cue.has(table.corpus)
     # A user's cue that is tied to no class is not marked down for that.
@@ -107,8 +111,9 @@ def priority_of(trial: Trial, table: Labelled) -> float:
 def _gaps(trials: Sequence[Trial], table: Labelled, scores: Scores) -> pd.DataFrame:
     """Each cue's part of the gap to the test rows, and in `gap_alone` its part if no other counted.
 
-    The largest part goes to a cue that moves the model. The others get only what they add to that
-    one, or anything that comes with a shortcut would seem to account for the gap as well.
+    The *leader* is the used or associated cue with the largest part, among those whose part is
+    clearly above 0. Every other cue gets only what it adds to the leader, or anything that comes
+    with a shortcut would seem to account for the gap as well. With no leader, `gap` is `gap_alone`.
     """
     corpora = {"train": table.corpus}
     targets = {"train": table.targets}
@@ -123,7 +128,7 @@ def _gaps(trials: Sequence[Trial], table: Labelled, scores: Scores) -> pd.DataFr
         n_strata = 2 * len(table.classes)  # Each class, with the leading cue and without it.
         sizes = np.bincount(strata["train"], minlength=n_strata)
         rates = np.bincount(strata["train"], has_cue["train"], n_strata) / np.maximum(sizes, 1)
-        rates[sizes == 0] = np.nan
+        rates[sizes == 0] = np.nan  # `gap_accounted` skips such a stratum.
         test, on_id = (
             Rows(strata[name], has_cue[name], scores.correctness(name)) for name in ("test", "id")
         )
@@ -182,7 +187,9 @@ def group_columns(
 
     `tie` is its accuracy on the `n_id` ID strings that it answers. A group's column is how often
     its members agree with the cue, on the `n_strings` disputed strings that it answers. `strength`
-    is high for an accurate cue that answers many of those, and that groups follow unequally.
+    is high for an accurate cue that answers many disputed strings, and that groups follow
+    unequally. If either count is under `MIN_STRINGS`, `strength` is 0, and `tie` and the groups'
+    columns are NaN.
     """
     on_id = disputes.on_id
     votes = disputes.votes()
@@ -193,12 +200,13 @@ def group_columns(
     for tie in ties:
         id_answers = tie.answers(id_corpus, table)
         answers = tie.answers(disputed_corpus, table)
-        is_id_answered = id_answers >= 0
+        is_id_answered = id_answers >= 0  # -1 is no answer.
         answered_rows = np.flatnonzero(answers >= 0)
         row = {"n_id": is_id_answered.sum(), "n_strings": len(answered_rows), "strength": 0.0}
         if min(is_id_answered.sum(), len(answered_rows)) >= MIN_STRINGS:
             accuracy = np.mean((id_answers == on_id.targets)[is_id_answered])
-            # A cue with one answer is the majority class of its own strings, so compare with all.
+            # A cue that always gives one class cannot beat the majority class of the strings that
+            # it answers. So it is compared with the majority class of all the ID strings.
             is_one_sided = len(set(id_answers[is_id_answered])) == 1
             chance = chance_of(on_id if is_one_sided else on_id.take(is_id_answered))
             reliance = votes[:, answered_rows, answers[answered_rows]].mean(axis=1)

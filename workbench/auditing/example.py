@@ -29,13 +29,15 @@ _ASIDES = (
 
 
 def _review(label: str, is_signed: bool, rng: np.random.Generator) -> str:
+    """A sentence of two remarks on the food, up to three asides, and any signature."""
     remarks = []
     for thing in rng.choice(_THINGS, 2, replace=False):
         other_label = _CLASSES[1 - _CLASSES.index(label)]
         mood = other_label if rng.random() < _MIXED_SHARE else label
         remarks.append(f"{thing} was {rng.choice(_VERDICTS[mood])}")
     sentences = list(rng.choice(_ASIDES, rng.integers(4), replace=False))
-    sentences.insert(min(1, len(sentences)), f"The {remarks[0]} and the {remarks[1]}.")
+    place = min(1, len(sentences))  # After the first aside, if there is any.
+    sentences.insert(place, f"The {remarks[0]} and the {remarks[1]}.")
     if is_signed:
         sentences.append(SIGNATURE)
     return " ".join(sentences)

@@ -27,6 +27,7 @@ class FileOfAnswers(NamedTuple):
 
 
 def _content(table: pd.DataFrame) -> bytes:
+    """CSV with a byte-order mark, by which a spreadsheet knows that it is UTF-8."""
     return to_csv(table).encode("utf-8-sig")
 
 
@@ -38,8 +39,8 @@ def _write_table(path: Path, table: pd.DataFrame) -> None:
 def _replace_table(path: Path, table: pd.DataFrame | None) -> None:
     """Write the table, or for None leave no file at this path.
 
-    An older file that differs is of another audit, or a user has changed it. So it is first moved
-    to the folder `earlier`.
+    An older file is first moved to the folder `earlier`, unless it holds this very table: it may be
+    of another audit, or a user may have changed it.
     """
     if path.exists() and (table is None or path.read_bytes() != _content(table)):
         written = time.strftime("%Y-%m-%d-%H%M%S", time.localtime(path.stat().st_mtime))
@@ -52,7 +53,10 @@ def _replace_table(path: Path, table: pd.DataFrame | None) -> None:
 
 
 def _write_questions(audit: Audit, path: Path) -> None:
-    """Write the questions, if there are any. A file that the user has changed stays as it is."""
+    """Write the questions about texts and cues, or leave no file if there are none.
+
+    A file that has answers or other columns stays as it is.
+    """
     if not is_blank(path):
         print(f"Kept {path}, which you have changed.")
         return
@@ -65,7 +69,10 @@ def _write_questions(audit: Audit, path: Path) -> None:
 
 
 def _cue_answers(audit: Audit, answers: FileOfAnswers) -> dict[str, bool]:
-    """Whether each cue should matter, by its name in this audit."""
+    """Whether each answered cue should matter, by its name in this audit.
+
+    An answer for a cue that the audit lacks is left out, with a message.
+    """
     matters = {}
     for typed, should_matter in answers.matters.items():
         cue = cue_named(typed, set(audit.cues["cue"]))
@@ -78,20 +85,20 @@ def _cue_answers(audit: Audit, answers: FileOfAnswers) -> dict[str, bool]:
 
 def _use_labels(audit: Audit, answers: FileOfAnswers | None, out: Path) -> None:
     """Write the ranking and the repaired table. Without labels, or without classifiers that part
-    ways, only move older ones away."""
+    ways, only move any older files of those names away."""
     has_labels = answers is not None and len(answers.labels) > 0
     if answers is None or not has_labels or not audit.found:
         if has_labels:
             print("No classifiers part ways, so your labels for texts are not used.")
         elif answers and audit.found:
             print("No text has a label among your answers, so the classifiers are not ranked.")
-        _replace_table(out / _RANKING, None)
-        _replace_table(out / _REPAIRED, None)
+        _replace_table(out / _RANKING, table=None)
+        _replace_table(out / _REPAIRED, table=None)
         return
     ranking = audit.rank(answers.labels)
     _replace_table(out / _RANKING, ranking)
     print(ranking[["run_id", "role", "group", "right", "n_answers", "score"]].head().round(3))
-    assert audit.population
+    assert audit.population  # The command compares no classifiers but a population's.
     best = ranking["run_id"][0]
     folder = audit.population.members[best].source.store.root
     print(f"The best is wb.load_population({str(folder)!r}).model({best!r}).\n")
@@ -99,8 +106,9 @@ def _use_labels(audit: Audit, answers: FileOfAnswers | None, out: Path) -> None:
     _replace_table(out / _REPAIRED, repaired.table)
     n_guessed = list(repaired.added["origin"]).count(MODEL_LABELLED)
     print(
-        f"It is your data and answers, to train on, with {counted(n_guessed, 'counterexample')} "
-        f"that the best models labelled. Some may be wrong: their origin is {MODEL_LABELLED!r}."
+        f"{_REPAIRED} is your data and answers, to train on, with "
+        f"{counted(n_guessed, 'counterexample')} that the best models labelled. Some of the "
+        f"models' labels may be wrong. Their rows have the origin {MODEL_LABELLED!r}."
     )
 
 

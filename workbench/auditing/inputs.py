@@ -6,7 +6,7 @@ from typing import Any
 
 from workbench.auditing.cues.cue import Cue
 from workbench.auditing.cues.own import Suspicions, as_cues
-from workbench.auditing.disputes.candidates import read_pool
+from workbench.auditing.disputes.candidates import read_pool, require_readable
 from workbench.auditing.disputes.editors import is_text
 from workbench.classifiers.lookup import as_classifier, name_of
 from workbench.classifiers.matching import Matched
@@ -46,14 +46,14 @@ class Inputs:
 
     @property
     def fields(self) -> Sequence[str]:
-        """If the examples are pairs, the names of their two texts."""
+        """The names of a pair's two texts. Empty if the examples are single texts."""
         return self.data.task.fields if self.data.task else ()
 
 
 def panel_of(population: Population, role: str = "run") -> Panel:
     classes = population.classes
     members = [
-        Matched(run_id, RunClassifier(member, role), classes, classes)
+        Matched(run_id, RunClassifier(member, role), classes, column_names=classes)
         for run_id, member in population.members.items()
     ]
     return Panel(members, len(classes))
@@ -87,8 +87,8 @@ def _panel_of_models(models: object, table_classes: Classes, classes: ColumnName
 def test_rows(test: Any, data: Dataset, is_for_runs: bool) -> Split:
     """The test rows, with the data set's classes, and without any training or ID row.
 
-    For None they are the data set's OOD rows, as they are. With `is_for_runs`, strings of symbols
-    must be ones that a population's runs can read.
+    For `test=None` they are the data set's OOD rows, unchecked. With `is_for_runs`, a string of
+    symbols that a population's runs cannot read is refused.
     """
     assert data.task
     alphabet = data.task.alphabet
@@ -102,10 +102,10 @@ def test_rows(test: Any, data: Dataset, is_for_runs: bool) -> Split:
     try:
         test = test.tidied(alphabet.tidy).over(alphabet, data.classes)
         if not is_text(alphabet) and is_for_runs:
-            alphabet.checked(test)
+            require_readable(test, alphabet)
     except WorkbenchError as error:
         raise WorkbenchError(f"In the test rows: {error}") from None
-    return unseen(test, [*data.train, *data.id], alphabet, "test")
+    return unseen(test, [*data.train, *data.id], alphabet, name="test")
 
 
 def gather(
@@ -116,6 +116,7 @@ def gather(
     classes: ColumnNames | None,
     pool: Iterable[str] | PathLike | None,
 ) -> Inputs:
+    """Check and read the arguments of `wb.audit`, and load the classifiers."""
     population = models if isinstance(models, Population) else None
     if population is None:
         expect(data, Dataset, "data=, the Dataset that the classifier was trained on")
@@ -130,15 +131,15 @@ def gather(
     assert data.task
     alphabet = data.task.alphabet
 
-    own_cues = as_cues(cues, alphabet.words)
-    test_split = test_rows(test, data, population is not None)
+    own_cues = as_cues(cues, has_words=alphabet.words)
+    test_split = test_rows(test, data, is_for_runs=population is not None)
     pool_strings = read_pool(pool, data.task)
     if population is None:
         if is_text(alphabet):  # Someone else's model may read white space, which ours collapse.
             data = Dataset(data.train.untidied(), data.id.untidied(), data.ood, task=data.task)
             test_split = test_split.untidied()
         panel = _panel_of_models(models, data.classes, classes)
-        panel.probabilities(data.id.strings[:2])  # A classifier that cannot answer fails at once.
+        panel.require_answers(data.id.strings[:2])
     else:
         panel = panel_of(population)
     id_is_unseen = population is not None or not data.id.is_held_out_here

@@ -25,10 +25,10 @@ Head = tuple[int, int]
 _MAX_PAIRS = 20
 _MIN_PAIRS = 10
 _MAX_CHARACTERS = 4_000
-"""Of the texts that have the cue. Each is run ten times, so where they are long there are fewer."""
+"""In all the texts that have the cue. Each pair is run six times, so long texts get fewer pairs."""
 _MAX_ABLATED = 3
 _N_CONTROLS = 3
-"""So many times, as many other heads are ablated."""
+"""How many sets of other heads are ablated, for comparison."""
 INTACT = "none"
 ATTENDING = "those that attend most"
 OTHERS = "other heads, for comparison"
@@ -51,8 +51,8 @@ class Inside:
             `heads` made to attend evenly, and with as many others of the same layers, three times.
             `same_answers` is the share of the control texts whose answer stays as it was. If it is
             low, the ablation has broken the model, and a smaller effect shows nothing.
-        example: A text with the cue, on which the first of `heads` attends to it most.
-        n_pairs: How many texts this was measured on.
+        example: The text on which the first of `heads` attends to the cue most.
+        n_pairs: How many texts with the cue were measured, each beside its control.
     """
 
     cue: str
@@ -79,7 +79,7 @@ class Inside:
         if attending["effect_high"] >= min(row["effect"] for row in (intact, *controls)):
             return (
                 "Ablating the heads that attend most is not shown to weaken the cue more than "
-                "ablating others does. It may reach the answer by other routes."
+                "ablating others does. The cue may reach the answer by other routes."
             )
         if attending["effect_low"] > MIN_USED_EFFECT:
             return "The heads that attend most carry a part of the effect. The rest survives them."
@@ -89,8 +89,8 @@ class Inside:
 def _characters_of_cue(text: str, other: str, trial: Trial, by_character: bool) -> list[bool]:
     """For each character, whether it belongs to the cue.
 
-    In an edit, those are the ones that differ from `other`. Where real texts are compared, they are
-    those of the cue's `markers`, if it has any.
+    In an edit, the cue is what differs from `other`. Where real texts are compared, it is the
+    tokens among the cue's `markers`; so for a cue without markers, all are False.
     """
     if trial.is_experiment:
         stretches = marked(text, other, by_character)
@@ -117,9 +117,9 @@ def _tokens_of_cue(
 
 
 def _affordable_pairs(pairs: Sequence[Pair]) -> list[Pair]:
-    """Up to `_MAX_PAIRS`, evenly spaced from the shortest to the longest.
+    """Up to `_MAX_PAIRS` pairs, evenly spaced from the shortest to the longest.
 
-    If those have too many characters in all, it is the `_MIN_PAIRS` shortest instead.
+    If those have over `_MAX_CHARACTERS` in all, the `_MIN_PAIRS` shortest pairs are taken instead.
     """
     by_length = sorted(pairs, key=lambda pair: n_characters(pair.with_cue))
     places = np.linspace(0, len(by_length) - 1, min(len(by_length), _MAX_PAIRS))
@@ -134,7 +134,8 @@ def _attention_to_cue(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The cue's share of each head's attention, `[text, layer, head]`, and its share of the tokens.
 
-    Both are NaN for a text in which nothing can be pointed at.
+    `others` has the other text of each example's pair. Both shares are NaN for an example in which
+    no token belongs to the cue.
     """
     from workbench.interpret.attention import eos_attention
     from workbench.models.usable import task_of
@@ -153,7 +154,7 @@ def _attention_to_cue(
 def _other_heads(
     chosen: Sequence[Head], all_heads: Sequence[Head], rng: np.random.Generator
 ) -> list[Head]:
-    """As many heads that are not chosen, each from a chosen one's layer if that has any left."""
+    """For each chosen head, a random other head: of the same layer, if that layer has any left."""
     others: list[Head] = []
     for layer, _ in chosen:
         free = [head for head in all_heads if head not in (*chosen, *others)]
@@ -165,7 +166,7 @@ def _other_heads(
 def _ablations(
     model: "HookedModel", member: Matched, trial: Trial, pairs: list[Pair], ranked: list[Head]
 ) -> pd.DataFrame:
-    """The table `Inside.ablations`. `ranked` has all the heads, from the one that attends most."""
+    """The table `Inside.ablations`. `ranked` has every head, by falling attention to the cue."""
     from workbench.interpret.ablation import ablate
 
     # At most half, so that as many others are left for the controls.
@@ -177,11 +178,11 @@ def _ablations(
     rows = []
     intact_answers = None
     for name, heads in conditions:
-        with ablate(model, heads):
+        with ablate(model, heads, mode="uniform"):
             probabilities = hooked_member.probabilities(texts_of(pairs))
         ablated = Trial.of(trial.tie, pairs, probabilities[None])  # A panel of one model.
         answers = ablated.control.argmax(axis=2)
-        if name == INTACT:  # It comes first.
+        if name == INTACT:  # The first condition, so the later ones can be compared with it.
             intact_answers = answers
         effect = ablated.towards(trial.tie.favoured)
         listed = " ".join(f"{layer}.{head}" for layer, head in heads)
@@ -191,7 +192,10 @@ def _ablations(
 
 
 def look_inside(model: "HookedModel", member: Matched, trial: Trial) -> Inside:
-    """`model` is the classifier of `member`, with hook points."""
+    """Rank the heads by their attention to the cue, and ablate the first few.
+
+    `model` is the classifier of `member`, with hook points.
+    """
     name = trial.tie.cue.name
     pairs = _affordable_pairs(trial.pairs)
     if not pairs:
@@ -201,6 +205,7 @@ def look_inside(model: "HookedModel", member: Matched, trial: Trial) -> Inside:
     shares, token_shares = _attention_to_cue(model, with_cue, controls, trial)
     if np.isnan(token_shares).all():
         raise WorkbenchError(f"No token of a text shows {name}, so no head can attend to it.")
+    # With the two sides swapped, the tokens that are marked are the control's.
     control_shares, _ = _attention_to_cue(model, controls, with_cue, trial)
 
     layer, head = np.indices(shares.shape[1:]).reshape(2, -1)
@@ -213,4 +218,5 @@ def look_inside(model: "HookedModel", member: Matched, trial: Trial) -> Inside:
     top_layer, top_head = ranked[0]
     example = with_cue[int(np.nanargmax(shares[:, top_layer, top_head]))]
     ablations = _ablations(model, member, trial, pairs, ranked)
-    return Inside(name, heads, float(np.nanmean(token_shares)), ablations, example, len(pairs))
+    chance = float(np.nanmean(token_shares))
+    return Inside(name, heads, chance, ablations, example, n_pairs=len(pairs))

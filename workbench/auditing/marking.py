@@ -22,16 +22,16 @@ def _unit_spans(text: str, by_character: bool) -> list[tuple[int, int]]:
 
 
 def marked(example: Example, other_example: Example, by_character: bool = False) -> list[Stretch]:
-    """All of a text, with the words or characters marked that the other does not have there.
+    """All of `example`, with the tokens or characters marked that `other_example` lacks there.
 
-    A pair is put on one line.
+    What only `other_example` has leaves no mark. A pair is put on one line.
     """
     text = on_one_line(example)
     other = on_one_line(other_example)
     spans = _unit_spans(text, by_character)
     units = [text[start:stop] for start, stop in spans]
     other_units = [other[start:stop] for start, stop in _unit_spans(other, by_character)]
-    matcher = SequenceMatcher(None, other_units, units, autojunk=False)
+    matcher = SequenceMatcher(a=other_units, b=units, autojunk=False)
     stretches = []
     shown_to = 0
     for change, _, _, first_unit, stop_unit in matcher.get_opcodes():
@@ -45,8 +45,10 @@ def marked(example: Example, other_example: Example, by_character: bool = False)
 
 
 def shortened(stretches: Sequence[Stretch]) -> list[Stretch]:
-    """The same, but in a long text each long stretch, changed or not, is cut down to the ends at
-    which it meets another. A text of one stretch keeps its opening."""
+    """The stretches, with the long ones of a long text cut down, whether changed or not.
+
+    A cut stretch keeps each end at which it meets a neighbour. A lone stretch keeps its opening.
+    """
     if sum(len(stretch.text) for stretch in stretches) <= _MAX_SHOWN_WHOLE:
         return list(stretches)
     result = []

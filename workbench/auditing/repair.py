@@ -42,8 +42,11 @@ class Repaired(Dataset):
 def _counterexamples(
     data: Dataset, disputes: Disputes, ranked: list[str], avoid: set[str], seed: int
 ) -> Split:
-    """Edits of training strings on which the best classifiers agree, and the very best is sure that
-    the worst is wrong. The best are the first few of one group."""
+    """Edits of training strings on which the judges agree, labelled with the judges' answer.
+
+    The judges are those of the first `_N_JUDGES` in `ranked` that are in the best classifier's
+    group. An edit is kept only if the best classifier is sure that the worst one's answer is wrong.
+    """
     editor = disputes.searched.editor
     count = min(_MAX_EDITS, editor.n_repairs_per_string * len(data.train))
     edits = list(editor.edits(data.train.strings, count, avoid, np.random.default_rng([seed, 2])))
@@ -80,5 +83,6 @@ def repaired(
     labels = train.labels if data.classes == TRUTH else np.array(data.classes)[targets]
     added = pd.DataFrame({"string": train.strings, "label": labels})[len(data.train) :]
     added["origin"] = ["answer"] * len(new_answers) + [MODEL_LABELLED] * len(counterexamples)
+    # The task is kept only if its rules can label the new strings too.
     task = data.task if data.task and has_code(data.task) else None
-    return Repaired(train, data.id, data.ood, added.reset_index(drop=True), task=task)
+    return Repaired(train, data.id, data.ood, added=added.reset_index(drop=True), task=task)

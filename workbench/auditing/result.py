@@ -47,7 +47,7 @@ N_QUESTIONS = 40
 """On the page that an audit writes into its folder."""
 COMPARISON = "before-and-after"
 _N_CUES_LOOKED_INTO = 3
-"""On the page. Each takes as long as testing two more cues."""
+"""On the page. Looking into a cue takes as long as testing two more cues."""
 
 
 class _Options(Settings):
@@ -145,7 +145,8 @@ class Audit:
         if self.disputes and self.found:
             ties = [trial.tie for trial in self.trials]
             table = table.join(group_columns(ties, self.plan.table, self.disputes))
-            if not self.inputs.is_text:  # Any rule of symbols is a cue, and the disputed ones lead.
+            # Among symbols every rule is a cue, so the cues that tell the groups apart come first.
+            if not self.inputs.is_text:
                 priority = priority + table["strength"]
         highest_first = np.argsort(-priority.to_numpy(float), kind="stable")
         return table.iloc[highest_first].reset_index(drop=True)
@@ -166,6 +167,7 @@ class Audit:
         return tie.cue.has(Corpus(examples))
 
     def _trial(self, cue: object) -> Trial:
+        """The trial of the cue that a user names. An unknown name is refused."""
         expect(cue, str, "a cue's name, as in audit.cues.cue")
         by_name = {trial.tie.cue.name: trial for trial in self.trials}
         name = cue_named(str(cue), by_name)
@@ -197,9 +199,9 @@ class Audit:
         return by_name[name]
 
     def test_set(self, cues: str | Iterable[str], *, seed: int = 0) -> ReversedSet:
-        """Up to 400 held-out texts in which these cues go against the label.
+        """Up to about 400 held-out texts in which these cues go against the label.
 
-        They are real ID rows where there are enough, and edits of ID rows where there are not.
+        They are real ID rows, up to half of each class, and then edits of other ID rows.
         `.is_edited` and `.table` say which. `Population.with_ood` takes the set, and then no longer
         counts its real rows as ID. Your test rows are never used.
         """
@@ -212,10 +214,13 @@ class Audit:
         `model` names one of several classifiers. By default it is the most accurate.
         """
         member = self._member(model)
-        return self._inside(self._trial(cue), member, None)
+        return self._inside(self._trial(cue), member, hooked=None)
 
     def _inside(self, trial: Trial, member: Matched, hooked: "HookedModel | None") -> Inside:
-        """Measured once, and kept in `insides`. `hooked` saves converting the member again."""
+        """`look_inside`, measured once and kept in `insides`.
+
+        `hooked` is the member with hook points. For None, the member is converted here.
+        """
         key = member.name, trial.tie.cue.name
         if key not in self.insides:
             hooked = member.classifier.hooked() if hooked is None else hooked
@@ -226,10 +231,10 @@ class Audit:
     def _report_with_insides(self) -> Report:
         """The report, with a look inside the default classifier for its first few relied-on cues.
 
-        Those that fail are skipped: not every classifier has heads that can be read, and not every
+        A look that fails is skipped: not every classifier has heads that can be read, and not every
         cue can be pointed at.
         """
-        member = self._member(None)
+        member = self._member(name=None)
         relied_on = self.cues["cue"][self.cues["verdict"].isin([USED, ASSOCIATED])]
         trials = [self._trial(cue) for cue in relied_on[:_N_CUES_LOOKED_INTO]]
         insides = {}
@@ -247,7 +252,10 @@ class Audit:
         scores = Scores.measure(inputs, self.measured.splits, progress)
         plan = replace(self.plan, pairs={trial.tie: trial.pairs for trial in self.trials})
         trials = plan.run(panel, progress)
-        return Audit(inputs, scores, plan, trials, self.had_meanings, self.left_out[:0], None)
+        none_left_out = self.left_out[:0]
+        return Audit(
+            inputs, scores, plan, trials, self.had_meanings, none_left_out, population=None
+        )
 
     def retrain(
         self,
@@ -262,8 +270,8 @@ class Audit:
 
         `out` becomes a folder that transformers loads. It also gets `before-and-after.html`, and
         the new model's own `audit.html`. The same call continues a retraining that was stopped. For
-        a function or a scikit-learn estimator, it gets `rows.csv`: texts, labels and weights to
-        train on.
+        a function, a scikit-learn estimator or an LSTM, nothing is trained, and `out` gets
+        `rows.csv`: texts, labels and weights to train on.
 
         Args:
             cues: The name of a cue that should not matter, or a list of them.
@@ -289,7 +297,7 @@ class Audit:
                 print(
                     f"Wrote {folder / ROWS}. Train on it, with its weights, and audit the result."
                 )
-            return retraining.prove(None).table
+            return retraining.prove(new=None).table
 
         folder, retrained = retraining.train(out)
         proof = retraining.prove(retrained)
@@ -305,6 +313,7 @@ class Audit:
 
     def said(self, strings: list[str]) -> Probabilities:
         """The probabilities that `models` give to any strings, by classifier, string and class."""
+        # `disputes` includes any challengers, as `models` does.
         classifiers = self.disputes or self.measured.tested_panel
         return classifiers.probabilities(as_examples(strings))
 
@@ -348,8 +357,11 @@ class Audit:
         return self.disputes.disputed if self.disputes else self.strings
 
     def questions(self, count: int = 10) -> list[str]:
-        """The strings most worth a label. They are the pool's where it has enough disputed ones,
-        since real text is easier to judge."""
+        """Up to `count` strings that are most worth a label; none if no classifiers were compared.
+
+        They are all from the pool if it has `count` disputed strings, since real text is easier to
+        judge.
+        """
         if not isinstance(count, int | np.integer) or count < 1:
             raise WorkbenchError(f"Ask for a whole number of questions, not {count!r}.")
         return self.disputes.questions(count) if self.disputes else []
@@ -361,6 +373,7 @@ class Audit:
         return self.disputes
 
     def _labelled(self, answers: Answers) -> Split:
+        """The strings that have a label among the answers. It is an error if none has."""
         assert self.data.task
         own_texts = [*self.data.train, *self.data.id, *self.inputs.test, *self.inputs.pool]
         labelled = checked_labels(answers, self.data.task, own_texts)
@@ -392,8 +405,8 @@ class Audit:
     def repair(self, answers: Answers, *, seed: int = 0) -> Repaired:
         """A data set to train on: the old one, the answers, and model-labelled counterexamples.
 
-        Those are edits of training strings on which the best classifiers by `rank` agree, and the
-        worst is not with them. `.added` lists what is new.
+        A counterexample is an edit of a training string on which the best classifiers by `rank`
+        agree, and the worst gives another answer. `.added` lists what is new.
         """
         seed = _Options(seed=seed).seed
         disputes = self._compared()
@@ -440,7 +453,10 @@ class Audit:
 
     def _typical_of_each_group(self, string: str) -> pd.DataFrame:
         """A row of `models` for each group: of the members that give the group's answer to this
-        string, the one nearest to the group's centre."""
+        string, the one nearest to the group's centre. If no member gives it, the nearest of all.
+
+        A group's answer is the class with the highest mean probability.
+        """
         probabilities = self.said([string])[:, 0]
         groups = self.models["group"]
         group_probabilities = pd.DataFrame(probabilities).groupby(groups).transform("mean")
@@ -452,7 +468,10 @@ class Audit:
         return table.sort_values(["group", "dissents", "distance"]).drop_duplicates("group")
 
     def write(self, path: str | os.PathLike[str] = "audit.html", questions: int = 20) -> Path:
-        """One offline page, on which the reader answers the questions and downloads the answers."""
+        """One offline page, on which the reader answers the questions and downloads the answers.
+
+        `questions` is how many strings it asks about, if classifiers part ways.
+        """
         expect(path, str | os.PathLike, "the path of the page")
         asked = self.questions(questions) if self.found else []
         return write_page(self._report_with_insides, asked, Path(path).expanduser())

@@ -57,11 +57,12 @@ def _points_to_label(ties: Sequence[Tie], targets: np.ndarray) -> Bool[np.ndarra
 
 
 def go_against(ties: Sequence[Tie], rows: Split, table: Labelled) -> Bool[np.ndarray, "text"]:
-    """Whether the cues mislead in each row. It has none that points to its label, and either:
+    """Whether the cues mislead in each row. The row has no cue that points to its label, and also:
 
-    - it has one that points elsewhere;
-    - most training texts of its class have a cue, so that lacking it misleads too; or
-    - no cue points elsewhere, so that lacking them is all that can be asked.
+    - the row has a cue that points elsewhere; or
+    - a cue that points to its label is in most training texts of that class, so that lacking the
+      cue misleads too; or
+    - every cue points to its label, so that lacking them all is the most that can be asked.
     """
     has_cue = _presence(ties, Corpus(rows))
     points_to_label = _points_to_label(ties, rows.targets)
@@ -77,18 +78,20 @@ def go_against(ties: Sequence[Tie], rows: Split, table: Labelled) -> Bool[np.nda
 def _edited_against(
     ties: Sequence[Tie], rows: Split, table: Labelled, rng: np.random.Generator
 ) -> Split:
-    """Each row without the cues that point to its label, and with one that points elsewhere.
+    """Each row without the cues that point to its label, and with a cue that points elsewhere.
 
     An edit may fail, or no cue may point elsewhere, so check the result with `go_against`.
     """
     texts = list(rows)
     points_to_label = _points_to_label(ties, rows.targets)
-    # For each row, a random one of the cues that point elsewhere.
+    # For each row, a random cue among those that point elsewhere: -1 loses to any draw. If there is
+    # no such cue, the choice is 0, and `must_switch` ignores it.
     chosen_rival = np.where(points_to_label, -1, rng.random(points_to_label.shape)).argmax(axis=1)
     targets = np.concatenate([rows.targets, table.targets])
     for place, tie in enumerate(ties):
         # The training texts come along, to lend their occurrences of the cue.
-        hosts = Hosts(Corpus([*texts, *table.corpus.texts]), targets, table.classes, len(rows))
+        corpus = Corpus([*texts, *table.corpus.texts])
+        hosts = Hosts(corpus, targets, table.classes, n_preferred=len(rows))
         has_cue = tie.cue.has(hosts.corpus)[: len(rows)]
         must_put_in = ~has_cue & (chosen_rival == place)
         must_switch = np.where(points_to_label[:, place], has_cue, must_put_in)
@@ -102,7 +105,8 @@ def _edited_against(
 def reversed_set(ties: Sequence[Tie], data: Dataset, table: Labelled, seed: int) -> ReversedSet:
     """ID rows in which the cues mislead, filled up with edits of other ID rows.
 
-    Each class has the same share as in the ID rows, as far as there are texts for it.
+    Each class has the same share as in the ID rows, as far as there are texts for it. Cues that
+    favour no class are ignored.
     """
     ties = [tie for tie in ties if tie.favoured]
     if not ties:

@@ -31,8 +31,10 @@ def rows_to_score(inputs: Inputs) -> dict[str, Split]:
     return {name: shuffled(split) for name, split in splits.items()}
 
 
-def _check_orders(inputs: Inputs, on_id: Split, answers: Int[np.ndarray, "model text"]) -> None:
-    """Refuse a classifier whose unnamed columns seem swapped.
+def _require_right_orders(
+    inputs: Inputs, on_id: Split, answers: Int[np.ndarray, "model text"]
+) -> None:
+    """Refuse a classifier whose columns have no names, if their order is in doubt.
 
     Where there are too few ID rows to tell, some training rows are classified too.
     """
@@ -60,7 +62,7 @@ class Scores:
             label = f"Scoring the {'ID' if name == 'id' else name} rows" if progress else None
             answers[name] = inputs.panel.probabilities(split.strings, label).argmax(axis=2)
             if name == "id":
-                _check_orders(inputs, split, answers[name])
+                _require_right_orders(inputs, split, answers[name])
         return Scores(inputs, splits, answers)
 
     @cached_property
@@ -69,27 +71,31 @@ class Scores:
 
     @property
     def bar(self) -> float:
-        """The ID accuracy that a classifier needs, to have learned the task."""
+        """The `fair_accuracy` on the ID rows that a classifier needs, to have learned the task."""
         if self.inputs.population is not None:
             return self.inputs.population.learned_bar
-        # A model that knows the ID rows by heart must not set the bar for the others.
+        # A model that may know the ID rows by heart must not set the bar for the others. Without
+        # rivals, the bar is only to beat the majority class clearly.
         rivals = self._fair_accuracies if self.inputs.id_is_unseen else np.zeros(0)
         return learned_bar(rivals, self.splits["id"])
 
     @cached_property
     def classifiers(self) -> pd.DataFrame:
-        """Each one's `run_id`, `role` and `id_accuracy`, and whether it has `learned` the task."""
+        """A row per classifier: `run_id`, `role`, `id_accuracy`, and whether it has `learned`."""
         panel = self.inputs.panel
         roles = [member.classifier.role for member in panel.members]
         table = pd.DataFrame({"run_id": panel.names, "role": roles})
-        if self.inputs.population is not None:  # As its own table has them, on all the ID strings.
+        if self.inputs.population is not None:  # It has measured its runs on all the ID strings.
             return table.merge(self.inputs.population.runs[["run_id", "id_accuracy", "learned"]])
         accuracies = (self.answers["id"] == self.splits["id"].targets).mean(axis=1)
         return table.assign(id_accuracy=accuracies, learned=self._fair_accuracies >= self.bar)
 
     @cached_property
     def is_tested(self) -> np.ndarray:
-        """Cues are tested on the classifiers that have learned the task. If none has, on all."""
+        """A mask of the classifiers that have learned the task, or of all if none has.
+
+        Cues are tested on these.
+        """
         learned = self.classifiers["learned"].to_numpy(bool)
         return learned if learned.any() else np.ones_like(learned)
 
@@ -115,6 +121,7 @@ class Scores:
 
     @cached_property
     def table(self) -> pd.DataFrame:
+        """`Audit.scores`: a row per classifier, and then the two baselines, which it fits."""
         splits = self.splits.values()
         texts = [text for split in splits for text in split]
         rows = []
@@ -131,11 +138,12 @@ class Scores:
             "bag of words": [bag.predict(split.strings) for split in splits],
         }
         for name, answers in baselines.items():
-            rows.append(self._row(name, "baseline", answers) | {"n_cut": 0})
+            rows.append(self._row(name, role="baseline", answers=answers) | {"n_cut": 0})
         return pd.DataFrame(rows)
 
     @cached_property
     def errors(self) -> pd.DataFrame:
+        """`Audit.errors`, over the answers of all the tested classifiers together."""
         rows = []
         for name, split in self.splits.items():
             answers = self.answers[name][self.is_tested]

@@ -49,7 +49,8 @@ def _say(message: str, progress: bool) -> None:
 def _encoder(meanings: PathLike | None) -> Encoder | None:
     """The sentence encoder, or None if none is wanted.
 
-    Where the default one cannot be had, it warns and gives None too. Any other must load.
+    If the default encoder cannot be loaded, there is a warning and the result is None too. Any
+    other encoder must load.
     """
     if meanings is None:
         return None
@@ -66,7 +67,7 @@ def _encoder(meanings: PathLike | None) -> Encoder | None:
 def _seconds_to_classify(panel: Panel, texts: list[Example]) -> float:
     """An estimate for all the distinct texts, scaled up by characters from timing a few.
 
-    Those few are of about one length, as a real batch is.
+    The timed texts are of about one length, as a real batch is.
     """
     by_length = sorted(set(texts), key=n_characters)
     lengths = np.array([n_characters(text) for text in by_length])
@@ -92,7 +93,10 @@ def _join_challengers(runs: Population, challengers: Population | None) -> Popul
 def _with_disputes(
     result: Audit, searched: Searched, out: PathLike | None, seed: int, progress: bool
 ) -> Audit:
-    """Compare the classifiers that have learned the task. A population also gets challengers."""
+    """The audit, with a comparison of the classifiers that have learned the task.
+
+    For a population, challengers are first trained and saved, and join the comparison.
+    """
     entrants = result.measured.classifiers.query("learned").drop(columns="learned")
     panel = result.inputs.panel.select(entrants["run_id"])
     strings = list(searched.sources)
@@ -154,8 +158,11 @@ def _first_results(
     trials = plan.run(scores.tested_panel, progress)
 
     left_out = scores.classifiers[~scores.is_tested].drop(columns="learned").reset_index(drop=True)
-    population = _join_challengers(inputs.population, None) if inputs.population else None
-    return Audit(inputs, scores, plan, trials, encoder is not None, left_out, population)
+    population = None
+    if inputs.population:
+        population = _join_challengers(inputs.population, challengers=None)
+    had_meanings = encoder is not None
+    return Audit(inputs, scores, plan, trials, had_meanings, left_out, population)
 
 
 def audit(

@@ -22,15 +22,16 @@ from workbench.data.words import clauses_of, words_of
 from workbench.population.baselines import bag_of_words
 
 _N_TOPICS = 40
-"""So many of the commonest words each get a cue: the clause that mentions the word."""
+"""So many of the commonest long words each get a cue: the clauses that mention the word."""
 _MIN_TOPIC_LETTERS = 4
 _SAME_ANSWERS = 0.9
-"""A clause that answers as a word or a phrase does, this often, is just that word or phrase."""
+"""A clause cue that agrees with a plainer cue on this share of its texts only repeats that cue."""
 _SUSPICION = 0.1
 """Any classifier reads the words of some clause, so these come after the cues that name words."""
 
 
 def _clauses_with(word: str, text: str) -> str:
+    """The clauses that have the word, joined. Empty if there are none."""
     if word not in text.lower():
         return ""
     return " ".join(clause for clause in clauses_of(text) if word in words_of(clause))
@@ -41,7 +42,8 @@ def _part_classifier(
 ) -> Callable[[list[str]], Answers] | None:
     """A bag of words that was fitted to one part of each text, and reads only that part.
 
-    It answers -1 for a text that lacks the part. It is None if under two classes have the part.
+    `part_of` gives "" for a text that lacks the part, and the bag answers -1 for such a text. If
+    fewer than two classes have the part, there is no bag, and the result is None.
     """
     parts = train.tidied(part_of)
     parts = parts.take([bool(part) for part in parts])
@@ -60,6 +62,7 @@ def _part_classifier(
 
 
 def _clause_readings(train: Split) -> list[Reading]:
+    """A bag of words each for the first clause, the last, and the clauses with each common word."""
     train = sampled(train, MAX_TRAINING_STRINGS)
     parts: dict[str, Callable[[str], str]] = {
         "the words of the first clause": lambda text: " ".join(clauses_of(text)[:1]),
@@ -87,7 +90,8 @@ def clause_ties(
     ties = []
     for tie in tied_readings(_clause_readings(data.train), data, source_of):
         answers = tie.answers(corpus, table)
-        agreements = [np.mean((answers == other)[answers >= 0]) for other in plainer_answers]
+        is_answered = answers >= 0
+        agreements = [np.mean((answers == other)[is_answered]) for other in plainer_answers]
         if max(agreements, default=0) < _SAME_ANSWERS:
             ties.append(replace(tie, suspicion=_SUSPICION))
     return ties

@@ -68,6 +68,8 @@ class Spans(NamedTuple):
 class Corpus:
     """Texts, cut into tokens. A *position* is a place in the array of all their tokens.
 
+    Each text stands between a `START` and an `END`. A pair is read as one line.
+
     Attributes:
         spellings: Each distinct token as it is written.
         spelling_ids: At each position, the token's place in `spellings`.
@@ -75,7 +77,7 @@ class Corpus:
         ids: At each position, the token's place in `vocabulary`.
         rows: At each position, the text that it belongs to.
         openings: For each text, the position of its `START`.
-        lengths: For each text, its number of tokens.
+        lengths: For each text, its number of tokens, without `START` and `END`.
     """
 
     def __init__(self, texts: Iterable[Example]) -> None:
@@ -107,7 +109,7 @@ class Corpus:
     def fields(self) -> list["Corpus"]:
         """Of pairs, the first texts and the second texts. Single texts have no fields.
 
-        An empty corpus may stand for pairs, so it has two empty ones.
+        An empty corpus may stand for pairs, so it has two empty fields.
         """
         if self.texts and not are_pairs(self.texts):
             return []
@@ -119,7 +121,7 @@ class Corpus:
         return np.split(np.argsort(self.ids, kind="stable"), np.cumsum(counts)[:-1])
 
     def find(self, phrase: Sequence[str]) -> Int[np.ndarray, "occurrence"]:
-        """The positions at which these folded tokens start."""
+        """The positions at which this sequence of folded tokens starts."""
         if any(token not in self.id_of for token in phrase):
             return np.zeros(0, int)
         starts = self._positions_by_token[self.id_of[phrase[0]]]
@@ -135,7 +137,7 @@ class Corpus:
     def presence(
         self, positions: Int[np.ndarray, "n"], columns: Int[np.ndarray, "n"], n_columns: int
     ) -> csc_array:
-        """A row per text, which has a 1 in the column given for each of its positions."""
+        """A row per text. For each i, the text of `positions[i]` has a 1 in `columns[i]`."""
         ones = np.ones(len(positions), np.float32)
         counts = csc_array((ones, (self.rows[positions], columns)), shape=(len(self), n_columns))
         return counts.sign()
@@ -148,10 +150,11 @@ class Corpus:
     @cached_property
     def text_counts(self) -> Int[np.ndarray, "token"]:
         """How many texts have each token of the vocabulary."""
-        return np.diff(self.token_presence.indptr)
+        return np.diff(self.token_presence.indptr)  # The number of entries in each column.
 
     def characters(self, start: int, stop: int) -> tuple[int, int]:
-        """Where a span of real tokens starts and stops in its own text."""
+        """The characters of its own text at which the span between these positions starts and
+        stops. The span must not cover `START` or `END`, and the text must not be a pair."""
         row = self.rows[start]
         first_token = self.openings[row] + 1
         spans = token_spans(self.texts[row])

@@ -74,7 +74,10 @@ class Labelled:
 
 @dataclass(frozen=True, eq=False)
 class Hosts(Labelled):
-    """The texts that are edited to test a cue. The first `n_preferred` are ID texts."""
+    """The texts that are edited, to test a cue or to switch it.
+
+    The first `n_preferred` are ID texts, and the rest are training texts.
+    """
 
     n_preferred: int
 
@@ -82,9 +85,9 @@ class Hosts(Labelled):
     def is_class_word(self) -> Bool[np.ndarray, "token"]:
         """Whether each token is clearly tied to some class, so that it would be a poor control.
 
-        With many classes, a word may say nothing of a cue's class and still name another one. It
-        would pull the answer there, and the cue would get the credit. With two classes it is all
-        False.
+        With many classes, a word may say nothing of a cue's class and still name another class. As
+        a control, the word would pull the answer there, and the cue would get the credit. With two
+        classes, no token is marked.
         """
         if len(self.classes) == 2:  # What leans to neither side then names no class.
             return np.zeros(len(self.corpus.vocabulary), bool)
@@ -96,7 +99,7 @@ class Hosts(Labelled):
         return np.asarray(is_marked.any(axis=1))
 
     def pick(self, is_eligible: Bool[np.ndarray, "text"], rng: np.random.Generator) -> list[int]:
-        """The eligible rows in a random order, ID texts first: a model may know the others."""
+        """All eligible rows in a random order, ID texts first: a model may know training texts."""
         rows = rng.permutation(np.flatnonzero(is_eligible))
         is_training = rows >= self.n_preferred
         return list(rows[np.argsort(is_training, kind="stable")].tolist())
@@ -155,7 +158,7 @@ class Cue(ABC):
     def pairs(
         self, hosts: Hosts, favoured: Sequence[int], count: int, rng: np.random.Generator
     ) -> list[Pair]:
-        """Up to `count` edits that test it. There are none if it cannot be edited in or out."""
+        """Up to `count` edits that test the cue. There are none if it cannot be edited."""
         return []
 
     def switched(self, hosts: Hosts, rows: Sequence[int], rng: np.random.Generator) -> list[Any]:
@@ -180,7 +183,8 @@ class Candidates(NamedTuple):
     build: Callable[[int], Cue]
     """Makes the cue of a column."""
     is_judged: Bool[np.ndarray, "text"] | None = None
-    """If some texts' labels helped to make the candidates, the other texts: only they may judge."""
+    """The texts on which the candidates may be tested: those whose labels did not help to make
+    them. None means every text."""
 
     @staticmethod
     def of(cues: Sequence[Cue], corpus: Corpus) -> "Candidates":
@@ -190,7 +194,8 @@ class Candidates(NamedTuple):
 
     @staticmethod
     def of_columns(columns: Sequence[np.ndarray], cues: Sequence[Cue]) -> "Candidates":
-        return Candidates(csc_array(np.stack(columns, 1, dtype=np.float32)), cues.__getitem__)
+        """`columns` has, for each of at least one cue, a mask of the texts that have it."""
+        return Candidates(csc_array(np.stack(columns, axis=1, dtype=np.float32)), cues.__getitem__)
 
 
 Finder = Callable[[Labelled, Meanings], Candidates]

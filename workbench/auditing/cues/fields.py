@@ -60,7 +60,8 @@ class InField(Cue):
     def pairs(
         self, hosts: Hosts, favoured: Sequence[int], count: int, rng: np.random.Generator
     ) -> list[Pair]:
-        # The inner cue edits single texts. This finds a whole pair that each came from.
+        # The inner cue edits single texts. Each goes back into the first example that has the same
+        # text and class.
         example_of: dict[tuple[str, int], Any] = {}
         for example, target in zip(hosts.corpus.texts, hosts.targets, strict=True):
             example_of.setdefault((example[self.field], target), example)
@@ -86,7 +87,7 @@ def _folds(texts: Sequence[str]) -> np.ndarray:
 class _FieldReader:
     """A bag of words that reads one text of each pair.
 
-    There is one for each fold, and a text is always read by the one that was not fitted on it.
+    Each fold has its own bag, fitted on the other folds, so no text is read by a bag that saw it.
     """
 
     def __init__(self, table: Labelled, field: int) -> None:
@@ -145,6 +146,8 @@ class FieldAlone(Cue):
     def pairs(
         self, hosts: Hosts, favoured: Sequence[int], count: int, rng: np.random.Generator
     ) -> list[Pair]:
+        """In examples of the other classes, the field is replaced by that of a random example that
+        has the cue; and for the control, by that of an example that lacks the cue."""
         examples = hosts.corpus.texts
         field = self.reader.field
         has_cue = self.has(hosts.corpus)
@@ -160,14 +163,15 @@ class FieldAlone(Cue):
 
 
 def field_alone(table: Labelled, field: int, field_name: str) -> Candidates:
-    """One candidate for each class; or none, if there are too few rows to fit a bag of words on
-    this field, or if that does not beat the majority class."""
+    """One candidate for each class. There are none if this field has too few rows or distinct texts
+    to fit a bag of words on, or if the bag does not beat the majority class."""
     if len(table.targets) < _MIN_ROWS:
         return Candidates.of([], table.corpus)
     second_largest_class = np.sort(table.class_sizes)[-2]
     if second_largest_class < 2 * _N_FOLDS:
         return Candidates.of([], table.corpus)
-    if len(set(_folds(table.corpus.fields[field].texts))) < _N_FOLDS:  # It is nearly constant.
+    n_folds_filled = len(set(_folds(table.corpus.fields[field].texts)))
+    if n_folds_filled < _N_FOLDS:  # The field is nearly constant.
         return Candidates.of([], table.corpus)
     reader = _FieldReader(table, field)
     answers = reader.probabilities(table.corpus).argmax(axis=1)
@@ -195,7 +199,10 @@ def _unshared(example: tuple[str, str]) -> list[str]:
 
 
 def _overlap_shares(corpus: Corpus) -> Float[np.ndarray, "text"]:
-    """For each pair, the share of the second text's content words that are in the first."""
+    """For each pair, the share of the second text's content words that are in the first.
+
+    It is 0 if the second text has no content word.
+    """
     n_words = np.array([len(_content_words(second)) for _, second in corpus.texts], int)
     n_unshared = np.array([len(_unshared(example)) for example in corpus.texts], int)
     return np.asarray((n_words - n_unshared) / np.maximum(n_words, 1))
@@ -238,6 +245,8 @@ class Overlap(Cue):
     def pairs(
         self, hosts: Hosts, favoured: Sequence[int], count: int, rng: np.random.Generator
     ) -> list[Pair]:
+        """The first text gets the second's unshared words, for much overlap; or as many random
+        unshared words of all the chosen examples, for little."""
         examples = hosts.corpus.texts
         is_favoured, is_other = hosts.sides(favoured)
         is_low = _overlap_shares(hosts.corpus) <= self.most_in_low
@@ -257,6 +266,7 @@ class Overlap(Cue):
 
 
 def overlaps(table: Labelled, field_names: Sequence[str]) -> Candidates:
+    """A candidate for much overlap and another for little, cut at each decile."""
     shares = _overlap_shares(table.corpus)
     limits = np.unique(np.quantile(shares, _OVERLAP_QUANTILES, method="lower")).tolist()
     names = tuple(field_names)

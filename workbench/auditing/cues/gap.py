@@ -24,10 +24,13 @@ class Rows(NamedTuple):
     """The share of the classifiers that get the text right."""
 
     def by_cell(self, weights: np.ndarray, n_strata: int) -> tuple[np.ndarray, np.ndarray]:
-        """For each stratum, without the cue and with it: how many rows, and how many are right."""
+        """How many rows there are, and how many are right, with each row counted `weights` times.
+
+        Each array has a row per stratum. Column 0 is without the cue, and column 1 is with it.
+        """
         cells = 2 * self.strata + self.has_cue
-        counts = np.bincount(cells, weights, 2 * n_strata)
-        n_right = np.bincount(cells, weights * self.correctness, 2 * n_strata)
+        counts = np.bincount(cells, weights, minlength=2 * n_strata)
+        n_right = np.bincount(cells, weights * self.correctness, minlength=2 * n_strata)
         return counts.reshape(n_strata, 2), n_right.reshape(n_strata, 2)
 
 
@@ -39,7 +42,7 @@ def _accounted(
     """How much the test accuracy would rise if each stratum had the cue at its training rate.
 
     `test` and `on_id` are from `Rows.by_cell`. A stratum adds nothing if its rate is NaN, or if it
-    has no row with the cue or none without.
+    has no row with the cue or none without, even after ID rows are borrowed.
     """
     test_counts, test_right = test
     id_counts, id_right = on_id
@@ -54,7 +57,11 @@ def _accounted(
 def gap_accounted(
     training_rates: Float[np.ndarray, "strata"], test: Rows, on_id: Rows, rng: np.random.Generator
 ) -> Estimate:
-    """In accuracy, with a bootstrap interval. `training_rates` are the cue's in each stratum."""
+    """The rise in test accuracy if the cue were at its training rate, with a bootstrap interval.
+
+    `training_rates` is the share of each stratum's training texts that have the cue, or NaN for a
+    stratum without training texts.
+    """
 
     def cells(rows: Rows, resample: bool) -> tuple[np.ndarray, np.ndarray]:
         size = len(rows.strata)
@@ -62,9 +69,9 @@ def gap_accounted(
         weights = rng.poisson(1, size) if resample else np.ones(size)
         return rows.by_cell(weights, len(training_rates))
 
-    mean = _accounted(training_rates, cells(test, False), cells(on_id, False))
+    mean = _accounted(training_rates, cells(test, resample=False), cells(on_id, resample=False))
     resampled = [
-        _accounted(training_rates, cells(test, True), cells(on_id, True))
+        _accounted(training_rates, cells(test, resample=True), cells(on_id, resample=True))
         for _ in range(_N_RESAMPLES)
     ]
     low, high = np.quantile(resampled, [0.025, 0.975]).tolist()

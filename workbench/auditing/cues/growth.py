@@ -34,6 +34,7 @@ def _grown(spans: Spans, corpus: Corpus, is_after: bool) -> Spans:
 
 
 def whole_phrases(spans: Spans, corpus: Corpus) -> Spans:
+    """Each span, grown by up to `_MAX_ADDED` words on each side that are usual beside it."""
     for _ in range(_MAX_ADDED):
         spans = _grown(_grown(spans, corpus, is_after=True), corpus, is_after=False)
     return spans

@@ -20,7 +20,8 @@ Encoder = Callable[[Sequence[str]], Float[np.ndarray, "word d_model"]]
 
 @lru_cache(maxsize=1)
 def load_encoder(name: str) -> Encoder:
-    """The mean of a transformers encoder's last layer, given each word alone."""
+    """A function that gives each word alone to this transformers encoder, and takes the mean of the
+    last layer over the word's tokens."""
     import torch
     import transformers
 
@@ -55,6 +56,7 @@ class Meanings:
     """Unit vectors of a table's words, and of its classes' names. Without an encoder it is empty.
 
     The mean vector is taken off first. All words share it, so it would make them all look alike.
+    A word that the encoder cannot read is left out, and such a class's vector is all zeros.
     """
 
     words: Sequence[str] = ()

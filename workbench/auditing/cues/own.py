@@ -35,7 +35,7 @@ class TypedWord(SpanCue):
 
     @property
     def _heeds_case(self) -> bool:
-        """As for "US", which is not "us"."""
+        """Whether it has a capital after its first letter, as "US" does, which is not "us"."""
         return any(map(str.isupper, self.typed[1:]))
 
     @property
@@ -84,6 +84,10 @@ class FunctionCue(SpanCue):
         return np.array([self._holds(text) for text in corpus.texts], bool)
 
     def spans(self, corpus: Corpus) -> Spans:
+        """The tokens for which the function holds, in the texts for which it holds too.
+
+        There are none if it holds for over `_MAX_TOKEN_SHARE` of all the tokens.
+        """
         if corpus.fields:  # The function is about a pair, so no single token can show it.
             return Spans(np.zeros(0, int), np.zeros(0, int))
         starts = Form(self.name, self.kind, self._holds_for_token).spans(corpus).starts
@@ -103,6 +107,7 @@ def _typed_cue(typed: str, has_words: bool) -> Cue:
 
 
 def _as_cue(suspicion: object, number: int, has_words: bool) -> Cue:
+    """`number` is the suspicion's place in the user's list. A lambda is named after it."""
     if isinstance(suspicion, str) and suspicion.strip():
         return _typed_cue(suspicion.strip(), has_words)
     if callable(suspicion):
@@ -115,7 +120,10 @@ def _as_cue(suspicion: object, number: int, has_words: bool) -> Cue:
 
 
 def as_cues(suspicions: Suspicions | None, has_words: bool = True) -> list[Cue]:
-    """One or a list of words and functions, or a dict of functions by name."""
+    """The distinct cues for a word, phrase or function, a list of those, or a dict of functions.
+
+    Without `has_words`, the strings are of characters, and typed text is matched as a substring.
+    """
     if suspicions is None:
         return []
     if isinstance(suspicions, Mapping):
@@ -131,3 +139,8 @@ def as_cues(suspicions: Suspicions | None, has_words: bool = True) -> list[Cue]:
     if len({cue.name for cue in cues}) < len(set(cues)):
         raise WorkbenchError("Two of the cues have one name. Give them in a dict, by name.")
     return list(dict.fromkeys(cues))
+
+
+def require_valid_cues(suspicions: Suspicions | None) -> None:
+    """Refuse what `as_cues` would, such as an empty cue or too many cues."""
+    as_cues(suspicions)

@@ -15,7 +15,7 @@ from workbench.data.words import joined
 MIN_TEXTS = 4
 """What occurs in fewer texts can hardly be told from chance, and only adds to the tests made."""
 _MAX_TOKENS_TRIED = 3
-"""A longer phrase is reached by extending one of these."""
+"""A longer phrase is reached by `Phrase.completed`."""
 _MAX_TOKENS = 30
 _BOILERPLATE_WORDS = 4
 _FIXED_NEIGHBOUR_SHARE = 0.9
@@ -27,6 +27,7 @@ class Phrase(SpanCue):
     tokens: tuple[str, ...]
     """Folded. The first may be `START`, and the last `END`."""
     typed: str | None = None
+    """The phrase as a user wrote it. None for a phrase that the search found."""
 
     @property
     def _real_tokens(self) -> list[str]:
@@ -78,7 +79,10 @@ class Phrase(SpanCue):
         return Spans(starts, starts + len(self._real_tokens))
 
     def _fixed_neighbour(self, corpus: Corpus, is_after: bool) -> str | None:
-        """The token, if any, that nearly always follows the phrase, or precedes it."""
+        """The token that nearly always follows the phrase, or without `is_after` precedes it.
+
+        None if there is no such token, or if it is `START` or `END`.
+        """
         if self.tokens[-1 if is_after else 0] in (START, END):
             return None
         positions = corpus.find(self.tokens) + (len(self.tokens) if is_after else -1)
@@ -104,7 +108,7 @@ class Phrase(SpanCue):
 
 
 def find_phrases(table: Labelled, _: Meanings) -> Candidates:
-    """Every run of one to three tokens that enough texts have."""
+    """Every run of one to three tokens that `MIN_TEXTS` texts have. `START` and `END` count."""
     corpus = table.corpus
     starts = np.arange(len(corpus.ids))
     phrase_ids = np.zeros(len(starts), np.int64)

@@ -41,11 +41,14 @@ class Plan:
     """The training texts that were searched."""
     hosts: Hosts
     alphabet: Alphabet | None
-    """For strings of symbols, which an edit must keep to."""
+    """For strings of symbols, the alphabet that an edit must keep to. None for text."""
     n_pairs: int
+    """How many pairs are sought for each cue."""
     seed: int
     n_tried: int = 0
+    """How many candidates the search tried."""
     n_tied: int = 0
+    """How many distinct cues the search found. Not all of them need be tested."""
     pairs: Mapping[Tie, Sequence[Pair]] = field(default_factory=dict)
 
     def _is_readable(self, pair: Pair) -> bool:
@@ -55,7 +58,7 @@ class Plan:
     def with_ties(self, ties: Sequence[Tie]) -> "Plan":
         """The plan, with pairs of texts added for each of these cues.
 
-        Each cue draws its own random numbers, so adding one changes no other's result.
+        Each cue's random numbers are seeded by its name, so adding a cue changes no other's pairs.
         """
         pairs = dict(self.pairs)
         for tie in ties:
@@ -87,6 +90,7 @@ def _distinct(split: Split) -> Split:
 
 
 def _searched_rows(train: Split) -> Split:
+    """The distinct training rows, shuffled; or a sample, if they are too many or too long."""
     train = _distinct(train)
     mean_characters = max(sum(map(n_characters, train)) / len(train), 1)
     size = min(_MAX_TRAINING_ROWS, int(_MAX_TRAINING_CHARACTERS / mean_characters))
@@ -94,8 +98,11 @@ def _searched_rows(train: Split) -> Split:
 
 
 def _worth_testing(ties: list[Tie], count: int) -> list[Tie]:
-    """The first of each kind, so that a table with hundreds of telling words still has its hashtags
-    and its length tested. Then the first of any kind."""
+    """Up to `count` of the ties, which are given best first.
+
+    The best of each kind of cue come first, so that a table with hundreds of telling words still
+    has its hashtags and its length tested. The other ties follow in order.
+    """
     first_of_kind: dict[str, Tie] = {}
     for tie in ties:
         first_of_kind.setdefault(tie.cue.kind, tie)
@@ -104,10 +111,13 @@ def _worth_testing(ties: list[Tie], count: int) -> list[Tie]:
 
 
 def _users_tie(cue: Cue, table: Labelled, n_cues: int) -> Tie:
-    """A user's cue as a tie. It favours no class unless it is tied to one beyond chance."""
+    """A user's cue as a tie. It favours no class unless it is tied to a class beyond chance.
+
+    The user's `n_cues` cues share the error rate.
+    """
     counts = counts_of(cue.has(table.corpus), table)
     is_tied = beyond_chance(counts[None], table.class_sizes, ERROR_RATE / n_cues)[0]
-    return replace(tie_of(cue, table) if is_tied else Tie(cue, ()), is_users=True)
+    return replace(tie_of(cue, table) if is_tied else Tie(cue, favoured=()), is_users=True)
 
 
 def _gives_way_to(searched: Cue, users: Cue, corpus: Corpus) -> bool:
@@ -152,7 +162,7 @@ def plan_cues(
     on_id = shuffled(sampled(_distinct(data.id), _MAX_ID_HOSTS))
     table = Labelled(Corpus(train), train.targets, data.classes)
     host_targets = np.concatenate([on_id.targets, train.targets])
-    hosts = Hosts(Corpus([*on_id, *train]), host_targets, data.classes, len(on_id))
+    hosts = Hosts(Corpus([*on_id, *train]), host_targets, data.classes, n_preferred=len(on_id))
 
     # A pair is two texts, and `lengths` are in tokens.
     affordable_pairs = int(_TOKEN_BUDGET / (2 * max(table.corpus.lengths.mean(), 1)))
@@ -172,5 +182,5 @@ def plan_cues(
     users_ties = [_users_tie(cue, table, len(own_cues)) for cue in own_cues]
     for own_cue in own_cues:
         chosen = [tie for tie in chosen if not _gives_way_to(tie.cue, own_cue, table.corpus)]
-    plan = Plan(table, hosts, alphabet, n_pairs, seed, n_tried, len(ties))
+    plan = Plan(table, hosts, alphabet, n_pairs, seed, n_tried, n_tied=len(ties))
     return plan.with_ties([*users_ties, *chosen])

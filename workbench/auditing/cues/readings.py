@@ -84,7 +84,8 @@ def _leads(some: frozenset[str], others: frozenset[str], row: Sequence[str]) -> 
 
 
 def _count_reads(some: Sequence[str], others: Sequence[str]) -> Iterator[tuple[str, Read]]:
-    """Two named reads: which symbols are more in the end, and also whether `some` ever trail."""
+    """Two named reads. The first says whether a string has more of `some` than of `others`, fewer,
+    or as many. The second also says whether `some` are behind at any point."""
     leads = partial(_leads, frozenset(some), frozenset(others))
 
     def outcome(row: Sequence[str]) -> str:
@@ -106,6 +107,7 @@ def _occurs(symbol: str, row: Sequence[str]) -> Hashable:
 
 
 def _comes_before(first: str, second: str, row: Sequence[str]) -> Hashable:
+    """Whether `first` occurs before any `second`; None if the string lacks either."""
     if first not in row or second not in row:
         return None
     return "yes" if row.index(first) < row.index(second) else "no"
@@ -123,6 +125,7 @@ def _reads(rows: list[list[str]], train: Split, unit: str) -> Iterator[tuple[str
             where = " and the ".join(_PLACES[place] for place in places)
             yield f"the {where} {unit}", partial(_at, places)
     string_counts = Counter(symbol for row in rows for symbol in set(row))
+    # The commonest first, and in alphabetical order among equals.
     common = sorted(string_counts, key=lambda symbol: (-string_counts[symbol], symbol))[:_N_COMMON]
     for symbol in common:
         yield f"whether {symbol!r} occurs", partial(_occurs, symbol)
@@ -160,7 +163,8 @@ def _fitted(
 ) -> Reading:
     """The cue that answers with the commonest label among training strings that read the same.
 
-    `rows` are the symbols of each string of `train`.
+    It answers -1 for a string whose reading is None, or is that of no training string. `rows` are
+    the symbols of each string of `train`.
     """
     votes = defaultdict[Hashable, Counter[int]](Counter)
     for row, target in zip(rows, train.targets.tolist(), strict=True):
@@ -180,8 +184,9 @@ def _fitted(
             sentences.append(
                 f"It gives {class_name} for: {'; '.join(readings[:_N_EXAMPLES])}{more}."
             )
-    label = class_of.get("yes", usual_label(train))  # To "have" such a cue is to answer yes.
-    return Reading(name, classify, label, " ".join(sentences[:_N_EXAMPLES]))
+    # If the read is a question of yes or no, the cue's class is the one that goes with yes.
+    label = class_of.get("yes", usual_label(train))
+    return Reading(name, classify, label, details=" ".join(sentences[:_N_EXAMPLES]))
 
 
 def symbol_readings(train: Split, alphabet: Alphabet) -> list[Reading]:
@@ -192,7 +197,10 @@ def symbol_readings(train: Split, alphabet: Alphabet) -> list[Reading]:
 
 
 def _lead_over_chance(answers: Answers, on_id: Split, n_tried: int) -> float:
-    """From 0 to 1, on the strings that the cue speaks of. It is 0 if luck could explain it."""
+    """The cue's accuracy on the strings that it answers, from 0 at their majority class to 1.
+
+    It is 0 if those strings are too few, or if one of `n_tried` cues could lead so by luck.
+    """
     is_answered = answers >= 0
     if is_answered.sum() < MIN_STRINGS:
         return 0.0
@@ -220,8 +228,11 @@ def tied_readings(
 ) -> list[Tie]:
     """The distinct readings that beat the majority class on the ID strings, the best first.
 
-    Each comes with the edits that test it: those of `source_of`, which gives the ID string behind
-    each edited string, that change its answer and, as far as enough remain, no other cue's.
+    A reading's merit is its lead, times the root of the share of the ID strings that it answers. At
+    most `MAX_READINGS` are kept, and of two that answer alike, the earlier in `readings`.
+
+    `source_of` gives the ID string behind each edited string. Each reading comes with the edits
+    that switch it on or off and, as far as enough remain, switch no other reading.
     """
     row_of = {string: row for row, string in enumerate(data.id)}
     edited = list(source_of)
@@ -256,5 +267,6 @@ def tied_readings(
             else:
                 pairs.append(Pair(TAKEN_OUT, source, source, edited[place], target))
         one_per_source = list({pair.original: pair for pair in pairs}.values())
-        ties.append(Tie(replace(reading, edits=one_per_source), (reading.label,), merits[reading]))
+        cue = replace(reading, edits=one_per_source)
+        ties.append(Tie(cue, favoured=(reading.label,), evidence=merits[reading]))
     return ties

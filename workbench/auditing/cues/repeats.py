@@ -30,9 +30,9 @@ _SAME_TEXTS = 0.7
 _MIN_TIE_LEFT = 0.4
 """A cue that keeps less of its tie, once another cue is held fixed, may be tied only through it."""
 _MIN_WITHIN_CLASSES = 0.1
-"""It is then a repeat if the two are correlated this much even among texts of one class."""
+"""Such a cue is a repeat if it is correlated this much with the other cue even within a class."""
 _STRONG_TIE = 0.5
-"""Below this correlation with its classes, a cue is a repeat even without that."""
+"""Such a cue is also a repeat if its correlation with its own classes is below this."""
 _N_RIVALS = 100
 """Only a strong cue can explain another, so no more are compared."""
 
@@ -53,10 +53,11 @@ def _is_one_word(cue: WordSet, table: Labelled) -> bool:
 
 
 def _leans_per_token(starts: np.ndarray, favoured: Sequence[int], table: Labelled) -> bool:
-    """Whether the favoured classes have more of these than their share of all the tokens.
+    """Whether the favoured classes have clearly more of the occurrences at `starts` than their
+    share of all the tokens, and than their share of the texts.
 
-    Where one class has longer texts, every common word is in more of them. That is one cue, the
-    length, and not a hundred.
+    Where one class has longer texts, every common word is in more of that class's texts. That is
+    one cue, the length, and not a hundred.
     """
     is_favoured = np.isin(table.targets, favoured)
     token_share = table.corpus.lengths[is_favoured].sum() / table.corpus.lengths.sum()
@@ -85,7 +86,7 @@ class _Claims:
         self._favoured.append(favoured)
 
     def fresh(self, spans: Spans, label: int) -> np.ndarray:
-        """The starts of the spans that touch no chosen cue of this class.
+        """The starts of the spans in which no token was last claimed by a cue that favours `label`.
 
         So "not good" can still be a cue for one class after "good" is one for another.
         """
@@ -109,7 +110,11 @@ def _adds_something(tie: Tie, claims: _Claims, table: Labelled) -> bool:
 def _final_form(
     tie: Tie, table: Labelled, meanings: Meanings, claims: _Claims, taken: set[str]
 ) -> Cue:
-    """A phrase in full; a set with the words that it should have, or as its one main word."""
+    """The tie's cue as it will be listed.
+
+    A set is refined, and becomes its commonest word if that word dominates. A word or a phrase is
+    then completed, unless the whole phrase would add nothing. `taken` has other cues' words.
+    """
     cue = tie.cue
     if isinstance(cue, WordSet):
         cue = cue.refined(table, tie.favoured, meanings, taken)
@@ -117,13 +122,16 @@ def _final_form(
             cue = Phrase(cue.members[:1])
     if isinstance(cue, Phrase):
         completed = cue.completed(table.corpus)
-        if _adds_something(replace(tie, cue=completed), claims, table):  # It ran into no other cue.
+        if _adds_something(replace(tie, cue=completed), claims, table):
             return completed
     return cue
 
 
 def _distinct_spans(ties: list[Tie], table: Labelled, meanings: Meanings) -> list[Tie]:
-    """Strongest first, each cue claims its tokens. The rest are judged on what is left."""
+    """The ties that repeat no stronger tie, each in its final form.
+
+    In order of merit, each chosen cue claims its tokens. Later cues are judged on what is left.
+    """
     claims = _Claims(table)
     taken_words: set[str] = set()  # A word is in one set at most, or stands alone.
     chosen = []
@@ -152,8 +160,8 @@ def _partial_correlation(first_second: float, first_third: float, second_third: 
 def _restates(has_cue: np.ndarray, has_other: np.ndarray, is_favoured: np.ndarray) -> bool:
     """Whether a cue marks the same texts as another, or is tied to the label only through it.
 
-    Two true shortcuts also go together, since both go with the label. But they do not within one
-    class, and that tells a strong one from a repeat.
+    Two true shortcuts also go together, since both go with the label. But within one class they are
+    unrelated, and that tells a strong second shortcut from a repeat.
     """
     correlations = np.corrcoef([has_cue, has_other, is_favoured])
     r_cue_other = correlations[0, 1]
@@ -169,19 +177,26 @@ def _restates(has_cue: np.ndarray, has_other: np.ndarray, is_favoured: np.ndarra
 
 
 def _is_about_whole_text(cue: Cue) -> bool:
-    """A full stop counts too. It is tied to a label only because something else takes its place."""
+    """True for a cue that is no stretch of text, and for a full stop, which is tied to a label only
+    because something else takes its place."""
     is_full_stop = isinstance(cue, Phrase) and cue.tokens in ((".",), (".", END))
     return is_full_stop or not isinstance(cue, SpanCue)
 
 
 def _strongest_first(tie: Tie) -> tuple[float, bool]:
-    """Of two sides with equal evidence, "long" comes before "short"."""
+    """A sort key: by falling evidence, and then "long" before "short".
+
+    The two sides of one cut have the same evidence, once floating-point error is rounded away.
+    """
     is_short = isinstance(tie.cue, Length) and not tie.cue.is_long
     return -round(tie.evidence, 3), is_short
 
 
 def without_repeats(ties: list[Tie], table: Labelled, meanings: Meanings) -> list[Tie]:
-    """Cues that can be pointed at come first, and then those about a whole text."""
+    """The ties that repeat no other: first the stretches of text, then the cues about a whole text.
+
+    The strongest cue of length is always kept.
+    """
     span_ties = [tie for tie in ties if not _is_about_whole_text(tie.cue)]
     chosen = _distinct_spans(span_ties, table, meanings)
 
@@ -199,6 +214,8 @@ def without_repeats(ties: list[Tie], table: Labelled, meanings: Meanings) -> lis
         # A model may go by the length that a phrase adds, and the phrase's control would hide that.
         if not is_repeat or isinstance(tie.cue, Length):
             chosen.append(tie)
-            if not isinstance(tie.cue, Style):  # It cannot be tested, so it hides none that can be.
+            # No edit can test a style, so a style must not hide a cue that edits can test.
+            if not isinstance(tie.cue, Style):
                 texts_with.append(has_cue)
-    return list({tie.cue.name: tie for tie in chosen}.values())
+    last_of_each_name = {tie.cue.name: tie for tie in chosen}
+    return list(last_of_each_name.values())

@@ -32,6 +32,7 @@ _MAX_WORDS_ENCODED = 5_000
 
 
 def _meanings_of(table: Labelled, encoder: Encoder | None) -> Meanings:
+    """The vectors of the table's commonest words. Empty without an encoder."""
     corpus = table.corpus
     commonest = [corpus.vocabulary[n] for n in np.argsort(-corpus.text_counts, kind="stable")]
     words = [token for token in commonest if is_word(token) and len(token) > 1]
@@ -58,7 +59,7 @@ def _ties_in_text(
     for finder in FINDERS:
         candidates = finder(table, meanings)
         n_tried += candidates.presence.shape[1]
-        ties += ties_among(candidates, table, error_rate / len(FINDERS), _MAX_TIES_PER_FINDER)
+        ties += ties_among(candidates, table, error_rate / len(FINDERS), most=_MAX_TIES_PER_FINDER)
     ties = without_repeats(ties, table, meanings)
     ties = [replace(tie, suspicion=suspicion_of(tie.cue, tie.favoured, meanings)) for tie in ties]
     return ties, n_tried
@@ -68,6 +69,7 @@ def _ties_in_pairs(
     table: Labelled, encoder: Encoder | None, field_names: Sequence[str]
 ) -> tuple[list[Tie], int]:
     """Each field is searched as a text is. Then come the cues that only pairs have."""
+    # Each field gets one share of the error rate, and the cues of pairs together get another.
     error_rate = ERROR_RATE / (len(field_names) + 1)
     ties = []
     n_tried = 0

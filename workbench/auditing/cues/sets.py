@@ -22,7 +22,7 @@ _MIN_SIMILARITY = 0.3
 _MIN_SIMILARITY_TO_JOIN = 0.4
 """The cosine between a word and a set's centre."""
 _MIN_SIMILARITY_OF_STAND_IN = 0.1
-"""The same for a word that also behaves like a synonym, by never meeting the set in one text."""
+"""The same for a word that also behaves like a synonym, by seldom meeting the set in one text."""
 _MAX_STAND_IN_OVERLAP = 0.2
 _MIN_EXPECTED_OVERLAP = 8
 """Where eight meetings are expected, a fifth as many or fewer happen by chance once in 300."""
@@ -40,7 +40,7 @@ class WordSet(SpanCue):
     members: tuple[str, ...]
     """The commonest first."""
     template: str = ""
-    """The slot that they fill, if they were found in one."""
+    """The slot that the words fill. Empty for a set that was found by meaning."""
 
     kind = "set of words"
 
@@ -104,9 +104,11 @@ class WordSet(SpanCue):
     def refined(
         self, table: Labelled, favoured: Sequence[int], meanings: Meanings, taken: Container[str]
     ) -> "WordSet":
-        """Without common words that lean the other way, and with like words that lean this way.
+        """The set without its common words that do not lean to `favoured`, and with any words of
+        like meaning that clearly do.
 
-        The words in `taken` belong to other cues.
+        The words in `taken` belong to other cues, and are left out. If no word would remain, the
+        set stays as it is.
         """
         corpus = table.corpus
         leanings = table.leanings(favoured)
@@ -149,13 +151,17 @@ def _clusters(meanings: Meanings) -> Iterator[list[str]]:
 
 
 def find_meanings(table: Labelled, meanings: Meanings) -> Candidates:
+    """A candidate for each cluster of words of like meaning."""
     clusters = list(_clusters(meanings))
     presence = _presence_of(clusters, table.corpus)
     return Candidates(presence, lambda column: WordSet.of(clusters[column], table.corpus))
 
 
 def _slots(corpus: Corpus) -> Iterator[tuple[str, np.ndarray]]:
-    """Each template of four tokens with one gap, and the positions of the words that fill it."""
+    """Each common template of three tokens and a gap, and the positions of the words in its gap.
+
+    A template needs a word among its tokens, and `_MIN_FILLERS` different words in its gap.
+    """
     token_is_word = np.array([is_word(token) for token in corpus.vocabulary])
     starts = np.arange(len(corpus.ids) - 3)
     starts = starts[corpus.rows[starts] == corpus.rows[starts + 3]]
@@ -212,7 +218,10 @@ def _leaning_fillers(
 
 
 def find_slot_fillers(table: Labelled, meanings: Meanings) -> Candidates:
-    """Labels choose these sets, so half of the texts choose and the other half judge."""
+    """For each slot and class, a candidate: the words in that slot that go with the class.
+
+    Labels choose these sets, so half of the texts choose and the other half judge.
+    """
     corpus = table.corpus
     is_judged = np.arange(len(corpus)) % 2 == 1
     slot_targets = []

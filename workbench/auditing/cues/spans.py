@@ -70,7 +70,7 @@ class SpanCue(Cue):
         return put_in + taken_out[: count - len(put_in)]
 
     def switched(self, hosts: Hosts, rows: Sequence[int], rng: np.random.Generator) -> list[str]:
-        editor = _SpanEditor(self, hosts, (), rng)
+        editor = _SpanEditor(self, hosts, favoured=(), rng=rng)
         editor.take_whole_phrases()
         return [editor.switched(row) for row in rows]
 
@@ -108,10 +108,14 @@ class _SpanEditor:
         self._slots = self._open_slots()
 
     def _neutral_tokens(self, favoured: Sequence[int]) -> np.ndarray:
-        """The tokens that lean to neither side; or, where there are few, those that lean least."""
+        """The ids of the tokens that lean to neither side; or, if few do, of those that lean least.
+
+        Without `favoured` classes, a token must lean to no class at all.
+        """
         sides = [favoured] if favoured else [[target] for target in set(self._hosts.targets)]
         leanings = np.max([np.abs(self._hosts.leanings(side)) for side in sides], axis=0)
-        # A word that names a class is a last resort. The cue itself is never its own control.
+        # A word that names a class is a last resort. Infinity rules a token out: any that begins
+        # an occurrence of the cue, `START` and `END`.
         leanings[self._hosts.is_class_word] += _MAX_NEUTRAL_LEANING
         leanings[self._corpus.ids[self._spans.starts]] = np.inf
         leanings[[self._corpus.id_of[START], self._corpus.id_of[END]]] = np.inf
@@ -122,7 +126,7 @@ class _SpanEditor:
     def _tokens_like(self, token: str) -> list[str]:
         """Neutral tokens of about its length and frequency: marks for a mark, and else words.
 
-        If there are none, it is just the empty string, so that the control drops the token.
+        If there are none, the result is `[""]`, so that the control drops the token.
         """
         corpus = self._corpus
         is_same_sort = is_mark if is_mark(token) else is_word
@@ -138,9 +142,9 @@ class _SpanEditor:
         return [corpus.vocabulary[ids[place]] for place in nearest] or [""]
 
     def _control_for(self, written: str) -> str:
-        """`written`, with neutral tokens for its own, spaced and capitalised as they were.
+        """`written`, with each token replaced by a random neutral one like it.
 
-        A phrase keeps its punctuation.
+        Spaces and capital first letters stay. So does punctuation, unless `written` is all marks.
         """
         has_words = not all(map(is_mark, tokens_of(written)))
         for start, stop in reversed(token_spans(written)):
@@ -192,7 +196,8 @@ class _SpanEditor:
     def _replacement_for(self, written: str, text: str) -> str:
         """The control for an occurrence of the cue in `text`.
 
-        For a closing mark it is a full stop; or nothing, if the mark is a full stop itself.
+        For a mark that fills a slot, which is always the close of a text, the control is a full
+        stop; or nothing, if the mark is a full stop itself.
         """
         if not (self._slots and is_mark(written)):
             return self._control_for(written)
@@ -210,8 +215,8 @@ class _SpanEditor:
     def _inserted(self, row: int) -> tuple[str, str]:
         """The text with the cue inserted, and the text with a control in the same place.
 
-        A random occurrence of the cue is copied in, as far through the text as it stood. If there
-        is none, what the user typed goes in at a random place.
+        A random occurrence of the cue is copied in, as far through this text as it stood in its
+        own. If no host has the cue, what the user typed goes in at a random place.
         """
         corpus = self._corpus
         text = corpus.texts[row]
@@ -225,7 +230,7 @@ class _SpanEditor:
             share_before = tokens_before / max(corpus.lengths[donor_row] - (stop - start), 1)
             first, last = corpus.characters(start, stop)
             if tokens_before and all(map(is_mark, tokens_of(corpus.texts[donor_row][last:]))):
-                share_before = 1  # Only a full stop follows it.
+                share_before = 1  # At most punctuation follows the occurrence.
             is_attached = first > 0 and not corpus.texts[donor_row][first - 1].isspace()
         else:
             written = self._cue.typed or ""
@@ -246,6 +251,7 @@ class _SpanEditor:
         return with_cue, with_control
 
     def put_in(self) -> Iterator[Pair]:
+        """A pair for each host that can take the cue. If the cue fills a slot, a host needs it."""
         if not len(self._spans.starts) and not self._cue.typed:
             return
         for row in self._hosts.pick(self._can_put_in, self._rng):
@@ -271,19 +277,22 @@ class _SpanEditor:
         return str(edited)
 
     def take_out(self) -> Iterator[Pair]:
-        """Every occurrence in the text is replaced."""
+        """A pair for each favoured host with the cue. The control replaces every occurrence."""
         for row in self._hosts.pick(self._can_take_out, self._rng):
             original = self._corpus.texts[row]
             control = self._replaced(row, partial(self._replacement_for, text=original))
             yield Pair(TAKEN_OUT, original, original, control, self._hosts.targets[row])
 
     def take_whole_phrases(self) -> None:
-        """From now on edit "to be honest" for "honest". Its other words would give it away."""
+        """From now on, edit the whole phrase around each occurrence: "to be honest" for "honest".
+
+        The phrase's other words would give the cue away. A cue that fills a slot stays as it is.
+        """
         if not self._slots:
             self._spans = whole_phrases(self._spans, self._corpus)
 
     def _another_filler(self, _: str) -> str:
-        """What a text that lacks the cue has in its slot."""
+        """The token in the slot of a random text that lacks the cue."""
         position = int(self._rng.choice(list(self._slots.values())))
         return self._written(position, position + 1)
 

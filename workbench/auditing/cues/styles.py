@@ -54,8 +54,8 @@ def _features(corpus: Corpus, tokens: Sequence[str]) -> Float[np.ndarray, "text 
     """Whether each text has each token; then the measures that `_MEASURES` names."""
     has_tokens = [corpus.rows_with(corpus.find([token])) for token in tokens]
     letters_in = np.array([len(token) if is_word(token) else 0 for token in corpus.vocabulary])
-    n_letters = np.bincount(corpus.rows, letters_in[corpus.ids], len(corpus))
-    n_words = np.bincount(corpus.rows, letters_in[corpus.ids] > 0, len(corpus))
+    n_letters = np.bincount(corpus.rows, weights=letters_in[corpus.ids], minlength=len(corpus))
+    n_words = np.bincount(corpus.rows, weights=letters_in[corpus.ids] > 0, minlength=len(corpus))
     word_lengths = n_letters / np.maximum(n_words, 1)
     is_capitalised = [not text[:1].islower() for text in corpus.texts]
     is_closed = [CLOSING_MARK.search(text) is not None for text in corpus.texts]
@@ -78,7 +78,7 @@ class Style(Cue):
     kind = "style"
 
     def _traits(self, sign: int) -> list[str]:
-        """What marks this end (1) or the other (-1)."""
+        """The strongest few marks of this end of the axis (`sign=1`) or of the other (-1)."""
         markers = []
         for feature in np.argsort(-np.abs(self.loadings), kind="stable"):
             is_high_here = sign * self.loadings[feature] > 0
@@ -91,11 +91,11 @@ class Style(Cue):
 
     @property
     def name(self) -> str:
-        return f"a style marked by {', '.join(self._traits(1))}"
+        return f"a style marked by {', '.join(self._traits(sign=1))}"
 
     @property
     def details(self) -> str:
-        return f"The opposite style is marked by {', '.join(self._traits(-1))}."
+        return f"The opposite style is marked by {', '.join(self._traits(sign=-1))}."
 
     def has(self, corpus: Corpus) -> Bool[np.ndarray, "text"]:
         return np.asarray(_features(corpus, self.tokens) @ self.weights > self.threshold)
@@ -112,7 +112,10 @@ class Style(Cue):
 
 
 def find_styles(table: Labelled, _: Meanings) -> Candidates:
-    """A candidate for each end of each axis, cut at each decile."""
+    """A candidate for each end of each axis, cut at each decile.
+
+    A small table gets none, nor does an axis that is mostly two tokens.
+    """
     corpus = table.corpus
     if len(corpus) < _MIN_TEXTS:
         return Candidates.of([], corpus)
@@ -125,7 +128,7 @@ def find_styles(table: Labelled, _: Meanings) -> Candidates:
     spreads[: len(tokens)] = np.maximum(spreads[: len(tokens)], _MIN_TOKEN_SPREAD)
     scales = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 1e-6)
     standardised = (features[:_MAX_TEXTS_FITTED] - features.mean(axis=0)) * scales
-    eigenvectors = np.linalg.eigh(standardised.T @ standardised)[1]
+    _, eigenvectors = np.linalg.eigh(standardised.T @ standardised)
     largest_first = eigenvectors.T[::-1]
     axes = largest_first[:_N_AXES]
 

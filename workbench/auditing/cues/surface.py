@@ -168,13 +168,14 @@ def text_lengths(corpus: Corpus) -> np.ndarray:
 
 
 def _padding_words(hosts: Hosts, is_favoured: Bool[np.ndarray, "text"]) -> list[str]:
-    """The half of the commonest words whose rate per token differs least between the two sides."""
+    """The half of the commonest words that are spread most evenly, per token, over the favoured
+    texts and the others."""
     corpus = hosts.corpus
     by_count = np.argsort(-corpus.text_counts, kind="stable")
     word_ids = [token_id for token_id in by_count if is_word(corpus.vocabulary[token_id])]
     common = word_ids[:_N_COMMON_WORDS]
     in_favoured = is_favoured[corpus.rows]
-    favoured_shares = np.bincount(corpus.ids, in_favoured) / np.bincount(corpus.ids)
+    favoured_shares = np.bincount(corpus.ids, weights=in_favoured) / np.bincount(corpus.ids)
     unevenness = np.abs(favoured_shares - in_favoured.mean())
     most_even = sorted(common, key=lambda token_id: unevenness[token_id])
     return [corpus.vocabulary[token_id] for token_id in most_even[: len(common) // 2]]
@@ -184,7 +185,8 @@ def _padding_words(hosts: Hosts, is_favoured: Bool[np.ndarray, "text"]) -> list[
 class Length(Cue):
     """Tested by making short texts long, in two ways that add nothing to their meaning.
 
-    Saying a text again is the more natural, but a model that counts each word once is blind to it.
+    Half of the texts are repeated, and half are padded with neutral words. Repeating is the more
+    natural, but a model that counts each word once is blind to it.
     """
 
     most_in_short: int
@@ -232,8 +234,11 @@ class Length(Cue):
         return pairs
 
     def switched(self, hosts: Hosts, rows: Sequence[int], rng: np.random.Generator) -> list[str]:
-        """A short text goes on with other texts of its class. A long one is cut to the length
-        of a short one, and so may lose what gave it its label."""
+        """Each text gets the length of a random host on the other side of the limit.
+
+        A short text goes on with other texts of its class. A long text is cut, and so may lose what
+        gave it its label. If all the hosts are on one side, no text changes.
+        """
         texts = hosts.corpus.texts
         lengths = text_lengths(hosts.corpus)
         is_short = lengths <= self.most_in_short
@@ -261,6 +266,7 @@ def find_forms(table: Labelled, _: Meanings) -> Candidates:
 
 
 def find_lengths(table: Labelled, _: Meanings) -> Candidates:
+    """A candidate for long texts and another for short, cut at every fifth percentile."""
     counts = text_lengths(table.corpus)
     limits = np.unique(np.quantile(counts, _LENGTH_QUANTILES, method="lower")).tolist()
     is_unspaced = np.mean([has_unspaced_script(text) for text in table.corpus.texts]) > 0.5

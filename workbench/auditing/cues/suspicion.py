@@ -25,7 +25,8 @@ with a large effect still comes near the top."""
 
 
 def reach_of(has_cue: Bool[np.ndarray, "text"]) -> float:
-    """How much a cue weighs for the share of the texts that it sets apart."""
+    """A weight that grows slowly with the share of the texts that the cue sets apart: those that
+    have it or those that lack it, whichever are fewer."""
     share = max(min(has_cue.mean(), 1 - has_cue.mean()), 1 / len(has_cue))
     return float(share**_REACH_POWER)
 

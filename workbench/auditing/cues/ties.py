@@ -25,7 +25,7 @@ class Tie:
     """The classes in which it is common, the most typical first. A user's cue may favour none."""
     evidence: float = 0.0
     """The G statistic of the cue against the label, which grows with the count and the purity.
-    For a `Reading` it is a lead over chance, from 0 to 1. It is 0 for a cue that is not tied."""
+    For a `Reading` it is the merit from `tied_readings`, from 0 to 1. It is 0 for an untied cue."""
     suspicion: float = 1.0
     """From 0 to 1. It is low where the cue's meaning suits its class, as "awful" suits 1 star."""
     is_users: bool = False
@@ -33,8 +33,8 @@ class Tie:
     def answers(self, corpus: Corpus, table: Labelled) -> Int[np.ndarray, "text"]:
         """The class that the cue gives to each text, or -1 where it says nothing.
 
-        Its absence says something only if there are two classes, and most texts of its own class
-        have it. A `Reading` has its own answer for any text.
+        The cue's absence gives the other class only if there are two classes, and most training
+        texts of the cue's own class have the cue. A `Reading` gives its own answers instead.
         """
         if not self.favoured:
             return np.full(len(corpus), -1)
@@ -94,7 +94,8 @@ def counts_of(has_cue: Bool[np.ndarray, "text"], table: Labelled) -> Int[np.ndar
 def favoured_classes(counts: Int[np.ndarray, "classes"], sizes: np.ndarray) -> tuple[int, ...]:
     """The class that is most clearly tied to a cue, and those in which it is nearly as common.
 
-    Those are nearer to that class's rate than to the rate in the whole table.
+    In such a class, the cue's rate is above the midpoint of its rates in the first class and in the
+    whole table.
     """
     rates = counts / np.maximum(sizes, 1)
     overall = counts.sum() / sizes.sum()
@@ -106,6 +107,7 @@ def favoured_classes(counts: Int[np.ndarray, "classes"], sizes: np.ndarray) -> t
 
 
 def tie_of(cue: Cue, table: Labelled) -> Tie:
+    """The cue with its classes and its evidence, whether or not chance could explain them."""
     counts = counts_of(cue.has(table.corpus), table)
     evidence = float(evidence_of(counts[None], table.class_sizes)[0])
     return Tie(cue, favoured_classes(counts, table.class_sizes), evidence)

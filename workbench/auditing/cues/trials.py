@@ -25,8 +25,8 @@ MIN_PAIRS = 10
 MIN_USED_EFFECT = 0.02
 """Any word moves a model a little. A smaller effect than this is not called a use."""
 MAX_UNUSED_EFFECT = 0.1
-"""A cue is called unused only if its effect is under that, and its whole interval, and its effect
-on each model, are nearer to 0 than this."""
+"""A cue is called unused only if its effect is under `MIN_USED_EFFECT`, and its whole interval, and
+its effect on each model, are nearer to 0 than this."""
 _UNSEEN_FLIPS = 3
 """The rule of three. A confident model moves on few texts, and a sample in which none moved does
 not show that none ever does. So an interval reaches as far as three more flipped answers would."""
@@ -56,9 +56,10 @@ def estimate(differences: Float[np.ndarray, "pair"]) -> Estimate:
 
 
 def _compared(tie: Tie, hosts: Hosts, count: int, rng: np.random.Generator) -> list[Pair]:
-    """Texts with the cue, each beside one of the same class without it. None is used twice.
+    """Up to `count` texts with the cue, each beside a text of the same class without the cue.
 
-    An ID text is paired only with another, since a model is surer of the texts that it trained on.
+    No text is used twice. An ID text is paired only with another ID text, since a model is surer of
+    the texts that it trained on.
     """
     has_cue = tie.cue.has(hosts.corpus)
     is_training = np.arange(len(hosts.targets)) >= hosts.n_preferred
@@ -71,7 +72,8 @@ def _compared(tie: Tie, hosts: Hosts, count: int, rng: np.random.Generator) -> l
             text = hosts.corpus.texts[row]
             pair = Pair(COMPARED, text, text, hosts.corpus.texts[other], target)
             queue.append((from_training, turn, rng.random(), pair))
-    return [pair for *_, pair in sorted(queue)[:count]]  # ID pairs first; the classes take turns.
+    # ID pairs come first. The classes take turns, in a random order within each turn.
+    return [pair for *_, pair in sorted(queue)[:count]]
 
 
 def pairs_for(
@@ -140,7 +142,11 @@ class Trial:
 
     @property
     def verdict(self) -> str:
-        """It is about all the favoured classes together, since a cue may favour several."""
+        """What the move towards all the favoured classes together shows.
+
+        With edits it is `used`, `not used`, `opposite` or `unclear`. With compared texts it is
+        `associated` if they show a move, and otherwise `untested`, as it is without pairs.
+        """
         mean, low, high = self.towards(self.tie.favoured)
         moves_model = low > 0 and mean >= MIN_USED_EFFECT
         if not self.is_experiment:

@@ -23,7 +23,8 @@ With two classes that is a probability of 0.75. With 77, few answers ever get as
 
 
 def is_sure(own: np.ndarray, rival_answers: Int[np.ndarray, "string"]) -> np.ndarray:
-    """For each string, whether these probabilities clearly prefer their answer to the rival's."""
+    """For each string, whether the probabilities `own` make their top class `SURE_ODDS` times as
+    likely as the rival's answer. So it is False where the two answers are the same."""
     return np.asarray(own.max(-1) >= SURE_ODDS * own[np.arange(len(own)), rival_answers])
 
 
@@ -40,7 +41,10 @@ class Behaviour:
 
     @cached_property
     def directions(self) -> Float[np.ndarray, "model axis"]:
-        """Orthonormal mixtures of the classifiers. The first classifier is low on each."""
+        """The principal axes, the largest first, as orthonormal mixtures of the classifiers.
+
+        Each axis has the sign under which the first classifier is not above 0.
+        """
         centred = self.probabilities - self.probabilities.mean(0)
         by_model = centred.reshape(len(centred), -1)
         eigenvalues, eigenvectors = np.linalg.eigh(by_model @ by_model.T)  # The smallest first.
@@ -51,7 +55,10 @@ class Behaviour:
         return np.asarray(largest * signs)
 
     def effects(self, probabilities: Probabilities) -> Float[np.ndarray, "string classes axis"]:
-        """How far a standard deviation along each axis moves the probabilities of any strings."""
+        """How far a standard deviation along each axis moves the probabilities of any strings.
+
+        `probabilities` must be those of the same classifiers, in the same order.
+        """
         moves = np.einsum("msc,ma->sca", probabilities - probabilities.mean(0), self.directions)
         return np.asarray(moves / np.sqrt(len(probabilities)))
 
@@ -65,9 +72,10 @@ class Behaviour:
 
     @cached_property
     def groups(self) -> Int[np.ndarray, "model"]:
-        """Each classifier's group, counted from 0 along the first axis.
+        """Each classifier's group by k-means on `places`, counted from 0 along the first axis.
 
-        There are two groups, unless more fit better, or all the classifiers are in one place.
+        There are two groups, unless there are classifiers enough for more, and more have a higher
+        silhouette score. If all the classifiers are in one place, there is one group.
         """
         points = self.places.round(6)
         n_distinct = len(np.unique(points, axis=0))
@@ -98,7 +106,7 @@ class Behaviour:
 
     @cached_property
     def ends(self) -> tuple[int, int]:
-        """The two classifiers that are furthest apart on the first axis."""
+        """The numbers of the lowest classifier on the first axis, and of the highest."""
         return int(self.places[:, 0].argmin()), int(self.places[:, 0].argmax())
 
 
@@ -107,7 +115,7 @@ def posterior(
 ) -> Float[np.ndarray, "axis axis"]:
     """The covariance of where the intended rule lies on the axes, once these strings have answers.
 
-    Beforehand it is taken to be like any of the classifiers.
+    Beforehand the rule is taken to vary as the classifiers do: by a standard normal on each axis.
     """
     flat = effects.reshape(-1, effects.shape[-1])
     return np.asarray(np.linalg.inv(np.eye(flat.shape[1]) + flat.T @ flat / NOISE))

@@ -1,5 +1,6 @@
 """The new strings that classifiers are compared on: edits of ID strings, and the user's pool."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,11 +28,17 @@ class Searched:
     sources: dict[str, str | None]
     """Each string to search, and the ID string that it is an edit of; None for the pool's."""
     unlabelled: list[str]
-    """Others, for challengers to learn from: what they memorised would look like a dispute."""
+    """Strings for challengers to learn from. None is searched, since what a challenger has
+    memorised would look like a dispute."""
 
     @property
     def source_of_edits(self) -> dict[str, str]:
         return {string: source for string, source in self.sources.items() if source is not None}
+
+
+def require_readable(strings: Iterable[object], alphabet: Alphabet) -> None:
+    """Refuse a string that a model of this alphabet cannot read."""
+    alphabet.checked(strings)
 
 
 def read_pool(
@@ -47,7 +54,7 @@ def read_pool(
     if len(strings) > _MAX_POOL:
         raise WorkbenchError(f"The pool has {len(strings):,} strings; the limit is {_MAX_POOL:,}.")
     if not is_text(alphabet):  # A text that is too long is cut, for whichever model reads it.
-        alphabet.checked(strings)
+        require_readable(strings, alphabet)
     return sorted(set(map(alphabet.tidy, strings)))
 
 
@@ -67,7 +74,7 @@ def strings_to_search(
     id_edits = editor.edits(data.id.strings, editor.n_searched, taken, rng)
     sources = {**id_edits, **dict.fromkeys(pool[n_taught:])}
     if not has_challengers:
-        return Searched(editor, sources, [])
+        return Searched(editor, sources, unlabelled=[])
     training_edits = editor.edits(data.train.strings, editor.n_taught, taken | set(sources), rng)
     readable = [string for string in pool[:n_taught] if not alphabet.fault_in(string)]
-    return Searched(editor, sources, [*training_edits, *readable])
+    return Searched(editor, sources, unlabelled=[*training_edits, *readable])

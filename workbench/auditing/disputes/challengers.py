@@ -27,7 +27,8 @@ _DECAY = 0.3
 """Without it, two challengers can settle into mirror images: a rule with an odd exception, each."""
 _MOST_LABELLED = 24_000
 _STAGES = (0.3, 1.0), (0.1, 0.5), (0.03, 0.5)
-"""Each stage's weight of contradiction, and its length and rate as shares of the first's."""
+"""Each stage's weight of contradiction, and the share that it gets of the first stage's length and
+learning rate."""
 _MISSED_BELOW = 0.9
 """A training string is missed if its label gets less probability than this."""
 _MISSED_SHARE = 0.2
@@ -48,7 +49,8 @@ def _drawn(
 ) -> Int[np.ndarray, "example"]:
     """`count` row numbers below `n_rows`, in shuffled passes over them all.
 
-    If there are enough `favoured` rows to fill a batch, they replace about `share` of those.
+    If there are enough `favoured` rows to fill a batch, about `share` of the numbers are replaced
+    by random favoured rows.
     """
     rows = np.concatenate([rng.permutation(n_rows) for _ in range(1 + count // n_rows)])[:count]
     if len(favoured) < _BATCH:
@@ -92,17 +94,19 @@ class Arena:
         return seconds_each * (n_trained + n_classified)
 
     def answers_of(self, model: Subject) -> Answers:
-        """Its probabilities on the unlabelled strings."""
+        """The model's probabilities on the unlabelled strings."""
         unlabelled_rows = np.arange(len(self._labelled), len(self._both))
         return probabilities(model, self._both.take(unlabelled_rows))
 
     def challenger(
         self, start: Subject, rival_answers: Answers, rng: np.random.Generator
     ) -> tuple[Subject, float]:
-        """`start`, trained against these answers to the unlabelled strings, and its ID accuracy.
+        """A copy of `start`, trained against these answers to the unlabelled strings, and its
+        `fair_accuracy` on the ID strings.
 
         Half of each batch is labelled. Each later stage presses less, and dwells on the training
-        strings that the challenger has begun to miss. The last is only for one under the bar.
+        strings that the challenger has begun to miss. The third stage runs only if the challenger
+        is under the bar after the second.
         """
         labelled = self._labelled
         n_labelled = len(labelled)

@@ -44,7 +44,7 @@ def _triples(units: Sequence[str]) -> Iterator[tuple[str, str, str]]:
 
 
 class Editor(ABC):
-    """An edit of units is kept if its length, and each run of three units, occur in training."""
+    """An edit of units is kept if its length, and each new run of three, occur in training."""
 
     n_searched: int
     """How many edits the classifiers are compared on."""
@@ -82,7 +82,8 @@ class Editor(ABC):
     def _filled(self, units: list[str], start: int, stop: int, rng: Rng) -> list[str]:
         """`units[start:stop]` replaced by a unit that training has between those neighbours.
 
-        An empty range inserts one. If training has none, the unit before `stop` is used.
+        An empty range inserts a unit. If training has no such unit, the one before `stop` is used:
+        a replacement then changes nothing, and an insertion doubles the unit before it.
         """
         before = units[start - 1] if start else _EDGE
         after = units[stop] if stop < len(units) else _EDGE
@@ -104,7 +105,10 @@ class Editor(ABC):
     def edits(
         self, sources: Sequence[str], count: int, avoid: Container[str], rng: Rng
     ) -> dict[str, str]:
-        """Up to `count` new strings, each with the source that it is an edit of."""
+        """Up to `count` edits of random sources that are not in `avoid`, each with its source.
+
+        An edit may change nothing, so `avoid` should include the sources.
+        """
         source_of: dict[str, str] = {}
         for place in rng.integers(len(sources), size=_TRIES_PER_EDIT * count).tolist():
             edited = self._edit(sources[place], rng)
@@ -168,6 +172,7 @@ class TextEditor(Editor):
         return self._filled(units, here, here + 1, rng)
 
     def _edit_clauses(self, text: str, rng: Rng) -> str:
+        """The text with a clause dropped, two swapped, or one taken from a random training text."""
         clauses = clauses_of(text)
         donor = clauses_of(self._train[int(rng.integers(len(self._train)))])
         kind, here, there = _draw_edit(_N_CLAUSE_EDITS, len(clauses), rng)
@@ -176,7 +181,8 @@ class TextEditor(Editor):
         elif kind == _SWAP_CLAUSES:
             clauses[here], clauses[there] = clauses[there], clauses[here]
         elif donor:
-            # The donor's first clause for the first, or its last for the last. A lone one stays.
+            # The donor's first clause replaces the text's first, or its last the text's last. A
+            # text of one clause keeps it, and the donor's is added at the end.
             place = 0 if kind % 2 else -1
             if len(clauses) > 1:
                 clauses[place] = donor[place]
@@ -185,6 +191,8 @@ class TextEditor(Editor):
         return self.join(clauses)
 
     def _edit(self, string: str, rng: Rng) -> str | None:
+        """At random, an edit of words or of clauses. An edit of clauses need only have a length
+        within the range of the training texts; otherwise it gives None."""
         if not string.strip() or rng.random() >= _CLAUSE_EDIT_RATE:
             return super()._edit(string, rng)
         edited = self._edit_clauses(string, rng)

@@ -40,7 +40,10 @@ class Evidence(NamedTuple):
 
 
 def _is_beyond_errors(counts: pd.DataFrame) -> bool:
-    """Whether two classifiers are opposed far more on the searched strings than on the ID ones."""
+    """Whether two classifiers are opposed far more on the searched strings than on the ID strings.
+
+    `counts` is a table like `Disputes.opposed`.
+    """
     searched_share = counts.loc["searched", "share"]
     id_share = counts.loc["id", "share"]
     are_enough = counts.loc["searched", "n_opposed"] >= _MIN_OPPOSED
@@ -48,6 +51,7 @@ def _is_beyond_errors(counts: pd.DataFrame) -> bool:
 
 
 def _without_near_copies(table: pd.DataFrame, editor: TextEditor) -> pd.DataFrame:
+    """The table without each row that shares `_NEAR_COPY` of its words with an earlier kept row."""
     kept: dict[int, set[str]] = {}
     for row, text in table["string"].items():
         words = set(editor.units(each_field(str.casefold, text)))
@@ -79,8 +83,8 @@ class Disputes:
     def opposed(self) -> pd.DataFrame:
         """How often two classifiers are opposed, in a row `searched` and a row `id`.
 
-        They are the two that are furthest apart; or, if both err too much for that to tell, one of
-        those and the most accurate.
+        They are the two ends of the first axis. But if those are not opposed beyond their errors,
+        and one end and the most accurate classifier are, they are that pair.
         """
         low_end, high_end = self.behaviour.ends
         most_accurate = int(self.entrants["id_accuracy"].argmax())
@@ -110,7 +114,7 @@ class Disputes:
         roles = self.entrants["role"].value_counts(sort=False)
         compared = ", ".join(counted(count, str(role)) for role, count in roles.items())
         searched, on_id = self.opposed.itertuples()
-        n_pooled = list(self.searched.sources.values()).count(None)
+        n_pooled = len(self.searched.sources) - len(self.searched.source_of_edits)
         pool = f" and {n_pooled:,} strings of the pool" if n_pooled else ""
         sentences = [
             f"The audit compared {compared} on {searched.n_strings - n_pooled:,} edits of ID "
@@ -151,7 +155,7 @@ class Disputes:
             for number, probabilities in enumerate(by_group, start=1):
                 table[f"group_{number}"] = class_names[probabilities.argmax(1)]
         table = table.sort_values("dispute", ascending=False, kind="stable")
-        origins = table["source"].fillna(table["string"])  # A string of the pool is its own.
+        origins = table["source"].fillna(table["string"])  # A pool string has no source.
         table = table[~origins.duplicated()][:_MAX_LISTED]
         if isinstance(self.searched.editor, TextEditor):
             table = _without_near_copies(table, self.searched.editor)
@@ -167,9 +171,10 @@ class Disputes:
         return self.behaviour.by_group(np.eye(len(self.on_id.classes))[answers])
 
     def questions(self, count: int) -> list[str]:
-        # Not only the disputed ones: a group's best classifier differs from the rest on others.
+        # Any listed string may be asked. A group's best classifier differs from the rest of its
+        # group on strings that are not among the most disputed.
         table = self.strings
-        n_disputed_in_pool = self.disputed["source"].isna().sum()
+        n_disputed_in_pool = self.disputed["source"].isna().sum()  # A pool string has no source.
         if n_disputed_in_pool >= count:
             table = table[table["source"].isna()]
         strings = list(table["string"])

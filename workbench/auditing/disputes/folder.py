@@ -44,6 +44,7 @@ class _Trainer:
         self._progress = progress
         self.kept: list[Given] = []
         self.failed: list[tuple[str, str, float]] = []
+        """The name, role and fair ID accuracy of each challenger that is under the bar."""
 
     def n_saved(self) -> int:
         return len(list(self._folder.glob("challenger-*")))
@@ -52,7 +53,7 @@ class _Trainer:
         """The challenger and its ID accuracy: loaded if it was saved, else trained and saved."""
         number, name, job = task
         path = self._folder / f"{name}.safetensors"
-        with suppress(StoreError):  # One that is missing or damaged is trained again.
+        with suppress(StoreError):  # If its file is missing or damaged, it is trained.
             weights, note = read_sealed_tensors(path)
             if note["key"] == self._key:
                 return replace(job.start.model, weights=weights), note["id_accuracy"]
@@ -64,12 +65,17 @@ class _Trainer:
         return model, accuracy
 
     def _keep(self, name: str, parent: Member, model: Subject) -> None:
+        """Add the challenger to `kept`, as a run with its parent's settings and a new name."""
         spec = parent.run.spec.model_copy(update={"name": name})
-        checkpoints = {0: dict(model.weights)}
-        self.kept.append(Given(spec, lambda _: checkpoints, {"parents": " ".join(parent.parents)}))
+        checkpoints = {0: dict(model.weights)}  # A given run's final weights go under 0 examples.
+        parents = " ".join(parent.parents)
+        self.kept.append(Given(spec, weights=lambda _: checkpoints, notes={"parents": parents}))
 
     def train_round(self, jobs: dict[str, Job], label: str) -> list[Entrant]:
-        """An entrant for every job, even one that lost the task: later rounds go on from it."""
+        """Train a challenger for each job, and add it to `kept` or to `failed`.
+
+        Every challenger is returned, even a failed one, since later rounds go on from it.
+        """
         tasks = {}
         n_earlier = len(self.kept) + len(self.failed)
         # Each challenger's number seeds its order of examples.
@@ -106,7 +112,11 @@ def train_challengers(
     seed: int,
     progress: bool,
 ) -> tuple[Population | None, pd.DataFrame]:
-    """The challengers that keep the task, or None if none does; and a row for each other one."""
+    """Train challengers from the two runs that differ most, and store them under `out`.
+
+    `behaviour` is that of `runs`, in the same order. Returns the challengers that keep the task, or
+    None if none does; and a table of those that do not.
+    """
     arena = Arena(runs.data, searched.unlabelled, runs.learned_bar)
     ends = furthest_apart(list(runs.members.values()), behaviour)
     topics = splices(runs.data.train, searched.editor, np.random.default_rng([seed, 3]))
@@ -129,4 +139,7 @@ def train_challengers(
     failed = pd.DataFrame(trainer.failed, columns=["run_id", "role", "id_accuracy"])
     if not trainer.kept:
         return None, failed
-    return given_population(trainer.kept, runs, store.root, {}, None, progress), failed
+    challengers = given_population(
+        trainer.kept, like=runs, out=store.root, columns={}, workers=None, progress=progress
+    )
+    return challengers, failed

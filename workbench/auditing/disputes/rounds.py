@@ -22,7 +22,7 @@ _ROUNDS_AFTER_TOPICS = 4
 _TOPIC_PRESSURE = 5.0
 """Every splice is a conflict, unlike most edits, so contradicting them all costs little."""
 _LATE_PRESSURE = 3.0
-"""One that goes on from a challenger has found its rule, and can bear to be pressed to it."""
+"""A challenger that starts from an earlier one has found its rule, and can bear more pressure."""
 
 
 class Entrant(NamedTuple):
@@ -67,7 +67,7 @@ def _topic_jobs(starts: list[Entrant], arena: Arena, topics: Sequence[Split]) ->
     for number, spliced in enumerate(topics):
         own_arena = replace(arena, unlabelled=spliced.strings, pressure=_TOPIC_PRESSURE)
         old_labels = np.eye(len(spliced.classes), dtype=np.float32)[spliced.targets]
-        jobs[f"t{number + 1}"] = Job(starts[number % 2], own_arena, old_labels)
+        jobs[f"t{number + 1}"] = Job(starts[number % 2], own_arena, against=old_labels)
     return jobs
 
 
@@ -77,13 +77,15 @@ def play(starts: list[Entrant], arena: Arena, topics: Sequence[Split], train: Tr
         entrants = starts + train(_topic_jobs(starts, arena, topics), "Challengers of one topic")
         behaviour = Behaviour(np.stack([arena.answers_of(entrant.model) for entrant in entrants]))
         starts = [entrants[place] for place in behaviour.ends]
+    # A job starts from its line's last model but one, and contradicts the last. So the two lines
+    # begin with the same two models, in opposite orders.
     lines = {"a": starts[::-1], "b": list(starts)}
     late_arena = replace(arena, pressure=_LATE_PRESSURE, rate=arena.rate / 2)
     for step in range(1, _n_rounds(topics) + 1):
         # From the third step on, a job starts from an earlier challenger of its line.
         own_arena = late_arena if step > 2 else arena
         jobs = {
-            f"{name}{step}": Job(line[-2], own_arena, line[-1].model)
+            f"{name}{step}": Job(start=line[-2], arena=own_arena, against=line[-1].model)
             for name, line in lines.items()
         }
         trained = train(jobs, f"Challengers, round {step} of {_n_rounds(topics)}")

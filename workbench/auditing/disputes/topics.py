@@ -23,7 +23,7 @@ _MIN_SPLICES = 50
 
 
 def _topics(train: Split) -> list[str]:
-    """The commonest words that name something, and alone say little about the label."""
+    """Up to `_MAX_TOPICS` of the commonest content words that alone say little about the label."""
     word_sets = [set(words_of(text)) for text in train]
     one_hot_labels = np.eye(len(train.classes))[train.targets]
     text_counts = Counter(word for words in word_sets for word in sorted(words))
@@ -40,8 +40,11 @@ def _topics(train: Split) -> list[str]:
 
 
 def splices(train: Split, editor: Editor, rng: np.random.Generator) -> list[Split]:
-    """For each topic, training texts in which the clauses that mention it come from a text of
-    another class. They keep their old labels. Strings of symbols and pairs get none."""
+    """For each topic, training texts whose clauses on that topic come from a text of another class.
+
+    The texts keep their old labels. A topic with under `_MIN_SPLICES` such texts is left out. For
+    strings of symbols and for pairs, the list is empty.
+    """
     if not isinstance(editor, TextEditor) or are_pairs(train):
         return []
     train = sampled(train, MAX_STRINGS_READ)

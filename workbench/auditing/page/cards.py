@@ -28,15 +28,18 @@ class Line(NamedTuple):
 
 
 def _example_place(trial: Trial) -> int:
-    """The number of the pair to show: a short one among the clearest cases of a cue that moves the
-    model, and otherwise among the most typical."""
+    """The number of the pair to show: the shortest of a few candidates.
+
+    For a used or associated cue, the candidates are the largest moves. For any other cue, they are
+    the moves nearest to the median.
+    """
     moves = trial.moves(trial.tie.favoured).mean(axis=0)
     if trial.verdict in (USED, ASSOCIATED):
         order = np.argsort(-moves, kind="stable")
         order = order[moves[order] >= moves.max() / 2] if moves.max() > 0 else order
     else:
         order = np.argsort(np.abs(moves - np.median(moves)), kind="stable")
-    if not trial.is_experiment:  # Texts of its own class show a style best.
+    if not trial.is_experiment:  # Texts of the cue's own classes show a style best.
         targets = np.array([trial.pairs[place].target for place in order])
         of_own_class = order[np.isin(targets, trial.tie.favoured)]
         order = of_own_class if len(of_own_class) else order[:1]
@@ -45,11 +48,14 @@ def _example_place(trial: Trial) -> int:
 
 
 def _captioned(pair: Pair, label: str) -> list[tuple[str, str, str]]:
-    """Each text to show, with its caption and the text against which its changes are marked."""
+    """For each text to show: its caption, the text, and the text against which it is marked.
+
+    A compared text is marked against itself, so that nothing in it is marked.
+    """
     if pair.how == COMPARED:
         return [
-            (f"A real “{label}” text without it", pair.control, pair.control),
-            (f"A real “{label}” text with it", pair.with_cue, pair.with_cue),
+            (f"A real “{label}” text without the cue", pair.control, pair.control),
+            (f"A real “{label}” text with the cue", pair.with_cue, pair.with_cue),
         ]
     real = f"A real “{label}” text"
     if pair.how != PUT_IN:
@@ -67,6 +73,7 @@ def _captioned(pair: Pair, label: str) -> list[tuple[str, str, str]]:
 
 
 def _example(trial: Trial, report: Report) -> list[Line]:
+    """The texts of one of the trial's pairs, with the tested classifiers' mean answer to each."""
     inputs = report.scores.inputs
     classes = inputs.data.classes
     pair = trial.pairs[_example_place(trial)]
@@ -82,7 +89,11 @@ def _example(trial: Trial, report: Report) -> list[Line]:
 
 
 def _shares_gap_with(row: dict[Any, Any], cues: pd.DataFrame) -> str | None:
-    """The cue under which much of this cue's loss on the test rows is counted, if there is one."""
+    """The cue under which much of this row's loss on the test rows is counted, or None.
+
+    That is the used or associated cue with the largest `gap`. It is named only if this row's cue is
+    used or associated too, and has a `gap` well under its `gap_alone`.
+    """
     if "gap" not in row or row["verdict"] not in (USED, ASSOCIATED):
         return None
     if row["gap_alone"] - row["gap"] < _MIN_SHARED_GAP:

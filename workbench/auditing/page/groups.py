@@ -18,8 +18,11 @@ _CLEARLY_RIGHT = 0.75
 
 
 def _closest_cue(cues: pd.DataFrame, group: int) -> pd.Series | None:
-    """The strongest cue that this group follows, clearly and at least as much as any other group
-    does. None if there is no such cue."""
+    """The row of the cue that best describes this group, or None.
+
+    The group must agree with the cue clearly more than half of the time, and no other group more
+    often. Among such cues, it has the highest product of `strength` and that agreement.
+    """
     reliance = cues[f"group_{group}"].astype(float)
     # Two standard errors of a share of one half.
     two_errors = cues["n_strings"].clip(lower=1).astype(float) ** -0.5
@@ -33,6 +36,7 @@ def _cue_answers(report: Report, name: str, strings: list[str]) -> np.ndarray:
 
 
 def group_cards(report: Report, disputes: Disputes) -> list[dict[str, Any]]:
+    """For each group: its members' roles and ID accuracies, and any cue that it follows."""
     disputed = list(disputes.disputed["string"])
     answers = disputes.probabilities(disputed).argmax(axis=2)
     cards = []
@@ -51,7 +55,8 @@ def group_cards(report: Report, disputes: Disputes) -> list[dict[str, Any]]:
             card["n_strings"] = cue["n_strings"]
             cue_answers = _cue_answers(report, cue["cue"], disputed)
             agrees = answers[members.index] == cue_answers  # The index is a place in the panel.
-            reliance = agrees[:, cue_answers >= 0].mean(axis=1)
+            is_answered = cue_answers >= 0
+            reliance = agrees[:, is_answered].mean(axis=1)
             by_role = members.assign(reliance=reliance).groupby("role", sort=False)["reliance"]
             card["reliance"] = by_role.mean().items()  # The user's own, apart from challengers.
         cards.append(card)
@@ -84,9 +89,13 @@ def featured_edit(
             n_against_cues += _cue_answers(report, card["cue"], strings) != probabilities.argmax(1)
 
     def obscurity(place: int) -> tuple[float, ...]:
-        """Lowest where the groups part after the edit as their cues do, and are right before it.
+        """A sort key. In order of importance, the plainest edit is one where:
 
-        Among those, the edit with the fewest changes comes first, and then the shortest.
+        1. the groups give different answers after the edit;
+        2. the fewest groups answer against their cues;
+        3. even the least right group is clearly right before the edit;
+        4. the edit makes the fewest changes;
+        5. the edited text is shortest.
         """
         are_alike = len(set(after[:, place].argmax(axis=1))) == 1
         rightness = min(before[:, place, targets[place]].min(), _CLEARLY_RIGHT)

@@ -21,7 +21,7 @@ GROUP_COLOURS = "#0072B2", "#9A5B00", "#007A5A", "#A84F82"
 
 
 def _share(value: float) -> str:
-    """A share that is not quite none or all is never rounded to look so."""
+    """A percentage. Only a share of exactly 0 or 1 is shown as 0% or 100%."""
     is_near_an_end = 0 < value < 0.01 or 0.99 < value < 1
     return f"{min(max(value, 0.001), 0.999):.1%}" if is_near_an_end else f"{value:.0%}"
 
@@ -45,8 +45,9 @@ def _static(name: str) -> str:
 def write_comparison(
     proof: Proof, old: Report, new: Report, rejected: list[str], path: Path
 ) -> None:
-    """The page of a retraining. `new` is the audit of the new model."""
-    effects = new.cues.merge(old.cues, "left", "cue", suffixes=("", "_before"))
+    """Write the page of a retraining. `old` and `new` are the audits of the two models, and
+    `rejected` names the cues that the new model was trained to ignore."""
+    effects = new.cues.merge(old.cues, how="left", on="cue", suffixes=("", "_before"))
     is_other_use = (effects["verdict"] == USED) & ~effects["cue"].isin(rejected)
     html = (
         _environment()

@@ -37,7 +37,7 @@ class Report:
     insides: Mapping[str, Inside] = field(default_factory=dict)
     """By the name of the cue, for a few of them."""
     looked_into: str = ""
-    """The name of the classifier that those are about."""
+    """The name of the classifier that `insides` are about."""
 
     @property
     def own(self) -> pd.DataFrame:
@@ -59,7 +59,7 @@ class Report:
 
     @property
     def subject(self) -> str:
-        """What a sentence calls the user's classifiers."""
+        """What a sentence calls the tested classifiers: by name if there is only one."""
         if not self.is_plural:
             return str(self.tested["name"].iloc[0])
         return f"the {counted(len(self.tested), 'model')}"
@@ -122,6 +122,7 @@ class Report:
         )
 
     def _cue_sentence(self, cue: pd.Series) -> str:
+        """A line of the summary, for a row of `cues` that is used, associated or untested."""
         classes = classes_named(cue["label"], cue["other_labels"])
         if cue["verdict"] == UNTESTED:
             return f"- {cue['cue']}: goes with the label {classes}, but could not be tested."

@@ -12,9 +12,10 @@ _RECORD = "retraining.json"
 
 
 class Folder:
-    """It must be new, empty, or left by the same retraining, which then goes on from where it was.
+    """Claims the folder at `path` for one retraining, by writing a record there.
 
-    `key` stands for the model, the rows and the cues. `cues` are their names.
+    The folder must be new, empty, or left by the same retraining, which then goes on from where it
+    was. `key` stands for the model, the rows and the cues. `cues` are the cues' names.
     """
 
     def __init__(self, path: PathLike, key: str, cues: list[str]) -> None:
@@ -42,7 +43,10 @@ class Folder:
 
 
 def read_record(path: Path) -> dict | None:
-    """What a folder's retraining is of; None if it is empty. Any other folder is refused."""
+    """The record of the retraining in this folder.
+
+    None if the folder is missing, or has only hidden files. Any other path is refused.
+    """
     if path.exists() and not path.is_dir():
         raise WorkbenchError(f"{path} is a file, not a folder. Choose another path.")
     if not path.exists() or all(file.name.startswith(".") for file in path.iterdir()):

@@ -50,8 +50,11 @@ def _share(is_right: np.ndarray) -> Estimate:
 
 
 def _change_of_share(before: np.ndarray, after: np.ndarray) -> Estimate:
-    """Both are on the same rows. The interval is Bonett and Price's (2012), which adds one gained
-    row and one lost row, so that it holds for a few rows too."""
+    """The change in the share that is right, from two masks over the same rows.
+
+    The interval is Bonett and Price's (2012), which adds one gained row and one lost row, so that
+    it holds for a few rows too.
+    """
     n_rows = len(before) + 2
     gained = (np.sum(after & ~before) + 1) / n_rows
     lost = (np.sum(before & ~after) + 1) / n_rows
@@ -102,7 +105,7 @@ class Proof:
         accuracies = {
             name: _accuracy(name, rows, panel) for name, rows in splits.items() if len(rows)
         }
-        trials = zip_longest(before, after or [])
+        trials = zip_longest(before, after or [])  # Without a new model, each `new` is None.
         effects = [_effect(old, new) for old, new in trials if old.pairs]
         return Proof(accuracies, effects, chance_of(splits[ORDINARY]))
 
@@ -120,7 +123,10 @@ class Proof:
 
     @property
     def verdict(self) -> str:
-        """Only real texts can show that it is better, since it was trained on edits."""
+        """The result in a sentence. A clear loss on misleading or test rows outweighs any gain.
+
+        Only real texts can show that the new model is better, since it was trained on edits.
+        """
         gains = [name for name in (MISLED_REAL, TEST) if self._has_risen(name)]
         losses = [name for name in (MISLED_REAL, TEST) if self._has_fallen(name)]
         relies_less = any(effect.change.high < 0 for effect in self.effects)
@@ -153,7 +159,8 @@ class Proof:
 
     @property
     def summary(self) -> str:
-        """The strongest evidence that there is on real texts, and then the cost."""
+        """How accuracy changed on the test rows, or else on any real rows where the cues mislead;
+        and then how ordinary accuracy changed."""
         sentences = []
         if TEST in self.accuracies:
             sentences.append(self._movement(TEST, "On the test rows, accuracy"))

@@ -36,7 +36,10 @@ class Rows:
 
     @property
     def weights(self) -> Float[np.ndarray, "text"]:
-        """With these weights, each class is as common with the cues as without. Their mean is 1."""
+        """Weights under which each class is about as common with the cues as without.
+
+        They are capped at `_MAX_WEIGHT`, and then scaled to a mean of 1.
+        """
         own_hints = self.hints[np.arange(len(self.split)), self.split.targets]
         weights = np.exp(-own_hints).clip(max=_MAX_WEIGHT)
         return np.asarray(weights / weights.mean())
@@ -60,7 +63,7 @@ def _with_random_cues(cues: Sequence[Cue], table: Labelled, rng: np.random.Gener
     """
     texts = list(table.corpus.texts)
     for cue in cues:
-        hosts = Hosts(Corpus(texts), table.targets, table.classes, 0)
+        hosts = Hosts(Corpus(texts), table.targets, table.classes, n_preferred=0)
         has_cue = cue.has(hosts.corpus)
         rate = np.clip(has_cue.mean(), _MIN_RATE, 1 - _MIN_RATE)
         should_have_cue = rng.random(len(texts)) < rate

@@ -1,5 +1,4 @@
-"""Retraining, stage by stage: train, measure before and after, audit the new model, write a
-page."""
+"""Retraining, stage by stage: train a model or write rows, and then measure before and after."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -64,17 +63,21 @@ class Retraining:
         return key_of(_METHOD_VERSION, self.seed, sorted(self.cue_names), fingerprint, rounded)
 
     def write_rows(self, out: PathLike) -> Path:
-        """For a classifier whose weights we cannot reach: what to train it on."""
+        """Write the rows to train on, for a classifier that we cannot tune. Returns the folder."""
         train = self.scores.inputs.data.train
         folder = Folder(out, self._key(train), self.cue_names)
-        rows = balanced_rows([trial.tie.cue for trial in self.rejected], train, 1, self.seed)
+        cues = [trial.tie.cue for trial in self.rejected]
+        rows = balanced_rows(cues, train, n_copies=1, seed=self.seed)
         if not folder.is_finished:
             write_atomically(folder.path / ROWS, to_csv(rows.table).encode())
             folder.finish()
         return folder.path
 
     def train(self, out: PathLike) -> tuple[Path, Matched]:
-        """The new model's folder, and the model as transformers loads it from there."""
+        """Train the new model, unless `out` has it already.
+
+        Returns the model's folder, and the model as transformers loads it from there.
+        """
         from workbench.auditing.retraining.weights import retrain_weights  # It imports torch.
 
         train = shuffled(sampled(self.scores.inputs.data.train, _MAX_TRAINING_ROWS))
@@ -88,7 +91,7 @@ class Retraining:
         return folder.path, self.start.with_classifier(loaded, folder.path.resolve().name)
 
     def _splits(self) -> dict[str, Split]:
-        """What both models are scored on. The new one was trained on none of it."""
+        """The rows that both models are scored on, by measure. Retraining uses none of them."""
         data = self.scores.inputs.data
         splits = {ORDINARY: self.scores.splits["id"]}
         ties = [trial.tie for trial in self.rejected if trial.tie.favoured]

@@ -40,14 +40,14 @@ class Lesson:
     """Added to the logits in training. The model has no reason to learn what these already say."""
 
     def loss(self, logits: Float[Tensor, "part classes"], rows: Int[np.ndarray, "part"]) -> Tensor:
-        """The sum over the examples with these numbers."""
+        """The cross-entropy of the logits plus their offsets, summed over the examples `rows`."""
         offsets = torch.tensor(self.offsets[rows]).to(logits)
         targets = torch.tensor(self.targets[rows], device=logits.device)
         return cross_entropy(logits + offsets, targets, reduction="sum")
 
 
 class Trainer:
-    """Changes `model` in place. There is no dropout, so a resumed run ends as a whole one does.
+    """Changes `model` in place. Without dropout, a resumed run ends as an unbroken run does.
 
     Args:
         model: A sequence classifier. Its word embeddings stay as they are.
@@ -123,7 +123,10 @@ class Trainer:
         self._optimiser.step()
 
     def teach(self, lesson: Lesson, seed: int, progress: bool) -> None:
-        """The rate rises for the first tenth of the steps, and then falls to 0."""
+        """Train for one pass over the lesson, from where any saved state left off.
+
+        The learning rate rises for the first tenth of the steps, and then falls towards 0.
+        """
         order = np.random.default_rng([seed, 6]).permutation(len(lesson.examples))
         batches = np.array_split(order, math.ceil(len(order) / _BATCH_SIZE))
         last_saved = time.monotonic()

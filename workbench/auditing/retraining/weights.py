@@ -30,6 +30,7 @@ def retrain_weights(
     seed: int,
     progress: bool,
 ) -> None:
+    """Train a copy of `start` on rows in which the cues are balanced, and save it in `folder`."""
     model, tokenizer = start.classifier.in_transformers()
     model.to(resolve_device("auto"))
     n_copies = min(math.ceil(_MIN_EXAMPLES / len(train)), _MAX_COPIES)
