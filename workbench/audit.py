@@ -70,7 +70,7 @@ class Arguments:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 
-def _check(arguments: Arguments) -> None:
+def _require_consistent(arguments: Arguments) -> None:
     """Refuse the mistakes that can be seen before anything slow is imported."""
     for path in arguments.test, arguments.pool, arguments.answers:
         if path and not path.expanduser().is_file():
@@ -90,14 +90,16 @@ def _read_source(arguments: Arguments) -> "Population | Dataset | str":
     from workbench.tasks.files import read_dataset
 
     path = Path(arguments.source).expanduser()
-    # An earlier --out may have the name of a built-in source.
+    # A file or a population hides a built-in source of the same name. Any other folder does not,
+    # since it may be an earlier --out.
     is_users_path = path.is_file() or (path / MANIFEST).exists()
     is_built_in = arguments.source in (_EXAMPLE, *BUILT_IN) and not is_users_path
     table_options = arguments.that_are_set(*_TABLE_OPTIONS)
     if not (is_built_in or path.suffix == ".py" or path.is_dir()):
         return read_dataset(path, **table_options)
     if table_options:
-        raise WorkbenchError(f"`{min(table_options)}=` is for a table, and {path} is not one.")
+        first_option = min(table_options)  # In alphabetical order.
+        raise WorkbenchError(f"`{first_option}=` is for a table, and {path} is not one.")
     if is_built_in or path.suffix == ".py":
         return example_data() if arguments.source == _EXAMPLE else arguments.source
     if arguments.pretrained:
@@ -133,11 +135,11 @@ def _read_files(arguments: Arguments, source: "Population | Dataset | str") -> _
 
     task = find_task(source if isinstance(source, str) else source.task)
     data = source.data if isinstance(source, Population) else source
-    prefer = preferences_of(task, Preferences(arguments.text, arguments.label))
+    prefer = preferences_of(task, Preferences(text=arguments.text, label=arguments.label))
     test = None
     if arguments.test:
         test = read_split(arguments.test, encoding=encoding_of(arguments.test), prefer=prefer)
-        # A task has no rows yet. `audit` checks the test rows once it has.
+        # A task's rows are not drawn yet, so for a task `audit` checks the test rows later.
         if not isinstance(data, str):
             test = test_rows(test, data, is_for_runs=not arguments.model)
     pool = []
@@ -159,24 +161,35 @@ def _read_files(arguments: Arguments, source: "Population | Dataset | str") -> _
 
 def _options(arguments: Arguments, files: _Files) -> dict[str, Any]:
     """The arguments of `wb.audit` that do not depend on where the classifiers come from."""
-    from workbench.auditing.cues.own import as_cues
+    from workbench.auditing.cues.own import require_valid_cues
 
-    as_cues(arguments.cue)  # This refuses an empty --cue now, and not after the training.
+    require_valid_cues(arguments.cue)  # Now, and not after the training.
     options: dict[str, Any] = {"test": files.test, "pool": files.pool, "cues": arguments.cue}
     options["seed"] = arguments.seed
-    if arguments.source == _EXAMPLE:  # It shows its point without a download.
+    if arguments.source == _EXAMPLE:  # The example makes its point without a download.
         options["meanings"] = None
     if arguments.meanings:
         options["meanings"] = None if arguments.meanings.lower() == "none" else arguments.meanings
     return options
 
 
+def _require_downloaded(base: str) -> None:
+    """Download the model if need be. If that fails, the error says how to do without it."""
+    from workbench.models.pretrained import find_folder
+
+    try:
+        find_folder(base)
+    except WorkbenchError as error:
+        raise WorkbenchError(f"{error} To train from scratch, give --pretrained none.") from None
+
+
 def _base_to_tune(arguments: Arguments, source: "Dataset | str", folder: Path) -> str | None:
     """The pretrained model to tune, or None to train from scratch.
 
-    Without `--pretrained`, a folder that has runs already keeps its choice.
+    `--pretrained` decides. Without it, a population that is already in `folder` keeps its base.
+    Otherwise a user's table of text gets the small encoder, and any other source gets None.
     """
-    from workbench.models.pretrained import SMALL_ENCODER, find_folder
+    from workbench.models.pretrained import SMALL_ENCODER
     from workbench.store.folder import MANIFEST, Store
 
     if arguments.pretrained:
@@ -187,10 +200,7 @@ def _base_to_tune(arguments: Arguments, source: "Dataset | str", folder: Path) -
     is_text = not isinstance(source, str) and source.task and source.task.pieces
     if not is_text or arguments.source == _EXAMPLE:
         return None
-    try:
-        find_folder(SMALL_ENCODER)
-    except WorkbenchError as error:
-        raise WorkbenchError(f"{error} To train from scratch, give --pretrained none.") from None
+    _require_downloaded(SMALL_ENCODER)
     return SMALL_ENCODER
 
 
@@ -206,6 +216,8 @@ def _train(arguments: Arguments, source: "Dataset | str", folder: Path) -> "Popu
 def _run_audit(
     arguments: Arguments, source: "Population | Dataset | str", options: dict[str, Any], out: Path
 ) -> "Audit":
+    """Audit `--model` on the source's rows. Without `--model`, audit the source's population, which
+    is first trained if the source is a table or a task."""
     from workbench.auditing.stages import audit
     from workbench.population.population import Population
     from workbench.tasks.lookup import make_dataset
@@ -223,7 +235,7 @@ def _run_audit(
 
 def main() -> None:
     arguments = parse(Arguments, "audit")
-    _check(arguments)
+    _require_consistent(arguments)
     out = arguments.out.expanduser()
     require_writable(out, is_folder=True)
     source = _read_source(arguments)
