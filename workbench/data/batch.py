@@ -24,7 +24,8 @@ class Batch:
     """Each row's number of real tokens, with the marks before and after its text."""
     readout: Readout = "last"
     segments: Int[np.ndarray, "batch pos"] | None = None
-    """1 in the second text of a pair, for a model that is told so, as BERT is."""
+    """1 at the tokens of a pair's second text, and 0 elsewhere. None unless the model takes segment
+    ids, as BERT does."""
     texts: Sequence[Example] | None = field(default=None, repr=False)
     """What each row was made from. Tokens can lose a text's letter case and spacing."""
 
@@ -33,9 +34,11 @@ class Batch:
 
     @property
     def mask(self) -> Bool[np.ndarray, "batch pos"]:
+        """True at the real tokens, and False at the padding."""
         return np.arange(self.ids.shape[1]) < self.lengths[:, None]
 
     def take(self, rows: ArrayLike) -> "Batch":
+        """The rows with these indices. Unlike `Split.take`, this does not take a boolean mask."""
         places = np.asarray(rows, int)
         segments = None if self.segments is None else self.segments[places]
         texts = None if self.texts is None else [self.texts[place] for place in places]
@@ -48,7 +51,10 @@ class Batch:
         return replace(self, ids=self.ids[:, :width], segments=segments)
 
     def rows_by_length(self) -> list[Int[np.ndarray, "_"]]:
-        """Groups of rows that need no padding, the shortest first."""
+        """The rows' indices, in a group for each length, the shortest first.
+
+        So a group, once it is `trimmed`, has no padding.
+        """
         return [np.flatnonzero(self.lengths == length) for length in np.unique(self.lengths)]
 
     def at_readout(self, values: Any, axis: int = 1) -> Any:
@@ -57,7 +63,7 @@ class Batch:
 
 
 def at_readout(values: Any, readout: Readout, axis: int) -> Any:
-    """Reduce the positions of an array or a tensor, on `axis`, to the last, first or mean one."""
+    """Reduce the positions of an array or a tensor, on `axis`: to the last, first or mean."""
     if readout == "mean":
         return values.mean(axis)
     position = 0 if readout == "first" else -1

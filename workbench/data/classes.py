@@ -23,7 +23,10 @@ _WHOLE = re.compile(r"\+?(-?\d+)(?:[.,]0+)?(?:e\+?0+)?")
 
 
 def _class_name(index: int, value: object) -> str:
-    """The name of the class that a label stands for. `index` is its place, for the error."""
+    """A label as text: single-spaced, and with a whole number such as 1.0 written as 1.
+
+    Any other kind of value is refused, and the error calls it label number `index`.
+    """
     if isinstance(value, str) and value.strip():
         whole = _WHOLE.fullmatch(value.strip().casefold())
         return str(int(whole[1])) if whole else " ".join(value.split())
@@ -37,15 +40,21 @@ def _class_name(index: int, value: object) -> str:
 
 
 def are_yes_and_no(names: Iterable[str]) -> bool:
-    """Whether all are ways to write yes and no. 0 beside -1 is a third class."""
+    """Whether every name is a way to write yes or no.
+
+    Either 0 or -1 can mean no. If both occur, they are taken for different classes, so it is False.
+    """
     keys = {name.casefold() for name in names}
     return keys <= _TRUTH_OF.keys() and not keys >= {"0", "-1"}
 
 
 def _commonest_first(names: Iterable[str]) -> list[str]:
-    """Each spelling once, in an order that does not depend on the order of the labels."""
+    """Each spelling once, the commonest first, whatever the order of the labels.
+
+    Ties go by character code, except that lower case comes before upper case.
+    """
     counts = Counter(names)
-    return sorted(counts, key=lambda name: (-counts[name], name.swapcase()))  # Lower case first.
+    return sorted(counts, key=lambda name: (-counts[name], name.swapcase()))
 
 
 def _as_yes_and_no(
@@ -54,8 +63,8 @@ def _as_yes_and_no(
     """Targets and classes for labels that are all ways to write no and yes.
 
     `values` are the labels as given, and `names` their spellings. If both no and yes occur as text,
-    each class keeps its commonest spelling. One word alone makes a single class. Otherwise the
-    classes are False and True.
+    each class keeps its commonest spelling. If every label is the same word, and some are text,
+    that word is the only class. Otherwise the classes are False and True.
     """
     truths = [_TRUTH_OF[name.casefold()] for name in names]
     spelling_of: dict[bool, str] = {}
@@ -79,8 +88,9 @@ def as_classes(labels: object, count: int) -> tuple[Int[np.ndarray, "_"], Classe
     """The one check that an argument is a label for each of `count` strings.
 
     Returns each label's class, counted from 0, and the classes. Letter case makes no new class,
-    and each has its commonest spelling. Ways to write no and yes come in that order, and other
-    classes are sorted.
+    and each class has its commonest spelling. If all the labels are ways to write no and yes, the
+    classes come in that order. Otherwise whole numbers come first, by value, and then the other
+    names alphabetically.
     """
     if isinstance(labels, np.ndarray) and labels.dtype == bool and labels.shape == (count,):
         return labels.astype(int), TRUTH
@@ -106,12 +116,12 @@ def as_classes(labels: object, count: int) -> tuple[Int[np.ndarray, "_"], Classe
 
 
 def class_index(name: object, classes: Sequence[str]) -> int:
-    """Which of `classes` a label names.
+    """The index of the class that a label names, in any letter case. No such class is an error.
 
-    Of two classes that are ways to write no and yes, any other such way names one too. Of two that
-    are not, True names the second.
+    With two classes, a label that is neither's name may still name one. If the classes mean no and
+    yes, every way to write no or yes does. If not, False names the first and True the second.
     """
-    key = _class_name(0, name).casefold()
+    key = _class_name(index=0, value=name).casefold()
     keys = [class_name.casefold() for class_name in classes]
     if key in keys:
         return keys.index(key)

@@ -29,7 +29,7 @@ class DataConfig(Settings):
     """The fewest and the most symbols in an OOD string. By default as in training."""
 
     @model_validator(mode="after")
-    def _fits(self) -> Self:
+    def _require_consistent(self) -> Self:
         if self.n_train % 2 or self.n_id % 2:
             raise ValueError("n_train and n_id must be even, so that each set is half positive")
         if self.ood_lengths and self.ood_lengths[0] > self.ood_lengths[1]:

@@ -40,7 +40,7 @@ def is_imbalanced(split: Split) -> bool:
 
 
 def weighing(split: Split) -> str:
-    """What to say after "accuracy", where `fair_accuracy` is not the plain one."""
+    """Words to put after "accuracy" if `fair_accuracy` weighs the classes. Otherwise empty."""
     return " (with each class weighed alike)" if is_imbalanced(split) else ""
 
 
@@ -56,7 +56,7 @@ def fair_accuracy(answers: Int[np.ndarray, "string"], on: Split) -> float:
 
     It is the plain accuracy, unless one class has over 70% of the strings. Then it is the mean of
     the classes' accuracies, rescaled so that always giving one answer scores the majority's share,
-    and a perfect model scores 1.
+    and a perfect model scores 1. That mean leaves out tiny classes: see `_judged_classes`.
     """
     is_right = answers == on.targets
     if not is_imbalanced(on):
@@ -78,16 +78,16 @@ def _error_of_guessing(on: Split) -> float:
     blind_recall = 1 / len(sizes)
     recall_variances = blind_recall * (1 - blind_recall) / sizes
     error_of_mean = np.sqrt(np.sum(recall_variances)) / len(sizes)
-    # It is rescaled as `fair_accuracy` rescales the mean recall.
+    # The error is rescaled as `fair_accuracy` rescales the mean recall.
     return float(error_of_mean / (1 - blind_recall) * (1 - chance))
 
 
 def learned_bar(id_accuracies: ArrayLike, on: Split) -> float:
     """The ID accuracy at which a run has learned a data set whose best possible score is unknown.
 
-    It must keep 80% of the best run's lead over the majority class, and be three standard errors
-    above that class. A model that is all but perfect always passes. Where one class has over 70%
-    of the strings, the accuracies weigh each class alike: see `fair_accuracy`.
+    Chance is the majority class's share. A run must keep 80% of the best run's lead over chance,
+    and be three standard errors above chance. The bar is capped, so that a model that is all but
+    perfect always passes. `id_accuracies` has each run's `fair_accuracy` on the split `on`.
     """
     chance = chance_of(on)
     best = float(np.max(id_accuracies, initial=chance))
@@ -103,10 +103,11 @@ def learned_bar(id_accuracies: ArrayLike, on: Split) -> float:
 def lost_task(
     id_before: np.ndarray, id_after: np.ndarray, chance: float | np.ndarray
 ) -> np.ndarray:
-    """Whether an edit broke the model, by leaving it under 80% of its lead over chance.
+    """Whether an edit left the model with no lead over chance, or under 80% of its former lead.
 
-    With balanced labels, that is a fall in ID accuracy from 1 to under 0.9. It matters because a
-    model that answers False to everything can score well on OOD strings, and that is no gain.
+    With balanced labels, that is a fall in ID accuracy from 1 to under 0.9. The test matters
+    because a model that answers False to everything can score well on OOD strings, which is no
+    gain.
     """
     lead_before = np.round(id_before - chance, _DECIMALS)
     lead_after = np.round(id_after - chance, _DECIMALS)
@@ -118,10 +119,11 @@ def lost_task(
 def rule_of(id_accuracy: float, agreements: Mapping[str, float], bar: float = CONVERGED) -> str:
     """Name the rule that a model follows, or call it intermediate or unconverged.
 
-    `agreements` has the share of the model's OOD judgments that agree with each rule, in the task's
-    order. Judgments decide, because other behaviour can land on a rule's accuracy. Of several rules
-    that fit, the closest is taken, and the earliest in a tie. But if the first two tie as the
-    closest, the model is intermediate.
+    A model whose ID accuracy is under `bar` is unconverged. `agreements` has the share of the
+    model's OOD judgments that agree with each rule, in the task's order. Judgments decide, because
+    other behaviour can land on a rule's accuracy. Of the rules whose share reaches their threshold,
+    the one with the highest share is taken, and the earliest in a tie. If there is no such rule, or
+    the first two tie as the highest, the model is intermediate.
     """
     if not id_accuracy >= bar:  # An accuracy of NaN is unconverged too.
         return UNCONVERGED

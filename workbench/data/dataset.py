@@ -33,14 +33,14 @@ class Split:
         alphabet: What `tokens` uses. A `Dataset` with a task sets it.
 
     Attributes:
-        classes: The classes' names. Of two, the one named yes, true or positive counts as True,
-            and otherwise the second.
+        classes: The classes' names. If there are two and they mean no and yes, the yes counts as
+            True. Of any other two, the second does, unless the first is named True.
         targets: Each string's class, as its place in `classes`.
         is_held_out_here: Whether this package set these strings aside from a table's training
             rows. A model that was trained elsewhere, on that whole table, has seen them.
         fields: For pairs that were read from a table, the names of their two columns.
-        is_from_id: Whether it was made from a data set's ID strings, as `Audit.test_set` is. A
-            population that is tested on it leaves those out of its ID strings.
+        is_from_id: Whether the split was made from a data set's ID strings, as `Audit.test_set` is.
+            A population that is tested on the split leaves those strings out of its ID set.
     """
 
     is_held_out_here = False
@@ -129,12 +129,18 @@ class Split:
         return self._changed(strings=strings, _untidy=untidy)
 
     def untidied(self) -> "Split":
-        """The strings as they were written, with their line breaks and double spaces."""
+        """The strings as they were written, with their line breaks and double spaces.
+
+        Strings that were tidied into the same string all come back in one of their spellings.
+        """
         strings = [self._untidy.get(string, string) for string in self.strings]
         return self._changed(strings=strings, _untidy={})
 
     def over(self, alphabet: Alphabet | None, classes: Classes) -> "Split":
-        """The same strings and labels, with this alphabet's tokens and these classes' numbers."""
+        """The same strings and labels, with this alphabet's tokens and these classes' numbers.
+
+        Each label that occurs must name a different one of `classes`.
+        """
         if (alphabet, classes) == (self.alphabet, self.classes):
             return self
         names = self.classes
@@ -148,7 +154,7 @@ class Split:
 
 
 def shuffled(split: Split, seed: int = 0) -> Split:
-    """The same rows in a seeded order, which does not depend on the order that they had."""
+    """The same rows, sorted by a hash of seed, label and string, whatever order they had."""
     keys = [
         hashlib.blake2b(f"{seed} {target} {string}".encode(errors="replace")).digest()
         for string, target in zip(split, split.targets.tolist(), strict=True)
@@ -157,9 +163,10 @@ def shuffled(split: Split, seed: int = 0) -> Split:
 
 
 def sampled(split: Split, size: int, seed: int = 0) -> Split:
-    """A seeded sample of about `size` rows, or all of them if there are no more.
+    """A seeded sample of about `size` rows, in shuffled order.
 
-    Each class keeps its share, rounded up, so a rare class is never lost.
+    Each class keeps its share, rounded up, so a rare class is never lost. A split with no more than
+    `size` rows is returned as it is.
     """
     if len(split) <= size:
         return split
@@ -181,8 +188,8 @@ class Dataset:
         id: Held-out strings of the same kind. Without them, a sweep holds out a tenth of `train`.
         ood: Strings of a kind that training never shows, labelled as the intended rule has it.
             They may be left out, and added after training with `Population.with_ood`.
-        task: The rules and head types, if there are any. Without one, a sweep takes the symbols
-            and the length from the strings.
+        task: The rules and head types, if there are any. Without a task, a sweep takes the
+            symbols and the length from the strings.
     """
 
     train: Split
@@ -192,6 +199,7 @@ class Dataset:
     task: Task | None = None
 
     def __post_init__(self) -> None:
+        """Check the splits, and give each the data set's classes and the task's alphabet."""
         for name in SPLITS:
             split = getattr(self, name)
             if split is None and name != "train":

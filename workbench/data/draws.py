@@ -28,7 +28,7 @@ _WINDOW = 20_000
 _DRAWS_PER_STRING = 40
 """A sampler that needs more draws than this for each usable string is too narrow."""
 _SPARE_DRAWS = 1_000_000
-"""This many more are allowed, so that a small set of rare strings can still be filled."""
+"""This many more draws are allowed, so that a small set of rare strings can still be filled."""
 _N_CHECKED = 500
 """So many strings of each kind are labelled twice, to catch a rule that answers at random."""
 
@@ -58,7 +58,7 @@ def _endless_draws(task: Task, config: DataConfig, rng: np.random.Generator) -> 
             if string in seen:
                 yield string, None
                 continue
-        verdicts = _verdicts(task, string, "sample")
+        verdicts = _verdicts(task, string, source="sample")
         seen.add(string)
         if _KINDS[verdicts] == "ood" and config.ood_lengths:
             shortest, longest = config.ood_lengths
@@ -81,9 +81,8 @@ def _shortage(task: Task, n_drawn: int, counts: Counter[Kind], wanted: Mapping[K
     elif needs_training_set and not counts["negative"]:
         cause = f"{rules} never both say False of a string drawn"
     else:
-        cause = (
-            "The sampler gives too few distinct strings. Widen it, or lower n_train, n_id or n_ood"
-        )
+        advice = "Widen the sampler, or lower n_train, n_id or n_ood"
+        cause = f"The sampler gives too few distinct strings. {advice}"
     progress = "; ".join(
         f"{counts[kind]:,} of {size:,} where {_MEANINGS[kind]}" for kind, size in wanted.items()
     )
@@ -95,8 +94,8 @@ def _draw_until_enough(
 ) -> Iterator[tuple[str, Verdicts]]:
     """The usable draws, a window at a time, until each kind has at least the number wanted.
 
-    So there are usually more than wanted, and of other kinds too. It raises an error once a kind
-    plainly will never have enough.
+    So it usually yields more strings than are wanted, and strings of other kinds too. It raises an
+    error once a kind cannot reach its number within the draws that are allowed.
     """
     counts: Counter[Kind] = Counter()
     max_draws = _SPARE_DRAWS + _DRAWS_PER_STRING * sum(wanted.values())
@@ -120,7 +119,10 @@ def _draw_until_enough(
 def _by_sampling(
     task: Task, config: DataConfig, wanted: Mapping[Kind, int], rng: np.random.Generator
 ) -> dict[Kind, Sequence[str]]:
-    """The strings of each kind, from `sample`. OOD strings are half True, as far as draws allow."""
+    """The wanted number of strings of each kind, from the task's `sample`.
+
+    The first rule says True of half of the OOD strings, as far as the draws allow.
+    """
     groups: dict[Verdicts, list[str]] = {verdicts: [] for verdicts in _KINDS}
     for string, verdicts in _draw_until_enough(task, _endless_draws(task, config, rng), wanted):
         groups[verdicts].append(string)
@@ -153,7 +155,7 @@ def _by_drawing(
             f"which {len(set(strings)):,} are distinct."
         )
     for string in strings:
-        actual = _KINDS[_verdicts(task, string, "draw")]
+        actual = _KINDS[_verdicts(task, string, source="draw")]
         if actual != kind:
             raise WorkbenchError(
                 f"`draw` gave {string!r} as {kind}, but by the rules it is {actual}."
@@ -162,9 +164,10 @@ def _by_drawing(
 
 
 def _resolved(task: Task, config: DataConfig) -> tuple[Task, DataConfig]:
-    """The task made long enough, and the settings with their length filled in.
+    """The task and the settings, with lengths that agree.
 
-    A task that cannot give new strings is refused.
+    The task's `max_length` is raised to the longest string that the settings ask for. Settings with
+    no `max_length` get the one that the task had. A task that cannot give new strings is refused.
     """
     if not (task.sample or task.draw):
         raise WorkbenchError(
@@ -176,6 +179,7 @@ def _resolved(task: Task, config: DataConfig) -> tuple[Task, DataConfig]:
 
 
 def _require_deterministic(task: Task, strings: Sequence[str]) -> None:
+    """Label the strings twice by each rule, and refuse a rule whose answers change."""
     for rule in task.rules:
         # The second pass runs backwards, which also catches a rule that keeps state between calls.
         forwards = task.labels(rule, strings)
@@ -202,7 +206,7 @@ def _balanced_split(
 
 
 def draw_dataset(config: DataConfig, task: Task) -> Dataset:
-    """The task's training, ID and OOD strings, from its `draw` if it has one, or its `sample`."""
+    """The task's training, ID and OOD strings, from `draw` if the task has it, else `sample`."""
     task, config = _resolved(task, config)
     rngs = np.random.default_rng(config.seed).spawn(5)
     kind_rngs = rngs[:3]  # One for each kind. `sample` gives all the kinds from the first.
@@ -239,7 +243,7 @@ def draw_dataset(config: DataConfig, task: Task) -> Dataset:
 def disambiguating_strings(
     task: Task, config: DataConfig, size: int, avoid: Iterable[str]
 ) -> list[str]:
-    """Strings of training length on which the rules disagree, none of which is in `avoid`.
+    """Strings of training length on which the first two rules disagree, and not in `avoid`.
 
     A larger `size` gives the same strings first, and then more.
     """
@@ -255,7 +259,7 @@ def disambiguating_strings(
         disputed = [string for string, verdicts in usable if _KINDS[verdicts] == "ood"]
         return disputed[:size]
 
-    # The blocks' size must not depend on `size`, or a larger one would give other strings.
+    # The blocks' size must not depend on `size`, or a larger `size` would give other strings.
     block_size = max(config.n_ood, config.n_train // 10)
     strings: list[str] = []
     while len(strings) < size:

@@ -17,6 +17,7 @@ UNNAMED_FIELDS = "the first text", "the second text"
 
 
 def fields_of(example: Example) -> tuple[str, ...]:
+    """The example's texts: one, or the two of a pair."""
     return (example,) if isinstance(example, str) else example
 
 
@@ -55,8 +56,8 @@ def as_column(examples: Iterable[Example]) -> np.ndarray:
 
 
 def string_index(examples: Iterable[Example]) -> "pd.Index":
-    """For a table that has a row for each example."""
-    import pandas as pd  # The process that compiles the kernel would otherwise wait for it.
+    """An index named `string`, for a table with a row for each example. A pair is one entry."""
+    import pandas as pd  # The process that compiles the kernel would otherwise load pandas.
 
     return pd.Index(list(examples), name="string", tupleize_cols=False)
 

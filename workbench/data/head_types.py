@@ -39,14 +39,14 @@ class HeadType:
     Args:
         name: The score's column name.
         favoured: Given a string, one bool per symbol: per character, or per word. In text, that
-            is per word of `string.split()`, and each piece of a word takes the word's. For a pair,
-            it is given the tuple, and marks the words of both texts in turn.
+            is per word of `string.split()`, and each piece of a word takes that word's bool. For a
+            pair, the function is given the tuple, and marks the words of both texts in turn.
         eligible: Which strings count; by default all. A string on which `favoured` marks every
             position or none is never eligible, since there is nothing to compare.
         either_way: Also pass a head that favours exactly the other positions.
-        share: Score the mean share of the head's attention that the marked symbols get. It is out
-            of all of it, so a head that rests on the start token scores near 0. On text, where
-            strict order is rare, this is the usual measure.
+        share: Score the mean share of the head's attention that the marked symbols get. The share
+            is of the attention to all tokens, so a head that rests on the start token scores near
+            0. On text, where strict order is rare, this is the usual measure.
     """
 
     name: str
@@ -89,9 +89,9 @@ class HeadType:
         return bool(answer)
 
     def marks(self, string: str, alphabet: Alphabet) -> Bool[np.ndarray, "_"] | None:
-        """Whether the type favours each of a string's symbols. None if it is not eligible.
+        """Whether the type favours each of a string's symbols. None if the string is ineligible.
 
-        A string on which it marks all of the symbols, or none, is not eligible.
+        A string is ineligible if `eligible` says so, or if all of its symbols are marked, or none.
         """
         word_of_symbol, n_words = alphabet.places(string)
         with blaming(f"Head type {self.name!r}", string):
@@ -99,7 +99,7 @@ class HeadType:
                 return None
             marks = np.array(list(self.favoured(string)))
         is_by_word = marks.shape == (n_words,)
-        is_by_symbol = marks.shape == word_of_symbol.shape  # Some stored tasks have these.
+        is_by_symbol = marks.shape == word_of_symbol.shape  # As some stored tasks have it.
         if not (is_by_word or is_by_symbol) or marks.dtype != bool:
             raise WorkbenchError(
                 f"Head type {self.name!r}: `favoured` must give one bool per "
@@ -108,7 +108,8 @@ class HeadType:
             )
         if is_by_word:
             marks = marks[word_of_symbol]
-        is_in_word = word_of_symbol >= 0  # The mark between the texts of a pair has -1.
+        # A symbol in no word, such as the separator of a pair, has the word -1 and is never marked.
+        is_in_word = word_of_symbol >= 0
         marks = marks & is_in_word
         marks_some_but_not_all = 0 < np.count_nonzero(marks) < np.count_nonzero(is_in_word)
         return marks if marks_some_but_not_all else None
@@ -116,7 +117,10 @@ class HeadType:
     def masks(
         self, strings: Sequence[str], alphabet: Alphabet
     ) -> tuple[Bool[np.ndarray, "batch pos"], Bool[np.ndarray, "batch pos"]]:
-        """The favoured symbols and the others, by token position. Empty where not eligible."""
+        """Two masks over token positions: the favoured symbols, and the other symbols.
+
+        Special tokens and padding are in neither, and an ineligible string's rows are all False.
+        """
         start = len(alphabet.opening)
         inside = np.zeros(alphabet.encode(strings).shape, bool)
         outside = np.zeros_like(inside)
@@ -127,18 +131,18 @@ class HeadType:
             word_of_symbol, _ = alphabet.places(string)
             positions = slice(start, start + len(marks))
             inside[row, positions] = marks
-            is_in_word = word_of_symbol >= 0
+            is_in_word = word_of_symbol >= 0  # The separator of a pair has the word -1.
             outside[row, positions] = ~marks & is_in_word
         return inside, outside
 
 
 def _is_part_of_spelling(character: str) -> bool:
-    """Whether it is a letter, an accent, a digit, an apostrophe or a hyphen."""
+    """Whether the character is a letter, an accent, a digit, an apostrophe or a hyphen."""
     return character in "'-" or unicodedata.category(character)[0] in "LMN"
 
 
 def _bare(word: str) -> str:
-    """In lower case and without punctuation: "(Well-made...ok)" gives "well-made ok"."""
+    """In lower case, with spaces for punctuation: "(Well-made...ok)" gives "well-made ok"."""
     folded = unicodedata.normalize("NFKC", word).casefold().replace("\u2019", "'")
     spaced = "".join(character if _is_part_of_spelling(character) else " " for character in folded)
     parts = spaced.replace("--", " ").split()
@@ -146,7 +150,7 @@ def _bare(word: str) -> str:
 
 
 def _mark_listed_words(words: frozenset[str], string: Example) -> list[bool]:
-    """For each word of the string, whether it is one of `words`."""
+    """For each word of the string, whether a part of it between punctuation is in `words`."""
     written = " ".join(fields_of(string)).split()
     return [not words.isdisjoint(_bare(word).split()) for word in written]
 

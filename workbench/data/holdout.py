@@ -30,7 +30,11 @@ def _numbered(values: Sequence[object]) -> np.ndarray:
 
 
 def _clusters(labelled: Split, groups: Sequence[object] | None) -> np.ndarray:
-    """A number for each row, which it shares with its repeats, its group, theirs, and so on."""
+    """Each row's cluster, as a number that does not depend on the order of the rows.
+
+    Two rows are linked if they have the same group, or the same text apart from case, spacing and
+    Unicode form. A cluster is a connected component of those links.
+    """
     lines = [on_one_line(string) for string in labelled]
     text_of_row = _numbered([" ".join(line.casefold().split()) for line in lines])
     spelling_of_row = _numbered([_plain(line) for line in lines])
@@ -46,10 +50,10 @@ def _clusters(labelled: Split, groups: Sequence[object] | None) -> np.ndarray:
 
 
 def held_out(labelled: Split, groups: Sequence[object] | None = None) -> tuple[Split, Split]:
-    """Training and ID strings: a seeded tenth of each class is held out.
+    """Training and ID strings: about a tenth of each class is held out, by a fixed seed.
 
-    Rows of one group stay on one side, and so do repeats of a string. The choice does not depend
-    on the rows' order.
+    Rows of one group stay on one side, and so do repeats of a string. No class loses all of its
+    training rows. The choice does not depend on the rows' order.
     """
     cluster_of_row = _clusters(labelled, groups)
     n_clusters = cluster_of_row.max(initial=0) + 1
@@ -63,7 +67,8 @@ def held_out(labelled: Split, groups: Sequence[object] | None = None) -> tuple[S
     random_order = np.argsort(np.random.PCG64(0).random_raw(n_clusters), kind="stable")
     for cluster in random_order:
         counts = class_counts[cluster]
-        # A class that already has too many held out is negative here, and counts against it.
+        # `still_wanted` is negative for a class with too many held out, so that class's rows count
+        # against the cluster.
         is_wanted = still_wanted @ counts > 0
         if not is_wanted:
             continue
@@ -81,15 +86,16 @@ def occur_in(
 ) -> np.ndarray:
     """Whether each string is among the others.
 
-    In text, letter case and spacing make no new string. For a pretrained model, nor does anything
-    else that it cannot see, such as an accent that its tokenizer drops.
+    Strings of symbols must match exactly. In text, letter case, spacing and Unicode form make no
+    new string. For a pretrained model, nor does anything else that the model cannot see, such as an
+    accent that its tokenizer drops.
     """
     if not isinstance(alphabet, Pieces):
         other_strings = set(others)
         return np.array([string in other_strings for string in strings], bool)
 
     def forms(example: Example) -> set[object]:
-        """Its plain spelling, and for a pretrained model its tokens too."""
+        """The example's plain spelling, and for a pretrained model its tokens too."""
         as_read = [alphabet.row(example)] if alphabet.from_hub else []
         return {each_field(_plain, example), *as_read}
 
@@ -98,7 +104,10 @@ def occur_in(
 
 
 def unseen(test: Split, trained: Iterable[str], alphabet: Alphabet, name: str) -> Split:
-    """The test strings that are not training strings. A warning counts those that are left out."""
+    """The test strings that are not training strings. If none is left, that is an error.
+
+    A warning counts the strings that are left out. `name` is what messages call the test set.
+    """
     is_seen = occur_in(test, trained, alphabet)
     if not is_seen.any():
         return test
@@ -115,5 +124,5 @@ def require_apart(on_id: Split, ood: Split, alphabet: Alphabet) -> None:
     if is_in_both.any():
         raise WorkbenchError(
             f"{is_in_both.sum():,} strings are both ID and OOD, such as "
-            f"{ood.strings[is_in_both.argmax()][:60]!r}. Take them out of one of the two."
+            f"{ood.strings[is_in_both.argmax()][:60]!r}. Take them out of either split."
         )

@@ -32,8 +32,8 @@ class Judge:
     def _agreements(self, outputs: Outputs) -> dict[str, float]:
         """How often the model agrees with each rule, on the OOD strings where the first two differ.
 
-        If they differ on none, all the OOD strings count. For a task without rules, the two shares
-        are the OOD accuracy and 1 minus it.
+        If they differ on no string, all the OOD strings count. A task without rules has two
+        stand-in names, whose shares are the OOD accuracy and the OOD error rate.
         """
         if not self._task.has_rules:
             ood_accuracy = accuracy(outputs, self._data.ood)
@@ -58,7 +58,8 @@ class Judge:
     ) -> dict[str, float | str]:
         """A model's headline numbers, and its rule if there are OOD strings.
 
-        `outputs` are by split. Under an ID accuracy of `bar`, the rule is "unconverged".
+        `outputs` are by split. The rule is "unconverged" if the `fair_accuracy` on the ID strings
+        is under `bar`. The `id_accuracy` that is returned is always the plain accuracy.
         """
         id_accuracy = accuracy(outputs["id"], self._data.id)
         if "ood" not in self._data.tested:

@@ -34,8 +34,9 @@ def prepared(
 ) -> Dataset:
     """The data set as a sweep takes it: tidied, checked, with ID strings and with a task.
 
-    Without `task` or one of its own, it gets a task called `name` that knows only these strings.
-    `pieces` are a pretrained model's, to read them with.
+    Strings with two labels, and test strings that also occur in training, are left out with a
+    warning. The task is `task`, or else the data set's own, or else a new task without rules that
+    is called `name`. `pieces` are a pretrained model's tokenizer, to read the strings with.
     """
     expect(data, Dataset, "a Dataset or a file's path")
     _require_sizes(data)
@@ -67,8 +68,8 @@ def prepared(
         task = task.replace(fields=field_names)
     _require_readable(data, task.alphabet)
     require_apart(data.id, data.ood, task.alphabet)
-    id_split = unseen(data.id, data.train, task.alphabet, "ID")
-    ood_split = unseen(data.ood, data.train, task.alphabet, "OOD")
+    id_split = unseen(data.id, data.train, task.alphabet, name="ID")
+    ood_split = unseen(data.ood, data.train, task.alphabet, name="OOD")
     data = Dataset(data.train, id_split, ood_split, task=task)
     _require_two_classes(data)
 
@@ -124,7 +125,7 @@ def _map_splits(data: Dataset, change: Callable[[Split], Split]) -> Dataset:
 
 
 def _with_one_label_each(data: Dataset) -> Dataset:
-    """Leave out the strings that occur with two labels. If they are many, refuse the data set."""
+    """Leave out, with a warning, the strings that have two labels. Refuse if over 2% have two."""
     first_label: dict[str, tuple[int, str]] = {}  # Each string's first target, and in which split.
     conflicts: dict[str, str] = {}  # For each string with two labels, a sentence that says so.
     for split in SPLITS:
@@ -142,7 +143,7 @@ def _with_one_label_each(data: Dataset) -> Dataset:
         raise WorkbenchError(
             f"{example} In all, {len(conflicts):,} of the {len(first_label):,} strings have two, "
             "which is too many to leave out. Check that the right columns were read, or give each "
-            "one label."
+            "string one label."
         )
     message = f"{len(conflicts):,} strings with two labels are left out. {example}"
     warnings.warn(message, WorkbenchWarning, stacklevel=4)
@@ -150,19 +151,22 @@ def _with_one_label_each(data: Dataset) -> Dataset:
 
 
 def _fitted_pieces(data: Dataset) -> Pieces:
-    """Pieces that are fitted to the training strings, with room for the longest of any split."""
+    """Pieces that are fitted to the training strings.
+
+    They have room for the longest string of any split, up to `MAX_LENGTH` pieces.
+    """
     pieces = Pieces.fitted(data.train)
-    unlimited = replace(pieces, max_length=MAX_LENGTH)
-    longest = max(len(unlimited.split(string)) for split in SPLITS for string in data[split])
+    roomiest = replace(pieces, max_length=MAX_LENGTH)
+    longest = max(len(roomiest.split(string)) for split in SPLITS for string in data[split])
     return replace(pieces, max_length=max(pieces.max_length, longest))
 
 
 def _task_of(data: Dataset, name: str, has_words: bool, pieces: Alphabet | None) -> Task:
     """A task without rules, for these strings.
 
-    It reads them with `pieces`, if those are given. If not, pieces are fitted to strings that have
-    words, many distinct characters, or a script without spaces. For any other strings, the symbols
-    are their characters.
+    The task reads them with `pieces`, if pieces are given. If not, pieces are fitted to strings
+    that have words, many distinct characters, or a script without spaces. For any other strings,
+    the symbols are their characters.
     """
     if len(data.classes) < 2:
         raise WorkbenchError(f"Every training string is labelled {data.classes[0]}.")
@@ -179,7 +183,7 @@ def _task_of(data: Dataset, name: str, has_words: bool, pieces: Alphabet | None)
 
 
 def _stray_space_warnings(data: Dataset, task: Task) -> Iterator[str]:
-    """A warning, if a few strings with a space have made all the others be read as text."""
+    """A warning, if the strings are read as text though only a minority of them have a space."""
     if not task.pieces or task.has_rules or task.fields:
         return
     spaced = [text for text in _texts(data) if " " in text]

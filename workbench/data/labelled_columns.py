@@ -30,6 +30,7 @@ _USUAL_NAMES: Names = {
     "split": ["split", "splits", "set", "subset", "partition"],
 }
 _OPTION_OF_ROLE = {"text": "text", "text_pair": "text", "label": "label", "group": "group"}
+"""The argument with which a user chooses each role's column. No argument chooses the split's."""
 _NEVER_LABELS = "weight", "weights", "sampleweight"
 """Their values recur as labels do."""
 _MIN_ROWS_PER_CLASS = 4
@@ -44,12 +45,12 @@ def with_preferences(
     label = {}
     if "label" not in chosen and preferences.label is not None:
         label = {"label": str(preferences.label)}
-    # Numbers are about a table's whole layout, so they apply together or not at all.
     by_number = are_numbers((texts | label).values())
     columns = dict(chosen)
     mixes_names_and_numbers = bool(chosen) and are_numbers(chosen.values()) != by_number
     if mixes_names_and_numbers:
         return columns
+    # Numbers are about a table's whole layout, so they apply together or not at all.
     preferred_groups = [texts | label] if by_number else [texts, label]
     for preferred in preferred_groups:
         if preference_applies(table, preferred.values()):
@@ -58,21 +59,28 @@ def with_preferences(
 
 
 def find_columns(table: Table, chosen: Mapping[str, str], classes: Sequence[str] = ()) -> Places:
-    """Settle the table's header, and find its columns. `chosen` has the user's choices, by role."""
+    """Settle the table's header, and find its columns. `chosen` has the user's choices, by role.
+
+    A text or label column that no choice or usual name settles is found by its values. `classes`
+    are the classes to expect, if any are known.
+    """
     by_number = are_numbers(chosen.values())
     places = _by_number(table, chosen) if by_number else _by_name(table, chosen)
     if "text" not in places or "label" not in places:
         places |= _by_values(table, places, classes, may_have_header=not by_number)
     if places["label"] in (places["text"], places.get("text_pair")):
-        raise table.unsettled("the text and the label are one column", "text", "label")
+        raise table.unsettled("the text and the label are one column", options=["text", "label"])
     return places
 
 
 def _by_number(table: Table, chosen: Mapping[str, str]) -> Places:
-    """The chosen columns of a table that is taken to have no header, and any named as the split."""
+    """Take the table to have no header, and find the columns that were chosen by number.
+
+    A format such as Parquet still has names, so a column that is named as the split is added.
+    """
     table.assume_no_header()
     places = {role: table.place_numbered(number) for role, number in chosen.items()}
-    split_place = table.place("split", _USUAL_NAMES["split"])  # Parquet, say, still has names.
+    split_place = table.place("split", _USUAL_NAMES["split"])
     if split_place is not None and split_place not in places.values():
         places["split"] = split_place
     return places
@@ -96,7 +104,7 @@ def _by_name(table: Table, chosen: Mapping[str, str]) -> Places:
     places = {}
     for role in names:
         options = [_OPTION_OF_ROLE[role]] if role in _OPTION_OF_ROLE else []
-        place = table.place(role, names[role], *options)
+        place = table.place(role, names[role], options=options)
         if place is not None:
             places[role] = place
         elif role in chosen:
@@ -104,17 +112,20 @@ def _by_name(table: Table, chosen: Mapping[str, str]) -> Places:
             cause = f"there is no column {chosen[role]!r}"
             if chosen[role].isdecimal():
                 cause += ". Numbers mean that there is no header, so they do not mix with names"
-            raise table.unsettled(cause, *options)
+            raise table.unsettled(cause, options=options)
     return places
 
 
 def _value_counts(table: Table, rows: Sequence[Row], places: Places) -> dict[int, Counter[str]]:
-    """For each column that could be the text or the label, how often each value occurs in it."""
+    """For each column that could be the text or the label, how often each value occurs in it.
+
+    Values are case-folded, and empty cells are not counted.
+    """
     names = table.header.names
     taken = {place for role, place in places.items() if role not in ("text", "label")}
     counts = {}
     for place, name in enumerate(names):
-        is_index = not name and any(names)  # It has no name, among columns that do.
+        is_index = not name and any(names)  # An unnamed column among named ones.
         if place in taken or is_index or plain(name) in _NEVER_LABELS:
             continue
         counts[place] = Counter(row.cell(place).casefold() for row in rows if row.cell(place))
@@ -126,9 +137,11 @@ def _by_values(
 ) -> Places:
     """The columns of the text and the label, where names have not settled both.
 
-    They are the one pair in which the label's values are all among `classes`; or, failing that,
-    recur while the text's do not. If the supposed header then looks like a row of data, the table
-    is changed to take it as one.
+    They are the pair of columns in which the label's values are all among `classes`. Failing that,
+    they are the pair in which the label has several distinct values, but at most half as many as
+    the text. Unless there is exactly one such pair, the table is refused.
+
+    If the supposed header then looks like a row of data, the table is changed to take it as data.
     """
     if may_have_header:
         table.assume_header()
@@ -159,14 +172,15 @@ def _by_values(
     absent = [role for role in ("text", "label") if role not in places]
     cause = f"no column is named as the {' or the '.join(absent)}"
     if len(candidates) != 1:
-        raise table.unsettled(cause, *absent)
+        raise table.unsettled(cause, options=absent)
     text, label = candidates[0]
     if may_have_header and not table.has_fixed_header:
+        # The real header may be the first of the rows, under a title that was taken for it.
         first_label = rows[0].cell(label)
         if not with_known_classes and counts[label][first_label.casefold()] == 1:
             doubt = f"{table.sheet.unit} {rows[0].line} may be a header or a slip"
             reason = f"no other row has its {first_label[:60]!r}"
-            raise table.unsettled(f"{cause}, and {doubt}: {reason}", *absent)
+            raise table.unsettled(f"{cause}, and {doubt}: {reason}", options=absent)
         name = table.header.names[label]
         recurs_below = name.casefold() in counts[label]
         if recurs_below or NUMBER.fullmatch(name) or is_class(name, classes):
@@ -185,9 +199,11 @@ def refuse_misplaced_header(table: Table, rows: Sequence[Row], places: Places) -
         text_name = table.header.names[places["text"]]
         label_name = table.header.names[places["label"]]
         if label_name in label_counts and is_prose(text_name):
-            raise table.unsettled("this looks like data, and not like a header", "text", "label")
+            cause = "this looks like data, and not like a header"
+            raise table.unsettled(cause, options=["text", "label"])
         return
 
+    # The table was taken to have no header. A first row with a label of its own may be a header.
     first_row = rows[0]
     first_label = first_row.cell(places["label"])
     if label_counts[first_label] > 1 or NUMBER.fullmatch(first_label) or first_label.isdecimal():
@@ -200,5 +216,5 @@ def refuse_misplaced_header(table: Table, rows: Sequence[Row], places: Places) -
             first_row.line,
             f"this looks like a header or a title: no other row has the label "
             f"{first_label[:60]!r}. Numbers mean that there is no header, so choose the columns by "
-            "name. If it is data, move it further down.",
+            "name. If this row is data, move it further down.",
         )

@@ -49,7 +49,7 @@ _NO_GOLD_LABEL = "-"
 
 
 def _has_several_labels(cell: str, labels: Collection[str]) -> bool:
-    """Whether a cell such as `1,2` lists labels. `labels` are all the cells of its column."""
+    """Whether a cell such as `1,2` lists labels. `labels` are its column's distinct cells."""
     if _LIST.fullmatch(cell):
         return True
     parts = _LABEL_SEPARATOR.split(cell)
@@ -64,7 +64,8 @@ def _has_several_labels(cell: str, labels: Collection[str]) -> bool:
 def _looks_missing(cell: str, classes: Collection[str]) -> bool:
     """Whether a label looks like a missing value, such as `N/A`.
 
-    A mark such as `?` is a class if it is one of two, or if another class is a mark too.
+    A `?` or a `-` counts as a real class if there are only two classes, or if another class also
+    has no letter or digit.
     """
     if cell not in _MISSING_MARKS:
         return _MISSING.fullmatch(cell) is not None
@@ -73,6 +74,7 @@ def _looks_missing(cell: str, classes: Collection[str]) -> bool:
 
 
 def _spelling_key(name: str) -> str:
+    """The same for names that differ only in case, Unicode form or final full stops."""
     return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
@@ -81,7 +83,7 @@ class _LabelledTable:
 
     Attributes:
         places: The column of each role, such as `text` or `label`.
-        rows: Those that have a text and a label.
+        rows: The rows that have a text and a label.
         split: The same rows, as strings and classes.
     """
 
@@ -98,10 +100,10 @@ class _LabelledTable:
         self._text_places = [self.places[role] for role in TEXT_ROLES if role in self.places]
         self._notes = ""
 
-        self.rows = table.rows(MAX_ROWS, spaces_are_symbols(alphabet))
+        self.rows = table.rows(MAX_ROWS, keeps_spaces=spaces_are_symbols(alphabet))
         if not self.rows:
             raise table.error(table.header.line, "there are no rows under this header.")
-        table.require_whole(self.rows, self.places, self._text_places)
+        table.require_whole(self.rows, self.places, text_places=self._text_places)
         # Rows without a text or a label are left out. An empty split or group is refused.
         self._leave_out("text", self._rows_with_text())
         self._leave_out("label", self._rows_with_label())
@@ -109,9 +111,11 @@ class _LabelledTable:
         refuse_misplaced_header(table, self.rows, self.places)
 
         self.split = self._as_split(alphabet)
-        if "text" not in chosen:
+        if "text" not in chosen:  # Other columns of texts are noted, or refused as ambiguous.
             n_classes = len(self.split.classes)
-            self._notes += note_on_other_texts(table, self.rows, self.places, "text", n_classes)
+            self._notes += note_on_other_texts(
+                table, self.rows, self.places, option="text", n_classes=n_classes
+            )
         if self.places["label"] in table.sheet.class_names:
             self.split = self._in_declared_order(self.split)
         else:
@@ -152,7 +156,7 @@ class _LabelledTable:
                     raise self.table.error(row.line, f"the {role} is empty.")
 
     def _as_split(self, alphabet: Alphabet | None) -> Split:
-        """The rows as a split. Its strings are tidy, and it remembers how they were written."""
+        """The rows as a split. Its strings are tidy, and `untidied` gives them as written."""
         written: list[Any] = self.cells("text")
         field_names = []
         if "text_pair" in self.places:
@@ -166,15 +170,16 @@ class _LabelledTable:
         try:
             split = Split(written, self.cells("label"))
         except WorkbenchError as error:
-            self._refuse_several_labels()  # They are the likeliest cause of too many classes.
-            raise self.table.unsettled(str(error).rstrip("."), "label") from None
+            # Cells that list several labels are the likeliest cause of too many classes.
+            self._refuse_several_labels()
+            raise self.table.unsettled(str(error).rstrip("."), options=["label"]) from None
         return split.tidied(tidy_form.__getitem__).with_fields(field_names)
 
     def _in_declared_order(self, split: Split) -> Split:
         """The split, with its classes in the order that the table declares.
 
-        A model that was trained on these rows numbers them so. Ways to write no and yes stay in the
-        order no, yes, as they do everywhere.
+        A model that was trained on these rows numbers the classes in that order. Ways to write no
+        and yes stay in the order no, yes, as they do everywhere. An undeclared label is refused.
         """
         if are_yes_and_no(split.classes):
             return split
@@ -185,7 +190,8 @@ class _LabelledTable:
             raise self.error("label", min(undeclared), "The column declares no such class.")
         targets = [class_index(name, split.classes) for name in declared if name in labels]
         distinct_targets = dict.fromkeys(targets)  # Two declared names may differ only in case.
-        return split.over(None, tuple(split.classes[target] for target in distinct_targets))
+        ordered_classes = tuple(split.classes[target] for target in distinct_targets)
+        return split.over(alphabet=None, classes=ordered_classes)
 
     def _refuse_several_labels(self) -> None:
         labels = dict.fromkeys(self.cells("label"))
@@ -197,7 +203,11 @@ class _LabelledTable:
                 raise self.error("label", cell, advice)
 
     def _refuse_stray_classes(self) -> None:
-        """Refuse a class that looks like a missing value, a second spelling, or a totals row."""
+        """Refuse a class that looks like a missing value, or like another class spelled otherwise.
+
+        A class of one row is refused too if that row is a total, or if the class is the only word
+        among numbers.
+        """
         classes = self.split.classes
         keys = list(map(_spelling_key, classes))
         n_numbers = sum(bool(NUMBER.fullmatch(name)) for name in classes)
@@ -217,7 +227,10 @@ class _LabelledTable:
                 raise self.error("label", cell, f"It looks missing, mistyped or a total. {advice}")
 
     def splits(self) -> np.ndarray:
-        """Each row's split: train, id or ood. Without that column, all are for training."""
+        """Each row's split: train, id or ood. Without a column of splits, every row is train.
+
+        A test row counts as ood, but a table with both test and ood rows is refused.
+        """
         if "split" not in self.places:
             return np.full(len(self.rows), "train")
         cells = self.cells("split")
@@ -232,7 +245,7 @@ class _LabelledTable:
         return np.array(["ood" if split_of[cell] == "test" else split_of[cell] for cell in cells])
 
     def report(self, taken: str, split: Split) -> None:
-        """Print what was read: the rows that `taken` describes, the columns and the class sizes."""
+        """Print the words `taken`, then the columns that were read, and `split`'s class sizes."""
         counts = np.bincount(split.targets, minlength=len(split.classes))
         classes = [f"{name!r} {n:,}" for name, n in zip(split.classes, counts, strict=True)]
         roles = [role for role in (*TEXT_ROLES, "label", "split", "group") if role in self.places]
@@ -243,19 +256,23 @@ class _LabelledTable:
 
 
 def _chosen_columns(text: TextColumns | None, **others: Column | None) -> dict[str, str]:
+    """By role, the name or number of each column that the user chose."""
     chosen = {role: str(column) for role, column in others.items() if column is not None}
     return text_roles(text) | chosen
 
 
 def _training_groups(labelled: _LabelledTable, splits: np.ndarray) -> list[str] | None:
-    """Each training row's group, or None without that column. No group may be tested too."""
+    """Each training row's group, or None if the table has no column of groups.
+
+    A group that has rows both in training and in a test split is refused.
+    """
     if "group" not in labelled.places:
         return None
     groups = np.array(labelled.cells("group"), object)
     training_groups = groups[splits == "train"].tolist()
     shared = set(training_groups).intersection(groups[splits != "train"])
     if shared:
-        advice = "It has rows both in training and in a test split."
+        advice = "That group has rows both in training and in a test split."
         raise labelled.error("group", min(shared), advice)
     return list(training_groups)
 
@@ -269,7 +286,7 @@ def read_labelled(
     group: Column | None = None,
     encoding: str | None = None,
 ) -> Dataset:
-    """A table's splits, with no task. Without ID rows, a tenth of training is held out."""
+    """A table's splits, with no task. Without ID rows, about a tenth of training is held out."""
     chosen = _chosen_columns(text, label=label, group=group)
     labelled = _LabelledTable(Table(source, encoding), alphabet, chosen, Preferences())
     splits = labelled.splits()
@@ -278,7 +295,7 @@ def read_labelled(
     has_untrained_class = ~np.isin(labelled.split.targets, train.targets)
     if has_untrained_class.any():
         cell = labelled.cells("label")[np.argmax(has_untrained_class)]
-        raise labelled.error("label", cell, "No row whose split is train has it.")
+        raise labelled.error("label", cell, "No row whose split is train has that label.")
     groups = _training_groups(labelled, splits)
     id_name = "ID"
     if not len(on_id):
@@ -298,7 +315,7 @@ def read_test_set(
     encoding: str | None = None,
     prefer: Preferences | None = None,
 ) -> Split:
-    """A table's rows; or only its test rows, if it has a column of splits."""
+    """A table's rows; or, if it has a column of splits, only the rows marked test or ood."""
     chosen = _chosen_columns(text, label=label)
     labelled = _LabelledTable(Table(source, encoding), alphabet, chosen, prefer or Preferences())
     split = labelled.split
@@ -306,6 +323,6 @@ def read_test_set(
         split = split.take(labelled.splits() == "ood")
     if not len(split):
         cause = "no row's split is ood or test. To test on all rows, remove that column."
-        raise labelled.table.error(None, cause)
+        raise labelled.table.error(line=None, cause=cause)
     labelled.report(f"{len(split):,} of {len(labelled.split):,} rows", split)
     return split

@@ -22,6 +22,7 @@ def outputs_of(logits: Float[np.ndarray, "batch classes"]) -> Outputs:
 
 
 def log_probabilities(outputs: Outputs) -> Float[np.ndarray, "batch _"]:
+    """A column for each class. Margins give two columns: False, then True."""
     values = outputs.astype(float)
     if values.ndim == 1:
         # The log of the sigmoid: of minus the margin for False, and of the margin for True.

@@ -29,9 +29,9 @@ from workbench.errors import WorkbenchError
 MAX_PIECES = 4_096
 """The largest vocabulary that is fitted here."""
 _SHORTEST_CONTEXT = 64
-"""Fitted pieces leave room for this many in a text, so that a user can try longer ones."""
+"""A fitted tokenizer leaves room for at least this many pieces, so users can try longer texts."""
 FEWEST_USES = 5
-"""A fitted piece occurs this often in training, so a small data set gets a small vocabulary."""
+"""Two pieces are merged only if they meet this often, so little data gives a small vocabulary."""
 CONTINUED = "⋯"
 """Stands for a piece that holds only further bytes of the character before it."""
 WHITE_SPACE = r"[\s\x1c-\x1f]+"
@@ -46,7 +46,7 @@ class _Cut(NamedTuple):
     """The character at which the first piece starts, and then the one at which each piece ends."""
 
     def kept(self, count: int, from_end: bool) -> "_Cut":
-        """The first `count` pieces, or the last."""
+        """The first `count` pieces, or with `from_end` the last `count`."""
         start = max(len(self.tokens) - count, 0) if from_end else 0
         return _Cut(self.tokens[start : start + count], self.bounds[start : start + count + 1])
 
@@ -94,7 +94,10 @@ def _trained_tokenizer(texts: Sequence[str]) -> Tokenizer:
 
 
 def _room_for_each(lengths: Sequence[int], room: int) -> list[int]:
-    """How many pieces each text may keep. As in transformers, the longer of two is cut first."""
+    """The most pieces that each text may keep, which can be more than the text has.
+
+    The counts add up to `room`. As in transformers, the longer of two texts is cut first.
+    """
     if len(lengths) == 1:
         return [room]
     for_shorter = min(*lengths, room // 2)
@@ -147,7 +150,7 @@ class Pieces(Alphabet):
             symbols=vocabulary if self.from_hub else vocabulary[len(SPECIAL_TOKENS) :],
         )
         if not self.from_hub:
-            self._check_length()
+            self._require_valid_length()
         highest_token = backend.token_to_id(vocabulary[-1]) or 0
         for token in (*self.opening, *self.closing, self.pad, highest_token):
             if not 0 <= token < self.d_vocab or backend.id_to_token(token) is None:
@@ -159,7 +162,8 @@ class Pieces(Alphabet):
     def fitted(cls, strings: Iterable[object], max_length: int | None = None) -> Self:
         """Lower-cased byte-level pieces, fitted to the training strings without any randomness.
 
-        `max_length` is by default twice the pieces of the longest string, kept from 64 to 1,022.
+        `max_length` is by default twice the number of pieces in the longest example, but at least
+        64 and at most 1,022.
         """
         examples = as_examples(strings)
         texts = [_tidy(text) for example in examples for text in fields_of(example)]
@@ -219,7 +223,10 @@ class Pieces(Alphabet):
         """Each text in the pieces that the model reads."""
         cuts, room = self._pieces_and_room(example)
         counts = _room_for_each([len(cut.tokens) for cut in cuts], room)
-        cuts = [cut.kept(count, self.cuts_start) for cut, count in zip(cuts, counts, strict=True)]
+        cuts = [
+            cut.kept(count, from_end=self.cuts_start)
+            for cut, count in zip(cuts, counts, strict=True)
+        ]
         if self.skips_padding and not self.closing:
             return self._without_final_padding(cuts)
         return cuts
@@ -227,22 +234,24 @@ class Pieces(Alphabet):
     def _without_final_padding(self, cuts: list[_Cut]) -> list[_Cut]:
         """Drop the padding tokens that would end the row, though never the row's first token.
 
-        If that leaves nothing of a pair's second text or of the marks before it, the text goes.
+        If a pair's second text is all padding, and so are the tokens between the two texts, that
+        text is dropped whole, and the first text is trimmed in the same way.
         """
         *earlier, last = cuts  # `earlier` holds a pair's first text, and is empty for a single one.
         is_pair = bool(earlier)
-        starts_before_mark = bool(self.opening) or any(cut.tokens for cut in earlier)
-        starts_before_last = starts_before_mark or (is_pair and bool(self._between))
-        fewest = 0 if starts_before_last else 1
+        has_tokens_before_mark = bool(self.opening) or any(cut.tokens for cut in earlier)
+        has_tokens_before_last = has_tokens_before_mark or (is_pair and bool(self._between))
+        fewest_kept = 0 if has_tokens_before_last else 1
         count = len(last.tokens)
-        while count > fewest and last.tokens[count - 1] == self.pad:
+        while count > fewest_kept and last.tokens[count - 1] == self.pad:
             count -= 1
         is_parted_by_padding = all(token == self.pad for token in self._between)
-        if is_pair and count == 0 and is_parted_by_padding and starts_before_mark:
+        if is_pair and count == 0 and is_parted_by_padding and has_tokens_before_mark:
             return self._without_final_padding(earlier)
         return [*earlier, last.kept(count, from_end=False)]
 
     def count_cut(self, strings: Iterable[Example]) -> int:
+        """How many of the examples have more pieces than the model has room for."""
         n_too_long = 0
         for string in strings:
             cuts, room = self._pieces_and_room(string)
@@ -251,15 +260,19 @@ class Pieces(Alphabet):
         return n_too_long
 
     def spans(self, string: Example) -> list[Span]:
+        """Where each piece that the model reads stands in its tidy text."""
         spans = []
         for place, cut in enumerate(self._kept(string)):
             if place > 0:
-                spans += [Span(None, 0, 0)] * len(self._between)
+                spans += [Span(field=None, start=0, stop=0)] * len(self._between)
             spans += [Span(place, start, stop) for start, stop in pairwise(cut.bounds)]
         return spans
 
     def split(self, string: Example) -> list[str]:
-        """The text as it was written, cut where the pieces end. A space goes with its word."""
+        """The tidy text, in its own letter case, cut where the pieces end.
+
+        A space goes with the word after it. Pieces that do not fit the model are left out.
+        """
         texts = fields_of(self.tidy(string))
         symbols = []
         for place, start, stop in self.spans(string):
@@ -292,7 +305,8 @@ class Pieces(Alphabet):
             if not word_ends:
                 word_of_piece += [-1] * len(cut.tokens)
                 continue
-            # A piece is part of the first word that ends where it does or later, or of the last.
+            # A piece belongs to the first word that ends at or after the piece's end. If no word
+            # does, it belongs to the last word.
             piece_ends = cut.bounds[1:]
             word_in_text = np.searchsorted(word_ends[:-1], piece_ends)
             word_of_piece += (n_earlier_words + word_in_text).tolist()
@@ -302,7 +316,8 @@ class Pieces(Alphabet):
     def fault_in(self, string: Example) -> str | None:
         """Why the model cannot read this example, or None if it can.
 
-        It cannot read a pair if it has no frame for pairs, nor an example that leaves it no token.
+        The model cannot read a pair if its tokenizer has no frame for pairs. If the tokenizer adds
+        no tokens around a text, the model cannot read an example without pieces either.
         """
         if not self.reads_pairs and not isinstance(string, str):
             return "is a pair, for which this model's tokenizer has no frame"

@@ -54,8 +54,8 @@ def _grouped_number(table: Table, line: int, name: str, cell: str) -> int | None
 def _value(table: Table, line: int, name: str, cell: str) -> object:
     """What a cell of the column `name` holds: None if it is empty, a number, or else its text.
 
-    A large whole number that a spreadsheet has rounded stays text, so that it is not taken for a
-    seed.
+    An id or an optimizer's name is always text. So is a large whole number that a spreadsheet has
+    rounded, so that it is not taken for a seed.
     """
     if not cell:
         return None
@@ -83,7 +83,7 @@ def _refuse_decimal_commas(table: Table, rows: Sequence[Row], places: Mapping[st
     n_needed = max(places.values()) + 1
     shortest = min((len(row.cells) for row in rows), default=0)
     for row in rows:
-        if not any(row.cells[n_needed:]):
+        if not any(row.cells[n_needed:]):  # A split cell would have pushed the last one out here.
             continue
         filled_cells = [cell for cell in row.cells if cell]
         has_extra_number = len(row.cells) > shortest and NUMBER.fullmatch(filled_cells[-1])
@@ -99,7 +99,7 @@ def _refuse_decimal_commas(table: Table, rows: Sequence[Row], places: Mapping[st
 
 
 def read_run_table(path: FilePath) -> list[dict[str, object]]:
-    """A dict per row, with its `line`. An empty cell is None, and one that is no number is text.
+    """A dict per row, with its `line`. An empty cell is None, and a non-number stays text.
 
     The keys are id, n_layer, n_head, wd, rdm_seed and shuffle_seed, and lr, opt and batch_size
     where the file has them.
@@ -112,7 +112,7 @@ def read_run_table(path: FilePath) -> list[dict[str, object]]:
     absent = [name for name in _NEEDED if name not in places]
     if absent:
         table.assume_header()
-        raise table.unsettled(f"it lacks the columns {', '.join(absent)}")
+        raise table.unsettled(f"the table lacks the columns {', '.join(absent)}")
     table.refuse_data_above(lambda row: row.cell(places["n_layer"]).isdecimal())
 
     rows = table.rows()

@@ -42,8 +42,8 @@ class StoredRule:
 def for_ood(task: Task, data: Dataset) -> Task:
     """The task by which to judge OOD strings that were added after training.
 
-    It keeps its rules only if the first two are known to disagree on 20 of those strings, or on
-    half of them if that is fewer.
+    The task keeps its rules only if every rule can label those strings, and the first two disagree
+    on at least 20 of them, or on half of them if that is fewer.
     """
     if task.has_rules:
         with suppress(RulesNeeded):
@@ -67,7 +67,7 @@ def _id_and_ood_strings(data: Dataset) -> list[str]:
 def _marks_as_digits(head_type: HeadType, task: Task, strings: Sequence[str]) -> str:
     """What a type marks, as it is stored: for each string, a 1 or a 0 per word or character.
 
-    Spaces stand between the strings, and a dash for one that is not eligible: "0110 - 10".
+    Spaces stand between the strings, and a dash for an ineligible string: "0110 - 10".
     """
 
     def digits_for(string: str) -> str:
@@ -95,8 +95,8 @@ def _unpacked(text: str, count: int) -> list[bool]:
 def _labels_by(rule: str, task: Task, data: Dataset, split: str) -> np.ndarray:
     """A rule's labels for a split.
 
-    The format always lists two rules. For a task without any, the first gives the data set's own
-    labels, and the second gives the opposite ones on the OOD strings.
+    The format always lists at least two rules, so a task without rules has two stand-ins. Both give
+    the data set's own labels, except that the second gives the opposite on the OOD strings.
     """
     if task.has_rules:
         return task.labels(rule, data[split])
@@ -167,6 +167,7 @@ def from_record(record: Mapping[str, Any], data: Dataset) -> Task:
     """A task that answers for this data set's strings, and raises `RulesNeeded` for any other."""
     name = record["name"]
     alphabet = alphabet_from(record)
+    # A task without rules is stored with two stand-ins, of which the first is `AS_LABELLED`.
     has_rules = record["rules"][0]["name"] != AS_LABELLED
     rule_records = record["rules"] if has_rules else []
     return Task(
@@ -190,8 +191,8 @@ def from_record(record: Mapping[str, Any], data: Dataset) -> Task:
 def on_pieces(task: Task, pieces: Alphabet) -> Task:
     """The task as a pretrained model reads it.
 
-    Its tokens may span several characters, so the profile is dropped, and so are the head types of
-    a task whose symbols are characters.
+    That model's tokens need not be the task's symbols, so the profile is dropped. If the symbols
+    are characters, the head types are dropped too, since a token may span several characters.
     """
     if task.alphabet.words:
         return task.replace(pieces=pieces, profile=None)
@@ -199,11 +200,11 @@ def on_pieces(task: Task, pieces: Alphabet) -> Task:
 
 
 def matched(task: Task, stored: Task, data: Dataset) -> Task:
-    """Check that a user's `task` is the one that a population has stored, and return it.
+    """A user's `task`, once it is shown to be the task that a population has stored.
 
-    Its rules and head types must say the same as the stored ones of the ID and OOD strings. The
-    task that is returned has the stored `max_length`. If neither has rules, nothing is checked, and
-    the stored task is returned.
+    The two must have the same symbols, and their rules and head types must agree on the ID and OOD
+    strings. The result has the stored `max_length` and pieces. If neither task has rules, nothing
+    is checked, and `stored` is returned.
     """
 
     def refuse(difference: str) -> WorkbenchError:
@@ -211,7 +212,7 @@ def matched(task: Task, stored: Task, data: Dataset) -> Task:
             f"Task {task.name!r} is not the one that the population was made with: {difference}."
         )
 
-    if not task.has_rules and not stored.has_rules:  # Its strings are all that there is to it.
+    if not task.has_rules and not stored.has_rules:  # Only the strings define such a task.
         return stored
     if stored.pieces:
         task = on_pieces(task, stored.pieces)

@@ -38,7 +38,8 @@ _N_SYMBOLS_CHECKED = 100
 _MOSTLY_READABLE = 0.5
 """The share of a cell that must be the task's symbols for it to count as one of its strings."""
 _BARELY_READABLE = 0.01
-"""The same for a lone line that is not set apart. It is a faulty string sooner than a title."""
+"""The same, in a table of one column, for a line with no blank line under it. Such a line is more
+likely a faulty string than a title."""
 
 
 def spaces_are_symbols(alphabet: Alphabet | None) -> bool:
@@ -46,7 +47,7 @@ def spaces_are_symbols(alphabet: Alphabet | None) -> bool:
 
 
 def _reads_any_text(alphabet: Alphabet) -> bool:
-    """Whether it is for free text. No made-up language is expected to have a snowman."""
+    """Whether the alphabet is for free text. No made-up language is expected to have a snowman."""
     return not alphabet.fault_in("\N{SNOWMAN}")
 
 
@@ -82,7 +83,10 @@ def example_in(table: Table, row: Row, places: Sequence[int], alphabet: Alphabet
 
 
 def _readable_share(cell: str, alphabet: Alphabet) -> float:
-    """How much of a cell is the task's symbols, in either letter case."""
+    """The share of a cell's first 100 symbols that the task reads, as written or in lower case.
+
+    It is 0 for an empty cell.
+    """
     symbols = cell.split() if alphabet.words else "".join(cell.split())
     is_readable = [
         not alphabet.fault_in(symbol) or not alphabet.fault_in(symbol.lower())
@@ -94,7 +98,7 @@ def _readable_share(cell: str, alphabet: Alphabet) -> float:
 def _separators_for(table: Table, alphabet: Alphabet) -> str:
     """The separators that may divide this table's lines: the tab, and any that is no symbol.
 
-    In a CSV file of free text all of them may, since quotes protect those within a text.
+    In a CSV file of free text every separator may, since quotes protect a separator within a text.
     """
     if _reads_any_text(alphabet) and not table.sheet.is_plain_text:
         return SEPARATORS
@@ -106,7 +110,10 @@ def _is_numbered_header(row: Row) -> bool:
 
 
 def _may_be_header(table: Table, row: Row, alphabet: Alphabet, by_number: bool) -> bool:
-    """Whether a first row that the task can read could as well be the names of the columns."""
+    """Whether a first row that the task can read could as well be the names of the columns.
+
+    `by_number` is whether the user chose the columns by number, which suggests there is no header.
+    """
     if _LIKELY_NAME.fullmatch(plain(row.cell(0))):
         return True
     if table.sheet.is_plain_text:
@@ -115,6 +122,7 @@ def _may_be_header(table: Table, row: Row, alphabet: Alphabet, by_number: bool) 
         return True
     if by_number or len(alphabet.symbols) < _MIN_SYMBOLS_TO_SPELL:
         return False
+    # A name is one word, or up to three words in a table of free text.
     name_pattern = r"\w+( \w+){0,2}" if _reads_any_text(alphabet) else r"\w+"
     cells = filter(None, row.cells)
     return all(re.fullmatch(name_pattern, cell) and not NUMBER.fullmatch(cell) for cell in cells)
@@ -123,8 +131,8 @@ def _may_be_header(table: Table, row: Row, alphabet: Alphabet, by_number: bool) 
 def _settle_unnamed_header(table: Table, alphabet: Alphabet, by_number: bool) -> None:
     """Set `table.header`, where no row has a name that is known.
 
-    It is the last row before the data starts, or no row if the data starts at once. A first row
-    that could be either is refused.
+    The header is the last row before the data starts, or no row if the data starts at once. A first
+    row that could be either header or data is refused.
     """
     separators = _separators_for(table, alphabet)
     shape = table.sheet.shape(separators)
@@ -139,8 +147,9 @@ def _settle_unnamed_header(table: Table, alphabet: Alphabet, by_number: bool) ->
         if has_string:
             if not any(table.header.names) and _may_be_header(table, row, alphabet, by_number):
                 table.header = as_header  # So that the refusal shows this row.
-                cause = "this may be a header or data. A header that calls it `text` settles that"
-                raise table.unsettled(cause, "column")
+                advice = "A header that calls the column `text` settles that"
+                cause = f"this may be a header or data. {advice}"
+                raise table.unsettled(cause, options=["column"])
             return
         has_values = any(map(NUMBER.fullmatch, row.cells)) or not any(map(has_letter, row.cells))
         if has_values and not _is_numbered_header(row):
@@ -149,11 +158,15 @@ def _settle_unnamed_header(table: Table, alphabet: Alphabet, by_number: bool) ->
         is_under_header = table.header.line + 1 == row.line and all(table.header.names[1:])
         if shape.width > 1 and is_under_header:
             return  # This row's string is faulty, and will be refused.
-        table.header = as_header
+        table.header = as_header  # Unless a later row takes its place.
 
 
 def _only_column_of_strings(table: Table, alphabet: Alphabet) -> int:
-    """The table's only column, or else the only one that holds the task's strings."""
+    """The table's only column, or else the only column that holds the task's strings.
+
+    Where the format names its columns and the task reads free text, a column of prose goes before
+    the others. If no column is left, or several are, the table is refused.
+    """
     if table.width == 1:
         return 0
     top = table.sheet.top(table.header.separator)
@@ -171,17 +184,18 @@ def _only_column_of_strings(table: Table, alphabet: Alphabet) -> int:
     names = " and ".join(map(table.name, places))
     which = f"columns {names} hold" if places else "no column holds"
     advice = "A header that calls one column `text` settles that"
-    raise table.unsettled(f"{which} the task's {alphabet.unit}s. {advice}", "column")
+    raise table.unsettled(f"{which} the task's {alphabet.unit}s. {advice}", options=["column"])
 
 
 def _named_columns(table: Table, chosen: Mapping[str, str]) -> dict[str, int]:
+    """Find the header, and the columns that were chosen by name. An absent name is refused."""
     table.find_header({role: [name] for role, name in chosen.items()})
     places = {}
     for role, name in chosen.items():
-        place = table.place(role, [name], "column")
+        place = table.place(role, [name], options=["column"])
         if place is None:
             table.assume_header()
-            raise table.unsettled(f"there is no column {name!r}", "column")
+            raise table.unsettled(f"there is no column {name!r}", options=["column"])
         places[role] = place
     return places
 
@@ -196,14 +210,14 @@ def _numbered_columns(
 
 
 def _usual_columns(table: Table, alphabet: Alphabet) -> dict[str, int]:
-    """By the usual names, or else the only column that holds the task's strings."""
+    """Settle the header, and find the texts' columns by the usual names, or else by their cells."""
     name_lists = [TEXT_NAMES, _PROSE_NAMES] if _reads_any_text(alphabet) else [TEXT_NAMES]
     for names in name_lists:
         if not table.find_header({"text": names}):
             continue
-        place = table.place("text", names, "column")
+        place = table.place("text", names, options=["column"])
         if place is not None:
-            pair_place = table.place("second text", PAIR_NAMES, "column")
+            pair_place = table.place("second text", PAIR_NAMES, options=["column"])
             if pair_place is None:
                 return {"text": place}
             return {"text": place, "text_pair": pair_place}
@@ -229,9 +243,12 @@ def strings_in(
     *,
     prefer: Preferences | None = None,
 ) -> list[Any]:
-    """A table's strings, or its pairs, in order. `tasks.files.read_strings` has the arguments."""
+    """A table's strings, or its pairs, in order. It prints what it read.
+
+    `tasks.files.read_strings` explains the arguments.
+    """
     table = Table(source, encoding)
-    chosen = text_roles(column, "column")
+    chosen = text_roles(column, option="column")
     preferred = text_roles(prefer.text if prefer else None)
     if not chosen and preference_applies(table, preferred.values()):
         chosen = preferred
@@ -244,10 +261,10 @@ def strings_in(
     rows = table.rows(
         MAX_STRINGS, keeps_spaces=spaces_are_symbols(alphabet), has_quoting=not quotes_are_symbols
     )
-    table.require_whole(rows, places, text_places)
+    table.require_whole(rows, places, text_places=text_places)
     notes = ""
     if not chosen and _reads_any_text(alphabet):
-        notes = note_on_other_texts(table, rows, places, "column")
+        notes = note_on_other_texts(table, rows, places, option="column")
 
     n_rows = len(rows)
     if not keep_empty:

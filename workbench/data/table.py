@@ -28,11 +28,12 @@ def plain(name: str) -> str:
 
 
 def _places_named(cells: Sequence[str], names: Sequence[str]) -> list[int]:
-    """The places of the cells that have the first of these names, or else of those with any.
+    """The places of the cells that have the first of these names, or else any of the names.
 
-    Only in that second case does a name with a remark count, as `Label (predicted)` does.
+    Only in that second case does a name with a remark count, as `Label (predicted)` does. Names are
+    compared in their `plain` form, unless there is only one name and a cell has it exactly.
     """
-    if len(names) == 1 and names[0] in cells:  # It tells `Label` from `label`.
+    if len(names) == 1 and names[0] in cells:  # So a user can choose `Label` over `label`.
         return [place for place, cell in enumerate(cells) if cell == names[0]]
     keys = list(map(plain, cells))
     wanted = list(map(plain, names))
@@ -42,16 +43,16 @@ def _places_named(cells: Sequence[str], names: Sequence[str]) -> list[int]:
 
 
 class _HeaderRank(NamedTuple):
-    """Of the rows at the top, the greatest is the header.
+    """How much a row looks like the header. Ranks compare field by field, and the greatest wins.
 
-    Names alone do not settle it, since a title or a cell of data may be one of them.
+    Known names alone do not settle the header, since a title or a cell of data may be such a name.
     """
 
     n_roles_named: int
     has_no_number: bool
     has_several_cells: bool
     height: int
-    """Minus its line's number, so that the highest row wins a tie."""
+    """Minus the row's line number, so that the highest row wins a tie."""
 
 
 def _rank(header: Header, names: Names) -> _HeaderRank:
@@ -72,7 +73,7 @@ class Table:
 
     def __init__(self, source: TableLike, encoding: str | None = None) -> None:
         self.sheet = read_sheet(source, encoding)
-        self.header = self.sheet.header or Header(0, [])
+        self.header = self.sheet.header or Header(line=0, names=[])  # Not yet settled.
 
     @property
     def has_fixed_header(self) -> bool:
@@ -104,7 +105,8 @@ class Table:
     def assume_header(self) -> None:
         """If no header has been found, take the first row with several cells filled.
 
-        If there is no such row, take the first.
+        Only top rows of the table's usual width count. If none has several cells filled, take the
+        first of them.
         """
         if self.header.names:
             return
@@ -115,7 +117,11 @@ class Table:
             self.header = Header(candidates[0].line, candidates[0].cells, shape.separator)
 
     def assume_no_header(self, separators: str = SEPARATORS) -> None:
-        """Take every row as data, except a title: # remarks, or lone cells above a blank line."""
+        """Take every row as data, except a title in the first few rows.
+
+        A title is made of # remarks, or of rows with one filled cell above a blank line. A
+        table of one column is taken to have no title.
+        """
         if self.has_fixed_header:
             return
         shape = self.sheet.shape(separators)
@@ -140,8 +146,11 @@ class Table:
     def error(self, line: int | None, cause: str) -> WorkbenchError:
         return self.sheet.error(line, cause)
 
-    def unsettled(self, cause: str, *options: str) -> WorkbenchError:
-        """A refusal that shows the header, and names the `options` that choose its columns."""
+    def unsettled(self, cause: str, *, options: Sequence[str] = ()) -> WorkbenchError:
+        """An error that gives the cause and shows the header.
+
+        `options` names the arguments, such as `text`, with which the user can choose the columns.
+        """
         message = f"{cause}."
         if any(self.header.names):
             names = self.header.names[:_MAX_NAMES_SHOWN]
@@ -153,16 +162,16 @@ class Table:
             message += "."
         return self.error(self.header.line, message)
 
-    def place(self, role: str, names: Sequence[str], *options: str) -> int | None:
+    def place(self, role: str, names: Sequence[str], *, options: Sequence[str] = ()) -> int | None:
         """Which column has one of these names. None if none has, and a refusal if several have.
 
-        A name such as `Label (predicted)` counts among the several, but is never chosen. `options`
-        are those with which the user can choose among them.
+        A name such as `Label (predicted)` counts among the several, but is never chosen. The
+        refusal calls the column `role`, and advises the arguments that `options` names.
         """
         places = _places_named(self.header.names, names)
         if len(places) > 1:
             rivals = " and ".join(f"{n + 1} ({self.header.names[n]!r})" for n in places)
-            raise self.unsettled(f"columns {rivals} could be the {role}", *options)
+            raise self.unsettled(f"columns {rivals} could be the {role}", options=options)
         if places and plain(self.header.names[places[0]]) in map(plain, names):
             return places[0]
         return None
@@ -174,7 +183,10 @@ class Table:
         return int(number) - 1
 
     def refuse_data_above(self, is_data: Callable[[Row], bool]) -> None:
-        """Refuse a row above the header that is no title: set apart, marked #, or unlike data."""
+        """Refuse a row above the header that is as wide as the table and that `is_data` accepts.
+
+        A row that starts with # passes as a title, and so do a few rows above a blank line.
+        """
         header_line = self.header.line
         above = [row for row in self.sheet.top(self.header.separator) if row.line < header_line]
         is_set_apart = bool(above) and above[-1].line + 1 < header_line
@@ -189,7 +201,7 @@ class Table:
     def rows(
         self, limit: int = MAX_STRINGS, keeps_spaces: bool = False, has_quoting: bool = True
     ) -> list[Row]:
-        """The rows under the header. `Sheet.body` explains the arguments."""
+        """The rows under the header, but for repeats of it. `Sheet.body` explains the arguments."""
         rows = self.sheet.body(self.header, limit, keeps_spaces, has_quoting)
         if self.width == 1 or self.has_fixed_header:
             return rows
@@ -197,18 +209,18 @@ class Table:
         return [row for row in rows if list(map(str.strip, row.cells)) != self.header.names]
 
     def require_whole(
-        self, rows: Sequence[Row], places: Mapping[str, int], texts: Iterable[int] = ()
+        self, rows: Sequence[Row], places: Mapping[str, int], text_places: Iterable[int] = ()
     ) -> None:
         """Refuse a row in which the cell of one of these roles is missing, cut short or a list.
 
-        A row that ends with one of the columns `texts`, though the table goes on, may be the first
-        half of a text with a line break, so it is refused too.
+        A row that ends at one of the columns `text_places`, though the table has more columns, may
+        be the first half of a text with a line break, so it is refused too.
         """
         for role, place in places.items():
             if place in self.sheet.nested_lines:
                 cause = f"the {role} is a list or another compound value. Give one {role} a row."
                 raise self.error(self.sheet.nested_lines[place], cause)
-        places_after_texts = [place + 1 for place in texts]
+        places_after_texts = [place + 1 for place in text_places]
         last_place = max([*places.values(), *places_after_texts])
         n_needed = min(last_place + 1, self.width)
         self.sheet.require_whole(self.header, rows, n_needed)

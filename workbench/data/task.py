@@ -68,7 +68,7 @@ class Task:
         rules: Functions from a string to True or False, by name. Training and ID strings are those
             on which the first two agree, and OOD strings those on which they disagree. The first
             labels the OOD strings. Any later rule only names a behaviour that models may show.
-            A data set that has only its labels has none.
+            A data set that has only its labels has no rules.
         sample: Given a NumPy generator, any well-formed string.
         head_types: Attention patterns to look for.
         draw: In place of `sample`, for strings that are too rare to find by chance. Given a kind
@@ -116,7 +116,7 @@ class Task:
             raise WorkbenchError(f"A task needs a name, not {self.name!r}.")
         if isinstance(self.symbols, set | frozenset):
             raise WorkbenchError("The order of `symbols` fixes the tokens: give a list, not a set.")
-        self._check_rules()
+        self._require_valid_rules()
 
         # The class is frozen, so the arguments are put into their standard forms through `vars`.
         if self.pieces:
@@ -136,11 +136,16 @@ class Task:
         unknown = set(self.featured).difference(self.type_names)
         if unknown:
             raise WorkbenchError(f"`featured` names {min(unknown)!r}, which is no head type.")
-        alphabet = self.alphabet  # Making it checks the symbols and the length.
-        if self.example:
-            alphabet.checked([self.example])
+        self._require_valid_alphabet()
 
-    def _check_rules(self) -> None:
+    def _require_valid_alphabet(self) -> None:
+        """Refuse faulty symbols or `max_length`, and an example that a model cannot read."""
+        alphabet = self.alphabet  # An `Alphabet` checks its symbols and its length as it is made.
+        if self.example:
+            alphabet.require_readable([self.example])
+
+    def _require_valid_rules(self) -> None:
+        """There must be two or more rules, with usable names; or no rules and no sampler."""
         draws_strings = self.sample or self.draw
         if self.rules == {} and not draws_strings:
             return
@@ -215,7 +220,7 @@ class Task:
 
     @property
     def outcomes(self) -> list[str]:
-        """The values of `Population.runs.rule`, from low OOD accuracy to high."""
+        """The values of `Population.runs.rule`: from low OOD accuracy to high, then unconverged."""
         return [self.second_rule, *self.later_rules, INTERMEDIATE, self.first_rule, UNCONVERGED]
 
     @property

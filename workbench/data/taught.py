@@ -7,7 +7,10 @@ from workbench.errors import WorkbenchError
 
 
 def taught_count(share: float | None, n_train: int) -> int:
-    """How many training strings are disambiguating at this share."""
+    """How many training strings are disambiguating at this share. None stands for 0.
+
+    A share above 0 that rounds to no string is refused.
+    """
     count = round((share or 0) * n_train)
     if share and not count:
         raise WorkbenchError(

@@ -39,9 +39,10 @@ class Preferences:
     """What is known of the training table, as a help in reading another table beside it.
 
     Attributes:
-        text: Its column of texts, or the two of a pair. They apply only if the table has them.
-        label: Its column of labels, likewise.
-        classes: If no name settles which column has the labels, it is the one that holds these.
+        text: The training table's column of texts, or the two of a pair. They apply only if the
+            other table has them.
+        label: The training table's column of labels, likewise.
+        classes: If no name settles which column has the labels, the column of these values does.
     """
 
     text: TextColumns | None = None
@@ -50,7 +51,10 @@ class Preferences:
 
 
 def text_roles(text: TextColumns | None, option: str = "text") -> dict[str, str]:
-    """The columns that the user chose, by role: none, `text`, or `text` and `text_pair`."""
+    """The columns that the user chose, by role: none, `text`, or `text` and `text_pair`.
+
+    `option` is what an error calls the user's argument.
+    """
     if text is None:
         return {}
     columns = list(map(str, text)) if isinstance(text, list | tuple) else [str(text)]
@@ -65,7 +69,10 @@ def are_numbers(columns: Collection[str]) -> bool:
 
 
 def preference_applies(table: Table, columns: Collection[str]) -> bool:
-    """Whether the table has these columns. Only one without a header has numbered columns."""
+    """Whether the table has these columns. False if `columns` is empty.
+
+    Numbers apply only to a table of several columns that seems to have no header.
+    """
     if not are_numbers(columns):
         return bool(columns) and table.has_columns(columns)
     if any(table.header.names) or any(table.has_columns([name]) for name in TEXT_NAMES):
@@ -89,7 +96,10 @@ def is_prose(cell: str) -> bool:
 
 
 def holds_prose(rows: Sequence[Row], place: int, n_classes: int = 1) -> bool:
-    """Whether a column has running text. One with a value for each class only describes those."""
+    """Whether over half of a column's cells are running text, and the cells vary enough.
+
+    A column with no more distinct values than there are classes only describes the classes.
+    """
     cells = [row.cell(place) for row in rows]
     n_distinct = len(set(cells))
     if n_distinct <= n_classes or n_distinct < _MIN_DISTINCT_SHARE * len(cells):
@@ -102,9 +112,9 @@ def note_on_other_texts(
 ) -> str:
     """Words for the report on other columns of texts, where the user chose no column.
 
-    They are empty if there is no such column, or if a pair is read. A column that is called just
-    `text` is read, and the words name the others, unless one is named as half of a pair. Any other
-    choice between columns of texts is refused, with the advice to use `option`.
+    The result is empty if there is no such column, or if a pair is read. If the column that is read
+    is called just `text`, and no other is named as half of a pair, the result names the columns
+    that were passed over. In any other case the table is refused, with the advice to use `option`.
     """
     if "text_pair" in places:
         return ""
@@ -123,4 +133,4 @@ def note_on_other_texts(
         return f"; passed over the other text in column {' and '.join(map(table.name, rivals))}"
     names = " and ".join(map(table.name, sorted([text_place, *rivals])))
     cause = f"columns {names} hold texts, of which one may be meant, or two as a pair"
-    raise table.unsettled(cause, option)
+    raise table.unsettled(cause, options=[option])

@@ -22,6 +22,7 @@ _ENCODING_REMEDY = "Save it as UTF-8, or name its encoding with `encoding=`, suc
 
 
 def read_bytes(path: FilePath) -> bytes:
+    """A file's contents. Anything but a regular file of up to `MAX_BYTES` is refused."""
     if not isinstance(path, str | os.PathLike):
         raise WorkbenchError(f"Expected a file's path, not {type(path).__name__}.")
     file = Path(os.path.expanduser(path))
@@ -45,9 +46,9 @@ def _unicode_encoding(content: bytes) -> str:
 
 
 def encoding_for(path: FilePath, encoding: str | None) -> str | None:
-    """`encoding`, or None if the file reads as Unicode without it.
+    """The encoding to read a file with: None if it decodes as Unicode, and otherwise `encoding`.
 
-    It is for a command that has one `--encoding` and several files.
+    This is for a command that has one `--encoding` and several files, of which only some need it.
     """
     if encoding is None:
         return None

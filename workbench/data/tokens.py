@@ -44,7 +44,7 @@ class Alphabet:
     unit: str
     """What messages and figures call a symbol."""
 
-    # These are the same for all symbols. `Pieces` makes fields of them.
+    # These are the same for every alphabet of symbols. `Pieces` makes fields of them.
     opening = tuple[int, ...]([BOS])
     closing = tuple[int, ...]([EOS])
     pad = PAD
@@ -55,7 +55,7 @@ class Alphabet:
             raise WorkbenchError(
                 f"A task needs 1 to {MAX_SYMBOLS:,} symbols, and this has {len(self.symbols):,}."
             )
-        self._check_length()
+        self._require_valid_length()
         for token, symbol in enumerate(self.symbols, len(SPECIAL_TOKENS)):
             if self.split(symbol) != [symbol]:
                 kind = "one word, without spaces" if self.words else "one character"
@@ -63,7 +63,7 @@ class Alphabet:
             if self._token_of[symbol] != token:  # A later copy has overwritten its token.
                 raise WorkbenchError(f"The symbol {symbol!r} is listed twice.")
 
-    def _check_length(self) -> None:
+    def _require_valid_length(self) -> None:
         if type(self.max_length) is not int or not 1 <= self.max_length <= MAX_LENGTH:
             raise WorkbenchError(
                 f"max_length must be a whole number from 1 to {MAX_LENGTH:,}, not "
@@ -71,7 +71,7 @@ class Alphabet:
             )
 
     def record(self) -> dict[str, Any]:
-        """JSON values, from which `alphabet_from` makes it again."""
+        """JSON values, from which `alphabet_from` makes the alphabet again."""
         return asdict(self) | {"symbols": list(self.symbols)}
 
     @property
@@ -106,7 +106,8 @@ class Alphabet:
     def places(self, string: str) -> tuple[Int[np.ndarray, "_"], int]:
         """For each symbol, the index of the marked unit that it is in; and the number of units.
 
-        Here each symbol is a unit of its own. In `Pieces`, several may make up one word.
+        Here each symbol is a unit of its own. In `Pieces`, several may make up one word, and a
+        symbol that is in no word has the index -1.
         """
         count = len(self.split(string))
         return np.arange(count), count
@@ -144,7 +145,8 @@ class Alphabet:
     def count_cut(self, strings: Iterable[Example]) -> int:
         """How many of the strings are cut short to fit the model.
 
-        A string of symbols that is too long is refused instead, since its end may decide its label.
+        Only `Pieces` cuts strings, so here the count is 0. A string of symbols that is too long is
+        refused instead, since its end may decide its label.
         """
         return 0
 
@@ -168,16 +170,23 @@ class Alphabet:
         *others, last = map(repr, self.symbols)
         return f"only {', '.join(others)} and {last} are allowed"
 
+    def require_readable(self, strings: Iterable[object]) -> None:
+        """Raise an error that names the first string that a model cannot read, if there is any."""
+        self._require_no_fault(as_examples(strings))
+
+    def _require_no_fault(self, examples: Sequence[Any]) -> None:
+        for index, example in enumerate(examples):
+            fault = self.fault_in(example)
+            if fault:
+                raise WorkbenchError(f"String {index} ({on_one_line(example)[:60]!r}) {fault}.")
+
     def checked(self, strings: Iterable[object]) -> list[Any]:
         """The strings as a list, or an error that names the first that a model cannot read.
 
         Strings of words come back tidied.
         """
         result = as_examples(strings)
-        for index, string in enumerate(result):
-            fault = self.fault_in(string)
-            if fault:
-                raise WorkbenchError(f"String {index} ({on_one_line(string)[:60]!r}) {fault}.")
+        self._require_no_fault(result)
         return list(map(self.tidy, result)) if self.words else result
 
     def encode(self, strings: Iterable[object]) -> Int[np.ndarray, "batch pos"]:
@@ -187,8 +196,8 @@ class Alphabet:
     def batch(self, strings: Iterable[object]) -> Batch:
         """Rows of BOS, a string's symbols and EOS, each padded to `n_ctx`."""
         texts = as_examples(strings)
-        if are_pairs(texts):
-            self.checked(texts)  # This raises an error that says why pairs cannot be read.
+        if are_pairs(texts):  # Only `Pieces` reads pairs, so these are refused.
+            self._require_no_fault(texts)
         rows: Sequence[Sequence[str]] = [text.split() for text in texts] if self.words else texts
         lengths = np.fromiter(map(len, rows), int, len(rows))
 
@@ -196,7 +205,7 @@ class Alphabet:
         lookups = map(self._token_of.get, chain.from_iterable(rows), repeat(PAD))
         symbol_tokens = np.fromiter(lookups, TOKEN_TYPE)
         if lengths.max(initial=0) > self.max_length or (symbol_tokens == PAD).any():
-            self.checked(texts)  # This is slower, and raises an error that names the string.
+            self._require_no_fault(texts)  # This slower check finds and names the faulty string.
 
         tokens = np.full((len(rows), self.n_ctx), PAD, TOKEN_TYPE)
         tokens[:, 0] = BOS
@@ -229,10 +238,13 @@ def as_strings(strings: object) -> list[str]:
 
 
 def eos_positions(tokens: Int[np.ndarray, "*batch pos"]) -> Int[np.ndarray, "*batch"]:
-    """Where each row's class is read, for a model that was trained from scratch."""
+    """The position of each row's first EOS, where a model that was trained from scratch answers.
+
+    It is 0 for a row without EOS.
+    """
     return np.argmax(tokens == EOS, axis=-1)
 
 
 def batch_of_rows(tokens: Int[np.ndarray, "batch pos"]) -> Batch:
-    """From rows of BOS, symbols, EOS and padding."""
+    """A batch of rows that are laid out as BOS, symbols, EOS and padding. Each ends at its EOS."""
     return Batch(tokens, eos_positions(tokens) + 1)

@@ -29,7 +29,7 @@ def _refuse_thousands(path: FilePath, key: str, typed: object, whole: Collection
 
 
 def _invalid(path: FilePath, text: str, error: Exception) -> WorkbenchError:
-    """A refusal that quotes the faulty line. An error that names no line is about the last."""
+    """A refusal that quotes the faulty line. If `error` names no line, that is the last line."""
     lines = text.split("\n")
     line_number = re.search(r"at line (\d+)", str(error))
     line = lines[int(line_number[1]) - 1] if line_number else lines[-1]
@@ -47,5 +47,6 @@ def read_toml(path: FilePath, whole: Collection[str] = ()) -> dict[str, Any]:
         as_typed = tomllib.loads(text, parse_float=str)
     except (ValueError, RecursionError) as error:
         raise _invalid(path, text, error) from None
-    _refuse_thousands(path, "", as_typed, whole)
+    for key, typed in as_typed.items():
+        _refuse_thousands(path, key, typed, whole)
     return tomllib.loads(text)

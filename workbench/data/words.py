@@ -30,7 +30,7 @@ def has_unspaced_script(text: str) -> bool:
 
 
 def is_unspaced(text: str) -> bool:
-    """Whether it has such a script, and nobody has put spaces between that script's characters."""
+    """Whether the text has a script without spaces, and no space between two such characters."""
     return has_unspaced_script(text) and not _NEEDLESS_SPACE.search(text)
 
 
@@ -39,11 +39,12 @@ def full_stop_for(text: str) -> str:
 
 
 def clauses_of(text: str) -> list[str]:
+    """The text, split after the marks that end a clause, and before "but", "and" or "while"."""
     return [clause for clause in _CLAUSE_END.split(text) if clause]
 
 
 def words_of(text: str) -> list[str]:
-    """In lower case. Each mark of punctuation is a word of its own."""
+    """The text's words, in lower case. Each mark of punctuation is a word of its own."""
     return list(_WORD_OR_MARK.findall(text.lower()))
 
 

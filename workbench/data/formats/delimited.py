@@ -30,7 +30,7 @@ _SPACES_AFTER_QUOTE = re.compile(r'(?<=") +$', re.M)
 _MAX_TOP_LINE = 100_000
 """Characters of a line that are looked at for a header. The csv module refuses a longer cell."""
 _MIN_REGULAR_SHARE = 0.5
-"""A separator that gives no more of the top rows than this one width is only punctuation."""
+"""A separator must give more than this share of the top rows one width, or it is punctuation."""
 
 
 class _BrokenQuoting(WorkbenchError):
@@ -73,17 +73,19 @@ class DelimitedSheet(Sheet):
         return [row for row in rows if any(row.cells)]
 
     def shape(self, separators: str = SEPARATORS) -> Shape:
-        """The shape by the one of these separators that gives the most top rows the same width.
+        """How the top rows divide, by the separator that gives the largest share of them one width.
 
-        If none gives most of them the same several cells, each line is one cell.
+        Only separators that both `separators` and the file allow are tried. The width must be over
+        1, and over half of the rows must have it. If no separator does that, each line is one cell.
         """
-        best_shape = Shape(NO_SEPARATOR, 1, self.top(NO_SEPARATOR))
+        best_shape = Shape(NO_SEPARATOR, width=1, rows=self.top(NO_SEPARATOR))
         best_share = _MIN_REGULAR_SHARE
         for separator in self._separators:
             rows = self.top(separator)
             if separator not in separators or not rows:
                 continue
-            widths = Counter(len(row.cells) for row in reversed(rows))  # In a tie, titles lose.
+            # A tie goes to the width that is counted first, so count upwards: titles are on top.
+            widths = Counter(len(row.cells) for row in reversed(rows))
             width, count = widths.most_common(1)[0]
             if width > 1 and count / len(rows) > best_share:
                 best_share = count / len(rows)
@@ -95,7 +97,8 @@ class DelimitedSheet(Sheet):
         """The rows under the header. `Sheet.body` explains the arguments.
 
         If the quoting is broken, it tries again without the spaces after closing quotes. Then, for
-        TSV only, it tries with quotes as plain characters.
+        TSV only, it tries with quotes as plain characters. A row with a filled cell beyond the
+        header's width is refused.
         """
         self._refuse_too_many_lines(header, limit)
         try:
@@ -110,12 +113,12 @@ class DelimitedSheet(Sheet):
                 raise
             rows = self._parse(self._text, header, limit, keeps_spaces, has_quoting=False)
             if any(len(row.cells) != header.width for row in rows):
-                raise
+                raise  # The error about the quoting, since this reading fails too.
         for row in rows:
             extra_cells = row.cells[header.width :]
             if extra_cells and any(map(str.strip, extra_cells)):
                 cause = "a decimal comma, or a separator in text without quotes"
-                raise self._wrong_width(header, row, "too many cells", cause)
+                raise self._wrong_width(header, row, fault="too many cells", cause=cause)
         return rows
 
     def _refuse_too_many_lines(self, header: Header, limit: int) -> None:
@@ -173,7 +176,8 @@ class DelimitedSheet(Sheet):
         """
         if header.width == 1 or '"' not in self._text:
             return
-        forms_by_column: list[set[str]] = []  # It is filled only if some row is suspect.
+        # Each column's cells, with digits masked. They are gathered only if some row is suspect.
+        forms_by_column: list[set[str]] = []
         for row in rows:
             inner_rows = self._rows_within(header, row)
             if not inner_rows:
@@ -181,18 +185,22 @@ class DelimitedSheet(Sheet):
             if not forms_by_column:
                 for place in range(header.width):
                     forms_by_column.append({_digits_masked(other.cell(place)) for other in rows})
-            # Prose can have a comma in each line too, but what follows it fits no other column.
             joined_place = next(n for n, cell in enumerate(row.cells) if "\n" in cell)
             # If rows were joined, the cell holds the end of the first and the start of the last.
             swallowed = [(n, inner_rows[0][n]) for n in range(joined_place + 1, header.width)]
             swallowed += [(n, inner_rows[-1][n]) for n in range(joined_place)]
+            # Prose can have a comma in each line too, but its parts look like no other column's
+            # cells. Prose hardly has a tab in each line, so TSV needs no such evidence.
             fits_a_column = any(_digits_masked(cell) in forms_by_column[n] for n, cell in swallowed)
             if fits_a_column or header.separator == "\t":
                 cause = "broken quoting: a quote opened here takes in other rows."
                 raise _BrokenQuoting(*self.error(row.line, cause).args)
 
     def _rows_within(self, header: Header, row: Row) -> list[list[str]]:
-        """The cells of each line of a row, if it has several lines and each would do as a row."""
+        """The cells of each line of a row that spans several lines.
+
+        The list is empty if the row has one line, or if any line has fewer cells than the header.
+        """
         joined = header.separator.join(row.cells)
         if "\n" not in joined:
             return []
@@ -201,10 +209,11 @@ class DelimitedSheet(Sheet):
         return inner_rows if all(len(cells) >= header.width for cells in inner_rows) else []
 
     def require_whole(self, header: Header, rows: Sequence[Row], n_needed: int) -> None:
+        """Refuse a row with fewer than `n_needed` cells, or whose text has spilled to the right."""
         for row in rows:
             if len(row.cells) < n_needed:
                 cause = "a line break in text without quotes"
-                raise self._wrong_width(header, row, "too few cells", cause)
+                raise self._wrong_width(header, row, fault="too few cells", cause=cause)
         self._refuse_spill(header, rows, n_needed)
 
     def _refuse_spill(self, header: Header, rows: Sequence[Row], n_needed: int) -> None:
@@ -219,7 +228,8 @@ class DelimitedSheet(Sheet):
             filled_rows = [row for row in rows if row.cell(place)]
             if 2 * len(filled_rows) > len(rows):
                 return
-            # Where no column has a name, only the one after those that are read is suspect.
+            # Where no column has a name, look only where a spill would land: just after the columns
+            # that are read. That is at `n_needed - 1` after a text, and otherwise at `n_needed`.
             is_suspect = any(header.names) or place in (n_needed - 1, n_needed)
             if filled_rows and is_suspect:
                 row = filled_rows[0]

@@ -31,7 +31,7 @@ TableLike: TypeAlias = FilePath | pd.DataFrame | DatasetsSplit
 
 
 def is_table(value: object) -> TypeGuard[TableLike]:
-    """Whether the readers take it: a file's path, a DataFrame, or a split of `datasets`."""
+    """Whether the value can be read as a table: a path, a DataFrame, or a `datasets` split."""
     return isinstance(value, str | os.PathLike | pd.DataFrame) or records.is_datasets_split(value)
 
 
@@ -55,12 +55,13 @@ def _read_file(path: FilePath, encoding: str | None) -> Sheet:
 def read_sheet(source: TableLike, encoding: str | None = None) -> Sheet:
     """The table, read into a `Sheet`. `encoding` is for files that are text.
 
-    A file's format is told by the end of its name, except that fastText is told by its first word.
+    Workbooks, Parquet and JSON are told by the end of the file's name. Any other file is delimited
+    text, or fastText if it starts with `__label__` and is not named .csv.
     """
     if isinstance(source, str | os.PathLike):
         return _read_file(source, encoding)
     if isinstance(source, pd.DataFrame):
-        return records.read_frame("the DataFrame", source, {})
+        return records.read_frame("the DataFrame", source, class_names={})
     if records.is_datasets_split(source):
         return records.read_datasets_split(source)
     raise WorkbenchError(

@@ -28,7 +28,8 @@ ClassNames = Mapping[str, Sequence[str]]
 def _cell(value: object) -> str | None:
     """A value as a cell's text, or None if no cell can hold it.
 
-    A list of one value is that value, as the label of a row often is in multi-label data.
+    A list of one value is that value, as the label of a row often is in multi-label data. An empty
+    list is an empty cell.
     """
     if isinstance(value, list | tuple | np.ndarray) and len(value) <= 1:
         return _cell(value[0]) if len(value) else ""
@@ -54,7 +55,7 @@ def _sheet_of_columns(
         for line, *cells in zip(lines, *cell_columns, strict=True)
     ]
     sheet = Sheet(source, rows)
-    sheet.header = Header(0, [cell_of(name).strip() for name in names])
+    sheet.header = Header(line=0, names=[cell_of(name).strip() for name in names])
     sheet.nested_lines = {
         place: lines[cells.index(None)] for place, cells in enumerate(cell_columns) if None in cells
     }
@@ -62,7 +63,10 @@ def _sheet_of_columns(
 
 
 def _sheet_of_records(path: FilePath, record_by_line: Mapping[int, Any], unit: str) -> Sheet:
-    """A sheet with a row for each dict, and a column for each key that any of them has."""
+    """A sheet with a row for each dict, and a column for each key that any dict has.
+
+    `unit` is what errors call a record's number: a line or an item.
+    """
     for line, record in record_by_line.items():
         if not isinstance(record, dict):
             example = '{"text": "Good food", "label": 1}'
@@ -76,7 +80,7 @@ def _sheet_of_records(path: FilePath, record_by_line: Mapping[int, Any], unit: s
 
 
 def _parse_json(path: FilePath, text: str, first_line: int) -> Any:
-    """The JSON value, with whole numbers left as text. `first_line` is where `text` starts."""
+    """The JSON value, with whole numbers left as text. `text` starts on line `first_line`."""
     try:
         return json.loads(text, parse_int=str, strict=False)
     except json.JSONDecodeError as error:
@@ -95,10 +99,12 @@ def read_json(path: FilePath, text: str) -> Sheet:
     """JSON Lines, which has an object on each line, or one JSON list of objects."""
     if text.lstrip().startswith("["):
         records = _parse_json(path, text, first_line=1)
-        return _sheet_of_records(path, dict(enumerate(records, 1)), "item")
+        return _sheet_of_records(path, dict(enumerate(records, 1)), unit="item")
     lines = _filled_lines(text)
-    record_by_line = {number: _parse_json(path, line, number) for number, line in lines.items()}
-    return _sheet_of_records(path, record_by_line, "line")
+    record_by_line = {
+        number: _parse_json(path, line, first_line=number) for number, line in lines.items()
+    }
+    return _sheet_of_records(path, record_by_line, unit="line")
 
 
 def read_fasttext(path: FilePath, text: str) -> Sheet:
@@ -107,21 +113,27 @@ def read_fasttext(path: FilePath, text: str) -> Sheet:
         number: {"text": _FASTTEXT_LABEL.sub("", line), "label": _FASTTEXT_LABEL.findall(line)}
         for number, line in _filled_lines(text).items()
     }
-    return _sheet_of_records(path, record_by_line, "line")
+    return _sheet_of_records(path, record_by_line, unit="line")
 
 
 def _named_classes(numbers: Sequence[Any], classes: Sequence[str]) -> list[object]:
-    """Each number's class name. -1, which `datasets` gives to a row with no label, is None."""
+    """Each number's class name. A value that numbers no class is left as it is.
+
+    `datasets` gives -1 to a row with no label, so -1 becomes None.
+    """
     name_of: dict[Any, object] = {-1: None, **dict(enumerate(classes))}
     return [name_of.get(number, number) for number in numbers]
 
 
 def read_frame(source: FilePath, frame: pd.DataFrame, class_names: ClassNames) -> Sheet:
-    """A DataFrame as a sheet. A named index counts as a column, and a column of pairs as two."""
+    """A DataFrame as a sheet. A named index counts as a column, and a column of pairs as two.
+
+    In each column that `class_names` lists, the classes' names take the place of their numbers.
+    """
     index_names = [name for name in frame.index.names if name and name not in frame.columns]
     if index_names:
         frame = frame.reset_index(index_names)
-    is_unnamed = list(frame.columns) == list(range(frame.shape[1]))  # So pandas numbers them.
+    is_unnamed = list(frame.columns) == list(range(frame.shape[1]))  # As pandas numbers them.
     if is_unnamed:
         frame = frame.set_axis([""] * frame.shape[1], axis=1)
     frame = with_pairs_spread(frame)
@@ -159,7 +171,7 @@ def read_parquet(path: FilePath) -> Sheet:
 
 
 def is_datasets_split(value: object) -> bool:
-    """Whether it acts as a split of `datasets`, so that the library need not be imported."""
+    """Whether the value has the attributes of a `datasets` split. This spares an import."""
     return hasattr(value, "features") and hasattr(value, "to_pandas")
 
 

@@ -26,7 +26,7 @@ class Row(NamedTuple):
     cells: list[str]
 
     def cell(self, place: int) -> str:
-        """Without the spaces around it. A cell past the end of a short row is empty."""
+        """A cell's text, stripped. A cell past the end of a short row is empty."""
         return self.cells[place].strip() if place < len(self.cells) else ""
 
     @property
@@ -36,10 +36,10 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Header:
-    """The names of the columns. In a table that has none, they are empty."""
+    """The names of the columns. In a table without names, each column's name is empty."""
 
     line: int
-    """The rows of data come after this line."""
+    """The rows of data come after this line. It is 0 if no line comes before them."""
     names: list[str]
     separator: str = NO_SEPARATOR
 
@@ -73,8 +73,9 @@ class Sheet:
 
     Attributes:
         source: What an error calls the table.
-        short_name: What the line that says what was read calls it.
+        short_name: What the printed summary of a reading calls the table.
         header: The names of the columns, in a format that keeps them apart from the rows.
+            None in a format where the header is one of the rows.
         class_names: For each column whose format lists its classes, those classes in order.
         nested_lines: For each column that holds lists or the like, the first line that does.
     """
@@ -93,20 +94,23 @@ class Sheet:
         self._rows = rows
 
     def error(self, line: int | None, cause: str) -> WorkbenchError:
+        """An error that names the table and the line. With None or 0, it names no line."""
         if not line:
             return WorkbenchError(f"{self.source}: {cause}")
         return WorkbenchError(f"{self.source}, {self.unit} {line}: {cause}")
 
     def too_many_rows(self, limit: int) -> WorkbenchError:
-        return self.error(None, f"there are over {limit:,} rows, the limit. Split it.")
+        return self.error(
+            line=None, cause=f"there are over {limit:,} rows, the limit. Split the table."
+        )
 
     @property
     def separators(self) -> str:
-        """Those that may divide its lines into cells."""
+        """The characters that may divide a line into cells. Here the cells are already divided."""
         return NO_SEPARATOR
 
     def top(self, separator: str) -> list[Row]:
-        """The first rows, without spaces around their cells."""
+        """The first rows, with their cells stripped. Only delimited text uses `separator`."""
         rows = self._rows[:N_TOP_LINES]
         return [Row(line, [cell.strip() for cell in cells]) for line, cells in rows]
 
@@ -132,4 +136,7 @@ class Sheet:
         return [Row(line, [cell.strip() for cell in cells]) for line, cells in rows]
 
     def require_whole(self, header: Header, rows: Sequence[Row], n_needed: int) -> None:
-        """Refuse a row whose first `n_needed` cells may be cut short. Only text files have any."""
+        """Refuse a row whose first `n_needed` cells may be cut short.
+
+        That happens only in delimited text, so here there is nothing to check.
+        """

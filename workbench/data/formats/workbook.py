@@ -38,7 +38,11 @@ def _rows_by_sheet(path: FilePath) -> dict[str, list[Row]]:
 
 
 def _is_notes(rows: list[Row], table_rows: list[Row]) -> bool:
-    """Whether a sheet beside the largest one holds only remarks."""
+    """Whether a sheet's `rows` are only remarks, beside the largest sheet's `table_rows`.
+
+    They are if they are few, or have one column where the table has several. A sheet that starts
+    with the same row as the table is never remarks.
+    """
     if rows[0].cells == table_rows[0].cells:
         return False
     is_narrow = len(rows[0].cells) == 1 < len(table_rows[0].cells)
@@ -46,7 +50,7 @@ def _is_notes(rows: list[Row], table_rows: list[Row]) -> bool:
 
 
 def read_workbook(path: FilePath) -> Sheet:
-    """The one sheet that holds a table."""
+    """The visible sheet with the most filled cells. A second sheet with a table is refused."""
     rows_by_sheet = _rows_by_sheet(path)
     if not rows_by_sheet:
         raise WorkbenchError(f"{path} is empty.")
