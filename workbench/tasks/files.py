@@ -32,8 +32,8 @@ def read_dataset(
     Args:
         path: A CSV, TSV, JSON Lines, Parquet or Excel file, a DataFrame, or a split of `datasets`,
             with a text and a label column. A `split` column may say train, id, and test or ood.
-            Without ID rows, a seeded tenth of each class is held out.
-        task: The rules and head types. Without it, the symbols come from the strings.
+            Without ID rows, about a tenth of each class is held out, by a fixed seed.
+        task: The rules and head types. Without a task, the symbols come from the strings.
         text: The strings' column, if the header does not settle it. A list of two columns makes
             each example a pair of texts. Numbers count from 1, and mean that there is no header.
         label: The labels' column, likewise.
@@ -44,15 +44,15 @@ def read_dataset(
     alphabet = own_task.alphabet if own_task else None
     data = read_labelled(path, alphabet, text=text, label=label, group=group, encoding=encoding)
     if not isinstance(path, str | os.PathLike):
-        return prepared(data, own_task, _UNNAMED_TASK)
+        return prepared(data, own_task, name=_UNNAMED_TASK)
     try:
-        return prepared(data, own_task, Path(path).stem.strip() or _UNNAMED_TASK)
+        return prepared(data, own_task, name=Path(path).stem.strip() or _UNNAMED_TASK)
     except WorkbenchError as error:
         raise WorkbenchError(f"{path}: {error}") from None
 
 
 def preferences_of(task: Task, prefer: Preferences | None = None) -> Preferences:
-    """`prefer`, filled in with what a task knows of its training table."""
+    """`prefer`, with the task's classes and its pair of text columns wherever `prefer` has none."""
     prefer = prefer or Preferences()
     return replace(prefer, text=prefer.text or task.fields, classes=prefer.classes or task.classes)
 

@@ -57,7 +57,7 @@ def _run_file(path: Path) -> dict[str, object]:
 
 
 def _from_file(path: Path) -> Task:
-    """The file's variable called `task`, or else the only task among its globals."""
+    """Run a Python file, and take its `Task` called `task`, or else the only `Task` that it has."""
     tasks = {name: value for name, value in _run_file(path).items() if isinstance(value, Task)}
     if "task" in tasks:
         return tasks["task"]

@@ -13,7 +13,7 @@ MAX_LENGTH = 20
 
 OPENING_SHARE = 0.05
 """The share of draws that open with a phrase. Without them, "the first noun" would fit as a third
-rule. Short sentences repeat and are dropped, so among 100,000 distinct ones it is about 9%."""
+rule. Short sentences repeat and are dropped, so of 100,000 distinct sentences about 9% open so."""
 ADJECTIVE_SHARE = 0.3
 """The share of nouns that get an adjective."""
 _MAX_LATER_PHRASES = 3

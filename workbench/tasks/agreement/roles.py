@@ -33,7 +33,7 @@ def nearest_noun(sentence: str) -> list[bool]:
 
 
 def subject(sentence: str) -> list[bool]:
-    """The first noun that is not inside an opening phrase."""
+    """The first noun, or the second if the sentence opens with a prepositional phrase."""
     if sentence.startswith(PREPOSITIONS):
         return _one_noun(sentence, slice(1, 2))
     return first_noun(sentence)

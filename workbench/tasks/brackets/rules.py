@@ -7,12 +7,16 @@ from workbench.errors import WorkbenchError
 _STEP = {"(": 1, ")": -1}
 
 
+def _not_a_bracket(string: str, symbol: str) -> WorkbenchError:
+    return WorkbenchError(f"{string!r} holds {symbol!r}, which is not a bracket.")
+
+
 def depths(string: str) -> list[int]:
     """Opens minus closes, up to and including each position."""
     try:
         return list(accumulate(map(_STEP.__getitem__, string)))
     except KeyError as error:
-        raise WorkbenchError(f"{string!r} holds {error}, which is not a bracket.") from None
+        raise _not_a_bracket(string, symbol=error.args[0]) from None
 
 
 def violations(string: str) -> list[bool]:
@@ -22,9 +26,9 @@ def violations(string: str) -> list[bool]:
 
 def equal_count(string: str) -> bool:
     """EQUAL-COUNT: as many opens as closes."""
-    has_other_symbols = bool(string.strip("()"))
-    if has_other_symbols:
-        depths(string)  # This raises an error that names the symbol.
+    after_leading_brackets = string.lstrip("()")
+    if after_leading_brackets:
+        raise _not_a_bracket(string, symbol=after_leading_brackets[0])
     return 2 * string.count("(") == len(string)
 
 

@@ -63,7 +63,8 @@ def _walk(
     depth = np.zeros(len(lengths), np.int32)
     has_violation = np.zeros(len(lengths), bool)
     for is_open in bits_by_position:  # Each is a view of one position, which is filled in place.
-        chances = chance_to_close(depth, np.maximum(n_left, 1))  # It may divide by the count.
+        # The count is kept above 0 for finished strings, since `chance_to_close` divides by it.
+        chances = chance_to_close(depth, np.maximum(n_left, 1))
         is_unfinished = n_left > 0
         is_open[:] = (rng.random(len(lengths)) >= chances) & is_unfinished
         depth += 2 * is_open.view(np.int8) - is_unfinished  # 1, -1, or 0 once it is finished.
@@ -77,8 +78,9 @@ def _by_rejection(
 ) -> Bits:
     """Call `propose` until it has accepted a string of each of the lengths.
 
-    It is given lengths, and returns strings and whether each is accepted. A rejected string is
-    drawn again at the same length, so that lengths keep their distribution.
+    `propose` is given lengths, and returns a string's bits for each and whether that string is
+    accepted. A rejected string is drawn again at the same length, so that lengths keep their
+    distribution.
     """
     bits = np.zeros((len(lengths), lengths.max(initial=0)), bool)
     pending = np.arange(len(lengths))
@@ -100,7 +102,7 @@ def sample_positive(lengths: Lengths, rng: np.random.Generator) -> Bits:
 
 
 def _random_bits(counts: Lengths, rng: np.random.Generator) -> Bits:
-    """Rows that start with so many random bits, taken from one integer each, and end in zeros."""
+    """A row for each count: that many random bits, then zeros up to `_BITS_PER_INTEGER` columns."""
     integers = rng.integers(np.int64(1) << counts)
     octets = integers.astype("<i8").view(np.uint8).reshape(-1, 8)
     return np.unpackbits(octets, axis=1, count=_BITS_PER_INTEGER, bitorder="little").view(bool)
@@ -153,11 +155,11 @@ def _length_range(kind: Kind, config: DataConfig) -> tuple[int, int]:
 
 
 def draw_lengths(kind: Kind, config: DataConfig, count: int, rng: np.random.Generator) -> Lengths:
-    """Draw `count` lengths and keep those at which the class has strings.
+    """Draw `count` lengths, and drop any at which there is no string of this kind.
 
     For 40 brackets, `even` is 2 + 2 Binomial(19, 0.5), as in the authors' code. `binomial` is the
-    paper's Binomial(40, 0.5), under which an odd length gives a negative away. OOD strings with
-    `ood_lengths` of their own are always drawn the `even` way.
+    paper's Binomial(40, 0.5), under which only negative strings can have an odd length. OOD strings
+    with `ood_lengths` of their own are always drawn the `even` way.
     """
     low, high = _length_range(kind, config)
     if config.lengths == "even" or (kind == "ood" and config.ood_lengths):
@@ -180,7 +182,7 @@ def fill_pool(kind: Kind, config: DataConfig, rng: np.random.Generator) -> Codes
     _, longest = _length_range(kind, config)
     draws_per_round = max(size // 2, min(2 * size, _USUAL_ROUND))
     # An empty pool, with the type of code that this length needs.
-    pool = encode(np.zeros((0, 0), bool), np.zeros(0, np.int64), longest)
+    pool = encode(bits=np.zeros((0, 0), bool), lengths=np.zeros(0, np.int64), longest=longest)
     n_drawn = 0
     while len(pool) < size:
         lengths = draw_lengths(kind, config, draws_per_round, rng)
