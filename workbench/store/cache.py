@@ -36,7 +36,7 @@ def key_of(*inputs: object) -> str:
 def load(store: Store, kind: str, key: str) -> Any:
     """The result that `save` kept under this kind and key, or None if it is absent or damaged."""
     folder = store.derived / kind
-    # A missing file raises a `StoreError` too, so each of the two forms is tried in turn.
+    # A result is kept as JSON or as tensors. A missing or damaged file raises a `StoreError`.
     with suppress(StoreError):
         content = read_sealed(folder / f"{key}.json")
         return content.get("value") if content.get("key") == key else None

@@ -26,7 +26,7 @@ class Entry(NamedTuple):
 
 
 def _path(store: Store, name: str) -> Path:
-    """A column's name can be any text, so its file is named after a hash of it."""
+    """A column's file, which is named after a hash, since a column's name can be any text."""
     return store.root / "measured" / f"{sha256(name.encode())[:16]}.json"
 
 
@@ -41,8 +41,8 @@ def _read_column(path: Path) -> tuple[str, dict[str, Entry]]:
 def saved_columns(store: Store, checksums: Mapping[str, str]) -> dict[str, dict[str, Any]]:
     """The saved values, by column and then by run id.
 
-    `checksums` are those of each run's weights now. A value that was measured on other weights is
-    left out.
+    `checksums` has the checksum of each run's present weights, by run id. A value that was measured
+    on other weights is left out. So is a column whose file cannot be read, with a warning.
     """
     columns = {}
     for path in sorted((store.root / "measured").glob("*.json")):
@@ -71,7 +71,7 @@ def _contradicts(old: Entry, new: Entry) -> bool:
 
 
 def _require_one_measurement(name: str, saved: dict[str, Entry], new: dict[str, Entry]) -> None:
-    """Refuse to change some runs' values while other runs keep those of an older measurement."""
+    """Refuse new values that contradict saved ones, if other runs would keep their saved values."""
     n_kept = sum(run_id not in new and entry.value is not None for run_id, entry in saved.items())
     replaced = [run_id for run_id in new if run_id in saved]
     if n_kept and any(_contradicts(saved[run_id], new[run_id]) for run_id in replaced):

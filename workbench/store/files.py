@@ -52,7 +52,8 @@ def writing(path: Path) -> Iterator[None]:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Open a temporary file, which takes the place of `path` once it has been written.
 
-    So a crash leaves the old file or the new one, and never part of either.
+    So a crash leaves the old file or the new one, and never part of either. Missing folders are
+    made. A device or a pipe cannot be replaced, so it is written to directly.
     """
     with writing(path):
         if path.exists() and not path.is_file():  # Such as /dev/stdout: nothing to replace.
@@ -94,7 +95,7 @@ def read_bytes(path: Path, checksum: str | None = None) -> bytes:
 
 
 def _checksum_of(values: Mapping[str, Any]) -> str:
-    """The values are hashed, and not the file's text, since git may change its line ends."""
+    """A SHA-256 of the values, and not of the file's text, whose line ends git may change."""
     return sha256(json.dumps(values, sort_keys=True).encode())
 
 
@@ -106,7 +107,10 @@ def seal(values: Mapping[str, Any]) -> bytes:
 
 
 def unseal(content: bytes, path: Path) -> dict[str, Any]:
-    """The inverse of `seal`. It refuses altered values and newer formats, and names `path`."""
+    """The values that `seal` was given, with their `format`.
+
+    Altered values and newer formats are refused, with an error that names `path`.
+    """
     try:
         values: dict[str, Any] = json.loads(content)
         is_newer = values["format"] > FORMAT_VERSION

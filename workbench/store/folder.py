@@ -83,12 +83,12 @@ class StoredRun:
     def verify(self) -> None:
         """Raise `DamagedFile` if any of the run's files is missing or altered."""
         for name in self.info["files"]:
-            self._read(name)
+            self._read(name)  # Reading a file compares it with its checksum.
 
     def table(self, name: str) -> pa.Table:
         """The run's `curves`, `heads` or `ablations`."""
         table = table_from_bytes(self._read(f"{name}.parquet"))
-        if self.info["format"] < 3:  # These stored what is now `padded_mean` as `mean`.
+        if self.info["format"] < 3:  # Older formats store what is now `padded_mean` as `mean`.
             return with_mode_renamed(table, "mean", "padded_mean")
         return table
 
@@ -106,7 +106,7 @@ class Store:
         self.local = self.root / "local"
         self.frozen = self.local / "frozen"
         """What a pretrained model's frozen layers made of the texts. The texts could be recovered
-        from it, so it stays with them."""
+        from this cache, so it is under `local/`, which git ignores."""
         self.derived = self.root / "derived"
 
     @property
@@ -149,7 +149,7 @@ class Store:
                 return Manifest(**read_sealed(path))
         except DamagedFile as error:
             raise DamagedFile(
-                f"{error} Restore it, or rebuild it by repeating the command that made the "
+                f"{error} Restore the file, or rebuild it by repeating the command that made the "
                 "population: finished runs are kept."
             ) from None
 
@@ -164,7 +164,8 @@ class Store:
             is_intact = False
         if not is_intact:
             raise DamagedFile(f"{path} is truncated or altered: it is not the data set recorded.")
-        # The file does not say who chose the ID strings, so no other model may count them as new.
+        # The file does not say who chose the ID strings. They may have been held out here, so a
+        # model that was trained elsewhere may have seen them.
         return Dataset(data.train, data.id.as_held_out_here(), data.ood)
 
     def taught(self, manifest: Manifest) -> Split:
@@ -194,7 +195,11 @@ class Store:
         return self.run_in(self.run_folder(run_id, manifest), manifest)
 
     def run_in(self, folder: Path, manifest: Manifest) -> StoredRun:
-        """The run in a folder under `runs/`. One with another id, settings or data is refused."""
+        """The run in a folder under `runs/`.
+
+        The run is refused if the folder is named for another id, or if the run's recipe, strings or
+        task are not the manifest's.
+        """
         path = folder / RUN_INFO
         with expecting(path, "a run's record"):
             info = read_sealed(path)

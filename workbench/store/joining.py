@@ -25,7 +25,8 @@ def existing_manifest(store: Store, origin: Origin) -> Manifest | None:
     """The manifest of the folder, or None if it holds no population yet.
 
     A folder that holds other files, or a manifest of another origin, is refused. A manifest that is
-    lost or damaged is rebuilt from a run. Runs do not record their origin, so it gets `origin`.
+    lost or damaged is rebuilt from a run. Runs do not record their origin, so the rebuilt manifest
+    gets `origin`.
     """
     if not store.root.exists():
         return None
@@ -72,9 +73,13 @@ def _manifest_from_a_run(store: Store, origin: Origin) -> Manifest | None:
 def _conflicts(
     manifest: Manifest, recipe: Recipe, specs: Sequence[RunSpec], task: Task | None
 ) -> list[str]:
-    """A phrase for each way in which the folder differs from what these runs need."""
+    """A phrase for each way in which the folder differs from what these runs need.
+
+    If the strings are drawn from another task, the recipes are not compared.
+    """
     stored_task_name = manifest.task.name if manifest.task else find_task(None).name
-    # A data set's task is named after its file, which the user is free to rename.
+    # Names are compared only for drawn strings. A data set's task is named after its file, which
+    # the user is free to rename.
     if task and recipe.data and task.name != stored_task_name:
         conflicts = [f"the task is {stored_task_name!r}, not {task.name!r}"]
     else:
@@ -82,20 +87,24 @@ def _conflicts(
     if manifest.format == 1:  # In this format, no run can depart from the recipe.
         departures = {name: value for spec in specs for name, value in spec.departures.items()}
         for name, value in departures.items():
-            stored_value = getattr(manifest.recipe, name, 0)  # A recipe has no `disambiguate`.
+            # `disambiguate` is not in a recipe, and is 0 for every run of this format.
+            stored_value = getattr(manifest.recipe, name, 0)
             conflicts.append(f"{name} is {stored_value}, not {value}")
     return conflicts
 
 
 def _renamings(store: Store, manifest: Manifest, task: Task) -> list[str]:
-    """A phrase for each list of names that the task has changed, which no fingerprint covers."""
-    if manifest.task is None or manifest.format < 3:  # These formats keep no names.
+    """A phrase for each list of names in which the task differs from the folder's.
+
+    The lists are the classes and a pair's text columns, which no fingerprint covers.
+    """
+    if manifest.task is None or manifest.format < 3:  # Older formats keep no names.
         return []
     renamings = []
     if tuple(task.classes) != manifest.classes:
         renamings.append(f"the classes {list(manifest.classes)}, not {list(task.classes)}")
     if task.fields and tuple(task.fields) != UNNAMED_FIELDS:
-        with suppress(DamagedFile):  # The writer repairs it.
+        with suppress(DamagedFile):  # The writer repairs a damaged `task.json`.
             stored_fields = read_record(store, manifest.task).get("fields")
             if stored_fields and stored_fields != list(task.fields):
                 renamings.append(f"the text columns {stored_fields}, not {list(task.fields)}")
@@ -105,7 +114,7 @@ def _renamings(store: Store, manifest: Manifest, task: Task) -> list[str]:
 def _require_same_strings(
     store: Store, manifest: Manifest, recipe: Recipe, material: Material
 ) -> None:
-    """Refuse strings, labels or names of classes that are not those of the folder's runs."""
+    """Refuse strings, labels, or names of classes or text columns, unlike the folder's."""
     renamings = _renamings(store, manifest, material.task) if material.task else []
     if renamings:
         raise StoreError(
@@ -123,7 +132,8 @@ def _resume_advice(store: Store, manifest: Manifest) -> str:
     """The command that finishes the folder as it is. Empty unless its runs were trained here."""
     if manifest.origin != "trained":
         return ""
-    return f"To go on with the stored ones, run: python -m workbench.train --resume {store.quoted}"
+    command = f"python -m workbench.train --resume {store.quoted}"
+    return f"To go on with the stored strings, run: {command}"
 
 
 def _require_same_settings(

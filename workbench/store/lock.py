@@ -17,8 +17,8 @@ _SAVE_TIMEOUT_SECONDS = 60
 def locked(store: Store, briefly: bool = False) -> Iterator[None]:
     """Hold the lock on the folder's runs, or refuse at once if a sweep has it.
 
-    With `briefly`, wait for and hold the lock on the saved columns and OOD sets. That is a lock of
-    its own, so that they can be saved while a sweep is running.
+    With `briefly`, hold the lock on the saved columns and OOD sets instead, and wait up to a minute
+    for it. The two locks are separate, so that columns and sets can be saved during a sweep.
     """
     if briefly:
         holder = "save"
@@ -38,7 +38,7 @@ def locked(store: Store, briefly: bool = False) -> Iterator[None]:
         except filelock.Timeout:
             raise StoreError(
                 f"Another {holder} is already running in {store.root}. {advice} If none is, delete "
-                f"{path}: on a file system without flock, it outlives a killed process."
+                f"{path}: on a file system without flock, that file outlives a killed process."
             ) from None
     try:
         store.keep_local_out_of_git()

@@ -30,7 +30,8 @@ class Manifest(Settings):
     task: TaskTag | None = optional()
     """None in format 1, which has only the default task."""
     learned_bar: float | None = optional()
-    """Models from `from_models` take their bar from the population that they are measured like."""
+    """For runs from `from_models`, the ID accuracy that counts as having learned the task. It is
+    taken from the population that they are measured like. Otherwise None."""
     libraries: dict[str, str]
     """The versions when the folder was created. Each run records its own too."""
     planned: tuple[RunSpec, ...]

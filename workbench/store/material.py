@@ -1,8 +1,8 @@
 """The strings and the task that a folder's runs are made on.
 
-Each `settle_` function makes sure that one file is in the folder, and returns what it holds. It
-reads the file if that is sound, and otherwise writes it. In each, `manifest` is the folder's, and
-is None for a new folder.
+Each `settle_` function makes sure that one file is in the folder, and returns what it holds. A
+sound file is read, and a missing or damaged file is written if that is possible. In each function,
+`manifest` is the folder's, and None stands for a new folder.
 """
 
 from collections.abc import Callable
@@ -26,7 +26,7 @@ from workbench.tasks.lookup import find_task, make_dataset
 SetAside = Callable[[Path, str], None]
 """Moves a file out of the way, and tells the user this reason."""
 
-_RESTORE_IT = "Restore it, or repeat the call that made the population."
+_RESTORE_THE_FILE = "Restore the file, or repeat the call that made the population."
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def settle_strings(
 
     data = _supplied_or_drawn(recipe, material)
     if data is None:
-        raise StoreError(f"{damage} {_RESTORE_IT}")
+        raise StoreError(f"{damage} {_RESTORE_THE_FILE}")
     if data.fingerprint != manifest.data_fingerprint:
         raise StoreError(
             f"{damage} This version of NumPy draws other strings from the same seed: restore "
@@ -76,7 +76,10 @@ def _supplied_or_drawn(recipe: Recipe, material: Material) -> Dataset | None:
 
 
 def _store_first_strings(store: Store, recipe: Recipe, material: Material) -> Dataset:
-    """The strings of a folder with no manifest yet. They are written, unless already there."""
+    """The strings of a folder with no manifest yet. They are written, unless already there.
+
+    A `data.parquet` with other contents is refused, and not overwritten.
+    """
     data = _supplied_or_drawn(recipe, material)
     if data is None:
         raise StoreError(f"There are no strings for {store.root}: give a task or a data set.")
@@ -100,7 +103,8 @@ def settle_task(
 ) -> tuple[Task, TaskTag | None]:
     """The task of `task.json`, and its tag for the manifest.
 
-    A damaged file is written again, if the caller has supplied the very task that it held.
+    In a new folder the file is written, for the data set's task, or else the supplied task, or else
+    the default task. A damaged file is written again only if the caller has the task that it held.
     """
     task = data.task or supplied_task
     if manifest is None:
@@ -111,7 +115,7 @@ def settle_task(
     try:
         return task_in(store, manifest, data, supplied_task), manifest.task
     except DamagedFile as error:
-        cannot_repair = StoreError(f"{error} {_RESTORE_IT}")
+        cannot_repair = StoreError(f"{error} {_RESTORE_THE_FILE}")
 
     if task is None:
         raise cannot_repair
@@ -137,7 +141,8 @@ def settle_taught(
 ) -> Split:
     """The strings of `disambiguating.json`, of which there will be at least `n_needed`.
 
-    The file can grow, but the strings that it already has never change.
+    If the file has too few, `supplied` is stored if it has enough, and otherwise more are drawn.
+    The file can grow, but the strings that a sound file already has never change.
     """
     try:
         stored = store.taught(manifest)

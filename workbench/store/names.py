@@ -22,7 +22,7 @@ def escaped(name: str) -> str:
 
 
 def portable_name(name: str) -> str:
-    """A file name that macOS and Windows allow, and can tell from that of any other name.
+    """A file name that macOS and Windows allow, and do not confuse with any other name's.
 
     Those systems ignore letter case and a final dot, and Windows keeps some names for devices. A
     name that could be affected gets the start of its hash in front.

@@ -26,7 +26,9 @@ def read_ood(store: Store, name: str) -> Split:
     with expecting(path, "an OOD set"):
         content = read_sealed(path)
         split = Split(content["strings"], content["labels"])
-    split.is_from_id = True  # If it has ID strings, they were accepted when it was kept.
+    # The file does not record this flag. Any ID strings in the set were accepted when the set was
+    # kept, and the flag has them accepted again.
+    split.is_from_id = True
     return split
 
 

@@ -11,9 +11,9 @@ from workbench.tasks.lookup import find_task
 
 @dataclass(frozen=True)
 class Parcel:
-    """It holds plain data and none of the user's code, so any machine can open it.
+    """A folder's strings and task as plain data, which a machine without the user's code can open.
 
-    It is hashable too, so a worker that is sent it with every job opens it only once.
+    A parcel is hashable, so a worker that gets the same one with every job need open it only once.
     """
 
     data_file: bytes = field(repr=False)
@@ -27,7 +27,7 @@ class Parcel:
 
     @staticmethod
     def of(data_file: bytes, data: Dataset, taught: Split, modes: tuple[str, ...]) -> "Parcel":
-        task_record = to_record(find_task(data.task), data, EVAL_SPLITS)
+        task_record = to_record(find_task(data.task), data, splits=EVAL_SPLITS)
         return Parcel(
             data_file=data_file,
             task_json=json.dumps(task_record),
@@ -37,7 +37,7 @@ class Parcel:
         )
 
     def dataset(self) -> Dataset:
-        """The strings, with a task that answers for them from the stored record."""
+        """The strings, with a task whose rules and head types answer for the ID and OOD strings."""
         task_record = json.loads(self.task_json)
         data = dataset_from_bytes(self.data_file, task_record["classes"])
         return data.with_task(from_record(task_record, data))

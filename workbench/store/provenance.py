@@ -49,7 +49,7 @@ def _commit_of_checkout() -> str:
 
 
 def _commit_of_install() -> str:
-    """pip records the commit when it installs from a git URL."""
+    """The commit that pip recorded when it installed from a git URL. Otherwise a `KeyError`."""
     origin = metadata.distribution("ood-workbench").read_text("direct_url.json")
     return str(json.loads(origin or "{}")["vcs_info"]["commit_id"])
 

@@ -42,7 +42,8 @@ def _float_columns(names: Iterable[str]) -> list[tuple[str, pa.DataType]]:
 def schemas(task: Task) -> dict[str, pa.Schema]:
     """The columns of each of a run's tables.
 
-    `curves` has one for each rule after the task's first two, and `heads` one for each head type.
+    `curves` has a column of agreement for each rule after the task's first two, and `heads` has a
+    column of scores for each head type.
     """
     agreements = [agreement_column(rule) for rule in task.later_rules]
     curve_columns = _float_columns(["accuracy", "loss", *agreements])
@@ -95,7 +96,7 @@ def stack(run_ids: list[str], parts: list[pa.Table]) -> pd.DataFrame:
     part_of_row = np.repeat(np.arange(len(parts)), row_counts)
     run_id_column = pa.array(run_ids, pa.string()).take(part_of_row)
     frame = table.add_column(0, "run_id", run_id_column).to_pandas()
-    if "mode" in frame:  # An ablation of many heads has no one layer or head, so these have gaps.
+    if "mode" in frame:  # An ablation of many heads has no one layer or head, so both have gaps.
         return frame.astype({"layer": "Int64", "head": "Int64"})
     return frame
 
@@ -103,7 +104,7 @@ def stack(run_ids: list[str], parts: list[pa.Table]) -> pd.DataFrame:
 def dataset_to_bytes(data: Dataset) -> bytes:
     """The contents of `data.parquet`.
 
-    With two classes a label is a bool. With more, it is a position in the task's `classes`.
+    A label is a position in the data set's `classes`. With two classes, it is stored as a bool.
     """
     texts_by_row = [fields_of(example) for split in SPLITS for example in data[split]]
     targets = np.concatenate([data[split].targets for split in SPLITS])

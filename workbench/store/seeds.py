@@ -16,7 +16,7 @@ _UNHASHED_DEFAULTS = {
     "disambiguate": 0.0,
 }
 """These values are left out of the hash, so that a new axis of the grid moves no seed. Changing
-one would change the seeds of stored runs."""
+any of them would change the seeds of stored runs."""
 MAX_REPLICATES = 100_000
 _LOWEST_SEED = 1_000_000
 """This is clear of the paper's seeds, and of those that people type."""
@@ -39,7 +39,7 @@ def replicate_seeds(setting: Mapping[str, object], replicate: int) -> tuple[int,
 
 def replicate_of(setting: Mapping[str, object], init_seed: int, shuffle_seed: int) -> int | None:
     """Which replicate has these seeds. None if they were chosen some other way."""
-    first_init_seed, first_shuffle_seed = replicate_seeds(setting, 0)
+    first_init_seed, first_shuffle_seed = replicate_seeds(setting, replicate=0)
     replicate = init_seed - first_init_seed
     if shuffle_seed == first_shuffle_seed + replicate and 0 <= replicate < MAX_REPLICATES:
         return replicate

@@ -60,8 +60,8 @@ class Recipe(Settings):
     architecture: Literal["transformer", "lstm"] = "transformer"
     d_model: Count = 64
     examples: Count = 1_000_000
-    """How many examples a run sees, over as many passes as that takes. It never changes the data
-    set."""
+    """How many examples a run sees, over as many passes as that takes. The data set does not
+    depend on this number."""
     batch_size: BatchSize = 8
     learning_rate: Rate = 1e-4
     optimizer: OptimizerName = "adam"
@@ -83,7 +83,10 @@ class Recipe(Settings):
         return dict(_flatten(self))
 
     def differences(self, other: "Recipe") -> list[str]:
-        """A phrase for each setting that differs, as in "examples is THIS, not OTHER"."""
+        """A phrase for each setting that differs, as in "examples is THIS, not OTHER".
+
+        If only one of the two recipes draws its strings from a task, that is the only phrase.
+        """
         if (self.data is None) != (other.data is None):
             origin = "drawn from a task" if self.data else "given as a data set"
             return [f"the strings were {origin}"]
@@ -194,7 +197,10 @@ class RunSpec(Settings):
 
 
 def departures_from(recipe: Recipe, values: dict[str, Any]) -> dict[str, Any]:
-    """Those of a run's values that differ from the recipe's, and so belong in its `RunSpec`."""
+    """The run's values that differ from the recipe's, and so belong in its `RunSpec`.
+
+    A value of None is left out. A recipe has no `disambiguate`, whose usual value is 0.
+    """
     departures = {}
     for name, value in values.items():
         usual_value = 0 if name == "disambiguate" else getattr(recipe, name)

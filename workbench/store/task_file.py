@@ -52,7 +52,10 @@ def read_record(store: Store, tag: TaskTag) -> dict[str, Any]:
 
 
 def built_in_task(store: Store, manifest: Manifest) -> Task | None:
-    """The folder's task if it is one of ours, and otherwise None. No strings are read for this."""
+    """The folder's task if it is built in, with the stored `max_length`. No strings are read.
+
+    None for any other task, and for a built-in task whose symbols are no longer the stored ones.
+    """
     if manifest.task is None:  # Format 1 has only the default task.
         return find_task(None)
     if not manifest.task.built_in or manifest.task.name not in BUILT_IN:
@@ -71,8 +74,9 @@ def task_in(
 ) -> Task:
     """The folder's task.
 
-    A task that the user supplies is checked against the stored one, and then used. Without it, the
-    result is a built-in task, or else one that answers only for the stored strings.
+    A task that the user supplies is checked against the stored task: see `matched`. Without a
+    supplied task, the result is a built-in task, or else a task that answers only for the stored
+    strings.
     """
     stored_task = built_in_task(store, manifest)
     if stored_task is None:

@@ -53,15 +53,16 @@ def open_writer(
     material: Material | None = None,
 ) -> Iterator["Writer"]:
     """Lock the folder, create or repair it, and add `specs` to its plan."""
-    material = material or Material(find_task(None))
-    # Locking makes the folder, so a refusal comes first. The writer checks again under the lock.
+    material = material or Material(task=find_task(None))  # The default task.
+    # Locking creates the folder, so runs that cannot join it are refused first, which leaves no
+    # trace. The writer checks again under the lock.
     check_compatible(store, recipe, specs, origin, material)
     with locked(store):
         yield Writer(store, recipe, specs, origin, say, material)
 
 
 def _with_runs_planned(manifest: Manifest, specs: Sequence[RunSpec]) -> Manifest:
-    """The manifest with these runs added. One that was planned before keeps its place."""
+    """The manifest with these runs added. A run that was planned before keeps its place."""
     spec_by_id = {spec.run_id: spec for spec in [*manifest.planned, *specs]}
     return manifest.replace(planned=tuple(spec_by_id.values()))
 
@@ -80,7 +81,10 @@ def write_checkpoint(
 
 
 class Writer:
-    """Adds runs to a folder. `open_writer` makes one, and it is valid while that holds the lock."""
+    """Adds runs to a folder. Use it only within the `open_writer` block, which holds the lock.
+
+    Making a writer creates or repairs the folder's shared files, and adds `specs` to the plan.
+    """
 
     def __init__(
         self,
@@ -135,7 +139,7 @@ class Writer:
         write_manifest(self.store, self.manifest)
 
     def _clear_strays(self) -> None:
-        """Move aside each unplanned folder under `runs/` whose `run.json` is not sound."""
+        """Move aside each unplanned folder under `runs/` whose `run.json` is damaged or foreign."""
         planned_folders = {self._run_folder(spec) for spec in self.manifest.planned}
         present_folders = set(self.store.run_ids().values())
         for folder in present_folders - planned_folders:
@@ -168,7 +172,7 @@ class Writer:
         return Parcel.of(data_file, self.data, self._taught, self.manifest.modes)
 
     def is_finished(self, spec: RunSpec) -> bool:
-        """Whether the run is there and sound. A damaged one is moved out of the way."""
+        """Whether the run is there and sound. A damaged run is moved out of the way."""
         folder = self._run_folder(spec)
         if not folder.exists():
             return False
@@ -188,7 +192,11 @@ class Writer:
         write_sealed_tensors(self._progress_path(spec), tensors, note)
 
     def load_progress(self, spec: RunSpec) -> tuple[dict[str, np.ndarray], dict[str, Any]] | None:
-        """The tensors and the note of `save_progress`, or None if the run must start afresh."""
+        """The tensors and the note of `save_progress`, or None if the run must start afresh.
+
+        That is when the file is absent or damaged, or training had already ended. A damaged file is
+        moved aside.
+        """
         path = self._progress_path(spec)
         if not path.exists():
             return None
@@ -197,7 +205,9 @@ class Writer:
         except DamagedFile as error:
             self._set_aside(path, str(error))
             return None
-        if note["seen"] >= self.manifest.recipe.examples:  # It ended, and its results were lost.
+        if (
+            note["seen"] >= self.manifest.recipe.examples
+        ):  # The run ended, but its results are lost.
             return None
         return tensors, note
 
@@ -206,7 +216,7 @@ class Writer:
         files = {WEIGHTS: tensors_to_bytes(weights), OUTPUTS: tensors_to_bytes(record.outputs)}
         for name, schema in schemas(self.task).items():
             table = pa.Table.from_pylist(record.tables[name], schema)
-            if self.manifest.format < 3:  # These store what is now `padded_mean` as `mean`.
+            if self.manifest.format < 3:  # Older formats store what is now `padded_mean` as `mean`.
                 table = with_mode_renamed(table, "padded_mean", "mean")
             files[f"{name}.parquet"] = table_to_bytes(table)
         info = {
