@@ -17,7 +17,9 @@ class _Package(ModuleType):
     """`wb.audit` stays the function, even if someone imports the command `workbench.audit`."""
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name != "audit" or not isinstance(value, ModuleType):
+        # Importing a submodule sets the package's attribute of that name.
+        would_hide_function = name == "audit" and isinstance(value, ModuleType)
+        if not would_hide_function:
             super().__setattr__(name, value)
 
 

@@ -23,7 +23,10 @@ _MAX_BLOCK = 100_000
 
 @dataclass(frozen=True)
 class Arguments:
-    """Write a CSV with each rule's label and each chosen model's P(True) for your strings."""
+    """Write a CSV with each rule's label and each chosen model's P(True) for your strings.
+
+    With more than two classes, a model's column has the name of the class that the model gives.
+    """
 
     population: Positional[Path]
     """A population's folder."""
@@ -61,6 +64,7 @@ def _chosen_runs(arguments: Arguments) -> "Population":
 
 
 def _read_examples(arguments: Arguments, task: "Task") -> list[Any]:
+    """The file's strings or pairs. Whichever kind the models do not read is refused."""
     from workbench.data.examples import are_pairs
     from workbench.tasks.files import read_strings
 
@@ -98,7 +102,7 @@ def _write_predictions(
         table = predict_all(pop, examples[start : start + block_size], workers=workers)
         if columns is None:
             columns = table.columns
-        # Stored rules may know the strings of only some blocks, and the others lack their columns.
+        # A stored rule has a column only in a block whose strings it knows, so blocks can differ.
         table = table.reindex(columns=columns)
         sink.write(to_csv(table, header=start == 0, float_format="%.6g").encode())
 

@@ -31,7 +31,7 @@ _OR = regex.compile(rf"{_SKIP_QUOTED}|[,;] or,? ")
 _ANOTHER_COMMAND = regex.compile(r"python -m |dask worker ")
 
 _options_of_command: set[str] = set()
-"""Those of the command that this process runs, by their Python names. `parse` fills it."""
+"""The options of the command that this process runs, by Python name. `parse` fills the set."""
 
 
 def counted(count: int, noun: str) -> str:
@@ -49,12 +49,12 @@ def duration(seconds: float) -> str:
 def progress_bar(label: str, total: float, show: bool = True) -> tqdm:
     """A bar with the time left, in a terminal or a notebook. `total` is in any unit.
 
-    It is plain text in a notebook too. A widget would leave an error there, once saved and
-    reopened.
+    The bar is plain text in a notebook too, since a widget shows an error once the notebook has
+    been saved and reopened.
     """
     is_notebook = "ipykernel" in sys.modules
     stream = sys.stdout if is_notebook else sys.stderr  # A notebook paints standard error red.
-    is_shown = show and (is_notebook or stream.isatty())  # It stays out of logs.
+    is_shown = show and (is_notebook or stream.isatty())  # The bar stays out of logs.
     return tqdm(
         desc=label,
         total=total,
@@ -69,7 +69,7 @@ def progress_bar(label: str, total: float, show: bool = True) -> tqdm:
 def parse(arguments: type[Arguments], module: str) -> Arguments:
     """The command line, as the dataclass that describes it.
 
-    It also records the command's options, so that later messages advise only those.
+    It also records the command's options, so that later messages advise no other options.
     """
     import tyro
 
@@ -84,7 +84,10 @@ def parse(arguments: type[Arguments], module: str) -> Arguments:
 
 
 def require_writable(path: Path, is_folder: bool = False) -> None:
-    """Refuse a place for results that cannot take them, before the work that makes them."""
+    """Refuse a path where a file, or with `is_folder` a folder, cannot be written.
+
+    Nothing is created, so a command can call this before it starts its work.
+    """
     path = path.expanduser()
     if path.exists() and path.is_dir() != is_folder:
         kind = "a folder" if path.is_dir() else "a file"
@@ -103,7 +106,7 @@ def require_writable(path: Path, is_folder: bool = False) -> None:
 
 
 def _names_no_other_option(text: str, options: Collection[str]) -> bool:
-    """Whether each option that the text names is one of these. True if it names none."""
+    """Whether every option that the text names is in `options`. True if the text names none."""
     named = (match["name"] or match["flag"].replace("-", "_") for match in _OPTION.finditer(text))
     return all(name in options for name in named)
 
@@ -130,8 +133,9 @@ def _usable_advice(sentence: str, options: Collection[str]) -> str:
 def for_command(message: str, options: Collection[str]) -> str:
     """A message as a command with these options shows it.
 
-    An argument that the message names as `name=` becomes its flag. Advice to use an option that
-    the command lacks is left out. The first sentence is the cause, so it always stays.
+    An argument that the message names as `name=` becomes `--name`, if the command has that option.
+    Advice to use an option that the command lacks is left out. The first sentence is the cause, so
+    it may lose an alternative, but is never dropped whole.
     """
 
     def as_flag(match: "regex.Match[str]") -> str:

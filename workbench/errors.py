@@ -12,7 +12,10 @@ class WorkbenchError(ValueError):
     exit_status = 2
 
     def _render_traceback_(self) -> list[str]:
-        """What a notebook shows: the message, and the trace only of a user's code that raised."""
+        """What a notebook shows: the message, with no trace but that of the error's cause, if any.
+
+        The cause is an error that was named in `raise ... from`, such as one in a user's function.
+        """
         lines = traceback.format_exception(self.__cause__) if self.__cause__ else []
         lines += traceback.format_exception_only(self)
         return ["".join(lines)]
@@ -23,7 +26,10 @@ class StoreError(WorkbenchError):
 
 
 class RulesNeeded(WorkbenchError):
-    """A task that was read from a folder was asked about a string that the folder does not hold."""
+    """A task was asked about a string that it has no code to answer for.
+
+    Either the task has no rules, or it was read from a folder that does not hold the string.
+    """
 
 
 class WorkbenchWarning(UserWarning):
@@ -47,9 +53,9 @@ def reason_for(error: BaseException) -> str:
 
 @contextmanager
 def blaming(owner: str, string: str) -> Iterator[None]:
-    """Wrap a call of a user's function on a string, so that an error names both of them.
+    """Wrap a call of a user's function on a string, so that an error names function and string.
 
-    `owner` is how the error refers to the function.
+    `owner` is how the error refers to the function. A `WorkbenchError` passes through unchanged.
     """
     try:
         yield

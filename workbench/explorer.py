@@ -29,9 +29,9 @@ class Arguments:
     text: tuple[str, ...] | None = None
     """That file's column of strings, by name or number, if it is not plain. Two make pairs."""
     label: str | None = None
-    """Its column of labels, likewise."""
+    """That file's column of labels, likewise."""
     encoding: str | None = None
-    """Its encoding, such as cp1251, if it is not UTF-8 or UTF-16."""
+    """That file's encoding, such as cp1251, if it is not UTF-8 or UTF-16."""
 
 
 def main() -> None:
@@ -40,6 +40,7 @@ def main() -> None:
 
     from workbench.population.ood_arguments import load_with_ood
 
+    # `load_with_ood` reads `ood`, `text`, `label` and `encoding` from the arguments.
     pop = load_with_ood(arguments.population, arguments.task, arguments)
 
     from workbench.explorers.page import export_explorer

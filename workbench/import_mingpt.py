@@ -42,4 +42,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    run_command(main, "Stopped. The same command continues with the remaining runs.")
+    run_command(main, interrupted="Stopped. The same command continues with the remaining runs.")

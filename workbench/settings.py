@@ -10,14 +10,14 @@ from workbench.errors import WorkbenchError
 
 
 def _refuse_bool(value: Any) -> Any:
-    """pydantic would read True as the number 1."""
+    """Refuse a bool, which pydantic would read as the number 1 or 0."""
     if isinstance(value, bool):
         raise ValueError("expected a number, not true or false")
     return value
 
 
 def _refuse_decimal_point(value: Any) -> Any:
-    """pydantic would read the text `200.000` as 200."""
+    """Refuse a bool, and text with a point: pydantic would read `200.000` as 200."""
     if isinstance(value, str) and "." in value:
         raise ValueError("expected a whole number, with no point: write thousands as 200_000")
     return _refuse_bool(value)
@@ -65,7 +65,7 @@ class Settings(BaseModel):
         if problem["type"] == "extra_forbidden":
             return f"Unknown setting {name!r}.{suggest(name, cls.model_fields)}"
         message = problem["msg"].removeprefix("Value error, ").rstrip(".")
-        if isinstance(problem["input"], dict):  # It is about a whole group of settings.
+        if isinstance(problem["input"], dict):  # The error is about a whole group of settings.
             return f"{name}: {message}." if name else f"{message}."
         return f"{name} = {problem['input']!r}: {message[0].lower()}{message[1:]}."
 

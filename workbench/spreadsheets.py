@@ -53,7 +53,7 @@ def with_pairs_spread(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _as_cell(value: object) -> object:
-    """The value with plain line ends, and guarded against running as a formula."""
+    """Text with plain line ends and a guard against running as a formula. Other values pass."""
     # Some Pythons leave a lone carriage return unquoted, where it would start a new row.
     if isinstance(value, str) and "\r" in value:
         value = value.replace("\r\n", "\n").replace("\r", "\n")
@@ -61,7 +61,10 @@ def _as_cell(value: object) -> object:
 
 
 def to_csv(table: pd.DataFrame, header: bool = True, float_format: str | None = None) -> str:
-    """CSV in which no text can run as a spreadsheet formula. Numbers are untouched."""
+    """CSV in which no text can run as a spreadsheet formula. Numbers get no guard.
+
+    A column of pairs becomes two columns, and the index is left out.
+    """
     safe = with_pairs_spread(table)
     for name in safe.select_dtypes(exclude=["number", "bool"]):
         safe[name] = safe[name].map(_as_cell)

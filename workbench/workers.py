@@ -54,7 +54,7 @@ class Pool(Protocol):
 
 
 def worker_count(requested: int | None) -> int:
-    """The requested number of workers, checked; or by default, one for each usable core."""
+    """The requested number of workers, checked; or by default, one per usable physical core."""
     if requested is None:
         import loky
 
@@ -68,8 +68,8 @@ def worker_count(requested: int | None) -> int:
 def seldom_collecting() -> Iterator[None]:
     """Collect garbage less often, while importing, compiling or drawing.
 
-    Those make millions of objects that stay. Searching them for garbage as often as Python would
-    takes a tenth of the time.
+    Such work makes millions of objects that stay. Searching them for garbage as often as Python
+    would takes a tenth of the work's time.
     """
     usual_thresholds = gc.get_threshold()
     gc.set_threshold(_SELDOM_COLLECTING_THRESHOLD)
@@ -102,7 +102,7 @@ def _pickled_error(error: BaseException) -> bytes:
     """The error as a pickle, or a `RuntimeError` that describes it if that would not load."""
     try:
         pickled: bytes = cloudpickle.dumps(error)
-        pickle.loads(pickled)
+        pickle.loads(pickled)  # A trial, so that the parent does not fail when it loads the error.
     except Exception:  # Not every exception can be pickled and built again.
         return pickle.dumps(RuntimeError(repr(error)))
     return pickled
@@ -119,7 +119,7 @@ def _do_task(pickled_task: bytes) -> _Reply:
 def _serve(pipe: Connection, parent_pid: int) -> None:
     """The whole life of a worker process: do each task that arrives, until the pipe is closed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
-    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a killed worker would leak.
+    tqdm.set_lock(threading.RLock())  # tqdm's own lock is a semaphore, which a killed worker leaks.
     threading.Thread(target=_exit_with_parent, args=(parent_pid,), daemon=True).start()
     with suppress(EOFError, OSError):
         while True:
@@ -129,8 +129,9 @@ def _serve(pipe: Connection, parent_pid: int) -> None:
 class _Worker:
     """A process, and a pipe whose far end only that process holds.
 
-    So its death, at any moment, reads as the end of the pipe. The executors of loky and of the
-    standard library keep both ends, and wait for ever if a worker dies halfway through a result.
+    So the process's death, at any moment, reads as the end of the pipe. The executors of loky and
+    of the standard library keep both ends, and wait for ever if a worker dies halfway through a
+    result.
     """
 
     def __init__(self) -> None:
@@ -206,7 +207,7 @@ class LocalPool:
                 self._idle.append(worker)
                 result.set_result(value)
 
-        # It is never joined: Ctrl-C can leave the caller holding the lock that `result` needs.
+        # The thread is never joined: Ctrl-C can leave the caller holding the lock of `result`.
         threading.Thread(target=wait_for_worker, daemon=True).start()
         return result
 
@@ -239,20 +240,21 @@ def _call_pickled(pickled_function: bytes) -> Any:
 
 @contextmanager
 def meanwhile(function: Callable[[], Result], worth_it: bool) -> Iterator[Callable[[], Result]]:
-    """Start a function on a spare core, and yield another that waits for its result.
+    """Start `function` in a worker process, and yield a getter that waits for its result.
 
-    It is started only if that is `worth_it` and there is such a core. If it was not started, or
-    failed there, asking for the result runs it in this process.
+    The worker is started only if that is `worth_it` and the machine has several cores. If no worker
+    was started, or `function` failed in the worker, the getter runs `function` in this process.
+    Leaving the block kills the worker.
     """
     with closing(LocalPool(1)) as helper:
         future = None
         if worth_it and worker_count(None) > 1:
             with suppress(Exception):  # Not every function can be pickled.
-                # It is pickled now, since the caller goes on using what the function holds.
+                # Pickle now, since the caller goes on using what the function holds.
                 future = helper.submit(_call_pickled, cloudpickle.dumps(function))
 
         def get_result() -> Result:
-            if future is None or future.exception():
+            if future is None or future.exception():  # `exception` waits for the call to end.
                 return function()
             result: Result = future.result()
             return result
@@ -270,9 +272,10 @@ def outcomes(
 ) -> Generator[tuple[int, Future[Any]], None, None]:
     """Call a function on each argument. As each call ends, yield its index and its future.
 
-    The calls are made in `workers` processes, or threads: by default one for each core. With one
-    worker they are made in this process, which is also the default for processes when there are few
-    arguments. Closing the generator kills the processes, or waits for the threads' current calls.
+    The calls are made in `workers` processes, or with `threads` in that many threads. By default
+    there is one worker for each core, or just one if processes would have under 30 calls to share.
+    A single worker is this process itself. Closing the generator kills the processes, or waits for
+    the threads' current calls.
     """
     is_little_work = len(arguments) < _MIN_CALLS_FOR_PROCESSES
     defaults_to_inline = workers is None and is_little_work and not threads
