@@ -29,10 +29,14 @@ def _attend(
     scaling: float,
     **_: Any,
 ) -> tuple[Float[Tensor, "batch pos head d_head"], None]:
-    """What transformers calls to attend. It uses the function that `attend_with` set, if any."""
+    """What transformers calls to attend. It uses the function that `attend_with` set, if any.
+
+    The None in the result stands where transformers allows the attention weights.
+    """
     visible = attention_mask
     if visible is not None:
-        # Padding beyond a sliding window's reach sees no key, which gives NaN. So it sees them all.
+        # A padding query beyond a sliding window's reach sees no key, which would give NaN. So
+        # such a query is shown every key.
         sees_nothing = ~visible.any(dim=-1, keepdim=True)
         visible = visible | sees_nothing
     attend = vars(module).get("attend")
@@ -61,7 +65,10 @@ def open_attention(classifier: Any) -> None:
 
 
 def attend_with(classifier: Any, layer: nn.Module, attend: Attend | None) -> None:
-    """Have one layer attend by this function; or with None, as it usually does."""
+    """Have one layer attend by this function; or with None, in the usual way.
+
+    This takes effect only in a classifier that has been through `open_attention`.
+    """
     vars(layer.get_submodule(family_of(classifier).attention))["attend"] = attend
 
 

@@ -15,8 +15,8 @@ def interpolate(a: object, b: object, share: object) -> Any:
     """A new model whose weights lie `share` of the way from `a`'s to `b`'s.
 
     A share below 0 or above 1 goes on along the same line. Heads and neurons are paired as they
-    are numbered, with no search for a better match. Its `parents` name the trained runs that
-    either end came from, so that tables do not count it as independent of them.
+    are numbered, with no search for a better match. The new model's `parents` name the trained runs
+    that `a` and `b` came from, so that tables do not count it as independent of those runs.
     """
     first = require_usable(a, "Interpolation")
     second = require_usable(b, "Interpolation")

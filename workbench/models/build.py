@@ -65,7 +65,7 @@ def check_shapes(tensors: Mapping[str, Any], wanted: Mapping[str, tuple[int, ...
 def checked_adapters(
     config: ModelConfig, weights: Mapping[str, np.ndarray], device: str = "cpu"
 ) -> dict[str, torch.Tensor]:
-    """Float32 copies of a tuned run's head and adapters. Any that do not fit `config` raise."""
+    """Float32 copies of a tuned run's head and adapters, checked against `config`'s shapes."""
     tensors = {
         name: torch.tensor(array, dtype=torch.float32, device=device)
         for name, array in weights.items()
@@ -75,7 +75,7 @@ def checked_adapters(
 
 
 def _n_classes(weights: Mapping[str, np.ndarray]) -> int:
-    """The size of a transformer's or an LSTM's output bias."""
+    """The size of a transformer's or an LSTM's output bias, or 2 if the weights have neither."""
     for name in OUTPUT_BIAS, "unembed.bias":
         if name in weights:
             return np.size(weights[name])
@@ -107,7 +107,7 @@ def module_of(
 ) -> nn.Module:
     """A fresh float32 model on the CPU, for a `config` that is not pretrained.
 
-    It has no task, and so reads tokens but not strings.
+    The model has no task, and so reads tokens but not strings.
     """
     n_classes = _n_classes(weights)
     with torch.inference_mode(False), torch.no_grad():
@@ -126,7 +126,11 @@ def module_of(
 def from_weights(
     config: ModelConfig, weights: Mapping[str, np.ndarray], task: Task | None = None
 ) -> nn.Module:
-    """A fresh float32 model on the CPU, with nothing folded or centred. It carries its `task`."""
+    """A fresh float32 model on the CPU, with nothing folded or centred. It carries its `task`.
+
+    For a pretrained `config`, `weights` are a head and adapters, which are merged into a copy of
+    the base. By default the task is brackets.
+    """
     task = find_task(task)
     alphabet = task.alphabet
     if alphabet.from_hub != bool(config.pretrained):

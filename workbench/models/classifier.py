@@ -90,7 +90,10 @@ def _require_same_answers(hooked: HookedModel, expected: dict[Example, torch.Ten
 
 
 def _checked_classes(model: Any, classes: Sequence[str] | None) -> list[str]:
-    """The classes' names, in the order of the logits: those that were given, or the model's own."""
+    """The classes' names in the order of the logits: `classes`, or by default the model's own.
+
+    A model that does not choose one of several classes is refused.
+    """
     n_classes = _last_layer(model).out_features
     require_single_label(model.config)
     names = class_names(model.config) if classes is None else as_strings(classes)
@@ -113,12 +116,14 @@ def from_transformers(
             `save_pretrained` wrote, or a hub name. It may be a BERT, DistilBERT, RoBERTa, XLM-R,
             CamemBERT, ELECTRA or ModernBERT; or a GPT-2, GPT-NeoX, Qwen2 or Llama. Only safetensors
             are read, and no code.
-        tokenizer: By default the folder's, or else that of the model that it was tuned from.
-        classes: Their names, in the order of the logits. By default the model's `id2label`, which
-            peft does not save.
+        tokenizer: By default the pipeline's or the folder's, or else that of the pretrained model
+            that the classifier was tuned from.
+        classes: The classes' names, in the order of the logits. By default the model's `id2label`,
+            which peft does not save.
     """
-    if not isinstance(folder_or_model, nn.Module) and hasattr(folder_or_model, "tokenizer"):
-        # It is a pipeline.
+    is_module = isinstance(folder_or_model, nn.Module)
+    is_pipeline = not is_module and hasattr(folder_or_model, "tokenizer")
+    if is_pipeline:
         tokenizer = tokenizer or folder_or_model.tokenizer
         folder_or_model = folder_or_model.model
     expect(folder_or_model, str | os.PathLike | nn.Module, "a model, its folder or its hub name")
@@ -138,7 +143,9 @@ def from_transformers(
     if tokenizer is None:
         tokenizer = tokenizer_for(model, folder)
     pieces = as_transformers_reads(tokenizer, model.config.to_dict())
-    task = Task("classifier", (), pieces.max_length, classes=names, pieces=pieces)
+    task = Task(
+        name="classifier", symbols=(), max_length=pieces.max_length, classes=names, pieces=pieces
+    )
     expected = _probe_logits(original, tokenizer, pieces)  # With any adapters not yet merged.
 
     hooked: HookedModel

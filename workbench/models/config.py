@@ -12,7 +12,7 @@ MLP_RATIO = 4
 
 
 class ModelConfig(Settings):
-    """A transformer has `n_heads`; an LSTM has `hidden`, and `d_model` is its embedding.
+    """A transformer has `n_heads`. An LSTM has `hidden`, and `d_model` is its embedding's width.
 
     A `pretrained` model has its base's sizes, and adapters in its top `tune_layers` layers.
     """
@@ -28,6 +28,7 @@ class ModelConfig(Settings):
     @model_validator(mode="before")
     @classmethod
     def _sized_as_its_base(cls, values: Any) -> Any:
+        """With `pretrained`, the base's sizes replace any sizes that were given."""
         if isinstance(values, dict) and isinstance(values.get("pretrained"), Base | dict):
             base = dict(values["pretrained"])
             return values | {name: base.get(name) for name in ("n_layers", "n_heads", "d_model")}

@@ -1,4 +1,4 @@
-"""Any model that computes what one of ours could, as our config and weights."""
+"""A user's model as a `ModelConfig` and weights, if our architecture can compute the same."""
 
 import numpy as np
 import torch
@@ -34,8 +34,8 @@ that would take a huge bias."""
 def describe(model: object) -> tuple[ModelConfig, Weights]:
     """The config and weights with which `from_weights` gives this model's margins.
 
-    The model may be edited, folded, fine-tuned or built elsewhere. One that our format cannot
-    hold is refused, with the setting that is in the way.
+    The model may be edited, folded, trained further or built elsewhere. A model that our format
+    cannot hold, such as a pretrained one, is refused with the reason.
     """
     usable = require_usable(model, "Storing a model")
     require_unhooked(usable, "Storing a model")
@@ -47,7 +47,7 @@ def describe(model: object) -> tuple[ModelConfig, Weights]:
     else:
         config, weights = _describe_transformer(require_decoder(usable, "Storing a model"))
     weights = {name: np.ascontiguousarray(w, np.float32) for name, w in weights.items()}
-    _check_margins(usable, from_weights(config, weights, task_of(model)))
+    _require_same_margins(usable, from_weights(config, weights, task_of(model)))
     return config, weights
 
 
@@ -56,7 +56,7 @@ def _refusal(cause: str) -> WorkbenchError:
 
 
 def _check_settings(model: HookedTransformer, template: HookedTransformer) -> None:
-    """Refuse a model with a setting that `template`, which is one of ours, cannot imitate."""
+    """Refuse a model with a setting that `template`, a model of our architecture, cannot match."""
     cfg = model.cfg
     allowed: dict[str, tuple[object, ...]]  # Each setting's permitted values, with ours first.
     allowed = {name: (getattr(template.cfg, name),) for name in (*MECHANISMS, "d_head")}
@@ -88,7 +88,7 @@ def _weight_in_shape(model: HookedTransformer, name: str, shape: tuple[int, ...]
 
 
 def _describe_transformer(model: HookedTransformer) -> tuple[ModelConfig, Weights]:
-    """Fit the model's weights into the names and shapes of one of ours with its depth and width."""
+    """The model's weights in the names and shapes of our architecture, at the same size."""
     cfg = model.cfg
     task = task_of(model)
     config = ModelConfig(n_layers=cfg.n_layers, n_heads=cfg.n_heads, d_model=cfg.d_model)
@@ -117,7 +117,7 @@ def _move_output_bias(weights: Weights) -> None:
     bias = weights[OUTPUT_BIAS]
     shift = bias @ np.linalg.pinv(unembed, rtol=_MIN_SINGULAR_RATIO)
     # Where the classes' directions are near mirror images, that shift misses part of the bias. A
-    # second one makes the differences between the logits right, and only those decide the answer.
+    # second shift makes the differences between the logits right, and they alone decide the answer.
     margin_directions = np.diff(unembed)
     missing_margins = np.diff(bias) - shift @ margin_directions
     shift += missing_margins @ np.linalg.pinv(margin_directions)
@@ -126,9 +126,10 @@ def _move_output_bias(weights: Weights) -> None:
 
 
 def _probes(alphabet: Alphabet) -> torch.Tensor:
-    """Rows of random symbols, from the empty string to the longest."""
+    """Padded rows of random symbols, with lengths spread evenly from 0 to the greatest."""
+    first_symbol = EOS + 1
     rng = np.random.default_rng(0)
-    tokens = rng.integers(EOS + 1, alphabet.d_vocab, size=(_N_PROBES, alphabet.n_ctx))
+    tokens = rng.integers(first_symbol, alphabet.d_vocab, size=(_N_PROBES, alphabet.n_ctx))
     ends = np.linspace(1, alphabet.n_ctx - 1, _N_PROBES, dtype=int)
     for row, end in zip(tokens, ends, strict=True):
         row[0] = BOS
@@ -138,7 +139,7 @@ def _probes(alphabet: Alphabet) -> torch.Tensor:
 
 
 @torch.no_grad()
-def _check_margins(model: nn.Module, rebuilt: nn.Module) -> None:
+def _require_same_margins(model: nn.Module, rebuilt: nn.Module) -> None:
     """Refuse a model whose margins on random strings differ from those of its `rebuilt` copy.
 
     This catches what no setting shows, such as a module that was replaced.
@@ -148,7 +149,8 @@ def _check_margins(model: nn.Module, rebuilt: nn.Module) -> None:
     margins = logits.diff().cpu()
     rebuilt_margins = class_logits(rebuilt, tokens).diff()
     gap = float((rebuilt_margins - margins).abs().max())
-    if not gap <= _TOLERANCE * max(1, float(margins.abs().max())):
+    allowed = _TOLERANCE * max(1, float(margins.abs().max()))
+    if not gap <= allowed:  # A gap of NaN is refused too.
         raise _refusal(
             f"its weights in our architecture give margins that differ by {gap:.3g}, so one of "
             "its modules or settings is not ours"

@@ -93,8 +93,8 @@ class _Block(nn.Module):
         if family.norm_after_attention:
             norm = layer.get_submodule(family.norm_after_attention)
             return [_on_output(norm, self.hook_resid_mid)]
-        # Here no module gives the sum of the stream and attention's output. So we form it, and
-        # put any edit of it into attention's output.
+        # Here no module gives the sum of the stream and attention's output. So we form that sum,
+        # and put whatever a hook changes in the sum into attention's output.
         streams: list[Tensor] = []  # It holds the layer's input, until attention is done.
 
         def remember(stream: Tensor) -> Tensor:
@@ -177,9 +177,9 @@ class HookedEncoder(HookedRootModule):
 
     @contextmanager
     def _joined(self) -> Iterator[None]:
-        """Route the classifier's activations through the hook points, for the length of a block.
+        """Route the classifier's activations through the hook points, inside a `with` block.
 
-        Outside a pass it is left as it was, so that it can be copied and saved.
+        Between passes the classifier has no hooks of ours, so that it can be copied and saved.
         """
         classifier = self.classifier
         with ExitStack() as stack:  # A handle of torch's removes its hook on exit.
@@ -203,7 +203,7 @@ class HookedEncoder(HookedRootModule):
         return list(self.tokenizer.convert_ids_to_tokens(self.to_tokens(text)[0].tolist()))
 
     def _implied_inputs(self, tokens: Int[Tensor, "batch pos"]) -> dict[str, Tensor]:
-        """What the tokenizer would give beside these tokens."""
+        """The attention mask that these tokens imply, and for a model with segments, those too."""
         pieces = self.task.alphabet
         is_real = tokens != pieces.pad
         inputs = {"attention_mask": is_real.long()}
@@ -216,10 +216,10 @@ class HookedEncoder(HookedRootModule):
         return inputs
 
     def forward(self, input_ids: Any, **inputs: Tensor) -> Float[Tensor, "batch classes"]:
-        """Give a text, a pair as a tuple, a list of either, or what the tokenizer gives.
+        """The logits for a text, a pair as a tuple, a list of either, or the tokenizer's tensors.
 
         Bare tokens get the mask that their padding implies. If the model is told which text of a
-        pair each token is in, the second text starts after their first separator.
+        pair each token is in, the second text starts after the first separator among the tokens.
         """
         if isinstance(input_ids, Tensor):
             tokens = torch.atleast_2d(input_ids)

@@ -66,7 +66,10 @@ def save_classifier(classifier: Any, tokenizer: Any, limit: int, folder: Path) -
 
 
 def _save(model: HookedTransformer | HookedEncoder, folder: Path) -> None:
-    """An encoder is saved as it is, a tuned decoder as its base's kind, and any other as GPT-2."""
+    """Save an encoder as it is, and a tuned run's decoder in its base's architecture.
+
+    Any other decoder is saved as a GPT-2, or refused if `describe` cannot put it in our format.
+    """
     task = task_of(model)
     base = getattr(model, "tuned_from", None)
     if isinstance(model, HookedEncoder):
@@ -84,7 +87,10 @@ def _save(model: HookedTransformer | HookedEncoder, folder: Path) -> None:
 
 @contextmanager
 def drafting(folder: Path) -> Iterator[Path]:
-    """A folder to write into. Its files move into `folder` once all of them are written."""
+    """A temporary folder, whose files move into `folder` if the block ends without an error.
+
+    An error of the operating system, in the block or in the move, becomes a `WorkbenchError`.
+    """
     draft = folder / _DRAFT
     try:
         shutil.rmtree(draft, ignore_errors=True)
@@ -114,7 +120,8 @@ def export_model(model: object, path: object) -> Path:
 
     Args:
         model: A run's model, or any transformer that `Population.from_models` accepts.
-        path: A new or empty folder. If writing fails, it is left empty; after a kill, call again.
+        path: A new or empty folder. If writing fails, the folder is left empty. If the process is
+            killed, call again with the same folder.
     """
     transformer = require_transformer(model, "An export")
     require_unhooked(transformer, "An export")
@@ -122,7 +129,7 @@ def export_model(model: object, path: object) -> Path:
         raise WorkbenchError(f"Expected the path of a folder, not {path!r}.")
     folder = Path(path).expanduser().resolve()
     present = {file.name for file in folder.iterdir()} if folder.is_dir() else set()
-    # What a killed export left has the draft beside it, and is written again.
+    # A draft folder shows that an export was killed here, so that export's files may be replaced.
     replaceable = {*_FILES, _DRAFT} if _DRAFT in present else set()
     if present - replaceable:
         raise WorkbenchError(f"{folder} is not empty: export to a new folder, or delete it.")

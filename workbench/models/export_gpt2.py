@@ -56,7 +56,7 @@ def _gpt2_config(config: ModelConfig, alphabet: Alphabet, classes: Sequence[str]
 
 
 def _gpt2_layer(weights: Weights, layer: int, d_model: int) -> Weights:
-    """One layer's weights under GPT-2's names, which keeps Q, K and V in one matrix."""
+    """One layer's weights under GPT-2's names. GPT-2 keeps Q, K and V in one matrix."""
     block = {name.removeprefix(f"blocks.{layer}."): weight for name, weight in weights.items()}
     qkv = np.stack([block[f"attn.W_{letter}"] for letter in "QKV"])  # [3, head, d_model, d_head]
     qkv_bias = np.stack([block[f"attn.b_{letter}"] for letter in "QKV"])
@@ -78,8 +78,8 @@ def _gpt2_layer(weights: Weights, layer: int, d_model: int) -> Weights:
 def _gpt2_weights(config: ModelConfig, weights: Weights) -> Weights:
     """The weights under GPT-2's names, with a classifier's head and a language model's.
 
-    Some tools load only a language model. Its first logits are the classes', and the others are 0.
-    Its head is left out if there are more classes than tokens.
+    Some tools load only a language model. That head's first logits are the classes', and the others
+    are 0. It is left out if there are more classes than tokens.
     """
     score = weights["unembed.W_U"].T
     tensors = {
@@ -101,9 +101,9 @@ def save_as_gpt2(model: nn.Module, folder: Path) -> None:
     task = task_of(model)
     config, weights = describe(model)
     _gpt2_config(config, task.alphabet, task.classes).save_pretrained(folder)
-    # TransformerLens 4 tries a tokenizer on the letter "a", so this one must not raise.
+    # TransformerLens 4 tries a tokenizer on the letter "a", so a foreign symbol must not raise.
     options = tokenizer_options(task.alphabet, unknown=True)
     PreTrainedTokenizerFast(**options).save_pretrained(folder)
-    file_contents = save(_gpt2_weights(config, weights), {"format": "pt"})
+    file_contents = save(_gpt2_weights(config, weights), metadata={"format": "pt"})
     (folder / "model.safetensors").write_bytes(file_contents)
     (folder / "README.md").write_text(_README, encoding="utf-8")

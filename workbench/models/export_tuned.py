@@ -41,9 +41,10 @@ def _put_attention(body: Any, layer: int, attention: torch.nn.Module) -> None:
 
 
 def _put_head(classifier: Any, weights: Tensor, bias: Tensor) -> None:
-    """Set the classifier's head. It has no bias, so ours goes into that of the last norm.
+    """Set the classifier's head, from `[d_model, classes]` weights and a bias for each class.
 
-    Where that norm has none either, a bias other than 0 is refused.
+    transformers' head has no bias, so the last norm's bias is shifted to the same effect. Where
+    that norm has no bias either, a `bias` other than 0 is refused.
     """
     classifier.score.weight = torch.nn.Parameter(weights.T.contiguous())
     kind = classifier.config.model_type
@@ -62,8 +63,8 @@ def _tokenizer_for(classifier: Any, model: HookedTransformer) -> Any:
     """The exported tokenizer, whose padding token is also recorded in the classifier.
 
     transformers answers at the last token that is not padding. So if the end mark serves as the
-    padding, or the config names none, a new token is added for that. If it lies beyond the
-    classifier's embedding, that gets a row of zeros for it.
+    padding, or the config names no padding token, a new padding token is added. The classifier's
+    embedding grows by a row of zeros if it has no row for the new token.
     """
     alphabet = task_of(model).alphabet
     tokenizer = transformers.PreTrainedTokenizerFast(**tokenizer_options(alphabet))
@@ -80,7 +81,11 @@ def _tokenizer_for(classifier: Any, model: HookedTransformer) -> Any:
 @torch.inference_mode(False)
 @torch.no_grad()
 def as_transformers_decoder(model: HookedTransformer, base: Base) -> tuple[Any, Any]:
-    """A sequence classifier and its tokenizer, which give this model's logits."""
+    """A sequence classifier and its tokenizer, which give this model's logits.
+
+    The base is read again, and gets only the model's attention matrices and head. The model is
+    refused if the two then differ on two probe texts, as they do after an edit of other weights.
+    """
     task = task_of(model)
     if base.classes:
         classifier = read_merged(folder_of(base))
@@ -96,7 +101,8 @@ def as_transformers_decoder(model: HookedTransformer, base: Base) -> tuple[Any, 
     expected = batch_logits(model, task.alphabet.batch(_PROBES)).cpu()
     inputs = tokenizer(_PROBES, padding=True, truncation=True, return_tensors="pt")
     gap = float((classifier(**inputs).logits - expected).abs().max())
-    if not gap <= _TOLERANCE * max(1, float(expected.abs().max())):
+    allowed = _TOLERANCE * max(1, float(expected.abs().max()))
+    if not gap <= allowed:  # A gap of NaN is refused too.
         raise WorkbenchError(
             f"In transformers this model's logits would differ by {gap:.3g}. Only its attention "
             "weights and its head can be exported, so it must not be folded or otherwise edited."

@@ -65,7 +65,7 @@ def _tensors_in(checkpoint: Any) -> dict[str, torch.Tensor]:
 def _config_of(tensors: Mapping[str, torch.Tensor], n_heads: int) -> ModelConfig:
     """The depth and the width that the names and the shapes suggest.
 
-    Where they suggest nothing any default will do, since `check_shapes` then names what is missing.
+    If the tensors suggest none, any default will do: `check_shapes` then names what is missing.
     """
     matches = [re.search(r"transformer\.h\.(\d+)\.", name) for name in tensors]
     last_layer = max((int(match[1]) for match in matches if match), default=0)
@@ -109,7 +109,7 @@ def _error_rate(source: object, n_heads: int, task: Task, id_strings: Split) -> 
 
 
 def _far_better_rate(error_rate: float) -> float:
-    """The highest error rate that counts as far better than this one. It is negative if none is."""
+    """The highest rate that counts as far better than `error_rate`; negative if no rate could."""
     return min(error_rate / _ERROR_RATIO, error_rate - _ERROR_GAP)
 
 
@@ -149,16 +149,17 @@ def _breaks_when_split(source: object, config: ModelConfig, task: Task, id_strin
 
 
 def check_heads(source: object, n_heads: int, task: Task, id_strings: Split | None) -> None:
-    """Refuse a count of heads if another does far better, or if the weights show more heads.
+    """Refuse a count of heads if another count does far better, or if the weights show more heads.
 
-    Without `id_strings`, only the weights are looked at.
+    The weights are judged by the permutation test of `heads_fall_in_two`, which is overruled if the
+    checkpoint does far worse with its heads split. Without `id_strings`, only that test is made.
     """
     config, weights = read_mingpt(source, n_heads, task)
     if id_strings is not None:
         _require_no_better_count(source, config, task, id_strings)
     if not heads_fall_in_two(weights, config.n_layers):
         return
-    # Weights that were written or rearranged by hand can look so, and yet need their heads whole.
+    # Heads that were written or rearranged by hand can seem to fall in two, yet work only whole.
     if id_strings is not None and _breaks_when_split(source, config, task, id_strings):
         return
     raise WorkbenchError(
@@ -177,11 +178,11 @@ def from_mingpt(
     Args:
         path_or_state_dict: A state dict, or a `.pt` file of one. Files are read with
             `weights_only`, so they cannot run code.
-        n_heads: Heads per layer, from your training config: a checkpoint does not record it. It is
-            refused if another count does far better on ID strings drawn from the task, or if the
-            weights show that they were trained as more heads. That catches about 7 in 10 counts
-            that are half the true one, and few that are too high.
-        task: What it was trained on, with our order of tokens.
+        n_heads: Heads per layer, from your training config, since a checkpoint does not record
+            them. The count is refused if another does far better on ID strings drawn from the task,
+            or if the weights show that they were trained as more heads. These checks catch about 7
+            in 10 counts that are half the true count, and few counts that are too high.
+        task: What the model was trained on, with our order of tokens. By default brackets.
     """
     task = find_task(task)
     config, weights = read_mingpt(path_or_state_dict, n_heads, task)

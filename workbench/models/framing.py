@@ -41,7 +41,7 @@ def _frame_around(tokenizer: Any, *texts: str) -> _Frame:
     current_part = frame.opening
     tokens = zip(encoding.ids, encoding.sequence_ids, encoding.attention_mask, strict=True)
     for token, text_index, is_real in tokens:
-        if text_index is not None:  # It is a text's own token, so what is added next follows it.
+        if text_index is not None:  # A text's own token: any mark from here on follows that text.
             is_last_text = text_index == len(texts) - 1
             current_part = frame.closing if is_last_text else frame.between
         elif is_real:  # The tokenizer may have been saved with padding switched on.
@@ -66,7 +66,7 @@ def readout_of(settings: dict[str, Any]) -> Readout:
 
 
 def _pad_token(tokenizer: Any, settings: dict[str, Any]) -> int:
-    """The config's, or else the tokenizer's, or else its end mark."""
+    """The config's padding token, or else the tokenizer's, or else the tokenizer's end mark."""
     for token in settings.get("pad_token_id"), tokenizer.pad_token_id, tokenizer.eos_token_id:
         if token is not None:
             return int(token)
@@ -84,6 +84,7 @@ def as_transformers_reads(tokenizer: Any, settings: dict[str, Any]) -> Pieces:
     max_length = _context_length(settings, tokenizer) - len(single.opening) - len(single.closing)
     readout = readout_of(settings)
     is_decoder = readout == "last"
+    # A tokenizer that marks segments gives type 1 to the tokens of a pair's second text.
     has_segments = not is_decoder and 1 in tokenizer("a", "b").get("token_type_ids", ())
 
     # A decoder answers at the last token that is not the padding which its config names.
@@ -92,8 +93,8 @@ def as_transformers_reads(tokenizer: Any, settings: dict[str, Any]) -> Pieces:
     while skips_padding and closing and closing[-1] == pad:
         closing.pop()
     return Pieces(
-        max_length,
-        tokenizer.backend_tokenizer.to_str(),
+        max_length=max_length,
+        tokenizer=tokenizer.backend_tokenizer.to_str(),
         opening=tuple(single.opening),
         closing=tuple(closing),
         pad=pad,
@@ -116,7 +117,7 @@ def base_tokenizer(base: Base) -> Any:
 
 
 def base_alphabet(base: Base) -> Pieces:
-    """The tokens that a run reads.
+    """The tokens that a run which tunes this base reads.
 
     An encoder or a classifier keeps its own frame. Any other decoder gets its start mark (or else
     its end mark), the text, and its end mark, at which it answers.

@@ -7,13 +7,13 @@ from workbench.settings import Seed, Settings
 
 
 class _Init(Settings):
-    """It checks a seed as every other setting is checked, with the same messages."""
+    """Checks a seed as every other setting is checked, with the same messages."""
 
     seed: Seed
 
 
 def generator_of(seed: int) -> torch.Generator:
-    """Torch's stream for this seed. It reads only 32 bits, so a larger seed is hashed to them."""
+    """A new generator. Torch reads only 32 bits of a seed, so a larger seed is hashed to 32."""
     seed = _Init(seed=seed).seed
     if seed >= 2**32:
         seed = int(np.random.SeedSequence(seed).generate_state(1)[0])

@@ -1,9 +1,9 @@
 """What a trained model's weights say about its number of heads, which their shapes do not show.
 
-A layer's attention has `d_model` inner dimensions, and each head owns a run of them. Those of one
-head start alike and are trained alike, so their order means nothing, and they come to read similar
-things. If the first half of a supposed head holds together better than any random half of it does,
-then it is really more than one head. This is an exact permutation test.
+A layer's attention has `d_model` inner dimensions, and each head owns a run of them. One head's
+dimensions start alike and are trained alike, so their order means nothing, and they come to read
+similar things. If the supposed heads' first and second halves hold together better than random
+halves do, then the model really has more heads. This is an exact permutation test.
 """
 
 from collections.abc import Iterator, Mapping
@@ -47,13 +47,15 @@ def _cohesion(
 
 
 def heads_fall_in_two(weights: Mapping[str, np.ndarray], n_layers: int) -> bool:
-    """Whether what these weights take for single heads were trained as several.
+    """Whether a permutation test shows that these weights' heads were each trained as several.
+
+    The heads' true halves must be more cohesive than all of `N_SHUFFLES` random halvings.
 
     False proves nothing: heads that have learned little, or the same thing, look like one.
     """
     n_heads, _, d_head = weights["blocks.0.attn.W_Q"].shape
     true_halves = np.where(np.arange(d_head) < d_head / 2, 1.0, -1.0)
-    # Split 0 is into the true halves, and the others are shuffles of it.
+    # Split 0 is into the true halves, and the other splits are shuffles of split 0.
     sides = np.tile(true_halves, (n_heads, 1 + N_SHUFFLES, 1))
     sides[:, 1:] = np.random.default_rng(0).permuted(sides[:, 1:], axis=-1)
 

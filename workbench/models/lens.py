@@ -127,7 +127,7 @@ def _lens_config(hub_config: Any) -> HookedTransformerConfig:
 
 @contextmanager
 def _with_zero_biases(body: Any) -> Iterator[None]:
-    """For the block, each linear map that has no bias has one of zeros."""
+    """Inside the block, each linear map that had no bias has a bias of zeros."""
     unbiased = [
         part for part in body.modules() if isinstance(part, nn.Linear) and part.bias is None
     ]
@@ -185,7 +185,7 @@ def _require_same_stream(model: HookedTransformer, body: Any) -> None:
         expected = body(tokens, attention_mask=torch.ones_like(tokens)).last_hidden_state
         converted = model.ln_final(model(tokens, stop_at_layer=model.cfg.n_layers))
     gap = float((converted - expected).norm() / expected.norm())
-    if not gap < _TOLERANCE:
+    if not gap < _TOLERANCE:  # A gap of NaN is refused too.
         raise WorkbenchError(
             f"As a HookedTransformer this model's last layer differs by {gap:.1%}, so it has a "
             "setting, a module or a weight that TransformerLens cannot hold."
@@ -196,7 +196,8 @@ def _require_same_stream(model: HookedTransformer, body: Any) -> None:
 def as_hooked(body: Any) -> HookedTransformer:
     """A float32 decoder without its head, as a frozen model with one logit, which is always 0.
 
-    The weights keep their layout in memory, in which all of a layer's heads are one matrix.
+    The weights keep their layout in memory, in which all of a layer's heads are one matrix. A model
+    whose last hidden state changes in the conversion is refused.
     """
     model = empty_transformer(_lens_config(body.config))
     model.requires_grad_(False)
@@ -216,12 +217,13 @@ class Decoder(NamedTuple):
 
 @lru_cache(maxsize=2)
 def shared_decoder(base: Base, device: str) -> Decoder:
-    """The process's one copy of a base. It must not be changed, or handed to a user."""
+    """A cached copy of a base, which callers share. It must not be changed, or handed to a user."""
     if base.classes:
         classifier = read_merged(folder_of(base))
-        decoder = Decoder(as_hooked(classifier.base_model), classifier.score.weight.detach().T)
+        decoder = Decoder(as_hooked(classifier.base_model), head=classifier.score.weight.detach().T)
     else:
-        decoder = Decoder(as_hooked(read_model(transformers.AutoModel, folder_of(base))), None)
+        body = read_model(transformers.AutoModel, folder_of(base))
+        decoder = Decoder(as_hooked(body), head=None)
     with torch.inference_mode(False):
         decoder.body.to(device, print_details=False)
     return decoder

@@ -34,14 +34,14 @@ _GIVE_TOKENIZER = "pass its tokenizer=, or for an audit put both in a transforme
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Without transformers' reports, and without drawing from the process's random numbers."""
+    """Hide transformers' warnings and bars, and afterwards restore torch's CPU random state."""
     log = transformers.logging
     level = log.get_verbosity()
     had_bars = log.is_progress_bar_enabled()
     log.set_verbosity_error()
     log.disable_progress_bar()
     try:
-        with torch.random.fork_rng([]):
+        with torch.random.fork_rng(devices=[]):
             yield
     finally:
         log.set_verbosity(level)
@@ -90,7 +90,7 @@ def _require_repeatable_start(folder: Path) -> None:
     """Refuse adapters that were started by the fast form of PiSSA.
 
     PiSSA moves part of the base's weights into the adapters, and peft does so again on loading.
-    Its fast form draws random numbers, so that leaves other base weights than training had.
+    The fast form draws random numbers, so loading would leave other base weights than training had.
     """
     start = read_json(folder / ADAPTER_CONFIG).get("init_lora_weights")
     if str(start).startswith("pissa_niter"):
@@ -110,7 +110,7 @@ def _read_adapted(folder: Path) -> Any:
     _require_repeatable_start(folder)
     saved_modules, n_classes = _head_in_adapter(folder)
     settings = settings_beside_adapters(folder)
-    pad_token = settings.pop("pad_token_id", None)  # The base's embedding may not have it yet.
+    pad_token = settings.pop("pad_token_id", None)  # The base's embedding may lack this token.
     model = read_model(
         transformers.AutoModelForSequenceClassification,
         folder_under_adapters(folder),
@@ -182,7 +182,7 @@ def _separate_repeated_layers(adapted: Any) -> None:
 
 
 def _add_missing_biases(adapted: Any) -> None:
-    """An adapter that has a bias, by peft's `lora_bias`, needs one in its layer to merge into."""
+    """Give a bias of zeros to each layer that has none for its `lora_bias` to merge into."""
     for module in adapted.modules():
         lora_bias = getattr(module, "lora_bias", None)
         if isinstance(lora_bias, dict) and any(lora_bias.values()):
@@ -192,12 +192,12 @@ def _add_missing_biases(adapted: Any) -> None:
 
 
 def merged_copy(model: Any) -> Any:
-    """In float32 on the CPU, with any adapters merged into its weights. `model` is not changed."""
+    """A float32 copy on the CPU, with any adapters merged. Unmergeable adapters are refused."""
     plain = float32_copy(model)
     if hasattr(plain, "merge_and_unload"):
         _separate_repeated_layers(plain)
         _add_missing_biases(plain)
-        with suppress(NotImplementedError, ValueError):  # It is then refused below.
+        with suppress(NotImplementedError, ValueError):  # An unmerged model is refused below.
             plain = plain.merge_and_unload()
     if hasattr(plain, "active_peft_config"):
         raise WorkbenchError(

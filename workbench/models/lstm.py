@@ -11,7 +11,7 @@ from workbench.models.generator import generator_of
 
 
 class LSTMClassifier(nn.Module):
-    """Reads the whole padded row, and gives the class at its last step."""
+    """Reads the whole padded row, and gives the classes' logits from the last step's state."""
 
     task: Task
 
@@ -51,7 +51,7 @@ class LSTMClassifier(nn.Module):
 def lstm_init(
     config: ModelConfig, seed: int, d_vocab: int, n_classes: int = 2
 ) -> dict[str, torch.Tensor]:
-    """Torch's default init, drawn from a private generator."""
+    """Weights from the distributions of torch's default init, drawn from a private generator."""
     generator = generator_of(seed)
     model = LSTMClassifier(config, d_vocab, n_classes)
     bound = model.lstm.hidden_size**-0.5

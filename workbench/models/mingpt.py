@@ -80,7 +80,10 @@ def mingpt_init(
 def to_lens_names(
     state: Mapping[str, torch.Tensor], config: ModelConfig, n_classes: int = 2
 ) -> StateDict:
-    """The same weights under TransformerLens's names and axes. Heads are consecutive slices."""
+    """minGPT's weights under TransformerLens's names and axes. Heads are consecutive slices.
+
+    Only the first `n_classes` logits are kept, and they get an output bias of zeros.
+    """
     d_model = config.d_model
     n_heads = config.heads
     d_head = config.d_head

@@ -30,11 +30,11 @@ ADAPTER_CONFIG = "adapter_config.json"
 """The file by which a folder of peft's adapters is known."""
 _ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _LAST_LAYERS = "score.weight", ".classifier.weight", "classifier.out_proj.weight"
-"""The weights that have a row for each class."""
+"""How the weights with a row for each class end. The dot keeps out `pre_classifier.weight`."""
 _EMBEDDINGS = {"wte", "embed_in", "embed_tokens", "word_embeddings", "tok_embeddings", "shared"}
 """The modules that have a row for each token."""
 _KEPT_BESIDE_ADAPTERS = "id2label", "problem_type", "pad_token_id"
-"""Settings of a classifier that peft does not save, but that a `config.json` beside it may give."""
+"""Settings of a classifier that peft does not save, but a `config.json` in its folder may give."""
 _LAYER_COUNTS = "n_layer", "n_layers", "num_hidden_layers"
 """What different architectures' configs call the number of layers."""
 _FILES = (
@@ -48,7 +48,7 @@ class Base(Settings):
     """A pretrained model, as a run records it. `find_base` makes one."""
 
     name: str
-    """A hub name or a folder, as it was given."""
+    """A hub name as it was given, or a folder's whole path."""
     checksum: str
     """A SHA-256 of the weights and of the settings in `config.json`."""
     architecture: str
@@ -74,20 +74,24 @@ def read_json(path: Path) -> dict[str, Any]:
         raise WorkbenchError(f"Cannot read a model's {path}: {reason}.") from None
 
 
-def _weight_files(folder: Path, name: str) -> list[Path]:
-    """The one file of weights, or all its shards. `name` is what to call the model in an error."""
-    files = [folder / "model.safetensors"]
+def _weight_files(folder: Path) -> list[Path]:
+    """Where the weights should be: in one file, or in the shards that the folder's index lists."""
+    single_file = folder / "model.safetensors"
     index = folder / "model.safetensors.index.json"
-    if index.exists() and not files[0].exists():
-        shards = set(read_json(index).get("weight_map", {}).values())
-        files = [folder / shard for shard in sorted(shards)]
-    for path in files:
+    if single_file.exists() or not index.exists():
+        return [single_file]
+    shards = set(read_json(index).get("weight_map", {}).values())
+    return [folder / shard for shard in sorted(shards)]
+
+
+def _require_weights(folder: Path, name: str) -> None:
+    """Refuse a folder that lacks a file of weights. `name` is what the error calls the model."""
+    for path in _weight_files(folder):
         if not path.is_file():
             raise WorkbenchError(
                 f"{name!r} has no {path.name}. Weights in other formats can run code, and are not "
                 "read: if you trust them, load the model yourself and call save_pretrained."
             )
-    return files
 
 
 def has_tokenizer(folder: Path) -> bool:
@@ -103,10 +107,10 @@ def _download(name: str, revision: str | None, needs_hooks: bool) -> Path:
     from huggingface_hub import errors
 
     fetch = partial(hub.hf_hub_download, name, revision=revision)
-    # `_weight_files` raises a `WorkbenchError`, which is a `ValueError`, if the copy lacks any.
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError):  # There is no copy here, or its index is damaged.
         folder = Path(fetch("config.json", local_files_only=True)).parent
-        if _weight_files(folder, name) and has_tokenizer(folder):
+        files = _weight_files(folder)
+        if files and all(path.is_file() for path in files) and has_tokenizer(folder):
             return folder
     try:
         if needs_hooks:  # Refuse before the weights are fetched. Adapters have no config.json.
@@ -133,9 +137,9 @@ def _download(name: str, revision: str | None, needs_hooks: bool) -> Path:
 def find_folder(name: str, revision: str | None = None, needs_hooks: bool = False) -> Path:
     """The folder of this name, or else the hub's model, which is downloaded once.
 
-    A relative folder that holds no model, such as an `out=` that was named after one, does not hide
-    the hub's. With `needs_hooks`, an architecture that cannot be hooked is refused; but a folder of
-    adapters is returned unchecked.
+    A relative folder that holds no model, such as an `out=` that was named after a hub model, does
+    not hide that hub model. A folder of adapters is returned unchecked. Any other folder must have
+    its weights in safetensors, and with `needs_hooks`, an architecture that can be hooked.
     """
     folder = Path(name).expanduser()
     holds_model = any((folder / file).exists() for file in ("config.json", ADAPTER_CONFIG))
@@ -147,7 +151,7 @@ def find_folder(name: str, revision: str | None = None, needs_hooks: bool = Fals
     architecture = read_json(folder / "config.json").get("model_type")
     if needs_hooks:
         check_architecture(architecture, name)
-    _weight_files(folder, name)  # This raises an error if any is missing.
+    _require_weights(folder, name)
     return folder
 
 
@@ -182,7 +186,10 @@ def adapter_contents(folder: Path) -> tuple[list[str], int]:
 
 
 def adapter_vocab_size(folder: Path) -> int | None:
-    """The rows of the embedding, if peft saved that whole, as it does once a token is added."""
+    """The number of rows in the embedding that peft saved, or None if it saved no embedding.
+
+    peft saves the whole embedding once a token has been added.
+    """
     for name, shape in _adapter_shapes(folder).items():
         if name.endswith(".weight") and not _EMBEDDINGS.isdisjoint(name.split(".")):
             return int(shape[0])
@@ -198,7 +205,11 @@ def settings_beside_adapters(folder: Path) -> dict[str, Any]:
 
 
 def settings_in(folder: Path) -> dict[str, Any]:
-    """A model's `config.json`. For a folder of peft's, its base's, as the adapters change that."""
+    """The settings in a model's `config.json`.
+
+    For a folder of peft's they are the base's settings, updated with what tuning changed: the
+    classes, the padding token, the size of the vocabulary and the number of layers.
+    """
     settings = read_json(folder_under_adapters(folder) / "config.json")
     if not (folder / ADAPTER_CONFIG).exists():
         return settings
@@ -219,7 +230,7 @@ def placeholders(count: int) -> list[str]:
 
 
 def names_in_order(id2label: dict[Any, Any]) -> list[str]:
-    """In the order of the logits. The keys may be numbers or text."""
+    """The classes' names in the order of the logits. The keys may be numbers, or digits as text."""
     name_of = {int(place): str(name) for place, name in id2label.items()}
     return [name_of[place] for place in sorted(name_of)]
 
@@ -270,7 +281,8 @@ def _checksum(folder: Path, name: str) -> str:
     base_folder = folder_under_adapters(folder)
     settings = read_json(base_folder / "config.json")
     settings.pop("transformers_version", None)
-    files = _weight_files(base_folder, name)
+    _require_weights(base_folder, name)
+    files = _weight_files(base_folder)
     if base_folder != folder:
         files += [folder / ADAPTER_CONFIG, folder / _ADAPTER_WEIGHTS]
     digests = []
@@ -281,7 +293,7 @@ def _checksum(folder: Path, name: str) -> str:
 
 
 def _is_from_hub(folder: Path) -> bool:
-    """The hub's client keeps each commit in a folder of that name."""
+    """Whether the folder is in the hub's cache, which keeps each commit in `snapshots/COMMIT`."""
     return folder.parent.name == "snapshots"
 
 
@@ -308,13 +320,13 @@ def find_base(name: str | os.PathLike[str]) -> Base:
         n_heads=setting("n_head", "n_heads", "num_attention_heads"),
         d_model=setting("n_embd", "dim", "hidden_size"),
         n_ctx=setting("n_positions", "max_position_embeddings"),
-        commit=None if is_folder else folder.name,  # The hub's client names it after the commit.
+        commit=None if is_folder else folder.name,  # A cached folder is named for its commit.
         classes=_classes_in(folder),
     )
 
 
 def _places_to_look(base: Base) -> Iterator[Path]:
-    """Its folder or its commit, and then any other commit that this machine has."""
+    """The base's folder or recorded commit, and then that model's other commits on this machine."""
     folder = find_folder(base.name, base.commit)
     yield folder
     if _is_from_hub(folder):
@@ -322,7 +334,10 @@ def _places_to_look(base: Base) -> Iterator[Path]:
 
 
 def folder_of(base: Base) -> Path:
-    """Where the base is. The checksum decides, since a name can move to other weights."""
+    """The folder whose files have the base's checksum. A hub model is downloaded if need be.
+
+    A name can move to other weights, so it is an error if no folder has that checksum.
+    """
     checksums = []
     for folder in _places_to_look(base):
         with suppress(WorkbenchError):  # Only some files of another commit may be here.

@@ -22,9 +22,10 @@ def _n_leading(token: int, tokens: Iterable[int]) -> int:
 
 
 def row_span(row: Sequence[int], alphabet: Alphabet) -> slice | None:
-    """Where a string lies, with its frame, in a row padded on either side; None if none is whole.
+    """Where a string lies, with its frame, in a row that may be padded on either side.
 
-    A pretrained model's frame may be the padding token, so it is found from the text outwards.
+    The result is None unless the row holds one whole string. A pretrained model's frame may be made
+    of the padding token, so the span is found from the text outwards.
     """
     opening = alphabet.opening
     closing = alphabet.closing
@@ -48,7 +49,10 @@ def row_span(row: Sequence[int], alphabet: Alphabet) -> slice | None:
 def _answer_mask(
     tokens: Int[torch.Tensor, "batch pos"], alphabet: Alphabet | None
 ) -> Bool[torch.Tensor, "batch pos"]:
-    """True wherever a row's answer is read. A row that is not whole may have none, or several."""
+    """True wherever a row's answer is read. A row that is not whole may have no True, or several.
+
+    Without an alphabet, the tokens are taken for those of a model trained from scratch.
+    """
     if alphabet is None or not alphabet.from_hub:
         return tokens == EOS
     is_answer = torch.zeros_like(tokens, dtype=torch.bool)
@@ -123,8 +127,8 @@ def batch_logits(model: nn.Module, batch: Batch) -> Float[torch.Tensor, "batch l
     if isinstance(model, HookedEncoder):
         logits = model(**inputs)
         return logits
-    # A decoder's answer cannot see the padding after it. Its place is counted from the end, since
-    # a hook may have dropped the positions before the last.
+    # A decoder needs no mask, since no token sees the padding after it. Each answer's position is
+    # counted from the end, as -1 in the longest rows, since a hook may keep only the last position.
     from_end = torch.tensor(batch.lengths - batch.lengths.max() - 1, device=device)
     logits = model(inputs["input_ids"])
     return logits[torch.arange(len(batch), device=device), from_end]

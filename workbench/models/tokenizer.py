@@ -10,7 +10,7 @@ from workbench.data.tokens import SPECIAL_TOKENS, Alphabet
 
 
 def _symbol_tokenizer(alphabet: Alphabet, unknown: bool) -> Tokenizer:
-    """A tokenizer with a token for each symbol. With `unknown`, one more stands for any other."""
+    """A tokenizer with a token for each symbol, and with `unknown`, one for all foreign symbols."""
     names = [*SPECIAL_TOKENS, "UNK"]
     while not set(names).isdisjoint(alphabet.symbols):  # A task may have a word such as "PAD".
         names = [f"<{name}>" for name in names]
@@ -19,7 +19,7 @@ def _symbol_tokenizer(alphabet: Alphabet, unknown: bool) -> Tokenizer:
     if unknown:
         vocabulary.append(unk)
     token_of = {name: token for token, name in enumerate(vocabulary)}
-    backend = Tokenizer(models.WordLevel(token_of, unk))
+    backend = Tokenizer(models.WordLevel(token_of, unk_token=unk))
     if alphabet.words:
         backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     else:  # Each character is a token, white space included.
@@ -31,8 +31,8 @@ def _symbol_tokenizer(alphabet: Alphabet, unknown: bool) -> Tokenizer:
 def tokenizer_options(alphabet: Alphabet, unknown: bool = False) -> dict[str, Any]:
     """Arguments for a tokenizer that gives `Alphabet.encode`'s tokens.
 
-    It raises on a foreign symbol; or, with `unknown`, gives it a token beyond the model's
-    vocabulary, so that the model raises instead. To `Pieces` nothing is foreign.
+    The tokenizer raises on a foreign symbol. With `unknown`, such a symbol gets a token beyond the
+    model's vocabulary, so that the model raises instead. To `Pieces` nothing is foreign.
     """
     if isinstance(alphabet, Pieces):
         backend = Tokenizer.from_str(alphabet.tokenizer)
@@ -65,7 +65,7 @@ def tokenizer_options(alphabet: Alphabet, unknown: bool = False) -> dict[str, An
         "bos_token": names["opening"][0] if alphabet.opening else None,
         "pad_token": pad,
         "eos_token": names["closing"][-1] if alphabet.closing else pad,
-        "split_special_tokens": not is_verbatim,  # The letters B, O and S are three symbols.
+        "split_special_tokens": not is_verbatim,  # So "BOS" in a text is not read as the mark.
         "truncation_side": "left" if getattr(alphabet, "cuts_start", False) else "right",
         "model_max_length": alphabet.n_ctx,
         "model_input_names": ["input_ids", "attention_mask"],
@@ -93,7 +93,7 @@ def tokenizer_of(alphabet: Alphabet) -> TaskTokenizer:
     tokenizer = TaskTokenizer(**tokenizer_options(alphabet))
     tokenizer.alphabet = alphabet
     if not alphabet.opening:
-        tokenizer.bos_token = ""  # Or TransformerLens would put one of its own before each string.
-    # So that `HookedTransformer(cfg, tokenizer)` does not look for another on the Hub.
+        tokenizer.bos_token = ""  # Or TransformerLens would put its own BOS before each string.
+    # So that `HookedTransformer(cfg, tokenizer)` does not look for a tokenizer on the hub.
     tokenizer.init_kwargs.update(name_or_path="", add_bos_token=True)
     return tokenizer

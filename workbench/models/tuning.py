@@ -77,8 +77,8 @@ class Tuning(ABC):
         """The weights that a run starts from.
 
         As in peft, each `up` is 0, so the adapters add nothing yet. The head's last layer is the
-        base's own if that is for these classes, and otherwise random. Any layers before it are the
-        base's where it has trained them.
+        base's own if the base is a classifier of these classes, and otherwise random. Each earlier
+        layer of the head is the base's if the base came with it, and otherwise starts afresh.
         """
         generator = generator_of(seed)
         shapes = self.shapes(len(classes))
@@ -151,7 +151,7 @@ class DecoderTuning(Tuning):
 @lru_cache(maxsize=2)
 @torch.inference_mode(False)
 def _shared_encoder(base: Base, device: str) -> Any:
-    """The process's one copy of a base, as a classifier. It must not be changed."""
+    """A cached copy of a base as a classifier, which callers share. It must not be changed."""
     if base.classes:
         classifier = read_merged(folder_of(base))
     else:
@@ -201,7 +201,7 @@ class EncoderTuning(Tuning):
         return linear.weight.T, linear.bias
 
     def put_head(self, classifier: Any, weights: Tensors) -> None:
-        """Give a copy of the base this head."""
+        """Set the head of `classifier`, a copy of the base, to the very tensors in `weights`."""
         last_layer = family_of(classifier).last_layer
         _put(classifier, f"{last_layer}.weight", weights["unembed.W_U"].T)
         _put(classifier, f"{last_layer}.bias", weights["unembed.b_U"])

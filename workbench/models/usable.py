@@ -47,7 +47,7 @@ def require_usable(model: object, purpose: str) -> HookedModel | LSTMClassifier:
             f"{purpose} needs a HookedTransformer or a HookedEncoder, not {type(model).__name__}. "
             "wb.from_transformers makes one of a transformers classifier."
         )
-    _check_task(model, purpose)
+    _require_fit_to_task(model, purpose)
     weights = dict(model.named_parameters())
     is_small = sum(weight.numel() for weight in weights.values()) <= MOST_SCANNED
     for name, weight in weights.items():
@@ -72,7 +72,7 @@ def require_transformer(model: object, purpose: str) -> HookedModel:
 
 
 def require_decoder(model: object, purpose: str) -> HookedTransformer:
-    """The model, if it is a usable decoder: only that has weights under TransformerLens's names."""
+    """The model, if it is a usable decoder. Only decoders' weights have TransformerLens's names."""
     usable = require_transformer(model, purpose)
     if isinstance(usable, HookedEncoder):
         raise WorkbenchError(
@@ -114,7 +114,7 @@ def _misfit(model: HookedModel | LSTMClassifier, task: Task) -> str | None:
     )
 
 
-def _check_task(model: HookedModel | LSTMClassifier, purpose: str) -> None:
+def _require_fit_to_task(model: HookedModel | LSTMClassifier, purpose: str) -> None:
     task = task_of(model)
     misfit = _misfit(model, task)
     if misfit:
@@ -140,7 +140,7 @@ def finite(values: Float[torch.Tensor, "*shape"], what: str) -> Float[torch.Tens
 
 
 def hooked_parts(model: nn.Module) -> list[str]:
-    """The modules that have a forward hook, whether TransformerLens's or torch's."""
+    """The names of the modules with a forward hook or pre-hook, TransformerLens's or torch's."""
     return [
         name or WHOLE_MODEL
         for name, module in model.named_modules()
@@ -170,7 +170,7 @@ def require_same_task(first: Task, second: Task, purpose: str) -> None:
 
 
 def require_alike(first: nn.Module, second: nn.Module, purpose: str) -> None:
-    """Refuse two usable models unless they have one task and one shape. Either may be folded."""
+    """Refuse two usable models unless they share a task, sizes and settings. Folding is ignored."""
     require_same_task(task_of(first), task_of(second), purpose)
     other_design = _design(second)
     for name, value in _design(first).items():
@@ -191,7 +191,8 @@ MECHANISMS = (
 
 
 def _design(model: nn.Module) -> dict[str, object]:
-    """All that must be equal for two models to compute the same thing with the same weights."""
+    """The sizes and settings that two models must share for their weights to be interchangeable."""
+    # `architecture` comes first in both results, so an LSTM and a transformer differ there.
     if isinstance(model, LSTMClassifier):
         return model.config.model_dump()
     assert isinstance(model, HookedModel)
