@@ -142,6 +142,19 @@ def test_a_share_is_out_of_all_the_heads_attention(model):
     np.testing.assert_allclose(diverted, intact / 100, rtol=1e-4)
 
 
+def test_a_patch_counts_the_tokens_that_are_run_and_not_those_of_their_text():
+    model = built("gpt2")
+    pieces = model.task.alphabet
+    letters = [int(pieces.encode([letter])[0, 1]) for letter in "The"]
+    assert pieces.decode(letters) == "The" and len(pieces.split("The")) < 3
+    tokens = torch.tensor([[*pieces.opening, *letters, *pieces.closing]])
+    with (
+        wb.intervene(model, wb.Patch("The", "z", 0, positions=1)),
+        pytest.raises(wb.WorkbenchError, match=r"one length.* 'The' has 3\."),
+    ):
+        model(tokens)
+
+
 def test_one_heads_keys_and_values_change_alone_or_not_at_all(model):
     model, patch = copy.deepcopy(model), wb.Patch(SOURCE, "v", 1, head=1)
     if model.cfg.n_key_value_heads:

@@ -90,25 +90,25 @@ def intact_mean_patterns(
 def _looked_up(
     table: Float[torch.Tensor, "head key key"], visible: Visible
 ) -> Float[torch.Tensor, "batch head query key"]:
-    """Look up each query and key of a pass in a table by position. A hidden key gets 0."""
+    """Each query's weight on each key, read from `table` by position. A hidden key gets 0."""
     # A masked token takes up no position, as in TransformerLens's position embedding.
     is_real = visible.any(1)  # Some query sees each key that is not masked.
     key_positions = (is_real.cumsum(-1) - 1).clamp(min=0)
-    n_queries = visible.shape[1]  # With a cache of keys and values, they are the last tokens.
+    n_queries = visible.shape[1]  # With a key-value cache, the queries are the last tokens.
     query_positions = key_positions[:, -n_queries:]
     weights = table.to(visible.device)[:, query_positions[:, :, None], key_positions[:, None]]
     return weights.transpose(0, 1) * visible[:, None]
 
 
 def _once_if_all_alike(masks: torch.Tensor) -> torch.Tensor:
-    """Only the first string's mask if every string has the same. It broadcasts, and saves work."""
+    """The masks; or if all are equal, only the first, which broadcasts and so saves work."""
     return masks[:1] if (masks == masks[:1]).all() else masks
 
 
 class _PatternAblation:
     """Replaces the attention of some heads in one layer: by `means`, or else by equal weights.
 
-    A pattern does not show which keys were masked, so a first hook reads that from the scores.
+    A pattern does not show which keys were masked, so a first hook reads the mask from the scores.
     """
 
     def __init__(self, layer: int, heads: list[int], means: MeanPatterns | None) -> None:
@@ -145,13 +145,14 @@ class _PatternAblation:
         assert self._means is not None
         visible = self._visible.pop()
         n_keys = visible.shape[-1]
-        table, _ = self._means.tables(n_keys, self._layer, self._heads)  # Here both are the same.
+        # In this mode the table for symbols and the table for EOS are the same.
+        table, _ = self._means.tables(n_keys, self._layer, self._heads)
         pattern = pattern.clone()
         pattern[:, self._heads] = _looked_up(table, visible).to(pattern)
         return pattern
 
     def _one_way_mean(self, by_query: ByQuery, rows: list[Row]) -> None:
-        """For a decoder. Each string's EOS takes its row from one table, and the rest another."""
+        """For a decoder. EOS takes its row from the EOS table, and other queries from `symbols`."""
         assert self._means is not None
         visible = self._visible.pop()
         n_positions = by_query.shape[1]
@@ -238,7 +239,7 @@ def ablate(
             of the same length, or of the nearest lengths if there are fewer than 5. `padded_mean`
             is the authors' version, which averages padded rows by position alone and so mixes EOS
             with symbols and padding. `zero` removes the head's output, and leaves its pattern. In
-            an encoder a query also sees the keys after it, so `uniform` and `mean` reach those.
+            an encoder a query also sees the keys after it, and `uniform` and `mean` include them.
         reference: For the mean modes, the strings to average over, or their `mean_patterns`.
     """
     transformer = require_transformer(model, "Ablation")

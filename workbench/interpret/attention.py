@@ -35,7 +35,7 @@ from workbench.models.usable import (
 )
 
 Visit = Callable[[int, torch.Tensor], object]
-"""It is given a layer, and that layer's patterns."""
+"""A function of a layer's index and that layer's patterns, `[batch, head, query, key]`."""
 
 
 class Finished(Exception):
@@ -73,8 +73,9 @@ def eos_attention(
 ) -> Float[torch.Tensor, "batch layer head pos"]:
     """Each head's attention to every position, from where the model answers.
 
-    That is EOS; or for an encoder its first token, or the mean of all if it pools them. Position 0
-    is BOS, and padding gets 0. A pretrained model's positions end with the longest string's.
+    A decoder answers at EOS, and an encoder at its first token. For an encoder that pools all its
+    tokens, the attention is averaged over them. Position 0 is BOS, and padding gets 0. The `pos`
+    axis has the task's whole context length, or for a pretrained model the longest string's length.
     """
     transformer = require_transformer(model, "eos_attention")
     texts = as_examples(strings)
@@ -105,7 +106,7 @@ def attention_patterns(
 def mean_patterns(model: nn.Module, strings: Iterable[object], mode: str = "mean") -> MeanPatterns:
     """Every head's attention averaged over some strings, as an ablation of that mode uses it.
 
-    Pass it as the `reference` of many `Ablation`s, and the strings are run only once.
+    Pass the result as the `reference` of many `Ablation`s, and the strings are run only once.
     """
     transformer = require_transformer(model, "mean_patterns")
     texts = as_examples(strings)
@@ -164,7 +165,7 @@ def _two_way_means(model: HookedModel, texts: list[Any]) -> TwoWayMeans:
         counts[places[:, None], places] += len(batch)
         visit_patterns(model, batch, partial(add, places))
     table = totals / counts
-    return TwoWayMeans("mean", table, table)
+    return TwoWayMeans("mean", symbols=table, eos=table)
 
 
 def _padded_mean(
@@ -173,7 +174,7 @@ def _padded_mean(
     """Patterns averaged by absolute position over whole padded rows, as the authors do.
 
     If the model has hooks, they see each string from BOS to EOS, as in every other pass. The
-    padding is then run without them, and attends to the keys and values that they left.
+    padding is then run with the hooks off, and attends to the hooked pass's cached keys and values.
     """
     tokens = task_of(model).alphabet.encode(strings)
     device = device_of(model)

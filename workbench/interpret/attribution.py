@@ -41,7 +41,7 @@ def _writers(model: HookedTransformer) -> dict[str, list[str]]:
 
 
 def _as_float64(values: torch.Tensor) -> torch.Tensor:
-    """A copy in double precision. It is on the CPU, since not every device has that."""
+    """A copy in float64. It is on the CPU, since not every device has float64."""
     return values.cpu().to(torch.float64, copy=True)
 
 
@@ -89,9 +89,9 @@ def _margin_parts(
 ) -> Float[torch.Tensor, "batch _"]:
     """What each component adds to class `of`, less what it adds to the other classes.
 
-    Each of those rivals is weighted by its share of their probability. With more than two classes,
-    the margin is the sum of the parts less the entropy of those weights. So minus that entropy is
-    a last column.
+    Each other class is weighted by its probability among those rivals. With more than two classes,
+    the margin is the sum of the parts less the entropy of the rivals' weights. So the result then
+    has one more column, which holds minus that entropy.
     """
     n_classes = logits.shape[1]
     rival_logits = _as_float64(logits).index_fill(1, torch.tensor(of), -torch.inf)
@@ -108,7 +108,12 @@ def _margin_parts(
 def direct_parts(
     transformer: HookedTransformer, strings: Iterable[object], of: object
 ) -> pd.DataFrame:
-    """A decoder's margin as a sum over its components. `wb.attribute` describes the table."""
+    """Direct logit attribution: a decoder's margin for class `of`, as a sum over its components.
+
+    The table has a row per string, and columns for the embeddings, each head, each MLP and `bias`;
+    with more than two classes, `rivals` too. If the model has hooks, the column `hooks` holds
+    whatever the others leave unexplained. Without hooks, such a remainder is an error.
+    """
     task = task_of(transformer)
     if transformer.cfg.normalization_type not in ("LN", "LNPre", "RMS", "RMSPre"):
         raise WorkbenchError("Attribution needs a model that ends in a LayerNorm or an RMS norm.")

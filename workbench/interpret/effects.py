@@ -44,7 +44,8 @@ def _accuracies(model: Any, splits: Mapping[str, Split]) -> dict[str, float]:
 def _learned(model: object, fair_accuracies: np.ndarray, on: Split) -> np.ndarray:
     """Whether each accuracy is that of a model which has learned the task.
 
-    A task with rules has a fixed bar. For a data set, the best of these accuracies sets it.
+    A task with rules has a fixed bar. For a data set, the bar is near the best of these accuracies,
+    but always clear of chance.
     """
     bar = CONVERGED if task_of(model).has_rules else learned_bar(fair_accuracies, on)
     return fair_accuracies >= bar
@@ -60,10 +61,10 @@ def effects(model: object, interventions: object, data: object) -> pd.DataFrame:
         data: A `Dataset`, such as `pop.data`.
 
     Returns:
-        A row for each: `intervention`, `id_accuracy`, `ood_accuracy`, and their changes from the
-        model without it, `id_change` and `ood_change`. `lost_task` marks one that breaks the model,
-        whose OOD accuracy then says nothing of a rule. `learned` is False if the model had not
-        learned the task even without it. With no OOD strings there are no OOD columns.
+        A row for each entry: `intervention`, `id_accuracy`, `ood_accuracy`, and their changes from
+        the intact model, `id_change` and `ood_change`. `lost_task` marks an intervention that
+        breaks the model, whose OOD accuracy then says nothing of a rule. `learned` says whether the
+        intact model had learned the task. With no OOD strings there are no OOD columns.
     """
     transformer = require_transformer(model, "An intervention")
     splits = _splits(model, data)

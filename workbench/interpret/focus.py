@@ -22,7 +22,7 @@ from workbench.models.usable import HookedModel, task_of
 class Focus(Intervention):
     """Set the attention from EOS to the symbols that a function marks. Other queries keep theirs.
 
-    In an encoder, it is the attention from where that answers.
+    In an encoder, the queries that change are those at which the encoder answers.
 
     >>> Focus([(1, 0)], lambda s: [j == 0 for j in range(len(s))])  # Only the first symbol.
 
@@ -31,7 +31,7 @@ class Focus(Intervention):
         weights: Given a string, a bool or a weight for each symbol, as a `HeadType`'s `favoured`
             does. BOS and EOS get none, unless there are two more weights, at the ends. Weights are
             scaled to add up to 1, and where all are zero the head is left alone. In text they are
-            per word, and each piece of a word takes the word's.
+            per word, and each piece of a word takes that word's weight.
     """
 
     heads: Any
@@ -69,7 +69,8 @@ class Focus(Intervention):
         on_bos, *on_words, on_eos = self._word_weights(string, n_words, alphabet)
         if (on_bos and not alphabet.opening) or (on_eos and not alphabet.closing):
             raise WorkbenchError("A Focus gives weight to a BOS or an EOS that this model lacks.")
-        # The mark between the texts of a pair is in word -1, and so gets the 0 at the end.
+        # A piece of no word, such as the mark between a pair's texts, has the index -1 in
+        # `word_of_piece`, and so gets the 0 at the end.
         on_pieces = np.array([*on_words, 0])[word_of_piece]
         on_opening = np.full(len(alphabet.opening), on_bos)
         on_closing = np.full(len(alphabet.closing), on_eos)

@@ -30,7 +30,7 @@ def favours(
 def share_of(
     attention: Attention, inside: Bool[np.ndarray, "batch pos"]
 ) -> Float[np.ndarray, "batch layer head"]:
-    """The weight inside. It is out of all the head's attention, with that on BOS and EOS."""
+    """The share of each head's whole attention, BOS and EOS included, that falls `inside`."""
     return np.asarray(np.einsum("blhp,bp->blh", attention, inside))
 
 
@@ -90,8 +90,8 @@ def head_scores(
     """A row per head, with `layer`, `head` and a score per type: by default the task's.
 
     A score is the share of eligible strings on which the head's EOS attention favours the type's
-    positions. For a type with `share=True`, it is the mean share of all that attention which they
-    get (see `HeadType`). It is NaN if no string is eligible.
+    positions. For a type with `share=True`, a score is the mean share of the EOS attention that
+    those positions get (see `HeadType`). A score is NaN if no string is eligible.
     """
     transformer = require_transformer(model, "head_scores")
     return HeadScorer(strings, task_of(model), types)(transformer)

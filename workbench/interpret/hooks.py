@@ -19,8 +19,8 @@ from workbench.models.usable import HookedModel
 
 Hook = Callable[..., torch.Tensor | None]
 TOKENS = "embed"
-"""In place of a hook point's name: the hook is shown the tokens of each pass. It is first
-shown an empty tensor, which is all that it sees of a pass that starts at a later layer."""
+"""Give this in place of a hook point's name, and the hook is shown the tokens of each pass. The
+hook is first shown an empty tensor, which is all that it sees of a pass with `start_at_layer`."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class Last:
 class _Change:
     """Something done to a module, which adds itself to `log` so that its block can undo it.
 
-    It is also kept as an attribute of the module. So a deep copy of the model copies the change,
-    and that copy joins the same log and is undone too.
+    `keep_on_module` also makes the change an attribute of the module. A deep copy of the model then
+    copies the change, and the copied change joins the same log and is undone too.
     """
 
     def __init__(
@@ -53,7 +53,7 @@ class _Change:
         log.append(self)
 
     def keep_on_module(self) -> None:
-        """This is apart from `__init__`, since a copied module brings the attribute with it."""
+        """Make this an attribute of the module. A copy needs no such call: its module has it."""
         vars(self.module)[f"_workbench_change_{id(self)}"] = self
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "_Change":
@@ -106,17 +106,17 @@ def _show_no_tokens(hook: Hook, module: nn.Module, inputs: object) -> None:
     hook(torch.empty(0), hook=module)
 
 
-def _move(handle_id: int, last: bool, point: Any, inputs: object = None) -> None:
-    """Make a hook the first or the last of its point, unless someone has removed it.
+def _move(point: Any, inputs: object = None, *, handle_id: int, last: bool) -> None:
+    """Make a hook the first or the last of its point, unless someone has removed the hook.
 
-    `inputs` is ignored. It is there so that torch can call this before each pass.
+    `inputs` is ignored. It lets torch call this function as a pre-hook of the point.
     """
     if handle_id in point._forward_hooks:
         point._forward_hooks.move_to_end(handle_id, last=last)
 
 
 def _attach_to_tokens(log: list[Any], model: HookedModel, hook: Hook) -> None:
-    """Show the hook an empty tensor as each pass starts, and then its tokens, if it has any."""
+    """Show the hook an empty tensor as each pass starts, and then any tokens that are embedded."""
     handle = model.register_forward_pre_hook(partial(_show_no_tokens, hook))
     _Change(log, model, handle).keep_on_module()
     token_reader = model.hook_tokens if isinstance(model, HookedEncoder) else model.embed
@@ -133,7 +133,7 @@ def _attach_to_point(
     point = model.hook_dict[name]
     if name.endswith("hook_result") and not model.cfg.use_attn_result:
         attention = model.mod_dict[name.removesuffix(".hook_result")]
-        _HeadResults(log, attention, None).keep_on_module()
+        _HeadResults(log, attention, handle=None).keep_on_module()
         model.cfg.use_attn_result = True
     model.check_hooks_to_add(point, name, hook)
     guarded_hook: Any = _Unpicklable(hook)
@@ -145,9 +145,9 @@ def _attach_to_point(
     # The point's attributes hold its changes in the order that they were made.
     for change in reversed(vars(point).values()):
         if isinstance(change, _Change) and change.first and change.handle:
-            _move(change.handle.id, last=False, point=point)
-    if isinstance(hook, Last):  # Others may be added later, so it moves back before every pass.
-        move_to_back = partial(_move, handle.id, True)
+            _move(point, handle_id=change.handle.id, last=False)
+    if isinstance(hook, Last):  # More hooks may come, so this one moves back before every pass.
+        move_to_back = partial(_move, handle_id=handle.id, last=True)
         mover_handle = point.register_forward_pre_hook(move_to_back)
         _Change(log, point, mover_handle).keep_on_module()
 
@@ -158,9 +158,9 @@ def attached(
 ) -> Iterator[None]:
     """Attach hooks, and on the way out remove exactly these.
 
-    They run after the hooks that are already there. With `first` they run before those, but still
-    after any that an enclosing block attached with `first`. They are permanent in TransformerLens's
-    sense, so that `model.reset_hooks()` inside a block cannot quietly end an ablation.
+    The new hooks run after the existing ones. With `first` they run before the existing ones, but
+    still after any that an enclosing block attached with `first`. The new hooks are permanent in
+    TransformerLens's sense, so `model.reset_hooks()` inside a block cannot quietly end an ablation.
     """
     log: list[_Change] = []
     try:

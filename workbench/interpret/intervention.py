@@ -27,7 +27,7 @@ class Intervention(ABC):
 
 @contextmanager
 def suspended(kind: type) -> Iterator[None]:
-    """Switch off enclosing interventions of a kind, to read from the model without them."""
+    """Inside the block, switch off every intervention of this class or of a subclass."""
     token = _suspended.set((*_suspended.get(), kind))
     try:
         yield
@@ -51,8 +51,9 @@ def intervene(model: object, *interventions: object) -> Iterator[HookedModel]:
     """Apply interventions to every pass inside the block, training included.
 
     Blocks nest, and several interventions act as nested blocks would: where two set the same
-    activation, the later one wins. Your own hooks run after them, whenever you added those. The
-    model is intact afterwards even on an error, and so is any deep copy made inside the block.
+    activation, the later one wins. Your own hooks run after the interventions, even hooks that you
+    added earlier. The model is intact afterwards even on an error, and so is any deep copy made
+    inside the block.
 
     >>> with intervene(model, Ablation([(1, 0)]), Steering(direction, "resid_mid", layer=1)):
     ...     predict(model, strings)

@@ -15,9 +15,9 @@ Table = Float[torch.Tensor, "*heads query key"]
 def _aligned(rows: Float[torch.Tensor, "*heads key"], size: int) -> Float[torch.Tensor, "*heads _"]:
     """Stretch or shrink rows of attention to `size` keys, with each half kept at its own end.
 
-    When they stretch, the gap in the middle gets the median weight. When they shrink, the keys in
-    the middle merge and keep their greatest weight. So a flat row stays flat, and a peak stays one
-    peak. The new rows add up to 1.
+    When a row stretches, the gap in the middle gets the row's median weight. When a row shrinks,
+    the keys in the middle merge and keep their greatest weight. So a flat row stays flat, and a
+    peak stays one peak. Each new row adds up to 1.
     """
     old_size = rows.shape[-1]
     keys = torch.arange(old_size)
@@ -66,10 +66,11 @@ class MeanPatterns:
 
 
 def _pooled_eos_rows(eos_sums: Table, n_ending_at: Int[torch.Tensor, "query"]) -> Table:
-    """For an EOS at each position, the mean row of the strings that end there or nearest to it.
+    """For an EOS at each position, the mean EOS row of the strings that end there or nearby.
 
-    They are the `FEWEST_STRINGS` nearest strings, or all if there are fewer, and any others that
-    are as near. Row `q` of `eos_sums` is the sum over the `n_ending_at[q]` strings that end at `q`.
+    The mean is over the `FEWEST_STRINGS` nearest strings, or all if there are fewer, and any others
+    that are as near. Their rows are first stretched or shrunk to this position's number of keys.
+    Row `q` of `eos_sums` is the sum over the `n_ending_at[q]` strings that end at `q`.
     """
     pooled = torch.zeros_like(eos_sums)
     ends = n_ending_at.nonzero()[:, 0]
@@ -79,7 +80,7 @@ def _pooled_eos_rows(eos_sums: Table, n_ending_at: Int[torch.Tensor, "query"]) -
         nearest_distances = distance_of_each_string.sort().values[:FEWEST_STRINGS]
         reach = nearest_distances.max()
         for end in ends[distances <= reach].tolist():
-            # `_aligned` scales the sum to add up to 1, so the count must give it its weight back.
+            # `_aligned` scales the row to add up to 1, so it is weighted by its number of strings.
             mean_row = _aligned(eos_sums[..., end, : end + 1], query + 1)
             pooled[..., query, : query + 1] += n_ending_at[end] * mean_row
     return normalize(pooled, p=1, dim=-1)
@@ -90,8 +91,8 @@ def aligned_means(
 ) -> MeanPatterns:
     """A decoder's means, from the sums of each kind of row and how many strings end where."""
     size = len(n_ending_at)
-    # No symbol stands at the last position, so that row is made from the one before. If there is
-    # none before, every string is a single token.
+    # No symbol stands at the last position, so `_resized` makes that row from the row before. At
+    # size 1 there is no row before, since every string is a single token, so the EOS row serves.
     seen_rows = symbol_sums[..., :-1, :-1] if size > 1 else eos_sums
     # Each string's row adds up to 1, so normalising a sum of rows gives their mean.
     mean_rows = normalize(seen_rows, p=1, dim=-1)
@@ -110,12 +111,12 @@ class TwoWayMeans(MeanPatterns):
     def pattern(self, length: int, layer: int, heads: list[int]) -> Float[torch.Tensor, "head _ _"]:
         """The mean pattern for a string of this many tokens.
 
-        Its first and last key get their mean weights. The others share what is left, in
+        The first and last key get their mean weights. The other keys share what is left, in
         proportion to the mean weights of their positions.
         """
         table = self.symbols[layer, heads]
         last = table.shape[-1] - 1
-        # Positions beyond the longest reference string repeat the last one before its end.
+        # Positions beyond the longest reference string reuse that string's last position but one.
         places = torch.arange(length).clamp(max=max(last - 1, 0))
         places[-1] = last
         pattern = table[:, places][:, :, places]

@@ -24,7 +24,7 @@ _RESULTS_PER_PASS = 2**26
 """The most values under `use_attn_result`, which holds `d_model` squared for each token."""
 
 running_batch: ContextVar[Batch | None] = ContextVar("running_batch", default=None)
-"""During a call of `run`, its batch. From it a hook learns which strings the pass is on."""
+"""The batch inside a `running` block, and otherwise None. It tells a hook the pass's strings."""
 
 
 def batch_size(model: HookedModel, length: int) -> int:
@@ -50,7 +50,7 @@ def batches(
 
 @contextmanager
 def running(batch: Batch) -> Iterator[None]:
-    """Tell the hooks of the passes inside the block which strings those are on."""
+    """Inside the block, hooks can read this batch from `running_batch`."""
     token = running_batch.set(batch)
     try:
         yield
@@ -91,9 +91,10 @@ def _last_position(resid: torch.Tensor, hook: object) -> torch.Tensor:
 def eos_only(model: HookedModel) -> list[tuple[str, Hook]]:
     """A hook that saves time by dropping all but the last position, once attention is over.
 
-    It goes before the last MLP, or else after it, where it still saves the unembedding. The hooks
-    that the model has now expect every position, so it must come after all of those. If it cannot,
-    or for an encoder, the list is empty. It suits only batches without padding, where EOS is last.
+    The model's present hooks expect every position, so the new hook must run after them all. It
+    goes before the last MLP if it can, or else after that MLP, where it still saves most of the
+    unembedding. If neither place will do, or for an encoder, the list is empty. The hook suits only
+    batches without padding, where EOS is last.
     """
     if task_of(model).alphabet.readout != "last":
         return []
@@ -104,7 +105,7 @@ def eos_only(model: HookedModel) -> list[tuple[str, Hook]]:
     before_mid = ["embed", "pos_embed", "hook_embed", "hook_pos_embed"]
     before_mid += [f"blocks.{layer}." for layer in range(last_layer)]
     before_mid += [f"{block}.{part}" for part in ("ln1", "attn", "hook_attn", "hook_resid_pre")]
-    if not model._forward_hooks:  # Any other hook on the model itself sees only the input.
+    if not model._forward_hooks:  # Then any hook on the model itself is a pre-hook.
         before_mid.append(WHOLE_MODEL)
     mlp_parts = "hook_resid_mid", "ln2", "mlp", "hook_mlp"
     before_post = before_mid + [f"{block}.{part}" for part in mlp_parts]

@@ -80,13 +80,21 @@ class Patch(Intervention):
 def _from_one_source(
     model: HookedModel, source: Example, name: str
 ) -> Callable[[Row], torch.Tensor]:
-    """Run the source now. The function gives its activation for any row of the same length."""
+    """Run the source now, and return a function that gives its activation to rows of its length."""
     alphabet = task_of(model).alphabet
-    (activation,) = _activations(model, alphabet.checked([source]), name)
+    (source_text,) = alphabet.checked([source])
+    (activation,) = _activations(model, [source_text], name)
+    n_marks = len(alphabet.opening) + len(alphabet.closing)
 
     def replacement_for(row: Row) -> torch.Tensor:
         if len(row.tokens) != len(activation):
-            _check_lengths(alphabet, source, row.string)  # This raises, and names both strings.
+            raise _length_error(
+                alphabet,
+                source=source_text,
+                source_length=len(activation) - n_marks,
+                target=row.string,
+                target_length=len(row.tokens) - n_marks,
+            )
         return activation
 
     return replacement_for
@@ -95,13 +103,13 @@ def _from_one_source(
 def _from_own_source(
     model: HookedModel, source_of: dict[Example, Example], name: str
 ) -> Callable[[Row], torch.Tensor]:
-    """Run the sources now. The function gives the activation of a row's own source."""
+    """Run the sources now, and return a function from a row to its own source's activation."""
     alphabet = task_of(model).alphabet
     for target, source in source_of.items():
-        _check_lengths(alphabet, source, target)
+        _require_same_length(alphabet, source, target)
     activations = _activations(model, list(source_of.values()), name)
     by_string = dict(zip(map(alphabet.tidy, source_of), activations, strict=True))
-    # A pass on bare tokens may have lost a string's letter case, so its tokens find it too.
+    # A pass on bare tokens may have lost a string's letter case, so tokens are a second key.
     padded_rows = alphabet.encode(source_of).tolist()
     by_tokens = {
         tuple(tokens[: len(activation)]): activation
@@ -118,15 +126,21 @@ def _from_own_source(
     return replacement_for
 
 
-def _check_lengths(alphabet: Alphabet, source: object, target: object) -> None:
+def _length_error(
+    alphabet: Alphabet, source: Example, source_length: int, target: Example, target_length: int
+) -> WorkbenchError:
+    return WorkbenchError(
+        f"A patch needs strings of one length, but the source {source[:60]!r} has "
+        f"{source_length} {alphabet.unit}s and {target[:60]!r} has {target_length}."
+    )
+
+
+def _require_same_length(alphabet: Alphabet, source: object, target: object) -> None:
     source_text, target_text = alphabet.checked([source, target])
     source_length = len(alphabet.split(source_text))
     target_length = len(alphabet.split(target_text))
     if source_length != target_length:
-        raise WorkbenchError(
-            f"A patch needs strings of one length, but the source {source_text[:60]!r} has "
-            f"{source_length} {alphabet.unit}s and {target_text[:60]!r} has {target_length}."
-        )
+        raise _length_error(alphabet, source_text, source_length, target_text, target_length)
 
 
 @torch.no_grad()
@@ -150,10 +164,11 @@ def _activations(model: HookedModel, strings: list[Example], name: str) -> list[
 def _patched_outputs(
     model: HookedModel, source: Any, target: Batch, name: str, n_heads: int | None
 ) -> list[Outputs]:
-    """The target's outputs with one place of a hook point patched: each head, then each position.
+    """The target's outputs with each place of a hook point patched in turn.
 
-    A pass holds many copies of the target, and patches another place in each. The list has an
-    entry for each pass. `n_heads` is None for a hook point without heads.
+    A place is a head and a position, and the places are ordered by head first. A pass holds many
+    copies of the target, and patches another place in each. The list has an entry for each pass.
+    `n_heads` is None for a hook point without heads.
     """
     (source_activation,) = _activations(model, [source], name)
     n_positions = target.ids.shape[1]
@@ -170,7 +185,7 @@ def _patched_outputs(
     results = []
     for places in all_places.split(batch_size(model, n_positions)):
         copies = target.take([0] * len(places))
-        # The patch is attached before `eos_only` is called, which must know of it.
+        # `eos_only` looks at the model's present hooks, so the patch is attached before its call.
         with (
             attached(model, [(name, partial(patch, places))], first=True),
             attached(model, score_checks(model) + eos_only(model)),
@@ -188,12 +203,12 @@ def patching_map(
     A row per place, with `layer`, `head` (for a component that has heads), `position`, the two
     strings' tokens there, the patched `margin`, its `change` from the target's, and `recovered`:
     that change as a share of the way to the source's margin, or NaN if the two margins are equal.
-    With more than two classes, `of` names the one whose margin is meant.
+    With more than two classes, `of` names the class whose margin is meant.
     """
     transformer = require_transformer(model, "Patching")
     task = task_of(model)
     alphabet = task.alphabet
-    _check_lengths(alphabet, source, target)
+    _require_same_length(alphabet, source, target)
     source, target = alphabet.checked([source, target])
     has_heads = isinstance(component, str) and component in PER_HEAD
     n_layers = transformer.cfg.n_layers

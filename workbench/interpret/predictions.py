@@ -25,9 +25,9 @@ def blank_outputs(model: nn.Module, count: int) -> Outputs:
 
 
 def outputs_from(model: nn.Module, logits: Float[torch.Tensor, "batch d_vocab_out"]) -> Outputs:
-    """Outputs from the logits where the model answers, of which the first are the classes'.
+    """Margins for two classes, or else the classes' logits, from the logits where a model answers.
 
-    They are float32, and any NaN or infinity raises.
+    Logits beyond the task's classes are dropped. The result is float32, and NaN or infinity raises.
     """
     n_classes = len(task_of(model).classes)
     values = outputs_of(logits[:, :n_classes].cpu().numpy())

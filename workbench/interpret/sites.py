@@ -22,14 +22,14 @@ PER_HEAD = ("q", "k", "v", "pattern", "z")
 
 
 def as_index(value: Any) -> int:
-    """One whole number, or a `TypeError`. A bool raises too: it most likely comes from a mask."""
+    """The value as an int. Anything else raises `TypeError`, even a bool, which suggests a mask."""
     if isinstance(value, bool) or getattr(value, "dtype", None) is torch.bool:
         raise TypeError
     return operator.index(value)
 
 
 def checked_index(value: Any, count: int, what: str) -> int:
-    """A layer or a head of a model that has `count` of them."""
+    """The value as an index from 0 to `count - 1`. `what` is "layer" or "head", for the error."""
     with suppress(TypeError):
         index = as_index(value)
         if 0 <= index < count:
@@ -113,7 +113,10 @@ def _rows(tokens: torch.Tensor, alphabet: Alphabet) -> list[Row]:
     if batch is not None and batch.texts is not None and np.array_equal(batch.ids, token_rows):
         # This is a pass of our own: its batch is from `batches`, has no padding, and has its texts.
         texts = batch.texts
-        return [Row(index, 0, row, alphabet, texts[index]) for index, row in enumerate(token_rows)]
+        return [
+            Row(index, start=0, tokens=row, alphabet=alphabet, written=texts[index])
+            for index, row in enumerate(token_rows)
+        ]
     rows = []
     for index, row in enumerate(token_rows):
         span = row_span(row, alphabet)
@@ -127,8 +130,8 @@ def with_rows(
 ) -> list[tuple[str, Hook]]:
     """Hooks that let `edit` change the activation at `name`, knowing where each string lies.
 
-    It is given a copy as `[batch, pos, ...]`, to change in place, and a `Row` for each string. So a
-    position means the same however a batch is padded.
+    `edit` gets a copy of the activation as `[batch, pos, ...]`, to change in place, and a `Row` for
+    each string, in the batch's order. So a position means the same however a batch is padded.
     """
     alphabet = task_of(model).alphabet
     seen: list[torch.Tensor] = []  # It holds the tokens, from the start of a pass until `name`.
@@ -139,7 +142,7 @@ def with_rows(
     def apply(activation: torch.Tensor, hook: object) -> torch.Tensor:
         activation = activation.clone()
         view = by_position(name, activation)
-        tokens = seen.pop() if seen else torch.empty(0)
+        tokens = seen.pop() if seen else torch.empty(0)  # No tokens give no rows: refused below.
         rows = _rows(tokens, alphabet)
         if len(rows) != len(view) or tokens.shape != view.shape[:2]:
             raise WorkbenchError(

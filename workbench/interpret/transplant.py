@@ -60,7 +60,7 @@ class Transplant(Intervention):
         model = require_decoder(model, "A transplant")
         donor = require_decoder(self.donor, "A transplant")
         require_alike(model, donor, "A transplant")
-        _check_plain(model)
+        _require_gpt2_layers(model)
         origin = self.layer if self.head is None else (self.layer, self.head)
         destination = origin if self.into is None else self.into
         donor_layer, donor_heads = self._place(donor, origin)
@@ -75,7 +75,7 @@ class Transplant(Intervention):
         return [(f"blocks.{layer}.{name}", hook) for name, hook in hooks]
 
 
-def _check_plain(model: HookedTransformer) -> None:
+def _require_gpt2_layers(model: HookedTransformer) -> None:
     """Refuse a model whose layers compute anything other than what the hooks below do."""
     cfg = model.cfg
     unusual = [name for name in _FEATURES_THAT_GPT2_LACKS if getattr(cfg, name)]
@@ -91,7 +91,7 @@ def _check_plain(model: HookedTransformer) -> None:
 
 
 def _reader(name: str, seen: deque[torch.Tensor]) -> tuple[str, Hook]:
-    """A hook that adds an activation to `seen`, once every other hook has changed it."""
+    """A hook that appends the activation to `seen`, after all other hooks at that point."""
     return name, Last(lambda activation, hook: seen.append(activation))
 
 
@@ -105,14 +105,14 @@ def _head_hooks(
 ) -> list[tuple[str, Hook]]:
     """Hooks that compute some heads' queries, keys, values and output with the donor's weights.
 
-    The model itself does the attending, so that other hooks see the transplanted head's pattern and
-    can change it.
+    `donor_head_of` maps each receiving head to the donor's. The model itself does the attending, so
+    that other hooks see the transplanted head's pattern and can change it.
     """
     inputs: deque[torch.Tensor] = deque(maxlen=3)  # The LayerNorm runs for each of Q, K and V.
     mixed: deque[torch.Tensor] = deque(maxlen=1)
 
     def project(letter: str, old: torch.Tensor, hook: object) -> torch.Tensor:
-        stream = _scaled(weights, "ln1", inputs.popleft())  # The hooks run in the same order.
+        stream = _scaled(weights, "ln1", inputs.popleft())  # Both go in the order Q, K, V.
         matrix = weights[f"attn.W_{letter}"]
         bias = weights[f"attn.b_{letter}"]
         new = old.clone()
