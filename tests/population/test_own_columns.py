@@ -123,6 +123,17 @@ def test_a_saved_column_never_mixes_two_measurements(copy_of_tiny):
     assert save("n_layers > 0", 5) == [5, 5, 5, 5]
 
 
+def test_a_given_model_may_carry_its_task_by_name(tiny, tmp_path):
+    run_id = tiny.runs.run_id[0]
+    model = tiny.model(run_id)
+    model.task = "brackets"
+    pop = wb.Population.from_models({"named": model}, tiny, tmp_path, **QUIET)
+    assert pop.runs.id_accuracy.item() == tiny.runs.id_accuracy[0]
+    model.task = "agreement"
+    with pytest.raises(wb.WorkbenchError, match="It is for task 'agreement'"):
+        wb.Population.from_models({"other": model}, tiny, tmp_path, **QUIET)
+
+
 def test_given_models_are_measured_like_trained_ones(tiny, tmp_path):
     a, b = (tiny.model(run_id) for run_id in tiny.runs.run_id[2:])
     models = {

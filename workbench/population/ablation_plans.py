@@ -19,7 +19,8 @@ class PlannedAblation(NamedTuple):
 def control_heads(run_id: str, heads: list[Head], typed: list[Head]) -> list[Head] | None:
     """As many other heads as there are typed ones, or None if there are too few.
 
-    The heads are ranked by a hash, so the choice is random across runs but fixed for each.
+    Heads are ranked by a hash of the run's id and the head, so the choice is random across runs but
+    fixed for each run.
     """
 
     def rank(candidate: Head) -> bytes:
@@ -43,7 +44,8 @@ def typed_ablations(
     """For each split and head type, the heads that have that type, and then their controls.
 
     `scores` are the run's final rows of the table `heads`. The controls are chosen among the
-    argument `heads`. A type that no head has gives nothing, and too few other heads no control.
+    argument `heads`. A type that no head has gets no ablation. A type gets no control if fewer
+    heads lack it than have it.
     """
     for split in EVAL_SPLITS:
         split_scores = [row for row in scores if row["split"] == split]
@@ -68,8 +70,8 @@ def usual_ablations(
 ) -> Iterator[PlannedAblation]:
     """The ablations that are stored with a run.
 
-    They are all of `heads` at once; in the `uniform` mode, also each layer and each head alone; and
-    then the `typed_ablations`.
+    In each mode, all of `heads` are ablated at once. If `uniform` is among the modes, each layer
+    and each head is also ablated alone in that mode. The `typed_ablations` come last.
     """
     for mode in modes:
         yield PlannedAblation({"mode": mode, "scope": "all"}, heads)

@@ -34,7 +34,7 @@ def _analyzer_for(train: Split) -> Callable[[Any], list[str]]:
 
 
 def bag_of_words(train: Split) -> Any:
-    """A fitted logistic regression on counts of words; or of characters, if there are no words."""
+    """A fitted logistic regression on counts of words, or of characters if few texts have words."""
     from sklearn.feature_extraction.text import CountVectorizer
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline

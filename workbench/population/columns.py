@@ -42,7 +42,7 @@ def all_column_names(columns: Columns) -> list[str]:
 
 
 def require_free(names: Iterable[str], taken: Container[str], measured: Container[str]) -> None:
-    """Refuse a name that is reserved or taken. If the user `measured` it, say how to free it."""
+    """Refuse a name that is reserved or taken. For a `measured` name, say how to free the name."""
     for name in names:
         if name in RESERVED or name in taken:
             message = f"The column name {name!r} is taken. Choose another."
@@ -52,7 +52,7 @@ def require_free(names: Iterable[str], taken: Container[str], measured: Containe
 
 
 def runs_with(runs: pd.DataFrame, columns: Columns) -> pd.DataFrame:
-    """A copy of `runs` with the measurements of whole runs, and summaries of those of each head."""
+    """A copy of `runs` with the measurements. A per-head measurement gives its max and its mean."""
     runs = runs.copy()
     for name, values in columns.items():
         if not _is_per_head(values):
@@ -110,8 +110,8 @@ def _measure_member(
 ) -> dict[str, Value] | _Unusable:
     """One run's values, by column name.
 
-    A mistake in the function is returned and not raised, so that it is not taken for the failure of
-    just this model.
+    If the function gives a result of the wrong kind, that error is returned and not raised, so that
+    it is not taken for the failure of just this model. The function's own errors are raised.
     """
     model = member.model()
     with warnings.catch_warnings():  # torch warns of `float(model.W_Q.norm())`, which is harmless.
@@ -119,7 +119,7 @@ def _measure_member(
         result = function(model)
     result_by_name = result if isinstance(result, Mapping) else {default_name: result}
     config = member.run.spec.model
-    heads_shape = (config.n_layers, config.heads) if config.heads else (0, 0)
+    heads_shape = (config.n_layers, config.heads) if config.heads else (0, 0)  # An LSTM has none.
     try:
         return {name: _as_value(name, part, heads_shape) for name, part in result_by_name.items()}
     except _Unusable as error:

@@ -19,7 +19,7 @@ from workbench.population.population import POPULATION, Population
 
 
 def _readable_strings(pop: Population, strings: Iterable[str]) -> list[str]:
-    """The strings, tidied. One that some model of the population cannot read is refused."""
+    """The strings, tidied. A string that some model of the population cannot read is refused."""
     expect(pop, Population, POPULATION)
     alphabets = [source.task.alphabet for source in pop.sources]
     strictest = min(alphabets, key=lambda alphabet: alphabet.max_length)
@@ -29,14 +29,14 @@ def _readable_strings(pop: Population, strings: Iterable[str]) -> list[str]:
 def _task_with_rules(pop: Population) -> Task:
     """`pop.task`, or if that has no rules, the task that the runs were trained on.
 
-    An added OOD set can take the rules from `pop.task`, but they still label other strings. A data
-    set has none either way.
+    Adding an OOD set can leave `pop.task` without rules, though the rules can still label other
+    strings. For a data set, the result has no rules either way.
     """
     return pop.task if pop.task.has_rules else pop.sources[0].trained_task
 
 
 def _rule_labels(pop: Population, strings: list[str]) -> dict[str, np.ndarray]:
-    """Each rule's labels, by column name. There are none if the rules do not know these strings."""
+    """Each rule's labels, by column name; or nothing, with a warning, if a rule has no answer."""
     task = _task_with_rules(pop)
     try:
         return {column_name(rule): task.labels(rule, strings) for rule in task.listed_rules}
@@ -52,7 +52,7 @@ def _outputs_by_run(
 
     The strings must have been through `_readable_strings`.
     """
-    # Models are run on a `Split`, which must have labels, though nothing reads these.
+    # Models are run on a `Split`, which must have labels, though nothing reads these labels.
     unlabelled = Split(strings, np.zeros(len(strings), bool))
     split_by_source = {
         source: unlabelled.over(source.task.alphabet, unlabelled.classes) for source in pop.sources
@@ -105,7 +105,8 @@ def predict_all(
 def _labelled_by_default(strings: list[str], task: Task, data: Dataset) -> Split:
     """The strings with the first rule's labels.
 
-    Without rules they keep the data set's labels, and one that it lacks makes `task.labels` raise.
+    For a task without rules, each string gets the label that it has in `data`. If `data` lacks any
+    of the strings, `task.labels` raises an error that asks for labels.
     """
     target_of: dict[str, int] = {}
     for split in SPLITS:
@@ -142,11 +143,11 @@ def evaluate(
     """`pop.runs`, with columns for how each model does on these strings.
 
     `accuracy` is measured against `labels`. By default those are the labels of a `Split`, or of a
-    dict from strings to labels, or else those that the task's first rule gives. With two classes,
-    `share_true` is the share of strings that a model calls True. For each rule, `agrees_RULE` is
-    the share on which the model agrees with it.
+    dict from strings to labels, or else the first rule's labels, or without rules the data set's.
+    With two classes, `share_true` is the share of strings that a model calls True. For each rule,
+    `agrees_RULE` is the share on which the model agrees with that rule.
 
-    Strings that occur in training are left out, unless `keep_seen` is set. `n_seen` counts them.
+    Strings that occur in training are counted in `n_seen`, and left out unless `keep_seen` is set.
     """
     tidied = _readable_strings(pop, strings)
     if not tidied:
@@ -160,11 +161,11 @@ def evaluate(
     tidied_form = dict(zip(split, tidied, strict=True))
     split = split.tidied(lambda string: tidied_form[string])
     # Number the labels as the models number their classes.
-    split = split.over(None, tuple(pop.sources[0].task.classes))
+    split = split.over(alphabet=None, classes=tuple(pop.sources[0].task.classes))
     if not keep_seen:
         split = split.take(~is_seen)
 
-    # Each new column is the share of a model's answers that match these.
+    # Each new column is the share of a model's answers that match the column's targets.
     targets_by_column: dict[str, Any] = {}
     if len(pop.classes) == 2:
         targets_by_column["share_true"] = 1  # The class True, for every string.

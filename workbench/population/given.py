@@ -31,8 +31,8 @@ class Given:
 
     spec: RunSpec
     weights: Callable[[Task], Mapping[int, Weights]]
-    """Given the folder's task, it returns the weights by examples seen, in rising order. The last
-    are final. A worker calls it, so that files are read in parallel."""
+    """A function from the folder's task to the weights by examples seen, in rising order. The last
+    weights are final. It is a function so that the workers can read files in parallel."""
     notes: Row = field(default_factory=dict)
     """What to add to the run's provenance, about where it came from."""
 
@@ -64,7 +64,7 @@ def _measure(parcel: Parcel, run: Given) -> _Measured:
 def store_given(
     writer: Writer, runs: list[Given], workers: int | None, progress: bool
 ) -> dict[str, str]:
-    """Measure and store each run. Returns, by run id, why each failed one failed."""
+    """Measure and store each run. Returns the reason for each failure, by run id."""
     run_by_id = {run.spec.run_id: run for run in runs}
 
     def save(run_id: str, measured: _Measured) -> None:
@@ -118,7 +118,7 @@ def _decay_and_seeds(row: pd.Series, parents: list[str]) -> dict[str, Any]:
     """The user's `SPEC_COLUMNS`, with None for a gap.
 
     If `row` has no `init_seed`, an edit of one trained run takes the seeds that it lacks from that
-    run. Each of `parents` is "INIT:SHUFFLE".
+    run. Each of `parents` is "INIT:SHUFFLE", the two seeds of a run that the model was made from.
     """
     settings = {column: row.get(column) for column in SPEC_COLUMNS}
     if len(parents) == 1 and settings["init_seed"] is None:
@@ -131,20 +131,19 @@ def _decay_and_seeds(row: pd.Series, parents: list[str]) -> dict[str, Any]:
 
 def given_model(name: str, model: Any, task: Task, row: pd.Series) -> Given:
     """A user's torch model as a run to store. `row` is its row of the `column_table`."""
-    from workbench.models.build import from_weights
     from workbench.models.description import describe
+    from workbench.models.usable import task_of
 
     try:
         if not isinstance(name, str):
             raise WorkbenchError("Its name must be text.")
-        own_task = getattr(model, "task", task)
+        own_task = task if getattr(model, "task", None) is None else task_of(model)
         if own_task.symbols != task.symbols:
             raise WorkbenchError(f"It is for task {own_task.name!r}, not {task.name!r}.")
         if hasattr(model, "parameters"):  # `describe` refuses anything else.
             model = copy.copy(model)  # The user's own model keeps its task.
             vars(model)["task"] = task
         config, weights = describe(model)
-        from_weights(config, weights, task)  # This refuses the shapes of another task.
         parents = list(getattr(model, "parents", ()))
         spec = RunSpec(
             model=config,

@@ -64,7 +64,7 @@ def _check_options(split: str | None, threshold: float, modes: list[str]) -> Non
 def _ablate_one_run(
     type_name: str, modes: list[str], threshold: float, job: tuple[Member, list[Row]]
 ) -> pa.Table:
-    """A run's `typed` and `control` ablations. The job is the run, and its typed heads' scores.
+    """A run's `typed` and `control` ablations. `job` is the run, and its typed heads' scores.
 
     Unlike in the stored ablations, a tuned model's frozen heads can be typed and be controls.
     """
@@ -89,10 +89,11 @@ def ablate_typed(
 ) -> Population:
     """The population with `typed` and `control` rows in `ablations` for this type.
 
-    They replace any that were there. The folder is unchanged.
+    The new rows replace that type's earlier rows for these splits, whatever their mode. The folder
+    is unchanged.
 
     Args:
-        pop: Transformers.
+        pop: A population of transformers.
         head_type: A column of `pop.heads`, or a `HeadType`, which is scored first.
         split: The strings that heads are typed on, `id` or `ood`; by default each in turn.
         threshold: The score at which a head has the type.

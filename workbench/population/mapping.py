@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 
 
 def _is_large(argument: Any) -> bool:
-    """Whether this member, or the one that starts this tuple, is a tuned pretrained model."""
+    """Whether a member tunes a pretrained model. `argument` is a member, or starts with one."""
     member = argument[0] if isinstance(argument, tuple) else argument
     return bool(getattr(member, "large", False))
 
@@ -31,16 +31,17 @@ def each_member(
 
     Args:
         members: By run id, each member, or a tuple that starts with the member.
-        function: It is given each value of `members`, tuple and all.
+        function: Called with each value of `members`, tuple and all.
         label: The progress bar's label.
-        workers: How many processes to use; with 1, the calls are made in this one. By default one
-            per core, but 1 for tuned pretrained models, and without `threads` for a few runs.
+        workers: How many processes or threads to use. With 1, the calls are made in this process.
+            The default is one per core, with two exceptions that get 1: runs that tune a pretrained
+            model, and a few runs without `threads`.
         progress: Whether to show the bar.
         threads: Use threads in place of processes. That suits work in the compiled kernel, which
             releases Python's global lock.
         failures: A dict to put each run's error in. Such a run is left out of the results. By
             default the first error is raised.
-        then: It is called in this process with each run's id and result, as they arrive. What it
+        then: Called in this process with each run's id and result, as they arrive. What it
             returns takes the place of the result.
     """
     run_ids = list(members)

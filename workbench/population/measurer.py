@@ -1,7 +1,7 @@
 """The measurements of a run, the same in training, on import and on a test set added later."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ class Measurer:
                 return HeadScorer(split, self.task, self.types)
             except RulesNeeded:  # No string is known to be eligible, so the scores are NaN.
                 never_eligible = [
-                    HeadType(head_type.name, head_type.favoured, lambda _: False)
+                    HeadType(head_type.name, head_type.favoured, eligible=lambda _: False)
                     for head_type in self.types
                 ]
                 return HeadScorer(split, self.task, never_eligible)
@@ -65,12 +65,12 @@ class Measurer:
         It goes into the key of cached scores, since a user may have edited a head type.
         """
         try:
-            return key_of(to_record(self.task, self.data, ())["head_types"])
+            return key_of(to_record(self.task, self.data, splits=())["head_types"])
         except RulesNeeded:
             return None
 
     def curve_point(self, seen: int, split: str, outputs: Outputs) -> Row:
-        """A row of `curves`, from a model's outputs on a split. Non-finite ones raise."""
+        """A row of `curves`, from a model's outputs on a split. NaN or infinity is `Diverged`."""
         if not np.isfinite(outputs).all():
             raise Diverged(f"diverged: its outputs are not finite after {seen:,} examples")
         return {"examples_seen": seen, "split": split, **self.judge.point(outputs, split)}
@@ -81,7 +81,7 @@ class Measurer:
         """Run a model once on a split, for both its outputs and its rows of `heads`."""
         config = subject.config
         needs_attention = bool(self.types and config.heads)
-        outputs, attention = subject.run(self.data[split], needs_attention)
+        outputs, attention = subject.run(self.data[split], attention=needs_attention)
         if attention is not None and self.types:
             rows = self.scorers[split].score(attention).to_dict("records")
         else:  # With no types to score, each head still has its row. An LSTM has 0 heads.
@@ -95,9 +95,9 @@ class Measurer:
         return rows
 
     def ablations(self, subject: Subject, plan: Iterable[PlannedAblation]) -> list[Row]:
-        """A row of `ablations` for each one in the plan."""
+        """Run each planned ablation on every tested split, and return its row of `ablations`."""
 
-        @lru_cache(None)  # A plan can name the same heads twice, as a layer and as a type.
+        @cache  # A plan can name the same heads twice, as a layer and as a type.
         def measure(mode: str, heads: tuple[Head, ...]) -> Row:
             reference = self.data[reference_split(mode, self.data.tested)]
             row: Row = {}

@@ -91,7 +91,7 @@ class Member:
         return is_final or self._checkpoint_path(examples_seen).exists()
 
     def weights(self, examples_seen: int | None = None) -> dict[str, np.ndarray]:
-        """The final weights from the run's folder, or earlier ones from `local/`."""
+        """The final weights from the run's folder, or earlier weights from `local/`."""
         source = self.source
         seen = self._checked_checkpoint(examples_seen)
         if seen == self.checkpoints[-1]:
@@ -147,7 +147,7 @@ class Member:
     def _cached(self, compute: Callable[[], Any], *inputs: object) -> Any:
         """The result of `compute()`, from the folder's cache if it is there.
 
-        It may depend only on this run, on the data set, and on the JSON values in `inputs`.
+        The result may depend only on this run, on the data set, and on the JSON values in `inputs`.
         """
         source = self.source
         config = self.run.spec.model.model_dump(mode="json")
@@ -165,7 +165,7 @@ class Member:
             return self._outputs_on_added_strings(seen)
         with self.source.remedying():
             stored = self.run.tensors(OUTPUTS)[output_key(seen, split)]
-        if self.source.has_fewer_id:  # Only an added OOD set causes that, so these are ID outputs.
+        if self.source.has_fewer_id:  # Then OOD outputs were returned above, so `split` is "id".
             return stored[self.source.is_still_id]
         return stored
 
@@ -192,7 +192,8 @@ class Member:
     def fair_accuracy(self) -> float:
         """The final ID accuracy, as it is compared with the bar for having learned the task.
 
-        On a user's imbalanced data set, it weighs each class alike.
+        It is the plain accuracy, except that it weighs each class alike on imbalanced ID strings:
+        those of a user's data set, or those that an added OOD set has left.
         """
         source = self.source
         is_drawn_task = source.manifest.recipe.data is not None
@@ -231,7 +232,7 @@ class Member:
         return pa.Table.from_pylist(id_rows + ood_rows, schemas(self.source.measurer.task)[name])
 
     def _measured_again(self, table: str, split: str) -> list[Row]:
-        """The rows of `curves` or `heads` for a split whose strings are not the stored ones.
+        """The rows of `curves` or `heads` for a split whose strings differ from the stored strings.
 
         Only the final model is run, since the earlier weights may not be on this machine.
         """

@@ -28,7 +28,7 @@ _OPTIONAL_COLUMNS = {"lr": "learning_rate", "opt": "optimizer", "batch_size": "b
 """Columns that the CSV file may have, and our name for each."""
 _MAX_NAMES_LISTED = 10
 SettingsTable = dict[str, list[dict[str, Any]]]
-"""By run id, the distinct rows that the CSV file has for it. There should be just one."""
+"""By run id, that run's distinct rows in the CSV file. A run should have just one."""
 Checkpoints = dict[int, Path]
 """One run's files by examples seen, in order."""
 
@@ -154,7 +154,7 @@ def _read_weights(
 
 
 def _run_to_import(source: Path, spec: RunSpec, files: Checkpoints, writer: Writer) -> Given | None:
-    """The run, ready to be stored. None if it was imported before, and has not changed since."""
+    """The run, ready to be stored; or None if it is stored already. A changed run is refused."""
     if not files:
         raise WorkbenchError(f"{source / f'run_{spec.run_id}'} has no checkpoints.")
     if writer.is_finished(spec):
@@ -207,14 +207,17 @@ def import_population(
             specs.append(_spec_of(run_id, table, recipe))
         except WorkbenchError as error:
             failures[run_id] = str(error)
-    # Runs without files are planned all the same, so that the population knows that it lacks them.
+    # Runs without files are planned all the same, so that the population lists them as missing.
     planned = list(specs)
     for run_id in absent_ids:
         with suppress(WorkbenchError):
             planned.append(_spec_of(run_id, table, recipe))
 
     say: Say = print if progress else say_nothing
-    with open_writer(store, recipe, planned, "imported", say, Material(find_task(task))) as writer:
+    material = Material(find_task(task))
+    with open_writer(
+        store, recipe, specs=planned, origin="imported", say=say, material=material
+    ) as writer:
         new_runs = []
         for spec in specs:
             try:

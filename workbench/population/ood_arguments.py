@@ -1,4 +1,4 @@
-"""The `--ood` flag of the commands that open a population, and those that say how to read it."""
+"""The `--ood` flag of the commands that open a population, and the flags for reading its file."""
 
 from pathlib import Path
 from typing import Protocol
@@ -25,14 +25,17 @@ class OodArguments(Protocol):
 
 
 def require_populations(*folders: Path | None) -> None:
-    """Refuse a mistyped folder before the runs of any other are measured on an OOD set."""
+    """Refuse a folder whose manifest cannot be read. None, for an absent flag, is skipped.
+
+    Call this first, so that a mistyped folder is found before any runs are measured on an OOD set.
+    """
     for folder in folders:
         if folder is not None:
             Store(folder).manifest()
 
 
 def load_with_ood(folder: Path, task: str | None, arguments: OodArguments) -> Population:
-    """Open a population, with the OOD set that `--ood` names, or without that flag its own."""
+    """Open a population with the OOD set that `--ood` names, or by default the folder's own set."""
     if not (arguments.text or arguments.label or arguments.encoding):
         return load_population(folder, task, ood=arguments.ood)
     if arguments.ood is None:

@@ -136,9 +136,10 @@ class Population:
 
     @property
     def recipe(self) -> Recipe:
-        """The settings that all runs share. One that differs between them is a tuple of values.
+        """The runs' training settings. A setting that differs between runs is a tuple of values.
 
-        Nobody knows how the models of `from_models` were trained, so those settings are None.
+        Nobody knows how the models of `from_models` were trained. If all the runs are such models,
+        `examples`, `batch_size`, `learning_rate` and `optimizer` are None.
         """
         recipes = [self.members[run_id].run.recipe for run_id in self.runs["run_id"]]
         recipes = recipes or [self.sources[0].manifest.recipe]
@@ -153,13 +154,16 @@ class Population:
 
     @property
     def task(self) -> Task:
-        """The rules and head types. Without their code, they answer only for stored strings."""
+        """The task, with its rules and head types. Without its code, they know only stored strings.
+
+        Of joined folders, the first that has the task's code supplies it, or else the first folder.
+        """
         tasks = [source.task for source in self.sources]
         tasks_with_code = [task for task in tasks if has_code(task)]
         return (tasks_with_code or tasks)[0]
 
     def _one_source(self) -> Source:
-        """The first folder, if all have the same strings. It is an error if they differ."""
+        """The first folder. Joined folders whose strings differ are refused."""
         if len({source.fingerprint for source in self.sources}) > 1:
             raise WorkbenchError(
                 "These runs were made on different strings, so they have no one data set. Choose "
@@ -251,14 +255,14 @@ class Population:
     def select(self, run_ids: Iterable[str]) -> "Population":
         """The runs with these ids, in the population's order."""
         wanted = {run_ids} if isinstance(run_ids, str) else set(run_ids)
-        for run_id in sorted(wanted, key=str):
-            self.member(run_id)  # This refuses an unknown id.
+        for run_id in sorted(wanted, key=str):  # An id that is not text must reach the check too.
+            self._require_run(run_id)
         subset = copy.copy(self)
         subset.settings = list(self.settings)
         for name, table in self._loaded_tables("runs", *TABLES).items():
             setattr(subset, name, table[table["run_id"].isin(wanted)].reset_index(drop=True))
         subset.members = {run_id: self.members[run_id] for run_id in subset.runs["run_id"]}
-        if subset.members:  # With no runs, it keeps its folders for their task and strings.
+        if subset.members:  # An empty subset keeps every folder, for the task and the strings.
             used_sources = {member.source for member in subset.members.values()}
             subset.sources = tuple(source for source in self.sources if source in used_sources)
         return subset
@@ -271,8 +275,8 @@ class Population:
         """The same runs, with every table and figure about these OOD strings. Nothing is trained.
 
         Strings that occur in training are left out and counted. ID strings are refused, except in
-        an audit's `test_set`: those then no longer count as ID. Only the final models are measured,
-        so the OOD curves have one point. Results are cached.
+        an audit's `test_set`, whose strings then no longer count as ID. Only the final models are
+        measured, so the OOD curves have one point. Results are cached.
 
         Args:
             split: Labelled strings, as from `read_split`.
@@ -295,7 +299,7 @@ class Population:
     def with_ablations(self, mode: str, *, workers: int | None = None) -> "Population":
         """The same runs, with the rows of `ablations` for a mode that is not stored with them.
 
-        They are measured now, and cached.
+        The rows are measured now, and cached. A run that already has this mode is skipped.
         """
         if mode not in MODES:
             raise WorkbenchError(f"Unknown ablation mode {mode!r}: choose from {', '.join(MODES)}.")
@@ -340,9 +344,14 @@ class Population:
 
     def member(self, run_id: str) -> Member:
         """A run and its folder. For a run that is left out, the error says why."""
+        self._require_run(run_id)
+        return self.members[run_id]
+
+    def _require_run(self, run_id: str) -> None:
+        """Refuse an id that is unknown, or whose run is unfinished or damaged."""
         if isinstance(run_id, str):  # Anything else may not be hashable.
             if run_id in self.members:
-                return self.members[run_id]
+                return
             for source in self.sources:
                 if run_id in source.left_out:
                     remedy = source.store.remedy(source.manifest)
@@ -418,7 +427,7 @@ class Population:
         With more classes, it is the log odds of the class `of` against the rest.
         """
         class_index = chosen_class(of, self.classes)
-        data = self.data  # This comes first, since it refuses runs that have different strings.
+        data = self.data  # Read before the outputs: this refuses runs that have different strings.
         rows = [margins_of(outputs, class_index) for outputs in self.outputs(split, examples_seen)]
         strings = string_index(data[split])
         margins = np.array(rows, np.float32).reshape(len(self), len(strings))  # Even with no runs.
@@ -541,8 +550,8 @@ class Population:
             out: The new population's folder. Calling again adds models to it.
             columns: Your own columns: a DataFrame indexed by name, or a dict from a column's name
                 to its values, by model name or in the models' order. `weight_decay`, `init_seed`
-                and `shuffle_seed` are missing unless given here, but an edit of one run has its
-                seeds. `runs.parents` says which runs a model was made from.
+                and `shuffle_seed` are missing unless given here, but an edit of one run takes that
+                run's seeds. `runs.parents` says which runs a model was made from.
             workers: Processes; by default one per core, or just this one for a few models.
             progress: Whether to show a progress bar.
 
@@ -588,7 +597,7 @@ def read_population(
     source = Source(store, store.manifest(), find_task(task) if task else None)
     population = Population([source], members_of(source))
     if task:
-        _ = source.task  # Reading it checks the user's task against the stored one.
+        source.require_matching_task()
     checksums = {run_id: member.checksum for run_id, member in population.members.items()}
     for name, values in saved_columns(store, checksums).items():
         # The name was free when it was saved, but the folder may have that column by now.
@@ -614,7 +623,7 @@ def _recipe_for_given(runs: list[Given], like: Population) -> Recipe:
 
 
 def _not_yet_stored(runs: list[Given], checksums: dict[str, str], writer: Writer) -> list[Given]:
-    """The runs that the folder lacks. Another model under a name that it has is refused."""
+    """The runs that the folder lacks. A run whose name is taken by another model is refused."""
     new_runs = []
     for run in runs:
         run_id = run.spec.run_id
@@ -652,7 +661,7 @@ def given_population(
         checksums[run.spec.run_id] = sha256(tensors_to_bytes(final_weights))
 
     say: Say = print if progress else say_nothing
-    with open_writer(store, recipe, [], "given", say, material) as writer:
+    with open_writer(store, recipe, specs=[], origin="given", say=say, material=material) as writer:
         new_runs = _not_yet_stored(runs, checksums, writer)
         # The plan and the columns come first, so that after a kill the folder says what it lacks.
         writer.plan([run.spec for run in new_runs])

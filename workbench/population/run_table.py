@@ -46,14 +46,14 @@ def _setting_of(source: Source, spec: RunSpec) -> Setting:
 
 
 def _has_unexplained_data_sets(settings: list[Setting]) -> bool:
-    """Whether two data sets differ though none of the settings that they were drawn with do."""
-    # The names that start so are the settings of the draw, and `data_set`, which is a fingerprint.
+    """Whether two data sets have different strings, though they were drawn with equal settings."""
+    # `data_` starts the names of the draw's settings, and also `data_set`, the fingerprint.
     draws = [
         {name: value for name, value in setting.items() if name.startswith("data_")}
         for setting in settings
     ]
     distinct_draws = pd.DataFrame(draws).drop_duplicates()
-    # The fingerprint is blanked and not dropped, since pandas finds no duplicates without a column.
+    # The fingerprint is made constant, not dropped: pandas finds no duplicates without a column.
     without_fingerprint = distinct_draws.assign(data_set=0)
     return bool(without_fingerprint.duplicated().any())
 

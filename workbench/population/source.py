@@ -52,8 +52,8 @@ class Source:
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle only the fields, and none of what has been read from the folder.
 
-        A worker is sent the source with every run. It gets the same object back each time, and so
-        reads the strings once.
+        A worker is sent the source with every run. `_reopened` gives the worker the same object
+        each time, so the worker reads the strings once.
         """
         return _reopened, (self._pickled_fields,)
 
@@ -88,6 +88,10 @@ class Source:
                 if task:
                     return task
             return task_in(self.store, self.manifest, self._stored_data, self.supplied_task)
+
+    def require_matching_task(self) -> None:
+        """Refuse now, and not at its first use, a `supplied_task` that is not the folder's task."""
+        _ = self.trained_task  # The first read compares the two, in `task_in`.
 
     @cached_property
     def task(self) -> Task:
@@ -129,7 +133,7 @@ class Source:
 
     @cached_property
     def trained_on(self) -> list[str]:
-        """Every string that a run may have seen in training."""
+        """The training strings, and the disambiguating strings if their file can be read."""
         train = self._stored_data.train.strings
         try:
             return train + self.store.taught(self.manifest).strings
@@ -143,13 +147,14 @@ class Source:
         """
         task = self.trained_task
         tidied = split.tidied(task.alphabet.tidy)
-        task.alphabet.checked(tidied)
+        task.alphabet.checked(tidied)  # Only its error is needed: the strings are tidy already.
         return tidied.over(task.alphabet, tuple(task.classes))
 
     def with_ood(self, split: Split) -> "Source":
         """The same folder with these OOD strings, less any that occur in training.
 
-        ID strings among them are refused, unless the split `is_from_id`: then they stop being ID.
+        ID strings in `split` are refused, unless `split.is_from_id`: then they stop being ID. If
+        what is left is the folder's own OOD set, nothing counts as `added`.
         """
         if not len(split):
             raise WorkbenchError("The OOD set has no strings.")

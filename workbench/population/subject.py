@@ -49,9 +49,10 @@ class Subject:
         return [(layer, head) for layer in trained_layers for head in range(self.config.heads)]
 
     def run(self, split: Split, attention: bool = False) -> tuple[Outputs, Any]:
-        """The outputs on these strings and, if asked for, each head's attention from EOS.
+        """The outputs on these strings, and each head's attention from where the model answers.
 
-        An encoder's attention is from where it answers. An LSTM's is always None.
+        Without `attention`, a transformer's second result is an empty array. An LSTM's is always
+        None.
         """
         if self.config.pretrained:
             return self._run_tuned(split, keep_attention=attention)
@@ -61,7 +62,7 @@ class Subject:
             return outputs(self.model, split.strings), None
         from workbench.engines.inference import kernel_outputs
 
-        return kernel_outputs(self.config, self.weights, split.tokens, attention)
+        return kernel_outputs(self.config, self.weights, split.tokens, keep_attention=attention)
 
     def _run_tuned(self, split: Split, **options: Any) -> tuple[Outputs, Any]:
         from workbench.engines.tuned.engine import tuned_outputs
@@ -73,7 +74,7 @@ class Subject:
     def ablated(self, split: Split, mode: str, heads: Sequence[Head], reference: Split) -> Outputs:
         """The outputs on `split` with these heads ablated.
 
-        A mode that puts a mean attention pattern in a head's place takes it over `reference`.
+        The mean modes average each head's pattern over `reference`, which the others ignore.
         """
         # A tuned run's frozen layers are shared and cached, so only hooks can ablate their heads.
         has_frozen_head = not set(heads) <= set(self.heads)

@@ -38,7 +38,7 @@ def joined_table(members: Members, task: Task, name: str) -> pd.DataFrame:
 def ablations_table(members: Members, rows: pd.DataFrame) -> pd.DataFrame:
     """Rows of ablations as users see them.
 
-    They get the column `lost_task`, and lose `ood_accuracy` if there are no OOD strings.
+    The rows get the column `lost_task`, and lose `ood_accuracy` if there are no OOD strings.
     """
     sources = {member.source for member in members.values()}
     chance_by_source = {source: chance_of(source.data.id) for source in sources}

@@ -19,7 +19,7 @@ NewIds = dict[str, dict[str, str]]
 
 
 def _named_parts(populations: Iterable[Population] | Mapping[str, Population]) -> Parts:
-    """Name each population by its key or its folder. Those that share a name are numbered."""
+    """Name each population by its key or its folder. A repeated name gets a number."""
     expect(populations, Iterable, "a list of populations, or a dict of them by name")
     parts = list(populations.values() if isinstance(populations, Mapping) else populations)
     if not parts or not all(isinstance(part, Population) for part in parts):
@@ -68,7 +68,7 @@ def _differing_rule(first: Population, second: Population) -> str | None:
 
 
 def _difference(first: Population, second: Population) -> str | None:
-    """The first thing that keeps two populations from being joined, in words."""
+    """The first thing that keeps two populations from being joined, in words; or None."""
     second_traits = _shared_traits(second)
     for trait, value in _shared_traits(first).items():
         if value != second_traits[trait]:
@@ -95,7 +95,7 @@ def _require_joinable(parts: Parts) -> None:
 
 
 def _new_ids(parts: Parts) -> NewIds:
-    """An id that occurs in several parts gets the part's name in front."""
+    """Each run's id in the joined population: `PART/ID` if several parts have that id."""
     id_counts = Counter(run_id for part in parts.values() for run_id in part.runs["run_id"])
     new_ids: NewIds = {}
     taken: set[str] = set()
@@ -129,7 +129,7 @@ def _joined_table(table: str, parts: Parts, new_ids: NewIds) -> pd.DataFrame:
     for name, part in parts.items():
         rows = getattr(part, table)
         rows = rows.assign(run_id=rows["run_id"].map(new_ids[name]).astype(str))
-        if table == "runs" and "source" not in rows:  # A part that was joined keeps its own.
+        if table == "runs" and "source" not in rows:  # An earlier `concat`'s sources stay.
             rows = rows.assign(source=name)
         pieces.append(rows)
     return pd.concat(pieces, ignore_index=True)
@@ -139,9 +139,9 @@ def concat(populations: Iterable[Population] | Mapping[str, Population]) -> Popu
     """One population made of several, which must share a task. Nothing is written.
 
     `runs.source` says where each run is from: its folder's name, or its key in a dict. An id that
-    occurs in more than one becomes `SOURCE/ID`. Each setting in which the folders differ becomes a
-    column and a factor. So do `run_origin` (trained, imported or given) and `data_set`, which is
-    the start of the strings' fingerprint.
+    occurs in more than one population becomes `SOURCE/ID`. Each setting in which the folders differ
+    becomes a column and a factor, and so does `run_origin` (trained, imported or given). Where the
+    strings differ and no setting explains that, so does `data_set`, the start of their fingerprint.
     """
     parts = _named_parts([populations] if isinstance(populations, Population) else populations)
     _require_joinable(parts)
