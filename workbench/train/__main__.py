@@ -96,7 +96,7 @@ class Arguments:
 
 
 def _sweep_options(arguments: Arguments) -> dict[str, Any]:
-    """The arguments of `plan_sweep`. A flag whose value is None is left to the layers below it."""
+    """The arguments of `plan_sweep`. Flags that are None are left out, to override nothing."""
     options = {name: value for name, value in asdict(arguments).items() if value is not None}
     del options["dry_run"]
     del options["drop_unfinished"]

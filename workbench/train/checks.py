@@ -11,6 +11,11 @@ from workbench.store.spec import Recipe, RunSpec
 from workbench.tasks.lookup import find_task
 
 
+def _require_a_taught_string(share: float, n_train: int) -> None:
+    """Refuse a share that rounds to none of the `n_train` training strings."""
+    taught_count(share, n_train)
+
+
 def check_teaching(recipe: Recipe, specs: Sequence[RunSpec], material: Material) -> None:
     """Refuse a `teach` or a `disambiguate` that the task and the strings cannot provide."""
     task = material.task
@@ -22,12 +27,11 @@ def check_teaching(recipe: Recipe, specs: Sequence[RunSpec], material: Material)
     shares = [spec.disambiguate for spec in specs if spec.disambiguate]
     if not shares:
         return
-    # `taught_count` refuses a share that comes to less than one string.
     if material.data:
-        taught_count(min(shares), len(material.data.train))
+        _require_a_taught_string(min(shares), len(material.data.train))
     elif recipe.data:
-        taught_count(min(shares), recipe.data.n_train)
-    # `material.taught` is such strings that an earlier sweep drew, which need no sampler.
+        _require_a_taught_string(min(shares), recipe.data.n_train)
+    # No sampler is needed if an earlier sweep drew the disambiguating strings, `material.taught`.
     if task and not (task.sample or task.draw or material.taught):
         raise WorkbenchError(
             "`disambiguate` draws new strings on which the rules disagree, so it needs a task with "
@@ -38,7 +42,7 @@ def check_teaching(recipe: Recipe, specs: Sequence[RunSpec], material: Material)
 def check_batches(
     recipe: Recipe, engines: Mapping[RunSpec, str], material: Material, workers: int
 ) -> None:
-    """Refuse batches that would not fit in this machine's memory, with all the workers busy."""
+    """Refuse batches that would take over half of this machine's memory, with all workers busy."""
     if material.data:
         n_train = len(material.data.train)
         n_positions = material.data.id.tokens.shape[1]
@@ -54,4 +58,6 @@ def check_batches(
         for spec, engine in engines.items()
     }
     for engine, model, batch_size in distinct_batches:
-        check_batch(engine, model, batch_size, (n_train, n_positions), n_busy, d_vocab)
+        check_batch(
+            engine, model, batch_size, shape=(n_train, n_positions), at_once=n_busy, d_vocab=d_vocab
+        )

@@ -30,13 +30,13 @@ class _Assignment(NamedTuple):
 
 
 Inspection = tuple[dict[str, str], str | None]
-"""A worker's installation, and why it cannot read the pretrained model, if it cannot."""
+"""A worker's installed versions, and its error on reading the pretrained model, or else None."""
 
 
 def _inspector(base: Base | None) -> Callable[[], Inspection]:
-    """A function for a worker to run, which shows whether it could do this sweep's jobs.
+    """A function for a worker to run, which shows whether the worker could do this sweep's jobs.
 
-    A local function travels whole, so even a worker that lacks this package can start it. For the
+    A local function travels whole, so a worker can unpickle it without this package. For the
     same reason, the pretrained model travels as a plain dict.
     """
     base_values = base.model_dump() if base else None
@@ -57,7 +57,7 @@ def _inspector(base: Base | None) -> Callable[[], Inspection]:
 
 
 def _faults_shown_by(inspection: Any, base: Base | None) -> list[str]:
-    """Why a worker cannot be used, from the finished task that inspected it. Empty if it can."""
+    """Why a worker cannot be used, from its finished inspection. Empty for a usable worker."""
     try:
         versions, base_error = inspection.result(timeout=SILENT_SECONDS)
     except Exception as error:
@@ -86,8 +86,8 @@ class ClusterPool:
     """A `Pool` of those workers of a cluster that can do a sweep's jobs.
 
     They must have the same installation as ours, and be able to read the pretrained model `base`.
-    Nothing happens in the background: only `capacity` notices that workers have joined or left, so
-    call it before `submit`, and again and again while waiting for results.
+    Only `capacity` notices that workers have joined or left, so call `capacity` before `submit`,
+    and again and again while waiting for results.
     """
 
     def __init__(
@@ -137,7 +137,7 @@ class ClusterPool:
             return self._client.submit(function, workers=[worker], pure=False)
 
     def _vet(self, worker: str) -> None:
-        """Start inspecting a new worker, or note its faults once it has answered."""
+        """Start inspecting a new worker. If it has answered, record and announce its faults."""
         if worker not in self._inspections:
             self._inspections[worker] = self._start_on(worker, _inspector(self._base))
         inspection = self._inspections[worker]
@@ -163,8 +163,8 @@ class ClusterPool:
     def capacity(self) -> int:
         """How many threads the usable workers have just now, whether or not they are busy.
 
-        It also vets new workers, which count as 0 until they have answered, and fails the tasks of
-        those that have left. It raises if there are workers and every one has a fault.
+        The call also vets new workers, which count as 0 until they have answered, and fails the
+        tasks of workers that have left. It raises if there are workers and every one has a fault.
         """
         threads_by_worker = self._threads_by_worker()
         workers = set(threads_by_worker)
@@ -189,7 +189,7 @@ class ClusterPool:
         return sum(self._usable_threads.values())
 
     def _least_busy_worker(self) -> str:
-        """Of those that `capacity` last found usable, the one with the fewest tasks per thread."""
+        """The worker with the fewest tasks per thread, of those `capacity` last found usable."""
         n_tasks = Counter(
             assignment.worker for result, assignment in self._running.items() if not result.done()
         )
@@ -207,7 +207,7 @@ class ClusterPool:
         result: Future[Any] = Future()
 
         def pass_on_outcome(task: Any) -> None:
-            with suppress(InvalidStateError):  # It may have been given up as lost.
+            with suppress(InvalidStateError):  # `result` may be marked as lost already.
                 try:
                     result.set_result(task.result())
                 except (KilledWorker, CancelledError):

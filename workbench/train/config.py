@@ -39,7 +39,9 @@ GRID_AXES = (*_SETTING_AXES, *SEED_AXES, "replicates")
 _NAME_IN_A_RUN = {"layers": "n_layers", "heads": "n_heads"}
 """The axes whose value has another name in one run's setting."""
 MAX_RUNS = 100_000
-_NOT_BOTH = "`replicates` gives each run seeds of its own: leave out init_seeds and shuffle_seeds"
+SEEDS_CONFLICT = (
+    "`replicates` gives each run seeds of its own: leave out init_seeds and shuffle_seeds"
+)
 
 
 def _as_list(value: Any) -> Any:
@@ -59,7 +61,7 @@ def _unwrapped_if_single(values: tuple[Any, ...]) -> Any:
 
 _AXIS = Field(min_length=1), BeforeValidator(_as_list), AfterValidator(_without_repeats)
 _ONE_OR_AXIS = *_AXIS, AfterValidator(_unwrapped_if_single)
-"""For a setting of the recipe, which stays a plain value unless it has several."""
+"""For a setting of the recipe: one value stays a plain value, and several become a tuple."""
 
 
 class SweepConfig(Recipe):
@@ -91,14 +93,18 @@ class SweepConfig(Recipe):
     def _check(self) -> Self:
         self._check_axes_suit_the_model()
         if self.replicates and not all(self._is_default(axis) for axis in SEED_AXES):
-            raise ValueError(_NOT_BOTH)
+            raise ValueError(SEEDS_CONFLICT)
         if isinstance(self.checkpoints, tuple) and max(self.checkpoints, default=0) > self.examples:
             raise ValueError(f"A checkpoint lies beyond the run's {self.examples:,} examples")
         n_runs = self._n_runs()
         if n_runs > MAX_RUNS:
             raise ValueError(f"This grid has {n_runs:,} runs; the limit is {MAX_RUNS:,}")
-        self._unseeded_runs(self.recipe)  # This refuses a shape that cannot be built.
+        self._require_buildable_shapes()
         return self
+
+    def _require_buildable_shapes(self) -> None:
+        """Make every setting's `ModelConfig`, which refuses a shape that cannot be built."""
+        self._unseeded_runs(self.recipe)
 
     def _check_axes_suit_the_model(self) -> None:
         unused_axis = "heads" if self.architecture == "lstm" else "hidden"
@@ -121,7 +127,7 @@ class SweepConfig(Recipe):
         return n_settings * runs_per_setting
 
     def _axes(self) -> dict[str, Sequence[Any]]:
-        """Each axis that applies, other than the seeds, by the name that a run has for it."""
+        """The values of each axis that applies, but for seeds, by the axis's name in a run."""
         axes: dict[str, Sequence[Any]]
         if self.pretrained:
             axes = {"tune_layers": self.tune_layers}
@@ -160,7 +166,7 @@ class SweepConfig(Recipe):
     def recipe(self) -> Recipe:
         """What the runs share. Where an axis has several values, the recipe keeps its default."""
         values = {name: getattr(self, name) for name in Recipe.model_fields}
-        # Validation has unwrapped any axis of one value, so a tuple has several.
+        # Validation has unwrapped any axis of one value, so a tuple means several values.
         for name in RECIPE_AXES:
             if isinstance(values[name], tuple):
                 del values[name]
@@ -188,15 +194,16 @@ class SweepConfig(Recipe):
     def override(self, changes: Mapping[str, Any]) -> "SweepConfig":
         """A validated copy with some values changed, as a user means the changes.
 
-        A partial `data` table changes only the keys that it has. `replicates` takes the place of
-        the lists of seeds, and another architecture drops the widths of the old one.
+        A partial `data` table changes only the keys that it has. New `replicates` take the place of
+        the lists of seeds, but new lists are refused while `replicates` stays set. A change of
+        architecture resets `heads` and `hidden` to their defaults.
         """
         changes = dict(changes)
         if isinstance(changes.get("data"), Mapping):
             changes["data"] = (self.data or DataConfig()).replace(**changes["data"])
         has_new_seeds = any(axis in changes for axis in SEED_AXES)
         if has_new_seeds and changes.get("replicates", self.replicates):
-            raise WorkbenchError(f"{_NOT_BOTH}.")
+            raise WorkbenchError(f"{SEEDS_CONFLICT}.")
 
         axes_to_reset: list[str] = []
         if changes.get("replicates"):
@@ -212,7 +219,7 @@ def _seeded(spec: RunSpec, init_seed: int, shuffle_seed: int) -> RunSpec:
 
 
 def _require_distinct_seeds(specs: list[RunSpec]) -> None:
-    """Replicates' seeds start at a hash of their setting, so two settings' could overlap."""
+    """Replicates' seeds start at a hash of their setting, so two settings could share one."""
     init_seeds = {spec.init_seed for spec in specs}
     shuffle_seeds = {spec.shuffle_seed for spec in specs}
     if len(init_seeds) < len(specs) or len(shuffle_seeds) < len(specs):
@@ -256,7 +263,10 @@ _MAX_EXAMPLES = 200_000
 
 
 def defaults_for(data: Dataset | None, base: Base | None = None) -> SweepConfig:
-    """The settings for a user's task or data set, or for tuning `base` on that data set."""
+    """The default settings for a user's data set, or for a task if `data` is None.
+
+    Given both `data` and `base`, they are for tuning `base`. Otherwise they train from scratch.
+    """
     if base and data:
         examples = _EPOCHS_OF_TUNING * len(data.train)
         return SweepConfig(
@@ -278,10 +288,10 @@ def defaults_for(data: Dataset | None, base: Base | None = None) -> SweepConfig:
 
 
 def _seed_axes_of(recipe: Recipe, specs: Sequence[RunSpec]) -> dict[str, Any]:
-    """The lists of seeds that these runs had, or else their number of replicates, if any.
+    """The lists of seeds that these runs had, or else their `replicates`. Empty without runs.
 
-    If there are runs of both kinds, the lists win. A replicate's seeds never go into them, since
-    they would then be crossed with every other seed.
+    If there are runs of both kinds, only the lists are returned. A replicate's seeds never go into
+    the lists, where they would be crossed with every other seed.
     """
     replicates = []
     with_listed_seeds = []
@@ -302,7 +312,8 @@ def _seed_axes_of(recipe: Recipe, specs: Sequence[RunSpec]) -> dict[str, Any]:
 def config_of(recipe: Recipe, specs: Sequence[RunSpec]) -> SweepConfig:
     """The grid whose axes have the values of these runs, of a folder with this recipe.
 
-    It holds all the runs, except for replicates if other runs have listed seeds.
+    The grid crosses all those values, so it may hold more runs than `specs`. If some runs are
+    replicates and others have listed seeds, the grid lacks the replicates.
     """
     settings = [spec.setting(recipe) for spec in specs]
     axes = _seed_axes_of(recipe, specs)

@@ -24,7 +24,7 @@ _POLL_SECONDS = 1
 
 
 def do_job(job: Job) -> list[Run]:
-    """What workers call. The heavy imports happen there, never in the coordinating process."""
+    """What workers call. `stage` imports torch, so only a process that does a job imports it."""
     from workbench.train.stage import advance
 
     if job.cache is None:  # This is a Dask worker, whose folder Dask deletes when it ends.
@@ -44,7 +44,7 @@ class Coordinator:
         self._waiting = deque(self._jobs_for(runs))
         self._n_finished = len(plan.engines) - len(runs)
         self._lost_attempts: Counter[tuple[str, int]] = Counter()
-        """For each job, which is known by its first run's id and examples seen."""
+        """How many workers each job has lost, by its first run's id and examples seen."""
         self._failures: dict[str, str] = {}
         self._bar = progress_bar(self._label(), self._seconds_left(runs), progress)
         for run in runs:
@@ -60,7 +60,7 @@ class Coordinator:
         return f"{self._n_finished}/{len(self._plan.engines)} runs"
 
     def _seconds_left(self, runs: Iterable[Run]) -> float:
-        """The estimated work that these runs still need, which is the progress bar's unit."""
+        """The core seconds that these runs still need, by estimate. A failed run needs none."""
         seconds = 0.0
         for run in runs:
             if not run.failure:
@@ -107,7 +107,11 @@ class Coordinator:
         return self._failures
 
     def _collect(self, job: Job, future: Future[list[Run]]) -> None:
-        """Store what an ended job gave, and queue the next job of each run that goes on."""
+        """Store what an ended job gave, and queue the next job of each run that goes on.
+
+        A job whose worker was lost is queued again while it has tries left. Any other error of the
+        job fails all of its runs.
+        """
         error = future.exception()
         if isinstance(error, WorkerLost):
             if self._try_again(job, error):
@@ -134,7 +138,7 @@ class Coordinator:
         self._bar.update(self._seconds_left(job.runs) - self._seconds_left(runs))
 
     def _try_again(self, job: Job, error: WorkerLost) -> bool:
-        """Queue a job whose worker was lost, and return True, unless it has had all its tries."""
+        """Queue a lost job again and return True; or return False if it has had all its tries."""
         first_run = job.runs[0]
         run_id = first_run.spec.run_id
         self._lost_attempts[run_id, first_run.seen] += 1
@@ -153,7 +157,7 @@ class Coordinator:
         self._writer.save_progress(run.spec, *run.pack())
 
     def _store_finished(self, run: Run, job: Job) -> None:
-        """Save the run at the recipe's precision, count it, and print a line of its results."""
+        """Save the run at the recipe's precision, count it, and with `progress` print a line."""
         assert run.state is not None
         precision = job.recipe.precision
         weights = {name: array.astype(precision) for name, array in run.state.weights.items()}
@@ -165,7 +169,9 @@ class Coordinator:
         line = f"[{self._label()}] {run.spec.run_id:<28} ID {behaviour['id_accuracy']:.3f}"
         if "ood_accuracy" in behaviour:
             line += f"  OOD {behaviour['ood_accuracy']:.3f}"
-            # On a user's data set the rule depends on a bar, which is known once all runs are.
-            if job.recipe.data:
+            # On a user's data set, the rule depends on the accuracy that counts as having learned
+            # the task, and that is known only once all the runs are finished.
+            strings_are_drawn = job.recipe.data is not None
+            if strings_are_drawn:
                 line += f"  {behaviour['rule']}"
         self._say(line)

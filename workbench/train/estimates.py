@@ -22,7 +22,7 @@ _FORWARD_PASSES_PER_STEP = 3
 """Training on an example costs about as much as this many forward passes."""
 _N_EXTRA_EVALUATIONS = 15
 _EXAMPLES_PER_EVALUATION = 10_000
-"""A run is evaluated this often, and `_N_EXTRA_EVALUATIONS` more times: see `Schedule`."""
+"""A run is evaluated this often, and about `_N_EXTRA_EVALUATIONS` more times: see `Schedule`."""
 _MEAN_ABLATION_SECONDS = 5e-4
 """For the mean ablations of one string, per layer."""
 _START_SECONDS = 10
@@ -41,7 +41,7 @@ def startup_seconds(compiles: bool) -> float:
     """The time before the first training step."""
     if not compiles:
         return _START_SECONDS
-    n_cores = worker_count(None)
+    n_cores = worker_count(requested=None)
     has_spare_core = n_cores > 1
     compile_seconds = _COMPILE_SECONDS_WITH_SPARE_CORE if has_spare_core else _COMPILE_SECONDS
     return _START_SECONDS + compile_seconds
@@ -75,7 +75,7 @@ class Estimator:
         return config.n_id + config.n_ood
 
     def run_seconds(self, spec: RunSpec, engine: str) -> float:
-        """Seconds of one core to train and measure a whole run."""
+        """Seconds of one core to train and measure a whole run, without any frozen layers."""
         model = spec.model
         example_seconds = self._seconds_per_example(spec, engine)
         training_seconds = self._recipe.examples * example_seconds
@@ -95,7 +95,7 @@ class Estimator:
     def frozen_layers_seconds(self, specs: Sequence[RunSpec]) -> float:
         """Seconds of one core to run every string through a pretrained model's frozen layers.
 
-        Runs that freeze the same layers share that work.
+        Runs that freeze the same layers share that work. For runs from scratch the time is 0.
         """
         models = {spec.model for spec in specs if spec.model.pretrained}
         n_strings = sum(len(self._data[split]) for split in SPLITS) if self._data else 0
@@ -104,7 +104,7 @@ class Estimator:
     def kernel_outruns_a_gpu(self, specs: Sequence[RunSpec], n_cores: int) -> bool:
         """Whether the CPU kernel supports all these runs, and would finish them before a GPU.
 
-        A step on a GPU takes as long for one run as for hundreds, so a few runs are quicker here.
+        A step on a GPU takes as long for one run as for hundreds, so the CPU wins for a few runs.
         """
         if any(choose_engine("auto", spec.model, "cpu") != "kernel" for spec in specs):
             return False

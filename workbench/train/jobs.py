@@ -30,6 +30,7 @@ class Run:
     """Its weights and its optimiser's state. None before its start."""
     record: Record = field(default_factory=Record)
     failure: str | None = None
+    """Why the run has failed, or None if it has not."""
 
     def pack(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """The run as tensors, each named `GROUP:NAME`, and a note of JSON values."""
@@ -55,7 +56,7 @@ class Run:
 
     @staticmethod
     def unpack(spec: RunSpec, tensors: dict[str, np.ndarray], note: dict[str, Any]) -> "Run":
-        """The inverse of `pack`."""
+        """The run that `pack` was called on, without its `failure` or its record's `behaviour`."""
         groups: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
         for key, array in tensors.items():
             group, name = key.split(":")
@@ -76,7 +77,8 @@ class Job:
     engine: str
     device: str
     cache: Path | None = None
-    """Where a pretrained model's frozen layers keep their results. None on a cluster."""
+    """Where a pretrained model's frozen layers keep their results. On a cluster this is None,
+    and `do_job` chooses a folder on the worker."""
 
 
 def schedule_of(recipe: Recipe, n_train: int) -> Schedule:
@@ -84,7 +86,7 @@ def schedule_of(recipe: Recipe, n_train: int) -> Schedule:
 
 
 def optimiser_of(recipe: Recipe, weight_decay: float | None, n_train: int) -> Optimiser:
-    """The optimiser of a run with this recipe and decay, on `n_train` training strings."""
+    """The optimiser of a run with this recipe, on `n_train` strings. A decay of None means 0."""
     # Each pass over the data is cut into batches by itself, so its last batch may be short.
     n_whole_passes, n_in_last_pass = divmod(recipe.examples, n_train)
     steps_per_pass = math.ceil(n_train / recipe.batch_size)

@@ -10,7 +10,7 @@ from workbench.console import counted, duration
 from workbench.data.dataset import SPLITS, Split
 from workbench.engines.choice import choose_engine, resolve_device
 from workbench.errors import StoreError, WorkbenchError
-from workbench.models.pretrained import folder_of, own_class_places
+from workbench.models.pretrained import Base, folder_of, own_class_places
 from workbench.population.source import Source
 from workbench.settings import suggest
 from workbench.store.files import DamagedFile
@@ -68,7 +68,7 @@ class Plan:
 
     @cached_property
     def compiles(self) -> bool:
-        """Whether the kernel must be compiled here first. It never is for a cluster."""
+        """Whether the kernel must first be compiled on this machine. False for a cluster."""
         uses_kernel = any(self.engines[spec] == "kernel" for spec in self.to_train)
         if self.scheduler or not uses_kernel:
             return False
@@ -97,7 +97,7 @@ class Plan:
             return f"Estimated time on one CPU core: {duration(core_seconds)}."
 
         n_workers = min(self.workers, len(specs))
-        n_machine_cores = worker_count(None)
+        n_machine_cores = worker_count(requested=None)
         n_cores = min(n_workers, n_machine_cores)
         seconds_by_job: dict[Hashable, float] = defaultdict(float)
         for spec in specs:
@@ -109,7 +109,7 @@ class Plan:
 
     @cached_property
     def _remarks(self) -> list[str]:
-        """What the runs will do with the texts and the base that the user might not expect."""
+        """Sentences on how many texts are cut, and on whether a classifier's own head is kept."""
         data = self.material.data
         if data is None:
             return []
@@ -134,13 +134,14 @@ class Plan:
 
 
 def _recipe_for(request: Request, manifest: Manifest | None) -> Recipe:
-    """The recipe to store in the output folder, whose `manifest` is None if it is new.
+    """The recipe to store in the output folder. `manifest` is None for a new folder.
 
-    Runs' ids spell their departures from the recipe. So on the axes where runs can depart, it keeps
-    the values that it had, however the grid grows.
+    Runs' ids spell their departures from the recipe. So on the axes where runs can depart, the
+    recipe keeps the values that the folder has stored, however the grid grows.
     """
     recipe = request.settings.recipe
-    if request.resumed and request.runs is not None:  # Those runs depart from their own folder's.
+    if request.resumed and request.runs is not None:
+        # The resumed runs keep their ids, which are relative to the resumed folder's recipe.
         manifest = request.resumed.manifest
     if manifest is None:
         return recipe
@@ -148,7 +149,7 @@ def _recipe_for(request: Request, manifest: Manifest | None) -> Recipe:
 
 
 def _chosen_runs(specs: Sequence[RunSpec], run_ids: Sequence[str] | str | None) -> list[RunSpec]:
-    """The runs with these ids, or all of them."""
+    """The runs with these ids, or all the runs if `run_ids` is None."""
     if run_ids is None:
         return list(specs)
     spec_by_id = {spec.run_id: spec for spec in specs}
@@ -161,7 +162,7 @@ def _chosen_runs(specs: Sequence[RunSpec], run_ids: Sequence[str] | str | None) 
 
 
 def _reusable_taught(source: Source, recipe: Recipe) -> Split | None:
-    """A folder's disambiguating strings, if it has some that are labelled as this recipe asks."""
+    """A folder's disambiguating strings; None if missing, damaged, or for another `teach`."""
     if source.manifest.recipe.teach != recipe.teach:
         return None
     try:
@@ -173,7 +174,7 @@ def _reusable_taught(source: Source, recipe: Recipe) -> Split | None:
 def _material_for(request: Request, recipe: Recipe, store: Store) -> Material:
     """The task and the strings to train on, as far as they are needed before the writer opens.
 
-    What is left as None, the writer reads from the folder or draws.
+    The writer reads from the folder, or draws, whichever parts of the `Material` are left as None.
     """
     task = request.task
     source = request.resumed
@@ -186,7 +187,7 @@ def _material_for(request: Request, recipe: Recipe, store: Store) -> Material:
             with suppress(StoreError):  # If the strings are damaged, the writer says so.
                 return Material(task, source.data)
         return Material(task)
-    if source and source.manifest.recipe.data == recipe.data:  # They go on in another folder.
+    if source and source.manifest.recipe.data == recipe.data:  # Same strings, in another folder.
         return Material(source.task, source.data, _reusable_taught(source, recipe))
 
     if task is None:
@@ -207,10 +208,10 @@ def _device_for(
     material: Material,
 ) -> str:
     """The device on this machine that the arguments `device` and `engine` come to."""
-    if engine == "kernel":
+    if engine == "kernel":  # It runs only on the CPU, so `auto` must not find a GPU.
         device = device.replace("auto", "cpu")
     elif device == "auto" and engine == "auto":
-        n_machine_cores = worker_count(None)
+        n_machine_cores = worker_count(requested=None)
         n_cores = min(worker_count(workers), n_machine_cores)
         if Estimator(recipe, material).kernel_outruns_a_gpu(specs, n_cores):
             device = "cpu"
@@ -224,19 +225,24 @@ def _workers_for(workers: int | None, recipe: Recipe, device: str) -> int:
         return worker_count(workers)
     if device != "cpu":
         return 1
-    n_cores = worker_count(None)
+    n_cores = worker_count(requested=None)
     return min(n_cores, _DEFAULT_TUNING_WORKERS) if recipe.pretrained else n_cores
 
 
 def _is_finished(store: Store, manifest: Manifest | None, spec: RunSpec) -> bool:
-    """Whether the folder holds this run, whole. A missing run counts as a damaged one."""
+    """Whether the folder holds this run, undamaged. `manifest` is None for a new folder."""
     if manifest is None:
         return False
     try:
         store.run(spec.run_id, manifest).verify()
-    except DamagedFile:
+    except DamagedFile:  # A missing run raises this too.
         return False
     return True
+
+
+def _require_unchanged(base: Base) -> None:
+    """Refuse a pretrained model that is gone, or whose checksum has changed."""
+    folder_of(base)
 
 
 def make_plan(
@@ -250,13 +256,14 @@ def make_plan(
 ) -> Plan:
     """Settle what to train and how. The arguments after `request` are those of `plan_sweep`."""
     store = Store(request.folder if out is None else out)
-    manifest = existing_manifest(store, "trained")
+    manifest = existing_manifest(store, origin="trained")
     recipe = _recipe_for(request, manifest)
     grid = request.settings.runs(recipe) if request.runs is None else request.runs
     specs = _chosen_runs(grid, runs)
-    check_compatible(store, recipe, specs, "trained", Material(request.task, request.dataset))
+    requested_material = Material(request.task, request.dataset)
+    check_compatible(store, recipe, specs, origin="trained", material=requested_material)
     if recipe.pretrained and not scheduler:
-        folder_of(recipe.pretrained)  # This refuses a model that is gone or has changed.
+        _require_unchanged(recipe.pretrained)
     material = _material_for(request, recipe, store)
     check_teaching(recipe, specs, material)
 

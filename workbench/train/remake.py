@@ -27,6 +27,7 @@ class Remade:
     """The most by which any final weight differs from the stored one."""
     stored_ood_accuracy: float
     ood_accuracy: float
+    """The retrained run's. Both accuracies are NaN without OOD strings."""
     population: Population
     """The retrained run alone, with all of its checkpoints."""
 
@@ -56,11 +57,12 @@ def _largest_difference(stored: Member, retrained: Member) -> float:
 
 
 def _ood_accuracy(member: Member) -> float:
+    """The run's final OOD accuracy, or NaN if it has no OOD strings."""
     return float(member.run.info["behaviour"].get("ood_accuracy", np.nan))
 
 
 def _copy_checkpoints(retrained: Member, stored: Member) -> None:
-    """Put the intermediate weights that the stored run lists into its own folder."""
+    """Write into the stored run's folder each checkpoint that both runs list, but for the final."""
     source = stored.source
     source.store.keep_local_out_of_git()
     before_the_end = stored.checkpoints[:-1]
@@ -85,8 +87,8 @@ def remake_checkpoints(
     Args:
         pop: A trained population.
         run_id: One of its runs.
-        checkpoints: When to keep weights, if not as the stored run did. Those that it lacks are
-            only in the result's `population`.
+        checkpoints: When to keep weights, if not as the stored run did. Checkpoints that the stored
+            run does not list are only in the result's `population`.
         out: A folder for the retrained run. By default one under the population's `local/`.
         progress: Whether to print the progress and the result.
         **options: `engine`, `device` or `scheduler`, as in `sweep`.

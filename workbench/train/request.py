@@ -30,6 +30,7 @@ from workbench.tasks.lookup import TaskLike, find_task, make_dataset
 from workbench.train.config import (
     GRID_AXES,
     SEED_AXES,
+    SEEDS_CONFLICT,
     SweepConfig,
     config_of,
     defaults_for,
@@ -73,7 +74,7 @@ class Request:
     folder: Path
     """Where the runs go, unless the user gives `out`."""
     task: Task | None
-    """None if it is to be read from the folder that is resumed."""
+    """None if the task is to be read from the folder that is resumed."""
     dataset: Dataset | None
     resumed: Source | None = None
     runs: tuple[RunSpec, ...] | None = None
@@ -87,7 +88,7 @@ class _Epochs(Settings):
 
 
 def _pop_all(values: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    """Remove these keys from `values`, and return those of them whose value was not None."""
+    """Remove these keys from `values`, and return the removed items whose value is not None."""
     popped = {name: values.pop(name, None) for name in names}
     return {name: value for name, value in popped.items() if value is not None}
 
@@ -117,17 +118,18 @@ def _read_config_file(path: PathLike) -> dict[str, Any]:
             values[key] = folder / Path(values[key]).expanduser()
     # `pretrained` is a path only if a model is there. Otherwise it stays a hub name, even if there
     # is a folder of that name, such as an `out` that was named after the model.
-    model_folder = folder / str(values.get("pretrained"))
-    if any((model_folder / name).exists() for name in ("config.json", ADAPTER_CONFIG)):
-        values["pretrained"] = model_folder
+    if "pretrained" in values:
+        model_folder = folder / str(values["pretrained"])
+        if any((model_folder / name).exists() for name in ("config.json", ADAPTER_CONFIG)):
+            values["pretrained"] = model_folder
     return values
 
 
 def recorded_base(out: PathLike | None) -> Base | None:
-    """The pretrained model that the runs in `out` were tuned from, if there are any."""
+    """The pretrained model that the runs in `out` were tuned from. None without tuned runs."""
     if out is None:
         return None
-    manifest = existing_manifest(Store(out), "trained")
+    manifest = existing_manifest(Store(out), origin="trained")
     return manifest.recipe.pretrained if manifest else None
 
 
@@ -143,8 +145,9 @@ def _is_available(base: Base) -> bool:
 def _base_named(name: PathLike | None, recorded: Base | None) -> Base | None:
     """The pretrained model that `pretrained=name` means, for a folder whose runs have `recorded`.
 
-    The recorded name still means the recorded weights, even if the hub has moved it to others. So
-    does any other name that has the same checksum.
+    None means training from scratch. While the recorded weights can be found, the recorded name
+    means them, even if the hub has moved that name to other weights. Any other name with the
+    recorded checksum gives `recorded` too, and is refused if `recorded` cannot be found.
     """
     if name is None or name == FROM_SCRATCH:
         return None
@@ -163,7 +166,7 @@ def _base_named(name: PathLike | None, recorded: Base | None) -> Base | None:
 
 
 def _base_of_config(settings: SweepConfig, named: Base | None) -> Base | None:
-    """The settings' own pretrained model. Any that `pretrained=` has named must be the same."""
+    """The settings' own pretrained model. If `pretrained=` has `named` another, it is refused."""
     own = settings.pretrained
     if named and (own is None or own.checksum != named.checksum):
         what_it_does = f"tunes {own.name}" if own else "trains from scratch"
@@ -228,7 +231,7 @@ def _refuse_contradictions(explicit: Mapping[str, Any], data: Dataset | None) ->
             "`data` says how to draw strings, but `dataset` gives them: leave one out."
         )
     if explicit.get("replicates") and _has_seed_lists(explicit):
-        SweepConfig().override(explicit)  # This raises the error that names the two.
+        raise WorkbenchError(f"{SEEDS_CONFLICT}.")
 
 
 def _refuse_for_tuning(preset_name: str | None, explicit: Mapping[str, Any]) -> None:
@@ -273,8 +276,9 @@ def _overridden(
     in_call: Mapping[str, Any],
     data: Dataset | None,
 ) -> SweepConfig:
-    """`settings` under those of the config file, and then under those of the call."""
-    # The `data` tables come first, since each may be partial, and `epochs` needs their `n_train`.
+    """`settings`, overridden by the config file's settings, and then by the call's."""
+    # `data`, the table on how to draw strings, is merged first: each layer may give only a part of
+    # that table, and `epochs` needs its `n_train`.
     for layer in in_file, in_call:
         if "data" in layer:
             settings = settings.override({"data": layer["data"]})
@@ -321,7 +325,7 @@ def new_request(
     dataset = file_dataset if dataset is None else dataset
     reading_options = _pop_all(in_file, _READING_OPTIONS) | _pop_all(in_call, _READING_OPTIONS)
     tuning = _pop_all(in_file, ["pretrained"]) | _pop_all(in_call, ["pretrained"])
-    if "epochs" in in_call or "examples" in in_call:  # Either of them overrides both.
+    if "epochs" in in_call or "examples" in in_call:  # Either overrides both in the file.
         _pop_all(in_file, ["epochs", "examples"])
 
     # Find the pretrained model, the strings and the task.
@@ -352,7 +356,9 @@ def new_request(
     if data:  # The setting `data` says how to draw strings, and none will be drawn.
         settings = settings.replace(data=None)
 
-    folder = _default_folder(config, task, _is_papers_task(task, data), "tuned" if base else kind)
+    folder = _default_folder(
+        config, task, is_papers_task=_is_papers_task(task, data), kind="tuned" if base else kind
+    )
     return Request(settings, folder, task, data)
 
 

@@ -44,14 +44,14 @@ class Schedule:
     """The recipe's `checkpoints`."""
 
     def _batch_end(self, time: int) -> int:
-        """The first time, from this one on, at which a batch has just ended."""
+        """`time`, rounded up to the end of a batch, but not past the run's end. 0 stays 0."""
         n_passes, into_pass = divmod(time, self.n_train)
         n_batches = math.ceil(into_pass / self.batch_size)
         end_in_pass = min(n_batches * self.batch_size, self.n_train)
         return min(n_passes * self.n_train + end_in_pass, self.examples)
 
     def _at_batch_ends(self, times: Iterable[int]) -> list[int]:
-        """Those of the times that lie within the run, each moved to its batch's end, in order."""
+        """The times that lie within the run, each moved to its batch's end: sorted, no repeats."""
         return sorted({self._batch_end(time) for time in times if time <= self.examples})
 
     @cached_property
@@ -79,7 +79,7 @@ class Schedule:
 
     @cached_property
     def evaluations(self) -> list[int]:
-        """When the curves get a point. This includes all the other times."""
+        """When the curves get a point. That includes every stop and every scoring of heads."""
         early = range(0, _EARLY_TRAINING, _EARLY_INTERVAL)
         later = range(_EARLY_TRAINING, self.examples, _LATER_INTERVAL)
         return self._at_batch_ends([*early, *later, *self.head_scores, *self.stops])
@@ -89,7 +89,7 @@ class Schedule:
 
         `seen` is None for a run that has not had its first evaluation, which is at 0.
         """
-        after = -1 if seen is None else seen
+        after = -1 if seen is None else seen  # -1 lets the time 0 through.
         next_stop = next(time for time in self.stops if time > after)
         return [time for time in self.evaluations if after < time <= next_stop]
 

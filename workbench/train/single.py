@@ -53,8 +53,8 @@ def train_model(
         examples=examples, batch_size=batch_size, learning_rate=learning_rate, optimizer=optimizer
     )
     expect(data, Dataset, "a Dataset, such as pop.data")
-    # The data set's own task is kept if its tokens are the model's, since its rules know these
-    # strings.
+    # The data set's task has the rules that know these strings, so that task is preferred to the
+    # model's wherever the two have the same tokens.
     task = task_of(model)
     if data.task and data.task.alphabet == task.alphabet:
         task = data.task

@@ -28,7 +28,7 @@ from workbench.train.jobs import Job, Run, optimiser_of, schedule_of
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """Sums that are split over threads round differently, and results must not depend on cores."""
+    """Run torch on one thread. Otherwise the rounding of sums would depend on the core count."""
     usual_threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -47,7 +47,7 @@ def _training_set(parcel: Parcel, disambiguate: float | None) -> Examples:
 def prepare(parcel: Parcel, disambiguate: float | None) -> None:
     """Fill the caches that this process's first job would otherwise wait for."""
     _training_set(parcel, disambiguate)
-    _ = measurer_of(parcel).scorers
+    _ = measurer_of(parcel).scorers  # Reading this property computes and keeps it.
     with flushed_denormals():  # Its first use starts Numba.
         pass
 
@@ -97,8 +97,8 @@ class _Stage:
     def measure(self, seen: int) -> None:
         """Add what the schedule asks for at this point to each run's record, or fail the run.
 
-        At a stop, or where it is measured in full, each of `runs` also gets its new state and
-        `seen`.
+        At a stop, and wherever `_measures_in_full_at` holds, each of `runs` is also replaced by a
+        copy with the engine's current state and this `seen`.
         """
         data = self._measurer.data
         measures_in_full = self._measures_in_full_at(seen)
@@ -125,12 +125,13 @@ class _Stage:
                 self.runs[index] = replace(run, failure=failure)
 
     def _measure_weights(self, run: Run, state: State, seen: int) -> None:
-        """Check that a run's weights are finite, and measure them if the schedule asks for that."""
+        """Raise `Diverged` unless the weights are finite. Then add to `run.record` whatever
+        measurements of them the schedule asks for."""
         job = self._job
         is_final = seen == job.recipe.examples
         # The final model is measured from its weights as they will be stored.
         precision = job.recipe.precision if is_final else "float32"
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore"):  # An overflow gives infinity, which is refused below.
             weights = {name: array.astype(precision) for name, array in state.weights.items()}
         if not all(np.isfinite(array).all() for array in weights.values()):
             raise Diverged(f"diverged: its weights are not finite after {seen:,} examples")

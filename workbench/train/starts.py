@@ -16,7 +16,7 @@ _NO_EFFECT_ON_STEPS = {"examples", "checkpoints", "precision"}
 
 
 def _takes_same_steps(shorter: Source, run: Run, writer: Writer) -> bool:
-    """Whether a longer run in the writer's folder would pass through this end of a shorter one."""
+    """Whether a longer run in the writer's folder would pass through `run`, saved in `shorter`."""
     recipe = writer.manifest.recipe
     old_settings = shorter.manifest.recipe.model_dump(exclude=_NO_EFFECT_ON_STEPS)
     if old_settings != recipe.model_dump(exclude=_NO_EFFECT_ON_STEPS):
@@ -33,7 +33,8 @@ def _takes_same_steps(shorter: Source, run: Run, writer: Writer) -> bool:
 def _carried_over(shorter: Source, spec: RunSpec, writer: Writer) -> Run | None:
     """The shorter run's last state, if going on from it is the same as training from the start.
 
-    In that case its checkpoints are copied to the writer's folder too.
+    In that case the shorter run's checkpoints are copied to the writer's folder too. The result is
+    None otherwise, and also if the state cannot be read.
     """
     try:
         tensors, note = shorter.store.local_tensors(spec, PROGRESS, shorter.manifest)
@@ -44,7 +45,7 @@ def _carried_over(shorter: Source, spec: RunSpec, writer: Writer) -> Run | None:
     if not _takes_same_steps(shorter, run, writer):
         return None
     for seen in member.checkpoints:
-        with suppress(StoreError):  # It may not be on this machine.
+        with suppress(StoreError):  # The checkpoint may not be on this machine.
             writer.save_checkpoint(spec, seen, member.weights(seen))
     return run
 
@@ -60,7 +61,7 @@ def _furthest_state(spec: RunSpec, plan: Plan, writer: Writer) -> Run:
 
 
 def unfinished_runs(plan: Plan, writer: Writer, say: Say) -> list[Run]:
-    """Each run that is still to do, as far on as there is a state for."""
+    """Each run of the plan that is not finished, at its furthest saved state, or else unstarted."""
     runs = [
         _furthest_state(spec, plan, writer) for spec in plan.engines if not writer.is_finished(spec)
     ]

@@ -20,7 +20,7 @@ def _row_keys(population: Population) -> list[pd.Series]:
 
 
 def rules_table(population: Population) -> pd.DataFrame:
-    """For each setting, how many models learned each rule, and their mean accuracies."""
+    """For each setting of `_row_keys`, how many runs learned each rule, and the mean accuracies."""
     runs = population.runs
     keys = _row_keys(population)
     if "rule" in runs:

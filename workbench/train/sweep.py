@@ -44,8 +44,9 @@ def plan_sweep(
         request = new_request(preset, config, task, dataset, overrides, out)
         base = request.settings.pretrained
         if out is None and base and recorded_base(request.folder) not in (None, base):
-            # The default folder is known only now, and its runs say which weights the name means.
-            request = new_request(preset, config, task, dataset, overrides, request.folder)
+            # The default folder is known only now, and it holds runs that were tuned from another
+            # record of a model. Those runs may settle which weights `pretrained=` means.
+            request = new_request(preset, config, task, dataset, overrides, out=request.folder)
     elif preset or config:
         raise WorkbenchError(
             "`resume=` takes its settings from the folder: give no preset or config."
@@ -70,7 +71,8 @@ def sweep(
         preset: `quick`, `paper`, `fresh` or `lstm`, which have the papers' recipe; or a
             `SweepConfig`. By default `quick` for brackets, and for any other task or data set its
             grid with a recipe that suits the strings.
-        out: The population's folder; by default `checkpoints/` and the preset's or file's name.
+        out: The population's folder. By default it is in `checkpoints/`, and named after the task,
+            the preset or the config file. With `resume`, the default is the resumed folder.
         progress: Whether to print the plan, the progress and a closing table. A cluster's notices,
             that it has no worker or that one is left out, are printed either way.
         **options: Any field of `SweepConfig`, which overrides the preset and the file, and these.
@@ -92,7 +94,7 @@ def _open_pool(plan: Plan) -> Pool:
     if plan.scheduler is not None:
         from workbench.train.cluster import ClusterPool
 
-        # It prints even without `progress`, or a sweep could wait for workers with no word of why.
+        # This pool prints even without `progress`, or a sweep could wait for workers in silence.
         return ClusterPool(plan.scheduler, base=plan.recipe.pretrained)
     if plan.workers > 1 and len(plan.to_train) > 1:
         return LocalPool(plan.workers)
@@ -109,7 +111,14 @@ def run_plan(plan: Plan, progress: bool = True) -> Population:
         # Opening the writer draws the strings, and meanwhile the kernel is compiled if it must be.
         with warming_up(plan, pool) as wait_until_warm:
             writer = stack.enter_context(
-                open_writer(plan.store, plan.recipe, specs, "trained", say, plan.material)
+                open_writer(
+                    plan.store,
+                    plan.recipe,
+                    specs,
+                    origin="trained",
+                    say=say,
+                    material=plan.material,
+                )
             )
             if plan.compiles:
                 wait_until_warm(writer.parcel)
@@ -126,13 +135,18 @@ def run_plan(plan: Plan, progress: bool = True) -> Population:
     return population
 
 
+def _require_population(store: Store) -> None:
+    """Refuse a folder whose manifest cannot be read."""
+    store.manifest()
+
+
 def drop_unfinished(path: PathLike) -> list[str]:
     """Forget the planned runs that have no folder, as after a mistyped grid. Returns their ids.
 
-    Nothing is deleted: a run that had started goes on from there if it is asked for again.
+    Nothing is deleted: a run that had started goes on from its saved state if asked for again.
     """
     store = Store(path)
-    store.manifest()  # This refuses a wrong path, before the lock would make a folder there.
+    _require_population(store)  # This comes first, since locking a wrong path would make a folder.
     with locked(store):
         manifest = store.manifest()
         present_ids = store.run_ids()

@@ -27,14 +27,14 @@ def _compile() -> None:
     if not CACHE_FOLDER:  # There is nowhere to keep the code, so the workers would not get it.
         return
     config = ModelConfig(n_layers=1, n_heads=1)
-    # It has only the special tokens, two positions and two classes, and reads the empty string.
+    # The model has only special tokens, two positions and two classes. Its one string is empty.
     _, parameters = flat_parameters(config, d_vocab=EOS + 1, n_ctx=2, n_classes=2)
     weights = named_views(parameters, config)
     empty_string = batch_of_rows(np.array([[BOS, EOS]]))
     data = Examples(empty_string, fits=np.ones((1, 2)), weights=np.ones(1))
     state = State(weights | {"unembed.b_U": np.zeros(2, np.float32)})
     engine = start_engine("kernel", config, [Optimiser()], [state], data)
-    engine.train(np.zeros((1, 1), int))
+    engine.train(orders=np.zeros((1, 1), int))  # One run sees example 0, once.
     engine.logits(data.batch)
 
 
@@ -49,13 +49,12 @@ def _prepare(arguments: tuple["Parcel", float | None]) -> None:
 
 @contextmanager
 def warming_up(plan: "Plan", pool: Pool) -> Iterator[Callable[["Parcel"], None]]:
-    """Start compiling the kernel, if the plan needs that, and yield a function that waits for it.
+    """If `plan.compiles`, start compiling the kernel on a spare core. Yield `wait_until_warm`.
 
-    During that wait, the workers load the parcel and do what else they can without the kernel.
-    Call the function only if `plan.compiles`: where nothing was started, as also without a spare
-    core, it compiles in this process.
+    `wait_until_warm` has the workers load the parcel, and waits for them and for the kernel. If no
+    compilation was started, it compiles in this process, so call it only if `plan.compiles`.
     """
-    with meanwhile(_compile, plan.compiles) as wait_until_compiled:
+    with meanwhile(_compile, worth_it=plan.compiles) as wait_until_compiled:
 
         def wait_until_warm(parcel: "Parcel") -> None:
             first_runs = plan.to_train[: pool.capacity()]
