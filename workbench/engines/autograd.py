@@ -19,7 +19,7 @@ def example_losses(
     fits: Float[Tensor, "*batch classes"],
     weights: Float[Tensor, "*batch"],
 ) -> Float[Tensor, "*batch"]:
-    """`-weight * log(p . fits)`. For a label it is cross-entropy, and rounds as torch's does."""
+    """`-weight * log(p . fits)`. For one-hot `fits`, torch's cross-entropy, rounded alike."""
     log_terms = logits.log_softmax(-1) + fits.log()
     return -weights * log_terms.logsumexp(-1)
 
@@ -72,7 +72,9 @@ class AutogradEngine(Engine):
             for start in range(0, orders.shape[1], batch_size):
                 batch = orders[0, start : start + batch_size]
                 losses.append(self._backward(batch))
-                self._adam.param_groups[0]["lr"] = self._optimiser.rates(self._steps, 1).item()
+                self._adam.param_groups[0]["lr"] = self._optimiser.rates(
+                    self._steps, count=1
+                ).item()
                 self._adam.step()
                 self._steps += 1
         return np.array([losses])
@@ -101,7 +103,10 @@ def _copies(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
 
 @contextmanager
 def _with_autograd() -> Iterator[None]:
-    """Switch gradients on, whatever block the caller is in."""
+    """Switch gradients on, even inside `no_grad` or `inference_mode`.
+
+    Torch's error about a tensor that was made in inference mode becomes a `WorkbenchError`.
+    """
     try:
         with torch.inference_mode(False), torch.enable_grad():
             yield

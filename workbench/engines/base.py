@@ -31,7 +31,7 @@ class Optimiser:
     def rates(self, done: int, count: int) -> Float[np.ndarray, "step"]:
         """The rate of each of the `count` steps that follow the first `done`."""
         steps = np.arange(done, done + count)
-        share_done = steps / (self.last_step or np.inf)  # It stays 0 for a constant rate.
+        share_done = steps / (self.last_step or np.inf)  # Always 0 without a `last_step`.
         return self.rate * np.maximum(1 - share_done, 0)
 
 
@@ -82,13 +82,13 @@ class Examples:
 
 @dataclass(frozen=True)
 class State:
-    """All that a run needs to go on, by parameter name. Any engine can continue from it."""
+    """All that a run needs to go on, by parameter name. Engines share this format."""
 
     weights: dict[str, np.ndarray]
     mean: dict[str, np.ndarray] = field(default_factory=dict)
     """Adam's running mean of the gradient; empty before the first step."""
     square: dict[str, np.ndarray] = field(default_factory=dict)
-    """Adam's running mean of its square."""
+    """Adam's running mean of the gradient's square."""
     steps: int = 0
 
 
@@ -97,7 +97,10 @@ class Engine(ABC):
 
     @abstractmethod
     def train(self, orders: Int[np.ndarray, "run example"]) -> Float[np.ndarray, "run step"]:
-        """Take these training examples in batches, the last maybe short. Returns the losses."""
+        """Train on the examples with these numbers, in order. Returns each step's mean loss.
+
+        They are cut into batches, of which the last may be short.
+        """
 
     @abstractmethod
     def logits(self, batch: Batch) -> Float[np.ndarray, "run batch _"]:
@@ -109,7 +112,7 @@ class Engine(ABC):
 
     @abstractmethod
     def states(self) -> list[State]:
-        """Copies, which later training leaves alone."""
+        """Each run's current state, as a copy that later training leaves alone."""
 
 
 def checked_tokens(

@@ -27,9 +27,9 @@ class _Kept(NamedTuple):
 
 _KEPT = {"kernel": _Kept(24, 1), "stacked": _Kept(28, 4), "hooked": _Kept(56, 4)}
 _LSTM_KEPT = 20
-"""The same for each hidden unit of an LSTM."""
+"""The floats kept for each position, layer and hidden unit of an LSTM."""
 _TOP_KEPT = 10
-"""The same for each unit of a pretrained model's top layer, which keeps only its inputs."""
+"""The floats kept for each position and unit of a tuned top layer, which keeps only its inputs."""
 _COPIES = 8
 """Copies of the weights: as given; with their gradient and Adam's two moments; and in a `State`."""
 _BASE_COPIES = 2
@@ -45,7 +45,7 @@ def parts_of_like_length(lengths: Int[np.ndarray, "batch"]) -> list[Int[np.ndarr
     parts = []
     while waiting:
         rows = waiting.pop()
-        # The rows are shortest first. After a cut, those before it are padded only to their last.
+        # The rows are shortest first. A cut after a row saves its padding for each row so far.
         padding = lengths[rows[-1]] - lengths[rows]
         n_rows_so_far = np.arange(1, len(rows) + 1)
         saved_by_cutting_after = n_rows_so_far * padding
@@ -57,7 +57,10 @@ def parts_of_like_length(lengths: Int[np.ndarray, "batch"]) -> list[Int[np.ndarr
 
 
 def evaluation_batches(batch: Batch, one_length: bool = False) -> list[Int[np.ndarray, "_"]]:
-    """Row numbers in batches of similar lengths, or of one. Long strings go in smaller batches."""
+    """Row numbers, in batches of strings of similar lengths, or with `one_length` of equal lengths.
+
+    All the batches have the same limit on their size, which is lower if `batch` is wide.
+    """
     width = max(batch.ids.shape[1], _EVAL_POSITIONS)
     size = max(_EVAL_STRINGS * _EVAL_POSITIONS**2 // width**2, 1)
     groups = batch.rows_by_length() if one_length else [np.argsort(batch.lengths, kind="stable")]
@@ -100,7 +103,8 @@ def check_batch(
 ) -> None:
     """Refuse a model and batch that would take more than half of this machine's memory.
 
-    `shape` is that of the training tokens, and `at_once` how many runs train side by side.
+    `shape` is that of the training tokens, and `at_once` how many runs train side by side. With a
+    `d_vocab` of 0, the token embedding is not counted.
     """
     n_strings, n_positions = shape
     floats_per_string = n_positions * _floats_per_position(engine, model, n_positions)

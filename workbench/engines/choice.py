@@ -57,7 +57,7 @@ _ENCODER_LAYER = 2
 _ENCODER_TOP_LAYER = 0.5
 """For each token in the top layer, which computes little beyond where the model answers."""
 _ROTARY_TOP_LAYER = 1 / 8
-"""The same for a decoder that rotates its keys, and so must compute them at every position."""
+"""For each token in the top layer of a decoder that rotates its keys, and so must compute them."""
 
 _TRIAL_STEPS = 3
 _TRIAL_TOLERANCE = 0.01
@@ -69,7 +69,7 @@ def _first_line(error: Exception) -> str:
 
 
 def _fault_of(device: str) -> str | None:
-    """Why torch cannot compute there, or None if it can."""
+    """Why torch cannot compute on this device, or None if torch can."""
     import torch
 
     try:
@@ -105,13 +105,14 @@ def _trial(model: ModelConfig | None) -> tuple[ModelConfig, State, Examples]:
         batch = batch_of_rows(tokens)
     labels = rng.integers(2, size=n_strings)
     data = Examples(batch, fits=np.eye(2)[labels], weights=np.ones(n_strings))
-    return model, State(initial_weights(model, 0, task)), data
+    return model, State(initial_weights(model, seed=0, task=task)), data
 
 
 def _disagreement_on(device: str, model: ModelConfig | None) -> str | None:
-    """How a few steps there differ from the same steps on the CPU; None if they do not.
+    """How a few training steps fail on `device`, or differ from the CPU's; None if they agree.
 
-    A pretrained model runs in `tuned` on both. Otherwise `stacked` is compared with `hooked`.
+    A pretrained model runs in `tuned` on both. Otherwise a small transformer runs in `stacked` on
+    the device, and in `hooked` on the CPU.
     """
     config, state, data = _trial(model)
     device_engine = "tuned" if config.pretrained else "stacked"
@@ -160,7 +161,11 @@ def _automatic_device(model: ModelConfig | None) -> str:
 
 
 def resolve_device(device: str, model: ModelConfig | None = None) -> str:
-    """The device to use. `auto` chooses one, and a named one is refused if it does not work."""
+    """The device to use. A named device is refused if torch cannot compute on it.
+
+    `auto` gives CUDA if that passes a trial of training, for which `model` is used if it is
+    pretrained. Otherwise `auto` gives the CPU.
+    """
     if device == "cpu":
         return "cpu"
     if device == "auto":
@@ -174,7 +179,7 @@ def resolve_device(device: str, model: ModelConfig | None = None) -> str:
 
 
 def _obstacle(engine: str, model: ModelConfig, device: str) -> str | None:
-    """Why this engine cannot train this model there, or None if it can."""
+    """Why this engine cannot train this model on this device, or None if nothing prevents it."""
     if engine == "tuned" and not model.pretrained:
         return "it trains only pretrained models"
     if engine != "tuned" and model.pretrained:
@@ -187,7 +192,11 @@ def _obstacle(engine: str, model: ModelConfig, device: str) -> str | None:
 
 
 def choose_engine(requested: str, model: ModelConfig, device: str) -> str:
-    """The engine asked for; or for `auto`, the fastest that supports this model and device."""
+    """The engine asked for, which is refused if it does not support this model and device.
+
+    `auto` gives `tuned` for a pretrained model. For another transformer it gives `stacked` on CUDA
+    and `kernel` on the CPU. For anything else it gives `hooked`.
+    """
     if requested not in get_args(EngineName):
         names = ", ".join(get_args(EngineName))
         raise WorkbenchError(f"Unknown engine {requested!r}: choose from {names}.")
@@ -252,7 +261,7 @@ def gpu_step_seconds(model: ModelConfig) -> float:
 
 
 def frozen_seconds(model: ModelConfig, tokens: float) -> float:
-    """What a pretrained model's frozen layers take for a string, once for all runs."""
+    """One core's time to run a string of so many tokens through the model's frozen layers."""
     return model.frozen_layers * tokens * _PRETRAINED_SECONDS * model.d_model**2
 
 
@@ -289,9 +298,10 @@ def start_engine(
     from workbench.engines.hooked import HookedEngine
     from workbench.models.build import module_of
 
-    embedding = state.weights["embed.weight" if model.hidden else "embed.W_E"]
+    is_lstm = bool(model.hidden)
+    d_vocab = len(state.weights["embed.weight" if is_lstm else "embed.W_E"])
     n_ctx = len(state.weights.get("pos_embed.W_pos", ()))  # An LSTM has no positions.
-    module = module_of(model, state.weights, len(embedding), n_ctx)
+    module = module_of(model, state.weights, d_vocab, n_ctx)
     if device != "cpu":
         module = module.to(device)
     return HookedEngine(module, optimiser, data, state)

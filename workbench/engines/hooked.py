@@ -26,7 +26,8 @@ from workbench.models.usable import HookedModel, device_of
 class HookedEngine(AutogradEngine):
     """Trains `model` in place, on its device, with whatever hooks are attached to it.
 
-    Hooks see strings of one length at a time, without padding, so position -1 is always EOS.
+    A transformer's hooks see strings of one length at a time, without padding, so position -1 is
+    always EOS. `state` gives only Adam's moments and the step count: the weights are the model's.
     """
 
     @torch.inference_mode(False)
@@ -47,7 +48,7 @@ class HookedEngine(AutogradEngine):
         self._n_classes = data.fits.shape[1]
 
     def _forward(self, batch: Batch) -> Float[torch.Tensor, "batch _"]:
-        """The batch's logits. It refuses a model that lacks one for each of the data's classes."""
+        """The batch's logits. A model that cannot give a logit for each class is refused."""
         logits = batch_logits(self._model, batch)
         if isinstance(self._model, HookedTransformer):  # It may have more logits than classes.
             logits = logits[:, : self._n_classes]
@@ -69,11 +70,12 @@ class HookedEngine(AutogradEngine):
         return result
 
     def states(self) -> list[State]:
-        """The weights include the output bias, which is not trained."""
+        """The run's state, whose weights also include the output bias, which is not trained."""
         return [replace(state, weights=weights_of(self._model)) for state in super().states()]
 
 
 def _check_trainable(model: nn.Module) -> None:
+    """Refuse weights that are narrower than float32, or were made in inference mode."""
     for name, parameter in model.named_parameters():
         if parameter.element_size() < torch.float32.itemsize:
             raise WorkbenchError(
@@ -97,7 +99,7 @@ def _size_of(model: nn.Module) -> ModelConfig:
 
 
 def _has_hooks(model: nn.Module) -> bool:
-    """Whether a hook, TransformerLens's or torch's, would be misled by padding."""
+    """Whether a transformer has any hook, TransformerLens's or torch's. False for an LSTM."""
     if not isinstance(model, HookedModel):  # An LSTM always reads its padding.
         return False
     kinds = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"

@@ -40,10 +40,9 @@ def _load(
     return parameters, bias
 
 
-def _finite(values: np.ndarray, what: str) -> np.ndarray:
+def _require_finite(values: np.ndarray, what: str) -> None:
     if not np.isfinite(values).all():
         raise WorkbenchError(f"This model's {what} are not finite: its weights are too large.")
-    return values
 
 
 def kernel_outputs(
@@ -52,13 +51,16 @@ def kernel_outputs(
     tokens: Int[np.ndarray, "batch pos"],
     keep_attention: bool = False,
 ) -> tuple[Outputs, Float32[np.ndarray, "_ layer head pos"]]:
-    """Each row's outputs at its EOS, and attention from there, which is empty unless it is kept.
+    """Each row's outputs at its EOS, and attention from EOS, which is empty unless it is kept.
 
     `weights` has TransformerLens's names and any float type; the arithmetic is float32.
     """
     parameters, bias = _load(config, weights)
     logits, attention = forward_pass(config, parameters, tokens, keep_attention)
-    return outputs_of(_finite(logits + bias, "outputs")), _finite(attention, "attention weights")
+    logits = logits + bias
+    _require_finite(logits, "outputs")
+    _require_finite(attention, "attention weights")
+    return outputs_of(logits), attention
 
 
 def kernel_margins(
@@ -76,7 +78,7 @@ def kernel_eos_attention(
 ) -> Float32[np.ndarray, "batch layer head pos"]:
     """Each head's attention from EOS to every position, and 0 after EOS.
 
-    Weights that are equal to within rounding may be in another order than TransformerLens's.
+    Two attention weights that differ only by rounding may rank the other way in TransformerLens.
     """
     _, attention = kernel_outputs(config, weights, tokens, keep_attention=True)
     return attention

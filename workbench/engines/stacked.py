@@ -61,7 +61,7 @@ def _embed(table: Float[Tensor, "run d_vocab _"], tokens: Int[Tensor, "run batch
 def _attention(
     query_input: Stream, x: Stream, w: Weights, block: str, is_masked: Bool[Tensor, "..."]
 ) -> Stream:
-    """What attention adds at the positions of `query_input`. Its keys and values come from `x`."""
+    """What attention adds at the positions of `query_input`, with keys and values from `x`."""
     q = _per_head(query_input, w, block, "Q")
     k = _per_head(x, w, block, "K")
     v = _per_head(x, w, block, "V")
@@ -80,7 +80,7 @@ def _mlp(x: Stream, w: Weights, block: str) -> Stream:
 def _forward(
     w: Weights, n_layers: int, tokens: Int[Tensor, "run batch pos"], ends: Int[Tensor, "run batch"]
 ) -> Float[Tensor, "run batch _"]:
-    """Each run's logits at the EOS of each of its strings. `ends` says where that is."""
+    """Each run's logits at the EOS of each of its strings. `ends` has the EOS positions."""
     positions = torch.arange(tokens.shape[-1], device=tokens.device)
     resid = _embed(w["embed.W_E"], tokens) + w["pos_embed.W_pos"][:, None, : len(positions)]
     is_masked = positions > positions[:, None]
@@ -200,7 +200,7 @@ class StackedEngine(Engine):
 
     @torch.no_grad()
     def _adam_step(self) -> None:
-        rate = self._optimiser.rates(self._steps, 1).item()
+        rate = self._optimiser.rates(self._steps, count=1).item()
         gradient = self._gradient
         self._steps += 1
         if self._optimiser.decoupled:

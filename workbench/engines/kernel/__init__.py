@@ -15,4 +15,6 @@ docs/engines.md derives the mathematics. From the bottom up:
 A name that starts with `d_` is the gradient of what follows, except for the sizes `d_model`,
 `d_head`, `d_attn`, `d_mlp` and `d_vocab`. A compiled function writes its results into its first
 arguments, or into the buffers that its docstring names. `scratch` is memory that it may overwrite.
+Calls between compiled functions take no keywords. The bare True or False that `multiply` and
+`multiply_transposed` are given is `add`: whether to add to the output, and not overwrite it.
 """

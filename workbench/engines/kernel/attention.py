@@ -48,8 +48,8 @@ def attention_forward(
 ) -> None:
     """From `buffers.qkv[layer]`, which is by slot in layer 0, to `buffers.z[layer]` by node.
 
-    Each string's rows are first gathered into `local`. The positions that it shares with the string
-    before it are done already, and serve only as keys and values.
+    Each string's rows are first gathered into `local`. The positions that a string shares with the
+    previous string are done already, and serve only as keys and values.
     """
     n_blocks = buffers.patterns.shape[2]
     n_heads = buffers.patterns.shape[3]
@@ -88,7 +88,7 @@ def attention_backward(
 ) -> None:
     """From `buffers.d_z` to `d_qkv`, in the same blocks as the forward pass.
 
-    `d_z` has 15 rows to spare after its last node, since a short block's idle lanes read them.
+    `d_z` has 15 rows to spare after its last node, which a short block's idle lanes read.
     """
     n_heads = buffers.patterns.shape[3]
     d_attn = buffers.z.shape[2]

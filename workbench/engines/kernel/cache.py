@@ -28,7 +28,7 @@ then compiles it again, so the time is long."""
 
 
 def _delete_unused(root: Path) -> None:
-    """Each release and each install has a folder of its own, which would otherwise stay."""
+    """Delete the long unused folders of compiled code. Each release and install leaves one."""
     for folder in root.glob("kernel-" + "[0-9a-f]" * _KEY_DIGITS):
         with suppress(OSError):  # Another process may be deleting it too.
             if time.time() - folder.stat().st_mtime > _UNUSED_SECONDS:
@@ -39,8 +39,8 @@ def _cache_folder() -> str | None:
     """A writable folder named after all that is compiled in, or None to compile every time.
 
     Numba only notices changes to a function's own file, and would otherwise keep running an old
-    copy of the functions and constants that it uses. The folder is the user's, so the install may
-    be read-only. Numba compiles anew for another install, so that has another folder.
+    copy of the functions and constants that the function uses. The folder is in the user's cache,
+    so the install may be read-only. Numba compiles anew for each install, so each has its folder.
     """
     compiled_in = BETA_1, BETA_2, EPS, LAYER_NORM_EPS, numba.__version__, sys.version
     digest = hashlib.sha256(repr(compiled_in).encode())
@@ -84,7 +84,10 @@ class _ForgivingCache(FunctionCache):
 
 
 def cache_for(function: Callable[..., Any]) -> FunctionCache | NullCache:
-    """A cache in our folder. That of the user's own Numba code stays where it was."""
+    """The function's cache in `CACHE_FOLDER`, or one that keeps nothing if that cannot be written.
+
+    Numba's setting is restored, so the user's own Numba code is cached where it was.
+    """
     users_folder = _numba_config.CACHE_DIR
     _numba_config.CACHE_DIR = CACHE_FOLDER
     try:

@@ -70,7 +70,7 @@ class KernelEngine(Engine):
         optimiser = self._optimiser
         l2 = 0.0 if optimiser.decoupled else float(optimiser.decay)
         decoupled_decay = float(optimiser.decay) if optimiser.decoupled else 0.0
-        # Buffers are as large as a batch, so a batch is never larger than it can be filled.
+        # The buffers grow with the batch size, so it is cut to the most examples there could be.
         batch_size = min(optimiser.batch_size, max(len(order), self._n_examples, 1))
         n_steps = math.ceil(len(order) / batch_size)
         rates = optimiser.rates(self._steps, n_steps)

@@ -23,7 +23,10 @@ def forward_pass(
     tokens: Int[np.ndarray, "batch pos"],
     keep_attention: bool = False,
 ) -> tuple[Float32[np.ndarray, "batch classes"], Float32[np.ndarray, "_ layer head pos"]]:
-    """The logits, and attention from EOS if it is kept. No row's result depends on another's."""
+    """The logits, and attention from EOS, which has no rows without `keep_attention`.
+
+    No row's result depends on the other rows.
+    """
     d_vocab = len(parameters.embed)
     n_classes = len(parameters.unembed)
     rows, ends = checked_tokens(tokens, d_vocab, len(parameters.position))

@@ -36,7 +36,8 @@ def layer_norm_forward(out: Matrix, saved: Matrix, x: Matrix, weights: Matrix, w
     n_rows, padded_width = x.shape
     one_over_width = np.float32(1 / width)
     # The means, the variances and the output get a short loop each, and not one long one, so that
-    # the processor overlaps many rows' slow sums. The mean waits where the scale will be.
+    # the processor overlaps many rows' slow sums. A row's mean is kept in the last column of
+    # `saved`, until the second loop puts the row's scale there.
     for row in range(n_rows):
         total = splat(0.0)
         for column in range(0, padded_width, LANES):
@@ -62,7 +63,7 @@ def layer_norm_forward(out: Matrix, saved: Matrix, x: Matrix, weights: Matrix, w
 def layer_norm_backward(
     d_x: Matrix, d_weights: Matrix, d_out: Matrix, saved: Matrix, weights: Matrix, width: int
 ) -> None:
-    """Adds to `d_x`, which already holds the gradient of the residual path.
+    """Overwrites `d_weights`, and adds to `d_x`, which holds the gradient of the residual path.
 
     `unit` is the normalised row. Its gradient loses its mean and its part along `unit`, since the
     norm removes any change in those two directions, and is then scaled as the row was.

@@ -24,7 +24,7 @@ _WORTH_COPYING = 48
 def _tile_6(
     out: Matrix, column: int, i: int, a: Matrix, panel: Matrix, bias: Vector, add: bool
 ) -> None:
-    """Six rows of the result from row `i` on, each in a variable so that it stays in registers."""
+    """Five or six rows of the result from row `i` on, each in a variable, to stay in registers."""
     # Past the last row the tile repeats that row, and stores the same result twice.
     i5 = min(i + 5, a.shape[0] - 1)
     c0 = c1 = c2 = c3 = c4 = c5 = bias
@@ -114,7 +114,7 @@ def multiply(out: Matrix, a: Matrix, b: Matrix, add: bool, scratch: Matrix) -> N
 
 @jit
 def multiply_transposed(out: Matrix, a: Matrix, b: Matrix, add: bool, scratch: Matrix) -> None:
-    """`out = a @ b.T`, or `+=` if `add`. Both sides of `b` are multiples of 16."""
+    """`out = a @ b.T`, or `+=` if `add`. Both of `b`'s sizes must be multiples of 16."""
     for column in range(0, b.shape[0], LANES):
         rows = b[column:]
         for k in range(0, b.shape[1], 8):

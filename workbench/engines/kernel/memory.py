@@ -29,7 +29,8 @@ class Batch(NamedTuple):
     slot_keys: Int64[np.ndarray, "2 row"]
     """The token (0) and position (1) of each slot."""
     slot_table: Int64[np.ndarray, "pos bucket"]
-    """For each position, a hash table of its slots by token. Its size is a power of two."""
+    """For each position, a hash table of slots by token, with -1 in an empty bucket. The number
+    of buckets is a power of two."""
 
 
 class Stream(NamedTuple):
@@ -59,7 +60,7 @@ class Mlps(NamedTuple):
 
 
 class Attention(NamedTuple):
-    """For every layer but the last. `local` holds one string's rows side by side."""
+    """For every layer but the last. `local` holds one string's rows of `qkv`, by position."""
 
     qkv: Float32[np.ndarray, "layer row 3*d_attn"]
     patterns: Float32[np.ndarray, "layer batch block head key lane"]
@@ -114,7 +115,8 @@ def _overlaid(count: int, *shape: int) -> Float32[np.ndarray, "..."]:
 
 
 def _empty_batch(batch_size: int, n_rows: int, n_ctx: int, d_vocab: int) -> Batch:
-    # A bucket for each token of the vocabulary, or else enough that half of them stay empty.
+    # A position holds at most `batch_size` tokens, so twice as many buckets stay half empty. No
+    # more are needed than the vocabulary has tokens. The number is rounded up to a power of two.
     fewest_buckets = min(d_vocab, 2 * batch_size)
     n_buckets = 1 << (fewest_buckets - 1).bit_length()
     return Batch(
@@ -167,7 +169,7 @@ def workspace(
         n_blocks = n_keys // LANES
     else:
         per_layer = _overlaid
-        n_gradient_rows = 2  # They are never used.
+        n_gradient_rows = 2  # No gradient is computed, so these buffers are never used.
         n_blocks = 2  # One that holds EOS, and one that all the others reuse.
         slope = as_strided(slope, strides=(0, 0, slope.itemsize))  # Every row is the same row.
     d_z = _padded(n_gradient_rows, d_attn)

@@ -45,6 +45,7 @@ def gelu_backward(gradient: Matrix, slope: Matrix) -> None:
 def mlp_forward(
     resid: Matrix, layer: int, params: Parameters, norms: Norms, mlps: Mlps, scratch: Matrix
 ) -> None:
+    """Add the MLP's output to `resid`. `norms` and `mlps` keep what `mlp_backward` needs."""
     n_rows = len(resid)
     norm = 2 * layer + 1
     x = norms.out[norm, :n_rows]
@@ -65,7 +66,7 @@ def mlp_backward(
     mlps: Mlps,
     scratch: Matrix,
 ) -> None:
-    """Add the gradient through the MLP to `d_resid`, and write its weights' into `grads`."""
+    """Add the gradient through the MLP to `d_resid`, and write the weights' into `grads`."""
     n_rows = len(d_resid)
     norm = 2 * layer + 1
     x = norms.out[norm, :n_rows]

@@ -99,7 +99,7 @@ def backward(
     d_z = work.eos.z[1]
     linear_backward(d_z, grads.attn_out[last], d_eos, z, params.attn_out[last], scratch)
 
-    # That attention spreads the gradient over every row.
+    # The last attention spreads the gradient over every row: the slots, if there is one layer.
     row_kind = NODES if last else SLOTS
     d_resid = d_nodes if last else d_slots
     x = norms.out[2 * last]
@@ -181,7 +181,8 @@ def _keep_eos_attention(
 ) -> None:
     """Copy each string's attention from EOS out of the patterns that the forward pass left.
 
-    In the `earlier` layers it is the last used lane of block 0, of the string that computed it.
+    In the `earlier` layers, EOS is the last used lane of block 0. A string that repeats the one
+    before it has no patterns of its own there, and takes those of the first copy, `source`.
     """
     source = lane = 0
     for string in range(n_strings):

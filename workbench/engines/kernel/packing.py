@@ -71,7 +71,7 @@ def pack(batch: Batch, tokens: Tokens, ends: Indices, examples: Indices) -> tupl
             token = tokens[example, position]
             if position == n_cleared:  # No string of this batch has reached this far before.
                 for bucket in range(last_bucket + 1):
-                    table[position, bucket] = -1
+                    table[position, bucket] = -1  # Empty.
                 n_cleared += 1
             # Look for the token in this position's hash table, going on past other tokens.
             bucket = token & last_bucket
@@ -79,7 +79,7 @@ def pack(batch: Batch, tokens: Tokens, ends: Indices, examples: Indices) -> tupl
             while slot >= 0 and batch.slot_keys[0, slot] != token:
                 bucket = (bucket + 1) & last_bucket
                 slot = table[position, bucket]
-            if slot < 0:  # It is new here.
+            if slot < 0:  # An empty bucket: the token is new at this position.
                 slot = table[position, bucket] = n_slots
                 batch.slot_keys[0, slot] = token
                 batch.slot_keys[1, slot] = position

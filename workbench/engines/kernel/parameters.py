@@ -39,12 +39,12 @@ def aligned(*shape: int) -> Float32[np.ndarray, "..."]:
 
 
 def round_up(width: int) -> int:
-    """To a whole number of vectors."""
+    """`width`, rounded up to a whole number of vectors."""
     return width + -width % LANES
 
 
 def padded_widths(config: ModelConfig) -> tuple[int, int, int]:
-    """The widths of the residual stream, of all heads side by side, and of the MLP."""
+    """The padded widths of the residual stream, of all heads side by side, and of the MLP."""
     return round_up(config.d_model), config.heads * round_up(config.d_head), round_up(config.d_mlp)
 
 

@@ -57,6 +57,8 @@ def _write(value: Any, words: list[int]) -> types.Type:
 
 
 class _Pinned:
+    """A record's table. Numba takes the type from `_numba_type_`, and the value from `address`."""
+
     def __init__(self, record: tuple[Any, ...]) -> None:
         words: list[int] = []
         self._numba_type_ = _write(record, words)

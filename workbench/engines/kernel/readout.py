@@ -57,6 +57,7 @@ def mean_loss(
         for label in range(n_classes):
             top = max(top, row[label])
             top_fitting = max(top_fitting, row[label]) if fit[label] else top_fitting
+        # Below, `min` changes only a class that does not fit, and keeps 0 * inf from giving NaN.
         total = fitting_total = np.float32(0)
         for label in range(n_classes):
             total += np.exp(row[label] - top)

@@ -1,7 +1,7 @@
 """What a pretrained model's frozen layers make of each string, computed once for all runs.
 
-It is kept by content: the latest in memory, and all of it in a folder that processes share. A file
-appears whole or not at all, and one that is missing or damaged is computed again.
+Results are kept by content: the latest in memory, and many more in a folder that processes share.
+A file appears whole or not at all, and a file that is missing or damaged is computed again.
 """
 
 import hashlib
@@ -127,12 +127,15 @@ class Folder:
 
 
 def _seal(key: str, value: bytes) -> bytes:
-    """A checksum of both, which starts each file, so that a damaged or misnamed one is known."""
+    """A checksum of the key and the value. It starts each file, to show damage or a wrong name."""
     return zlib.crc32(value, zlib.crc32(key.encode())).to_bytes(_SEAL_BYTES)
 
 
 def batches_of(lengths: Int[np.ndarray, "string"]) -> list[list[int]]:
-    """The strings' numbers, in batches of similar lengths."""
+    """The strings' numbers, shortest first, in batches of up to `_POSITIONS` padded positions.
+
+    A string that is longer than that is a batch by itself.
+    """
     batches: list[list[int]] = []
     for row in np.argsort(lengths, kind="stable").tolist():
         if not batches or (len(batches[-1]) + 1) * lengths[row] > _POSITIONS:
@@ -163,11 +166,12 @@ class FrozenLayers:
         return keys
 
     def _look_up(self, key: str) -> bytes | None:
+        """The result from memory, or else from the folder, or else None."""
         value = MEMORY.get(key)
         if value is None and self._folder:
             value = self._folder.get(key)
         if value is not None:
-            MEMORY.put(key, value)  # Even if it came from there, so that it becomes the newest.
+            MEMORY.put(key, value)  # A value from memory is put again, to make it the newest.
         return value
 
     def _compute(self, batch: Batch) -> list[bytes]:
@@ -187,7 +191,7 @@ class FrozenLayers:
         return values
 
     def prepare(self, whole: Batch) -> None:
-        """Compute all that is new, in batches that need little padding.
+        """Compute and keep the rows that neither the memory nor the folder has.
 
         Processes take the batches in different orders, and so share the work without a lock.
         """
@@ -202,7 +206,7 @@ class FrozenLayers:
 
     def __call__(self, batch: Batch) -> list[Kept]:
         """Each row's result, which is computed only if neither the memory nor the folder has it."""
-        values = [self._look_up(key) or b"" for key in self._keys(batch)]
+        values = [self._look_up(key) or b"" for key in self._keys(batch)]  # Empty if not kept.
         new_rows = [row for row, value in enumerate(values) if not value]
         if new_rows:
             for row, value in zip(new_rows, self._compute(batch.take(new_rows)), strict=True):

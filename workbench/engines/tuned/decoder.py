@@ -50,7 +50,10 @@ class Layer:
         return torch.addmm(out, x @ down, up)
 
     def _as_padded_heads(self, rows: Tensor, is_real: Real, rotate: bool) -> Tensor:
-        """Queries, keys or values as [batch, pos, head, d_head]."""
+        """Queries, keys or values as [batch, pos, head, d_head].
+
+        `rotate` applies the rotary embedding, and has no effect in a model without one.
+        """
         heads = padded(rows, is_real).unflatten(2, (-1, self._cfg.d_head))
         return self._attn.apply_rotary(heads) if rotate and self._is_rotary else heads
 
@@ -68,7 +71,7 @@ class Layer:
         return pattern
 
     def _after_attention(self, resid: Rows, z: Tensor) -> Rows:
-        """The stream after the layer, from that before it and the heads' z.
+        """The stream after the layer, MLP included, from the stream before it and the heads' z.
 
         A head under zero ablation adds nothing.
         """
@@ -88,7 +91,7 @@ class Layer:
         k = self._as_padded_heads(self._linear(x, "K"), is_real, rotate=True)
         v = self._as_padded_heads(self._linear(x, "V"), is_real, rotate=False)
         scores = einsum("bqkge,bpke->bkgqp", q.unflatten(2, self._group_shape), k)
-        # Padding comes after a string, so this hides it too from every real query.
+        # Padding comes after a string, so the causal mask hides padding from every real query.
         causal_mask = is_real.new_ones(scores.shape[-2:]).tril()
         pattern = self._pattern(scores, causal_mask)
         z = einsum("bkgqp,bpke->bqkge", pattern, v)[is_real]
@@ -107,7 +110,9 @@ class Layer:
         return einsum("bkge,bpke->bkgp", q, k)
 
     def _folded_scores(self, q: Tensor, x: Tensor) -> Tensor:
-        """The same without rotation. The query goes back through K, so no key need be computed.
+        """The scores of each string's last query, in a model without rotation.
+
+        The query goes back through K and its adapter, so no key need be computed.
 
         K's bias adds the same to each of a head's scores, and so has no effect.
         """
@@ -158,7 +163,8 @@ class DecoderHalves(Halves):
             stream = stream + self._model.W_pos[positions]
         attention = []
         for block in self._model.blocks[: self._tuned_layers.start]:
-            stream, from_the_end = Layer(block, {}, None).everywhere(stream, is_real)
+            layer = Layer(block, weights={}, ablate=None)
+            stream, from_the_end = layer.everywhere(stream, is_real)
             attention.append(from_the_end)
         return stream, attention
 

@@ -48,7 +48,11 @@ class _Adapted(nn.Module):
 
 
 class _FirstOnly(nn.Module):
-    """Runs a module on the first position alone. What it gives is broadcast over the others."""
+    """Runs a module on the first position alone.
+
+    The output has that one position, and is broadcast when it is added to the stream. With
+    `must_keep_shape`, the output is repeated at every position instead.
+    """
 
     def __init__(self, module: nn.Module, must_keep_shape: bool) -> None:
         super().__init__()
@@ -61,7 +65,7 @@ class _FirstOnly(nn.Module):
 
 
 def _sharing_weights(classifier: Any, layers: range) -> Any:
-    """A copy of the modules, with only these layers. It has the very same tensors."""
+    """A copy of the classifier with only these layers, whose tensors are shared and not copied."""
     shared = {id(tensor): tensor for tensor in (*classifier.parameters(), *classifier.buffers())}
     unwanted = [layer for n, layer in enumerate(layers_of(classifier)) if n not in layers]
     # `deepcopy` takes what its memo has under an object's id, in place of copying the object.
@@ -73,6 +77,7 @@ def _sharing_weights(classifier: Any, layers: range) -> Any:
 
 
 def _first_row(visible: Tensor | None) -> Tensor | None:
+    """The attention mask of the first query alone. None, which masks nothing, stays None."""
     return None if visible is None else visible[:, :, :1]
 
 
@@ -124,7 +129,7 @@ class EncoderHalves(Halves):
 
     @cached_property
     def _lower(self) -> Any:
-        """The model up to its first tuned layer, on entering which it raises `_Reached`."""
+        """The frozen layers, and then the first tuned layer, whose entry raises `_Reached`."""
         n_frozen = self._tuning.tuned_layers.start
         lower = _sharing_weights(self._tuning.model, range(n_frozen + 1))
         for index, layer in enumerate(layers_of(lower)[:-1]):
@@ -149,7 +154,7 @@ class EncoderHalves(Halves):
     def _upper(self) -> Any:
         """The model with only its tuned layers. Its embeddings are computed, and then replaced.
 
-        What replaces them is `_stream`, which must be set before each pass.
+        `_stream` replaces the embeddings, so `_stream` must be set before each pass.
         """
         upper = _sharing_weights(self._tuning.model, self._tuning.tuned_layers)
         for index, layer in zip(self._tuning.tuned_layers, layers_of(upper), strict=True):

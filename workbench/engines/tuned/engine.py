@@ -59,7 +59,10 @@ class _Network:
     def evaluate(
         self, whole: Batch, keep_attention: bool = False
     ) -> tuple[Float32[np.ndarray, "batch classes"], Float32[np.ndarray, "_ layer head pos"]]:
-        """The logits, and every layer's attention from where the model answers, if it is kept."""
+        """The logits, and every layer's attention from where the model answers.
+
+        Without `keep_attention`, the attention has no rows.
+        """
         config = self._config
         n_frozen = config.frozen_layers
         logits = np.empty((len(whole), self._n_classes), np.float32)
@@ -82,6 +85,7 @@ class _Network:
 
 
 def _checked_ablation(config: ModelConfig, ablate: Ablated) -> Ablated:
+    """`ablate` with plain ints. Other modes, and heads outside the tuned layers, are refused."""
     mode, pairs = ablate
     heads = [(int(layer), int(head)) for layer, head in pairs]
     tuned = range(config.frozen_layers, config.n_layers)
@@ -103,9 +107,10 @@ def tuned_outputs(
     device: str = "cpu",
     cache: Path | None = None,
 ) -> tuple[Outputs, Float32[np.ndarray, "_ layer head pos"]]:
-    """Each row's outputs, and if it is kept, every head's attention from where the model answers.
+    """Each row's outputs, and every head's attention from where the model answers.
 
-    `ablate` is `uniform` or `zero`, and (layer, head) pairs in the tuned layers.
+    Without `keep_attention`, the attention has no rows. `ablate` is a mode, `uniform` or `zero`,
+    with (layer, head) pairs in the tuned layers.
     """
     ablate = ablate and _checked_ablation(config, ablate)
     network = _Network(config, checked_adapters(config, weights, device), device, cache, ablate)
@@ -155,7 +160,7 @@ class TunedEngine(AutogradEngine):
         return logits[None]
 
     def states(self) -> list[State]:
-        """The weights include the output bias, even where it is not trained."""
+        """The run's state, whose weights include the output bias even if that is not trained."""
         (state,) = super().states()
         state.weights[OUTPUT_BIAS] = self._weights[OUTPUT_BIAS].detach().cpu().numpy().copy()
         return [state]
