@@ -58,7 +58,7 @@ class Reader:
         return replace(self, ood=self.ood.take([]))
 
     def keys(self, pop: Population) -> dict[str, str]:
-        """Each run's cache key. It changes with the run's weights, and with these strings."""
+        """Each run's cache key, which changes with the run's weights and the reader's strings."""
         arrays = self.probes.tokens, self.probes.targets.astype(np.uint8), self.ood.tokens
         content = b"|".join(str(array.shape).encode() + array.tobytes() for array in arrays)
         return content_keys(pop, BLIND_VERSION, sha256(content))
@@ -75,10 +75,11 @@ class Reader:
 
 
 def _balanced_id_strings(data: Dataset, max_strings: int, rng: np.random.Generator) -> Split:
-    """An equal number of strings from each class, where it has them, with the classes taking turns.
+    """A random sample with equally many strings of each class, or all that a small class has.
 
-    They come from the ID split first, and then from the training split, and none is an OOD string.
-    With very many classes, a few of each come to more than `max_strings`.
+    The classes take turns. Strings come from the ID split first, and then from the training split,
+    and none is an OOD string. Each class's quota is at least `_MIN_PER_CLASS`, so very many classes
+    come to more than `max_strings`.
     """
     per_class = max(max_strings // len(data.classes), _MIN_PER_CLASS)
     ood_strings = set(data.ood.strings)

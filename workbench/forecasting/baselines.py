@@ -1,6 +1,6 @@
 """The predictors that a forecaster must beat.
 
-Each is a function of three things: what it reads from the known models, those models' measured
+Each is a function of three things: what it reads from the known models, their measured
 OOD behaviour, and what it reads from the new models.
 """
 
@@ -65,7 +65,10 @@ def hyperparameters(known_inputs: np.ndarray, known: Known, new_inputs: np.ndarr
 
 
 def setting_mean(known_settings: np.ndarray, known: Known, new_settings: np.ndarray) -> Guess:
-    """The mean of the known runs that have the same setting, or of all of them if none has."""
+    """For each new model, the mean accuracy and answers of the known runs with its setting.
+
+    If no known run has that setting, the means are over all the known runs.
+    """
     is_peer = new_settings[:, None] == known_settings
     has_no_peer = ~is_peer.any(1)
     is_peer[has_no_peer] = True
@@ -76,7 +79,7 @@ def setting_mean(known_settings: np.ndarray, known: Known, new_settings: np.ndar
 
 
 def one_number(known_values: np.ndarray, known: Known, new_values: np.ndarray) -> Guess:
-    """A number that should rise with OOD accuracy ranks the models, and a fitted line scales it."""
+    """Rank the models by a number that should rise with OOD accuracy, and forecast by a line."""
     from sklearn.linear_model import LinearRegression
 
     line = LinearRegression().fit(known_values[:, None], known.accuracy)
@@ -101,7 +104,7 @@ def largest_score(pop: Population, head_type: str) -> pd.Series:
 def _comparable_tensors(names: Sequence[str]) -> list[str]:
     """The tensors outside the blocks, then the first block's, then the last block's.
 
-    A single block is listed twice, so the models of one population give equally many.
+    A single block is listed twice, so that models of every depth give equally many names.
     """
     layers = [int(name.split(".")[1]) for name in names if name.startswith("blocks.")]
     chosen = sorted(name for name in names if not name.startswith("blocks."))
@@ -137,7 +140,7 @@ def baselines(pops: Sequence[Population], models: Known) -> dict[str, Predictor]
         "setting's mean": Predictor(models.setting, setting_mean, by_setting=True),
         "weight statistics": Predictor(statistics, random_forest, slow=True),
     }
-    if pops[0].task.featured_types:
+    if pops[0].task.featured_types:  # The first of them is the task's main type of head.
         head_type = pops[0].task.featured_types[0]
         scores = np.concatenate([largest_score(pop, head_type) for pop in pops])
         predictors[f"largest {head_type} score"] = Predictor(scores, one_number)

@@ -32,13 +32,14 @@ _INTERCEPT_VARIANCE = 10
 _PENALTIES = (0.01, 0.03, 0.1, 0.3, 1, 3, 10)
 """The ridge penalties that the correction chooses among, by cross-validation."""
 _MIN_UNCERTAINTY = 0.02
-"""It keeps an interval from closing where every string seems decided."""
+"""This keeps an interval from closing where every string seems decided."""
 _N_SIMILAR = 10
 """The number of known models that a forecast lists as similar."""
 _ANSWERS_WEIGHT = 4
-"""In choosing those, how much more a difference in answers counts than one in the views."""
+"""In choosing similar models, how much more the distance in answers counts than that in views."""
 _TAIL_QUANTILES = (0, 0.01, 0.05, 0.25, 0.5, 0.9)
-"""Most are low, because an edit shows first in the ID strings that a model is least sure of."""
+"""The quantiles of ID margins in a signature. Most are low, because an edit shows first in the ID
+strings that a model is least sure of."""
 _SAME_MODEL_TOLERANCE = 1e-4
 """Two readings of one model differ by less than this share of its largest ID margin."""
 
@@ -54,7 +55,8 @@ class _FirstGuess(NamedTuple):
 def misses(inverse: Square, errors: np.ndarray, folds: Sequence[Rows]) -> np.ndarray:
     """The residuals of a kernel ridge regression in each fold, when fitted without that fold.
 
-    They follow from `inverse`, the inverse of the penalised kernel, so nothing is fitted again.
+    The regression's targets are `errors`. The residuals follow from `inverse`, the inverse of the
+    penalised kernel, so nothing is fitted again.
     """
     dual_weights = inverse @ errors
     residuals = np.empty(len(errors))
@@ -96,7 +98,7 @@ class BlindEstimator(Estimator):
         self._ood_targets = reader.ood.targets
         self._id_outputs = np.array([model["margins"].ravel() for model in models])
         self._views = [View(name, models) for name in VIEWS]
-        super().__init__(models, known)  # It calls methods that need `_probes`.
+        super().__init__(models, known)  # This must follow `_probes`, which it reads.
 
         folds = [fold.test for fold in known.folds()]
         ood_outputs, self._mixture = _extrapolate_known(models, folds)
@@ -122,7 +124,7 @@ class BlindEstimator(Estimator):
         return chances[:, np.arange(len(self._ood_targets)), self._ood_targets]
 
     def _first_guess(self, ood_outputs: Sequence[Outputs]) -> _FirstGuess:
-        """Turn each model's estimated outputs into chances, and into accuracies."""
+        """From estimated outputs: the chances at the first of `_SLOPES`, and a leaning at each."""
         chances_by_slope = [
             np.exp([log_probabilities(slope * outputs) for outputs in ood_outputs])
             for slope in _SLOPES
@@ -134,13 +136,16 @@ class BlindEstimator(Estimator):
         return self._first_guess([extrapolate(reading, self._mixture) for reading in readings])
 
     def _uncertainty(self, chances: Chances) -> Float[np.ndarray, "model"]:
-        """An interval's width is proportional to this. It grows with the undecided strings."""
+        """For each model, a number that its interval's width is proportional to.
+
+        The number grows as the strings' chances of being right come closer to a half.
+        """
         chance_right = self._chance_right(chances)
         variances = chance_right * (1 - chance_right)
         return np.asarray(_MIN_UNCERTAINTY + np.sqrt(variances.mean(1)))
 
     def _scale_for(self, folds: Sequence[Rows]) -> float:
-        """The multiple of `_uncertainty` that covers most known models, held out in these folds."""
+        """The multiple of `_uncertainty` that covers `COVERAGE` of the misses in these folds."""
         miss_sizes = np.abs(misses(self._inverse, self._errors, folds))
         return conformal(miss_sizes / self._uncertainty(self._known_guess.chances))
 
@@ -153,7 +158,7 @@ class BlindEstimator(Estimator):
         return np.asarray(sum(gaussians) / len(gaussians) + linear + _INTERCEPT_VARIANCE)
 
     def _of_all_strings(self, chances: Chances) -> Float[np.ndarray, "model string classes"]:
-        """The chances for every OOD string. Those that were not extrapolated get even odds."""
+        """The chances for every OOD string, with even odds for a string not extrapolated to."""
         _, n_strings, n_classes = self.known.answers.shape
         all_chances = np.full((len(chances), n_strings, n_classes), 1 / n_classes)
         all_chances[:, self._ood_rows] = chances
@@ -183,9 +188,10 @@ class BlindEstimator(Estimator):
         )
 
     def weights(self, reading: Arrays) -> np.ndarray:
-        """Only the nearest few known models get any weight.
+        """Weights that add up to 1 over the `_N_SIMILAR` nearest known models, and are 0 elsewhere.
 
-        A known model is near if its views are, and if it gave the answers expected of this one.
+        The distance to a known model has two parts: that between the two models' views, and that
+        between the known model's OOD answers and the answers forecast from `reading`.
         """
         expected_answers = self.usual_guess([reading]).strings
         by_answers = np.square(self.known.answers - expected_answers).mean((1, 2))
@@ -218,7 +224,8 @@ class BlindEstimator(Estimator):
         return accuracy(reading["margins"], self._probes)
 
     def signatures(self, readings: Sequence[Arrays]) -> np.ndarray:
-        """The mean size of a model's ID margins, and for each class their loss and quantiles."""
+        """For each model: the mean size of its ID margins, each class's mean loss, and each class's
+        quantiles of the margins, in units of that mean size."""
         targets = self._probes.targets
         margins_by_class = []
         for target in np.unique(targets).tolist():

@@ -65,9 +65,9 @@ class Estimator(ABC):
 
     @cached_property
     def _distance_limits(self) -> tuple[float, float]:
-        """The distance that `FALSE_ALARMS` of the known models exceed, and one that none does.
+        """The distance that at most `FALSE_ALARMS` of the known models exceed, and their largest.
 
-        Each known model's distance is to the models outside its fold.
+        Each known model's distance is to the nearest few models outside its fold.
         """
         distances = [
             _distances_to_nearest(self._signatures[fit], self._signatures[test])
@@ -79,7 +79,7 @@ class Estimator(ABC):
         return unusual + rounding, farthest + rounding
 
     def doubts(self, readings: Sequence[Reading]) -> list[str]:
-        """For each model, why the known ones say little about it, or an empty string."""
+        """For each model, why its forecast cannot be trusted; or "" if there is no such doubt."""
         distances = _distances_to_nearest(self._signatures, self.signatures(readings))
         unusual_limit, outside_limit = self._distance_limits
         accuracies = np.array([self.probe_accuracy(each) for each in readings])
@@ -90,10 +90,11 @@ class Estimator(ABC):
             OUTSIDE: distances > outside_limit,
             UNUSUAL: distances > unusual_limit,
         }
-        return [str(doubt) for doubt in np.select(list(applies.values()), list(applies), "")]
+        doubts = np.select(condlist=list(applies.values()), choicelist=list(applies), default="")
+        return [str(doubt) for doubt in doubts]
 
     def guess(self, readings: Sequence[Reading]) -> Guess:
-        """Forecasts for any models. One that is in doubt gets the interval from 0 to 1."""
+        """Forecasts for any models. A model with a doubt gets the interval from 0 to 1."""
         guess = self.usual_guess(readings)
         assert guess.low is not None and guess.high is not None
         is_usual = np.array(self.doubts(readings)) == ""
@@ -112,7 +113,7 @@ def _normal_scores(
     twice_ranks = []  # Doubled, since a tie counts half.
     for sorted_known, column in zip(np.sort(known, axis=0).T, values.T, strict=True):
         n_below = sorted_known.searchsorted(column)
-        n_not_above = sorted_known.searchsorted(column, "right")
+        n_not_above = sorted_known.searchsorted(column, side="right")
         twice_ranks.append(n_below + n_not_above + 1)
     # That is (rank + 1/2) / (n + 1), which is never 0 or 1, where the quantile is infinite.
     shares = np.transpose(twice_ranks) / (2 * len(known) + 2)

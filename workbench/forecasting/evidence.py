@@ -37,7 +37,7 @@ def blind(pop: Population) -> Evidence:
 
 
 def families(features: Features) -> dict[str, Evidence]:
-    """The evidence of each family of these features, by the family's name."""
+    """For each family of these features, by name, the evidence that fits a forest on it."""
     return {
         name: Evidence(name, features, partial(FeatureEstimator, features, prefixes))
         for name, prefixes in features.families.items()
@@ -45,11 +45,14 @@ def families(features: Features) -> dict[str, Evidence]:
 
 
 def _columns(names: list[str], own_features: Features | None) -> Evidence:
-    """Columns of `runs`. If the user gave a function, it computes them for a new model."""
+    """A forest on these columns of `runs`. `own_features` computes the columns for a new model.
+
+    Without `own_features`, a new model cannot be read, and its values must be given as a dict.
+    """
     if not names or not all(isinstance(name, str) for name in names):
         raise WorkbenchError(f"`evidence` must name one or more columns, not {names!r:.80}.")
     read = own_features.read if own_features else lambda model: None
-    return families(Columns(read, names=names))[OWN]  # Their one family, which has them all.
+    return families(Columns(read, names=names))[OWN]  # `OWN` is the family of all the columns.
 
 
 def choose_evidence(

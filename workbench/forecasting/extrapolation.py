@@ -64,7 +64,7 @@ def fit_mixture(total: Products) -> Mixture:
 
 
 def _directions(model: Arrays, stream: np.ndarray) -> Float[np.ndarray, "string d_model"]:
-    """The streams with their mean put back, at length 1. That is all that the next norm leaves."""
+    """The streams with their mean put back, at length 1, since the next norm discards length."""
     uncentred = stream.astype(float) + model["centre"]
     return np.asarray(uncentred / (np.linalg.norm(uncentred, axis=1, keepdims=True) + 1e-30))
 
@@ -78,7 +78,10 @@ def _closeness(model: Arrays, stream: np.ndarray) -> Float[np.ndarray, "string a
 
 
 def _with_unit_lead(outputs: Outputs) -> Outputs:
-    """The outputs, scaled so that the leading class is ahead of the next by 1 on average."""
+    """The outputs, scaled so that the leading class is ahead of the next by 1 on average.
+
+    With more than two classes, each string's logits are centred too.
+    """
     if outputs.ndim == 1:  # With two classes, an output is the margin between them.
         leads = np.abs(outputs)
     else:
@@ -89,13 +92,16 @@ def _with_unit_lead(outputs: Outputs) -> Outputs:
 
 
 def fit_readout(model: Arrays) -> Float[np.ndarray, "anchor *classes"]:
-    """Kernel ridge regression from the direction of a model's stream to its outputs."""
+    """The anchors' weights in a kernel ridge regression from a stream's direction to the outputs.
+
+    The outputs are first scaled by `_with_unit_lead`.
+    """
     kernel = _closeness(model, model["stream"][:_N_ANCHORS])
     targets = _with_unit_lead(model["margins"][:_N_ANCHORS])
     return np.asarray(np.linalg.solve(kernel + _READOUT_PENALTY * np.eye(len(kernel)), targets))
 
 
 def extrapolate(model: Arrays, mixture: Mixture) -> Outputs:
-    """The model's estimated outputs on the OOD strings."""
+    """The model's estimated outputs on the OOD strings, in units of its mean lead on ID strings."""
     ood_stream = mixture @ model["stream"]
     return np.asarray(_closeness(model, ood_stream) @ model["readout"])

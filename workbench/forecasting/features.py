@@ -14,8 +14,10 @@ from workbench.settings import suggest
 
 OWN = "features"
 """The name of the one family that a user's own features make."""
+_ANY_NAME = ""
+"""The prefix that every feature's name has."""
 ID_CHECK = "check.accuracy"
-"""A feature of this name is the model's ID accuracy. If it is low, there is no forecast."""
+"""A feature of this name is the model's ID accuracy. A low value puts the forecast in doubt."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +42,7 @@ class Features:
     _: KW_ONLY
     key: Sequence[object] | None = None
     meaning: Callable[[str], str] = str
-    families: Mapping[str, tuple[str, ...]] = field(default_factory=lambda: {OWN: ("",)})
+    families: Mapping[str, tuple[str, ...]] = field(default_factory=lambda: {OWN: (_ANY_NAME,)})
     baselines: Mapping[str, str] = field(default_factory=dict)
     design_seeds: tuple[Sequence[int], Sequence[int]] | None = None
     calibrate: bool = True
@@ -90,7 +92,7 @@ class Columns(Features):
     names: Sequence[str] = ()
 
     def of_model(self, model: object) -> dict[str, float]:
-        """`model` may also be the values themselves, as a dict or a row of `runs`."""
+        """The columns' values. `model` may be those values itself, as a dict or a row of `runs`."""
         values = model if isinstance(model, Mapping | pd.Series) else self.read(model)
         if isinstance(values, Mapping | pd.Series) and all(name in values for name in self.names):
             return numbers({name: values[name] for name in self.names})

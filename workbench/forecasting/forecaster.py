@@ -99,7 +99,7 @@ class Forecaster:
         return f"Forecaster(fitted on {len(self._known)} runs, {self._estimator})\n{self.skill}"
 
     def _require_same_task(self, model_or_pop: Any) -> None:
-        """Refuse other symbols, other classes or shorter strings. Having no task is allowed."""
+        """Refuse other symbols, other classes or shorter strings. What has no task is accepted."""
         task = getattr(model_or_pop, "task", None)
         if not isinstance(task, Task):
             return
@@ -112,6 +112,7 @@ class Forecaster:
             raise WorkbenchError(f"This forecaster is for {self._task!r}, not {task!r}.")
 
     def _read(self, model: Any) -> Reading:
+        """A reading of one model, which is run on no OOD string."""
         self._require_same_task(model)
         if hasattr(model, "hook_dict") and getattr(model, "task", None) is None:
             # It was built elsewhere. A shallow copy gets the task, and the original is left alone.
@@ -135,7 +136,7 @@ class Forecaster:
     def _point_forecast(self, model: Any) -> tuple[float, Float[np.ndarray, "string classes"]]:
         """The expected OOD accuracy, and the chance of each class for each OOD string.
 
-        No interval goes with these to show doubt, so a model that is in doubt gets NaN.
+        No interval goes with these to show doubt, so a model in doubt gets NaN and a warning.
         """
         reading = self._read(model)
         estimator = self._estimator_for(reading)
@@ -143,7 +144,7 @@ class Forecaster:
         assert guess.strings is not None
         (doubt,) = estimator.doubts([reading])
         if doubt:
-            message = f"{doubt} It gets NaN; `explain` has a guess."
+            message = f"{doubt} Its forecast is NaN; `explain` has a guess."
             warnings.warn(message, WorkbenchWarning, stacklevel=3)
             return np.nan, np.full_like(guess.strings[0], np.nan)
         return float(guess.accuracy[0]), guess.strings[0]
@@ -151,15 +152,18 @@ class Forecaster:
     def predict(self, model: Any) -> float:
         """The expected OOD accuracy of a model that was trained on this task.
 
-        It is NaN for one that is more unusual than 90% of the known models, as edited ones often
-        are, or that has not learned the task.
+        It is NaN, with a warning, for a model that has not learned the task, or is more unusual
+        than 90% of the known models, as edited models often are.
         """
         accuracy, _ = self._point_forecast(model)
         return accuracy
 
     def predict_strings(self, model: Any, of: object = None) -> Float[np.ndarray, "string"]:
-        """The chance that the model gives the class `of` to each of `pop.data.ood.strings`. It runs
-        none of them. With two classes, `of` is True unless given."""
+        """The chance that the model gives the class `of` to each of `pop.data.ood.strings`.
+
+        The model is run on none of those strings. With two classes, `of` is True unless given. The
+        chances are NaN wherever `predict` gives NaN.
+        """
         _, chances = self._point_forecast(model)
         return chances[:, chosen_class(of, self._task.classes)]
 

@@ -50,7 +50,7 @@ class Forest:
         return np.array(rows)
 
     def guess(self, features: Table, answers: np.ndarray | None = None) -> Guess:
-        """Forecasts for these models. Given the known models' `answers`, it forecasts those too."""
+        """Forecasts for these models. With the known models' `answers`, each string's too."""
         weights = self.weights(features)
         forecast = weights @ self._accuracy
         tail = (1 - COVERAGE) / 2
@@ -97,7 +97,7 @@ class FeatureEstimator(Estimator):
         return f"{len(self._names)} features"
 
     def probe_accuracy(self, reading: Row) -> float:
-        return reading.get(ID_CHECK, 1)
+        return reading.get(ID_CHECK, 1)  # Without that feature, every model counts as perfect.
 
     def signatures(self, readings: Sequence[Row]) -> Table:
         """The features themselves, as a table."""
@@ -105,7 +105,7 @@ class FeatureEstimator(Estimator):
             return np.array([[row[name] for name in self._names] for row in readings], float)
         except KeyError as error:
             raise WorkbenchError(
-                f"Every model needs the same features, but one has no {error.args[0]!r}."
+                f"Every model needs the same features, but one model has no {error.args[0]!r}."
             ) from None
 
     @cached_property
@@ -122,8 +122,8 @@ class FeatureEstimator(Estimator):
         return self._cross_validated.accuracy
 
     def usual_guess(self, readings: Sequence[Row]) -> Guess:
-        """If the features ask for calibration, each interval is widened by as much as the known
-        models' own intervals fell short in cross-validation."""
+        """The forest's guess. If the features ask for calibration, each interval is widened at both
+        ends, by what `COVERAGE` of the known models' intervals needed in cross-validation."""
         guess = self._forest.guess(self.signatures(readings), self.known.answers)
         if not self._features.calibrate:
             return guess
@@ -140,7 +140,7 @@ class FeatureEstimator(Estimator):
         values = self.signatures([reading])
         known_values = self._signatures
         if values.size < _MANY_FEATURES:
-            # All of them must match closely, and in one known model alone.
+            # All the features must match closely, and in one known model alone.
             matches = np.flatnonzero(np.isclose(known_values, values, rtol=1e-5, atol=0).all(1))
             return int(matches[0]) if len(matches) == 1 else None
         is_close = np.isclose(known_values, values, rtol=1e-3, atol=1e-3 * known_values.std(0))

@@ -84,8 +84,9 @@ class Known:
     def seed_groups(self) -> Int[np.ndarray, "run"]:
         """A group number for each run. An init seed, or a run with its edits, is in one group only.
 
-        Runs that an init seed or a parent connects are a family. If there are a few families, and
-        some have several runs, each is a group. Otherwise they are dealt out to `FOLDS` groups.
+        Runs that an init seed or a parent connects are a family. If there are at most
+        `_MAX_SEED_FOLDS` families, and some family has several runs, each family is a group.
+        Otherwise the families are dealt out to `FOLDS` groups.
         """
         family_of_run = families(self.runs)
         n_families = family_of_run.max() + 1
@@ -94,7 +95,10 @@ class Known:
         return self._dealt_to_folds(family_of_run)
 
     def _dealt_to_folds(self, groups: Int[np.ndarray, "run"]) -> Int[np.ndarray, "run"]:
-        """Deal whole groups to the folds in turn. Going by setting gives each fold some of each."""
+        """Each run's fold, from dealing whole groups to the folds in turn.
+
+        The groups are dealt in order of setting, which spreads each setting over the folds.
+        """
         order = np.argsort(self.setting, kind="stable")
         turns, _ = pd.factorize(groups[order])  # It numbers the groups as they first appear.
         fold_of_run = np.empty(len(self), int)
@@ -108,7 +112,10 @@ class Known:
         return bool(largest_fold <= _MAX_FOLD_SHARE * len(self))
 
     def folds(self) -> list[Fold]:
-        """The folds of a cross-validation, which tests each run once."""
+        """Up to `FOLDS` folds, which test each run once.
+
+        They keep each of the `seed_groups` whole if `by_seed`. Otherwise single runs are dealt out.
+        """
         rows = np.arange(len(self))
         fold_of_run = self.seed_groups % FOLDS if self.by_seed else self._dealt_to_folds(rows)
         return [Fold(np.setdiff1d(rows, test), test) for test in groups_of(fold_of_run)]

@@ -33,7 +33,10 @@ def _with_interval(
 
 
 def _auroc(guesses: pd.DataFrame) -> dict[str, float]:
-    """How well `score` tells the runs above `CLASS_BOUNDARY` from the rest, averaged over folds."""
+    """How well `score` tells the runs that reach `CLASS_BOUNDARY` from the rest, with an interval.
+
+    The AUROC is averaged over the folds that have runs on both sides.
+    """
     scores = guesses["score"].to_numpy()
     is_above = guesses["truth"].to_numpy() >= CLASS_BOUNDARY
 
@@ -50,13 +53,15 @@ def _spearman(guesses: pd.DataFrame) -> dict[str, float]:
     mean_forecast = guesses.groupby("row")["accuracy"].transform("mean")
     runs = guesses.assign(accuracy=mean_forecast).drop_duplicates("row")
     if guesses["by_setting"].any():
-        # Such a predictor's forecasts within a setting differ only because the folds do.
+        # The predictor reads only settings, so within a setting its forecasts differ only because
+        # the folds do. Constant forecasts make the correlation NaN.
         runs = runs.assign(accuracy=0.0)
 
     def correlation(rows: Columns) -> float:
-        return spearman_within(rows.accuracy, rows.truth, rows.setting)[0]
+        rho, _ = spearman_within(rows.accuracy, rows.truth, strata=rows.setting)
+        return rho
 
-    return _with_interval("spearman", runs, correlation, SIGNED)
+    return _with_interval("spearman", runs, correlation, limits=SIGNED)
 
 
 def _coverage(guesses: pd.DataFrame) -> float:
@@ -92,7 +97,7 @@ def summarise(models: Known, guesses: pd.DataFrame) -> pd.DataFrame:
     """
     runs = models.runs.filter(["run_id", "init_seed", "shuffle_seed", "parents", "n_layers"])
     # From here on, `accuracy` is the forecast, and `truth` is the measured OOD accuracy.
-    guesses = guesses.join(runs.assign(truth=models.accuracy, setting=models.setting), "row")
+    guesses = guesses.join(runs.assign(truth=models.accuracy, setting=models.setting), on="row")
     depths = np.unique(runs["n_layers"].to_numpy(int)).tolist()
     depths_by_group = {"all": depths}
     if len(depths) > 1:

@@ -32,7 +32,10 @@ class AtReadout(NamedTuple):
 
 
 def _point_after_last_attention(model: HookedModel) -> str:
-    """A block that runs attention and its MLP side by side has no point between them."""
+    """The name of the hook point between the last attention and its MLP.
+
+    A block that runs the two side by side has no such point, so its output is used.
+    """
     block = f"blocks.{model.cfg.n_layers - 1}"
     between = f"{block}.hook_resid_mid"
     return between if between in model.hook_dict else f"{block}.hook_resid_post"
@@ -74,7 +77,8 @@ def _label_margins(
 def saliency(model: HookedModel, split: Split) -> Float[np.ndarray, "batch pos"]:
     """How much each token matters to its string's label. Each row adds up to 1.
 
-    It is the length of the gradient of the label's margin with respect to the token's embedding.
+    A token's share is in proportion to the length of the gradient of the label's margin with
+    respect to the token's embedding.
     """
     gradient_norms = np.zeros(split.tokens.shape)
     embeddings: list[torch.Tensor] = []
@@ -102,15 +106,15 @@ def observe(model: object, probes: Split, viewed: int, ood: Split) -> dict[str, 
 
     Args:
         model: A transformer.
-        probes: The ID strings to run it on.
-        viewed: On how many of those to keep attention and gradients.
-        ood: The OOD strings to run it on. For a new model there are none.
+        probes: The ID strings to run the model on.
+        viewed: On how many of the first `probes` to keep attention and gradients.
+        ood: The OOD strings to run the model on. For a new model there are none.
 
     Returns:
         By name: `stream` and `ood_stream`, less the ID mean and in units of the ID spread; that
-        mean, `centre`; the ID outputs, `margins`; the `whitener` of the stream and the `readout`
-        from it; and the three views, `arrangement`, `attention` and `saliency`. Without OOD
-        strings there is no `ood_stream`.
+        mean in the same units, `centre`; the ID outputs, `margins`; the `whitener` of the stream
+        and the `readout` from the stream; and the three views, `arrangement`, `attention` and
+        `saliency`. Without OOD strings there is no `ood_stream`.
     """
     transformer = require_transformer(model, "A forecast")
     on_id = at_last_attention(transformer, probes)

@@ -38,11 +38,11 @@ def readings(
         keys: Each run's cache key. Without keys, nothing is looked up or kept.
         cache: Whether to keep new readings. Those already kept are used either way.
         workers: Processes for the models that have not been read yet.
-        progress: Whether to show a progress bar for them.
+        progress: Whether to show a progress bar while models are read.
     """
     stores = {run_id: member.source.store for run_id, member in pop.members.items()}
     by_run: dict[str, Reading] = {}
-    if keys:
+    if keys:  # `load` gives None for a reading that is not kept.
         by_run = {run: derived.load(store, kind, keys[run]) for run, store in stores.items()}
     unread = {run_id: pop.member(run_id) for run_id in stores if not by_run.get(run_id)}
 

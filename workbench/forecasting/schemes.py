@@ -52,12 +52,15 @@ def _unseen_settings(scheme: str, models: Known, known_rows: Rows, new_rows: Row
 
 
 def _usable(trials: list[Trial]) -> list[Trial]:
-    """Those with enough runs to fit on, and at least one to score."""
+    """The trials with enough runs to fit on, and at least one run to score."""
     return [trial for trial in trials if len(trial.fit) >= FEWEST_RUNS and len(trial.test)]
 
 
 def random_folds(models: Known) -> list[Trial]:
-    """The authors' stratified splits, or none without two models on each side of the boundary."""
+    """The papers' random splits, stratified by which side of `CLASS_BOUNDARY` a model is on.
+
+    The list is empty unless each side has two models or more.
+    """
     from sklearn.model_selection import StratifiedShuffleSplit
 
     is_above = models.accuracy >= CLASS_BOUNDARY
@@ -73,12 +76,13 @@ def folds(
 ) -> list[Trial]:
     """Hold out each setting of one population in turn, and then each of its `seed_groups`.
 
-    `design_seeds` is the init seeds that the features were chosen on, and those that were kept to
-    test them. If the population has them all, the first kind is also fitted on to score the second.
+    `design_seeds` is two lists of init seeds: the development seeds, which the features were chosen
+    on, and the held-out seeds. If the population has all of both, further trials fit on the
+    development seeds and score the held-out seeds.
     Trials with too few runs to fit on are left out, so there may be none.
     """
     rows = np.arange(len(models))
-    trials = _unseen_settings(UNSEEN_SETTING, models, rows, rows)
+    trials = _unseen_settings(UNSEEN_SETTING, models, known_rows=rows, new_rows=rows)
     for test in groups_of(models.seed_groups):
         trials.append(Trial(UNSEEN_SEED, np.setdiff1d(rows, test), test))
     if design_seeds:

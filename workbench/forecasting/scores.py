@@ -52,7 +52,10 @@ class ForecastScores:
 
 
 def _run_trial(models: Known, predictor: Predictor, trial: schemes.Trial) -> dict[str, Any]:
-    """Fit a predictor and forecast the trial's test runs. Returns columns of a table."""
+    """Fit a predictor and forecast the trial's test runs. Returns columns of a table.
+
+    `low`, `high` and `strings` are NaN where the predictor gives no intervals or no answers.
+    """
     _, fit, test = trial
     guess = predictor.guess(predictor.inputs[fit], models[fit], predictor.inputs[test])
     share_foreseen = np.nan
@@ -93,7 +96,7 @@ def cross_validate(
 def _fit_and_guess(
     evidence: Evidence, known_readings: np.ndarray, known: Known, new_readings: np.ndarray
 ) -> Guess:
-    """One of our forecasters, in the form of a baseline."""
+    """Fit one of our forecasters, and forecast. With `evidence` bound, it is `Predictor.guess`."""
     return evidence.fit(list(known_readings), known).guess(list(new_readings))
 
 
@@ -104,6 +107,7 @@ def _without_own_head_types(pop: Population) -> Population:
 
 
 def _require_enough_runs(pop: Population) -> None:
+    """Refuse models without attention, and too few runs to both fit on and score."""
     pop.require_attention("A forecast")
     if len(pop) < 2 * FEWEST_RUNS:
         raise WorkbenchError(
@@ -182,7 +186,11 @@ class Contest:
 
     @cached_property
     def _key(self) -> str | None:
-        """A hash of all that the scores depend on, or None if some features have no cache key."""
+        """The scores' cache key, or None if some features have no cache key of their own.
+
+        It covers the runs, the data and the forecasters' names. Of `Features` it covers the `key`,
+        and not `calibrate`, `baselines`, `design_seeds` or the families' prefixes.
+        """
         parts: list[object] = [self._featured, list(self._forecasters)]
         for pop in self._pops:
             keys_by_reader = [reader.keys(pop) for reader in self._readers]
@@ -206,7 +214,7 @@ class Contest:
         return ForecastScores(table, runs.merge(forecasts), self._featured, self._pop.task)
 
     def cached(self) -> ForecastScores | None:
-        """The scores, if the scored population's folder has them."""
+        """The scores that the scored population's folder has kept, or else None."""
         if self._key is None:
             return None
         stored = derived.load(self._scored.store, "scores", self._key)
@@ -217,13 +225,13 @@ class Contest:
         return self._pop.data.ood.strings == self._scored.data.ood.strings
 
     def _models(self) -> Known:
-        """The runs to fit on, and then those of `test`."""
+        """The runs of `pop`, and then the runs of `test` if there is one."""
         known = Known.of(self._pop)
         if self._test is None:
             return known
         if self._shares_ood_strings:
             test_answers = Known.of(self._test).answers
-        else:  # Answers to other strings cannot be forecast, so these are never scored.
+        else:  # Answers to other strings cannot be forecast, so these zeros are never scored.
             test_answers = np.zeros((len(self._test), *known.answers.shape[1:]), bool)
         sides = {"known": self._pop, "new": self._test}
         both = concat({name: _without_own_head_types(pop) for name, pop in sides.items()})
@@ -233,10 +241,10 @@ class Contest:
         return Known(runs, settings, np.vstack([known.answers, test_answers]))
 
     def _trials(self, models: Known) -> list[schemes.Trial]:
-        """The folds to score: across the two populations, or else within the one.
+        """The folds to score: from `pop` to `test`, or without `test` within `pop`.
 
-        There, random splits are used beside hand-built features, or where no other scheme is
-        possible.
+        Within `pop`, random splits are included if the task has hand-built features, or if no other
+        scheme is possible.
         """
         if self._test is not None:
             trials = schemes.folds_across(models, len(self._pop))
@@ -281,7 +289,7 @@ class Contest:
         """
         is_kept = guesses["scheme"].isin([schemes.NEW, schemes.UNSEEN_SEED])
         kept = guesses[is_kept & (guesses["predictor"] == self._featured)]
-        kept = kept.join(models.runs["run_id"], "row").rename(columns={"accuracy": "forecast"})
+        kept = kept.join(models.runs["run_id"], on="row").rename(columns={"accuracy": "forecast"})
         return kept[["run_id", "forecast", "low", "high"]]
 
     def scores(self, **options: Any) -> ForecastScores:

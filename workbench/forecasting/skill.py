@@ -28,7 +28,8 @@ class Skill:
     gain: tuple[float, float]
     """A 95% interval for `settings_error` minus `error`, over the held-out seeds or runs."""
     spearman: float
-    """The rank correlation of forecast with measured OOD accuracy, within settings."""
+    """The rank correlation of forecast with measured OOD accuracy, within settings. NaN if the two
+    do not both vary within any setting."""
     spread: float
     """The standard deviation of the known models' OOD accuracies."""
     scheme: str = BY_SEED
@@ -36,7 +37,7 @@ class Skill:
 
     @property
     def worth_having(self) -> bool:
-        """Whether the forecast beats the settings alone, by more than chance would."""
+        """Whether the models differ beyond noise, and the forecast clearly beats their settings."""
         return self.spread > _NOISE_SPREAD and self.gain[0] > 0
 
     def __repr__(self) -> str:
@@ -45,7 +46,7 @@ class Skill:
             "for the mean of runs with the same settings."
         )
         if self.scheme == BY_RUN:
-            text += " Most runs share an init seed or a parent, so this says nothing of new ones."
+            text += " Most runs share an init seed or a parent, so this says nothing of new seeds."
         if np.isfinite(self.spearman):
             text += f"\nSpearman within settings {self.spearman:.2f}."
         if self.worth_having:
@@ -53,12 +54,15 @@ class Skill:
         if self.spread <= _NOISE_SPREAD:
             why = "its models have all but the same OOD accuracy"
         else:
-            why = "it is not clearly better than the settings alone. More replicates may help"
+            why = "the forecast does not clearly beat the settings alone. More replicates may help"
         return f"{text} This population gives no forecast worth having: {why}."
 
 
 def _settings_forecasts(known: Known) -> Float[np.ndarray, "known"]:
-    """For each known model, the mean of the runs outside its fold that have its setting."""
+    """For each known model, the mean OOD accuracy of the runs outside its fold with its setting.
+
+    If none of those runs has the setting, the mean is over all of them.
+    """
     folds = known.folds()
     setting = known.setting
     guesses = [setting_mean(setting[fit], known[fit], setting[test]) for fit, test in folds]
@@ -71,14 +75,15 @@ def skill_of(known: Known, forecasts: Float[np.ndarray, "known"]) -> Skill:
     settings_errors = np.abs(_settings_forecasts(known) - known.accuracy)
     if known.by_seed:
         runs = known.runs
-    else:  # With seeds of its own, each run is left out of the interval by itself.
+    else:  # The interval leaves out a seed at a time. Made-up seeds make that a run at a time.
         runs = pd.DataFrame({seed: range(len(known)) for seed in SEEDS})
     gains = runs.assign(gain=settings_errors - errors)
+    spearman, _ = spearman_within(forecasts, known.accuracy, strata=known.setting)
     return Skill(
         error=mean(errors),
         settings_error=mean(settings_errors),
         gain=seed_interval(gains, lambda rows: mean(rows.gain)),
-        spearman=spearman_within(forecasts, known.accuracy, known.setting)[0],
+        spearman=spearman,
         spread=float(known.accuracy.std()),
         scheme=BY_SEED if known.by_seed else BY_RUN,
     )

@@ -31,7 +31,8 @@ def arrangement(
 ) -> Float[np.ndarray, "pair"]:
     """For each two strings of one class, the dot product of their whitened streams.
 
-    Only each class's first strings are paired, and its products are scaled to a mean square of 1.
+    Each class is centred and whitened by itself. Only its first `_PAIRED_PER_CLASS` strings are
+    paired, each with itself too, and the class's products are scaled to a mean square of 1.
     """
     by_class = []
     for target in np.unique(targets)[::-1]:
@@ -64,7 +65,7 @@ class View:
         self._centre = self._known.mean(0)
         self._known -= self._centre  # Uncentred, single precision would lose the differences.
         distances = squared_distances(self._known, self._known)
-        between_two = distances[np.triu_indices(len(known), 1)]
+        between_two = distances[np.triu_indices(len(known), k=1)]
         self._unit = float(np.median(between_two)) + 1e-6
         self.among_known = distances.astype(float) / self._unit
 
