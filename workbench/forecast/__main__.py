@@ -46,7 +46,7 @@ def main() -> None:
     from workbench.population.population import Population
 
     def load(path: Path, query: str | None) -> Population:
-        pop = load_with_ood(path, None, arguments)
+        pop = load_with_ood(path, task=None, arguments=arguments)
         return pop.query(query) if query else pop
 
     require_populations(arguments.population, arguments.test)
@@ -54,7 +54,7 @@ def main() -> None:
     test = load(arguments.test, arguments.test_where) if arguments.test else None
     scores = score_forecasts(pop, test=test, evidence=arguments.evidence, workers=arguments.workers)
     table = scores.table.set_index(["scheme", "models", "predictor"])
-    table = table.sort_index(level=[0, 1], sort_remaining=False)
+    table = table.sort_index(level=["scheme", "models"], sort_remaining=False)
     print(table.to_string(float_format="{:.3f}".format, na_rep="n/a"))
 
 

@@ -19,7 +19,10 @@ OwnFeatures = Features | Callable[[Any], object] | None
 
 
 def hand_built(pop: Population) -> Features | None:
-    """The features that were designed for this population's task and kind of model, if any."""
+    """The papers' features, for transformers trained from scratch on enough bracket strings.
+
+    Any other population has no hand-built features, and gets None.
+    """
     expect(pop, Population, "a population")
     if is_brackets(pop) and pop.architecture == "transformer" and not pop.task.alphabet.from_hub:
         with suppress(WorkbenchError):  # The training set is too small for them.
@@ -63,7 +66,8 @@ def forecast_features(
 ) -> pd.DataFrame:
     """A row per run and a column per feature: by default, the task's hand-built ones.
 
-    What is not cached yet is computed and cached.
+    Features that have a `key`, as the hand-built ones do, are computed once and cached. Those of a
+    bare function are computed each time.
     """
     expect(pop, Population, "a population")
     chosen = hand_built(pop) if features is None else as_features(features)
@@ -97,7 +101,8 @@ def score_forecasts(
 ) -> ForecastScores:
     """Our forecasters beside the baselines, on models that none of them was fitted on.
 
-    It takes minutes, once: the result is cached in the scored population's `derived/`.
+    It takes minutes. The result is cached in the scored population's `derived/`, unless measured
+    columns or features without a `key` take part.
 
     Args:
         pop: The models to fit on. Without `test`, parts of it are held out in turn.
