@@ -13,7 +13,7 @@ from workbench.data.examples import Example
 from workbench.errors import WorkbenchError
 from workbench.explorers import scripts
 from workbench.explorers.catalogue import Plain, as_example, readable, reading, setup_of
-from workbench.explorers.lineup import lineup_of, opening_panels
+from workbench.explorers.lineup import LAST_CHECKPOINT, lineup_of, opening_panels
 from workbench.explorers.panel import Panel
 from workbench.explorers.pictures import ShownModel, attention_picture
 from workbench.interpret.ablation import Head, all_heads, checked_heads
@@ -36,7 +36,7 @@ def _message_of(error: Exception) -> str:
 def _with_item(items: list[Any], place: int, item: Any) -> list[Any]:
     """A new list with `item` at `place`, which may be one past the end.
 
-    It is new since a widget does not notice a change inside the old one.
+    A widget would not notice a change inside the old list.
     """
     return [*items[:place], item, *items[place + 1 :]]
 
@@ -68,7 +68,8 @@ class AttentionExplorer(anywidget.AnyWidget):
     stretch = traitlets.Bool(True).tag(sync=True)
     """Whether each strip is shaded from its lowest weight to its highest. Off at first for text."""
     layer = traitlets.Int(-1).tag(sync=True)
-    """The layer whose full patterns are shown. A model with many heads shows only its strips."""
+    """The layer whose full patterns are shown, where -1 is the last. A model with many heads shows
+    only this layer's strips."""
     head = traitlets.Any(None, allow_none=True).tag(sync=True)
     """The highlighted `(layer, head)`, or None. Setting it goes to its layer."""
     panels = traitlets.List[Any]().tag(sync=True)
@@ -85,9 +86,9 @@ class AttentionExplorer(anywidget.AnyWidget):
     accuracies = traitlets.List[Any]().tag(sync=True)
     """For each model as it is shown: `id`, `ood`, and under ablation `lost_task`."""
     words = traitlets.List[Any]().tag(sync=True)
-    """For each model, what `weigh_words` found, or None if it has not run since the last change."""
+    """For each model, the result of `weigh_words` since the last change, or else None."""
     rankings = traitlets.List[Any]().tag(sync=True)
-    """The same for `rank_heads`. A ranking stays while heads are switched on and off."""
+    """For each model, the result of `rank_heads`, or None. It stays while heads are toggled."""
     message = traitlets.Unicode().tag(sync=True)
     example = traitlets.Unicode().tag(sync=True)
 
@@ -103,7 +104,7 @@ class AttentionExplorer(anywidget.AnyWidget):
     ) -> None:
         lineup = lineup_of(pop, run_id, compare)
         # All are loaded, so that an unknown run is refused here and not drawn as an error.
-        first, *_ = [lineup.load(name, None) for name in lineup.opening_names]
+        first, *_ = [lineup.load(name, LAST_CHECKPOINT) for name in lineup.opening_names]
         self._load = lineup.load
         self._task = first.task
         self._bookmark: _Bookmark | None = None
@@ -137,10 +138,18 @@ class AttentionExplorer(anywidget.AnyWidget):
                 f"`head` must be a (layer, head) pair, such as (1, 0), not {proposal['value']!r}."
             ) from None
         head = (layer, number)
+        self._require_head_on_show(head)
+        return head
+
+    def _require_head_on_show(self, head: Head) -> None:
+        """Refuse a head that no model on show has. The error gives the first model's sizes."""
         models = [panel.model for panel, _ in self._shown()]
         if not any(head in all_heads(model) for model in models):
-            checked_heads(models[0], [head])  # It refuses the head, and says which there are.
-        return head
+            checked_heads(models[0], [head])
+
+    def _require_loadable(self, run_id: str, examples_seen: int | None) -> None:
+        """Refuse an unknown run or checkpoint, by loading it."""
+        self._load(run_id, examples_seen)
 
     def _panel(self, place: int) -> Panel:
         if place not in range(len(self.panels)):
@@ -153,15 +162,20 @@ class AttentionExplorer(anywidget.AnyWidget):
         return [(self._panel(place), entry["ablated"]) for place, entry in enumerate(self.panels)]
 
     def show(self, run_id: str | None, panel: int = 0) -> None:
-        """Put a run, final and intact, in a panel or in the next new one. None closes a panel."""
+        """Show a run, at its last checkpoint and with no head ablated, in place of a panel's.
+
+        A `panel` just past the last adds a panel. A `run_id` of None closes any panel but 0.
+        """
         n_panels = len(self.panels)
         closes = run_id is None and panel != 0
         if panel not in range(n_panels + 1) or not (closes or isinstance(run_id, str)):
-            raise WorkbenchError(f"Panel 0 takes a run id, and 1 to {n_panels} one or None.")
+            raise WorkbenchError(
+                f"Panel 0 takes a run id, and panels 1 to {n_panels} take a run id or None."
+            )
         if run_id is None:
             self.panels = [*self.panels[:panel], *self.panels[panel + 1 :]]
             return
-        self._load(run_id, None)  # An unknown run is refused before anything changes.
+        self._require_loadable(run_id, LAST_CHECKPOINT)
         self.panels = _with_item(self.panels, panel, {"run_id": run_id, "ablated": []})
 
     def seek(self, examples_seen: int | None, panel: int = 0) -> None:
@@ -171,7 +185,7 @@ class AttentionExplorer(anywidget.AnyWidget):
         entry.pop("examples_seen", None)
         is_last = examples_seen in checkpoints[-1:]  # A model alone has no checkpoints.
         if examples_seen is not None and not is_last:
-            self._load(entry["run_id"], examples_seen)  # It refuses an unknown checkpoint.
+            self._require_loadable(entry["run_id"], examples_seen)
             entry["examples_seen"] = int(examples_seen)
         self.panels = _with_item(self.panels, panel, entry)
 
@@ -264,8 +278,11 @@ class AttentionExplorer(anywidget.AnyWidget):
             self._fail(error)
 
     def _offer_words(self, panel: int) -> None:
-        """`weigh_words` for the browser. It asks by itself, so a refusal leaves the strips up."""
-        if panel >= len(self.panels):  # It was closed while the request was on its way.
+        """`weigh_words` for the browser, which may ask without the user's click.
+
+        So a refusal is shown in place of the words, and the strips stay up.
+        """
+        if panel >= len(self.panels):  # The panel was closed while the request was on its way.
             return
         try:
             self.weigh_words(panel)
@@ -273,6 +290,7 @@ class AttentionExplorer(anywidget.AnyWidget):
             self.words = _with_item(self.words, panel, {"error": str(error)})
 
     def _fail(self, error: Exception) -> None:
+        """Show the error's message in place of the view."""
         with self.hold_sync():
             self.view = {}
             self.message = _message_of(error)
@@ -304,7 +322,7 @@ class AttentionExplorer(anywidget.AnyWidget):
             self._fail(error)
 
     def _subject(self, panel: int) -> Plain:
-        """What a ranking of heads holds for, besides the string."""
+        """The run, checkpoint and mode of a panel. A change in any makes its ranking outdated."""
         entry = self.panels[panel]
         examples_seen = entry.get("examples_seen")
         return {"run_id": entry["run_id"], "examples_seen": examples_seen, "mode": self.mode}
@@ -313,7 +331,7 @@ class AttentionExplorer(anywidget.AnyWidget):
         """Clear what a change of the models or of their ablation has made untrue."""
         bookmark = self._bookmark
         if bookmark and self._panel(0).examples.get(bookmark.kind) is not bookmark.strings:
-            self._bookmark = None  # They were another model's examples.
+            self._bookmark = None  # The bookmark is in another model's examples.
             self.example = ""
         self.accuracies = []
         self.words = [None] * len(self.panels)
@@ -324,7 +342,7 @@ class AttentionExplorer(anywidget.AnyWidget):
         self.rankings = rankings
 
     def _redraw_all(self, change: object = None) -> None:
-        """Set `facts` and `view`, and only then `accuracies`, since those take a moment."""
+        """Set `facts` and `view`, and only then `accuracies`, which are slow to measure."""
         try:
             shown = self._shown()
             with self.hold_sync():

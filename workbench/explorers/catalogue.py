@@ -58,7 +58,10 @@ def readable(task: Task, typed: object) -> Any:
 
 
 def _marks(head_type: HeadType, task: Task, example: Any) -> str | None:
-    """A 1 for each symbol that the type favours and a 0 for each other; None if it cannot say."""
+    """A "1" for each symbol that the head type favours, and a "0" for each other symbol.
+
+    The result is None if the type has no marks for this example, or fails on it.
+    """
     with suppress(WorkbenchError):
         marks = head_type.marks(example, task.alphabet)
         if marks is not None:
@@ -78,7 +81,7 @@ def _profile(task: Task, example: Any) -> list[float] | None:
 
 
 def _rule_answers(task: Task, example: Any) -> tuple[list[Plain], str]:
-    """Each rule with what it `says`, and a note that gives the reason if any has no answer."""
+    """Each rule with what it `says`, or None, and a note on why one failed; "" if none did."""
     rules = []
     note = ""
     for name in task.listed_rules:
@@ -86,7 +89,9 @@ def _rule_answers(task: Task, example: Any) -> tuple[list[Plain], str]:
         try:
             answer = task.says(name, example)
         except RulesNeeded:
-            note = "The rules are known only for this task's stored strings, and this one is new."
+            note = (
+                "The rules are known only for this task's stored strings, and this string is new."
+            )
         except WorkbenchError:  # A rule need not make sense of a half-typed string.
             note = "Not every rule has an answer for this string."
         rules.append(styled(name, task) | {"says": answer})
@@ -129,7 +134,10 @@ def some_string(task: Task) -> Example:
 
 
 def filter_texts(pop: Population, settings: list[str]) -> pd.DataFrame:
-    """The settings, source and rule of each run, as filters write them, where `runs` has them."""
+    """Each run's `settings`, source and rule, as the text that the filters show.
+
+    A column that `pop.runs` lacks is left out.
+    """
     columns = [name for name in (*settings, "source", "rule") if name in pop.runs]
     values = pop.runs[columns].astype(object)
     texts = values.map(lambda value: value if isinstance(value, str) else written(value))
@@ -152,7 +160,8 @@ def _runs_by_head_type(pop: Population, splits: tuple[str, ...]) -> dict[str, se
 def runs_and_filters(pop: Population, splits: tuple[str, ...]) -> tuple[list[Plain], list[Plain]]:
     """The runs, and the filters that have anything to choose from.
 
-    A run's `facets` are a list of its values for each filter. The last is its types of head.
+    A run's `facets` hold a list of its values for each filter. The last list is its types of head,
+    and is there even if no run has a type, when that filter is left out.
     """
     texts = filter_texts(pop, pop.factors)
     runs_by_type = _runs_by_head_type(pop, splits)

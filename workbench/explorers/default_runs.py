@@ -8,7 +8,10 @@ from workbench.population.population import Population
 
 
 def tested_splits(pop: object, purpose: str) -> tuple[str, ...]:
-    """The splits that a population is measured on. It refuses what cannot be explored."""
+    """The splits that a population is measured on: `id`, and then `ood` if it has OOD strings.
+
+    Anything but a population of one or more models with attention is refused.
+    """
     if not isinstance(pop, Population):
         raise WorkbenchError(f"{purpose} needs a population, not {type(pop).__name__}.")
     pop.require_attention(purpose)
@@ -20,8 +23,8 @@ def tested_splits(pop: object, purpose: str) -> tuple[str, ...]:
 def first_run(pop: Population) -> str:
     """The run that has the best head of the task's main type, among those that learned the task.
 
-    If none learned it, all runs count. If the task has no such type, or no head scores above 0 for
-    it, it is the run with the highest OOD accuracy, or without OOD strings the highest ID accuracy.
+    If no run learned the task, all runs count. If the task has no main type, or no head scores
+    above 0 for that type, the highest OOD accuracy decides, or without OOD strings the highest ID.
     """
     runs = pop.runs
     if runs["learned"].any():
@@ -43,10 +46,15 @@ class _Novelty(NamedTuple):
     has_new_rule: bool
     has_new_rule_and_head_type: bool
     accuracy_gap: float
+    """How far the run's accuracy is from that of the nearest chosen run."""
 
 
 def varied_runs(pop: Population, count: int, split: str) -> list[str]:
-    """Up to `count` runs: `first_run`, and then each time the one with the most `_Novelty`."""
+    """Up to `count` run ids: `first_run`, and then each time the run that adds most variety.
+
+    Runs that learned the task come first. Ties go to a new rule, then to a new pairing of rule and
+    head type, and then to the accuracy on `split` that is furthest from those chosen so far.
+    """
     runs = pop.runs.set_index("run_id")
     accuracies = runs[f"{split}_accuracy"]
     rules = runs.get("rule", runs["learned"]).astype(str)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import pandas as pd
 from torch import nn
@@ -23,6 +23,8 @@ from workbench.store.folder import MANIFEST
 from workbench.viz.attention import example_string
 from workbench.viz.theme import GREY
 
+LAST_CHECKPOINT: Final = None
+"""As the checkpoint that `Lineup.load` is given, this asks for the final model."""
 _N_SPARE_PANELS = 2
 """Runs that stay loaded beside those on show, so that going back to one is quick."""
 _HEX_COLOUR = re.compile(r"#([0-9a-f]{3}){1,2}", re.IGNORECASE)
@@ -33,7 +35,7 @@ class Lineup(NamedTuple):
     """The models that are on show at first."""
     opening_string: Example
     load: Callable[[str, int | None], Panel]
-    """Gives the panel of a model's name and a checkpoint, where None is the last."""
+    """Gives a model's panel, from its name and the examples seen, or `LAST_CHECKPOINT`."""
     runs: list[Plain]
     """Every model that can be chosen."""
     filters: list[Plain]
@@ -45,7 +47,7 @@ def _of_population(pop: Population, run_id: object, others: list[Any]) -> Lineup
     run_ids: list[Any] = [first_run(pop) if run_id is None else run_id, *others]
     if not all(isinstance(each, str) for each in run_ids):
         raise WorkbenchError("Beside a population, `run_id` and `compare` are run ids.")
-    load = lru_cache(len(run_ids) + _N_SPARE_PANELS)(partial(RunPanel, pop))
+    load = lru_cache(maxsize=len(run_ids) + _N_SPARE_PANELS)(partial(RunPanel, pop))
     opening_string = example_string(pop.select(run_ids[0]))
     runs, filters = catalogue.runs_and_filters(pop, splits)
     return Lineup(run_ids, opening_string, load, runs, filters, splits)
@@ -82,7 +84,8 @@ def _of_models(models: list[Any]) -> Lineup:
         return panels[name]
 
     runs = [{"run_id": name} for name in panels]
-    return Lineup(list(panels), catalogue.some_string(first.task), load, runs, [], ())
+    opening_string = catalogue.some_string(first.task)
+    return Lineup(list(panels), opening_string, load, runs, filters=[], splits=())
 
 
 def lineup_of(pop_or_model: object, run_id: object, compare: Any) -> Lineup:
@@ -112,7 +115,7 @@ def _checked_title(title: object) -> Plain:
 
 
 def opening_panels(names: list[str], titles: object) -> list[Plain]:
-    """The first value of `AttentionExplorer.panels`."""
+    """What `AttentionExplorer.panels` holds at first: these models, intact, with any titles."""
     panels: list[Plain] = [{"run_id": name, "ablated": []} for name in names]
     if titles is None:
         return panels

@@ -40,7 +40,7 @@ def _scatters(pop: Population, split: str) -> dict[str, go.Figure]:
 
     scatters = Scatters(pop)
     if pop.has_ood:
-        changes = scatters.scatter(split, "id_change", "ood_change")
+        changes = scatters.scatter(split, x="id_change", y="ood_change")
         figures["ID cost of ablating all heads"] = changes
 
     titles = columns_of(pop)
@@ -48,7 +48,7 @@ def _scatters(pop: Population, split: str) -> dict[str, go.Figure]:
     for column in (*pop.measured, *pop.factors):
         if column in pop.runs:
             name = f"{titles[accuracy]} by {titles[column]}"
-            figures[name] = scatters.scatter(split, column, accuracy)
+            figures[name] = scatters.scatter(split, x=column, y=accuracy)
 
     clusters = map_places(pop)
     if clusters is not None:
@@ -57,7 +57,7 @@ def _scatters(pop: Population, split: str) -> dict[str, go.Figure]:
 
 
 def _with_squares(figure: go.Figure, run_ids: list[str]) -> go.Figure:
-    """A copy of the figure, with a square around each run that the page carries."""
+    """A copy of the figure, with a square around each of these runs, and then an empty ring."""
     marked = go.Figure(figure).add_scatter(
         **places(figure, run_ids),
         name="in this file",
@@ -69,7 +69,7 @@ def _with_squares(figure: go.Figure, run_ids: list[str]) -> go.Figure:
 
 
 def _html(pop: Population, content: Plain, scatters: dict[str, go.Figure], title: str) -> bytes:
-    """The page's file. Its script and its data are inside it, zipped."""
+    """The bytes of the HTML file, which holds the script and the data, zipped."""
     run_ids = [model["facts"]["run_id"] for model in content["models"]]
     figures = [
         {"name": name, "figure": _with_squares(figure, run_ids)}

@@ -26,7 +26,10 @@ _ROUNDING = 1e-9
 
 
 def _tokenizer_parts(pieces: Pieces) -> tuple[Plain, Plain]:
-    """What a tokenizer learned from its training text, and all the rest of its definition."""
+    """What a tokenizer learned from its training text, and the rest of its definition.
+
+    The rest has no length limit, so it is equal for any two tokenizers that were made the same way.
+    """
     definition = json.loads(Tokenizer.from_str(pieces.tokenizer).to_str())
     learned = {name: definition["model"].pop(name, None) for name in ("vocab", "merges")}
     design = pieces.record() | {"tokenizer": definition, "max_length": None}
@@ -63,7 +66,10 @@ def _network(panel: RunPanel, with_means: bool) -> Plain:
 
 
 def _stored_ablations(pop: Population, panel: RunPanel) -> dict[str, Plain]:
-    """The accuracies that the browser need not compute, under names such as "zero 0.1 1.0"."""
+    """The run's stored accuracies under ablation, by names such as "zero 0.1 1.0".
+
+    They save the browser from computing them. There are none if the page has a sample of a split.
+    """
     is_sampled = any(sample["count"] < sample["of"] for sample in panel.facts["sample"].values())
     if is_sampled:  # The population measured its ablations on other strings than the page has.
         return {}
@@ -75,7 +81,7 @@ def _stored_ablations(pop: Population, panel: RunPanel) -> dict[str, Plain]:
 
 
 def _least_kept_accuracy(panel: RunPanel) -> float:
-    """The lowest ID accuracy at which an ablation keeps the task. It is above 1 if none does."""
+    """The lowest ID accuracy at which an ablation keeps the task; above 1 if no accuracy would."""
     possible = np.linspace(0, 1, len(panel.tests["id"]) + 1)
     keeping_the_task = possible[~panel.loses_task(possible)]
     out_of_reach = 2
@@ -83,7 +89,7 @@ def _least_kept_accuracy(panel: RunPanel) -> float:
 
 
 def _carried_tests(panel: RunPanel, can_run: bool) -> dict[str, Split]:
-    """The test strings that go into the page: only a few, unless it can run the model."""
+    """The test strings that go into the page: only a few, unless the browser can run the model."""
     if can_run:
         return panel.tests
     return {
@@ -101,7 +107,7 @@ def _reading_with_tokens(panel: RunPanel, example: Example) -> Plain:
 
 
 def _model_entry(pop: Population, panel: RunPanel, tests: dict[str, Split]) -> Plain:
-    """What the page has of every model, whether or not it can run it."""
+    """What the page has of a model, whether or not the browser can run the model."""
     misjudged = set(panel.examples["misjudged"])
     return {
         "facts": panel.facts | {"checkpoints": []},
@@ -130,7 +136,7 @@ def page_content(pop: Population, panels: list[RunPanel], opening_string: Exampl
     can_run = are_small and not task.alphabet.from_hub
     alphabet = _alphabet_for_typing(task.alphabet) if can_run else None
     modes = _ablation_modes(panels, can_run)
-    setup = catalogue.setup_of(task, [], splits)
+    setup = catalogue.setup_of(task, filters=[], splits=splits)
     setup |= {"typing": alphabet is not None, "modes": modes, "has_kernel": False}
 
     models = []
@@ -150,7 +156,7 @@ def page_content(pop: Population, panels: list[RunPanel], opening_string: Exampl
             model["least_kept"] = _least_kept_accuracy(panel)
         else:
             model["views"] = [
-                (string, panel.view(string, [], "uniform") | {"patterns": None})
+                (string, panel.view(string, ablated=[], mode="uniform") | {"patterns": None})
                 for string in readings
             ]
 

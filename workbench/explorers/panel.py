@@ -42,7 +42,8 @@ _MAX_PATTERN_VALUES = 1_000_000
 _MAX_UNASKED_WORDS = 60
 """Each word costs a pass, so the words of a longer text are weighed only on request."""
 _MAX_UNASKED_WORK = 5e10
-"""The same for words x tokens x weights. It is about 25 words and one second in a DistilBERT."""
+"""Words are also weighed only on request if words x tokens x weights is more than this. In a
+DistilBERT that is about 25 words, and one second."""
 
 
 def packed(values: Any) -> str:
@@ -51,7 +52,7 @@ def packed(values: Any) -> str:
 
 
 def spaced(count: int, most: int) -> Int[np.ndarray, "_"]:
-    """Up to `most` of `count` rows, evenly spaced."""
+    """Up to `most` row numbers from 0 to `count - 1`, evenly spaced."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
@@ -88,13 +89,14 @@ class Panel:
         )
 
     def _ablating(self, heads: list[Head], mode: str) -> AbstractContextManager[Any]:
+        """A block in which these heads of the model are ablated."""
         if not heads:  # No means are needed then, whatever the mode.
             return ablate(self.model, [])
         reference = self.means(mode) if mode in MEAN_MODES else None
         return ablate(self.model, heads, mode, reference)
 
     def _probability(self, example: Example) -> Any:
-        """With two classes it is the second one's probability, and with more a list of them all."""
+        """With two classes, the second class's probability. With more, a list of every class's."""
         by_class = probabilities(self.model, [example]).iloc[0].tolist()
         return by_class[1] if len(by_class) == 2 else by_class
 
@@ -107,7 +109,11 @@ class Panel:
         return n_words <= _MAX_UNASKED_WORDS and work <= _MAX_UNASKED_WORK
 
     def view(self, typed: Example, ablated: list[Head], mode: str, layer: int = -1) -> Plain:
-        """The answer to one example, each head's strip, and the whole patterns of one layer."""
+        """The answer to one example, each head's strip, and the whole patterns of one layer.
+
+        A strip is a head's attention from where the model answers. `patterns` is None if the
+        layer's patterns are too large to send.
+        """
         example = readable(self.task, typed)
         intact_probability = self._probability(example)
         with self._ablating(ablated, mode):
@@ -115,8 +121,8 @@ class Panel:
             probability = self._probability(example) if ablated else intact_probability
         strips = at_readout(patterns, self.task.alphabet.readout, axis=2)
         n_layers, n_heads, n_tokens = strips.shape
-        layer = min(layer, n_layers - 1)  # The model beside it may be deeper.
-        layer %= n_layers  # A negative one counts from the end.
+        layer = min(layer, n_layers - 1)  # The layer may be chosen for a deeper model on show.
+        layer %= n_layers  # A negative layer counts from the end.
         can_send_patterns = patterns[layer].size <= _MAX_PATTERN_VALUES
         return {
             "probability": probability,
@@ -253,7 +259,7 @@ class RunPanel(Panel):
         }
 
     def means(self, mode: str) -> MeanPatterns:
-        """They are means over a whole split, or for a slow model over its sample in `tests`."""
+        """The intact model's mean patterns over the mode's split; a slow model's over a sample."""
         if mode not in self._means_by_mode:
             split = reference_split(mode, self._data.tested)
             reference = self.tests[split] if self._is_slow else self._data[split]

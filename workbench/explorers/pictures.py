@@ -38,8 +38,8 @@ def _description(facts: Plain, mode: str) -> str:
 def _numbers(task: Task, model: ShownModel) -> list[str]:
     """The likeliest class's probability, and the accuracies.
 
-    Under an ablation, each has its value before it too, and the class that was likeliest before is
-    listed as well. Of two classes, it is always the second that is listed.
+    Under an ablation, each number is written as "intact → ablated", and the intact model's
+    likeliest class is listed as well. Of two classes, only the second is ever listed.
     """
     is_ablated = bool(model.facts["ablated"])
 
@@ -95,7 +95,7 @@ def attention_picture(
     title = f"Attention from {escape(readout_name(task.alphabet))}"
     figure = strips_figure(title, task, view["string"], names, np.array(weights), stretch)
     figure = add_note(figure, "<br>".join(lines))
-    return note_if_empty(figure, "")  # This also fits it to the usual width.
+    return note_if_empty(figure, why="")  # This call also fits the figure to the usual width.
 
 
 def _axis_settings(axis: go.layout.XAxis | go.layout.YAxis) -> Plain:
@@ -108,7 +108,7 @@ def _copy_into(whole: go.Figure, column: int, figure: go.Figure) -> None:
     in_legend = {trace.name for trace in whole.data if trace.showlegend is not False}
     for trace in figure.data:
         is_new_in_legend = trace.showlegend is not False and trace.name not in in_legend
-        whole.add_trace(trace, 1, column)
+        whole.add_trace(trace, row=1, col=column)
         whole.data[-1].update(uid=None, showlegend=is_new_in_legend)
     for shape in layout.shapes:
         whole.add_shape(shape, row=1, col=column)
@@ -121,11 +121,11 @@ def _copy_into(whole: go.Figure, column: int, figure: go.Figure) -> None:
 
 
 def side_by_side(title: str, figures: list[go.Figure]) -> go.Figure:
-    """One-panel figures as the panels of one. Those without data are left out."""
+    """One figure with a panel for each of these one-panel figures that has data."""
     figures = [figure for figure in figures if any(trace.x for trace in figure.data)]
     headings = [figure.layout.title.text for figure in figures]
-    whole = canvas(title, "", "", headings, shared_yaxes=False)
+    whole = canvas(title, x="", y="", panels=headings, shared_yaxes=False)
     for column, figure in enumerate(figures, 1):
         _copy_into(whole, column, figure)
     whole.update_layout(showlegend=True, legend_orientation="h")
-    return note_if_empty(whole, "")  # This also fits it to the usual width.
+    return note_if_empty(whole, why="")  # This call also fits the figure to the usual width.

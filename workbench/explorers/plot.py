@@ -14,7 +14,7 @@ class Plot(go.FigureWidget):
     """A figure widget that keeps the whole figure in its state, as `drawn`.
 
     Plotly's own widget sends each change as a message, so a view that opens later, as after a
-    reload, has missed them. This one draws as soon as a `Frame` on the page has brought plotly.js.
+    reload, has missed the changes. A `Plot` draws once a `Frame` on the page has brought plotly.js.
     """
 
     _esm = scripts.widget("plot.js", "plot_widget.js")
@@ -36,7 +36,7 @@ class Plot(go.FigureWidget):
             self._publish()
 
     def _publish(self, change: Any = None) -> None:
-        """Write the whole figure to `drawn`. It is called whenever any trait changes."""
+        """Write the whole figure to `drawn` when another trait changes, except during `replace`."""
         is_own_change = change is not None and change.name == "drawn"
         if not (self._is_replacing or is_own_change):
             self.drawn = to_json_plotly({"data": list(self.data), "layout": self.layout})

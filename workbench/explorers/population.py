@@ -24,7 +24,10 @@ _UNSET = ...
 
 
 def _dropdown(name: str, options: list[tuple[str, Any]], value: Any = None) -> ipywidgets.Dropdown:
-    """A drop-down of (text, value) options that opens on `value`, or else on the first option."""
+    """A drop-down of (text, value) options that opens on `value`, or if that is None on the first.
+
+    A `value` that is not among the options is refused.
+    """
     values = [option for _, option in options]
     if value is not None and value not in values:
         listed = ", ".join(option for option in values if isinstance(option, str))
@@ -43,7 +46,7 @@ def _chosen_column(dropdown: ipywidgets.Dropdown) -> str | None:
 
 
 def _filter(column: str, values: pd.Series, texts: pd.Series) -> ipywidgets.Dropdown:
-    """A drop-down of the distinct values in one column of `runs`."""
+    """A drop-down of "any" and the distinct `values` of a column, each shown as in `texts`."""
     distinct = values.sort_values().drop_duplicates().astype(object).fillna(UNKNOWN)
     options = [("any", _UNSET), *zip(texts[distinct.index], distinct, strict=True)]
     return _dropdown(COLUMN_TITLES.get(column, column), options)
@@ -146,7 +149,7 @@ class PopulationExplorer(ipywidgets.VBox):
         self.attention.show(run_id)
 
     def figure(self) -> go.Figure:
-        """The three plots as they stand, as one plotly figure. `viz.save` calls it."""
+        """The plots that have data, as they stand, as one plotly figure. `viz.save` calls it."""
         title = f"{self._count_text()}, with a ring around {escape(self.run_id)}"
         return side_by_side(title, [self.scatter, self.map, self.curve])
 
@@ -163,7 +166,7 @@ class PopulationExplorer(ipywidgets.VBox):
 
     def _draw(self, plot: Plot, figure: go.Figure) -> None:
         """Show the figure in the plot, with a ring around the chosen model as its last trace."""
-        ring = with_ring(figure).data[-1]
+        ring = with_ring(figure).data[-1]  # `with_ring` changes `figure` in place.
         ring.update(places(figure, [self.run_id]))
         plot.replace(figure)
 
@@ -198,12 +201,12 @@ class PopulationExplorer(ipywidgets.VBox):
             self._say(f"Error: {error}")
 
     def _follow_chosen_run(self, change: object = None) -> None:
-        """Ring the chosen model and draw its curve."""
+        """If another model has been chosen, move the rings to it and draw its curve."""
         if self.run_id == self._ringed_run:
             return
         self._ringed_run = self.run_id
         self.curve.replace(training_curve(self._pop, self.run_id))
         for plot in self.scatter, self.map:
             if plot.data:
-                ring = plot.data[-1]
+                ring = plot.data[-1]  # `_draw` put the ring last.
                 ring.update(places(plot, [self.run_id]))

@@ -29,7 +29,7 @@ _RING = {"symbol": "circle-open", "size": 20, "color": INK, "line": {"width": 2}
 
 
 def columns_of(pop: Population) -> dict[str, str]:
-    """What can be drawn, and its name in plain text. The user's own columns come first."""
+    """Each column that can be drawn, with its title in plain text. The user's own come first."""
     leading = (*pop.measured, "id_accuracy", "ood_accuracy", "rule")
     names = [name for name in leading if name in pop.runs]
     names += [name for name in EFFECTS if pop.has_ood or name.startswith("id")]
@@ -50,7 +50,8 @@ def _plottable(values: pd.Series, pop: Population) -> pd.Series:
 class Scatters:
     """The figures of one population under one uniform ablation, for the runs that are `shown`.
 
-    Colours are given over all the runs, so that they mean the same whichever are shown.
+    `shown` is run ids, or None for all. Where a column gives the colours, they are assigned over
+    all the runs, so that a colour means the same whichever runs are shown.
     """
 
     def __init__(self, pop: Population, scope: str = "all", shown: Any = None) -> None:
@@ -128,9 +129,10 @@ class Scatters:
     def scatter(
         self, split: str, x: str | None = None, y: str | None = None, colour: str | None = None
     ) -> go.Figure:
-        """By default, the split's accuracy before and after ablation, coloured by head type.
+        """The column `y` against `x`: by default, the split's accuracy after and before ablation.
 
-        Pointing at a model shows its accuracies, before and after.
+        If no column is given, the colour is the head type. Otherwise it is by default the rule, or
+        without OOD strings `learned`. Pointing at a model shows its accuracies, before and after.
         """
         if x is None and y is None and colour is None:
             figure = ablation_scatter(self._pop.select(self._shown["run_id"]), self._scope, split)
@@ -157,13 +159,16 @@ class Scatters:
 
 
 def map_places(pop: Population) -> pd.DataFrame | None:
-    """Each run's place on the map, or None unless enough were tested on the same OOD strings."""
+    """Each run's place in a t-SNE of the runs' OOD outputs.
+
+    The result is None if there are too few runs, or not all were tested on the same OOD strings.
+    """
     has_map = pop.has_ood and len(pop) >= _MIN_RUNS_FOR_MAP and shares_strings(pop)
     return analysis.rule_clusters(pop) if has_map else None
 
 
 def with_ring(figure: go.Figure) -> go.Figure:
-    """Add a last trace, which is empty until it rings the chosen models. It works in place."""
+    """Add an empty last trace, for rings around chosen models, in place. Returns the figure."""
     return figure.add_scatter(mode="markers", marker=_RING, showlegend=False, hoverinfo="skip")
 
 
