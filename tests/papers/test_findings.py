@@ -185,10 +185,12 @@ def test_the_stratified_test_compares_only_within_strata():
     rng = np.random.default_rng(0)
     values, group, strata = rng.integers(6, size=60), rng.random(60) < 0.4, rng.integers(3, size=60)
     plain = mannwhitneyu(values[group], values[~group], use_continuity=False).pvalue
-    assert stats.stratified(values, group, strata * 0)[1] == pytest.approx(plain)
+    assert stats.stratified_rank_biserial(values, group, strata * 0)[1] == pytest.approx(plain)
     signs = np.sign(values[group, None] - values[~group])[strata[group, None] == strata[~group]]
-    assert stats.stratified(values + 9 * strata, group, strata)[0] == pytest.approx(signs.mean())
-    assert np.isnan(stats.stratified(values, strata == 0, strata)).all()
+    assert stats.stratified_rank_biserial(values + 9 * strata, group, strata)[0] == pytest.approx(
+        signs.mean()
+    )
+    assert np.isnan(stats.stratified_rank_biserial(values, strata == 0, strata)).all()
 
 
 def test_a_head_that_came_and_went_was_not_there_when_the_run_settled(planted):

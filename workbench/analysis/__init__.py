@@ -1,4 +1,4 @@
-"""Statistics over a population. Each function takes a `Population` and returns a tidy table."""
+"""Statistics over a population. Most functions take a `Population` and return a tidy table."""
 
 from workbench.analysis.ablation import (
     ablation_effects,

@@ -49,11 +49,12 @@ _OOD_COLUMNS = {"ood_change", "typed_change", "control_change", "p_value", "ci_l
 def lost_bar(source: Source) -> float:
     """The ID accuracy under which an ablated run of this folder has lost the task.
 
-    It is 80% of the way from the majority class to a perfect score, which is 0.9 on two balanced
-    classes. If the bar for having learned the task is lower, as on most data sets, it is that.
+    It is the lower of two bars. One is 80% of the way from the majority class to a perfect score,
+    which is 0.9 on two balanced classes. The other, lower on most data sets, is the bar for having
+    learned the task.
 
-    It is NaN where one class has over 70% of the ID strings. The bar for having learned the task
-    then weighs each class alike, and an ablation's stored accuracy cannot be compared with it.
+    The result is NaN where one class has over 70% of the ID strings. The bar for having learned
+    the task then weighs each class alike, which an ablation's stored accuracy does not.
     """
     if is_imbalanced(source.data.id):
         return np.nan
@@ -64,9 +65,10 @@ def lost_bar(source: Source) -> float:
 def _lost_task(pop: Population, effects: pd.DataFrame) -> pd.Series:
     """Whether each ablation breaks its model.
 
-    It does if ID accuracy falls under `lost_bar`. Where that is NaN, or the run never learned the
-    task, the stored `lost_task` decides. That compares each run with its own lead over chance, by
-    which a strong run can lose the task at a higher accuracy than a weak one keeps it.
+    A model breaks if its ID accuracy falls under `lost_bar`. Where the bar is NaN, or the run never
+    learned the task, the stored `lost_task` column decides. That column is only a fallback, since
+    it judges each run by the run's own lead over chance: a strong run can then count as broken at
+    an accuracy at which a weak run does not.
     """
     bar_of_source = {source: lost_bar(source) for source in pop.sources}
     bar_of_run = {run_id: bar_of_source[member.source] for run_id, member in pop.members.items()}
@@ -113,9 +115,9 @@ def _check_scope_and_mode(scope: str, mode: str) -> None:
 def _of_strongest_heads(
     pop: Population, single_heads: pd.DataFrame, convention: Convention
 ) -> pd.DataFrame:
-    """Of each run's single-head ablations, the one that moves it most, with that head's types.
+    """For each run, the single-head ablation that moves accuracy most, with that head's types.
 
-    What moves is OOD accuracy, or ID accuracy if there is no OOD set.
+    The accuracy is the OOD one, or the ID one if there is no OOD set.
     """
     table = _with_changes(pop, single_heads, base(pop))
     distance = table["ood_change" if pop.has_ood else "id_change"].abs()
@@ -133,9 +135,9 @@ def ablation_effects(
     columns are named likewise. With no OOD set, there are only the ID columns.
 
     `lost_task` marks the models that the ablation breaks. For two balanced classes that rules
-    label, their ID accuracy falls under 0.9; on a data set, under `pop.learned_bar`. Their
-    `ood_change` is no gain or loss in following a rule, and nor is that of a run that never
-    `learned` the task. `kept_task` marks the rest.
+    label, their ID accuracy falls under 0.9; on most data sets, under `pop.learned_bar`. The
+    `ood_change` of a broken model, or of a run that never `learned` the task, says nothing about
+    following a rule. `kept_task` marks the models that are neither.
 
     Args:
         pop: A population of transformers.
@@ -164,8 +166,9 @@ def ablation_effects(
 def tally(effects: pd.DataFrame) -> dict[str, Any]:
     """Count the models in some rows of effects, and average their changes in accuracy.
 
-    `id_change` is over those that learned the task, and `ood_change` over those that also keep it.
-    With no OOD set, `ood_change` is NaN.
+    `id_change` is the mean over the models that learned the task, and `ood_change` over the models
+    that also keep the task under ablation. A mean over no models is NaN, and so is `ood_change`
+    with no OOD set.
     """
     learned = effects[effects["learned"]]
     kept = learned[~learned["lost_task"]]
@@ -184,8 +187,8 @@ def ablation_summary(
     """`ablation_effects`, averaged over all models ("any") and over those with each head type.
 
     Of the `n_models`, `n_unlearned` never learned the task, and are in no mean. Another `n_lost`
-    lose it under the ablation. `ood_change` and its 95% interval over seeds leave those out too,
-    while `id_change` includes them.
+    lose the task under the ablation. `ood_change` and its 95% interval over seeds leave out the
+    `n_lost` too, while `id_change` includes them.
     """
     convention = convention or usual_convention(pop)
     effects = ablation_effects(pop, scope, mode, convention)
@@ -214,9 +217,11 @@ def targeted_effects(pop: Population) -> pd.DataFrame:
 
 
 def _test_against_control(typed: pd.DataFrame, control: pd.DataFrame) -> dict[str, float]:
-    """The interval and the p of the gap between each model's two changes in OOD accuracy.
+    """Test each model's OOD change under the typed ablation minus its change under the control.
 
-    `lost_task` in `typed` must mark the models that either ablation breaks.
+    The result has an interval over seeds for the mean of that gap, and Wilcoxon's p, which is NaN
+    for too few models. Only models that learned and keep the task count, so `lost_task` in `typed`
+    must mark the models that either ablation breaks.
     """
     kept = typed[typed["learned"] & ~typed["lost_task"]]
     control_change = kept["run_id"].map(control.set_index("run_id")["ood_change"]).astype(float)
@@ -273,10 +278,10 @@ def _correlation_of_changes(effects: pd.DataFrame) -> dict[str, float]:
 def effect_correlations(pop: Population, scope: str = "last_layer") -> pd.DataFrame:
     """Pearson's r between the ID and OOD effects of uniform ablation, by depth and use of decay.
 
-    Of the `n_models`, it leaves out the `n_unlearned` that never learned the task, and the `n_lost`
-    that lose it. It is NaN if fewer than 5 remain or an effect does not vary. It has no p-value
-    unless each effect is seen in 5 models. `n_affected` counts those that changed at all. `decay`
-    is NaN where it is unknown.
+    Of the `n_models`, r leaves out the `n_unlearned` that never learned the task, and the `n_lost`
+    that lose the task. `pearson_r` is NaN if fewer than 5 models remain or an effect does not vary.
+    `p_value` is also NaN unless each effect is seen in 5 models. `n_affected` counts the remaining
+    models whose ID or OOD accuracy changed at all. `decay` is NaN where weight decay is unknown.
     """
     pop.require_ood("Correlating ID and OOD effects")
     effects = ablation_effects(pop, scope)

@@ -19,7 +19,8 @@ WITHIN = "within settings"
 def values_by_run(pop: Population, column: str) -> pd.DataFrame:
     """A row per run that has a number in `column`, as `value`, with its `setting` as a number.
 
-    For a column of `heads`, the value is the highest among the final model's heads, on ID strings.
+    For a column of `heads`, the value is the highest among the final model's trained heads, on ID
+    strings.
     """
     pop.require_ood("Comparing a column with OOD accuracy")
     runs = base(pop)
@@ -40,13 +41,16 @@ def values_by_run(pop: Population, column: str) -> pd.DataFrame:
     return table[table["value"].notna()]
 
 
-def _spearman(runs: Columns) -> float:
+def _spearman_within_settings(runs: Columns) -> float:
     spearman, _ = spearman_within(runs.value, runs.ood_accuracy, runs.setting)
     return spearman
 
 
 def _correlation(runs: pd.DataFrame) -> dict[str, object]:
-    """One row of `against_ood`. A run is ranked only among those that have its `setting`."""
+    """One row of `against_ood`. A run is ranked only among the runs that share its `setting`.
+
+    `note` says why the statistics are NaN, and is empty if there is a correlation.
+    """
     shares_setting = runs["setting"].duplicated(keep=False)
     ranked = runs[shares_setting]
     settings = ranked.groupby("setting")
@@ -58,7 +62,7 @@ def _correlation(runs: pd.DataFrame) -> dict[str, object]:
     elif len(ranked) < FEWEST_RUNS:
         note = f"fewer than {FEWEST_RUNS} runs share a setting with another"
     elif not np.isnan(spearman):
-        note = ""
+        note = ""  # The branches below explain a correlation that is undefined.
     elif settings["value"].nunique().max() < 2:
         note = "the column does not vary here"
     else:
@@ -67,7 +71,7 @@ def _correlation(runs: pd.DataFrame) -> dict[str, object]:
     if note:
         spearman = p_value = ci_low = ci_high = np.nan
     else:
-        ci_low, ci_high = seed_interval(ranked, _spearman)
+        ci_low, ci_high = seed_interval(ranked, _spearman_within_settings)
     return {
         "spearman": spearman,
         "ci_low": ci_low,
@@ -82,17 +86,17 @@ def _correlation(runs: pd.DataFrame) -> dict[str, object]:
 def against_ood(pop: Population, column: str, *, each: bool = False) -> pd.DataFrame:
     """Spearman's correlation of a column with OOD accuracy: over all runs, then within settings.
 
-    The second row ranks each run only among those that differ from it in nothing but seeds. A
+    The second row ranks each run only among the runs of its setting, which differ in seeds alone. A
     number that only tracks depth or decay has a correlation in the first row, and none in the
     second. `set_by_settings` is the share of the column's variance that lies between settings.
     `ci_low` and `ci_high` are a 95% interval that resamples seeds, and `p_value` treats runs as
-    independent. `n_models` counts the runs that had another to be ranked against, and `note` says
-    why a correlation is NaN.
+    independent. `n_models` counts the runs that had another run to be ranked against, and `note`
+    says why a correlation is NaN.
 
     Args:
         pop: Every run counts, converged or not. Runs where the column is NaN are left out.
-        column: A column of numbers in `pop.runs` or `pop.heads`. For one of `heads`, a model's
-            value is the highest among its heads, on ID strings.
+        column: A column of numbers in `pop.runs` or `pop.heads`. For a column of `heads`, a
+            model's value is the highest among its trained heads, on ID strings.
         each: Add a row for each setting by itself.
     """
     table = values_by_run(pop, column)
@@ -126,6 +130,7 @@ def leading_factor(pop: Population, column: str) -> str | None:
     table = values_by_run(pop, column)
 
     def share_explained_by(factor: str) -> float:
+        """The share is 0 where it is undefined, so the first factor wins for a constant column."""
         levels = setting_numbers(table, [factor]).to_numpy()
         return float(np.nan_to_num(variance_explained(table["value"].to_numpy(), levels)))
 

@@ -19,18 +19,18 @@ FULL_LSTM_GRID = 180
 BAND = 0.01
 """Half the width of the paper's band of accuracies that look like a shortcut's."""
 DENSE = 20
-"""With fewer evaluations than this, no failing one is forgiven."""
+"""A run with fewer evaluations than this is forgiven no failure by `holds_from`."""
 _LSTM_WARM_UP = 20_000
 """The authors judge an LSTM only by its evaluations after this many examples."""
 _LSTM_CONVERGED_SHARE = 0.85
-"""They call it converged if it has the task right at this share of those evaluations."""
+"""They call an LSTM converged if it has the task right at this share of those evaluations."""
 
 
 def trajectories(pop: Population) -> pd.DataFrame:
     """A row per run and evaluation, with its `id_accuracy` and `ood_accuracy`.
 
     For each rule after the second, `RULE_agreement` is the share of OOD judgments that agree with
-    it. An OOD set that was added after training has values for the final model only.
+    that rule. An OOD set that was added after training has values for the final model only.
     """
     keys = ["run_id", "examples_seen"]
     curves = pop.curves
@@ -59,7 +59,11 @@ def holds_from(times: np.ndarray, holds: Mask, forgiven: int = 1) -> float:
 def _settling(
     task: Task, times: np.ndarray, ood_accuracy: np.ndarray, forgiven: int
 ) -> tuple[float, str]:
-    """When one run's OOD accuracy settles, and on which rule; or NaN and "unsettled"."""
+    """When one run's OOD accuracy settles, and on which of the task's first two rules.
+
+    The result is NaN and "unsettled" if the run never settles, settles only at its very end, or
+    has fewer than two OOD measurements.
+    """
     unsettled = (np.nan, "unsettled")
     if np.isfinite(ood_accuracy).sum() < 2:
         return unsettled
@@ -72,7 +76,7 @@ def _settling(
         time = holds_from(times, follows, forgiven)
         if time <= LATEST_SETTLING * times[-1]:  # False if the time is NaN.
             settlings.append((time, rule))
-    # Forgiven failures can let both rules count as settled. Then the later one is taken.
+    # Forgiven failures can let both rules count as settled. The later time then wins.
     return max(settlings, default=unsettled)
 
 
@@ -81,10 +85,12 @@ def convergence_times(pop: Population, forgiven: int = 1) -> pd.DataFrame:
 
     From `id_converged` on, ID accuracy stays at `pop.learned_bar` or more. From `ood_settled` on,
     OOD accuracy stays at most 0.2 or at least 0.8, and `settled_rule` names that rule. "Stays"
-    allows `forgiven` later evaluations to fail, in a run that has 20 or more.
+    allows `forgiven` later evaluations to fail, in a run that has 20 or more. Settling in the last
+    2.5% of a run does not count. ID accuracy is the plain one here, even where the classes are
+    uneven and `runs.learned` weighs them alike.
 
-    A time is NaN if that never happens. It is also NaN where there is no history: for a model that
-    was given, or on an OOD set that was added later.
+    A time is NaN if its condition never comes to stay. It is also NaN where there is no history:
+    for a model that was trained elsewhere, or on an OOD set that was added later.
     """
     bar = pop.learned_bar
     task = pop.task
@@ -113,7 +119,10 @@ def converged_lstms(pop: Population) -> pd.DataFrame:
 
 
 def _scorings(pop: Population, head_type: str, convention: Convention) -> pd.DataFrame:
-    """A row per run and scored checkpoint, in order of time. `has_head` is for this type."""
+    """A row per run and scored checkpoint, in order of time.
+
+    `has_head` says whether any trained head has the type at that checkpoint, by this convention.
+    """
     heads = own_heads(pop, convention.split, final=False)
     if convention.last_layer:
         heads = heads[in_last_layer(heads)]
@@ -131,9 +140,11 @@ def head_emergence(
 ) -> pd.DataFrame:
     """`convergence_times`, and when each run first has a head of the type.
 
-    `appears` is the first scored checkpoint with such a head, and `absent_at` is the one before,
-    so the head arose between the two. `kept` says whether the final model has one. `there_first`
-    says whether the last scoring up to `ood_settled` found one.
+    `appears` is the first scored checkpoint with such a head. `absent_at` is the scored checkpoint
+    before, or 0 if there is none, so the head arose between the two. Both are NaN for a run that
+    never has such a head, or has no history. `kept` says whether the final model has such a head.
+    `there_first` says whether the last scoring up to `ood_settled` found such a head, and is False
+    for a run that never settles.
     """
     name = chosen_type(pop, head_type)
     if name not in pop.task.type_names:
@@ -142,7 +153,7 @@ def head_emergence(
     scorings = _scorings(pop, name, convention)
     scorings["absent_at"] = scorings.groupby("run_id")["examples_seen"].shift(fill_value=0)
 
-    # A model that was given has one scoring, at 0 examples, which dates nothing.
+    # A model trained elsewhere has one scoring, at 0 examples, which dates nothing.
     has_history = scorings.groupby("run_id")["examples_seen"].transform("max") > 0
     first_seen = scorings[scorings["has_head"] & has_history].drop_duplicates("run_id")
     first_seen = first_seen.drop(columns="has_head").rename(columns={"examples_seen": "appears"})
@@ -158,7 +169,8 @@ def head_emergence(
 def rule_accuracy(pop: Population, rule: str) -> float:
     """The OOD accuracy that following a rule gives on this population's strings.
 
-    A data set has no rules, only names for the two ends: the first gives 1, and the second 0.
+    A data set has no rules, only names for the two ends of the scale: `first_rule` gives 1, and any
+    other name 0.
     """
     pop.require_ood("A rule's accuracy")
     if not pop.task.has_rules:
@@ -167,17 +179,18 @@ def rule_accuracy(pop: Population, rule: str) -> float:
 
 
 def in_band(pop: Population, ood_accuracy: pd.Series, rule: str) -> pd.Series:
-    """Whether each OOD accuracy is close to the one that following this rule gives."""
+    """Whether each OOD accuracy is within `BAND` of the accuracy that this rule gives."""
     return (ood_accuracy - rule_accuracy(pop, rule)).abs().round(9) <= BAND
 
 
 def first_symbol_phases(pop: Population, rule: str = "first-symbol") -> pd.DataFrame:
     """How many evaluations of each run follow a shortcut, one of the rules after the second.
 
-    `n_following` counts those that have learned the task and whose judgments agree with the rule,
-    from `first_seen` to `last_seen`. `n_in_band` counts by accuracy instead, as the paper had to,
-    and `n_following_early` drops the demand on ID accuracy. An OOD set that was added after
-    training has no such history, and gives no rows.
+    `n_following` counts the evaluations at which the run has learned the task and 95% of its OOD
+    judgments agree with the rule. `first_seen` and `last_seen` date the first and last of these.
+    `n_in_band` goes by OOD accuracy instead of judgments, as the paper had to, and
+    `n_following_early` drops the demand on ID accuracy. A run has no row if any of its evaluations
+    lacks an OOD accuracy, as on an OOD set that was added after training.
     """
     if rule not in pop.task.later_rules:
         raise WorkbenchError(f"{rule!r} is not a later rule of the task {pop.task.name!r}.")

@@ -13,7 +13,7 @@ from workbench.analysis.stats import (
     mann_whitney,
     mean,
     rank_biserial,
-    stratified,
+    stratified_rank_biserial,
     variance_explained,
 )
 from workbench.data.criteria import FEWEST_RUNS
@@ -31,6 +31,12 @@ _EFFECT_COLUMNS = [
 ]
 
 
+def require_column(pop: Population, name: str) -> None:
+    """Refuse a name that is not a column of `pop.runs`."""
+    if name not in list(pop.runs):
+        raise WorkbenchError(f"No column {name!r}: `runs` has {', '.join(pop.runs)}.")
+
+
 def checked_columns(pop: Population, by: str | Sequence[str] | None) -> list[str]:
     """The columns of `runs` to group by, as a list. None stands for the settings that vary."""
     if by is None:
@@ -40,8 +46,7 @@ def checked_columns(pop: Population, by: str | Sequence[str] | None) -> list[str
     else:
         names = list(by)
     for name in names:
-        if name not in pop.runs:
-            raise WorkbenchError(f"No column {name!r}: `runs` has {', '.join(pop.runs)}.")
+        require_column(pop, name)
     return names
 
 
@@ -68,7 +73,11 @@ def _written(value: object) -> str:
 
 
 def _contrast(runs: pd.DataFrame, factor: str) -> _Contrast:
-    """If the factor's lowest value is 0, all others against 0. If not, highest against lowest."""
+    """Divide runs into a low and a high side of the factor. Runs without a value are left out.
+
+    If the lowest value is 0, the sides are 0 and everything above. Otherwise they are the lowest
+    and the highest value, and the runs in between are left out too. A side may be empty.
+    """
     runs = runs[runs[factor].notna()]
     values = sorted(runs[factor].unique())
     lowest = values[0] if values else None
@@ -84,10 +93,11 @@ def _contrast(runs: pd.DataFrame, factor: str) -> _Contrast:
 def factor_tests(pop: Population) -> pd.DataFrame:
     """At each depth, a Mann-Whitney test of OOD accuracy for each other setting that varies.
 
-    It compares two sides, `low` and `high`. Where a setting has the value 0, as decay does, those
-    are 0 and all other values. Otherwise they are its lowest and its highest value. A positive
-    `rank_biserial` means that OOD accuracy is higher on the `high` side. It and `p_value` are NaN
-    for fewer than 5 runs.
+    A test compares two sides, `low` and `high`. Where a setting's lowest value is 0, as decay's is,
+    the sides are 0 and all other values. Otherwise they are its lowest and its highest value. A
+    setting that is constant at some depth has no row there. A positive `rank_biserial` means that
+    OOD accuracy is higher on the `high` side. `rank_biserial` and `p_value` are NaN if the two
+    sides have fewer than 5 runs together.
     """
     pop.require_ood("Testing the settings")
     decay_first = sorted(pop.factors, key=lambda name: name != "weight_decay")
@@ -118,12 +128,16 @@ def factor_tests(pop: Population) -> pd.DataFrame:
 
 
 def _test_with_others_equal(runs: Columns) -> tuple[float, float]:
-    """The rank-biserial of the high side and its p, among runs whose other settings are equal."""
-    return stratified(runs.ood_accuracy, runs.is_high, runs.other_settings)
+    """The high side's rank-biserial and its p, comparing only runs of equal other settings."""
+    return stratified_rank_biserial(runs.ood_accuracy, runs.is_high, runs.other_settings)
 
 
 def _effect_of(factor: str, runs: pd.DataFrame, settings: list[str]) -> dict[str, Any]:
-    """One row of `factor_effects`."""
+    """One row of `factor_effects`.
+
+    The effect, its interval and its p use the `paired` runs: those for which the other side has a
+    run with equal other settings. The means use both sides whole, and the variance all runs.
+    """
     contrast = _contrast(runs, factor)
     other_settings = setting_numbers(contrast.runs, [name for name in settings if name != factor])
     compared = contrast.runs.assign(other_settings=other_settings).astype({"is_high": bool})
@@ -164,8 +178,9 @@ def factor_effects(pop: Population) -> pd.DataFrame:
     with fewer than 5, the effect is NaN.
 
     `variance_explained` is the share of OOD accuracy's variance that lies between this setting's
-    values. `id_low` and `id_high` are mean ID accuracies. They matter because a setting that stops
-    models from learning moves their OOD accuracy too.
+    values. `mean_low` and `mean_high` are the mean OOD accuracies of the two whole sides. `id_low`
+    and `id_high` are their mean ID accuracies, which matter because a setting that stops models
+    from learning moves their OOD accuracy too.
     """
     pop.require_ood("Comparing the settings")
     runs = base(pop)
@@ -184,10 +199,13 @@ def accuracy_summary(runs: pd.DataFrame, pop: Population) -> dict[str, float]:
         return summary
     accuracy = runs["ood_accuracy"]
     n_strings = min(len(source.data.ood) for source in pop.sources)
-    # This is the most that the strings can add, as they do if all runs err on the same ones.
+    # The strings add at most this binomial variance, which they do if all runs err alike.
     variance_from_strings = accuracy.mean() * (1 - accuracy.mean()) / n_strings
     ci_low, ci_high = seed_interval(
-        runs, lambda rows: mean(rows.ood_accuracy), SHARE, other_variance=variance_from_strings
+        runs,
+        lambda rows: mean(rows.ood_accuracy),
+        limits=SHARE,
+        other_variance=variance_from_strings,
     )
     return summary | {
         "ood_accuracy": accuracy.mean(),

@@ -60,7 +60,10 @@ def require_types(pop: Population, wanted: list[str]) -> None:
 
 
 def chosen_type(pop: Population, head_type: str | HeadType | None) -> str:
-    """The name of one of the population's head types. None stands for its task's main type."""
+    """The name of one of the population's head types.
+
+    None stands for the task's first featured type, or else the population's first type.
+    """
     if head_type is None:
         candidates = pop.task.featured_types or pop.head_types
         if not candidates:
@@ -81,7 +84,7 @@ def _score_counts(pop: Population, split: str, names: list[str]) -> pd.DataFrame
 
 
 def unscored_runs(pop: Population, split: str, name: str) -> list[str]:
-    """The runs that have no value of this column of `heads`, and so may have such a head or not."""
+    """The ids of the runs whose heads on this split are all NaN in this column of `heads`."""
     counts = _score_counts(pop, split, [name])[name]
     return list(counts.index[counts == 0])
 
@@ -89,7 +92,7 @@ def unscored_runs(pop: Population, split: str, name: str) -> list[str]:
 def scored_types(pop: Population, split: str) -> list[str]:
     """The types that have scores on this split in every run.
 
-    A type has none if no string of the split is eligible for it.
+    A type has no scores if no string of the split is eligible for it.
     """
     counts = _score_counts(pop, split, list(pop.head_types))
     return [name for name in counts if counts[name].all()]
@@ -99,14 +102,15 @@ def subtype(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
     """For each row, which of two head types it is flagged with: a name, `both` or `neither`."""
     flags = [table[name].to_numpy(bool) for name in names]
     has_both = np.sum(flags, axis=0) > 1 if flags else np.zeros(len(table), bool)
-    return np.select([has_both, *flags], ["both", *names], "neither")
+    return np.select([has_both, *flags], ["both", *names], default="neither")
 
 
 def type_groups(table: pd.DataFrame, names: Sequence[str]) -> dict[str, pd.DataFrame]:
     """Divide rows by which of these types they are flagged with: none, just one, or several.
 
-    The group for several is left out if it is empty. With no types, all rows make one group, named
-    for the models that an ablation figure draws from it.
+    With two types, "none" and "several" are called "neither" and "both". The group for several is
+    left out if it is empty. With no types, all rows make one group. That group is called "kept the
+    task", since an ablation figure draws the broken models apart, though no row is dropped here.
     """
     if not names:
         return {"kept the task": table}
@@ -123,13 +127,15 @@ def type_groups(table: pd.DataFrame, names: Sequence[str]) -> dict[str, pd.DataF
 def own_heads(pop: Population, split: str, final: bool = True) -> pd.DataFrame:
     """The rows of `heads` on one split, for the heads that the runs trained.
 
-    A pretrained model's frozen heads are alike in all runs, so one of them with a high score would
-    hide whatever tuning did. Unless `final`, earlier checkpoints are included.
+    A pretrained model's frozen heads are left out: they are alike in all runs, so a frozen head
+    with a high score would hide whatever tuning did.
+
+    Unless `final`, earlier checkpoints are included.
     """
     heads = pop.final_heads if final else pop.heads
     runs = pop.runs
     if "tune_layers" in runs:
-        # The last `tune_layers` are tuned. It is missing for a run that trains every layer.
+        # The last `tune_layers` layers are tuned. The column is NaN if a run trains every layer.
         n_frozen_layers = (runs["n_layers"] - runs["tune_layers"]).fillna(0)
         first_tuned_by_run = n_frozen_layers.set_axis(runs["run_id"])
         heads = heads[heads["layer"] >= first_tuned_by_run[heads["run_id"]].to_numpy(int)]
@@ -142,7 +148,11 @@ def in_last_layer(heads: pd.DataFrame) -> pd.Series:
 
 
 def typed_heads(pop: Population, convention: Convention = ID_TYPED) -> pd.DataFrame:
-    """A row per head of each final model, with a flag per type. Frozen heads are left out."""
+    """A row per head of each final model, with a flag per type. Frozen heads are left out.
+
+    A head without a score is flagged False. A value per head that a user has measured gets a flag
+    too, by the same threshold.
+    """
     convention.check(pop)
     heads = own_heads(pop, convention.split)
     flags = heads[type_names(pop)] >= convention.threshold
@@ -154,7 +164,8 @@ def typed_heads(pop: Population, convention: Convention = ID_TYPED) -> pd.DataFr
 def head_presence(pop: Population, convention: Convention = ID_TYPED) -> pd.DataFrame:
     """A row per run, with a flag for each type that it has a head of.
 
-    `subtype` says which of the task's two contrasted types it has: one's name, `both` or `neither`.
+    `subtype` says which of the task's two contrasted types the run has: a type's name, `both` or
+    `neither`.
     """
     runs = base(pop)
     flags = typed_heads(pop, convention).groupby("run_id")[type_names(pop)].any()
@@ -176,7 +187,7 @@ def head_census(
     if names:
         per_type = [keys.assign(head_type=name, has=presence[name].to_numpy()) for name in names]
         per_run_and_type = pd.concat(per_type)
-    else:
+    else:  # No rows, but the columns that the grouping below needs.
         per_run_and_type = keys[:0].assign(head_type="", has=False)
     groups = per_run_and_type.groupby([*keys, "head_type"], dropna=False)["has"]
     counts = groups.agg(n_models="size", n_with="sum", share="mean")
@@ -184,7 +195,7 @@ def head_census(
 
 
 def role_changes(pop: Population, threshold: float = TYPE_THRESHOLD) -> pd.DataFrame:
-    """A row per head, with its flags on ID strings (`id_...`) and on OOD strings (`ood_...`)."""
+    """A row per trained head, with its type flags on ID (`id_...`) and OOD strings (`ood_...`)."""
     pop.require_ood("Comparing heads' roles")
     table = base(pop).drop(columns=["id_accuracy", "ood_accuracy"])
     for split in "id", "ood":

@@ -25,7 +25,7 @@ SeedCodes = Int[np.ndarray, "row seed"]
 
 _INIT_SEED, _SHUFFLE_SEED = SEEDS
 _UPPER_QUANTILE = 0.975
-"""That of a two-sided 95% interval."""
+"""The quantile at the upper end of a two-sided 95% interval."""
 _MOST_PARTS = 200
 """With more seeds than this, they are left out several at a time, to save time."""
 _NEGLIGIBLE_VARIANCE = 1e-24
@@ -33,10 +33,10 @@ _NEGLIGIBLE_VARIANCE = 1e-24
 
 
 def _seeds_by_row(table: pd.DataFrame, seed: str) -> list[list[str]]:
-    """The values of one kind of seed that each row depends on.
+    """The values of one kind of seed that each row depends on, as digits. Unknown ones are omitted.
 
     A row depends on its own run, on a second run whose seeds are in `other_` columns, and on its
-    `parents`. Those are written as "INIT:SHUFFLE INIT:SHUFFLE".
+    `parents`. The parents are written as "INIT:SHUFFLE INIT:SHUFFLE".
     """
     names = [name for name in (seed, f"other_{seed}") if name in table]
     columns = [table[name].to_numpy(object, na_value=None) for name in names]
@@ -55,6 +55,7 @@ def _seed_codes(table: pd.DataFrame, seed: str) -> SeedCodes:
     """Number the values of one kind of seed. A run with no known seed gets a number of its own."""
     seeds_by_row = _seeds_by_row(table, seed)
     distinct = {value for seeds in seeds_by_row for value in seeds}
+    # Shorter strings of digits are smaller numbers, and those of one length sort as text.
     in_numeric_order = sorted(distinct, key=lambda digits: (len(digits), digits))
     code_of = {value: code for code, value in enumerate(in_numeric_order)}
     run_numbers = pd.factorize(table["run_id"])[0] if "run_id" in table else np.arange(len(table))
@@ -104,7 +105,8 @@ def _without_each_seed(
 ) -> Float[np.ndarray, "left_out"]:
     """The statistic of the rows that remain when each seed in turn is left out.
 
-    It is NaN where no row remains. Over `_MOST_PARTS` seeds are left out several at a time.
+    A value is NaN where no row remains. If there are over `_MOST_PARTS` seeds, they are dealt into
+    that many parts, and each part is left out in turn.
     """
     parts = codes % _MOST_PARTS
     values = []
@@ -118,10 +120,11 @@ def _half_width(jackknives: list[np.ndarray]) -> float:
     """Half the interval's width, from the values of the statistic in each jackknife.
 
     The variances add, with Satterthwaite's degrees of freedom. Noise that belongs to neither seed
-    counts twice, which errs on the wide side.
+    counts twice, which errs on the wide side. A jackknife of fewer than two values adds nothing.
     """
     jackknives = [values for values in jackknives if len(values) > 1]
     freedoms = np.array([len(values) - 1 for values in jackknives])
+    # A jackknife's variance is n - 1 times the variance of its n values.
     variances = freedoms * np.array([values.var() for values in jackknives])
     if not variances.sum() > _NEGLIGIBLE_VARIANCE:
         return 0.0
@@ -134,10 +137,12 @@ def seed_interval(
 ) -> tuple[float, float]:
     """A 95% interval for a statistic of rows that carry their runs' seeds, cut to `limits`.
 
-    It covers the luck of the seeds, on the strings that were measured, and any `other_variance`.
-    If all rows have one init seed, both ends are NaN, because the init shapes the outcome. So they
-    are if the statistic is undefined without some init seed. If all rows have one shuffle seed, the
-    interval holds for that seed.
+    The interval is a jackknife's: the statistic is computed again without each seed in turn. It
+    covers the luck of the seeds, on the strings that were measured, and any `other_variance`.
+
+    If all rows have one init seed, both ends are NaN, because the init shapes the outcome. Both are
+    also NaN if the statistic is undefined, on all rows or without some init seed. If all rows have
+    one shuffle seed, the interval holds only for that seed.
     """
     columns = Columns.of(table)
     inits = _seed_codes(table, _INIT_SEED)
@@ -156,7 +161,7 @@ def seed_interval(
 
     other_half_width = stats.norm.ppf(_UPPER_QUANTILE) * np.sqrt(other_variance)
     half_width = float(np.hypot(_half_width(jackknives), other_half_width))
-    # The interval holds the estimate, even one that lies outside the limits.
+    # The interval holds the estimate, even if the estimate lies outside the limits.
     floor = min(limits[0], estimate)
     ceiling = max(limits[1], estimate)
     return max(estimate - half_width, floor), min(estimate + half_width, ceiling)

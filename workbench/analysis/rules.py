@@ -21,10 +21,10 @@ _MOST_SUBSETS = 20
 """The choices of seeds grow too fast to list them all, so beyond this many they are sampled."""
 
 
-def _embedded(
+def _tsne_places(
     outputs: Float[np.ndarray, "run output"], perplexity: float, seed: int
 ) -> Float[np.ndarray, "run 2"]:
-    """Each run's place on a t-SNE map. It is NaN if there are too few runs for one."""
+    """Each run's place on a t-SNE map. All places are NaN if there are too few runs."""
     from sklearn.manifold import TSNE
     from threadpoolctl import threadpool_limits
 
@@ -44,22 +44,22 @@ def _embedded(
 def rule_clusters(pop: Population, perplexity: float = PERPLEXITY, seed: int = 0) -> pd.DataFrame:
     """A row per run, placed at `x` and `y` by t-SNE of its probabilities on the OOD strings.
 
-    Perplexity is lowered for a population too small for it. Under four runs there is no map, and
+    `perplexity` is lowered to suit a small population. Under four runs there is no map, and
     `x` and `y` are NaN.
     """
     pop.require_ood("The map of models")
     # Of two classes, the probability of one gives the other's.
     classes = pop.classes[1:] if len(pop.classes) == 2 else pop.classes
     outputs = np.hstack([pop.probabilities("ood", of=name).to_numpy() for name in classes])
-    points = _embedded(outputs, perplexity, seed)
+    points = _tsne_places(outputs, perplexity, seed)
     return base(pop).assign(x=points[:, 0], y=points[:, 1])
 
 
 def rule_accuracies(pop: Population) -> dict[str, float]:
     """The OOD accuracy that following each rule gives.
 
-    That of a rule after the second depends on the strings, so it is left out if the runs have
-    several data sets.
+    The accuracy of a rule after the second depends on the strings, so such rules are left out if
+    the runs have several data sets.
     """
     if not shares_strings(pop):
         return {pop.task.first_rule: 1.0, pop.task.second_rule: 0.0}
@@ -67,7 +67,10 @@ def rule_accuracies(pop: Population) -> dict[str, float]:
 
 
 def _subsets(n_runs: int, size: int) -> list[Sequence[int]]:
-    """Every choice of `size` positions among the runs, or a fixed sample if there are many."""
+    """Every choice of `size` positions among the runs, or a fixed sample if there are many.
+
+    The sample's choices are drawn independently, so a choice can come twice.
+    """
     if math.comb(n_runs, size) <= _MOST_SUBSETS:
         return list(itertools.combinations(range(n_runs), size))
     rng = np.random.default_rng(0)
@@ -78,7 +81,8 @@ def seed_ranges(pop: Population, size: int = 3) -> pd.DataFrame:
     """The range of OOD accuracy when one kind of seed takes `size` values and all else is fixed.
 
     More seeds give wider ranges, so both kinds are compared at the same number. The paper picks
-    three init seeds at random; here every choice of `size` has a row, up to 20 choices a group.
+    three init seeds at random; here every choice of `size` runs has a row. A group with over 20
+    such choices gets 20 random ones, which can repeat. Runs with an unknown seed are left out.
     """
     pop.require_ood("The range of OOD accuracy over seeds")
     seeded = pop.runs.dropna(subset=SEEDS)

@@ -14,7 +14,7 @@ def settings_of(pop: Population) -> list[str]:
 
 
 def base(pop: Population) -> pd.DataFrame:
-    """The columns of `pop.runs` that most tables start from.
+    """A copy of the columns of `pop.runs` that most tables start from.
 
     They are each run's id, settings, seeds, final results and parents, and the user's own columns.
     """
@@ -23,9 +23,9 @@ def base(pop: Population) -> pd.DataFrame:
 
 
 def setting_numbers(runs: pd.DataFrame, settings: list[str]) -> pd.Series:
-    """Number the rows, so that those which are equal in all of these columns share a number."""
+    """Number the rows, so that rows which are equal in all of these columns share a number."""
     if not settings:
-        return pd.Series(0, runs.index)
+        return pd.Series(0, index=runs.index)
     return runs.groupby(settings, dropna=False).ngroup()
 
 
@@ -35,5 +35,5 @@ def change(after: pd.Series, before: pd.Series) -> pd.Series:
 
 
 def shares_strings(pop: Population) -> bool:
-    """Whether all the runs have one data set. Those of joined folders may not."""
+    """Whether all the runs have one data set. The runs of joined folders may not."""
     return len({source.fingerprint for source in pop.sources}) == 1

@@ -62,15 +62,15 @@ def auroc(scores: np.ndarray, is_positive: np.ndarray) -> float:
     negatives = np.sort(scores[~is_positive])
     if not len(positives) or not len(negatives) or np.isnan(scores).any():
         return np.nan
-    n_below = np.searchsorted(negatives, positives, "left")
-    n_below_or_tied = np.searchsorted(negatives, positives, "right")
+    n_below = np.searchsorted(negatives, positives, side="left")
+    n_below_or_tied = np.searchsorted(negatives, positives, side="right")
     return float((n_below + n_below_or_tied).mean() / (2 * len(negatives)))
 
 
 def rank_biserial(values: np.ndarray, in_group: Mask) -> float:
     """An effect size: 1 if the group's values are all above the others, and -1 if all are below.
 
-    It is NaN if a side is empty.
+    It is NaN if a side is empty, or if a value is NaN.
     """
     return round(2 * auroc(values, in_group) - 1, 12)
 
@@ -96,10 +96,11 @@ def mann_whitney(values: np.ndarray, in_group: Mask) -> float:
 
 
 def wilcoxon(changes: np.ndarray) -> float:
-    """The p of the signed-rank test. Changes of 0 are left out.
+    """The p of the signed-rank test: NaN for no changes, and 1 if all changes are 0.
 
-    It is exact even with ties for up to 500 changes, and uses the normal approximation for more.
-    SciPy's exact test ignores ties, and when it is used differs from one version to the next.
+    Changes of 0 are left out. For up to 500 other changes, the p is exact even with ties. For more,
+    it uses the normal approximation. SciPy is not used, since its exact test ignores ties and its
+    versions differ in when they choose that test.
     """
     if not len(changes):
         return np.nan
@@ -135,7 +136,9 @@ def shift_direction(changes: np.ndarray) -> int:
     return int(by_rank) if by_rank == by_mean else 0
 
 
-def stratified(values: np.ndarray, in_group: Mask, strata: np.ndarray) -> tuple[float, float]:
+def stratified_rank_biserial(
+    values: np.ndarray, in_group: Mask, strata: np.ndarray
+) -> tuple[float, float]:
     """The rank-biserial over pairs from the same stratum, and the p of their summed Mann-Whitney U.
 
     A pair is one value in the group and one outside it. The p uses the normal approximation,
@@ -166,8 +169,8 @@ def _centred_ranks(values: np.ndarray) -> np.ndarray:
 def spearman_within(x: np.ndarray, y: np.ndarray, strata: np.ndarray) -> tuple[float, float]:
     """The correlation of ranks taken within each stratum, and its p under shuffles within them.
 
-    With one stratum it is Spearman's. The p uses the normal approximation. Both are NaN if no
-    stratum has variation in both.
+    With one stratum the correlation is Spearman's. The p uses the normal approximation. Both are
+    NaN unless `x` and `y` both vary in some stratum.
     """
     sum_xy = sum_xx = sum_yy = variance = 0.0
     for stratum in np.unique(strata):

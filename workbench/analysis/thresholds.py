@@ -23,7 +23,7 @@ _COLUMNS = [
 def min_layers_to_compare(pop: Population) -> int:
     """The fewest layers that a model should have to be compared by its head types.
 
-    It is 2 if no one-layer model has a head of the task's main type and deeper ones do, because
+    The result is 2 if only deeper models have a head of the task's main type on ID strings, because
     the effect of depth would then pass for the head's. Otherwise it is 1.
     """
     runs = head_presence(pop)
@@ -34,7 +34,11 @@ def min_layers_to_compare(pop: Population) -> int:
 
 
 def _results(effects: pd.DataFrame, has_head: Bool[np.ndarray, "run"]) -> dict[str, Any]:
-    """Compare the runs that have a head of some type with those that do not."""
+    """One row of `threshold_sweep`. `has_head` has a flag for each row of `effects`.
+
+    The ablation results are of the runs with the head. `rank_biserial` and `p_value` compare those
+    runs' OOD accuracy with the other runs', and are left out if there are too few runs in all.
+    """
     accuracy = effects["ood_accuracy"].to_numpy()
     decay = effects["weight_decay"].to_numpy()
     results = tally(effects[has_head])
@@ -45,6 +49,11 @@ def _results(effects: pd.DataFrame, has_head: Bool[np.ndarray, "run"]) -> dict[s
         results["rank_biserial"] = rank_biserial(accuracy, has_head)
         results["p_value"] = mann_whitney(accuracy, has_head)
     return results
+
+
+def _require_valid_threshold(threshold: float) -> None:
+    """Refuse a threshold that a `Convention` would refuse, with the same message."""
+    Convention(split="id", threshold=threshold)
 
 
 def threshold_sweep(
@@ -58,9 +67,9 @@ def threshold_sweep(
 
     `n_with` counts the models that have such a head. `rank_biserial` and `p_value` compare their
     OOD accuracy with the others'. `ood_change` is their mean change under uniform ablation of all
-    heads. It leaves out the `n_unlearned` that never learned the task and the `n_lost` that lose
-    it, while `id_change` includes the latter. `decay_gap` is the share of models with decay that
-    have such a head, minus that share among the models without decay.
+    heads. That mean leaves out the `n_unlearned` that never learned the task and the `n_lost` that
+    lose the task, while `id_change` includes the `n_lost`. `decay_gap` is the share of models with
+    decay that have such a head, minus that share among the models without decay.
     """
     pop.require_ood("Relating head types to OOD accuracy")
     deep_enough = pop.query(f"n_layers >= {min_layers}")
@@ -71,7 +80,7 @@ def threshold_sweep(
         heads = own_heads(deep_enough, split)
         best_scores = heads.groupby("run_id")[names].max().reindex(effects["run_id"])
         for threshold in thresholds:
-            Convention(split=split, threshold=threshold)  # It refuses one that is out of range.
+            _require_valid_threshold(threshold)
             for name in names:
                 has_head = best_scores[name].to_numpy() >= threshold
                 keys = {"split": split, "threshold": threshold, "head_type": name}
