@@ -33,52 +33,54 @@ class Exhibit(NamedTuple):
     """What one figure of the report has to do with the papers."""
 
     redraws: str = ""
-    """The number of the papers' figure that it redraws, if any. `W` marks the workshop paper."""
+    """The number of the papers' figure that is redrawn, if any. `W` marks the workshop paper."""
     claims: tuple[str, ...] = ()
-    """The keys of the claims that it bears on."""
+    """The keys of the claims that the figure bears on."""
 
 
 FIGURES = {
     "rule-counts": Exhibit(claims=("first_symbol_needs_no_decay",)),
-    "rule-map": Exhibit("2a", claims=("clusters",)),
-    "histograms": Exhibit("8", claims=("nested_needs_depth", "perfect_count_is_shallow")),
-    "depth-map": Exhibit("9"),
-    "architectures": Exhibit("6", claims=("lstms_lean_nested",)),
-    "by-weight_decay": Exhibit("2b", claims=("decay_shifts_accuracy", "shallow_decay_counts")),
-    "by-n_heads": Exhibit("7", claims=("head_count_does_not",)),
-    "seed-ranges": Exhibit("10", claims=("seeds_matter_equally",)),
-    "training": Exhibit("12", claims=("pass_through_first_symbol",)),
-    "convergence": Exhibit("11", claims=("all_converge", "nested_settles_later")),
-    "shallow-training": Exhibit("3"),
+    "rule-map": Exhibit(redraws="2a", claims=("clusters",)),
+    "histograms": Exhibit(redraws="8", claims=("nested_needs_depth", "perfect_count_is_shallow")),
+    "depth-map": Exhibit(redraws="9"),
+    "architectures": Exhibit(redraws="6", claims=("lstms_lean_nested",)),
+    "by-weight_decay": Exhibit(
+        redraws="2b", claims=("decay_shifts_accuracy", "shallow_decay_counts")
+    ),
+    "by-n_heads": Exhibit(redraws="7", claims=("head_count_does_not",)),
+    "seed-ranges": Exhibit(redraws="10", claims=("seeds_matter_equally",)),
+    "training": Exhibit(redraws="12", claims=("pass_through_first_symbol",)),
+    "convergence": Exhibit(redraws="11", claims=("all_converge", "nested_settles_later")),
+    "shallow-training": Exhibit(redraws="3"),
     "outset": Exhibit(claims=("false_at_the_outset",)),
     "lookalikes": Exhibit(claims=("deep_lookalikes",)),
-    "head-examples": Exhibit("4a, W1"),
-    "head-types": Exhibit("4b"),
-    "head-census": Exhibit("13", claims=("decay_promotes_twins",)),
-    "types-by-depth": Exhibit("15"),
-    "types-by-setting": Exhibit("16", claims=("id_heads_predict",)),
-    "ood-types": Exhibit("14", claims=("ood_heads_predict",)),
+    "head-examples": Exhibit(redraws="4a, W1"),
+    "head-types": Exhibit(redraws="4b"),
+    "head-census": Exhibit(redraws="13", claims=("decay_promotes_twins",)),
+    "types-by-depth": Exhibit(redraws="15"),
+    "types-by-setting": Exhibit(redraws="16", claims=("id_heads_predict",)),
+    "ood-types": Exhibit(redraws="14", claims=("ood_heads_predict",)),
     "head-layers": Exhibit(claims=("none_in_first_layer",)),
     "subtypes": Exhibit(claims=("subtype_shares", "roles_change")),
-    "workshop-types": Exhibit("W2"),
-    "workshop-census": Exhibit("W4"),
+    "workshop-types": Exhibit(redraws="W2"),
+    "workshop-census": Exhibit(redraws="W4"),
     "bracket-heads": Exhibit(
         claims=("counting_needs_no_bracket_heads", "bracket_heads_and_first_symbol")
     ),
-    "ablation": Exhibit("5", claims=("ablation_hurts_violation", "ablation_helps_twins")),
-    "ablation-changes": Exhibit("19", claims=("id_barely_moves",)),
-    "ablation-strongest": Exhibit("17", claims=("single_head_agrees",)),
+    "ablation": Exhibit(redraws="5", claims=("ablation_hurts_violation", "ablation_helps_twins")),
+    "ablation-changes": Exhibit(redraws="19", claims=("id_barely_moves",)),
+    "ablation-strongest": Exhibit(redraws="17", claims=("single_head_agrees",)),
     "ablation-id-ood": Exhibit(claims=("effects_correlate_weakly",)),
-    "ablation-id-typed": Exhibit("18", claims=("ablation_hurts_id_typed",)),
-    "workshop-ablation": Exhibit("W3"),
+    "ablation-id-typed": Exhibit(redraws="18", claims=("ablation_hurts_id_typed",)),
+    "workshop-ablation": Exhibit(redraws="W3"),
 }
 """By the key of each figure of the report."""
 EXHIBIT_OF = {claim: key for key, exhibit in FIGURES.items() for claim in exhibit.claims}
-"""For the key of each claim, that of the figure which bears on it."""
+"""From the key of a claim to the key of the figure that bears on the claim."""
 
 
 def first_evaluations(pop: Population) -> pd.DataFrame:
-    """Each run's first evaluation after training starts, if that is early enough."""
+    """Each run's first evaluation after training starts, if it is within 10,000 examples."""
     return dynamics.first_evaluations(trajectories(pop))
 
 
@@ -87,8 +89,8 @@ def outset(pop: Population) -> go.Figure:
     title = "OOD strings called False at the first evaluation"
     figure = canvas(title, "Layers (models)", "Share called False")
     for level in run_levels(pop, "n_layers", first_evaluations(pop)):
-        add_swarm(figure, level, "ood_accuracy")
-    add_level_line(figure, 0.5)
+        add_swarm(figure, level, "ood_accuracy")  # Every OOD string's label is False.
+    add_level_line(figure, y=0.5)
     return note_if_empty(figure.update_yaxes(range=SHARE_RANGE), "No run was evaluated so early.")
 
 
@@ -142,7 +144,7 @@ def subtype_counts(pop: Population) -> pd.DataFrame:
 
 
 def _add_share_bars(figure: go.Figure, rows: pd.DataFrame, col: int) -> None:
-    """For these rows of `subtype_counts`, bars for the published shares and bars for ours."""
+    """In panel `col`, a published and a measured bar for each of these rows of `subtype_counts`."""
     places = [
         f"{group}<br>({count} of {total})"
         for group, count, total in zip(rows["Group"], rows["Count"], rows["Out of"], strict=True)
@@ -153,14 +155,14 @@ def _add_share_bars(figure: go.Figure, rows: pd.DataFrame, col: int) -> None:
         ("Measured", measured, LEVELS[2]),
     ):
         bars = go.Bar(x=places, y=shares.tolist(), name=name, marker_color=paint)
-        figure.add_trace(bars.update(showlegend=col == 1, legendgroup=name), 1, col)
+        figure.add_trace(bars.update(showlegend=col == 1, legendgroup=name), row=1, col=col)
 
 
 def subtypes(pop: Population) -> go.Figure:
     """The shares of `subtype_counts`, beside the paper's."""
     table = subtype_counts(pop)
     panels = ["Subtypes that a model has, ID", "Heads that change role OOD"]
-    figure = canvas("Subtypes of hierarchical heads", "", "Share", panels)
+    figure = canvas("Subtypes of hierarchical heads", x="", y="Share", panels=panels)
     if table["Out of"].any():
         n_subtypes = len(PUBLISHED_SUBTYPES)
         _add_share_bars(figure, table[:n_subtypes], col=1)

@@ -52,14 +52,14 @@ def is_brackets(pop: Population) -> bool:
 def findings(pop: Population, lstm: Population | None = None) -> pd.DataFrame:
     """A row per claim, with the verdict `replicates`, `differs` or `not testable`.
 
-    `criterion` states what decides the verdict, `because` gives the numbers that did in a sentence,
+    `criterion` states what decides the verdict, `because` is a sentence with the deciding numbers,
     and `reason` says why a claim is not testable. Tests treat runs as independent, as the papers
     do. `ci_low` and `ci_high` give a 95% interval for `effect_size`, from leaving out each seed in
     turn: each run, if no two share a seed.
 
     Args:
         pop: Transformers. Every run counts, converged or not.
-        lstm: The baseline, for the one claim about it.
+        lstm: LSTMs, for the one claim about that baseline. By default `pop`, if `pop` holds LSTMs.
     """
     expect(pop, Population, "a population")
     expect(lstm, Population | None, "a population as `lstm`")
@@ -73,7 +73,10 @@ def findings(pop: Population, lstm: Population | None = None) -> pd.DataFrame:
 
 
 def _need_papers_setup(claim: Claim, study: Study) -> None:
-    """A claim is testable only on the task, the OOD strings and the kind of model it is about."""
+    """Raise `NotTestable` unless the task, the OOD strings and the kind of model suit the claim.
+
+    A claim about transformers also needs enough seeds.
+    """
     if not is_brackets(study.pop):
         raise NotTestable(f"is about brackets, and this task is {study.pop.task.name!r}")
     is_about_lstms = claim is rules.lstms_lean_nested
@@ -87,7 +90,7 @@ def _need_papers_setup(claim: Claim, study: Study) -> None:
 
 
 def _verdict_columns(evidence: Evidence) -> dict[str, Any]:
-    """A tested claim's columns. It is not testable after all if its effect size is undefined."""
+    """A tested claim's columns. Raises `NotTestable` if the effect size is undefined."""
     effect_size = evidence.statistic(Columns.of(evidence.table))
     if not np.isfinite(effect_size):
         raise NotTestable(f"the effect ({evidence.effect}) is undefined on these models")

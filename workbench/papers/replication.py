@@ -16,9 +16,9 @@ class Replication:
 
     claims: pd.DataFrame
     """From `findings`, with two more columns. `exhibit` is the figure of the report that bears on
-    the claim, and `cited` is where the papers make it."""
+    the claim, and `cited` is where the papers make the claim."""
     fresh: pd.DataFrame | None
-    """From `findings` on the fresh runs, in the same order."""
+    """From `findings` on the fresh runs, in the same order. None if there are no fresh runs."""
 
     @property
     def tests_any(self) -> bool:
@@ -28,7 +28,7 @@ class Replication:
     def changes(self) -> dict[str, pd.DataFrame]:
         """The claims, grouped by what fresh seeds do to their verdicts, under words that say so.
 
-        Empty groups are left out, and there are none without fresh runs.
+        Empty groups are left out, and without fresh runs the result is empty.
         """
         if self.fresh is None:
             return {}
@@ -64,7 +64,7 @@ def replicate(
     claims["exhibit"] = claims["key"].map(EXHIBIT_OF)
     claims["cited"] = claims["figure"].map(_citation)
     if fresh is None:
-        return Replication(claims, None)
+        return Replication(claims, fresh=None)
     fresh_claims = findings(fresh)
     # The usual reason advises `lstm=`, which has no counterpart for the fresh runs.
     is_about_lstms = fresh_claims["key"] == lstms_lean_nested.key

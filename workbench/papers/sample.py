@@ -22,10 +22,10 @@ KINDS = (
 
 
 def sample_population() -> Population:
-    """Eight trained bracket models that come with the package, so that it works without a clone.
+    """Eight trained bracket models that come with the package, for use without a clone.
 
     They were picked to differ in rule and head type. They are examples, and no basis for
-    statistics: use `checkpoints/paper` for those.
+    statistics: use `checkpoints/paper` for statistics.
     """
     return load_population(FOLDER)
 

@@ -46,14 +46,17 @@ _MAX_NEGLIGIBLE_CHANGE = 0.02
 
 
 def _keeping_the_task(runs: pd.DataFrame) -> pd.DataFrame:
-    """The models that ablation does not break. A broken one's OOD accuracy shows no rule."""
+    """The models that ablation does not break. A broken model's OOD accuracy shows no rule.
+
+    Unlike the column `kept_task`, this does not ask whether a run ever learned the task.
+    """
     return runs[~runs["lost_task"]]
 
 
 def _aside_without_broken(runs: pd.DataFrame, describe: Callable[[pd.DataFrame], str]) -> str:
-    """A remark in brackets, which describes the runs without those that ablation breaks.
+    """A remark in brackets, which describes only the runs that ablation does not break.
 
-    It is shown and never judged. It is empty if no run breaks, or if too few are left.
+    The remark is shown and never judged. It is empty if no run breaks, or if too few are left.
     """
     intact = _keeping_the_task(runs)
     n_broken = len(runs) - len(intact)
@@ -64,7 +67,7 @@ def _aside_without_broken(runs: pd.DataFrame, describe: Callable[[pd.DataFrame],
 
 
 def _id_cost_text(runs: pd.DataFrame) -> str:
-    """The mean change in ID accuracy, and the number of models that lose the task."""
+    """The mean ID change of all these models, broken or not, and how many lose the task, if any."""
     text = f"ID change {mean(runs['id_change']):+.3f}"
     n_lost = runs["lost_task"].sum()
     return f"{text}, {n_lost} lost the task and left out" if n_lost else text
@@ -73,8 +76,8 @@ def _id_cost_text(runs: pd.DataFrame) -> str:
 def _check_direction(runs: pd.DataFrame, which: str, sign: int) -> Check:
     """Whether ablation moves OOD accuracy in the direction `sign`, in models that keep the task.
 
-    `which` names these runs in the message. The claim is not testable if most move that way and
-    none the other, but too few move for a significant result.
+    `which` names these runs in the message. The check is Wilcoxon's test. `NotTestable` is raised
+    if most models move that way and none the other, but too few move for a significant result.
     """
     changes = _keeping_the_task(runs)["ood_change"].to_numpy()
     n_changed = np.count_nonzero(changes)
@@ -91,15 +94,16 @@ def _check_direction(runs: pd.DataFrame, which: str, sign: int) -> Check:
         f"in {len(changes)} {which} ({_id_cost_text(runs)}), OOD accuracy changes by "
         f"{mean(changes):+.3f} on average, and {verb} in {n_that_way}"
     )
-    return significant(finding, shift_direction(changes) == sign, wilcoxon(changes))
+    return significant(finding, right_way=shift_direction(changes) == sign, p=wilcoxon(changes))
 
 
 def _effect_with_subtype(study: Study, subtype: str, sign: int) -> Evidence:
-    """What ablating all heads does in the models whose OOD heads are of just this subtype."""
+    """Whether ablating all heads moves OOD accuracy in the direction `sign`, in the models that
+    have this subtype on OOD strings and not the other subtype."""
     effects = study.ood_typed_effects
     of_subtype = effects[effects["subtype"] == subtype]
     which = f"models whose only OOD subtype is {hyphenated(subtype)}"
-    runs = need(_keeping_the_task(of_subtype), which, SIGNED_RANK_LEAST)
+    runs = need(_keeping_the_task(of_subtype), which, least=SIGNED_RANK_LEAST)
     changes = runs["ood_change"].to_numpy()
 
     that_way = by_depth(runs, sign * runs["ood_change"] > 0)
@@ -123,7 +127,10 @@ def _effect_with_subtype(study: Study, subtype: str, sign: int) -> Evidence:
 
 
 @claim(
-    19, "Ablation lowers OOD accuracy with OOD violation heads", "below the diagonal", "5, 19, W3"
+    19,
+    text="Ablation lowers OOD accuracy with OOD violation heads",
+    published="below the diagonal",
+    figure="5, 19, W3",
 )
 def ablation_hurts_violation(study: Study) -> Evidence:
     """In models with an OOD violation head and no OOD twin-matching head, uniform ablation of all
@@ -131,19 +138,30 @@ def ablation_hurts_violation(study: Study) -> Evidence:
     return _effect_with_subtype(study, "violation", _FALLS)
 
 
-@claim(20, "Ablation raises it with OOD twin-matching heads", "above the diagonal", "5, 19, W3")
+@claim(
+    20,
+    text="Ablation raises it with OOD twin-matching heads",
+    published="above the diagonal",
+    figure="5, 19, W3",
+)
 def ablation_helps_twins(study: Study) -> Evidence:
     """In models with an OOD twin-matching head and no OOD violation head, uniform ablation of all
     heads raises mean OOD accuracy (p < 0.05)."""
     return _effect_with_subtype(study, "twin_matching", _RISES)
 
 
-@claim(21, "Single-head ablation agrees, more weakly", "the strongest head of each model", "17")
+@claim(
+    21,
+    text="Single-head ablation agrees, more weakly",
+    published="the strongest head of each model",
+    figure="17",
+)
 def single_head_agrees(study: Study) -> Evidence:
     """Ablating a model's strongest head lowers mean OOD accuracy where it is an OOD violation
     head and raises it where it is twin-matching, the two differ (p < 0.05), and in those models
     the mean absolute change is smaller than with all heads."""
-    typed = ablation_effects(study.pop, "strongest").query("violation or twin_matching")
+    # By default the strongest head is typed on OOD strings.
+    typed = ablation_effects(study.pop, scope="strongest").query("violation or twin_matching")
     all_heads_effects = study.ood_typed_effects
     survives_all_heads = typed["run_id"].isin(_keeping_the_task(all_heads_effects)["run_id"])
     runs = _keeping_the_task(typed[survives_all_heads])
@@ -165,12 +183,13 @@ def single_head_agrees(study: Study) -> Evidence:
         f"head, and by {twin_change:+.3f} if twin-matching, with {_id_cost_text(typed)}"
     )
     sizes = (
-        f"its mean effect has size {one_head_size:.3f}, against {all_heads_size:.3f} for all heads"
+        f"that head's mean effect has size {one_head_size:.3f}, against {all_heads_size:.3f} for "
+        "all heads"
     )
     return Evidence(
         checks=[
-            significant(directions, violation_change < 0 < twin_change, p),
-            Check(one_head_size < all_heads_size, sizes, "a smaller one"),
+            significant(directions, right_way=violation_change < 0 < twin_change, p=p),
+            Check(one_head_size < all_heads_size, sizes, needs="a smaller size"),
         ],
         measured=(
             f"violation {violation_change:+.3f} ({is_violation.sum()}), "
@@ -189,14 +208,14 @@ def single_head_agrees(study: Study) -> Evidence:
 
 @claim(
     22,
-    "Ablation barely moves ID accuracy",
-    "0.5% on average; at most 77 in 1,000 for typed heads",
-    "18, 19",
+    text="Ablation barely moves ID accuracy",
+    published="0.5% on average; at most 77 in 1,000 for typed heads",
+    figure="18, 19",
 )
 def id_barely_moves(study: Study) -> Evidence:
     """Uniform ablation of all heads moves mean ID accuracy by at most 1 point. The largest drop
     is reported but not judged: a maximum says little about another sample."""
-    runs = need(study.id_typed_effects, "models", ENOUGH)
+    runs = need(study.id_typed_effects, "models", least=ENOUGH)
     mean_change = mean(runs["id_change"])
     finding = (
         f"mean ID accuracy changes by {100 * mean_change:+.2f} points, and "
@@ -213,7 +232,9 @@ def id_barely_moves(study: Study) -> Evidence:
             f"; with hierarchical heads, median {changes.median():+.1%}, worst {changes.min():+.1%}"
         )
     return Evidence(
-        checks=[Check(abs(mean_change) <= _MAX_ID_CHANGE, finding, "a change of at most 1 point")],
+        checks=[
+            Check(abs(mean_change) <= _MAX_ID_CHANGE, finding, needs="a change of at most 1 point")
+        ],
         measured=measured,
         table=runs,
         effect="mean change in ID accuracy",
@@ -229,14 +250,14 @@ def _correlation_text(runs: pd.DataFrame) -> str:
 
 @claim(
     23,
-    "ID and OOD ablation effects correlate weakly",
-    "0.24, p < 0.01; last layer only: none significant by depth and decay",
-    "text 4.3.3, W Table 2",
+    text="ID and OOD ablation effects correlate weakly",
+    published="0.24, p < 0.01; last layer only: none significant by depth and decay",
+    figure="text 4.3.3, W Table 2",
 )
 def effects_correlate_weakly(study: Study) -> Evidence:
     """Over all models, Pearson's r between the ID and OOD changes under uniform ablation of all
     heads is between 0 and 0.5, with p < 0.05."""
-    runs = need(study.ood_typed_effects, "models", 2 * ENOUGH)
+    runs = need(study.ood_typed_effects, "models", least=2 * ENOUGH)
     id_changes = runs["id_change"].to_numpy()
     ood_changes = runs["ood_change"].to_numpy()
     r = pearson(id_changes, ood_changes)
@@ -244,13 +265,15 @@ def effects_correlate_weakly(study: Study) -> Evidence:
         raise NotTestable("ablation changes ID or OOD accuracy by the same amount in every model")
     p = float(stats.pearsonr(id_changes, ood_changes).pvalue)
     spearman = stats.spearmanr(id_changes, ood_changes).statistic
-    last_layer_p_values = effect_correlations(study.pop)["p_value"].dropna()
+    last_layer_p_values = effect_correlations(study.pop, scope="last_layer")["p_value"].dropna()
     return Evidence(
         checks=[
             Check(
-                0 < r < _MAX_WEAK_CORRELATION, f"Pearson's r is {r:.2f}", "one between 0 and 0.5"
+                0 < r < _MAX_WEAK_CORRELATION,
+                f"Pearson's r is {r:.2f}",
+                needs="one between 0 and 0.5",
             ),
-            Check(p < ALPHA, f"the correlation has {p_text(p)}", "p < 0.05"),
+            Check(p < ALPHA, f"the correlation has {p_text(p)}", needs="p < 0.05"),
         ],
         measured=(
             f"r = {r:.2f}, {p_text(p)}{_aside_without_broken(runs, _correlation_text)}; "
@@ -267,9 +290,9 @@ def effects_correlate_weakly(study: Study) -> Evidence:
 
 @claim(
     24,
-    "EQUAL-COUNT does not rest on bracket heads",
-    "rarer among 1-layer, no-decay EQUAL-COUNT models; ablation negligible",
-    "W text 5.2",
+    text="EQUAL-COUNT does not rest on bracket heads",
+    published="rarer among 1-layer, no-decay EQUAL-COUNT models; ablation negligible",
+    figure="W text 5.2",
 )
 def counting_needs_no_bracket_heads(study: Study) -> Evidence:
     """Among one-layer models without decay, open or close heads (workshop convention) are rarer
@@ -299,8 +322,10 @@ def counting_needs_no_bracket_heads(study: Study) -> Evidence:
     is_negligible = mean_sizes.max() <= _MAX_NEGLIGIBLE_CHANGE
     return Evidence(
         checks=[
-            Check(bracket_gap(Columns.of(shallow)) < 0, rarity, "a smaller share"),
-            Check(is_negligible, f"ablation moves such models by {sizes_text}", "at most 0.02"),
+            Check(bracket_gap(Columns.of(shallow)) < 0, rarity, needs="a smaller share"),
+            Check(
+                is_negligible, f"ablation moves such models by {sizes_text}", needs="at most 0.02"
+            ),
         ],
         measured=(
             f"{among_counters} have one, against {among_others} others; "
@@ -315,7 +340,12 @@ def counting_needs_no_bracket_heads(study: Study) -> Evidence:
     )
 
 
-@claim(26, "Ablation lowers OOD accuracy with ID-typed heads", "both subtypes", "18")
+@claim(
+    26,
+    text="Ablation lowers OOD accuracy with ID-typed heads",
+    published="both subtypes",
+    figure="18",
+)
 def ablation_hurts_id_typed(study: Study) -> Evidence:
     """Uniform ablation of all heads lowers mean OOD accuracy in models with an ID violation head,
     and in models with an ID twin-matching head (each p < 0.05)."""
@@ -326,7 +356,9 @@ def ablation_hurts_id_typed(study: Study) -> Evidence:
     for subtype in "violation", "twin_matching":
         of_subtype = typed[typed[subtype]]
         head = f"{hyphenated(subtype)} head"
-        intact = need(_keeping_the_task(of_subtype), f"models with an ID {head}", SIGNED_RANK_LEAST)
+        intact = need(
+            _keeping_the_task(of_subtype), f"models with an ID {head}", least=SIGNED_RANK_LEAST
+        )
         changes = intact["ood_change"].to_numpy()
         p = wilcoxon(changes)
         checks.append(_check_direction(of_subtype, f"models with a {head}", _FALLS))

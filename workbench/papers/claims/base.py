@@ -41,7 +41,7 @@ class Check:
 def significant(finding: str, right_way: bool | np.bool_, p: float, alpha: float = ALPHA) -> Check:
     """The check that an effect has the published direction, and a p-value under `alpha`."""
     needs = f"p < {alpha:g}" if right_way else "an effect in the published direction"
-    return Check(right_way and p < alpha, f"{finding} ({p_text(p)})", needs)
+    return Check(right_way and p < alpha, f"{finding} ({p_text(p)})", needs=needs)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,12 +57,13 @@ class Evidence:
     effect: str
     """What the effect size is, in words."""
     statistic: Statistic
-    """Computes the effect size from any rows of `table`. Its interval leaves out seeds in turn."""
+    """Computes the effect size from any rows of `table`, so that seeds can be left out in turn."""
     test: str = "count"
-    """The name of the test that gave `p_value`."""
+    """The name of the test that gave `p_value`; or, without one, of the way the claim is judged."""
     p_value: float = np.nan
+    """NaN if the claim is not judged by a significance test."""
     n_models: int | None = None
-    """By default, the distinct runs in `table`."""
+    """How many models are behind the verdict. None stands for the distinct runs in `table`."""
     limits: Limits = SIGNED
     """The values that the effect can take."""
 
@@ -102,7 +103,7 @@ class Study:
 
     @cached_property
     def strict_convergence(self) -> pd.DataFrame:
-        """Like `convergence`, but a run that dips even once has not yet converged."""
+        """Like `convergence`, but no later dip is forgiven: each time comes after the last dip."""
         return convergence_times(self.pop, forgiven=0)
 
     @cached_property
@@ -112,7 +113,7 @@ class Study:
 
     @cached_property
     def ood_typed_effects(self) -> pd.DataFrame:
-        """The same rows in the same order, with the heads typed on OOD strings."""
+        """The rows of `id_typed_effects` in the same order, with heads typed on OOD strings."""
         return ablation_effects(self.pop, convention=OOD_TYPED)
 
     @cached_property
@@ -121,7 +122,7 @@ class Study:
 
         Heads are typed by that paper's convention. `has_bracket_head` means an open or close head.
         """
-        table = ablation_effects(self.pop, "last_layer", convention=WORKSHOP)
+        table = ablation_effects(self.pop, scope="last_layer", convention=WORKSHOP)
         return table.assign(has_bracket_head=table["open"] | table["close"])
 
 
@@ -130,12 +131,12 @@ class Claim:
     """One claim of the papers, and the function that tests it."""
 
     key: str
-    """That function's name."""
+    """The name of the function `judge`."""
     claim: str
     published: str
     """The papers' own result."""
     figure: str
-    """Where they make the claim: a figure's number, or `text` and a section. `W` marks the
+    """Where the papers make the claim: a figure's number, or `text` and a section. `W` marks the
     workshop paper."""
     criterion: str
     judge: Callable[[Study], Evidence] = field(repr=False)
@@ -159,9 +160,9 @@ def claim(
 
 
 def need(table: pd.DataFrame, what: str, least: int = FEWEST_RUNS) -> pd.DataFrame:
-    """The table, if it has `least` rows and they do not all come from one init seed.
+    """Raise `NotTestable` unless the table has at least `least` rows, from two or more init seeds.
 
-    Otherwise the claim is not testable. `what` names the rows in the reason.
+    `what` names the rows in the reason. The table is returned unchanged.
     """
     if len(table) < least:
         raise NotTestable(f"needs {least} or more {what}, and has {len(table)}")
@@ -176,7 +177,7 @@ def deep(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def need_seeds(pop: Population) -> None:
-    """Make the claim untestable if the runs have too few seeds.
+    """Raise `NotTestable` if the runs have too few seeds.
 
     The init shapes the outcome, so one init's runs say little however many they are.
     """
@@ -194,9 +195,9 @@ def need_one_data_set(pop: Population) -> None:
 
 
 def need_both_depths(table: pd.DataFrame, least: int = ENOUGH) -> pd.DataFrame:
-    """The table, if it has `least` one-layer models and as many deeper ones."""
-    need(table[table["n_layers"] == 1], "one-layer models", least)
-    need(deep(table), "models of two or more layers", least)
+    """Apply `need` to the one-layer models, and to the deeper ones. Returns the whole table."""
+    need(table[table["n_layers"] == 1], "one-layer models", least=least)
+    need(deep(table), "models of two or more layers", least=least)
     return table
 
 

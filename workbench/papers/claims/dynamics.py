@@ -49,14 +49,14 @@ def _evaluations(study: Study) -> pd.DataFrame:
 
 
 def _need_curves(study: Study) -> None:
-    """Make the claim untestable if some run was evaluated too seldom to show its course."""
+    """Raise `NotTestable` if some run was evaluated too seldom to show its course."""
     fewest = _evaluations(study).groupby("run_id").size().min()
     if fewest < DENSE:
         raise NotTestable(f"needs curves of {DENSE} evaluations or more, and one run has {fewest}")
 
 
 def first_evaluations(evaluations: pd.DataFrame) -> pd.DataFrame:
-    """Each run's first evaluation after training starts, if that is at the outset."""
+    """Each run's first evaluation after training starts, if it comes within `OUTSET` examples."""
     is_early = evaluations["examples_seen"].between(0, OUTSET, inclusive="right")
     return evaluations[is_early].drop_duplicates("run_id")
 
@@ -67,11 +67,13 @@ def at_checkpoints(pop: Population, evaluations: pd.DataFrame) -> pd.DataFrame:
     return evaluations.merge(pd.DataFrame(saved, columns=["run_id", "examples_seen"]))
 
 
-@claim(1, "Every transformer reaches 99% ID accuracy", "by 900K examples", "11")
+@claim(
+    1, text="Every transformer reaches 99% ID accuracy", published="by 900K examples", figure="11"
+)
 def all_converge(study: Study) -> Evidence:
     """By 900,000 examples every run has ID accuracy of at least 0.99, and keeps it at all but at
     most one later evaluation."""
-    runs = need(study.convergence, "models", ENOUGH)
+    runs = need(study.convergence, "models", least=ENOUGH)
     shortest = study.pop.runs["examples_seen"].min()
     if shortest < _DEADLINE:
         raise NotTestable(f"needs runs of at least {_DEADLINE:,} examples; one has {shortest:,}")
@@ -84,7 +86,7 @@ def all_converge(study: Study) -> Evidence:
     if len(times):
         measured += f"; median {times.median():,.0f}, latest {times.max():,.0f}"
     return Evidence(
-        checks=[Check(in_time.all(), f"{count(in_time)} runs converge by 900K", "all")],
+        checks=[Check(in_time.all(), f"{count(in_time)} runs converge by 900K", needs="all")],
         measured=measured,
         table=runs.assign(in_time=in_time),
         effect="share converged by 900K",
@@ -93,17 +95,24 @@ def all_converge(study: Study) -> Evidence:
     )
 
 
-@claim(7, "One-layer runs pass through FIRST-SYMBOL", "a majority appear to", "3, 12")
+@claim(
+    7,
+    text="One-layer runs pass through FIRST-SYMBOL",
+    published="a majority appear to",
+    figure="3, 12",
+)
 def pass_through_first_symbol(study: Study) -> Evidence:
     """Over half of the one-layer runs have an evaluation with ID accuracy of at least 0.99 at
     which 95% of their OOD judgments agree with FIRST-SYMBOL."""
     need_one_data_set(study.pop)
-    runs = need(first_symbol_phases(study.pop).query("n_layers == 1"), "one-layer models", ENOUGH)
+    runs = need(
+        first_symbol_phases(study.pop).query("n_layers == 1"), "one-layer models", least=ENOUGH
+    )
     _need_curves(study)
     ever_follows = runs["n_following"] > 0
     finding = f"{count(ever_follows)} one-layer runs follow FIRST-SYMBOL at some point"
     return Evidence(
-        checks=[Check(ever_follows.mean() > 0.5, finding, "over half")],
+        checks=[Check(ever_follows.mean() > 0.5, finding, needs="over half")],
         measured=(
             f"{count(ever_follows)} by their judgments; "
             f"{count(runs['n_in_band'] > 0)} by the accuracy band; "
@@ -118,10 +127,17 @@ def pass_through_first_symbol(study: Study) -> Evidence:
 
 def _settling_times_text(runs: pd.DataFrame) -> str:
     """The median time at which NESTED runs settle, against that of the others."""
-    return medians_text(runs["ood_settled"].to_numpy(), runs["is_nested"].to_numpy(), ",.0f")
+    return medians_text(
+        runs["ood_settled"].to_numpy(), runs["is_nested"].to_numpy(), number_format=",.0f"
+    )
 
 
-@claim(11, "NESTED settles later than EQUAL-COUNT", "53% of runs settle OOD", "11")
+@claim(
+    11,
+    text="NESTED settles later than EQUAL-COUNT",
+    published="53% of runs settle OOD",
+    figure="11",
+)
 def nested_settles_later(study: Study) -> Evidence:
     """Runs that settle on NESTED do so after more examples than runs that settle on EQUAL-COUNT
     (p < 0.05)."""
@@ -149,7 +165,7 @@ def nested_settles_later(study: Study) -> Evidence:
         if has_both_kinds(of_depth["is_nested"]):
             summaries.append(f"depth {depth} alone: {_settling_times_text(of_depth)}")
     return Evidence(
-        checks=[significant(finding, rank_biserial(times, is_nested) > 0, p)],
+        checks=[significant(finding, right_way=rank_biserial(times, is_nested) > 0, p=p)],
         measured="; ".join(summaries),
         table=runs,
         effect="rank-biserial of settling time, NESTED against EQUAL-COUNT",
@@ -159,19 +175,21 @@ def nested_settles_later(study: Study) -> Evidence:
     )
 
 
-@claim(27, "Runs call OOD strings False at the outset", "a tendency", "text D")
+@claim(
+    27, text="Runs call OOD strings False at the outset", published="a tendency", figure="text D"
+)
 def false_at_the_outset(study: Study) -> Evidence:
     """At the first evaluation after training starts, the mean share of OOD strings called False
     is above one half (p < 0.05)."""
     evaluations = first_evaluations(_evaluations(study))
-    need(evaluations, f"runs evaluated in their first {OUTSET:,} examples", ENOUGH)
+    need(evaluations, f"runs evaluated in their first {OUTSET:,} examples", least=ENOUGH)
     share_false = evaluations["ood_accuracy"].to_numpy()  # Every OOD string's label is False.
     above_half = (share_false - 0.5).round(12)  # Rounded, so that equal sizes tie in the test.
     p = wilcoxon(above_half)
     finding = f"at the first evaluation, runs call {mean(share_false):.0%} of OOD strings False"
     latest = evaluations["examples_seen"].max()
     return Evidence(
-        checks=[significant(finding, shift_direction(above_half) > 0, p)],
+        checks=[significant(finding, right_way=shift_direction(above_half) > 0, p=p)],
         measured=(
             f"{mean(share_false):.0%} called False after {latest:,} examples; "
             f"{count(share_false > 0.5)} runs above half"
@@ -185,7 +203,12 @@ def false_at_the_outset(study: Study) -> Evidence:
     )
 
 
-@claim(28, "Deeper models near 0.55 are not FIRST-SYMBOL", "at every saved checkpoint", "text D.1")
+@claim(
+    28,
+    text="Deeper models near 0.55 are not FIRST-SYMBOL",
+    published="at every saved checkpoint",
+    figure="text D.1",
+)
 def deep_lookalikes(study: Study) -> Evidence:
     """Of the deeper models' checkpoints with OOD accuracy within 0.01 of FIRST-SYMBOL's on these
     strings, none agrees with that rule on 95% of its judgments."""
@@ -197,12 +220,12 @@ def deep_lookalikes(study: Study) -> Evidence:
 
     agreement = lookalikes["first_symbol_agreement"]
     finding = (
-        f"{len(lookalikes)} such checkpoints agree with it on at most {agreement.max():.1%} of "
-        "strings"
+        f"{len(lookalikes)} such checkpoints agree with FIRST-SYMBOL on at most "
+        f"{agreement.max():.1%} of strings"
     )
     ever_follows = deep(first_symbol_phases(pop))["n_following"] > 0
     return Evidence(
-        checks=[Check(agreement.max() < FOLLOWS_LATER_RULE, finding, "under 95%")],
+        checks=[Check(agreement.max() < FOLLOWS_LATER_RULE, finding, needs="under 95%")],
         measured=(
             f"{count(agreement >= FOLLOWS_LATER_RULE)} checkpoints near "
             f"{rule_accuracy(pop, 'first-symbol'):.3f} follow it; "

@@ -14,7 +14,7 @@ from workbench.analysis.stats import (
     mean,
     mean_gap,
     rank_biserial,
-    stratified,
+    stratified_rank_biserial,
 )
 from workbench.data.criteria import FEWEST_RUNS
 from workbench.papers.claims.base import (
@@ -43,7 +43,7 @@ PUBLISHED_STOPPING = 0.23
 PUBLISHED_SWITCHING = 0.25
 """The share of ID twin-matching heads that are violation heads on OOD strings."""
 _SHARE_TOLERANCE = 0.15
-"""A share replicates if it is this near to the published one."""
+"""A share replicates if it is this near to the published share."""
 _MIN_PAIRS = FEWEST_RUNS**2
 """As many pairs as the fewest runs with a head and the fewest without would make."""
 _SUBTYPES_IN_WORDS = {
@@ -64,21 +64,24 @@ class _Contrast:
 
 
 def _contrast(runs: pd.DataFrame, flag_column: str, opening: str = "") -> _Contrast:
-    """Compare the runs whose `flag_column` is true with the rest.
+    """Test by Mann-Whitney whether the runs with `flag_column` true have higher OOD accuracy.
 
-    The check's finding is `opening`, and then the two medians.
+    The check's finding is `opening`, and then the two medians. Callers that never show the finding
+    leave `opening` empty.
     """
     accuracy = runs["ood_accuracy"].to_numpy()
     has_flag = runs[flag_column].to_numpy(bool)
     p = mann_whitney(accuracy, has_flag)
     medians = f"{np.median(accuracy[has_flag]):.2f} against {np.median(accuracy[~has_flag]):.2f}"
-    check = significant(f"{opening} {medians}", rank_biserial(accuracy, has_flag) > 0, p)
-    return _Contrast(check, p, medians_text(accuracy, has_flag, ".2f"))
+    check = significant(
+        f"{opening} {medians}", right_way=rank_biserial(accuracy, has_flag) > 0, p=p
+    )
+    return _Contrast(check, p, medians_text(accuracy, has_flag, number_format=".2f"))
 
 
 def _near_published(share: float, published: float, what: str) -> Check:
     is_near = abs(share - published) <= _SHARE_TOLERANCE
-    return Check(is_near, f"{share:.0%} {what}", f"{published:.0%}, give or take 15 points")
+    return Check(is_near, f"{share:.0%} {what}", needs=f"{published:.0%}, give or take 15 points")
 
 
 def _tests_by_setting(runs: pd.DataFrame) -> list[str]:
@@ -107,15 +110,16 @@ def _contrast_within_settings(runs: pd.DataFrame) -> _Contrast:
     n_pairs = (n_with * n_without).sum()
     if n_pairs < _MIN_PAIRS:
         raise NotTestable(
-            f"needs {_MIN_PAIRS} same-setting pairs that differ in having one, and has {n_pairs}"
+            f"needs {_MIN_PAIRS} same-setting pairs that differ in having such a head, and has "
+            f"{n_pairs}"
         )
 
     def effect_and_p(rows: Columns) -> tuple[float, float]:
-        return stratified(rows.ood_accuracy, rows.hierarchical, rows.setting)
+        return stratified_rank_biserial(rows.ood_accuracy, rows.hierarchical, rows.setting)
 
     runs = runs.assign(setting=by_setting.ngroup())
     effect, p = effect_and_p(Columns.of(runs))
-    # A jackknife over seeds. It is NaN with one init seed, or if leaving one out leaves no pair.
+    # A jackknife over seeds. Both ends are NaN if dropping some init seed leaves no pair.
     low, high = seed_interval(runs, lambda rows: effect_and_p(rows)[0])
     interval = "" if np.isnan(low) else f" [{low:.2f}, {high:.2f}]"
     finding = f"among models of equal depth and decay, such a head's rank-biserial is {effect:.2f}"
@@ -123,14 +127,14 @@ def _contrast_within_settings(runs: pd.DataFrame) -> _Contrast:
         f"pooled within settings, rank-biserial {effect:.2f}{interval} over {n_pairs} pairs, "
         f"{p_text(p)}"
     )
-    return _Contrast(significant(finding, effect > 0, p), p, measured)
+    return _Contrast(significant(finding, right_way=effect > 0, p=p), p, measured)
 
 
 @claim(
     13,
-    "ID hierarchical heads predict OOD accuracy",
-    "overall, by depth, and within settings",
-    "4b, 15, 16",
+    text="ID hierarchical heads predict OOD accuracy",
+    published="overall, by depth, and within settings",
+    figure="4b, 15, 16",
 )
 def id_heads_predict(study: Study) -> Evidence:
     """Among deeper models, those with an ID hierarchical head have higher OOD accuracy
@@ -140,12 +144,14 @@ def id_heads_predict(study: Study) -> Evidence:
     need(runs[runs["hierarchical"]], "deeper models with an ID hierarchical head")
     need(runs[~runs["hierarchical"]], "deeper models without an ID hierarchical head")
 
-    overall = _contrast(runs, "hierarchical", "median OOD accuracy with and without such a head is")
+    overall = _contrast(
+        runs, "hierarchical", opening="median OOD accuracy with and without such a head is"
+    )
     checks = [overall.check]
     summaries = [f"median with against without: {overall.measured}"]
     for depth, of_depth in runs.groupby("n_layers"):
         if has_both_kinds(of_depth["hierarchical"]):
-            at_depth = _contrast(of_depth, "hierarchical", f"at depth {depth} medians are")
+            at_depth = _contrast(of_depth, "hierarchical", opening=f"at depth {depth} medians are")
             checks.append(at_depth.check)
             summaries.append(f"depth {depth}: {at_depth.measured}")
     within_settings = _contrast_within_settings(runs)
@@ -162,7 +168,7 @@ def id_heads_predict(study: Study) -> Evidence:
     )
 
 
-@claim(14, "No hierarchical head is in a first layer", "none", "text 4.2")
+@claim(14, text="No hierarchical head is in a first layer", published="none", figure="text 4.2")
 def none_in_first_layer(study: Study) -> Evidence:
     """No first-layer head is hierarchical on ID strings."""
     need(study.id_typed_effects.query("hierarchical"), "models with an ID hierarchical head")
@@ -170,7 +176,7 @@ def none_in_first_layer(study: Study) -> Evidence:
     is_hierarchical = heads["id_hierarchical"]
     finding = f"{count(is_hierarchical)} first-layer heads are hierarchical"
     return Evidence(
-        checks=[Check(not is_hierarchical.any(), finding, "none")],
+        checks=[Check(not is_hierarchical.any(), finding, needs="none")],
         measured=(
             f"{count(is_hierarchical)} first-layer heads on ID strings; "
             f"{heads['ood_hierarchical'].sum()} on OOD strings"
@@ -184,14 +190,16 @@ def none_in_first_layer(study: Study) -> Evidence:
 
 @claim(
     15,
-    "Subtypes among models with ID hierarchical heads",
-    "twin 81%, violation 9%, both 8%, neither 2%",
-    "text 4.1.2",
+    text="Subtypes among models with ID hierarchical heads",
+    published="twin 81%, violation 9%, both 8%, neither 2%",
+    figure="text 4.1.2",
 )
 def subtype_shares(study: Study) -> Evidence:
     """Each of the four shares is within 15 points of the published one."""
     runs = need(
-        study.id_typed_effects.query("hierarchical"), "models with an ID hierarchical head", ENOUGH
+        study.id_typed_effects.query("hierarchical"),
+        "models with an ID hierarchical head",
+        least=ENOUGH,
     )
     shares = {subtype: mean(runs["subtype"] == subtype) for subtype in PUBLISHED_SUBTYPES}
     return Evidence(
@@ -209,15 +217,17 @@ def subtype_shares(study: Study) -> Evidence:
 
 @claim(
     16,
-    "Heads change role OOD",
-    "23% stop being hierarchical; 25% of twin heads become violation heads; none the other way",
-    "text 4.1.2, 4.2",
+    text="Heads change role OOD",
+    published=(
+        "23% stop being hierarchical; 25% of twin heads become violation heads; none the other way"
+    ),
+    figure="text 4.1.2, 4.2",
 )
 def roles_change(study: Study) -> Evidence:
     """Both shares are within 15 points of the published ones, and no ID violation head favours
     non-violations on OOD strings."""
     heads = role_changes(study.pop).query("id_hierarchical")
-    twin_heads = need(heads[heads["id_twin_matching"]], "ID twin-matching heads", ENOUGH)
+    twin_heads = need(heads[heads["id_twin_matching"]], "ID twin-matching heads", least=ENOUGH)
     stops = ~heads["ood_hierarchical"]
     switches = twin_heads["ood_violation"]
     switches_back = heads.loc[heads["id_violation"], "ood_non_violation"]
@@ -229,7 +239,7 @@ def roles_change(study: Study) -> Evidence:
         checks=[
             _near_published(mean(stops), PUBLISHED_STOPPING, stopping),
             _near_published(mean(switches), PUBLISHED_SWITCHING, switching),
-            Check(not switches_back.any(), switching_back, "none"),
+            Check(not switches_back.any(), switching_back, needs="none"),
         ],
         measured=(
             f"{mean(stops):.0%} stop ({count(stops)}); {mean(switches):.0%} of twin heads become "
@@ -242,7 +252,12 @@ def roles_change(study: Study) -> Evidence:
     )
 
 
-@claim(17, "OOD hierarchical heads predict it too", "both subtypes alike", "14, W2")
+@claim(
+    17,
+    text="OOD hierarchical heads predict it too",
+    published="both subtypes alike",
+    figure="14, W2",
+)
 def ood_heads_predict(study: Study) -> Evidence:
     """Deeper models with an OOD violation head, and those with an OOD twin-matching head, each
     have higher OOD accuracy than those with no OOD hierarchical head (p < 0.05)."""
@@ -253,7 +268,7 @@ def ood_heads_predict(study: Study) -> Evidence:
         need(runs[runs[subtype]], f"deeper models with an OOD {hyphenated(subtype)} head")
         compared = runs[runs[subtype] | ~runs["hierarchical"]]
         opening = f"with a {hyphenated(subtype)} head, median OOD accuracy is"
-        contrasts[subtype] = _contrast(compared, subtype, opening)
+        contrasts[subtype] = _contrast(compared, subtype, opening=opening)
     summaries = [f"{short_name(subtype)}: {each.measured}" for subtype, each in contrasts.items()]
     return Evidence(
         checks=[contrast.check for contrast in contrasts.values()],
@@ -269,7 +284,8 @@ def ood_heads_predict(study: Study) -> Evidence:
 def _workshop_twins_by_decay(study: Study) -> str:
     """In words, how many deeper models have a twin-matching head, with decay and without.
 
-    The workshop paper's counterpart of that type is the non-violation head.
+    What is counted is the workshop paper's counterpart: a non-violation head in the last layer. The
+    text ends with the p of Fisher's test.
     """
     runs = Columns.of(deep(study.last_layer_effects))
     has_head = runs.non_violation
@@ -278,7 +294,12 @@ def _workshop_twins_by_decay(study: Study) -> str:
     return f"{counts}, {p_text(fisher(has_head, has_decay))}"
 
 
-@claim(18, "Decay promotes twin-matching heads", "more frequent with decay", "13, W4")
+@claim(
+    18,
+    text="Decay promotes twin-matching heads",
+    published="more frequent with decay",
+    figure="13, W4",
+)
 def decay_promotes_twins(study: Study) -> Evidence:
     """Among deeper models, an OOD twin-matching head is more frequent with decay than without
     (p < 0.05)."""
@@ -295,7 +316,7 @@ def decay_promotes_twins(study: Study) -> Evidence:
     with_decay = runs[has_decay]
     without_decay = runs[~has_decay]
     return Evidence(
-        checks=[significant(finding, mean_gap(has_twin, has_decay) > 0, p)],
+        checks=[significant(finding, right_way=mean_gap(has_twin, has_decay) > 0, p=p)],
         measured=(
             f"with decay, {by_depth(with_decay, with_decay['twin_matching'])}; "
             f"without, {by_depth(without_decay, without_decay['twin_matching'])}; "
@@ -309,7 +330,12 @@ def decay_promotes_twins(study: Study) -> Evidence:
     )
 
 
-@claim(25, "Bracket heads go with FIRST-SYMBOL", "stated without a figure", "W text B.2")
+@claim(
+    25,
+    text="Bracket heads go with FIRST-SYMBOL",
+    published="stated without a figure",
+    figure="W text B.2",
+)
 def bracket_heads_and_first_symbol(study: Study) -> Evidence:
     """Among one-layer models without decay, an open or close head (workshop convention) is more
     frequent in those that follow FIRST-SYMBOL (p < 0.05)."""
@@ -324,7 +350,7 @@ def bracket_heads_and_first_symbol(study: Study) -> Evidence:
         f"{count(has_head[~follows])} others"
     )
     return Evidence(
-        checks=[significant(finding, mean_gap(has_head, follows) > 0, p)],
+        checks=[significant(finding, right_way=mean_gap(has_head, follows) > 0, p=p)],
         measured=finding,
         table=runs.assign(follows=follows),
         effect="share with a bracket head, FIRST-SYMBOL minus the others",

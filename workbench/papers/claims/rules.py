@@ -32,7 +32,7 @@ _MIN_SILHOUETTE = 0.5
 _NESTED_ACCURACY = 0.9
 """The paper counts the models that reach this OOD accuracy."""
 _LOW_ACCURACY_BY_DEPTH = {2: 0.2, 3: 0.1}
-"""It also counts the models of these depths that stay below these OOD accuracies."""
+"""The paper also counts the models of these depths that stay below these OOD accuracies."""
 _DECAY_DIRECTION_BY_DEPTH = {1: -1, 2: 1, 3: -1}
 """In the paper, decay lowers OOD accuracy at one layer and at three, and raises it at two."""
 _DECAY_ALPHA = 0.01
@@ -40,12 +40,17 @@ _DECAY_ALPHA = 0.01
 _RANGE_PER_GAP = 1.5
 """The range of three numbers is this many times the mean gap between two of them."""
 _MIN_LSTMS = 3
-"""It is low because LSTMs are slow to train, and only a few are shipped."""
+"""This minimum is low because LSTMs are slow to train, and only a few are shipped."""
 _LSTM_ACCURACY = 0.6
 """In the paper, every converged LSTM has a higher OOD accuracy than this."""
 
 
-@claim(2, "OOD judgments cluster by rule", "three clusters; t-SNE, perplexity 12", "2a, 9")
+@claim(
+    2,
+    text="OOD judgments cluster by rule",
+    published="three clusters; t-SNE, perplexity 12",
+    figure="2a, 9",
+)
 def clusters(study: Study) -> Evidence:
     """Each of the three rules has at least 3 models, together at least half of all models, and
     their mean silhouette by rule, on their OOD probabilities, is above 0.5. This shows that the
@@ -59,8 +64,8 @@ def clusters(study: Study) -> Evidence:
     has_rule = runs["rule"].isin(rules)
     sizes = runs["rule"].value_counts().reindex(rules, fill_value=0)
 
+    # A silhouette needs two clusters, and more models than clusters. Otherwise 0 fails the check.
     silhouette = 0.0
-    # A silhouette needs two clusters, and more models than clusters.
     if 1 < np.count_nonzero(sizes) < has_rule.sum():
         probabilities = study.pop.probabilities("ood").to_numpy()[has_rule]
         silhouettes = silhouette_samples(probabilities, runs["rule"][has_rule])
@@ -72,9 +77,9 @@ def clusters(study: Study) -> Evidence:
     listed = ", ".join(f"{size} {rule.upper()}" for rule, size in sizes.items())
     return Evidence(
         checks=[
-            Check(sizes.min() >= _MIN_CLUSTER_SIZE, rarest, "3"),
-            Check(has_rule.mean() >= 0.5, following, "half"),
-            Check(silhouette > _MIN_SILHOUETTE, separation, "more than 0.5"),
+            Check(sizes.min() >= _MIN_CLUSTER_SIZE, rarest, needs="3"),
+            Check(has_rule.mean() >= 0.5, following, needs="half"),
+            Check(silhouette > _MIN_SILHOUETTE, separation, needs="more than 0.5"),
         ],
         measured=(
             f"{listed}; silhouette {silhouette:.2f}, leaving out the {(~has_rule).sum()} that "
@@ -88,7 +93,12 @@ def clusters(study: Study) -> Evidence:
     )
 
 
-@claim(3, "Perfect EQUAL-COUNT is mostly shallow", "66 of 270: 61, 0 and 5 by depth", "6, 8")
+@claim(
+    3,
+    text="Perfect EQUAL-COUNT is mostly shallow",
+    published="66 of 270: 61, 0 and 5 by depth",
+    figure="6, 8",
+)
 def perfect_count_is_shallow(study: Study) -> Evidence:
     """Over half of the models with OOD accuracy 0 have one layer, and that outcome is more
     frequent with one layer than with more (p < 0.05)."""
@@ -104,8 +114,8 @@ def perfect_count_is_shallow(study: Study) -> Evidence:
     )
     return Evidence(
         checks=[
-            Check(mean(is_shallow[is_perfect]) > 0.5, majority, "over half"),
-            significant(rates, mean_gap(is_perfect, is_shallow) > 0, p),
+            Check(mean(is_shallow[is_perfect]) > 0.5, majority, needs="over half"),
+            significant(rates, right_way=mean_gap(is_perfect, is_shallow) > 0, p=p),
         ],
         measured=f"{count(is_perfect)}: {by_depth(runs, runs['is_perfect'])}",
         table=runs,
@@ -118,9 +128,9 @@ def perfect_count_is_shallow(study: Study) -> Evidence:
 
 @claim(
     4,
-    "NESTED needs depth",
-    "OOD >= 0.9: 0, 15 and 13 by depth; 2% of 2-layer below 0.2; 20 3-layer below 0.1",
-    "8",
+    text="NESTED needs depth",
+    published="OOD >= 0.9: 0, 15 and 13 by depth; 2% of 2-layer below 0.2; 20 3-layer below 0.1",
+    figure="8",
 )
 def nested_needs_depth(study: Study) -> Evidence:
     """No one-layer model reaches OOD accuracy 0.9, and deeper models do so more often
@@ -138,10 +148,10 @@ def nested_needs_depth(study: Study) -> Evidence:
         if len(accuracy):
             summaries.append(f"{count(accuracy < limit)} {depth}-layer below {limit}")
     among_shallow = f"{count(is_high[~is_deep])} one-layer models reach 0.9 OOD"
-    among_deep = f"{count(is_high[is_deep])} deeper models reach it"
+    among_deep = f"{count(is_high[is_deep])} deeper models reach 0.9 OOD"
     return Evidence(
         checks=[
-            Check(not is_high[~is_deep].any(), among_shallow, "none"),
+            Check(not is_high[~is_deep].any(), among_shallow, needs="none"),
             # If the first check holds, any difference is in the published direction.
             significant(among_deep, right_way=True, p=p),
         ],
@@ -154,14 +164,16 @@ def nested_needs_depth(study: Study) -> Evidence:
     )
 
 
-@claim(5, "One layer with decay learns EQUAL-COUNT", "always", "2b")
+@claim(5, text="One layer with decay learns EQUAL-COUNT", published="always", figure="2b")
 def shallow_decay_counts(study: Study) -> Evidence:
     """Every one-layer model trained with decay has the rule `equal-count`."""
     runs = base(study.pop).query("n_layers == 1 and weight_decay > 0")
-    need(runs, "one-layer models with decay", ENOUGH)
+    need(runs, "one-layer models with decay", least=ENOUGH)
     follows = runs["rule"] == "equal-count"
     return Evidence(
-        checks=[Check(follows.all(), f"{count(follows)} such models learn it", "all")],
+        checks=[
+            Check(follows.all(), f"{count(follows)} such models learn EQUAL-COUNT", needs="all")
+        ],
         measured=f"{count(follows)}; highest OOD accuracy {runs['ood_accuracy'].max():.3f}",
         table=runs.assign(follows=follows),
         effect="share that learns EQUAL-COUNT",
@@ -170,14 +182,19 @@ def shallow_decay_counts(study: Study) -> Evidence:
     )
 
 
-@claim(6, "FIRST-SYMBOL needs one layer and no decay", "12 models, OOD near 0.55", "2")
+@claim(
+    6,
+    text="FIRST-SYMBOL needs one layer and no decay",
+    published="12 models, OOD near 0.55",
+    figure="2",
+)
 def first_symbol_needs_no_decay(study: Study) -> Evidence:
     """Some model ends with the rule `first-symbol`, and every one that does has one layer and no
     decay."""
     runs = need_both_depths(base(study.pop))
     runs["shallow_no_decay"] = (runs["n_layers"] == 1) & (runs["weight_decay"] == 0)
     runs["follows"] = runs["rule"] == "first-symbol"
-    need(runs[runs["shallow_no_decay"]], "one-layer models without decay", ENOUGH)
+    need(runs[runs["shallow_no_decay"]], "one-layer models without decay", least=ENOUGH)
     need(runs.query("n_layers == 1 and weight_decay > 0"), "one-layer models with decay")
 
     follows = runs["follows"].to_numpy()
@@ -185,11 +202,13 @@ def first_symbol_needs_no_decay(study: Study) -> Evidence:
     measured = f"{count(follows[in_setting])} such models, {count(follows[~in_setting])} others"
     if follows.any():
         measured += f"; mean OOD {mean(runs['ood_accuracy'].to_numpy()[follows]):.2f}"
-    elsewhere = f"{count(follows[~in_setting])} with more layers or with decay follow it"
+    elsewhere = f"{count(follows[~in_setting])} with more layers or with decay follow that rule"
     return Evidence(
         checks=[
-            Check(follows.any(), f"{follows.sum()} models end on FIRST-SYMBOL", "at least one"),
-            Check(not follows[~in_setting].any(), elsewhere, "none"),
+            Check(
+                follows.any(), f"{follows.sum()} models end on FIRST-SYMBOL", needs="at least one"
+            ),
+            Check(not follows[~in_setting].any(), elsewhere, needs="none"),
         ],
         measured=measured,
         table=runs,
@@ -209,7 +228,7 @@ def _tests_text(tests: pd.DataFrame) -> str:
 
 
 def _weakest_decay_effect(rows: Columns) -> float:
-    """The smallest of decay's effects at the three depths, each positive if it is as published."""
+    """The smallest of decay's rank-biserials at three depths, each positive if as published."""
     effects = []
     for depth, sign in _DECAY_DIRECTION_BY_DEPTH.items():
         of_depth = rows[rows.n_layers == depth]
@@ -218,7 +237,7 @@ def _weakest_decay_effect(rows: Columns) -> float:
 
 
 def _mean_head_count_effect(rows: Columns) -> float:
-    """The effect on OOD accuracy of having more heads, averaged over depths."""
+    """The rank-biserial of OOD accuracy for having more heads, averaged over depths."""
     effects = []
     for depth in np.unique(rows.n_layers):
         of_depth = rows[rows.n_layers == depth]
@@ -228,9 +247,9 @@ def _mean_head_count_effect(rows: Columns) -> float:
 
 @claim(
     8,
-    "Decay shifts OOD accuracy at each depth",
-    "Mann-Whitney p << 0.01; up for 2 layers, down for 1 and 3",
-    "2b",
+    text="Decay shifts OOD accuracy at each depth",
+    published="Mann-Whitney p << 0.01; up for 2 layers, down for 1 and 3",
+    figure="2b",
 )
 def decay_shifts_accuracy(study: Study) -> Evidence:
     """With decay against without, OOD accuracy is lower at 1 and 3 layers and higher at 2, each
@@ -249,7 +268,7 @@ def decay_shifts_accuracy(study: Study) -> Evidence:
             f"{row.mean_high:.2f}"
         )
         right_way = _DECAY_DIRECTION_BY_DEPTH[row.n_layers] * row.rank_biserial > 0
-        checks.append(significant(finding, right_way, row.p_value, _DECAY_ALPHA))
+        checks.append(significant(finding, right_way=right_way, p=row.p_value, alpha=_DECAY_ALPHA))
     return Evidence(
         checks=checks,
         measured=f"mean without to with decay, {_tests_text(tests)}",
@@ -261,7 +280,7 @@ def decay_shifts_accuracy(study: Study) -> Evidence:
     )
 
 
-@claim(9, "Head count does not shift OOD accuracy", "all p > 0.05", "7")
+@claim(9, text="Head count does not shift OOD accuracy", published="all p > 0.05", figure="7")
 def head_count_does_not(study: Study) -> Evidence:
     """At every depth, OOD accuracy with the most heads against the fewest has p > 0.05."""
     runs = base(study.pop)
@@ -271,8 +290,8 @@ def head_count_does_not(study: Study) -> Evidence:
     runs = runs.assign(has_more_heads=~has_fewest)[has_fewest | has_most]
     for depth, of_depth in runs.groupby("n_layers"):
         has_more = of_depth["has_more_heads"]
-        need(of_depth[~has_more], f"{depth}-layer models with the fewest heads", ENOUGH)
-        need(of_depth[has_more], f"{depth}-layer models with more heads", ENOUGH)
+        need(of_depth[~has_more], f"{depth}-layer models with the fewest heads", least=ENOUGH)
+        need(of_depth[has_more], f"{depth}-layer models with more heads", least=ENOUGH)
 
     tests = factor_tests(study.pop).query("factor == 'n_heads'")
     clearest = next(tests.nsmallest(1, "p_value").itertuples())
@@ -281,7 +300,7 @@ def head_count_does_not(study: Study) -> Evidence:
         f"{clearest.mean_low:.2f} to {clearest.mean_high:.2f} ({p_text(clearest.p_value)})"
     )
     return Evidence(
-        checks=[Check(clearest.p_value > ALPHA, finding, "p > 0.05")],
+        checks=[Check(clearest.p_value > ALPHA, finding, needs="p > 0.05")],
         measured=f"mean with fewest to most heads, {_tests_text(tests)}",
         table=runs,
         effect="rank-biserial for more heads, averaged over depths",
@@ -291,7 +310,12 @@ def head_count_does_not(study: Study) -> Evidence:
     )
 
 
-@claim(10, "Init and data order matter about equally", "similar ranges, three seeds of each", "10")
+@claim(
+    10,
+    text="Init and data order matter about equally",
+    published="similar ranges, three seeds of each",
+    figure="10",
+)
 def seeds_matter_equally(study: Study) -> Evidence:
     """The mean range of OOD accuracy over three init seeds is between 2/3 and 3/2 of the mean
     range over three shuffle seeds."""
@@ -305,13 +329,15 @@ def seeds_matter_equally(study: Study) -> Evidence:
             f"needs 3 init seeds and 3 shuffle seeds; there are {n_inits} and {n_orders}"
         )
 
-    # Ranges are computed from the gaps between pairs. Unlike a range over three seeds, those can
+    # Ranges are computed from the gaps between pairs. Unlike a range over three seeds, a gap can
     # still be measured when the interval leaves out one seed.
     pairs = seed_pairs(study.pop)
     pairs["varies_init"] = pairs["varied"] == "init_seed"
-    init_pairs = need(pairs[pairs["varies_init"]], "pairs of runs that differ only in init", ENOUGH)
+    init_pairs = need(
+        pairs[pairs["varies_init"]], "pairs of runs that differ only in init", least=ENOUGH
+    )
     order_pairs = need(
-        pairs[~pairs["varies_init"]], "pairs of runs that differ only in data order", ENOUGH
+        pairs[~pairs["varies_init"]], "pairs of runs that differ only in data order", least=ENOUGH
     )
     init_range = _RANGE_PER_GAP * mean(init_pairs["gap"])
     order_range = _RANGE_PER_GAP * mean(order_pairs["gap"])
@@ -321,7 +347,7 @@ def seeds_matter_equally(study: Study) -> Evidence:
         "orders"
     )
     return Evidence(
-        checks=[Check(are_similar, finding, "a ratio from 2/3 to 3/2")],
+        checks=[Check(are_similar, finding, needs="a ratio from 2/3 to 3/2")],
         measured=(
             f"mean range {init_range:.3f} over init seeds, {order_range:.3f} over shuffle seeds"
         ),
@@ -333,13 +359,13 @@ def seeds_matter_equally(study: Study) -> Evidence:
     )
 
 
-@claim(12, "Converged LSTMs lean NESTED", "all above 60%", "6")
+@claim(12, text="Converged LSTMs lean NESTED", published="all above 60%", figure="6")
 def lstms_lean_nested(study: Study) -> Evidence:
     """Every converged LSTM has OOD accuracy above 0.6. Converged means ID accuracy above 0.99 on
     at least 85% of the evaluations after the first 20,000 examples."""
     if study.lstm is None:
         raise NotTestable("needs a population of LSTMs, given as lstm= or --lstm")
-    runs = need(converged_lstms(study.lstm), "converged LSTMs", _MIN_LSTMS)
+    runs = need(converged_lstms(study.lstm), "converged LSTMs", least=_MIN_LSTMS)
     lowest = runs["ood_accuracy"].min()
     finding = f"the lowest OOD accuracy of {len(runs)} converged LSTMs is {lowest:.3f}"
     measured = (
@@ -349,7 +375,7 @@ def lstms_lean_nested(study: Study) -> Evidence:
     if len(study.lstm) < FULL_LSTM_GRID:
         measured = f"a sample: {measured}"
     return Evidence(
-        checks=[Check(lowest > _LSTM_ACCURACY, finding, "more than 0.6")],
+        checks=[Check(lowest > _LSTM_ACCURACY, finding, needs="more than 0.6")],
         measured=measured,
         table=runs,
         effect="mean OOD accuracy",

@@ -22,7 +22,7 @@ def head_statistics(
 ) -> dict[str, Float[torch.Tensor, "batch head"]]:
     """Each head's statistics, on unpadded strings of one length.
 
-    Those named `eos_` are of the attention from EOS. The others are means over queries, which
+    Statistics named `eos_` are of the attention from EOS. The others are means over queries, which
     leave out BOS, since it can attend only to itself.
     """
     n_positions = pattern.shape[-1]
@@ -45,14 +45,18 @@ def head_statistics(
         "eos_on_last": from_eos[..., -2],
         **{f"eos_bin_{number}": binned[..., number] for number in range(_N_BINS)},
         "entropy": entropy.mean(-1),
-        "on_self": pattern.diagonal(0, -2, -1)[..., 1:].mean(-1),
-        "on_previous": pattern.diagonal(-1, -2, -1).mean(-1),
+        "on_self": pattern.diagonal(offset=0, dim1=-2, dim2=-1)[..., 1:].mean(-1),
+        "on_previous": pattern.diagonal(offset=-1, dim1=-2, dim2=-1).mean(-1),
         "on_bos": pattern[:, :, 1:, 0].mean(-1),
     }
 
 
 def blind_features(model: HookedTransformer, strings: list[str]) -> dict[str, float]:
-    """Each statistic's max, mean and min, over all heads and over the last layer's."""
+    """Each statistic's max, mean and min, over all heads and over the last layer's heads.
+
+    A head's statistic is its mean over the strings. One more, `eos_entropy_spread`, is the standard
+    deviation over the strings.
+    """
     shape = len(strings), model.cfg.n_layers, model.cfg.n_heads
     per_string: dict[str, np.ndarray] = {}
 

@@ -13,13 +13,13 @@ Activations = Float[np.ndarray, "_ _"]
 """A row for each string."""
 
 # Ridge penalties, as shares of the total variance. They are large on purpose: a faint trace of
-# violations is in nearly every model, and a probe should find only a strong one.
+# violations is in nearly every model, and a probe should find only a strong trace.
 _VIOLATION_PROBE_PENALTY = 0.05
 _NEGATIVE_PROBE_PENALTY = 0.01
 _AXES_PENALTY = 1e-2
-"""It keeps coordinates finite where the two kinds of negative lie in nearly one direction."""
+"""This keeps coordinates finite where the two kinds of negative lie in nearly one direction."""
 _TINY = 1e-30
-"""It keeps a regression solvable where the activations do not vary at all."""
+"""This keeps a regression solvable where the activations do not vary at all."""
 
 
 class _Axes(NamedTuple):
@@ -82,7 +82,10 @@ def _coordinates(activations: Activations, probes: Probes, axes: _Axes) -> dict[
 
 
 def _pulls(activations: Activations, probes: Probes, axes: _Axes) -> dict[str, float]:
-    """How far each fact about a string pulls it along the axis towards extra closes."""
+    """For each fact about a string, the regression slope of its place on the `toward_close` axis.
+
+    Strings with extra opens, with extra closes and with equal counts are fitted separately.
+    """
     close_length = np.linalg.norm(axes.toward_close)
     along_axis = (activations - axes.origin) @ axes.toward_close / close_length**2
     facts_of_negatives = ["mean_depth", "starts_closed", "ends_open", "gap"]
@@ -100,7 +103,10 @@ def _pulls(activations: Activations, probes: Probes, axes: _Axes) -> dict[str, f
 def ridge(
     activations: Activations, target: np.ndarray, penalty: float
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """Fit a linear probe, and return it. The penalty is a share of the activations' variance."""
+    """Fit a ridge regression, and return the function that applies it to new activations.
+
+    The penalty is a share of the activations' total variance.
+    """
     centre = activations.mean(0)
     gram = (activations - centre).T @ (activations - centre)
     gram += np.eye(len(gram)) * (penalty * gram.trace() + _TINY)
@@ -109,7 +115,10 @@ def ridge(
 
 
 def _violation_probe_accuracy(activations: Activations, probes: Probes) -> float:
-    """How well a probe finds violations at a gap of 2. It is fitted on half of those strings."""
+    """A probe's accuracy at finding violations, among the strings with a gap of 2.
+
+    The probe is fitted on every other such string, and tested on the rest.
+    """
     rows = np.flatnonzero(probes.gap == 2)
     fit_rows = rows[0::2]
     test_rows = rows[1::2]

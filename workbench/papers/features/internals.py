@@ -62,7 +62,7 @@ def observe(model: HookedTransformer, probes: Probes) -> Observation:
     intact_margins = np.zeros(n_strings)
     attention = np.zeros((n_strings, cfg.n_layers, cfg.n_heads, probes.alphabet.n_ctx), np.float32)
     sites: dict[str, np.ndarray] = {}
-    rows = np.arange(0)  # The loop below sets it to the rows of each batch, for the hooks.
+    rows = np.arange(0)  # The hooks read `rows`, which the loop below sets for each batch.
 
     def keep_pattern(layer: int, pattern: torch.Tensor) -> None:
         attention[rows, layer, :, : pattern.shape[-1]] = pattern[:, :, -1].cpu().numpy()
@@ -71,7 +71,7 @@ def observe(model: HookedTransformer, probes: Probes) -> Observation:
         sites[site][rows] += activation[:, -1].cpu().numpy()
 
     # A batch has no padding, so the hooks find EOS at the last position.
-    hooks = eos_only(model)
+    hooks = eos_only(model)  # It only saves time, by dropping the other positions after attention.
     for site, points in _hook_points_by_site(cfg.n_layers).items():
         width = model.W_in.shape[-1] if site == "neurons" else cfg.d_model
         sites[site] = np.zeros((n_strings, width))
@@ -117,6 +117,7 @@ def _preference_features(observation: Observation, probes: Probes) -> dict[str, 
         features[f"heads.{side}.most_on_violations"] = in_last_layer.max()
         features[f"heads.{side}.least_on_violations"] = in_last_layer.min()
 
+        # A head separates a string if every weight on one kind is above every weight on the other.
         separates = favours(attention, violations, others) | favours(attention, others, violations)
         features[f"heads.{side}.hierarchical_score"] = separates.mean(0).max()
     return features
@@ -161,6 +162,6 @@ def internal_features(
         for name, value in trend(stream, observation.margins, probes).items():
             features[f"trend.{site}.{name}"] = value
     features["weights.n_layers"] = model.cfg.n_layers
-    # This is the log of the root mean square.
+    # Half the log of the mean square is the log of the root mean square.
     features["weights.log_mlp_size"] = model.W_in.detach().square().mean().log().item() / 2
     return {name: float(value) for name, value in features.items()}

@@ -13,13 +13,13 @@ from workbench.papers.features.probes import GROUPS, Probes
 Margins = Float[np.ndarray, "batch"]
 
 _TINY = 1e-6
-"""It keeps a distance or a spread above 0, so that it has a log."""
+"""This keeps a distance or a spread above 0, so that its log is finite."""
 _WORST_SHARE = 0.01
-"""The `worst` margin is that of the least sure hundredth of the strings."""
+"""The `worst` margin is the quantile that cuts off the least sure hundredth of the strings."""
 
 
 def class_distance(margins: Margins, probes: Probes) -> float:
-    """How far the median margin of the positives is from that of the negatives."""
+    """How far the median margin of the positives is from the negatives'. It is never 0."""
     is_positive = probes.gap == 0
     distance = np.median(margins[is_positive]) - np.median(margins[~is_positive])
     return max(abs(float(distance)), _TINY)

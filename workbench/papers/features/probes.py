@@ -4,7 +4,7 @@ A string's *depth* at a position is its opens so far minus its closes. Its *gap*
 its end, and a *violation* is a position where the depth is below zero. A *positive* has gap zero.
 
 No ID string has a violation with equal counts. But among the negatives, some have a violation and
-some do not at the same count gap, and among the positives some come closer to one than others.
+some do not at the same count gap, and among the positives some come nearer to a violation.
 """
 
 import hashlib
@@ -32,14 +32,14 @@ class Group(NamedTuple):
 
 
 GROUPS = {
-    "positive": Group("gap == 0", 300),
-    "low_positive": Group("gap == 0 and mean_depth < 1.3", 100),
-    "open_clean": Group("gap == 2 and least >= 0", 150),
-    "open_violating": Group("gap == 2 and least < 0", 300),
-    "close_late": Group("gap == -2 and violating < 0.25", 150),
-    "close_early": Group("gap == -2 and violating >= 0.25", 200),
-    "open_far": Group("gap == 4", 100),
-    "close_far": Group("gap == -4", 100),
+    "positive": Group("gap == 0", max_strings=300),
+    "low_positive": Group("gap == 0 and mean_depth < 1.3", max_strings=100),
+    "open_clean": Group("gap == 2 and least >= 0", max_strings=150),
+    "open_violating": Group("gap == 2 and least < 0", max_strings=300),
+    "close_late": Group("gap == -2 and violating < 0.25", max_strings=150),
+    "close_early": Group("gap == -2 and violating >= 0.25", max_strings=200),
+    "open_far": Group("gap == 4", max_strings=100),
+    "close_far": Group("gap == -4", max_strings=100),
 }
 _MIN_GROUP_SIZE = 5
 """The mean over fewer strings would say little about a group."""
@@ -52,7 +52,7 @@ class Bases(NamedTuple):
 
     length: np.ndarray
     counts: np.ndarray
-    """The length and the count gap."""
+    """The length, and for each count gap an offset and a slope in length."""
     counts_and_violations: np.ndarray
     counts_and_first_symbol: np.ndarray
 
@@ -174,9 +174,9 @@ class Probes:
 
     @cached_property
     def bases(self) -> Bases:
-        """What is left after projecting on one of these is what its facts do not explain."""
+        """Bases for regressions: what projecting on a basis leaves, its facts do not explain."""
         facts = self.facts
-        one_hot_gaps = pd.get_dummies(facts["gap"]).drop(columns=0)
+        one_hot_gaps = pd.get_dummies(facts["gap"]).drop(columns=0)  # Gap 0 is the reference.
         length_terms = [np.ones(len(facts)), facts["length"]]
         count_terms = [*length_terms, one_hot_gaps, one_hot_gaps.mul(facts["length"], axis=0)]
         violation_terms = [facts["violating"], facts["least"], facts["least"] < 0]
@@ -198,7 +198,8 @@ class Probes:
 
 
 def choose_probes(data: Dataset) -> Probes:
-    """The first training strings of each group."""
+    """The first training strings of each group. A training set that leaves a group too small is
+    refused."""
     train = data.train
     facts = describe(train.take(range(min(len(train), _USUALLY_ENOUGH))).tokens)
     strings: list[str] = []
@@ -206,7 +207,7 @@ def choose_probes(data: Dataset) -> Probes:
     for name, (condition, max_strings) in GROUPS.items():
         rows = facts.query(condition).index[:max_strings]
         if len(rows) < max_strings and len(facts) < len(train):
-            # The first strings did not fill this group, so all of them are described.
+            # The first strings did not fill this group, so the whole training set is described.
             facts = describe(train.tokens)
             rows = facts.query(condition).index[:max_strings]
         if len(rows) < _MIN_GROUP_SIZE:

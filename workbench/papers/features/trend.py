@@ -3,7 +3,7 @@
 Before LayerNorm, the stream is nearly a sum: one term for the count gap, and one for how the depth
 ran along the string. ID strings vary both, so a regression separates them, and dropping the gap's
 term leaves what a violation does alone. The next layer sees only the stream's direction, so the
-question is whether that term turns it away from the positives.
+question is whether that term turns the stream away from the positives.
 
 Only our own summaries read the extrapolated values. They never enter the model.
 """
@@ -23,7 +23,7 @@ _TREND_PENALTY = 1e-2
 """The ridge penalty of the regression that separates the two terms."""
 _PROBE_PENALTY = 1e-2
 _PROBE_RANGE = (-0.5, 1.5)
-"""The probe's outputs are cut to this, so that a few wild ones do not decide their mean."""
+"""The probe's outputs are cut to this, so that a few outliers do not decide their mean."""
 
 
 def _unit(vectors: Activations) -> Activations:
@@ -35,8 +35,8 @@ def at_gap_zero(
 ) -> Activations:
     """For each of `probes.near_misses`, the stream that it would have if its gap were zero.
 
-    Over the strings marked `is_fitted`, the stream is regressed on terms that all gaps share, and
-    on terms for each gap but zero. The result is what the shared terms give alone.
+    Over the strings marked `is_fitted`, the stream is ridge-regressed on terms that all gaps share,
+    and on terms for each gap but zero. The result is what the shared terms give alone.
     """
     # Attention averages over positions, so the effect of a count shrinks with the string's length.
     inverse_length = _TYPICAL_LENGTH / probes.facts["length"] - 1
