@@ -70,13 +70,14 @@ def by_type(pop: Population, table: pd.DataFrame, names: list[str]) -> list[Leve
 
 
 def _keeping_the_task(rows: pd.DataFrame) -> pd.DataFrame:
-    """The models that learned the task, and still do it under ablation."""
+    """The models that learned the task, and keep the task under ablation."""
     return rows[rows["learned"] & ~rows["lost_task"]]
 
 
 def _broken(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """The models whose change in OOD accuracy says nothing about a rule, by the reason why."""
-    has_learned = rows.get("learned", pd.Series(True, rows.index))
+    # In a table without the column `learned`, every model counts as having learned the task.
+    has_learned = rows.get("learned", pd.Series(True, index=rows.index))
     by_reason = {LOST: rows[has_learned & rows["lost_task"]], UNLEARNED: rows[~has_learned]}
     return {reason: models for reason, models in by_reason.items() if len(models)}
 
@@ -98,21 +99,25 @@ def add_lost(figure: go.Figure, table: pd.DataFrame, x: str, y: str) -> None:
 def _add_changes(
     figure: go.Figure, level: Level, y: str, col: int, show_id_change: bool = True
 ) -> None:
-    """A swarm of the models that keep the task, with the broken ones marked among them."""
+    """A swarm of the models that keep the task, with the broken models marked among them.
+
+    The caption counts each kind. With `show_id_change` it gives the swarm's mean ID change too, if
+    the swarm has enough models.
+    """
     kept = _keeping_the_task(level.rows)
     broken = _broken(level.rows)
     caption = f"({len(kept)})"
     if show_id_change:
-        caption = _with_id_change(caption, kept, "<br>")
+        caption = _with_id_change(caption, kept, separator="<br>")
     for reason, rows in broken.items():
         caption += f"<br>{len(rows)} {_BROKEN_IN_A_WORD[reason]}"
-    place = add_swarm(figure, level._replace(rows=kept), y, col, caption)
+    place = add_swarm(figure, level._replace(rows=kept), y, col=col, below=caption)
 
     for reason, rows in broken.items():
         is_in_legend = any(trace.name == reason for trace in figure.data)
         marks = points(rows.assign(_place=place), "_place", y, reason, **_BROKEN_MARKERS[reason])
         marks.update(showlegend=not is_in_legend, hovertemplate=SWARM_HOVER)
-        figure.add_trace(marks, 1, col)
+        figure.add_trace(marks, row=1, col=col)
         figure.update_layout(showlegend=True, legend_orientation="h")
 
 
@@ -121,8 +126,8 @@ def _add_diagonal(figure: go.Figure, span: list[float]) -> None:
     add_guide(figure, span, span)
     figure.update_xaxes(range=span).update_yaxes(range=span)
     style = {"xref": "paper", "yref": "paper", "showarrow": False, "font_color": QUIET}
-    figure.add_annotation(text="ablation raises it", x=0.03, y=0.97, **style)
-    figure.add_annotation(text="ablation lowers it", x=0.97, y=0.03, **style)
+    figure.add_annotation(text="ablation raises accuracy", x=0.03, y=0.97, **style)
+    figure.add_annotation(text="ablation lowers accuracy", x=0.97, y=0.03, **style)
 
 
 def ablation_scatter(
@@ -135,8 +140,8 @@ def ablation_scatter(
 ) -> go.Figure:
     """Accuracy before and after ablation, a point per model, coloured by its head types.
 
-    The legend gives each group's mean change in ID accuracy. By default heads are typed on the OOD
-    strings if there are any, and `types` is the two that the task contrasts. See
+    The legend gives the mean change in ID accuracy of each group of 5 or more. By default heads are
+    typed on the OOD strings if there are any, and `types` is the two that the task contrasts. See
     `analysis.ablation_effects` for `scope` and `mode`.
     """
     intact_column = accuracy_column(pop, split, "ablation_scatter")
@@ -176,7 +181,7 @@ def _canvas_by_type(
 ) -> go.Figure:
     """A canvas for swarms by head type. Its titles mention types only if there are any."""
     if not names:
-        return canvas(title, "", y_title, panels)
+        return canvas(title, x="", y=y_title, panels=panels)
     return canvas(f"{title}, by head type ({convention})", "Head types (models)", y_title, panels)
 
 
@@ -229,7 +234,7 @@ def ablation_modes(
     panels = [mode.replace("_", " ") for mode in modes]
     figure = _canvas_by_type(title, y_title, panels, names, convention)
     for col, mode in enumerate(modes, 1):
-        table = analysis.ablation_effects(pop, "all", mode, convention)
+        table = analysis.ablation_effects(pop, scope="all", mode=mode, convention=convention)
         for level in by_type(pop, table, names):
             _add_changes(figure, level, f"{split}_change", col)
     add_note(figure, _UNDER_GROUPS)
@@ -237,7 +242,7 @@ def ablation_modes(
 
 
 def _why_no_panel(pop: Population, name: str, split: str, rows: pd.DataFrame) -> str:
-    """Why a head type has no ablation with a control. `rows` are the ablations that it has."""
+    """Why a head type has no ablation with a control. `rows` are its unpaired ablations."""
     head = f"{label(name, pop.task)} head"
     if len(rows):
         return f"No model with a {head} has as many other heads."
@@ -247,7 +252,7 @@ def _why_no_panel(pop: Population, name: str, split: str, rows: pd.DataFrame) ->
 
 
 def _add_typed_and_control(figure: go.Figure, rows: pd.DataFrame, paint: str, col: int) -> None:
-    """Two swarms of the same models. One that either ablation breaks is left out of both."""
+    """Two swarms of the same models. A model that either ablation breaks is a cross in both."""
     rows = rows.assign(lost_task=rows.groupby("run_id")["lost_task"].transform("any"))
     for scope, scope_paint in ("typed", paint), ("control", GREY):
         level = Level(scope, scope_paint, rows[rows["scope"] == scope])
@@ -259,8 +264,8 @@ def targeted_ablation(
 ) -> go.Figure:
     """Ablating just the heads of a type against as many other heads of the same models.
 
-    `split` is the one that heads are typed on. A model that loses the task under either ablation is
-    a cross under both, as `analysis.targeted_summary` leaves it out of both means.
+    Heads are typed on `split`. A model that loses the task under either ablation is a cross under
+    both, as `analysis.targeted_summary` leaves that model out of both OOD means.
     """
     pop.require_ood("targeted_ablation")
     check_choice(mode, MODES)

@@ -78,7 +78,7 @@ def attention_strips(
             the order. For text, by default each token is shaded by its true weight, and the tokens
             that the tokenizer adds, such as [CLS] and [SEP], are drawn too.
         of: The class whose probability is the title. By default True, or the likeliest of several.
-        layer: The one layer to show. By default all of them.
+        layer: The one layer to show. By default every layer is shown.
     """
     from workbench.interpret.attention import eos_attention  # TransformerLens takes seconds.
     from workbench.models.usable import task_of
@@ -99,22 +99,32 @@ def attention_strips(
     return for_width(add_note(figure, _rule_answers(task, string)))
 
 
-def example_string(pop: Population) -> Any:
-    """The task's example, if its rules can answer for that; or else the first test string.
+def _first_rule_can_label(task: Task, string: str) -> bool:
+    """False for a data set, and for a string that was not stored if the rule's code is missing."""
+    try:
+        task.says(task.first_rule, string)
+    except RulesNeeded:
+        return False
+    return True
 
-    That is an OOD string if there are any.
+
+def example_string(pop: Population) -> Any:
+    """The task's example, if its first rule can label that example.
+
+    Otherwise it is the first OOD string, or with no OOD set the first ID string.
     """
     example = pop.task.example
-    if example:
-        with suppress(RulesNeeded):
-            pop.task.says(pop.task.first_rule, example)  # It raises if the rule cannot answer.
-            return example
+    if example and _first_rule_can_label(pop.task, example):
+        return example
     data = pop.sources[0].data
     return data[data.tested[-1]].strings[0]
 
 
 def _checkable_types(task: Task, string: Any) -> dict[str, HeadType]:
-    """The head types that can say which symbols of this string they favour."""
+    """The task's head types for which this string is eligible, by name.
+
+    The result is empty if any type needs code that is not loaded to mark the string.
+    """
     with suppress(RulesNeeded):
         return {
             head_type.name: head_type
@@ -127,7 +137,7 @@ def _checkable_types(task: Task, string: Any) -> dict[str, HeadType]:
 def _distinct_types(pop: Population, string: Any) -> list[str]:
     """The names of the head types that mark this string, without repeats of the same marks.
 
-    If no type can mark it, they are all of the population's types.
+    If no type can mark the string, the result is all of the population's types.
     """
     name_by_marks: dict[bytes, str] = {}
     for name, head_type in _checkable_types(pop.task, string).items():
@@ -141,7 +151,7 @@ def _readout_attention(
 ) -> Float[np.ndarray, "layer head pos"]:
     """Each head's attention from where the run's model answers.
 
-    The run's own engine computes it, which spares the report from importing TransformerLens.
+    The run's engine computes the attention, so that the report need not import TransformerLens.
     """
     subject = pop.member(run_id).subject()
     alone = Split([string], [True], subject.task.alphabet)  # The label is not used.
@@ -170,7 +180,7 @@ class _Candidate(NamedTuple):
     name: str
     weights: Float[np.ndarray, "pos"]
     contrast: float
-    """How far apart the darkest and the palest cell of its strip are."""
+    """Its highest weight minus its lowest, frame aside. For symbols, as a share of the highest."""
 
 
 def _candidates(
@@ -197,7 +207,7 @@ def _candidates(
             if not _shows_type(head_type, own_marks, own_weights):
                 continue
         contrast = np.ptp(own_weights)
-        if not reads_text(task):  # A strip of symbols is shaded up to its own highest weight.
+        if not reads_text(task):  # A strip of symbols shows weights only relative to its highest.
             contrast /= max(own_weights.max(), 1e-30)
         lines = [
             f"<b>{label(type_name, task)}</b>, score {head[type_name]:.2f}",
@@ -216,10 +226,12 @@ def head_examples(pop: Population, string: Example | None = None, types: Types =
     """A strip for one head of each type, as an example of that type.
 
     The head is in a last layer, is among those that score highest for the type, and shows the type
-    on this string. Of several such heads, the one whose attention is least even is drawn.
+    on this string. Of several such heads, the one whose attention is least even is drawn. A type
+    with no such head is named in a note.
 
-    Scores are those on the OOD strings, if there are any. By default the string is the task's
-    example, and the types are those that differ on it.
+    Heads are scored on the OOD strings, if there are any. By default the string is the task's
+    example, or else a test string; and of types that mark the same symbols, only the first is
+    drawn.
     """
     pop.require_attention("head_examples")
     task = pop.task
@@ -241,7 +253,7 @@ def head_examples(pop: Population, string: Example | None = None, types: Types =
     no_head = f"No last-layer head scores {TYPE_THRESHOLD:g} on {split.upper()} strings and shows"
     if not examples:
         reason = f"{no_head} its type on this string." if type_names else NO_TYPES
-        return note_if_empty(canvas(title, "", ""), reason)
+        return note_if_empty(canvas(title, x="", y=""), reason)
     names = [example.name for example in examples]
     weights = np.stack([example.weights for example in examples])
     figure = strips_figure(title, task, string, names, weights, stretch=not reads_text(task))
@@ -263,7 +275,7 @@ def pattern_heatmaps(model: Any, string: Example, layer: int = -1) -> go.Figure:
     hover = "query %{y}, key %{x}: %{z:.4f}<extra></extra>"
     for column, pattern in enumerate(patterns[layer], 1):
         cells = go.Heatmap(z=pattern, coloraxis="coloraxis", hovertemplate=hover)
-        figure.add_trace(cells, 1, column)
+        figure.add_trace(cells, row=1, col=column)
     bar = {"title": {"text": "Weight", "side": "right"}, "thickness": 14}
     figure.update_layout(
         coloraxis={"colorscale": ATTENTION_SCALE, "cmin": 0, "cmax": 1, "colorbar": bar}

@@ -68,15 +68,15 @@ def training_curve(pop: Population, run_id: str) -> go.Figure:
 
     times = curves["examples_seen"].unique()
     if len(times) == 1:
-        add_note(figure, "It was measured once, and has no history.")
+        add_note(figure, "This run was measured once, and has no history.")
         figure.update_xaxes(tickvals=times.tolist())
     figure.update_yaxes(range=SHARE_RANGE).update_layout(height=320, showlegend=True)
     return note_if_empty(figure, NO_RUNS)
 
 
 def _with_blank_row(steps: pd.DataFrame) -> pd.DataFrame:
-    """Plotly breaks a line at a blank row, so one trace can hold many runs."""
-    return steps.reindex([*steps.index, -1])  # No row has the label -1, so it is filled with NaN.
+    """The rows, and a row of NaN. Plotly breaks a line there, so one trace can hold many runs."""
+    return steps.reindex([*steps.index, -1])  # No row has the label -1, so that row is all NaN.
 
 
 def learning_curves(pop: Population, by: str | Sequence[str] = "n_layers") -> go.Figure:
@@ -96,7 +96,7 @@ def learning_curves(pop: Population, by: str | Sequence[str] = "n_layers") -> go
             opacity=0.5,
             hovertemplate="%{text}<br>%{x:,} examples: %{y:.3f}<extra></extra>",
         )
-        figure.add_trace(lines, 1, col)
+        figure.add_trace(lines, row=1, col=col)
     if panels:
         add_level_line(figure, pop.learned_bar)
         add_note(figure, f"Dashed: {pop.learned_bar:.3g}, at which a run has learned the task.")
@@ -105,7 +105,10 @@ def learning_curves(pop: Population, by: str | Sequence[str] = "n_layers") -> go
 
 
 def _rule_ticks(pop: Population) -> dict[float, str]:
-    """Each rule's name, at the OOD accuracy of a model that follows it, where there is room."""
+    """Each rule's name, at the OOD accuracy that the rule gives, where there is room.
+
+    The result is empty for a data set, or if the rules' code is needed and not loaded.
+    """
     if not pop.task.has_rules:
         return {}
     try:
@@ -115,7 +118,7 @@ def _rule_ticks(pop: Population) -> dict[float, str]:
     ticks: dict[float, str] = {}
     for rule, accuracy in accuracy_by_rule.items():
         if all(abs(accuracy - other) >= _LABEL_ROOM for other in ticks):
-            ticks[accuracy] = f"{accuracy:.2g}<br>{wrap(label(rule, pop.task), 14)}"
+            ticks[accuracy] = f"{accuracy:.2g}<br>{wrap(label(rule, pop.task), characters=14)}"
     return ticks
 
 
@@ -132,9 +135,9 @@ def _rule_scale(pop: Population) -> dict[str, object]:
 
 
 def training_heatmap(pop: Population, by: str | Sequence[str] = "n_layers") -> go.Figure:
-    """OOD accuracy through training, a row per run, white until the run has learned the task.
+    """OOD accuracy through training, a row per run, white where ID accuracy is under the bar.
 
-    `by` names columns of `pop.runs` to make panels of.
+    The bar is `pop.learned_bar`. `by` names columns of `pop.runs` to make panels of.
     """
     pop.require_ood("training_heatmap")
     steps = analysis.trajectories(pop)
@@ -156,7 +159,7 @@ def training_heatmap(pop: Population, by: str | Sequence[str] = "n_layers") -> g
             hoverongaps=False,
             hovertemplate="%{y}<br>%{x:,} examples: %{z:.3f}<extra></extra>",
         )
-        figure.add_trace(cells, 1, col)
+        figure.add_trace(cells, row=1, col=col)
     if panels:
         has_unmeasured_cells = grid.size > len(steps)
         gaps = ", or not measured" if has_unmeasured_cells else ""
@@ -172,7 +175,10 @@ def training_heatmap(pop: Population, by: str | Sequence[str] = "n_layers") -> g
 
 
 def settled(pop: Population, table: pd.DataFrame, x: str = "id_converged") -> pd.DataFrame:
-    """The rows of `convergence_times` whose runs learn the task, settle, and have the time `x`."""
+    """The rows of `table` whose runs end having learned the task, and have three times.
+
+    The times are `id_converged`, `ood_settled` and the column `x`.
+    """
     has_learned = table["run_id"].isin(pop.runs["run_id"][pop.runs["learned"]])
     return table[has_learned].dropna(subset=[x, "ood_settled", "id_converged"])
 
@@ -227,7 +233,7 @@ def _against_settling_time(
     """
     y = "ood_settled"
     figure = canvas(title, x_title, "Examples until OOD behaviour settles")
-    table = settled(pop, table, x)
+    table = settled(pop, table, x=x)
     if not len(table):
         why = f"Every run lacks {lacking}." if has_history(pop, "ood") else _NO_HISTORY
         return note_if_empty(figure, why)
@@ -267,7 +273,9 @@ def convergence(pop: Population) -> go.Figure:
     title = "When runs learn the task, and when they settle on a rule"
     x_title = f"Examples until ID accuracy stays at {pop.learned_bar:.3g}"
     table = analysis.convergence_times(pop)
-    return _against_settling_time(pop, table, "id_converged", title, x_title, "one of these times")
+    return _against_settling_time(
+        pop, table, x="id_converged", title=title, x_title=x_title, lacking="one of these times"
+    )
 
 
 def head_emergence(
@@ -276,13 +284,15 @@ def head_emergence(
     convention: analysis.Convention = analysis.ID_TYPED,
 ) -> go.Figure:
     """When a head of the type is first found against when OOD behaviour settles. Above the line,
-    the head is seen first. The type is by default the task's first featured one."""
+    the head is seen first. The type is by default the task's first featured type."""
     pop.require_ood("head_emergence")
     if head_type is None and not pop.task.head_types:
-        return note_if_empty(canvas("When heads appear", "", ""), NO_TYPES)
+        return note_if_empty(canvas("When heads appear", x="", y=""), NO_TYPES)
     name = chosen_type(pop, head_type)
     title = f"When the first {label(name, pop.task)} head appears ({convention})"
     x_title = "Examples at the first checkpoint with such a head"
     table = analysis.head_emergence(pop, name, convention)
     lacking = "such a head or a settled rule"
-    return _against_settling_time(pop, table, "appears", title, x_title, lacking)
+    return _against_settling_time(
+        pop, table, x="appears", title=title, x_title=x_title, lacking=lacking
+    )

@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 
 from workbench import analysis
 from workbench.analysis.association import centred_values, leading_factor
-from workbench.analysis.factors import accuracy_summary, checked_columns
+from workbench.analysis.factors import accuracy_summary, require_column
 from workbench.data.criteria import FEWEST_RUNS
 from workbench.population.population import Population
 from workbench.viz.levels import is_continuous, run_levels, split_panels
@@ -44,8 +44,8 @@ _WHAT_A_STATISTIC_NEEDS = f"needs {FEWEST_RUNS} runs to compare, and an interval
 def lines_for(pop: Population, factor: str) -> list[str]:
     """The columns whose values each get a line in `accuracy_against`, by default.
 
-    They are the other settings that vary. If those make too many lines, only depth is used, and
-    none if depth is not among them.
+    The columns are the other settings that vary. If these make too many lines, depth alone is used;
+    or no column, if depth is `factor` or does not vary.
     """
     others = [name for name in pop.factors if name != factor]
     if len(pop.runs[others].drop_duplicates()) <= _MOST_LINES:
@@ -63,7 +63,7 @@ def _space_evenly(figure: go.Figure, pop: Population, factor: str) -> pd.Series:
         showgrid=False,
     )
     place_by_row = {row: place for place, level in enumerate(levels) for row in level.rows.index}
-    return pd.Series(place_by_row, pop.runs.index, float)
+    return pd.Series(place_by_row, index=pop.runs.index, dtype=float)
 
 
 def _add_accuracy_lines(
@@ -110,7 +110,7 @@ def accuracy_against(
     """Mean OOD accuracy against one column of `pop.runs`, with 95% intervals and a dot per run.
 
     Dotted lines give ID accuracy, since a setting that stops models from learning moves OOD
-    accuracy too. Up to twelve values are spaced evenly, and more are drawn to scale.
+    accuracy too. Values are spaced evenly, but over twelve different numbers are drawn to scale.
 
     Args:
         pop: Every run counts, converged or not.
@@ -119,7 +119,7 @@ def accuracy_against(
             makes at most four lines; otherwise depth. `[]` gives one line.
     """
     pop.require_ood("accuracy_against")
-    checked_columns(pop, factor)  # It refuses an unknown column.
+    require_column(pop, factor)
     if by is None:
         by = lines_for(pop, factor)
     title = f"OOD accuracy against {column_title(factor, lower=True)}"
@@ -152,14 +152,14 @@ def accuracy_against(
 def factor_effects(pop: Population, effects: pd.DataFrame | None = None) -> go.Figure:
     """Each setting's effect on OOD accuracy, among runs that are equal in every other setting.
 
-    `effects`, from `analysis.factor_effects`, saves computing them again.
+    `effects`, from `analysis.factor_effects`, saves computing that table again.
     """
     pop.require_ood("factor_effects")
     if effects is None:
         effects = analysis.factor_effects(pop)
     table = withheld(effects, "rank_biserial")
     x_title = "Effect on OOD accuracy (rank-biserial)"
-    figure = canvas("What each setting does, with the others held equal", x_title, "")
+    figure = canvas("What each setting does, with the others held equal", x=x_title, y="")
     names = [
         f"{column_title(row.factor)} ({row.n_models})<br>" + escape(f"{row.high} against {row.low}")
         for row in table.itertuples()
@@ -207,7 +207,7 @@ def _add_correlations(figure: go.Figure, table: pd.DataFrame, col: int) -> list[
         showlegend=False,
         hovertemplate="%{y:.3f}<extra></extra>",
     )
-    figure.add_trace(estimates, 1, col)
+    figure.add_trace(estimates, row=1, col=col)
     return places
 
 
@@ -215,7 +215,8 @@ def _note_correlations(figure: go.Figure, table: pd.DataFrame) -> None:
     """Say how much the settings explain, and why any correlation is missing."""
     overall = table.iloc[0]
     if overall["n_settings"] > 1 and pd.notna(overall["spearman"]):
-        add_note(figure, f"The settings fix {overall['set_by_settings']:.0%} of its variance.")
+        share = overall["set_by_settings"]
+        add_note(figure, f"The settings fix {share:.0%} of this measure's variance.")
     for row in table[table["spearman"].isna()].itertuples():
         why = row.note or f"a correlation {_WHAT_A_STATISTIC_NEEDS}"
         add_note(figure, f"{row.scope.capitalize()}: {why}.")
@@ -224,7 +225,7 @@ def _note_correlations(figure: go.Figure, table: pd.DataFrame) -> None:
 def against_ood(pop: Population, column: str, colour: str | None = None) -> go.Figure:
     """A column against OOD accuracy: over all runs, within settings, and both correlations.
 
-    The second panel takes each setting's mean from its runs. A number that only tracks depth or
+    The second panel subtracts each setting's mean. A number that only tracks depth or
     decay slopes in the first panel, and not in the second.
 
     Args:
@@ -237,7 +238,9 @@ def against_ood(pop: Population, column: str, colour: str | None = None) -> go.F
     runs = centred_values(pop, column)
     name = _value_title(pop, column)
     panels = ["All runs", "Within settings", "Correlation"]
-    figure = canvas(f"{name} against OOD accuracy", "", "OOD accuracy", panels, shared_yaxes=False)
+    figure = canvas(
+        f"{name} against OOD accuracy", x="", y="OOD accuracy", panels=panels, shared_yaxes=False
+    )
     if not len(runs):
         return note_if_empty(figure, "No run has a value.")
     colour = colour or leading_factor(pop, column) or "n_layers"

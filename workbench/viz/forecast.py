@@ -44,8 +44,9 @@ def forecast_scores(
     """Each predictor's `auroc`, `mae`, `spearman` or `strings_right` under each scheme, on `all`
     models or, say, `3-layer`.
 
-    With `held_out`, the schemes are the clean test's: those that score only init seeds which the
-    features' design never saw, or another population. It is the default where there are no others.
+    With `held_out` True, only the clean test's schemes are drawn: those that score another
+    population, or only init seeds which the features' design never saw. With False, only the other
+    schemes are. None means True if there are no other schemes, and otherwise False.
     """
     check_choice(measure, list(_MEASURES))
     if held_out is None:
@@ -64,7 +65,7 @@ def forecast_scores(
     title = f"{subject} for {escape(models)} models, with 95% intervals over seeds"
     figure = canvas(title, _MEASURES[measure], "Predictor", list(panels))
     for col, rows in enumerate(panels.values(), 1):
-        figure.add_trace(_score_points(rows, measure), 1, col)
+        figure.add_trace(_score_points(rows, measure), row=1, col=col)
 
     drawn = set(table["predictor"])
     names = [escape(name) for name in scores.table["predictor"].unique() if name in drawn]

@@ -30,7 +30,7 @@ from workbench.viz.parts import (
 from workbench.viz.theme import SHARE_RANGE, colours, column_title, label
 
 Types = str | HeadType | Sequence[str | HeadType] | None
-"""One head type or several. None is those that the task features."""
+"""One head type or several. None stands for the figure's default, from `usual_types`."""
 NO_TYPES = "No head type is scored here. Add your own with wb.score_heads."
 
 
@@ -56,8 +56,8 @@ _SMALL_COUNT = 5
 def usual_types(pop: Population, split: str) -> list[str]:
     """The head types that figures show by default.
 
-    They are the task's featured types that have scores on this split, or else the first two types
-    that have.
+    Only types that every run has scores for on this split count. Of these, the task's featured
+    types are shown, or the first two if none is featured.
     """
     scored = scored_types(pop, split)
     return [name for name in pop.task.featured_types if name in scored] or scored[:2]
@@ -82,9 +82,10 @@ def _require_scores(pop: Population, name: str, split: str) -> None:
 def checked_types(
     pop: Population, types: Types, split: str, default_slice: slice = slice(None)
 ) -> list[str]:
-    """The names of the head types that a figure was asked for, if every run has their scores.
+    """The names of the head types that a figure was asked for, without repeats.
 
-    With `types` None, they are the `usual_types`, cut to `default_slice`.
+    A type that is unknown, or that some run has no scores for, is refused. With `types` None, the
+    result is the `usual_types`, cut to `default_slice`.
     """
     pop.require_attention("A figure of heads")
     require_split(pop, split, "Typing heads on OOD strings")
@@ -111,9 +112,9 @@ def accuracy_by_head_type(
     convention: Convention = ID_TYPED,
     by: str | Sequence[str] = (),
 ) -> go.Figure:
-    """OOD accuracy of models with a head of each type, beside that of all the others.
+    """OOD accuracy of models with a head of each type, beside that of the models without.
 
-    `types` is by default the task's first featured one, and `by` names columns of `pop.runs` to
+    `types` is by default the task's first featured type, and `by` names columns of `pop.runs` to
     make panels of.
     """
     pop.require_ood("accuracy_by_head_type")
@@ -162,7 +163,7 @@ def head_census(
                 text=[str(rows[name].sum()) for rows in groups.values()],
                 textposition="outside",
                 cliponaxis=False,
-                name=wrap(label(name, pop.task), 30),
+                name=wrap(label(name, pop.task), characters=30),
                 marker_color=paints[name],
                 hovertemplate="%{text} models, %{y:.0%}",
             )
@@ -204,18 +205,18 @@ def _add_threshold_panel(
                 x=rows["threshold"].tolist(),
                 y=rows[column].tolist(),
                 text=rows["n_with"].tolist(),
-                name=wrap(label(name, pop.task), 30),
+                name=wrap(label(name, pop.task), characters=30),
                 legendgroup=name,
                 showlegend=col == 1,
                 mode="lines+markers",
                 marker={"color": paints[name], "size": 5},
                 hovertemplate="%{x}: %{y:.3~f} (%{text} models)",
             )
-            figure.add_trace(line, 1, col)
+            figure.add_trace(line, row=1, col=col)
 
 
 def _why_no_head(pop: Population, sweep: pd.DataFrame, split: str) -> str:
-    """A sentence that no head reaches the lowest threshold, which says what heads were tried."""
+    """A sentence to say that no head reaches the lowest threshold, and which heads were tried."""
     types = ", ".join(label(name, pop.task) for name in sweep["head_type"].unique())
     where = f"On {split.upper()} strings"
     if sweep["n_models"].max() < len(pop):
@@ -230,7 +231,7 @@ def threshold_curves(
     """How the head-type results move with the score that a type needs.
 
     One-layer models are left out if only deeper ones have the task's first type of head. `sweep`,
-    from `analysis.threshold_sweep`, saves computing it again or gives other thresholds.
+    from `analysis.threshold_sweep`, saves computing that table again or gives other thresholds.
     """
     pop.require_ood("threshold_curves")
     names = checked_types(pop, types, split)
@@ -247,7 +248,7 @@ def threshold_curves(
     columns = [column for column in _THRESHOLD_MEASURES if table[column].notna().any()]
     headings = [_THRESHOLD_MEASURES[column].heading for column in columns]
     title = f"Results by threshold, for heads typed on {split.upper()} strings"
-    figure = canvas(title, "Threshold", "", headings, shared_yaxes=False)
+    figure = canvas(title, x="Threshold", y="", panels=headings, shared_yaxes=False)
     for col, column in enumerate(columns, 1):
         _add_threshold_panel(figure, pop, table, names, column, col)
 

@@ -82,8 +82,8 @@ def interpolation_path(table: pd.DataFrame) -> go.Figure:
 def intervention_effects(table: pd.DataFrame, x_title: str = "Strength") -> go.Figure:
     """ID and OOD accuracy under each intervention of `wb.effects`.
 
-    Interventions named by numbers make two curves, over `x_title`. Others get a row each, with a
-    point per model if several models' tables are joined.
+    Interventions named by numbers make two curves, over `x_title`. Other interventions get a row
+    each, with a point per model if several models' tables are joined.
     """
     _require_table(table, ["intervention", "id_accuracy"], "effects")
     title = "Accuracy under each intervention"
@@ -93,7 +93,7 @@ def intervention_effects(table: pd.DataFrame, x_title: str = "Strength") -> go.F
     is_one_model = len(names) == len(table)
     opacity = 1 if is_one_model else 0.4
     splits = _splits_in(table)
-    figure = canvas(title, "Accuracy", "", [f"{split.name} strings" for split in splits])
+    figure = canvas(title, x="Accuracy", y="", panels=[f"{split.name} strings" for split in splits])
     for col, split in enumerate(splits, 1):
         trace = go.Scatter(
             x=table[split.column].tolist(),
@@ -103,7 +103,7 @@ def intervention_effects(table: pd.DataFrame, x_title: str = "Strength") -> go.F
             marker={"color": split.paint, "symbol": split.symbol, "size": 9, "opacity": opacity},
             hovertemplate="%{x:.3f}",
         )
-        figure.add_trace(trace, 1, col)
+        figure.add_trace(trace, row=1, col=col)
     figure.update_xaxes(range=SHARE_RANGE)
     return _with_named_rows(figure, list(names))
 
@@ -111,12 +111,13 @@ def intervention_effects(table: pd.DataFrame, x_title: str = "Strength") -> go.F
 def attribution(table: pd.DataFrame, of: object = None) -> go.Figure:
     """What each component writes to the margin: a box over the strings of `wb.attribute`.
 
-    `of` is the class that the table was made for, which the axis then names.
+    A table of one string gets bars instead. `of` is the class that the table was made for, which
+    the axis then names.
     """
     _require_table(table, ["embed", "bias"], "attribute")
     strings = "one string" if len(table) == 1 else f"{len(table):,} strings"
     x_title = f"Part of the {_margin_name(of)} (below 0: against the class)"
-    figure = canvas(f"What each component writes, on {strings}", x_title, "")
+    figure = canvas(f"What each component writes, on {strings}", x=x_title, y="")
     for row, column in enumerate(table):
         values = table[column].tolist()
         name = escape(str(column))
@@ -133,7 +134,7 @@ def attribution(table: pd.DataFrame, of: object = None) -> go.Figure:
 def _label_positions(figure: go.Figure, table: pd.DataFrame) -> None:
     """Under each position put the target's token, and the source's where that differs.
 
-    If there are too many to fit, the positions keep their numbers.
+    If there are too many tokens to fit, the positions keep their numbers.
     """
     tokens = table.groupby("position")[["target_token", "source_token"]].first()
     if len(tokens) > _MOST_TOKEN_TICKS:
@@ -163,7 +164,7 @@ def patching_map(table: pd.DataFrame, of: object = None) -> go.Figure:
         row_names = [f"layer {layer}" for layer in cells.index]
 
     title = f"Patching {escape(table['component'].iloc[0])}, one place at a time"
-    figure = canvas(title, "Target's token, above the source's where they differ", "")
+    figure = canvas(title, x="Target's token, above the source's where they differ", y="")
     largest_change = float(np.abs(cells.to_numpy()).max()) or 1  # A scale cannot have no width.
     figure.add_heatmap(
         z=cells.to_numpy().tolist(),

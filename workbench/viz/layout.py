@@ -55,9 +55,9 @@ _BREAK_IN_WORD = "\u200b<br>"
 
 
 def wrap(text: str | None, characters: float) -> str:
-    """The text in lines of about this length, in place of any that an earlier call made.
+    """The text in lines of about this many characters. An earlier call's breaks are undone first.
 
-    Text that has an HTML tag with attributes is not broken.
+    None gives an empty string. Text that has an HTML tag with attributes is not broken.
     """
     length = max(int(characters), _MIN_LINE_LENGTH)
     text = (text or "").replace(_BREAK_AT_SPACE, " ").replace(_BREAK_IN_WORD, "")
@@ -81,7 +81,7 @@ class _Heights(NamedTuple):
     body: float
     """From the top of the first row of plots to the foot of the last row's x axis."""
     headings: int
-    """Of the panels' headings, which stand above that."""
+    """Of the first row's headings, which stand above the body."""
 
 
 def _label_shared_y_axis(y_axes: list[Any], n_columns: int) -> None:
@@ -153,7 +153,7 @@ def _y_axis_width(layout: go.Layout) -> int:
 
 
 def _put_legend_below(layout: go.Layout, n_entries: int, entries_per_row: float) -> int:
-    """Move the legend to the foot of the figure. Returns the height that it takes there."""
+    """Move the legend to the foot of the figure. Returns the legend's height there."""
     layout.legend.update(
         orientation="h",
         xref="container",
@@ -186,9 +186,10 @@ def _fit_title_and_height(layout: go.Layout, width: float, heights: _Heights) ->
 
 
 def for_width(figure: go.Figure, width: float = USUAL_WIDTH) -> go.Figure:
-    """Wrap the figure's text and its row of panels to this many pixels. Its height follows.
+    """Wrap the figure's text and its row of panels to this many pixels. The height follows.
 
-    The figure is changed in place. It can be fitted again to another width.
+    The figure is changed in place, though its own `width` is not set. It can be fitted again to
+    another width.
     """
     layout = figure.layout
     meta = layout.meta if isinstance(layout.meta, dict) else {}

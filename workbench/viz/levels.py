@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from workbench.analysis.factors import checked_columns
+from workbench.analysis.factors import checked_columns, require_column
 from workbench.data.task import Task
 from workbench.population.population import Population
 from workbench.viz.theme import GREY, LEVELS, UNKNOWN, colours, endless, escape, label, written
@@ -17,7 +17,7 @@ from workbench.viz.theme import GREY, LEVELS, UNKNOWN, colours, endless, escape,
 MOST_LEVELS = 12
 """More colours than this cannot be told apart."""
 _N_RANGES = 5
-"""A column that has more numbers than that is cut into this many ranges, of about equal counts."""
+"""A column that has over `MOST_LEVELS` numbers is cut into this many ranges of similar counts."""
 _HEADING_FORMS = {
     "n_layers": "{} layers",
     "n_heads": "{} heads",
@@ -72,10 +72,10 @@ def _rows_by_value(values: pd.Series) -> list[tuple[str, pd.Index]]:
 
 
 def levels(table: pd.DataFrame, column: str) -> list[Level]:
-    """A level for each value of a column, or for five ranges if it has many numbers.
+    """A level for each value of a column, or for up to five ranges if it has over twelve numbers.
 
-    Missing values get a level of their own. Of over twelve values that are not numbers, the rarer
-    ones share a level.
+    Missing values get a level of their own. In a column that does not hold numbers, all values but
+    the twelve commonest share a level.
     """
     values = table[column]
     present = values.dropna()
@@ -101,8 +101,11 @@ def named_levels(table: pd.DataFrame, column: str, task: Task) -> list[Level]:
 
 
 def run_levels(pop: Population, column: str, table: pd.DataFrame | None = None) -> list[Level]:
-    """The levels of a column of `pop.runs`. With `table`, each holds its runs' rows of that."""
-    checked_columns(pop, column)  # It refuses an unknown column.
+    """The levels of a column of `pop.runs`.
+
+    With `table`, a level holds the rows of `table` that are about its runs, and so may be empty.
+    """
+    require_column(pop, column)
     if column == "rule":
         of_runs = named_levels(pop.runs, column, pop.task)
     else:
@@ -130,7 +133,8 @@ def split_panels(
 ) -> dict[str, pd.DataFrame]:
     """The rows of `table`, by default `pop.runs`, divided by the columns `by` of `pop.runs`.
 
-    Each combination of levels that has any rows gets an entry, under its heading.
+    Each combination of levels that has any rows gets an entry, under its heading. With no columns,
+    the one heading is the empty string.
     """
     table = pop.runs if table is None else table
     columns = checked_columns(pop, by)
@@ -151,8 +155,9 @@ def split_panels(
 def main_factor(pop: Population) -> str:
     """The column that a figure with a panel for each depth shows within its panels.
 
-    It is weight decay, unless that is constant and another setting varies. For models trained
-    elsewhere, which have no settings, it is their `source` or the first of the user's own columns.
+    The first that applies is chosen: weight decay, if it varies; the first other setting that
+    varies, depth aside; for models trained elsewhere, their `source` or the first of the user's own
+    columns; and failing all these, weight decay, constant though it is.
     """
     varying = [name for name in pop.factors if name != "n_layers"]
     if varying:

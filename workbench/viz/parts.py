@@ -9,7 +9,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from workbench.analysis.factors import checked_columns
+from workbench.analysis.factors import require_column
 from workbench.data.dataset import EVAL_SPLITS
 from workbench.errors import WorkbenchError
 from workbench.population.population import Population
@@ -33,13 +33,13 @@ _SYMBOLS = ("circle", "diamond", "square", "triangle-up", "pentagon", "star", "t
 _DASHED = {"color": GREY, "dash": "dash", "width": 1}
 _HOVER = "%{text}<br>%{x:,.4~r}, %{y:,.4~r}<extra></extra>"
 _MAX_ID_AXIS_START = 0.99
-"""An axis of ID accuracy starts no higher, so that it has a length even if all are perfect."""
+"""An axis of ID accuracy starts no higher, to have a length even if all runs are perfect."""
 
 
 @cache
 def _blank(n_panels: int, shared_yaxes: bool) -> go.Figure:
     """An empty figure with a row of panels. Copying it is far quicker than making it again."""
-    figure = make_subplots(1, n_panels, shared_yaxes=shared_yaxes, horizontal_spacing=0)
+    figure = make_subplots(rows=1, cols=n_panels, shared_yaxes=shared_yaxes, horizontal_spacing=0)
     # The panels are placed later, by the grid that `for_width` sets.
     figure.update_xaxes(domain=None).update_yaxes(domain=None)
     figure.layout.template = TEMPLATE
@@ -67,8 +67,8 @@ def canvas(
 ) -> go.Figure:
     """An empty figure with this title, and the titles `x` and `y` on its axes.
 
-    It has one plot, or one under each heading of `panels`. Each is a `col` of plotly's, counted
-    from 1, even after `for_width` has put them in rows.
+    The figure has one plot, or a plot under each heading of `panels`. Each plot is a `col` of
+    plotly's, counted from 1, even after `for_width` has put the plots in rows.
     """
     n_panels = max(len(panels), 1)
     figure = go.Figure(_blank(n_panels, shared_yaxes))
@@ -122,7 +122,8 @@ def accuracy_column(pop: Population, split: str, purpose: str) -> str:
 def accuracy_range(split: str, lowest: float) -> list[float]:
     """The range of an axis of accuracies, with a little room at each end.
 
-    For OOD accuracy it is from 0 to 1. ID accuracies crowd near 1, so theirs is from `lowest`.
+    For OOD accuracy it is from 0 to 1. ID accuracies crowd near 1, so their axis starts at
+    `lowest`, or at 0.99 if `lowest` is higher.
     """
     start = 0 if split == "ood" else min(lowest, _MAX_ID_AXIS_START)
     return [start + (1 - start) * edge for edge in SHARE_RANGE]
@@ -154,7 +155,7 @@ def add_levels(figure: go.Figure, groups: Iterable[Level], x: str, y: str, col: 
         if len(level.rows):
             name = f"{level.name} ({len(level.rows)})"
             trace = points(level.rows, x, y, name, color=level.paint, symbol=symbol)
-            figure.add_trace(trace.update(showlegend=col == 1), 1, col)
+            figure.add_trace(trace.update(showlegend=col == 1), row=1, col=col)
     figure.update_layout(showlegend=True)
 
 
@@ -163,9 +164,10 @@ def add_runs(
 ) -> None:
     """A point for each row of `table`, coloured by the column `by` of `pop.runs`.
 
-    OOD accuracy, or a column with many numbers, gets a colour scale. Any other gets a legend.
+    OOD accuracy, or a column with many numbers, gets a colour scale. Any other column gets a
+    legend.
     """
-    checked_columns(pop, by)  # It refuses an unknown column.
+    require_column(pop, by)
     if by != "ood_accuracy" and not is_continuous(pop.runs[by]):
         add_levels(figure, run_levels(pop, by, table), x, y, col)
         figure.update_layout(legend_title=column_title(by))
@@ -177,7 +179,7 @@ def add_runs(
     if has_value.any():
         shades = {"color": values[has_value].tolist(), "coloraxis": "coloraxis"}
         trace = points(table[has_value], x, y, f"models ({has_value.sum()})", **shades)
-        figure.add_trace(trace.update(showlegend=False), 1, col)
+        figure.add_trace(trace.update(showlegend=False), row=1, col=col)
     add_levels(figure, [Level(UNKNOWN, GREY, table[~has_value])], x, y, col)
 
     if by == "ood_accuracy":
@@ -193,12 +195,13 @@ def add_swarm(
 ) -> str:
     """Add a box plot of the column `y`, with a point for each row, at the next place in a panel.
 
-    Under it stands the level's name, and then `below` or else its count. That text is returned,
-    since it is also the place's x value. A point shows the column `hover` under the pointer.
+    Under the box stands the level's name, and then `below`, or the count of rows if `below` is
+    empty. That whole text is returned, since it is also the place's x value. A point shows the
+    column `hover` under the pointer.
     """
     name, paint, rows = level
     caption = below or f"({len(rows)})"
-    place = f"{wrap(name, 14)}<br>{caption}"
+    place = f"{wrap(name, characters=14)}<br>{caption}"
     axis = figure.layout[f"xaxis{col}"]
     places = [*(axis.categoryarray or ()), place]  # An empty group keeps its place.
     axis.type = "category"
@@ -223,19 +226,19 @@ def add_swarm(
             hovertemplate=SWARM_HOVER,
             showlegend=False,
         )
-        figure.add_trace(trace, 1, col)
+        figure.add_trace(trace, row=1, col=col)
     return place
 
 
 def error_bars(table: pd.DataFrame, column: str) -> dict[str, Any]:
-    """Bars around `column`, from `ci_low` to `ci_high`. A row without an interval gets none."""
+    """Bars around `column`, from `ci_low` to `ci_high`. A row with NaN ends gets no bar."""
     above = table["ci_high"] - table[column]
     below = table[column] - table["ci_low"]
     return {"array": above.tolist(), "arrayminus": below.tolist(), "thickness": 1.5, "width": 4}
 
 
 def add_level_line(figure: go.Figure, y: float) -> None:
-    """A dashed reference line across every panel that has data."""
+    """A dashed horizontal line across every panel that already has data."""
     figure.add_hline(y, line=_DASHED, layer="below")
 
 

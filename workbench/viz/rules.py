@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 
 from workbench import analysis
 from workbench.analysis.dynamics import FULL_LSTM_GRID, converged_lstms
-from workbench.analysis.factors import checked_columns
+from workbench.analysis.factors import checked_columns, require_column
 from workbench.analysis.runs import shares_strings
 from workbench.population.population import Population
 from workbench.viz.levels import Level, main_factor, run_levels, split_panels
@@ -42,7 +42,7 @@ def rule_map(
     `clusters`, from `analysis.rule_clusters`, saves computing the map again.
     """
     pop.require_ood("rule_map")
-    checked_columns(pop, colour)  # It refuses an unknown column.
+    require_column(pop, colour)
     figure = canvas("Models placed by their OOD outputs", "t-SNE 1", "t-SNE 2")
     if not shares_strings(pop):
         return note_if_empty(
@@ -63,7 +63,7 @@ def rule_counts(pop: Population, by: str | Sequence[str] | None = None) -> go.Fi
     pop.require_ood("rule_counts")
     panels = split_panels(pop, checked_columns(pop, by))
     places = [heading or "all runs" for heading in panels]
-    figure = canvas("The rule that each model learned", "Models", "")
+    figure = canvas("The rule that each model learned", x="Models", y="")
     for level in run_levels(pop, "rule"):
         if len(level.rows):
             figure.add_bar(
@@ -86,11 +86,11 @@ def rule_counts(pop: Population, by: str | Sequence[str] | None = None) -> go.Fi
 
 def accuracy_by_factor(pop: Population, factor: str | None = None, split: str = "ood") -> go.Figure:
     """OOD or ID accuracy at each depth, by any column of `pop.runs`: by default weight decay, or
-    else the first setting that varies. A column with many numbers is cut into five ranges."""
+    else the first setting that varies. A column of many numbers is cut into ranges."""
     y = accuracy_column(pop, split, "accuracy_by_factor")
     if factor is None:
         factor = main_factor(pop)
-    checked_columns(pop, factor)  # It refuses an unknown column.
+    require_column(pop, factor)
     panels = split_panels(pop, [] if factor == "n_layers" else ["n_layers"])
 
     y_title = f"{split.upper()} accuracy"
@@ -150,7 +150,9 @@ def accuracy_histograms(pop: Population, factor: str | None = None) -> go.Figure
             runs = level.rows[level.rows.index.isin(panel_runs.index)]
             if len(runs):
                 bars = _histogram(level.name, level.paint, runs)
-                figure.add_trace(bars.update(showlegend=level.name not in in_legend), 1, col)
+                figure.add_trace(
+                    bars.update(showlegend=level.name not in in_legend), row=1, col=col
+                )
                 in_legend.add(level.name)
     if len(pop) <= _SMALL_COUNT:
         figure.update_yaxes(dtick=1)
@@ -159,7 +161,10 @@ def accuracy_histograms(pop: Population, factor: str | None = None) -> go.Figure
 
 
 def accuracy_by_architecture(pop: Population, lstm: Population | None = None) -> go.Figure:
-    """Final OOD accuracy of the converged transformers, and LSTMs if given."""
+    """Final OOD accuracy of the runs of `pop` that learned the task, and of the LSTMs if given.
+
+    Of `lstm`, only the runs that converged by the authors' criterion are drawn.
+    """
     pop.require_ood("accuracy_by_architecture")
     kind = "Transformers" if pop.architecture == "transformer" else "LSTMs"
     converged = pop.runs[pop.runs["learned"]]
@@ -174,7 +179,7 @@ def accuracy_by_architecture(pop: Population, lstm: Population | None = None) ->
     title = "Final OOD accuracy of converged models"
     figure = canvas(title, "OOD accuracy", "Models", panels, shared_yaxes=False)
     for col, group in enumerate(groups, 1):
-        figure.add_trace(_histogram(group.name, group.paint, group.rows), 1, col)
+        figure.add_trace(_histogram(group.name, group.paint, group.rows), row=1, col=col)
         if len(group.rows) <= _SMALL_COUNT:
             figure.update_yaxes(dtick=1, col=col)
     figure.update_layout(showlegend=False).update_xaxes(**_SHARE_AXIS)
@@ -187,16 +192,16 @@ def seed_triples(pop: Population) -> pd.DataFrame:
     triples = analysis.seed_ranges(pop)
     if len(triples):
         return triples
-    # With the shuffle seeds hidden, any three runs of a setting seem to differ in their init alone.
+    # With all shuffle seeds set to 0, any three runs of a setting seem to differ in init alone.
     one_order = pop.with_tables(runs=pop.runs.assign(shuffle_seed=0))
     triples = analysis.seed_ranges(one_order).query("varied == 'init_seed'")
     return triples.assign(varied="both seeds")
 
 
 def seed_ranges(pop: Population, triples: pd.DataFrame | None = None) -> go.Figure:
-    """How far OOD accuracy ranges over three data orders, and over three inits; or, where no runs
-    share a seed, over three runs of one setting. `triples`, from `analysis.seed_ranges`, saves
-    computing them again."""
+    """How far OOD accuracy ranges over three data orders, and over three inits; or, where no
+    three runs differ in one seed alone, over three runs of one setting. `triples`, from
+    `analysis.seed_ranges`, saves computing that table again."""
     table = seed_triples(pop) if triples is None else triples
     # A triple's runs have one depth, so its first run decides its panel.
     table = table.assign(run_id=[ids.split()[0] for ids in table["run_ids"]])

@@ -29,7 +29,7 @@ class Drawable(Protocol):
 
 
 def path_of(value: object, name: str) -> Path:
-    """The argument of this name, which must be a path."""
+    """The value as a path, with `~` expanded. `name` is the argument's name, for the error."""
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise WorkbenchError(f"`{name}` must be a path, not {value!r:.60}.")
     return Path(value).expanduser()
@@ -38,7 +38,7 @@ def path_of(value: object, name: str) -> Path:
 def _pixel_width(figure: go.Figure, width: float | str) -> int:
     """The width to lay the figure out in, from a number of pixels or the name of a column width.
 
-    If the figure has a width of its own, that overrides a number, but not a name.
+    A width that the figure has of its own overrides a number of pixels, but not a column's name.
     """
     if isinstance(width, str) and width in INCHES:
         # At this width, the theme's type comes out at `POINTS` once it is scaled to the column.
@@ -105,9 +105,10 @@ def save(
         figure: A plotly figure, or an explorer, which is saved as it stands.
         path: Its suffix chooses the format. SVG and PDF are vector files.
         width: In pixels; or `one-column` (3.25 inches) or `two-column` (6.75), with 7.5 point type.
+            A figure's own `layout.width` overrides a number of pixels.
         scale: A PNG's pixels per pixel of `width`. At a column's width, 2 gives 300 per inch.
     """
-    path = path_of(path, "path")
+    path = path_of(path, name="path")
     kind = path.suffix.lower().removeprefix(".")
     if kind not in ("png", "svg", "pdf", "html"):
         raise WorkbenchError(f"Cannot save {path}: use .png, .svg, .pdf or .html.")
@@ -115,7 +116,7 @@ def save(
         raise WorkbenchError(f"`scale` must be a number above 0, and at most 20; not {scale!r}.")
     drawn = laid_out(figure, width)
     if kind == "html":
-        content = drawn.to_html(HTML_CONFIG, include_plotlyjs=True).encode()
+        content = drawn.to_html(config=HTML_CONFIG, include_plotlyjs=True).encode()
     else:
         content = _image(drawn, kind, _image_scale(kind, width, drawn.layout.width, scale))
     write_atomically(path, content)

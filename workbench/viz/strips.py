@@ -19,7 +19,7 @@ _FLAT_SPREAD = 0.001
 _FLAT_SHADE = 0.15
 """The darkest shade in the stretched strip of a flat head."""
 _NOTABLE_FRAME_SHARE = 0.5
-"""A strip of symbols leaves out BOS and EOS, so its label says when they get most of the weight."""
+"""A strip of symbols leaves out BOS and EOS, so its label says if they get this much weight."""
 _TINY = 1e-30
 """Keeps a strip of zeros from dividing by zero."""
 _MAX_LARGE_SYMBOLS = 24
@@ -54,7 +54,8 @@ def tokens_of(alphabet: Alphabet, example: Any) -> Tokens:
     is_pair = len(fields_of(example)) == 2
     if is_pair:
         word_places, _ = alphabet.places(example)
-        # The separator is part of no word, unlike the same mark inside one of the texts.
+        # The separator is part of no word, which a negative place means. The same mark inside one
+        # of the texts does have a word.
         is_frame[symbol_span] = (word_places < 0) & (np.array(symbols, object) == FIELD_MARK)
         if alphabet.readout != "last":  # An encoder's separator has a name that its users know.
             ids = alphabet.encode([example])[0]
@@ -98,7 +99,7 @@ def _add_profile(figure: go.Figure, task: Task, profile: Profile, string: str) -
             zorder=1,
             hovertemplate="%{y}<extra></extra>",
         )
-        figure.add_trace(markers, 1, 1)
+        figure.add_trace(markers, row=1, col=1)
 
     negative_name = label(profile.negative, task)
     is_negative = values < 0
@@ -134,11 +135,13 @@ class _Extremes(NamedTuple):
 
     @property
     def spread(self) -> Float[np.ndarray, "strip 1"]:
+        """Highest minus lowest, as a share of the highest."""
         return 1 - self.low / self.high
 
 
 def _extremes(weights: Float[np.ndarray, "strip pos"], tokens: Tokens) -> _Extremes:
     own = weights[:, ~tokens.is_frame]
+    # With `initial`, an example that has no tokens of its own is no error, and `high` is never 0.
     low = own.min(1, keepdims=True, initial=1)
     high = own.max(1, keepdims=True, initial=_TINY)
     return _Extremes(low, high)
@@ -164,7 +167,11 @@ def _strip_labels(
     is_text: bool,
     stretch: bool,
 ) -> list[str]:
-    """Each name, followed by whatever the strip's shades do not show."""
+    """Each strip's name, followed by what its shades do not show.
+
+    That is the spread, unless the shades are true weights; and the frame's share of the weight,
+    always for text, and for symbols only if the share is large.
+    """
     frame_names = [tokens.names[position].strip() for position in np.flatnonzero(tokens.is_frame)]
     frame = escape(" ".join(dict.fromkeys(frame_names)))
     frame_shares = weights[:, tokens.is_frame].sum(1)
@@ -205,9 +212,11 @@ def strips_figure(
 ) -> go.Figure:
     """A strip for each row of `weights`, under the task's profile if it has one.
 
-    A row has a weight for every token, the frame included. For text the frame is drawn, since many
-    heads rest on it, and unless `stretch` is set each cell is shaded by its true weight. For
-    symbols only the symbols are drawn, and each strip is shaded up to its own highest weight.
+    A row has a weight for every token, the frame included. For text the frame has columns, since
+    many heads rest on it. For a task of symbols, only the symbols have columns.
+
+    With `stretch`, each strip is shaded from its lowest weight to its highest, and the frame is
+    blank. Without, text is shaded by true weight, and symbols from 0 to the strip's highest weight.
     """
     tokens = tokens_of(task.alphabet, example)
     is_text = reads_text(task)
@@ -225,7 +234,11 @@ def strips_figure(
         heights.insert(0, _PROFILE_HEIGHT)
     strips_row = len(heights)
     figure = make_subplots(
-        len(heights), 1, shared_xaxes=True, row_heights=heights, vertical_spacing=8 / sum(heights)
+        rows=len(heights),
+        cols=1,
+        shared_xaxes=True,
+        row_heights=heights,
+        vertical_spacing=8 / sum(heights),
     )
     if task.profile:
         _add_profile(figure, task, task.profile, example)
@@ -244,7 +257,7 @@ def strips_figure(
         ygap=3,
         hovertemplate="%{y}<br>weight %{customdata:.4f}<extra></extra>",
     )
-    figure.add_trace(cells, strips_row, 1)
+    figure.add_trace(cells, row=strips_row, col=1)
 
     alphabet = task.alphabet
     is_crowded = alphabet.words or len(column_names) > _MAX_LARGE_SYMBOLS

@@ -81,7 +81,11 @@ def _p_value_text(p: float) -> str:
 
 
 def _float_format(name: object, values: pd.Series, digits: int) -> str:
-    """The format for a column of floats. It is `digits` decimal places, unless that misleads."""
+    """The format for a column of floats, which is usually `digits` decimal places.
+
+    Settings are written as they are, counts as whole numbers, and a user's tiny measures to
+    `digits` significant figures.
+    """
     if name in _EXACT_COLUMNS:
         return "g"
     sizes = values.dropna().abs()
@@ -108,12 +112,13 @@ def _has_interval(table: pd.DataFrame) -> bool:
 
 
 def _with_interval_as_text(table: pd.DataFrame, digits: int) -> pd.DataFrame:
-    """`ci_low` then holds both ends, as in `[0.1, 0.3]`, and `ci_high` is dropped."""
+    """The table with both ends in `ci_low`, as in `[0.1, 0.3]`, and without `ci_high`."""
     intervals = [
         None if pd.isna(low) else f"[{low:z.{digits}f}, {high:z.{digits}f}]"
         for low, high in zip(table["ci_low"], table["ci_high"], strict=True)
     ]
-    return table.assign(ci_low=pd.Series(intervals, table.index, object)).drop(columns="ci_high")
+    as_text = pd.Series(intervals, index=table.index, dtype=object)
+    return table.assign(ci_low=as_text).drop(columns="ci_high")
 
 
 def readable(table: pd.DataFrame, digits: int = 3) -> pd.DataFrame:
@@ -144,7 +149,7 @@ def to_latex(
 
     Args:
         table: Any table, such as `analysis.ablation_summary(pop)`. A named index becomes columns.
-        path: A file to write it to as well, for `\\input`.
+        path: A file to write the LaTeX to as well, for `\\input`.
         digits: Decimal places.
     """
     if not isinstance(table, pd.DataFrame) or not table.shape[1]:
@@ -169,5 +174,5 @@ def to_latex(
     alignments = "".join("r" if numeric else "l" for numeric in is_numeric)
     latex = str(style.to_latex(column_format=alignments, hrules=True))
     if path is not None:
-        write_atomically(path_of(path, "path"), latex.encode())
+        write_atomically(path_of(path, name="path"), latex.encode())
     return latex

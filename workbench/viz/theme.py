@@ -105,7 +105,7 @@ def escape(text: str) -> str:
 def written(name: object, task: Task | None = None) -> str:
     """A rule, a head type or a value as plain text.
 
-    A name gets the label that the task's `styles` give it. Without `task`, that is brackets.
+    A string gets its label in the task's `styles`, if it has one. The default task is brackets.
     """
     if isinstance(name, str):
         style = find_task(task).styles.get(name)
@@ -121,7 +121,10 @@ def label(name: object, task: Task | None = None) -> str:
 
 
 def column_title(column: str, lower: bool = False) -> str:
-    """A column of `runs` in words, for plotly. With `lower`, it suits the middle of a sentence."""
+    """A column of `runs` in words, for plotly.
+
+    With `lower`, a known column's title starts in lower case, unless it starts with an acronym.
+    """
     if column not in COLUMN_TITLES:
         return escape(column)
     title = COLUMN_TITLES[column]
@@ -133,15 +136,15 @@ def endless(first: Iterable[str]) -> Iterator[str]:
     """These colours, and then others without end."""
     yield from first
     for number in itertools.count():
-        hue = (0.8 + 0.381966 * number) % 1  # The golden angle keeps each far from the last few.
+        hue = (0.8 + 0.381966 * number) % 1  # The golden angle keeps recent hues far apart.
         lightness = (0.55, 0.3, 0.7)[number % 3]
         channels = colorsys.hls_to_rgb(hue, lightness, 0.65)
         yield "#" + "".join(f"{round(255 * channel):02X}" for channel in channels)
 
 
 def colours(names: Iterable[str], task: Task | None = None) -> dict[str, str]:
-    """A colour for each name. The task's rules and head types always get the same ones, and other
-    names, in order, get colours that nothing else has."""
+    """A colour for each name. The task's rules and head types always get the same colours, and
+    other names, in order, get colours that nothing else has."""
     task = find_task(task)
     names = list(names)
     styled = {name: style.colour for name, style in task.styles.items()}
