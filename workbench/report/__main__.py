@@ -30,11 +30,12 @@ class Arguments:
     """A test set to report on: the name of one that the folder keeps, or a file of labelled
     strings."""
     text: tuple[str, ...] | None = None
-    """That file's column of strings, by name or number, if it is not plain. Two make pairs."""
+    """That file's column of strings, by name or number, if the choice is not obvious. Two
+    columns make pairs."""
     label: str | None = None
-    """Its column of labels, likewise."""
+    """That file's column of labels, likewise."""
     encoding: str | None = None
-    """Its encoding, such as cp1251, if it is not UTF-8 or UTF-16."""
+    """That file's encoding, such as cp1251, if it is not UTF-8 or UTF-16."""
 
 
 def main() -> None:

@@ -23,7 +23,7 @@ _LOOKED_AT = 1000
 
 
 def _training_settings(run_id: str, member: Member) -> dict[str, Any]:
-    """How one run was trained, by setting. Its own values override those of its recipe."""
+    """How one run was trained, by setting. The run's own values override its recipe's."""
     return {
         **member.run.recipe.flat(),
         **member.run.spec.setting(member.source.manifest.recipe),
@@ -34,7 +34,8 @@ def _training_settings(run_id: str, member: Member) -> dict[str, Any]:
 
 
 def _mixed_sort_key(value: object) -> tuple[float, str]:
-    """A sort key for a mix of numbers and text. Text sorts as 0, and then by its letters."""
+    """A sort key for a mix of values. A number sorts by its size. Anything else sorts just after
+    the number 0, and among its kind as text."""
     return (value, "") if isinstance(value, int | float) else (0, str(value))
 
 
@@ -56,7 +57,7 @@ def methods(pop: Population) -> dict[str, list[Any]]:
 
 
 def _easiest_first(pop: Population, split: Split) -> Split:
-    """The first strings of a split, ordered by how near they are to a length that reads easily."""
+    """The first `_LOOKED_AT` strings of a split, with those nearest to `_PLAIN_LENGTH` first."""
     split = split.take(range(min(len(split), _LOOKED_AT)))
     distances = [abs(len(pop.task.alphabet.split(string)) - _PLAIN_LENGTH) for string in split]
     return split.take(pd.Series(distances).argsort(kind="stable"))
@@ -67,7 +68,7 @@ class ExampleRow(NamedTuple):
     texts: tuple[str, ...]
     """The string, or the two texts of a pair."""
     answers: list[object]
-    """Its label, and then what each of the task's rules says, if they can answer."""
+    """The string's label, and then what each of the task's rules says, if the rules can answer."""
 
 
 def _example_rows(pop: Population, split_name: str) -> list[ExampleRow]:
@@ -86,12 +87,19 @@ def _example_rows(pop: Population, split_name: str) -> list[ExampleRow]:
 
 
 def examples(pop: Population) -> list[ExampleRow]:
-    """A short ID string for each label, and an OOD string for each way that the rules answer."""
+    """A short ID string for each label, and an OOD string for each way that the rules answer.
+
+    Each split gives at most `_MOST_EXAMPLES`.
+    """
     return [row for name in pop.sources[0].data.tested for row in _example_rows(pop, name)]
 
 
 def marked_examples(pop: Population) -> dict[str, list[tuple[str, bool]]]:
-    """For each of the task's head types, the symbols of a string, and which of them it marks."""
+    """For each of the task's head types, the symbols of one string, and which the type marks.
+
+    The string is the first that the type can mark: the task's example, or else an easy ID string.
+    A type that can mark none of these is left out.
+    """
     alphabet = pop.task.alphabet
     strings = list(_easiest_first(pop, pop.sources[0].data.id))
     if pop.task.example:
@@ -117,7 +125,7 @@ def majority_label(pop: Population) -> str:
 
 
 def only_ood_label(pop: Population) -> str | None:
-    """The label of the OOD strings, if they all have the same one."""
+    """The label of the OOD strings, if they all have the same label. Otherwise None."""
     splits = [source.data.ood for source in pop.sources]
     labels = {str(ood.classes[target]) for ood in splits for target in np.unique(ood.targets)}
     return labels.pop() if len(labels) == 1 else None
@@ -126,7 +134,7 @@ def only_ood_label(pop: Population) -> str | None:
 def lost_bars(pop: Population) -> list[float]:
     """The ID accuracy under which a run loses the task. Joined folders may each have their own.
 
-    The list is empty if the classes are too uneven for such a bar.
+    The list is empty if any folder's classes are too uneven for such a bar.
     """
     bars = {lost_bar(source) for source in pop.sources}
     return [] if np.isnan(list(bars)).any() else sorted(bars)
@@ -137,8 +145,8 @@ def has_own_ood(pop: Population) -> bool:
     return pop.has_ood and not any(source.added for source in pop.sources)
 
 
-def common_seeds(pop: Population, fresh: Population) -> int:
-    """How many of the fresh runs have a seed that the others have too."""
+def n_sharing_a_seed(pop: Population, fresh: Population) -> int:
+    """How many of the fresh runs have an init or a shuffle seed that `pop` has too."""
     is_shared_by_seed = [fresh.runs[seed].isin(pop.runs[seed].dropna()) for seed in SEEDS]
     shares_a_seed = pd.concat(is_shared_by_seed, axis=1).any(axis=1)
     return int(shares_a_seed.sum())

@@ -9,7 +9,7 @@ from workbench.errors import WorkbenchWarning
 from workbench.store.files import sha256, write_atomically, writing
 
 _RECORD = ".workbench-report.json"
-"""It names each table that a report wrote in the folder, or was about to write.
+"""This file names each table that a report wrote in the folder, or was about to write.
 
 With each name go the checksums that the file may have, separated by spaces.
 """
@@ -37,9 +37,11 @@ def _delete_half_written(folder: Path, names: Collection[str]) -> None:
 
 
 def write_tables(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Write these files, and delete those of an earlier report that are still as it left them.
+    """Write these files, and delete an earlier report's other tables, unless they were edited.
 
-    Each is recorded before it is written, so that a report that was killed is cleared up too.
+    An edited table is kept, with a warning. But any file that has the name of one of `files` is
+    overwritten. Each file is recorded before it is written, so that the next report can clear up
+    after a report that was killed.
     """
     earlier = _read_record(folder)
     checksums = {name: sha256(content) for name, content in files.items()}

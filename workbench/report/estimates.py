@@ -13,7 +13,7 @@ from workbench.data.criteria import FEWEST_RUNS
 from workbench.population.population import Population
 
 _LIMITS = {"id_accuracy": SHARE, "range": SHARE, "id_change": SIGNED, "ood_change": SIGNED}
-"""What an interval is cut to. Any other column counts examples, and only cannot be negative."""
+"""What an interval is cut to. Any other column counts examples, and is cut only at 0."""
 _COLUMNS = ["measure", "group", "n_models", "value", "ci_low", "ci_high", "note"]
 _WHOLE_FROM = 100
 """A larger statistic is a number of examples, and is written without decimals."""
@@ -22,9 +22,9 @@ _WHOLE_FROM = 100
 class Estimate(NamedTuple):
     """A statistic of a group of runs.
 
-    A mean describes its runs however few they are, so it is always given. Where it can have no
-    interval, the lowest and the highest run stand beside it. A correlation or an effect size says
-    nothing without an interval, and is withheld.
+    A mean describes its runs however few they are, so a mean is always given. Without an interval,
+    the lowest and the highest run stand beside the mean. A correlation or an effect size says
+    nothing without an interval, and is then withheld.
     """
 
     measure: str
@@ -40,7 +40,7 @@ class Estimate(NamedTuple):
 
     @property
     def why_no_interval(self) -> str:
-        """The reason to give no interval. It is an empty string if there is none."""
+        """The reason to give no interval, or an empty string if the interval can be given."""
         if self.n_models < FEWEST_RUNS:
             return f"under {FEWEST_RUNS} runs"
         if pd.isna(self.value):
@@ -50,8 +50,8 @@ class Estimate(NamedTuple):
         return ""
 
     @property
-    def withheld(self) -> str:
-        """The reason to give no number. It is an empty string if there is none."""
+    def why_withheld(self) -> str:
+        """The reason to give no value at all, or an empty string if the value can be given."""
         is_mean = self.extremes is not None
         if is_mean and pd.notna(self.value):
             return ""
@@ -73,7 +73,7 @@ class Estimate(NamedTuple):
 
     @property
     def text(self) -> str:
-        """The value with its interval, or else with its range. It must not be withheld."""
+        """The value with its interval, or else with its range. Check `why_withheld` first."""
         value = self._written(self.value)
         if not self.why_no_interval:
             return f"{value} [{self._written(self.ci_low)}, {self._written(self.ci_high)}]"
@@ -105,7 +105,7 @@ def _mean(pop: Population, column: str, group: str, runs: pd.DataFrame) -> Estim
 
 
 def means(pop: Population, column: str, groups: Mapping[str, pd.DataFrame]) -> list[Estimate]:
-    """The mean of a column in each group of runs that has any."""
+    """The mean of a column in each group of runs. Empty groups are skipped."""
     return [_mean(pop, column, group, runs) for group, runs in groups.items() if len(runs)]
 
 
@@ -114,7 +114,7 @@ def _as_row(estimate: Estimate) -> dict[str, Any]:
     row = estimate._asdict() | {"note": estimate.why_no_interval}
     if estimate.why_no_interval:
         row["ci_low"] = row["ci_high"] = np.nan
-        if estimate.withheld:
+        if estimate.why_withheld:
             row["value"] = np.nan
         elif estimate.range_text:
             row["note"] += f"; {estimate.range_text}"
@@ -122,5 +122,5 @@ def _as_row(estimate: Estimate) -> dict[str, Any]:
 
 
 def as_table(estimates: Iterable[Estimate]) -> pd.DataFrame:
-    """A row for each. What the page would not give is NaN, and `note` says why."""
+    """A row for each estimate. What the page would not give is NaN, and `note` says why."""
     return pd.DataFrame(map(_as_row, estimates), columns=_COLUMNS)

@@ -36,6 +36,7 @@ def _how_to_score(pop: Population, fresh: Population | None) -> str:
 
 
 def _is_quick_to_score(pop: Population, fresh: Population | None) -> bool:
+    """Whether scoring would end soon, with scores or with a refusal."""
     if len(pop) < FEWEST_RUNS:  # Scoring refuses these at once, and the page shows its reason.
         return True
     if hand_built(pop) or pop.recipe.pretrained:  # These take far longer for each model.
@@ -44,10 +45,10 @@ def _is_quick_to_score(pop: Population, fresh: Population | None) -> bool:
 
 
 def find_scores(pop: Population, fresh: Population | None = None) -> Scoring:
-    """The scores within `pop`; or, with `fresh`, its scores for forecasters fitted on `pop`.
+    """The scores within `pop`; or the scores on `fresh` of forecasters fitted on `pop`.
 
-    They come from the cache, or are computed if that is quick. Otherwise the result says why there
-    are none.
+    The scores come from the cache, or are computed if that is quick. Otherwise the result says why
+    there are no scores.
     """
     no_scores = f"There are no scores on {'the fresh' if fresh else 'these'} runs"
     try:
@@ -56,10 +57,10 @@ def find_scores(pop: Population, fresh: Population | None = None) -> Scoring:
             return Scoring(cached)
         if pop.runs["init_seed"].isna().any():
             reason = "seeds are unknown, and related models give each other away"
-            return Scoring(None, f"{no_scores}: {reason}.")
+            return Scoring(scores=None, why_none=f"{no_scores}: {reason}.")
         if _is_quick_to_score(pop, fresh):
             return Scoring(score_forecasts(pop, test=fresh))
     except WorkbenchError as error:
-        return Scoring(None, f"{no_scores}. {error}")
-    advice = f"To make them, {_how_to_score(pop, fresh)} and write this report again."
-    return Scoring(None, f"{no_scores} yet. {advice}")
+        return Scoring(scores=None, why_none=f"{no_scores}. {error}")
+    advice = f"To make the scores, {_how_to_score(pop, fresh)} and write this report again."
+    return Scoring(scores=None, why_none=f"{no_scores} yet. {advice}")

@@ -73,6 +73,7 @@ def _check_population(name: str, population: Population) -> None:
 
 
 def _check_comparable(pop: Population, other: Population) -> None:
+    """Refuse two populations that differ in symbols, in rules, or in having an OOD set."""
     if other.has_ood != pop.has_ood:
         raise WorkbenchError(f"Only one of {pop.path} and {other.path} has an OOD set.")
     if other.task.symbols != pop.task.symbols or list(other.task.rules) != list(pop.task.rules):
@@ -82,7 +83,7 @@ def _check_comparable(pop: Population, other: Population) -> None:
         )
 
 
-def _check(pop: Population, lstm: Population | None, fresh: Population | None) -> None:
+def _check_populations(pop: Population, lstm: Population | None, fresh: Population | None) -> None:
     _check_population("pop", pop)
     for name, other in {"lstm": lstm, "fresh": fresh}.items():
         if other is not None:
@@ -96,7 +97,7 @@ def _map_and_claims(
 ) -> tuple[Tables, Replication | None]:
     """The two slowest parts: the table behind the map of models, and the papers' claims.
 
-    Either is left out where it does not apply to the population.
+    Without a map, the tables are empty. Where the claims do not apply, the replication is None.
     """
     tables = {}
     if pop.has_ood and shares_strings(pop):
@@ -128,7 +129,7 @@ def _add_ood_plates(contents: _Contents) -> None:
 
 
 def _add_forecasts(contents: _Contents, test: Population | None) -> None:
-    """Add the scores on `test`, or without one, those within the population."""
+    """Add the forecast scores on `test`; or, if that is None, the scores within the population."""
     on_fresh = test is not None
     scoring = find_scores(contents.pop, test)
     contents.forecasts["fresh" if on_fresh else "own"] = scoring
@@ -158,7 +159,7 @@ def _add_replication(
 
 def _gather(pop: Population, lstm: Population | None, fresh: Population | None) -> _Contents:
     """Compute every table, and draw every figure."""
-    # An added OOD set is never worth a second process, since both would measure it.
+    # An added OOD set is never worth a second process, since each process would measure the set.
     in_parallel = len(pop) >= _WORTH_A_CORE and background.has_own_ood(pop)
     with meanwhile(partial(_map_and_claims, pop, lstm, fresh), in_parallel) as wait_for_result:
         contents = _Contents(pop, fresh, analysis_tables(pop))
@@ -176,7 +177,7 @@ def _gather(pop: Population, lstm: Population | None, fresh: Population | None) 
 
 
 def _csv_files(contents: _Contents) -> dict[str, bytes]:
-    """Each table that has rows, and the table of each figure that is drawn, by file name."""
+    """The report's tables and the table of each drawn figure, by file name, if they have rows."""
     tables = dict(contents.tables)
     for key, plate in contents.plates.items():
         if not plate.why_empty:
@@ -227,22 +228,23 @@ def write_report(
 ) -> pd.DataFrame:
     """Write one HTML file that needs no network, and return the findings in it.
 
-    It shows what is known: with no OOD set, ID accuracy, heads and what ablation costs. The papers'
-    task, on its own OOD strings, gets their claims and figures too. Otherwise the returned table
-    has no rows.
+    The page shows what is known: with no OOD set, only ID accuracy, heads and what ablation costs.
+    The papers' task, on its own OOD strings, gets the papers' claims and figures too. For any other
+    population, the returned table has no rows.
 
     Args:
         pop: Transformers.
         out: The file to write.
         lstm: The papers' baseline.
-        csv: A folder to write every table to. The page offers them as downloads too. Tables that
-            an earlier report left there are deleted, and no other file is.
+        csv: A folder to write every table to. The page offers them as downloads too. Files of the
+            same names are overwritten, and an earlier report's other tables are deleted unless they
+            have been edited.
         fresh: More runs of the same task, with other seeds. Each claim is tested on them as well,
-            and so is a forecaster that was fitted on `pop`.
+            and so is a forecaster that was fitted on `pop`, if its scores are cached or quick.
     """
-    _check(pop, lstm, fresh)
-    page_path = path_of(out, "out")
-    csv_folder = None if csv is None else path_of(csv, "csv")
+    _check_populations(pop, lstm, fresh)
+    page_path = path_of(out, name="out")
+    csv_folder = None if csv is None else path_of(csv, name="csv")
 
     contents = _gather(pop, lstm, fresh)
     files = _csv_files(contents)

@@ -34,7 +34,7 @@ class Argument(NamedTuple):
 
 def precomputed(table: pd.DataFrame | None) -> Argument:
     """A keyword argument that only saves the figure some work, and so is left out of the call."""
-    return Argument("", table)
+    return Argument(code="", value=table)  # `draw` prints no keyword whose code is empty.
 
 
 def _as_argument(value: Any) -> Argument:
@@ -47,7 +47,7 @@ def _as_argument(value: Any) -> Argument:
 
 
 def plain(text: str) -> str:
-    """The text that plotly shows for this markup."""
+    """Text that was prepared for plotly, without the escapes and the line breaks of `wrap`."""
     unwrapped = wrap(text, _ONE_LINE)  # Wrapping again undoes earlier line breaks.
     return html.unescape(unwrapped)
 
@@ -60,7 +60,7 @@ class Plate:
     figure: go.Figure
     estimates: list[Estimate] = field(default_factory=list)
     rows: pd.DataFrame | None = None
-    """What is drawn, where the figure has no statistic to give."""
+    """The rows that are drawn, for a figure with no statistic. If None, `estimates` are shown."""
 
     @property
     def table(self) -> pd.DataFrame:
@@ -68,7 +68,7 @@ class Plate:
 
     @property
     def why_empty(self) -> str:
-        """The reason that a figure with no data gives. It is an empty string for any other."""
+        """The reason that a figure with no data shows, or an empty string if it has data."""
         if self.figure.data:
             return ""
         reason = self.figure.layout.annotations[-1]  # `note_if_empty` adds it last.

@@ -17,22 +17,25 @@ Tables = dict[str, pd.DataFrame]
 def final_models(pop: Population) -> Population:
     """The population without the heads of earlier checkpoints, which most tables would sift out.
 
-    The other tables are read now, so that all such copies share them.
+    `pop.curves` and `pop.ablations` are read now, so that all such copies share those tables.
     """
     return pop.with_tables(heads=pop.final_heads, curves=pop.curves, ablations=pop.ablations)
 
 
 def _ablation_effects(pop: Population) -> pd.DataFrame:
-    """`analysis.ablation_effects`, in which a run that never learned the task does not lose it.
+    """`analysis.ablation_effects`, in which a run that never learned the task is not `lost_task`.
 
-    The page counts such runs apart, and its tables must agree with it.
+    The page counts such runs apart, and the tables must agree with the page.
     """
     effects = analysis.ablation_effects(pop)
     return effects.assign(lost_task=effects["lost_task"] & effects["learned"])
 
 
 def analysis_tables(with_history: Population) -> Tables:
-    """Every table that the population can fill, except the map of models, which is slow."""
+    """The report's general tables, as far as the population can fill them.
+
+    The map of models, the papers' claims and the forecasts are slow, and are added later.
+    """
     pop = final_models(with_history)
     tables = {
         "runs": pop.runs,

@@ -46,7 +46,7 @@ def _effects_plate(runs: Argument) -> Plate:
 def _setting_plates(runs: Argument) -> Plates:
     """OOD accuracy by each setting that varies, and by the `source` of joined folders."""
     pop = runs.value
-    # Each figure divides the runs by depth, so depth needs its own only if nothing else varies.
+    # Each figure divides the runs by depth, so depth gets a figure only if nothing else varies.
     names = [name for name in pop.factors if name != "n_layers"] or pop.factors
     if "source" in pop.runs and "source" not in pop.measured:
         names = [*names, "source"]

@@ -14,7 +14,7 @@ from workbench.report.sections.rows import per_run
 
 
 def _estimates(table: pd.DataFrame, measure: str) -> list[Estimate]:
-    """One for each row of scores. Its group is written as "SCHEME: PREDICTOR"."""
+    """An estimate for each row that has this measure. Its group is "SCHEME: PREDICTOR"."""
     table = table.rename(columns={f"{measure}_low": "ci_low", f"{measure}_high": "ci_high"})
     return [
         from_row(measure, f"{row['scheme']}: {row['predictor']}", row, measure)
@@ -50,12 +50,12 @@ class Comparison(NamedTuple):
 
 
 def against_best_baseline(estimates: list[Estimate], predictor: str) -> Iterator[Comparison]:
-    """A comparison for each scheme in which the scores of both sides can be given.
+    """`predictor` against the best baseline, in each scheme where neither score is withheld.
 
     Each estimate's group is "SCHEME: PREDICTOR". A baseline is any predictor whose name does not
     start with "ours".
     """
-    shown = [estimate for estimate in estimates if not estimate.withheld]
+    shown = [estimate for estimate in estimates if not estimate.why_withheld]
     for ours in shown:
         if not ours.group.endswith(f": {predictor}"):
             continue

@@ -61,14 +61,18 @@ def _thresholds_plate(runs: Argument, split: str, sweep: pd.DataFrame) -> Plate:
 def leading_types(pop: Population) -> list[str]:
     """The head types that the report tests as predictors of OOD accuracy.
 
-    They are the usual types without the two that the task contrasts, unless that leaves none.
+    These are the usual types without the two that the task contrasts; or, if no other type is left,
+    all the usual types.
     """
     usual = usual_types(pop, "id")
     return [name for name in usual if name not in pop.task.contrasted_types] or usual
 
 
 def _shown_types(pop: Population, split: str) -> list[str]:
-    """The types that the task features and the user's own; or all, if the task features none."""
+    """The usual types, and then the user's own; or, if the task names no `featured` types, all.
+
+    Only types that every run has scores for on this split count.
+    """
     others = scored_types(pop, split)
     if pop.task.featured:
         others = [name for name in others if name not in pop.task.type_names]

@@ -29,6 +29,7 @@ def _rule_plates(runs: Argument, lstm: Population | None, tables: Tables) -> Pla
 def _training_plates(runs: Argument, tables: Tables) -> Plates:
     pop = runs.value
     shallow = runs.query(_SHALLOW)
+    # Runs with different strings have no phases, and so their rows lack those columns.
     phases = tables.get("first_symbol_phases", base(pop))
     phases = phases[phases["run_id"].isin(shallow.value.runs["run_id"])]
     rows = per_run(pop, phases, "rule", "n_following", "first_seen", "last_seen")

@@ -23,6 +23,6 @@ def training_plates(runs: Argument, tables: Tables) -> Plates:
     yield "convergence", draw(viz.convergence, runs).with_estimates(estimates)
 
     if pop.task.head_types:
-        with_head = settled(pop, times, "appears")
+        with_head = settled(pop, times, x="appears")
         rows = per_run(pop, with_head, "appears", "ood_settled", "settled_rule")
         yield "head-emergence", draw(viz.head_emergence, runs).with_rows(rows)
