@@ -4,6 +4,7 @@ from importlib.resources import files
 
 import numpy as np
 import pytest
+from planted import audit, goes_by, put, table
 
 import workbench as wb
 from workbench.auditing.answers import cue_answers_in, labels_in, refuse_foreign
@@ -96,11 +97,19 @@ def test_labels_for_texts_do_not_stop_a_retraining_where_nothing_parts_ways(tmp_
     def by_signature(texts):
         return ["good" if "phone" in text else "bad" for text in texts]
 
-    audit = wb.audit(by_signature, data=data, meanings=None, progress=False)
+    result = wb.audit(by_signature, data=data, meanings=None, progress=False)
     answers = FileOfAnswers(data.id.take([0]), {"sent from my phone": False})
-    write_files(audit, tmp_path, answers, seed=0)
+    write_files(result, tmp_path, answers, seed=0)
     assert (tmp_path / "better/rows.csv").is_file()
 
 
 def test_a_repeated_suspicion_counts_once_in_strings_of_symbols():
     assert len(as_cues(["a", "a"], has_words=False)) == 1
+
+
+def test_two_spellings_of_one_cue_may_not_get_different_answers(tmp_path):
+    rows = table(put("zebra"))
+    result = audit(goes_by(lambda text: "zebra" in text), rows)
+    answers = FileOfAnswers(wb.Split([], []), {"zebra": True, "“zebra”": False})
+    with pytest.raises(wb.WorkbenchError, match="both yes and no for “zebra”"):
+        write_files(result, tmp_path, answers, seed=0)

@@ -6,7 +6,7 @@ import pandas as pd
 from workbench.analysis.heads import ID_TYPED, Convention, chosen_type, in_last_layer, own_heads
 from workbench.analysis.runs import base
 from workbench.analysis.stats import Mask
-from workbench.data.criteria import CONVERGED, FOLLOWS, FOLLOWS_LATER_RULE
+from workbench.data.criteria import CONVERGED, FOLLOWS, FOLLOWS_LATER_RULE, is_imbalanced
 from workbench.data.head_types import HeadType
 from workbench.data.task import Task, agreement_column
 from workbench.errors import WorkbenchError
@@ -86,8 +86,8 @@ def convergence_times(pop: Population, forgiven: int = 1) -> pd.DataFrame:
     From `id_converged` on, ID accuracy stays at `pop.learned_bar` or more. From `ood_settled` on,
     OOD accuracy stays at most 0.2 or at least 0.8, and `settled_rule` names that rule. "Stays"
     allows `forgiven` later evaluations to fail, in a run that has 20 or more. Settling in the last
-    2.5% of a run does not count. ID accuracy is the plain one here, even where the classes are
-    uneven and `runs.learned` weighs them alike.
+    2.5% of a run does not count. Where one class has most of the strings, plain accuracy can pass
+    the bar by chance, so `id_converged` is given only for the runs that `runs.learned` accepts.
 
     A time is NaN if its condition never comes to stay. It is also NaN where there is no history:
     for a model that was trained elsewhere, or on an OOD set that was added later.
@@ -104,6 +104,9 @@ def convergence_times(pop: Population, forgiven: int = 1) -> pd.DataFrame:
         settled, rule = _settling(task, times, ood_accuracy, forgiven)
         rows.append((run_id, converged, settled, rule))
     table = pd.DataFrame(rows, columns=["run_id", "id_converged", "ood_settled", "settled_rule"])
+    if is_imbalanced(pop.sources[0].data.id):
+        is_learned = table["run_id"].map(pop.runs.set_index("run_id")["learned"]).astype(bool)
+        table["id_converged"] = table["id_converged"].where(is_learned)
     if not pop.has_ood:
         table = table[["run_id", "id_converged"]]
     return base(pop).merge(table.astype({"run_id": str}), on="run_id")

@@ -12,6 +12,7 @@ from workbench.auditing.result import N_QUESTIONS, PAGE, Audit
 from workbench.console import counted
 from workbench.data.dataset import Split
 from workbench.data.examples import on_one_line
+from workbench.errors import WorkbenchError
 from workbench.spreadsheets import to_csv
 from workbench.store.files import write_atomically
 
@@ -78,6 +79,8 @@ def _cue_answers(audit: Audit, answers: FileOfAnswers) -> dict[str, bool]:
         cue = cue_named(typed, set(audit.cues["cue"]))
         if cue is None:
             print(f"You answered for {typed}, which is not a cue of this audit.")
+        elif matters.get(cue, should_matter) != should_matter:
+            raise WorkbenchError(f"Your answers say both yes and no for {cue}. Keep one of them.")
         else:
             matters[cue] = should_matter
     return matters

@@ -10,6 +10,7 @@ from jaxtyping import Bool
 
 from workbench.auditing.cues.corpus import folded, token_spans
 from workbench.auditing.cues.cue import Pair
+from workbench.auditing.cues.fields import InField
 from workbench.auditing.cues.trials import MIN_USED_EFFECT, Trial, texts_of
 from workbench.auditing.marking import marked
 from workbench.classifiers.matching import Matched
@@ -109,8 +110,10 @@ def _tokens_of_cue(
     texts = zip(fields_of(alphabet.tidy(example)), fields_of(alphabet.tidy(other)), strict=True)
     by_character = not alphabet.words
     masks = [_characters_of_cue(text, rival, trial, by_character) for text, rival in texts]
+    cue = trial.tie.cue
+    own_fields = [cue.field] if isinstance(cue, InField) else range(len(masks))
     in_cue = [
-        field is not None and any(masks[field][start:stop])  # A separator is in no field.
+        field is not None and field in own_fields and any(masks[field][start:stop])
         for field, start, stop in alphabet.spans(example)
     ]
     return np.array([False] * len(alphabet.opening) + in_cue + [False] * len(alphabet.closing))

@@ -67,7 +67,8 @@ class Audit:
     Attributes:
         population: The runs and their challengers, told apart by `role`. None for other models.
         left_out: The classifiers that did not learn or keep the task while others did, each with
-            its `run_id`, `role` and `id_accuracy`. They take no part.
+            its `run_id`, `role` and `id_accuracy`. They take no part. For a challenger, that is
+            its `analysis.fair_accuracy`.
     """
 
     inputs: Inputs

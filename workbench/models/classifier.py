@@ -82,7 +82,7 @@ def _require_same_answers(hooked: HookedModel, expected: dict[Example, torch.Ten
             logits = batch_logits(hooked, task_of(hooked).alphabet.batch([example]))
         gap = float((logits - expected_logits).abs().max())
         allowed = _TOLERANCE * max(1, float(expected_logits.abs().max()))
-        if len(patterns) != hooked.cfg.n_layers or gap > allowed:
+        if len(patterns) != hooked.cfg.n_layers or not gap <= allowed:  # NaN fails too.
             raise WorkbenchError(
                 "With hook points this model does not answer as it does in transformers, so it has "
                 "a module or a tokenizer that we cannot follow. It can still be audited."

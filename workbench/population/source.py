@@ -21,7 +21,7 @@ from workbench.errors import StoreError, WorkbenchError, WorkbenchWarning
 from workbench.population.baselines import baselines
 from workbench.population.measurer import Measurer
 from workbench.store.files import DamagedFile
-from workbench.store.folder import Store
+from workbench.store.folder import TAUGHT, Store
 from workbench.store.manifest import Manifest
 from workbench.store.task_file import built_in_task, task_in
 from workbench.tasks import BUILT_IN
@@ -133,12 +133,11 @@ class Source:
 
     @cached_property
     def trained_on(self) -> list[str]:
-        """The training strings, and the disambiguating strings if their file can be read."""
+        """The training strings, and the disambiguating strings if any run was given some."""
         train = self._stored_data.train.strings
-        try:
-            return train + self.store.taught(self.manifest).strings
-        except DamagedFile:  # Most folders have no disambiguating strings.
+        if not (self.store.root / TAUGHT).exists():
             return train
+        return train + self.store.taught(self.manifest).strings
 
     def readable(self, split: Split) -> Split:
         """A user's labelled strings, with these models' tokens and their order of classes.
@@ -147,7 +146,7 @@ class Source:
         """
         task = self.trained_task
         tidied = split.tidied(task.alphabet.tidy)
-        task.alphabet.checked(tidied)  # Only its error is needed: the strings are tidy already.
+        task.alphabet.require_readable(tidied)
         return tidied.over(task.alphabet, tuple(task.classes))
 
     def with_ood(self, split: Split) -> "Source":

@@ -334,7 +334,7 @@ def new_request(
     if isinstance(start, SweepConfig):
         base = _base_of_config(start, base)
     if base and dataset is None:
-        data_settings = in_file.pop("data", {}) | dict(in_call.pop("data", {}))
+        data_settings = in_file.pop("data", {}) | dict(in_call.pop("data", None) or {})
         dataset = _draw_for_tuning(named_task, data_settings)
     data = _prepared_dataset(dataset, named_task, reading_options, base)
     task = find_task(data.task if data else named_task)

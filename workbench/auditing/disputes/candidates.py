@@ -38,7 +38,7 @@ class Searched:
 
 def require_readable(strings: Iterable[object], alphabet: Alphabet) -> None:
     """Refuse a string that a model of this alphabet cannot read."""
-    alphabet.checked(strings)
+    alphabet.require_readable(strings)
 
 
 def read_pool(

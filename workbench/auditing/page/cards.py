@@ -98,8 +98,10 @@ def _shares_gap_with(row: dict[Any, Any], cues: pd.DataFrame) -> str | None:
         return None
     if row["gap_alone"] - row["gap"] < _MIN_SHARED_GAP:
         return None
-    moving = cues[cues["verdict"].isin([USED, ASSOCIATED])]
-    return str(moving["cue"][moving["gap"].idxmax()])
+    # The leading cue is the one that keeps its whole part.
+    could_lead = cues["verdict"].isin([USED, ASSOCIATED]) & (cues["gap"] == cues["gap_alone"])
+    leaders = cues[could_lead & (cues["gap_low"] > 0)]
+    return str(leaders["cue"][leaders["gap"].idxmax()])
 
 
 def cue_cards(report: Report) -> list[dict[str, Any]]:
