@@ -74,7 +74,7 @@ def _cue_answers(audit: Audit, answers: FileOfAnswers) -> dict[str, bool]:
 
     An answer for a cue that the audit lacks is left out, with a message.
     """
-    matters = {}
+    matters: dict[str, bool] = {}
     for typed, should_matter in answers.matters.items():
         cue = cue_named(typed, set(audit.cues["cue"]))
         if cue is None:

@@ -128,7 +128,7 @@ def find_styles(table: Labelled, _: Meanings) -> Candidates:
     spreads[: len(tokens)] = np.maximum(spreads[: len(tokens)], _MIN_TOKEN_SPREAD)
     scales = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 1e-6)
     standardised = (features[:_MAX_TEXTS_FITTED] - features.mean(axis=0)) * scales
-    _, eigenvectors = np.linalg.eigh(standardised.T @ standardised)
+    eigenvectors = np.linalg.eigh(standardised.T @ standardised)[1]
     largest_first = eigenvectors.T[::-1]
     axes = largest_first[:_N_AXES]
 
