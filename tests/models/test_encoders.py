@@ -184,3 +184,8 @@ def test_a_function_has_words_too():
     table = wb.attribute(classify, ["菜很好吃"], by="word")
     assert list(table.word[table.effect > 0]) == ["好"]
     assert list(table.without.round(2)) == [0.9, 0.9, 0.2, 0.9]
+
+
+def test_classes_in_a_set_are_refused_since_they_have_no_order(tmp_path):
+    with pytest.raises(wb.WorkbenchError, match="`classes` is a set"):
+        wb.from_transformers(framed_encoder(tmp_path, classes="ab"), classes={"a", "b"})

@@ -13,7 +13,7 @@ from jaxtyping import Bool
 from workbench.data.classes import TRUTH
 from workbench.data.config import DataConfig, Kind
 from workbench.data.head_types import HeadType, as_head_types
-from workbench.data.tokens import Alphabet, as_strings
+from workbench.data.tokens import Alphabet, as_ordered_strings, as_strings
 from workbench.errors import RulesNeeded, WorkbenchError
 from workbench.settings import suggest
 
@@ -126,8 +126,8 @@ class Task:
             symbols=tuple(as_strings(symbols)),
             head_types=as_head_types(self.head_types or ()),
             rules=dict(self.rules),
-            fields=tuple(as_strings(self.fields)),
-            classes=tuple(as_strings(self.classes)),
+            fields=tuple(as_ordered_strings(self.fields, "fields")),
+            classes=tuple(as_ordered_strings(self.classes, "classes")),
         )
         if len(set(self.classes)) < 2 or (len(self.classes) > 2 and self.has_rules):
             raise WorkbenchError(f"Rules tell two classes apart, not {self.classes}.")

@@ -223,7 +223,7 @@ class Alphabet:
 
 
 def as_strings(strings: object) -> list[str]:
-    """The one check that an argument is several names or words."""
+    """An argument that holds several names or words, as a list. Anything else is refused."""
     if isinstance(strings, str):
         raise WorkbenchError(f"Expected a list of strings, not one string: pass [{strings!r}].")
     if not isinstance(strings, Iterable) or getattr(strings, "ndim", 1) != 1:
@@ -234,7 +234,14 @@ def as_strings(strings: object) -> list[str]:
     for index, string in enumerate(result):
         if not isinstance(string, str):
             raise WorkbenchError(f"Item {index} is {string!r}, which is not a string.")
-    return list(map(str, result))
+    return list(map(str, result))  # NumPy's strings become plain ones.
+
+
+def as_ordered_strings(strings: object, name: str) -> list[str]:
+    """As `as_strings`, for the argument `name`, whose order matters. So a set is refused."""
+    if isinstance(strings, set | frozenset):
+        raise WorkbenchError(f"`{name}` is a set, which has no order. Give a list.")
+    return as_strings(strings)
 
 
 def eos_positions(tokens: Int[np.ndarray, "*batch pos"]) -> Int[np.ndarray, "*batch"]:

@@ -71,12 +71,12 @@ def _fixed_floats(model: ModelConfig, n_positions: int, d_vocab: int) -> int:
     """Roughly how many floats a run holds, whatever its batch."""
     d_model = model.d_model
     embedding = d_vocab * d_model
-    if model.hidden is not None:
-        # An LSTM's four gates read their layer's input, and its hidden state.
+    if model.hidden is not None:  # Only an LSTM has this size.
+        # Its four gates read their layer's input, and its hidden state.
         layers = 4 * model.hidden * (d_model + (2 * model.n_layers - 1) * model.hidden)
         return _COPIES * (layers + embedding)
     layers = 12 * d_model**2 * model.n_layers  # Attention has four such matrices, and an MLP eight.
-    if model.tune_layers:
+    if model.tune_layers:  # Only small adapters train, so gradients and Adam's state are left out.
         return _BASE_COPIES * (layers + embedding)
     return _COPIES * (layers + n_positions * d_model + embedding)
 

@@ -12,7 +12,7 @@ import traitlets
 from workbench.data.examples import Example
 from workbench.errors import WorkbenchError
 from workbench.explorers import scripts
-from workbench.explorers.catalogue import Plain, as_example, readable, reading, setup_of
+from workbench.explorers.catalogue import Plain, as_example, checked_example, reading, setup_of
 from workbench.explorers.lineup import LAST_CHECKPOINT, lineup_of, opening_panels
 from workbench.explorers.panel import Panel
 from workbench.explorers.pictures import ShownModel, attention_picture
@@ -310,7 +310,7 @@ class AttentionExplorer(anywidget.AnyWidget):
         """Set `view` for the current string, or else `message` to why it cannot be drawn."""
         try:
             first = self._panel(0)
-            example = readable(first.task, self.string)
+            example = checked_example(first.task, self.string)
             views = [
                 panel.view(example, ablated, self.mode, self.layer)
                 for panel, ablated in self._shown()

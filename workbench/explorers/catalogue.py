@@ -41,7 +41,7 @@ def as_example(task: Task, typed: object) -> Example:
     raise WorkbenchError(f"`string` must be one string or a pair of them, not {typed!r:.60}.")
 
 
-def readable(task: Task, typed: object) -> Any:
+def checked_example(task: Task, typed: object) -> Any:
     """The example that a person meant, or an error that says why a model cannot read it."""
     alphabet = task.alphabet
     example: Any = as_example(task, typed)

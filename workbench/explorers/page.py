@@ -23,6 +23,7 @@ from workbench.population.population import Population
 from workbench.store.files import write_atomically
 from workbench.store.folder import PathLike
 from workbench.viz.attention import example_string
+from workbench.viz.saving import path_of
 from workbench.viz.theme import INK, written
 
 MAX_BYTES = 10_000_000
@@ -132,10 +133,12 @@ def export_explorer(
         string: The string or pair of texts shown first; by default the task's example.
         title: The page's heading.
     """
+    file = path_of(path, "path")
     split = tested_splits(pop, "export_explorer")[-1]  # OOD if there is one, or else ID.
     run_ids = _chosen_runs(pop, runs, split)
     first = pop.select(run_ids[0])
-    example = catalogue.readable(first.task, example_string(first) if string is None else string)
+    typed = example_string(first) if string is None else string
+    example = catalogue.checked_example(first.task, typed)
     panels = [RunPanel(pop, run_id) for run_id in run_ids]
     scatters = _scatters(pop, split)
     title = title or _default_title(pop)
@@ -146,6 +149,5 @@ def export_explorer(
         panels = panels[: max(1, n_fitting)]
         html = _html(pop, page_content(pop, panels, example), scatters, title)
 
-    path = Path(path).expanduser()
-    write_atomically(path, html)
-    return path
+    write_atomically(file, html)
+    return file

@@ -21,7 +21,7 @@ from workbench.data.judge import Judge
 from workbench.data.outputs import accuracy, answers, margins_of
 from workbench.data.words import word_spans
 from workbench.errors import WorkbenchError
-from workbench.explorers.catalogue import Plain, readable, styled
+from workbench.explorers.catalogue import Plain, checked_example, styled
 from workbench.interpret.ablation import Head, ablate, all_heads, intact_mean_patterns
 from workbench.interpret.attention import attention_patterns
 from workbench.interpret.means import MeanPatterns
@@ -114,7 +114,7 @@ class Panel:
         A strip is a head's attention from where the model answers. `patterns` is None if the
         layer's patterns are too large to send.
         """
-        example = readable(self.task, typed)
+        example = checked_example(self.task, typed)
         intact_probability = self._probability(example)
         with self._ablating(ablated, mode):
             patterns = attention_patterns(self.model, example).numpy()
@@ -141,7 +141,7 @@ class Panel:
         if not reads_text(self.task):
             unit = self.task.alphabet.unit
             raise WorkbenchError(f"Words are weighed only in text, and this model reads {unit}s.")
-        example = readable(self.task, typed)
+        example = checked_example(self.task, typed)
         with self._ablating(ablated, mode):
             return attribute(self.model, [example], by="word")
 
@@ -149,7 +149,7 @@ class Panel:
         self, typed: Example, ablated: list[Head], mode: str, on_progress: Callable[[float], None]
     ) -> pd.DataFrame:
         """What ablating each further head does to the answer, with the largest effect first."""
-        example = readable(self.task, typed)
+        example = checked_example(self.task, typed)
         classifier = as_classifier(self.model)
 
         def log_probabilities(heads: list[Head]) -> Float[np.ndarray, "1 classes"]:

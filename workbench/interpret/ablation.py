@@ -145,7 +145,8 @@ class _PatternAblation:
         assert self._means is not None
         visible = self._visible.pop()
         n_keys = visible.shape[-1]
-        # In this mode the table for symbols and the table for EOS are the same.
+        # In this mode the table for symbols and the table for EOS are the same. Its rows are not
+        # normalised again, so the weight that the mean gives to padding is lost.
         table, _ = self._means.tables(n_keys, self._layer, self._heads)
         pattern = pattern.clone()
         pattern[:, self._heads] = _looked_up(table, visible).to(pattern)

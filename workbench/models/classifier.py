@@ -11,7 +11,7 @@ from transformer_lens import HookedTransformer
 from workbench.data.examples import Example
 from workbench.data.pieces import Pieces
 from workbench.data.task import Task
-from workbench.data.tokens import as_strings
+from workbench.data.tokens import as_ordered_strings
 from workbench.errors import WorkbenchError, expect
 from workbench.models.attending import family_of
 from workbench.models.build import with_task
@@ -96,7 +96,7 @@ def _checked_classes(model: Any, classes: Sequence[str] | None) -> list[str]:
     """
     n_classes = _last_layer(model).out_features
     require_single_label(model.config)
-    names = class_names(model.config) if classes is None else as_strings(classes)
+    names = class_names(model.config) if classes is None else as_ordered_strings(classes, "classes")
     if not len(names) == len(set(names)) == n_classes:
         raise WorkbenchError(f"Give {n_classes} different names as classes=, not {names}.")
     return names

@@ -137,7 +137,7 @@ def _config_of(classifier: Any, task: Task) -> HookedTransformerConfig:
         n_ctx=task.alphabet.n_ctx,
         d_vocab=settings.vocab_size,
         d_vocab_out=len(task.classes),
-        act_fn="gelu",
+        act_fn="gelu",  # TransformerLens demands one. The real one stays in `classifier.config`.
         attention_dir="bidirectional",
         original_architecture=type(classifier).__name__,
         device="cpu",

@@ -22,7 +22,7 @@ from workbench.population.population import Population
 from workbench.report import background, estimates
 from workbench.report.csv_folder import write_tables
 from workbench.report.forecasts import Scoring, find_scores
-from workbench.report.plates import Argument, Plate, plain
+from workbench.report.plates import Plate, ValueWithCode, plain
 from workbench.report.sections.ablation import ablation_plates, mean_changes
 from workbench.report.sections.accuracy import id_plates, ood_plates, rule_counts_plate
 from workbench.report.sections.factors import factor_plates
@@ -109,7 +109,7 @@ def _map_and_claims(
 def _add_general_plates(contents: _Contents) -> None:
     """Draw every figure that needs no more than `analysis_tables`."""
     pop = contents.pop
-    runs = Argument("pop", final_models(pop))
+    runs = ValueWithCode("pop", final_models(pop))
     contents.plates.update(id_plates(runs))
     contents.plates.update(ablation_plates(runs, contents.tables))
     if pop.head_types:
@@ -117,15 +117,17 @@ def _add_general_plates(contents: _Contents) -> None:
     if pop.has_ood:
         contents.plates.update(factor_plates(runs, contents.tables))
     if "convergence_and_head_emergence" in contents.tables:  # OOD accuracy has a history.
-        contents.plates.update(training_plates(Argument("pop", pop), contents.tables))
+        contents.plates.update(training_plates(ValueWithCode("pop", pop), contents.tables))
 
 
 def _add_ood_plates(contents: _Contents) -> None:
     """Draw the figures of OOD accuracy. The map's table, if any, must be in `contents` by now."""
-    runs = Argument("pop", final_models(contents.pop))
+    runs = ValueWithCode("pop", final_models(contents.pop))
     contents.plates.update(ood_plates(runs, contents.tables))
     if contents.fresh is not None and "rule-counts" in contents.plates:
-        contents.plates["fresh-rule-counts"] = rule_counts_plate(Argument("fresh", contents.fresh))
+        contents.plates["fresh-rule-counts"] = rule_counts_plate(
+            ValueWithCode("fresh", contents.fresh)
+        )
 
 
 def _add_forecasts(contents: _Contents, test: Population | None) -> None:
@@ -153,7 +155,7 @@ def _add_replication(
     if shares_strings(pop):
         contents.tables["first_symbol_phases"] = analysis.first_symbol_phases(pop)
     if replication.tests_any:
-        runs = Argument("pop", final_models(pop))
+        runs = ValueWithCode("pop", final_models(pop))
         contents.plates.update(paper_plates(runs, lstm, contents.tables))
 
 

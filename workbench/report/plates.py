@@ -21,29 +21,29 @@ _ONE_LINE = 10_000
 """A width, in characters, at which no text is wrapped."""
 
 
-class Argument(NamedTuple):
+class ValueWithCode(NamedTuple):
     """A value for a figure's function, and the code that stands for it in the printed call."""
 
     code: str
     value: Any
 
-    def query(self, expression: str) -> "Argument":
+    def query(self, expression: str) -> "ValueWithCode":
         """Some of the runs, where the value is a population."""
-        return Argument(f"{self.code}.query({expression!r})", self.value.query(expression))
+        return ValueWithCode(f"{self.code}.query({expression!r})", self.value.query(expression))
 
 
-def precomputed(table: pd.DataFrame | None) -> Argument:
+def precomputed(table: pd.DataFrame | None) -> ValueWithCode:
     """A keyword argument that only saves the figure some work, and so is left out of the call."""
-    return Argument(code="", value=table)  # `draw` prints no keyword whose code is empty.
+    return ValueWithCode(code="", value=table)  # `draw` prints no keyword whose code is empty.
 
 
-def _as_argument(value: Any) -> Argument:
+def _as_argument(value: Any) -> ValueWithCode:
     """The value with its code. A convention must be one of the three that have names."""
-    if isinstance(value, Argument):
+    if isinstance(value, ValueWithCode):
         return value
     if isinstance(value, analysis.Convention):
-        return Argument(f"wb.analysis.{_CONVENTION_NAMES[value]}", value)
-    return Argument(repr(value), value)
+        return ValueWithCode(f"wb.analysis.{_CONVENTION_NAMES[value]}", value)
+    return ValueWithCode(repr(value), value)
 
 
 def plain(text: str) -> str:

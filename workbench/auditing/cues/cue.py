@@ -36,6 +36,11 @@ class Pair(NamedTuple):
     target: int
     """The class of the original."""
 
+    @staticmethod
+    def taken_out(original: Any, control: Any, target: int) -> "Pair":
+        """For a real text that has the cue, and an edit of it that does not."""
+        return Pair(TAKEN_OUT, original, with_cue=original, control=control, target=target)
+
 
 @dataclass(frozen=True, eq=False)
 class Labelled:

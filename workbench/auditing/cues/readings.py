@@ -15,7 +15,7 @@ from jaxtyping import Bool, Int
 from scipy.stats import binom
 
 from workbench.auditing.cues.corpus import Corpus
-from workbench.auditing.cues.cue import PUT_IN, TAKEN_OUT, Cue, Hosts, Pair
+from workbench.auditing.cues.cue import PUT_IN, Cue, Hosts, Pair
 from workbench.auditing.cues.ties import ERROR_RATE, Tie
 from workbench.data.classes import class_index
 from workbench.data.criteria import chance_of
@@ -265,7 +265,7 @@ def tied_readings(
             if edit_has[reading][place]:
                 pairs.append(Pair(PUT_IN, source, edited[place], source, target))
             else:
-                pairs.append(Pair(TAKEN_OUT, source, source, edited[place], target))
+                pairs.append(Pair.taken_out(source, edited[place], target))
         one_per_source = list({pair.original: pair for pair in pairs}.values())
         cue = replace(reading, edits=one_per_source)
         ties.append(Tie(cue, favoured=(reading.label,), evidence=merits[reading]))

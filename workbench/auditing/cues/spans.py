@@ -26,7 +26,7 @@ from workbench.auditing.cues.corpus import (
     token_spans,
     tokens_of,
 )
-from workbench.auditing.cues.cue import PUT_IN, TAKEN_OUT, Cue, Hosts, Pair
+from workbench.auditing.cues.cue import PUT_IN, Cue, Hosts, Pair
 from workbench.auditing.cues.growth import whole_phrases
 from workbench.data.words import SPACED_LETTER, full_stop_for, is_unspaced
 
@@ -281,7 +281,7 @@ class _SpanEditor:
         for row in self._hosts.pick(self._can_take_out, self._rng):
             original = self._corpus.texts[row]
             control = self._replaced(row, partial(self._replacement_for, text=original))
-            yield Pair(TAKEN_OUT, original, original, control, self._hosts.targets[row])
+            yield Pair.taken_out(original, control, self._hosts.targets[row])
 
     def take_whole_phrases(self) -> None:
         """From now on, edit the whole phrase around each occurrence: "to be honest" for "honest".

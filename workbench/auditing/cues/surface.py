@@ -18,7 +18,7 @@ from workbench.auditing.cues.corpus import (
     Spans,
     is_word,
 )
-from workbench.auditing.cues.cue import PUT_IN, TAKEN_OUT, Candidates, Cue, Hosts, Labelled, Pair
+from workbench.auditing.cues.cue import PUT_IN, Candidates, Cue, Hosts, Labelled, Pair
 from workbench.auditing.cues.meanings import Meanings
 from workbench.auditing.cues.spans import SpanCue
 from workbench.data.words import chunks_of, full_stop_for, has_unspaced_script, joined
@@ -85,7 +85,7 @@ class Habit(Cue):
             pairs.append(Pair(PUT_IN, text, self.add(text), text, hosts.targets[row]))
         for row in hosts.pick(is_favoured & has_cue, rng)[: count - len(pairs)]:
             text = hosts.corpus.texts[row]
-            pairs.append(Pair(TAKEN_OUT, text, text, self.remove(text), hosts.targets[row]))
+            pairs.append(Pair.taken_out(text, self.remove(text), hosts.targets[row]))
         return pairs
 
     def switched(self, hosts: Hosts, rows: Sequence[int], rng: np.random.Generator) -> list[str]:
@@ -230,7 +230,7 @@ class Length(Cue):
             if self.is_long:
                 pairs.append(Pair(PUT_IN, short, long, short, hosts.targets[row]))
             else:
-                pairs.append(Pair(TAKEN_OUT, short, short, long, hosts.targets[row]))
+                pairs.append(Pair.taken_out(short, long, hosts.targets[row]))
         return pairs
 
     def switched(self, hosts: Hosts, rows: Sequence[int], rng: np.random.Generator) -> list[str]:

@@ -101,7 +101,10 @@ class Proof:
         before: Sequence[Trial],
         after: Sequence[Trial] | None,
     ) -> "Proof":
-        """`panel` has the old model, and then the new one if there is one."""
+        """Accuracy on each split, and each cue's effect, before retraining and after.
+
+        `panel` has the old model, and then the new one if there is one.
+        """
         accuracies = {
             name: _accuracy(name, rows, panel) for name, rows in splits.items() if len(rows)
         }

@@ -31,6 +31,8 @@ def _cell(value: object) -> str | None:
     A list of one value is that value, as the label of a row often is in multi-label data. An empty
     list is an empty cell.
     """
+    if isinstance(value, np.ndarray):
+        value = np.atleast_1d(value)
     if isinstance(value, list | tuple | np.ndarray) and len(value) <= 1:
         return _cell(value[0]) if len(value) else ""
     if isinstance(value, bytes):

@@ -5,7 +5,7 @@ from workbench.analysis import Convention
 from workbench.analysis.ablation import usual_convention
 from workbench.population.population import Population
 from workbench.report.estimates import Estimate, means
-from workbench.report.plates import Argument, Plate, Plates, draw, plain
+from workbench.report.plates import Plate, Plates, ValueWithCode, draw, plain
 from workbench.report.sections.rows import Groups, per_run
 from workbench.report.tables import Tables
 from workbench.viz.ablation import CONTRASTED, by_type, stored_modes
@@ -34,7 +34,7 @@ def mean_changes_by_type(
     return mean_changes(pop, {plain(level.name): level.rows for level in levels})
 
 
-def _targeted_plate(runs: Argument) -> Plate:
+def _targeted_plate(runs: ValueWithCode) -> Plate:
     """Typed heads against their controls. A model that either ablation breaks is in no mean."""
     pop = runs.value
     effects = analysis.targeted_effects(pop).query("split == 'ood' and mode == 'uniform'")
@@ -48,7 +48,7 @@ def _targeted_plate(runs: Argument) -> Plate:
     return draw(viz.targeted_ablation, runs).with_estimates(mean_changes(pop, groups))
 
 
-def _modes_plate(runs: Argument, split: str) -> Plate:
+def _modes_plate(runs: ValueWithCode, split: str) -> Plate:
     pop = runs.value
     groups = {
         mode.replace("_", " "): analysis.ablation_effects(pop, mode=mode)
@@ -57,7 +57,7 @@ def _modes_plate(runs: Argument, split: str) -> Plate:
     return draw(viz.ablation_modes, runs, split).with_estimates(mean_changes(pop, groups))
 
 
-def ablation_plates(runs: Argument, tables: Tables) -> Plates:
+def ablation_plates(runs: ValueWithCode, tables: Tables) -> Plates:
     pop = runs.value
     convention = usual_convention(pop)
     split = convention.split

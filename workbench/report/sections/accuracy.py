@@ -3,7 +3,7 @@
 from workbench import analysis, viz
 from workbench.analysis.runs import base
 from workbench.report.estimates import means
-from workbench.report.plates import Argument, Plate, Plates, draw, precomputed
+from workbench.report.plates import Plate, Plates, ValueWithCode, draw, precomputed
 from workbench.report.sections.rows import grouped, per_run
 from workbench.report.tables import Tables
 from workbench.viz.dynamics import has_history
@@ -11,7 +11,7 @@ from workbench.viz.levels import main_factor
 from workbench.viz.theme import written
 
 
-def id_plates(runs: Argument) -> Plates:
+def id_plates(runs: ValueWithCode) -> Plates:
     pop = runs.value
     by = [name for name in ("n_layers", main_factor(pop)) if name in pop.factors]
     estimates = means(pop, "id_accuracy", grouped(pop, by))
@@ -22,7 +22,7 @@ def id_plates(runs: Argument) -> Plates:
         yield "learning", draw(viz.learning_curves, runs).with_rows(rows)
 
 
-def rule_counts_plate(runs: Argument) -> Plate:
+def rule_counts_plate(runs: ValueWithCode) -> Plate:
     pop = runs.value
     counts = analysis.rule_counts(pop)
     setting_columns = counts.columns[: len(pop.factors)]  # They come first, perhaps renamed.
@@ -31,7 +31,7 @@ def rule_counts_plate(runs: Argument) -> Plate:
     return draw(viz.rule_counts, runs).with_rows(rows)
 
 
-def map_plate(runs: Argument, colour: str, tables: Tables) -> Plate:
+def map_plate(runs: ValueWithCode, colour: str, tables: Tables) -> Plate:
     """The map of models, coloured by a column of `pop.runs`."""
     pop = runs.value
     clusters = tables.get("rule_clusters")
@@ -41,7 +41,7 @@ def map_plate(runs: Argument, colour: str, tables: Tables) -> Plate:
     return draw(viz.rule_map, runs, colour, clusters=precomputed(clusters)).with_rows(rows)
 
 
-def ood_plates(runs: Argument, tables: Tables) -> Plates:
+def ood_plates(runs: ValueWithCode, tables: Tables) -> Plates:
     pop = runs.value
     if pop.task.has_rules:
         yield "rule-counts", rule_counts_plate(runs)

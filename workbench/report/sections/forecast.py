@@ -9,7 +9,7 @@ from workbench import viz
 from workbench.forecasting.scores import ForecastScores
 from workbench.population.population import Population
 from workbench.report.estimates import Estimate, from_row
-from workbench.report.plates import Argument, Plates, draw
+from workbench.report.plates import Plates, ValueWithCode, draw
 from workbench.report.sections.rows import per_run
 
 
@@ -26,7 +26,7 @@ def forecast_plates(pop: Population, scores: ForecastScores, on_fresh: bool) -> 
     """The scores of the forecasters and the baselines, and then each model's forecast."""
     key = "forecast-fresh" if on_fresh else "forecast"
     call = "wb.score_forecasts(pop, test=fresh)" if on_fresh else "wb.score_forecasts(pop)"
-    argument = Argument(call, scores)
+    argument = ValueWithCode(call, scores)
 
     of_all_models = scores.table[scores.table["models"] == "all"]
     for is_held_out, table in of_all_models.groupby("held_out"):

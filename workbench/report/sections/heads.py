@@ -11,7 +11,7 @@ from workbench.analysis.heads import scored_types
 from workbench.analysis.thresholds import min_layers_to_compare
 from workbench.population.population import Population
 from workbench.report.estimates import means
-from workbench.report.plates import Argument, Plate, Plates, draw, precomputed
+from workbench.report.plates import Plate, Plates, ValueWithCode, draw, precomputed
 from workbench.report.sections.factors import correlation_plate
 from workbench.report.sections.rows import Groups, grouped, with_labels
 from workbench.report.tables import Tables
@@ -21,7 +21,7 @@ from workbench.viz.theme import written
 
 
 def accuracy_by_type_plate(
-    runs: Argument, types: list[str], convention: Convention, by: Sequence[str] = ()
+    runs: ValueWithCode, types: list[str], convention: Convention, by: Sequence[str] = ()
 ) -> Plate:
     """OOD accuracy with and without a head of each type, in a panel for each value of `by`."""
     pop = runs.value
@@ -40,7 +40,7 @@ def accuracy_by_type_plate(
     return plate.with_estimates(means(pop, "ood_accuracy", groups))
 
 
-def census_plate(runs: Argument, types: list[str], convention: Convention) -> Plate:
+def census_plate(runs: ValueWithCode, types: list[str], convention: Convention) -> Plate:
     """How many models have a head of each type."""
     pop = runs.value
     census = analysis.head_census(pop, convention, main_factor(pop))
@@ -48,7 +48,7 @@ def census_plate(runs: Argument, types: list[str], convention: Convention) -> Pl
     return draw(viz.head_census, runs, types, convention).with_rows(with_labels(pop, rows))
 
 
-def _thresholds_plate(runs: Argument, split: str, sweep: pd.DataFrame) -> Plate:
+def _thresholds_plate(runs: ValueWithCode, split: str, sweep: pd.DataFrame) -> Plate:
     pop = runs.value
     types = _shown_types(pop, split)
     is_drawn = (sweep["split"] == split) & sweep["head_type"].isin(types)
@@ -79,7 +79,7 @@ def _shown_types(pop: Population, split: str) -> list[str]:
     return list(dict.fromkeys([*usual_types(pop, split), *others]))
 
 
-def head_plates(runs: Argument, tables: Tables) -> Plates:
+def head_plates(runs: ValueWithCode, tables: Tables) -> Plates:
     pop = runs.value
     yield "head-examples", draw(viz.head_examples, runs)
 

@@ -5,7 +5,7 @@ from workbench.analysis import ID_TYPED, OOD_TYPED, WORKSHOP
 from workbench.analysis.runs import base
 from workbench.papers import figures
 from workbench.population.population import Population
-from workbench.report.plates import Argument, Plates, draw
+from workbench.report.plates import Plates, ValueWithCode, draw
 from workbench.report.sections.ablation import mean_changes, mean_changes_by_type
 from workbench.report.sections.accuracy import map_plate
 from workbench.report.sections.heads import accuracy_by_type_plate, census_plate
@@ -20,13 +20,13 @@ _DEPTH_TYPES = ["violation", "non_violation"]
 _BRACKET_TYPES = ["open", "close"]
 
 
-def _rule_plates(runs: Argument, lstm: Population | None, tables: Tables) -> Plates:
+def _rule_plates(runs: ValueWithCode, lstm: Population | None, tables: Tables) -> Plates:
     yield "depth-map", map_plate(runs, "n_layers", tables)
-    populations = [runs] if lstm is None else [runs, Argument("lstm", lstm)]
+    populations = [runs] if lstm is None else [runs, ValueWithCode("lstm", lstm)]
     yield "architectures", draw(viz.accuracy_by_architecture, *populations)
 
 
-def _training_plates(runs: Argument, tables: Tables) -> Plates:
+def _training_plates(runs: ValueWithCode, tables: Tables) -> Plates:
     pop = runs.value
     shallow = runs.query(_SHALLOW)
     # Runs with different strings have no phases, and so their rows lack those columns.
@@ -43,7 +43,7 @@ def _training_plates(runs: Argument, tables: Tables) -> Plates:
     yield "lookalikes", draw(figures.lookalikes, runs).with_rows(rows)
 
 
-def _head_plates(runs: Argument) -> Plates:
+def _head_plates(runs: ValueWithCode) -> Plates:
     pop = runs.value
     deep = runs.query(_DEEP)
     for key, by in {
@@ -59,7 +59,7 @@ def _head_plates(runs: Argument) -> Plates:
     yield "bracket-heads", accuracy_by_type_plate(runs.query(_SHALLOW), _BRACKET_TYPES, WORKSHOP)
 
 
-def _ablation_plates(runs: Argument) -> Plates:
+def _ablation_plates(runs: ValueWithCode) -> Plates:
     pop = runs.value
     effects = analysis.ablation_effects(pop, convention=ID_TYPED)
     types = pop.task.contrasted_types
@@ -73,7 +73,7 @@ def _ablation_plates(runs: Argument) -> Plates:
     yield "workshop-ablation", plate.with_estimates(estimates)
 
 
-def paper_plates(runs: Argument, lstm: Population | None, tables: Tables) -> Plates:
+def paper_plates(runs: ValueWithCode, lstm: Population | None, tables: Tables) -> Plates:
     yield from _rule_plates(runs, lstm, tables)
     yield from _training_plates(runs, tables)
     yield from _head_plates(runs)

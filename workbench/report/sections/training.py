@@ -2,14 +2,14 @@
 
 from workbench import viz
 from workbench.report.estimates import means
-from workbench.report.plates import Argument, Plates, draw
+from workbench.report.plates import Plates, ValueWithCode, draw
 from workbench.report.sections.rows import per_run
 from workbench.report.tables import Tables
 from workbench.viz.dynamics import settled
 from workbench.viz.theme import written
 
 
-def training_plates(runs: Argument, tables: Tables) -> Plates:
+def training_plates(runs: ValueWithCode, tables: Tables) -> Plates:
     pop = runs.value
     times = tables["convergence_and_head_emergence"]
     rows = per_run(pop, times, "id_accuracy", "ood_accuracy")
