@@ -100,6 +100,9 @@ def _tables(runs: pd.DataFrame) -> str:
 
 def blocks() -> dict[str, str]:
     runs = pd.read_csv(HERE / "shortcut_study.csv")
+    # The one step that was added later: a run that the blind forecaster refuses gets its cell's
+    # mean forecast, and so counts neither for that forecaster nor against it.
+    runs["blind"] = runs["blind"].fillna(runs.groupby(CELL)["blind"].transform("mean"))
     return {
         "study tables": _tables(runs),
         "study forecasts": _forecasts(runs),
