@@ -63,6 +63,9 @@ class Settings(BaseModel):
         path = [part for part in problem["loc"] if isinstance(part, str) and part.isidentifier()]
         name = ".".join(path)
         if problem["type"] == "extra_forbidden":
+            # The last part is the user's own key, which need not be an identifier: `weight-decay`.
+            unknown_key = str(problem["loc"][-1])
+            name = name if unknown_key.isidentifier() else ".".join([*path, unknown_key])
             return f"Unknown setting {name!r}.{suggest(name, cls.model_fields)}"
         message = problem["msg"].removeprefix("Value error, ").rstrip(".")
         if isinstance(problem["input"], dict):  # The error is about a whole group of settings.

@@ -66,6 +66,7 @@ def test_flags_override_the_file_which_overrides_the_preset(tmp_path):
         (["--workers", "0", "--device", "cpu"], "", "at least 1"),
         (["--device", "abacus"], "", "Cannot use device 'abacus'"),
         ([], "layer = [1]", "Unknown setting 'layer'. Did you mean 'layers'?"),
+        ([], "weight-decay = [0]", "Unknown setting 'weight-decay'. Did you mean 'weight_decay'?"),
         ([], "[data]\nn_trian = 4", "Did you mean 'n_train'?"),
         ([], "layers = [", "not valid TOML"),
         ([], "layers = []", "layers = []"),

@@ -72,6 +72,7 @@ def rank_biserial(values: np.ndarray, in_group: Mask) -> float:
 
     It is NaN if a side is empty, or if a value is NaN.
     """
+    # Rounded, so that no difference at all gives 0, and not a tiny number of either sign.
     return round(2 * auroc(values, in_group) - 1, 12)
 
 

@@ -141,12 +141,15 @@ def _require_fair_test(pop: Population, test: Population) -> None:
         )
 
 
-def _with_scores_by_setting(guesses: pd.DataFrame, models: Known) -> pd.DataFrame:
-    """The guesses, with any of the scheme `NEW` repeated as `NEW_WITHIN`, a fold per setting."""
+def _with_folds_within_settings(guesses: pd.DataFrame, models: Known) -> pd.DataFrame:
+    """The guesses, with any of the scheme `NEW` repeated as `NEW_WITHIN`, a fold per setting.
+
+    `summarise` averages over folds, so under `NEW_WITHIN` it compares only models of one setting.
+    """
     is_new = guesses["scheme"] == schemes.NEW
     of_new = guesses[is_new]
-    by_setting = of_new.assign(scheme=schemes.NEW_WITHIN, fold=models.setting[of_new["row"]])
-    return pd.concat([of_new, by_setting, guesses[~is_new]])
+    within_settings = of_new.assign(scheme=schemes.NEW_WITHIN, fold=models.setting[of_new["row"]])
+    return pd.concat([of_new, within_settings, guesses[~is_new]])
 
 
 class Contest:
@@ -303,7 +306,7 @@ class Contest:
         guesses = cross_validate(models, predictors, trials, options["progress"])
         if not self._shares_ood_strings:
             guesses["strings"] = np.nan
-        table = summarise(models, _with_scores_by_setting(guesses, models))
+        table = summarise(models, _with_folds_within_settings(guesses, models))
         forecasts = self._featured_forecasts(guesses, models)
         stored = [table.to_dict("list"), forecasts.to_dict("list")]
         if options["cache"] and self._key:

@@ -30,7 +30,7 @@ from workbench.report.sections.forecast import against_best_baseline, forecast_p
 from workbench.report.sections.heads import head_plates, leading_types
 from workbench.report.sections.papers import paper_plates
 from workbench.report.sections.training import training_plates
-from workbench.report.tables import Tables, analysis_tables, final_models
+from workbench.report.tables import Tables, analysis_tables, with_final_heads_only
 from workbench.spreadsheets import to_csv
 from workbench.store.files import write_atomically
 from workbench.store.folder import PathLike
@@ -109,7 +109,7 @@ def _map_and_claims(
 def _add_general_plates(contents: _Contents) -> None:
     """Draw every figure that needs no more than `analysis_tables`."""
     pop = contents.pop
-    runs = ValueWithCode("pop", final_models(pop))
+    runs = ValueWithCode("pop", with_final_heads_only(pop))
     contents.plates.update(id_plates(runs))
     contents.plates.update(ablation_plates(runs, contents.tables))
     if pop.head_types:
@@ -122,7 +122,7 @@ def _add_general_plates(contents: _Contents) -> None:
 
 def _add_ood_plates(contents: _Contents) -> None:
     """Draw the figures of OOD accuracy. The map's table, if any, must be in `contents` by now."""
-    runs = ValueWithCode("pop", final_models(contents.pop))
+    runs = ValueWithCode("pop", with_final_heads_only(contents.pop))
     contents.plates.update(ood_plates(runs, contents.tables))
     if contents.fresh is not None and "rule-counts" in contents.plates:
         contents.plates["fresh-rule-counts"] = rule_counts_plate(
@@ -155,7 +155,7 @@ def _add_replication(
     if shares_strings(pop):
         contents.tables["first_symbol_phases"] = analysis.first_symbol_phases(pop)
     if replication.tests_any:
-        runs = ValueWithCode("pop", final_models(pop))
+        runs = ValueWithCode("pop", with_final_heads_only(pop))
         contents.plates.update(paper_plates(runs, lstm, contents.tables))
 
 

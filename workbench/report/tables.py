@@ -14,7 +14,7 @@ Tables = dict[str, pd.DataFrame]
 """Tables by name. The name is also that of the CSV file."""
 
 
-def final_models(pop: Population) -> Population:
+def with_final_heads_only(pop: Population) -> Population:
     """The population without the heads of earlier checkpoints, which most tables would sift out.
 
     `pop.curves` and `pop.ablations` are read now, so that all such copies share those tables.
@@ -36,7 +36,7 @@ def analysis_tables(with_history: Population) -> Tables:
 
     The map of models, the papers' claims and the forecasts are slow, and are added later.
     """
-    pop = final_models(with_history)
+    pop = with_final_heads_only(with_history)
     tables = {
         "runs": pop.runs,
         "head_census": analysis.head_census(pop, usual_convention(pop)),

@@ -182,7 +182,7 @@ class RunSpec(Settings):
         return replicate_of(self.setting(recipe), self.init_seed, self.shuffle_seed)
 
     def columns(self) -> dict[str, Any]:
-        """The run's id, shape, decay and seeds, as `Population.runs` has them."""
+        """The run's id, sizes, decay and seeds, for a table of a grid that is not yet trained."""
         row: dict[str, Any] = {
             "run_id": self.run_id,
             "n_layers": self.model.n_layers,

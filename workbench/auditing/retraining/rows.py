@@ -59,6 +59,8 @@ class Rows:
 def _with_random_cues(cues: Sequence[Cue], table: Labelled, rng: np.random.Generator) -> list[str]:
     """The texts, edited so that each has each cue with one probability, whatever its class.
 
+    That probability is the cue's own rate in the table, kept at least `_MIN_RATE` from 0 and 1.
+
     A text stays as it is where the cue cannot be edited.
     """
     texts = list(table.corpus.texts)

@@ -84,7 +84,8 @@ def _coordinates(activations: Activations, probes: Probes, axes: _Axes) -> dict[
 def _pulls(activations: Activations, probes: Probes, axes: _Axes) -> dict[str, float]:
     """For each fact about a string, the regression slope of its place on the `toward_close` axis.
 
-    Strings with extra opens, with extra closes and with equal counts are fitted separately.
+    Each slope holds the length and the other facts equal. Strings with extra opens, with extra
+    closes and with equal counts are fitted separately.
     """
     close_length = np.linalg.norm(axes.toward_close)
     along_axis = (activations - axes.origin) @ axes.toward_close / close_length**2
