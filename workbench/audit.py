@@ -81,19 +81,26 @@ def _require_consistent(arguments: Arguments) -> None:
         raise WorkbenchError("`classes=` names the classes of a `model=`, and there is none.")
 
 
+def _is_built_in(source: str, names: list[str]) -> bool:
+    """Whether the source is one of these built-in names, and not a file or a population so called.
+
+    Any other folder of that name does not hide it, since it may be an earlier --out.
+    """
+    from workbench.store.folder import MANIFEST
+
+    path = Path(source).expanduser()
+    return source in names and not path.is_file() and not (path / MANIFEST).exists()
+
+
 def _read_source(arguments: Arguments) -> "Population | Dataset | str":
     """A trained population, a data set, or a task's name or .py file."""
     from workbench.auditing.example import example_data
     from workbench.population.folders import load_population
-    from workbench.store.folder import MANIFEST
     from workbench.tasks import BUILT_IN
     from workbench.tasks.files import read_dataset
 
     path = Path(arguments.source).expanduser()
-    # A file or a population hides a built-in source of the same name. Any other folder does not,
-    # since it may be an earlier --out.
-    is_users_path = path.is_file() or (path / MANIFEST).exists()
-    is_built_in = arguments.source in (_EXAMPLE, *BUILT_IN) and not is_users_path
+    is_built_in = _is_built_in(arguments.source, [_EXAMPLE, *BUILT_IN])
     table_options = arguments.that_are_set(*_TABLE_OPTIONS)
     if not (is_built_in or path.suffix == ".py" or path.is_dir()):
         return read_dataset(path, **table_options)
@@ -166,7 +173,7 @@ def _options(arguments: Arguments, files: _Files) -> dict[str, Any]:
     require_valid_cues(arguments.cue)  # Now, and not after the training.
     options: dict[str, Any] = {"test": files.test, "pool": files.pool, "cues": arguments.cue}
     options["seed"] = arguments.seed
-    if arguments.source == _EXAMPLE:  # The example makes its point without a download.
+    if _is_built_in(arguments.source, [_EXAMPLE]):  # It makes its point without a download.
         options["meanings"] = None
     if arguments.meanings:
         options["meanings"] = None if arguments.meanings.lower() == "none" else arguments.meanings
@@ -198,7 +205,7 @@ def _base_to_tune(arguments: Arguments, source: "Dataset | str", folder: Path) -
         base = Store(folder).manifest().recipe.pretrained
         return base.name if base else None
     is_text = not isinstance(source, str) and source.task and source.task.pieces
-    if not is_text or arguments.source == _EXAMPLE:
+    if not is_text or _is_built_in(arguments.source, [_EXAMPLE]):
         return None
     _require_downloaded(SMALL_ENCODER)
     return SMALL_ENCODER

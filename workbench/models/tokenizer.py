@@ -78,6 +78,11 @@ class TaskTokenizer(PreTrainedTokenizerFast):
     alphabet: Alphabet
 
     def __call__(self, text: Any = None, *arguments: Any, **options: Any) -> Any:
+        """Check and tidy `text`, and then tokenize it.
+
+        A task of symbols refuses a foreign symbol or too long a string. Free text may have any
+        length.
+        """
         if isinstance(text, str):
             (checked,) = self.alphabet.checked([text])
         else:

@@ -123,7 +123,10 @@ class Measurer:
     def last_checkpoint(
         self, record: Record, seen: int, subject: Subject, run_id: str, modes: Sequence[str]
     ) -> None:
-        """Add a run's final model to its record: a checkpoint, its rule, and its ablations."""
+        """Add a run's final model to its record: a checkpoint, its rule, and its ablations.
+
+        `modes` are those of the ablations, and `run_id` seeds the choice of their control heads.
+        """
         self.checkpoint(record, seen, subject)
         outputs = {split: record.outputs[output_key(seen, split)] for split in self.data.tested}
         record.behaviour = self.judge.behaviour(outputs)

@@ -78,7 +78,10 @@ def output_key(examples_seen: int, split: str) -> str:
 
 
 def with_mode_renamed(table: pa.Table, old: str, new: str) -> pa.Table:
-    """A table of ablations with one mode under another name. Any other table is left as it is."""
+    """A table of ablations with one mode under another name. Any other table is left as it is.
+
+    Formats before 3 store the mode `padded_mean` under the name `mean`.
+    """
     if "mode" not in table.column_names:
         return table
     modes = [new if mode == old else mode for mode in table["mode"].to_pylist()]

@@ -10,7 +10,7 @@ from scipy.cluster.hierarchy import linkage
 from scipy.sparse import csc_array
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-from workbench.auditing.cues.corpus import Corpus, Spans, is_word
+from workbench.auditing.cues.corpus import END, START, Corpus, Spans, is_word
 from workbench.auditing.cues.cue import Candidates, Labelled
 from workbench.auditing.cues.meanings import Meanings, unit
 from workbench.auditing.cues.spans import SpanCue
@@ -181,7 +181,7 @@ def _slots(corpus: Corpus) -> Iterator[tuple[str, np.ndarray]]:
             tokens.insert(gap, "_")
             is_common = corpus.rows_with(positions).sum() >= min_texts
             if is_common and len(set(corpus.ids[positions])) >= _MIN_FILLERS:
-                shown = [token for token in tokens if token[0] != "⟨"]  # Not `START` or `END`.
+                shown = [token for token in tokens if token not in (START, END)]
                 yield " ".join(shown), positions
 
 

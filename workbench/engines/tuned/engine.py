@@ -49,11 +49,12 @@ class _Network:
     def run(self, batch: Batch) -> tuple[Tensor, Sequence[Kept], list[Attention]]:
         """The logits, what is kept of the frozen layers, and the tuned layers' attention."""
         with torch.autocast(torch.device(self._device).type, enabled=False):
-            kept = self.frozen(batch)
-            stream = np.concatenate([each[:, : self._config.d_model] for each in kept])
+            frozen_outputs = self.frozen(batch)
+            # The strings lie end to end, unpadded. The columns past `d_model` hold attention.
+            stream = np.concatenate([each[:, : self._config.d_model] for each in frozen_outputs])
             on_device = torch.from_numpy(stream).to(self._device)
             logits, attention = self.halves.tuned(batch.trimmed(), on_device)
-        return logits, kept, attention
+        return logits, frozen_outputs, attention
 
     @torch.no_grad()
     def evaluate(
