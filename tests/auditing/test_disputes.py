@@ -18,7 +18,7 @@ from tiny_bases import tiny_base
 import workbench as wb
 from workbench.auditing import stages
 from workbench.auditing.disputes import rounds
-from workbench.auditing.disputes.behaviour import NOISE, Behaviour, intended, opposed
+from workbench.auditing.disputes.behaviour import NOISE, Behaviour, estimate_rule_place, opposed
 from workbench.auditing.disputes.challengers import Arena
 from workbench.auditing.disputes.editors import SymbolEditor, TextEditor
 from workbench.auditing.disputes.topics import splices
@@ -398,5 +398,5 @@ def test_the_axes_give_what_a_gaussian_process_over_the_strings_gives():
     )
     effects = behaviour.effects(said)
     np.testing.assert_allclose(
-        (effects @ intended(effects[:4], surprise)).ravel(), plain, atol=1e-9
+        (effects @ estimate_rule_place(effects[:4], surprise)).ravel(), plain, atol=1e-9
     )

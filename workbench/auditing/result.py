@@ -17,7 +17,7 @@ from workbench.auditing.cue_table import cue_table, group_columns
 from workbench.auditing.cues.corpus import Corpus
 from workbench.auditing.cues.plan import Plan
 from workbench.auditing.cues.trials import ASSOCIATED, USED, Trial
-from workbench.auditing.disputes.behaviour import intended
+from workbench.auditing.disputes.behaviour import estimate_rule_place
 from workbench.auditing.disputes.findings import OPPOSED_COLUMNS, Disputes
 from workbench.auditing.inputs import Inputs
 from workbench.auditing.inside import Inside, look_inside
@@ -397,8 +397,10 @@ class Audit:
         labelled = self._labelled(answers)
         evidence = self._compared().evidence(labelled.strings)
         surprise = np.eye(len(labelled.classes))[labelled.targets] - evidence.mean
-        intended_place = intended(evidence.effects, surprise)
-        score = evidence.slopes @ intended_place
+        # A ridge regression of the surprise on the axes' effects places the intended rule. A model
+        # scores high if it departs from the average model in that direction.
+        intended_place = estimate_rule_place(evidence.effects, surprise)
+        score = evidence.alignment @ intended_place
         n_right = (evidence.answers == labelled.targets).sum(1)
         table = self.models.assign(right=n_right, n_answers=len(labelled), score=score)
         return table.sort_values("score", ascending=False, kind="stable", ignore_index=True)

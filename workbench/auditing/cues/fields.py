@@ -231,9 +231,9 @@ class Overlap(Cue):
     def details(self) -> str:
         first, second = self.field_names
         return (
-            f"Function words are not counted. To test the cue, the words of {second} that {first} "
-            f"lacks are added to the end of {first}, in a random order. The control adds as many "
-            "unrelated words."
+            f"Function words are not counted. The test compares two edits of {first}. One adds the "
+            f"words of {second} that it lacks, in a random order, which gives much overlap. The "
+            "other adds as many unrelated words, which gives little."
         )
 
     def has(self, corpus: Corpus) -> Bool[np.ndarray, "text"]:

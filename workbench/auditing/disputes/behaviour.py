@@ -121,7 +121,7 @@ def posterior(
     return np.asarray(np.linalg.inv(np.eye(flat.shape[1]) + flat.T @ flat / NOISE))
 
 
-def intended(
+def estimate_rule_place(
     effects: Float[np.ndarray, "string classes axis"], surprise: Float[np.ndarray, "string classes"]
 ) -> Float[np.ndarray, "axis"]:
     """Where the intended rule most likely lies. `surprise` is the answers less the mean model's."""

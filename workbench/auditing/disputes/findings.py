@@ -35,7 +35,7 @@ class Evidence(NamedTuple):
     mean: Float[np.ndarray, "question classes"]
     """The classifiers' mean probabilities."""
     answers: Int[np.ndarray, "model question"]
-    slopes: Float[np.ndarray, "model axis"]
+    alignment: Float[np.ndarray, "model axis"]
     """How far each classifier departs from the mean along each axis, on all the listed strings."""
 
 
@@ -185,7 +185,7 @@ class Disputes:
         on_questions = self.probabilities(questions)
         on_listed = self.probabilities(list(self.strings["string"]))
         departures = on_listed - on_listed.mean(0)
-        slopes = np.einsum("msc,sca->ma", departures, self.behaviour.effects(on_listed))
+        alignment = np.einsum("msc,sca->ma", departures, self.behaviour.effects(on_listed))
         effects = self.behaviour.effects(on_questions)
-        mean_slopes = slopes / len(self.strings)
-        return Evidence(effects, on_questions.mean(0), on_questions.argmax(-1), mean_slopes)
+        mean_alignment = alignment / len(self.strings)
+        return Evidence(effects, on_questions.mean(0), on_questions.argmax(-1), mean_alignment)

@@ -18,7 +18,7 @@ function solve(rows) {
 
 // `answers` are pairs of a question's number and a class's number.
 function ranked(evidence, answers) {
-  const axes = [...evidence.slopes[0].keys()];
+  const axes = [...evidence.alignment[0].keys()];
   const rows = axes.map((axis) => [...axes.map((other) => (axis === other ? evidence.noise : 0)), 0]);
   for (const [question, answer] of answers) {
     evidence.effects[question].forEach((effect, target) => {
@@ -31,7 +31,7 @@ function ranked(evidence, answers) {
   const scored = evidence.models.map((model, place) => ({
     ...model,
     right: answers.filter(([question, answer]) => evidence.answers[place][question] === answer).length,
-    score: dot(evidence.slopes[place], intended),
+    score: dot(evidence.alignment[place], intended),
   }));
   return scored.sort((first, second) => second.score - first.score);
 }
