@@ -142,7 +142,7 @@ def gather(
         panel.require_answers(data.id.strings[:2])
     else:
         panel = panel_of(population)
-    id_is_unseen = population is not None or not data.id.is_held_out_here
+    id_is_unseen = population is not None or not data.id.is_split_from_training
     return Inputs(
         data, alphabet, panel, population, test_split, own_cues, pool_strings, id_is_unseen
     )

@@ -36,14 +36,14 @@ class Split:
         classes: The classes' names. If there are two and they mean no and yes, the yes counts as
             True. Of any other two, the second does, unless the first is named True.
         targets: Each string's class, as its place in `classes`.
-        is_held_out_here: Whether this package set these strings aside from a table's training
+        is_split_from_training: Whether this package set these strings aside from a table's training
             rows. A model that was trained elsewhere, on that whole table, has seen them.
         fields: For pairs that were read from a table, the names of their two columns.
         is_from_id: Whether the split was made from a data set's ID strings, as `Audit.test_set` is.
             A population that is tested on the split leaves those strings out of its ID set.
     """
 
-    is_held_out_here = False
+    is_split_from_training = False
     fields: tuple[str, ...] = ()
     is_from_id = False
 
@@ -116,7 +116,7 @@ class Split:
         return self._changed(strings=strings, targets=self.targets[places])
 
     def as_held_out_here(self) -> "Split":
-        return self._changed(is_held_out_here=True)
+        return self._changed(is_split_from_training=True)
 
     def with_fields(self, names: Sequence[str]) -> "Split":
         return self._changed(fields=tuple(names))
@@ -240,7 +240,7 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A SHA-256 of every string and label, in order."""
+        """A SHA-256 of every string and its class's number, in order. Class names are left out."""
         digest = hashlib.sha256()
         for name in SPLITS:
             lines = map(on_one_line, self[name].strings)

@@ -110,7 +110,7 @@ def _model_entry(pop: Population, panel: RunPanel, tests: dict[str, Split]) -> P
     """What the page has of a model, whether or not the browser can run the model."""
     misjudged = set(panel.examples["misjudged"])
     return {
-        "facts": panel.facts | {"checkpoints": []},
+        "facts": panel.facts | {"checkpoints": []},  # A page carries only the final weights.
         "tests": {
             split: {"strings": test.strings, "targets": test.targets.tolist()}
             for split, test in tests.items()

@@ -111,17 +111,22 @@ def _from_own_source(
     by_string = dict(zip(map(alphabet.tidy, source_of), activations, strict=True))
     # A pass on bare tokens may have lost a string's letter case, so tokens are a second key.
     padded_rows = alphabet.encode(source_of).tolist()
-    by_tokens = {
-        tuple(tokens[: len(activation)]): activation
-        for tokens, activation in zip(padded_rows, activations, strict=True)
-    }
+    by_tokens: dict[tuple[int, ...], list[torch.Tensor]] = {}
+    for tokens, activation in zip(padded_rows, activations, strict=True):
+        by_tokens.setdefault(tuple(tokens[: len(activation)]), []).append(activation)
 
     def replacement_for(row: Row) -> torch.Tensor:
         if row.string in by_string:
             return by_string[row.string]
-        if row.tokens in by_tokens:
-            return by_tokens[row.tokens]
-        raise WorkbenchError(f"The patch has no source for {row.string[:60]!r}.")
+        if row.tokens not in by_tokens:
+            raise WorkbenchError(f"The patch has no source for {row.string[:60]!r}.")
+        activation, *others = by_tokens[row.tokens]
+        if not all(torch.equal(activation, other) for other in others):
+            raise WorkbenchError(
+                f"Several of the patch's targets have the tokens of {row.string[:60]!r}, and their "
+                "sources differ."
+            )
+        return activation
 
     return replacement_for
 

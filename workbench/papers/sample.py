@@ -38,6 +38,8 @@ def write_sample(source: PathLike, out: PathLike = FOLDER) -> None:
     from workbench.analysis.heads import OOD_TYPED, head_presence
     from workbench.store.writer import write_manifest
 
+    if Store(source).root.resolve() == Store(out).root.resolve():
+        raise WorkbenchError("The sample would replace its own source. Choose another `out`.")
     pop = load_population(source)
     table = head_presence(pop, OOD_TYPED)
     run_ids = [table.query(kind)["run_id"].iloc[0] for kind in KINDS]

@@ -163,7 +163,10 @@ class Cue(ABC):
     def pairs(
         self, hosts: Hosts, favoured: Sequence[int], count: int, rng: np.random.Generator
     ) -> list[Pair]:
-        """Up to `count` edits that test the cue. There are none if it cannot be edited."""
+        """Up to `count` edits that test the cue. There are none if it cannot be edited.
+
+        `favoured` has the numbers of the classes that the cue points to.
+        """
         return []
 
     def switched(self, hosts: Hosts, rows: Sequence[int], rng: np.random.Generator) -> list[Any]:

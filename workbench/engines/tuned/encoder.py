@@ -148,7 +148,8 @@ class EncoderHalves(Halves):
             query = family.projections.get("Q")  # ModernBERT computes Q, K and V as one.
             for path in filter(None, (query, family.projections["O"], family.mlp_in)):
                 module = layer.get_submodule(path)
-                layer.set_submodule(path, _FirstOnly(module, must_keep_shape=path == query))
+                is_query = path == query  # Attention reshapes the queries to the input's length.
+                layer.set_submodule(path, _FirstOnly(module, must_keep_shape=is_query))
 
     @cached_property
     def _upper(self) -> Any:
