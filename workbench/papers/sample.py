@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from workbench.errors import WorkbenchError
 from workbench.population.folders import load_population
 from workbench.population.population import Population
 from workbench.store.folder import DATA, PathLike, Store
