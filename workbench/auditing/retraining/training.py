@@ -34,15 +34,15 @@ class Lesson:
     """What a model is trained on, in one pass and in a random order."""
 
     examples: Sequence[Example]
-    targets: Int[np.ndarray, "example"]
-    """For each example, the place of its class among the model's logits."""
+    targets: Float[np.ndarray, "example classes"]
+    """The probabilities that each example should get, in the order of the model's logits."""
     offsets: Float[np.ndarray, "example classes"]
     """Added to the logits in training. The model has no reason to learn what these already say."""
 
     def loss(self, logits: Float[Tensor, "part classes"], rows: Int[np.ndarray, "part"]) -> Tensor:
         """The cross-entropy of the logits plus their offsets, summed over the examples `rows`."""
         offsets = torch.tensor(self.offsets[rows]).to(logits)
-        targets = torch.tensor(self.targets[rows], device=logits.device)
+        targets = torch.tensor(self.targets[rows]).to(logits)
         return cross_entropy(logits + offsets, targets, reduction="sum")
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from workbench.auditing.cues.cue import Cue
+from workbench.auditing.retraining.blanks import blanks_for
 from workbench.auditing.retraining.folder import Folder
 from workbench.auditing.retraining.rows import balanced_rows
 from workbench.auditing.retraining.training import Lesson, Trainer
@@ -19,6 +20,24 @@ _MIN_EXAMPLES = 3_000
 _MAX_COPIES = 4
 """A small table is shown several times, each time with other edits, until there are enough
 steps."""
+_BLANKS_PER_ROW = 0.2
+"""More blanks cost more of the ordinary accuracy."""
+
+
+def _lesson(cues: Sequence[Cue], train: Split, class_of_logit: list[int], seed: int) -> Lesson:
+    """The balanced rows with their own classes, and any blanks with the classes' overall shares."""
+    n_copies = min(math.ceil(_MIN_EXAMPLES / len(train)), _MAX_COPIES)
+    rows = balanced_rows(cues, train, n_copies, seed)
+    row_targets = np.eye(len(train.classes))[rows.split.targets]
+
+    blanks = blanks_for(cues, train, round(_BLANKS_PER_ROW * len(rows.split)), seed)
+    blank_targets = np.tile(row_targets.mean(axis=0), (len(blanks), 1))
+    blank_offsets = np.zeros_like(blank_targets)
+    return Lesson(
+        examples=[*rows.split.strings, *blanks],
+        targets=np.vstack([row_targets, blank_targets])[:, class_of_logit],
+        offsets=np.vstack([rows.hints, blank_offsets])[:, class_of_logit],
+    )
 
 
 def retrain_weights(
@@ -33,16 +52,7 @@ def retrain_weights(
     """Train a copy of `start` on rows in which the cues are balanced, and save it in `folder`."""
     model, tokenizer = start.classifier.in_transformers()
     model.to(resolve_device("auto"))
-    n_copies = min(math.ceil(_MIN_EXAMPLES / len(train)), _MAX_COPIES)
-    rows = balanced_rows(cues, train, n_copies, seed)
-
-    class_of_logit = start.places(train.strings[0])
-    logit_of_class = np.argsort(class_of_logit)
-    lesson = Lesson(
-        examples=rows.split.strings,
-        targets=logit_of_class[rows.split.targets],
-        offsets=rows.hints[:, class_of_logit],
-    )
+    lesson = _lesson(cues, train, start.places(train.strings[0]), seed)
     trainer = Trainer(model, tokenizer, folder.progress / "training.safetensors", key)
     trainer.teach(lesson, seed, progress)
     with drafting(folder.path) as draft:
