@@ -108,6 +108,16 @@ def test_a_run_without_scores_does_not_count_as_having_no_such_head(tiny):
         wb.viz.accuracy_by_head_type(partly, "by_head")
 
 
+def test_one_name_for_two_head_types_is_not_joined(tiny):
+    def scored(n_layers, place):
+        at_place = wb.HeadType("mine", lambda string: np.arange(len(string)) == place)
+        return wb.score_heads(tiny.query(f"n_layers == {n_layers}"), at_place, **QUIET)
+
+    assert "mine" in wb.concat([scored(1, place=0), scored(2, place=0)]).head_types
+    with pytest.raises(wb.WorkbenchError, match="head type 'mine', which is defined in two ways"):
+        wb.concat([scored(1, place=0), scored(2, place=1)])
+
+
 def test_a_saved_column_never_mixes_two_measurements(copy_of_tiny):
     pop = wb.load_population(copy_of_tiny)
 

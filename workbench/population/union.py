@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import count
 
+import numpy as np
 import pandas as pd
 
 from workbench.errors import WorkbenchError, expect
@@ -67,13 +68,30 @@ def _differing_rule(first: Population, second: Population) -> str | None:
     return None
 
 
+def _differing_head_type(first: Population, second: Population) -> str | None:
+    """A type that was added to both under one name, but is not the same, in words; or None."""
+    data = first.sources[0].data
+    strings = data.id.strings + data.ood.strings
+    alphabet = first.task.alphabet
+    second_types = {head_type.name: head_type for head_type in second._types}
+    for one in first._types:
+        other = second_types.get(one.name, one)
+        if one == other:
+            continue
+        is_scored_alike = one.share == other.share and one.either_way == other.either_way
+        marks_alike = np.array_equal(one.masks(strings, alphabet), other.masks(strings, alphabet))
+        if not (is_scored_alike and marks_alike):
+            return f"head type {one.name!r}, which is defined in two ways"
+    return None
+
+
 def _difference(first: Population, second: Population) -> str | None:
     """The first thing that keeps two populations from being joined, in words; or None."""
     second_traits = _shared_traits(second)
     for trait, value in _shared_traits(first).items():
         if value != second_traits[trait]:
             return trait
-    return _differing_rule(first, second)
+    return _differing_rule(first, second) or _differing_head_type(first, second)
 
 
 def _require_joinable(parts: Parts) -> None:
@@ -158,7 +176,7 @@ def concat(populations: Iterable[Population] | Mapping[str, Population]) -> Popu
         for name, part in parts.items()
         for run_id, member in part.members.items()
     }
-    first_part = next(iter(parts.values()))  # All the parts have head types of the same names.
+    first_part = next(iter(parts.values()))  # All the parts have the same head types.
     joined = Population(sources, members, _joined_columns(parts, new_ids), first_part._types)
 
     # The settings come from the joined population, since more of them may vary than in any part.
