@@ -288,6 +288,18 @@ def test_a_population_is_scored_on_itself(pop):
     assert errors.mae.idxmin() == "ours: blind"
 
 
+def test_features_with_other_options_do_not_get_the_cached_scores(known):
+    def size(model):
+        return {"size": model.W_U.norm()}
+
+    def predictors(**options):
+        features = wb.Features(size, key=["size"], **options)
+        return set(wb.score_forecasts(known, features=features, **QUIET).table.predictor)
+
+    assert "only size" not in predictors()
+    assert "only size" in predictors(baselines={"only size": "size"})
+
+
 def test_an_added_set_is_what_is_forecast(known, stranger, monkeypatch, tmp_path, capsys):
     half = known.data.ood.take(np.arange(80))
     forecaster = wb.fit_forecaster(added := known.with_ood(half), **QUIET)

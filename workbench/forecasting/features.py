@@ -54,6 +54,11 @@ class Features:
         """Each run's cache key, or None if these features have no `key` and so are not cached."""
         return None if self.key is None else content_keys(pop, *self.key)
 
+    @property
+    def scoring_options(self) -> str:
+        """All that changes a forecast's scores without changing the features themselves."""
+        return repr((dict(self.families), dict(self.baselines), self.design_seeds, self.calibrate))
+
     def of_runs(self, pop: Population, **options: Any) -> list[dict[str, float]]:
         """The features of each run, in order. `options` are those of `readings`."""
         return readings(pop, self.of_model, "features", self.keys(pop), **options)

@@ -191,10 +191,13 @@ class Contest:
     def _key(self) -> str | None:
         """The scores' cache key, or None if some features have no cache key of their own.
 
-        It covers the runs, the data and the forecasters' names. Of `Features` it covers the `key`,
-        and not `calibrate`, `baselines`, `design_seeds` or the families' prefixes.
+        It covers the runs, the data and the forecasters. The options of the hand-built features are
+        part of our code, so `SCORES_VERSION` stands for those.
         """
         parts: list[object] = [self._featured, list(self._forecasters)]
+        for reader in self._readers:
+            if isinstance(reader, Features) and reader is not self._hand_built:
+                parts.append(reader.scoring_options)
         for pop in self._pops:
             keys_by_reader = [reader.keys(pop) for reader in self._readers]
             if None in keys_by_reader:

@@ -125,7 +125,8 @@ def train_challengers(
     starts = [Entrant(member, replace(member.subject(), device=device)) for member in ends]
 
     checksums = [member.checksum for member in ends]
-    key = key_of(_METHOD_VERSION, seed, checksums, runs.data.fingerprint, searched.unlabelled)
+    strings = runs.data.fingerprint, searched.unlabelled
+    key = key_of(_METHOD_VERSION, seed, checksums, *strings, runs.learned_bar)
     parent_folder = Store(Path("checkpoints", "audit") if out is None else out).root
     store = Store(parent_folder / f"challengers-{key[:8]}")
     workers = 1 if is_large else min(worker_count(None), len(ends))
