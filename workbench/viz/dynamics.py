@@ -11,6 +11,7 @@ import plotly.graph_objects as go
 from workbench import analysis
 from workbench.analysis.heads import chosen_type
 from workbench.analysis.rules import rule_accuracies
+from workbench.data.criteria import weighing
 from workbench.data.head_types import HeadType
 from workbench.data.task import agreement_column
 from workbench.errors import RulesNeeded
@@ -99,7 +100,8 @@ def learning_curves(pop: Population, by: str | Sequence[str] = "n_layers") -> go
         figure.add_trace(lines, row=1, col=col)
     if panels:
         add_level_line(figure, pop.learned_bar)
-        add_note(figure, f"Dashed: {pop.learned_bar:.3g}, at which a run has learned the task.")
+        bar = f"{pop.learned_bar:.3g}{weighing(pop.data.id)}"
+        add_note(figure, f"Dashed: {bar}, at which a run has learned the task.")
     figure.update_layout(showlegend=False)
     return note_if_empty(figure, "These models were measured once, and have no history.")
 
