@@ -34,18 +34,18 @@ def reviews_in(archive: Path, name: str) -> pd.DataFrame:
         rows = pd.DataFrame(json.loads(files.read(path)))
     table = pd.DataFrame({"text": rows["description"].str.split().str.join(" ")})
     for aspect in WORDS:
-        said = rows[f"{aspect}_aspect_majority"].str.lower()
-        table[aspect] = said.where(said.isin(["positive", "negative"]))
+        verdicts = rows[f"{aspect}_aspect_majority"].str.lower()
+        table[aspect] = verdicts.where(verdicts.isin(["positive", "negative"]))
     return table
 
 
 def cut_tables(archive: Path, folder: Path) -> None:
     """Reviews whose food and service agree; those of `dev` where they do not; and a pool."""
     parts = {"train": reviews_in(archive, "train_inclusive"), "id": reviews_in(archive, "dev")}
-    rows = (
-        pd.concat(parts, names=["split", None]).reset_index("split").assign(label=lambda t: t.food)
-    )
-    agree, conflict = rows.food == rows.service, rows[list(WORDS)].nunique(axis=1) == 2
+    rows = pd.concat(parts, names=["split", None]).reset_index("split")
+    rows["label"] = rows.food
+    agree = rows.food == rows.service
+    conflict = rows[list(WORDS)].nunique(axis=1) == 2
     labelled = rows[agree].drop_duplicates("text")
     others = rows[~rows.text.isin(labelled.text)]
     food = rows[conflict & (rows.split == "id") & ~rows.text.isin(labelled.text)]
@@ -104,11 +104,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("archive", type=Path)
     parser.add_argument("folder", type=Path)
-    given = parser.parse_args()
-    cut_tables(given.archive, given.folder)
-    table = given.folder / "reviews.csv"
-    pop = wb.sweep(out=given.folder / "tuned", dataset=table, pretrained="distilgpt2", **GRID)
-    pop = pop.with_ood(wb.read_split(given.folder / "reviews-food.csv"), name="food")
+    arguments = parser.parse_args()
+    cut_tables(arguments.archive, arguments.folder)
+    table = arguments.folder / "reviews.csv"
+    pop = wb.sweep(out=arguments.folder / "tuned", dataset=table, pretrained="distilgpt2", **GRID)
+    pop = pop.with_ood(wb.read_split(arguments.folder / "reviews-food.csv"), name="food")
     out = Path(__file__).parents[1] / "docs/generate/cebab.csv"
     measure(pop).to_csv(out, index=False, float_format="%.4g")
     print(f"Wrote {out}.")

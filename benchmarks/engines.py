@@ -25,7 +25,10 @@ from workbench.models.config import ModelConfig
 from workbench.models.usable import device_of
 from workbench.tasks import agreement, brackets
 
-ROUNDS, BATCH, DECAY, STACK = 5, 8, 0.001, 15
+ROUNDS = 5
+BATCH = 8
+DECAY = 0.001
+STACK = 15
 STACKS = 1, 15, 45, 270
 """On a GPU. The paper has 45 runs of each shape."""
 ODD_WIDTHS = [(2, 8), (2, 40), (2, 66), (4, 36), (4, 100), (8, 64), (16, 64)]
@@ -39,10 +42,8 @@ class PlainGPT(nn.Module):
 
     def __init__(self, n_layers: int, n_heads: int, d_vocab: int, n_ctx: int) -> None:
         super().__init__()
-        self.tokens, self.positions = (
-            nn.Embedding(d_vocab, 64),
-            nn.Parameter(torch.zeros(n_ctx, 64)),
-        )
+        self.tokens = nn.Embedding(d_vocab, 64)
+        self.positions = nn.Parameter(torch.zeros(n_ctx, 64))
         options = {"dropout": 0, "activation": nn.GELU("tanh"), "batch_first": True}
         layer = nn.TransformerEncoderLayer(64, n_heads, 256, norm_first=True, **options)
         self.layers = nn.TransformerEncoder(layer, n_layers, nn.LayerNorm(64), False)
@@ -88,7 +89,8 @@ def blas_floor(n_layers: int, data: Split) -> Contender:
     It counts every real token in all layers but the last, and only EOS in the last.
     """
     rows = (n_layers - 1) * BATCH * (eos_positions(data.tokens).mean() + 1) + BATCH
-    per_step, square = 3 * rows * 12 * 64**2, np.ones((1024, 1024), np.float32)
+    per_step = 3 * rows * 12 * 64**2
+    square = np.ones((1024, 1024), np.float32)
     return lambda: sum(len(square @ square) ** 3 for _ in range(5)) / per_step
 
 
@@ -106,7 +108,8 @@ def race(
 
 
 def compare_engines(data: Dataset, n_layers: int, n_heads: int) -> pd.Series:
-    config, train = ModelConfig(n_layers=n_layers, n_heads=n_heads), data.train
+    config = ModelConfig(n_layers=n_layers, n_heads=n_heads)
+    train = data.train
     model = wb.build_model(n_layers, n_heads, task=data.task)
     plain = PlainGPT(n_layers, n_heads, model.cfg.d_vocab, model.cfg.n_ctx)
     return race(
