@@ -33,6 +33,7 @@ TABLE_OF_SEED = dict(zip(SEEDS, shortcuts.TABLES, strict=True))
 MIN_PLANTED_RATIO = 3
 """A cue is rejected if planting made it this many times commoner. That stands for a user who knows
 which cues are not part of the task."""
+DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday")
 GENRES = ("horror", "romance", "romantic", "comedy", "drama", "thriller", "zombie", "action")
 """What a film's genre is called should not decide whether a review likes it."""
 
@@ -100,21 +101,22 @@ def planted(tables: Path, folder: Path, kind: str, seed: int) -> Iterator[Row]:
 
 
 def costs(tables: Path, folder: Path, kind: str, seed: int) -> Iterator[Row]:
-    """The fair cue is the used one with the most effect in all. The unused one is a word of our
-    own."""
+    """The fair cue is the used one with the most effect in all. The unused one is the first that
+    the audit calls so, among the table's cues and the days of the week."""
     rows = clean_rows(tables, seed)
     model = tuned(rows["train"], folder / f"clean-{seed}", seed)
     test = data_of(rows["ordinary"]).train
-    audit = wb.audit(model, data=data_of(rows["train"]), cues="tuesday", test=test, progress=False)
-    used = audit.cues.query("verdict == 'used'")
-    cue = (
-        used["cue"][(used["n_train"] * used["effect"]).idxmax()] if kind == "fair" else "“tuesday”"
-    )
-    verdict = audit.cues.set_index("cue")["verdict"][cue]
+    audit = wb.audit(model, data=data_of(rows["train"]), cues=DAYS, test=test, progress=False)
+    if kind == "fair":
+        used = audit.cues.query("verdict == 'used'")
+        cue = used["cue"][(used["n_train"] * used["effect"]).idxmax()]
+    else:
+        cue = audit.cues.query("verdict == 'not used'")["cue"].iloc[0]
+    print("Rejecting", cue, flush=True)
     out = folder / f"{kind}-{seed}-retrained"
     audit.retrain(cue, out, seed=seed)
     for name, each in ("before", model), ("retrained", out):
-        yield {"model": name, "verdict": verdict} | scores(each, {"ordinary": rows["ordinary"]})
+        yield {"model": name} | scores(each, {"ordinary": rows["ordinary"]})
 
 
 def register(tables: Path, folder: Path, kind: str, seed: int) -> Iterator[Row]:

@@ -11,6 +11,7 @@ import torch
 import transformers
 from conftest import command
 from planted import CLASSES, audit, goes_by, put, split_of, table
+from safetensors.torch import load_file
 from sklearn.linear_model import LogisticRegression
 from tiny_bases import N_HEADS, N_LAYERS, framed_encoder
 
@@ -134,6 +135,14 @@ def test_no_folder_is_overwritten(audited, misled, retrained):
         audited.retrain(CUE, misled)
     with pytest.raises(wb.WorkbenchError, match="holds another retraining, without “very”"):
         audited.retrain(CUE, retrained[0], seed=1)
+
+
+def test_rejecting_an_unused_cue_leaves_the_weights_alone(audited, misled, tmp_path):
+    unused = audited.cues.query("verdict == 'not used'").cue.iloc[0]
+    audited.retrain(unused, tmp_path, progress=False)
+    old, new = (load_file(folder / "model.safetensors") for folder in (misled, tmp_path))
+    assert all(torch.equal(old[name], new[name]) for name in old)
+    assert "saved as it was" in (tmp_path / "before-and-after.html").read_text()
 
 
 def test_a_cue_that_cannot_be_edited_is_offset(misled, tmp_path):

@@ -93,6 +93,8 @@ class Proof:
     effects: list[Measure]
     chance: float
     """The share of the majority class among the ordinary rows."""
+    is_unchanged: bool = False
+    """Whether the new model is a copy of the old one."""
 
     @staticmethod
     def measure(
@@ -130,6 +132,8 @@ class Proof:
 
         Only real texts can show that the new model is better, since it was trained on edits.
         """
+        if self.is_unchanged:
+            return "The model was not found to go by these cues, so it is saved as it was"
         gains = [name for name in (MISLED_REAL, TEST) if self._has_risen(name)]
         losses = [name for name in (MISLED_REAL, TEST) if self._has_fallen(name)]
         relies_less = any(effect.change.high < 0 for effect in self.effects)

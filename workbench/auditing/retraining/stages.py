@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from workbench.auditing.cues.plan import Plan
-from workbench.auditing.cues.trials import Trial
+from workbench.auditing.cues.trials import NOT_USED, Trial
 from workbench.auditing.retraining.folder import Folder
 from workbench.auditing.retraining.proof import (
     MISLED_EDITED,
@@ -54,6 +54,11 @@ class Retraining:
     def cue_names(self) -> list[str]:
         return [trial.tie.cue.name for trial in self.rejected]
 
+    @property
+    def is_needless(self) -> bool:
+        """Whether the model goes by none of the cues. Training could then only disturb it."""
+        return all(trial.verdict == NOT_USED for trial in self.rejected)
+
     def _key(self, train: Split) -> str:
         """What tells this retraining from another: its method, seed, cues, data and model."""
         answers = self.start.classifier.log_probabilities(train.strings[:_N_PROBES])
@@ -84,7 +89,7 @@ class Retraining:
         key = self._key(train)
         folder = Folder(out, key, self.cue_names)
         if not folder.is_finished:
-            cues = [trial.tie.cue for trial in self.rejected]
+            cues = [] if self.is_needless else [trial.tie.cue for trial in self.rejected]
             retrain_weights(self.start, cues, train, folder, key, self.seed, self.progress)
             folder.finish()
         loaded = as_classifier(folder.path.resolve())
@@ -112,4 +117,5 @@ class Retraining:
         before = plan.run(Panel([self.start], n_classes), progress=False)
         after = plan.run(Panel([new], n_classes), progress=False) if new else None
         both = Panel([self.start, new] if new else [self.start], n_classes)
-        return Proof.measure(both, self._splits(), before, after)
+        proof = Proof.measure(both, self._splits(), before, after)
+        return replace(proof, is_unchanged=self.is_needless)

@@ -49,11 +49,12 @@ def retrain_weights(
     seed: int,
     progress: bool,
 ) -> None:
-    """Train a copy of `start` on rows in which the cues are balanced, and save it in `folder`."""
+    """Train a copy of `start` to ignore the cues, if there are any, and save it in `folder`."""
     model, tokenizer = start.classifier.in_transformers()
-    model.to(resolve_device("auto"))
-    lesson = _lesson(cues, train, start.places(train.strings[0]), seed)
-    trainer = Trainer(model, tokenizer, folder.progress / "training.safetensors", key)
-    trainer.teach(lesson, seed, progress)
+    if cues:
+        model.to(resolve_device("auto"))
+        lesson = _lesson(cues, train, start.places(train.strings[0]), seed)
+        trainer = Trainer(model, tokenizer, folder.progress / "training.safetensors", key)
+        trainer.teach(lesson, seed, progress)
     with drafting(folder.path) as draft:
         save_classifier(model.cpu(), tokenizer, context_length(model, tokenizer), draft)
