@@ -18,6 +18,9 @@ MOST_LEVELS = 12
 """More colours than this cannot be told apart."""
 _N_RANGES = 5
 """A column that has over `MOST_LEVELS` numbers is cut into this many ranges of similar counts."""
+_USUAL_DIGITS = 4
+"""The ends of a range are written with this many digits, unless that would make two alike."""
+_DIGITS_OF_A_FLOAT = 17
 _HEADING_FORMS = {
     "n_layers": "{} layers",
     "n_heads": "{} heads",
@@ -48,15 +51,35 @@ def is_continuous(values: pd.Series) -> bool:
     return pd.api.types.is_numeric_dtype(values) and values.nunique() > MOST_LEVELS
 
 
+def _texts_that_differ(numbers: set[float]) -> dict[float, str]:
+    """Each number with as few digits as tell them all apart. Whole numbers are written in full."""
+    if all(float(number).is_integer() for number in numbers):
+        return {number: str(int(number)) for number in numbers}
+    for n_digits in range(_USUAL_DIGITS, _DIGITS_OF_A_FLOAT + 1):
+        texts = {number: f"{number:.{n_digits}g}" for number in numbers}
+        if len(set(texts.values())) == len(numbers):
+            break
+    return texts
+
+
 def _rows_by_range(values: pd.Series) -> list[tuple[str, pd.Index]]:
     """The name and the rows of each range. Equal values always share a range."""
     range_numbers = (values.rank(method="min") - 1) * _N_RANGES // len(values)
+    groups = values.groupby(range_numbers)
+    texts = _texts_that_differ({*groups.min(), *groups.max()})
     ranges = []
-    for _, in_range in values.groupby(range_numbers):
-        low, high = in_range.min(), in_range.max()
-        name = f"{low:.4g}" if low == high else f"{low:.4g} to {high:.4g}"
+    for _, in_range in groups:
+        low, high = texts[in_range.min()], texts[in_range.max()]
+        name = low if low == high else f"{low} to {high}"
         ranges.append((name, in_range.index))
     return ranges
+
+
+def _unused(name: str, taken: Sequence[str]) -> str:
+    """Our own name for a level, in brackets if one of the column's values has that name too."""
+    while name in taken:
+        name = f"({name})"
+    return name
 
 
 def _rows_by_value(values: pd.Series) -> list[tuple[str, pd.Index]]:
@@ -67,7 +90,8 @@ def _rows_by_value(values: pd.Series) -> list[tuple[str, pd.Index]]:
     if len({name for name, _ in named}) < len(named):  # Some differ only past the sixth digit.
         named = [(escape(str(value)), group.index) for value, group in groups]
     if not is_common.all():
-        named.append(("all others", values.index[~is_common]))
+        name = _unused("all others", [name for name, _ in named])
+        named.append((name, values.index[~is_common]))
     return named
 
 
@@ -86,7 +110,8 @@ def levels(table: pd.DataFrame, column: str) -> list[Level]:
         paints = itertools.islice(paints, int(values.min()) - 1, None)
     result = [Level(name, next(paints), table.loc[rows]) for name, rows in groups]
     if values.hasnans:
-        result.append(Level(UNKNOWN, GREY, table[values.isna()]))
+        name = _unused(UNKNOWN, [level.name for level in result])
+        result.append(Level(name, GREY, table[values.isna()]))
     return result
 
 

@@ -29,7 +29,8 @@ def _rule_plates(runs: ValueWithCode, lstm: Population | None, tables: Tables) -
 def _training_plates(runs: ValueWithCode, tables: Tables) -> Plates:
     pop = runs.value
     shallow = runs.query(_SHALLOW)
-    # Runs with different strings have no phases, and so their rows lack those columns.
+    # The table of phases exists only if all runs share one data set. Otherwise the plain table of
+    # runs stands in for it, and `per_run` skips the columns that it lacks.
     phases = tables.get("first_symbol_phases", base(pop))
     phases = phases[phases["run_id"].isin(shallow.value.runs["run_id"])]
     rows = per_run(pop, phases, "rule", "n_following", "first_seen", "last_seen")
