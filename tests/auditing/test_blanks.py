@@ -33,6 +33,15 @@ def test_a_blank_keeps_the_words_of_its_style_although_they_go_with_a_class(trai
     assert {blank.rsplit(" ", 1)[0] for blank in blanks} == {"Indeed, the meal was", "lol food was"}
 
 
+def test_a_blank_loses_the_emoji_hashtags_and_numbers_of_its_class(train):
+    marked = [
+        text.replace("Tasty", "😍 #loveit 10").replace("awful", "😡 #fail 1") for text in train
+    ]
+    split = wb.Split.of_targets([text + "th" for text in marked], train.targets, train.classes)
+    blanks = blanks_for([FORMAL], split, count=1_000, seed=0)
+    assert {blank.rsplit(" ", 1)[0] for blank in blanks} == {"Indeed, the meal was", "lol food was"}
+
+
 def test_a_leaning_equals_the_statistic_of_the_two_by_two_tables(train):
     corpus = Corpus(train)
     is_formal = FORMAL.has(corpus)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
-from workbench.auditing.cues.corpus import Corpus, folded, is_word, token_spans
+from workbench.auditing.cues.corpus import Corpus, folded, is_mark, token_spans
 from workbench.auditing.cues.cue import Cue, Labelled
 from workbench.auditing.cues.styles import Style
 from workbench.data.dataset import Split
@@ -51,12 +51,15 @@ def _without(text: str, words: set[str]) -> str:
 
 
 def _blanks_of(style: Style, table: Labelled) -> list[str]:
-    """A blank of each text that has a word of its class, and other words besides."""
+    """A blank of each text that has a word of its class, and other words besides.
+
+    Emoji, hashtags and numbers count as words. Punctuation stays, as a part of the style.
+    """
     corpus = table.corpus
     shows_class = _leanings(table, style.has(corpus)) > _CLASS_WORD_ERRORS
+    shows_class[[is_mark(token) for token in corpus.vocabulary]] = False
     class_words = [
-        {corpus.vocabulary[n] for n in np.flatnonzero(column) if is_word(corpus.vocabulary[n])}
-        for column in shows_class.T
+        {corpus.vocabulary[n] for n in np.flatnonzero(column)} for column in shows_class.T
     ]
     blanks = []
     for text, target in zip(corpus.texts, table.targets, strict=True):
@@ -67,7 +70,10 @@ def _blanks_of(style: Style, table: Labelled) -> list[str]:
 
 
 def blanks_for(cues: Sequence[Cue], train: Split, count: int, seed: int) -> list[str]:
-    """Up to `count` blanks of the training rows. There are none unless a cue is a style."""
+    """Up to `count` blanks of the training rows. There are none unless a cue is a style.
+
+    Pairs get none either. Their class may lie in how the two texts relate, which no blank hides.
+    """
     styles = [cue for cue in cues if isinstance(cue, Style)]
     if not styles:
         return []

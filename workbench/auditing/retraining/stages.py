@@ -29,7 +29,7 @@ from workbench.store.files import write_atomically
 from workbench.store.folder import PathLike
 
 ROWS = "rows.csv"
-_METHOD_VERSION = 2
+_METHOD_VERSION = 3
 """Raise it with any change to training, so that a stopped retraining is not continued."""
 _MAX_TRAINING_ROWS = 20_000
 """A model that knows its task needs few examples to unlearn a cue."""

@@ -46,6 +46,12 @@ class Lesson:
         return cross_entropy(logits + offsets, targets, reduction="sum")
 
 
+def _width_of(model: Any) -> int:
+    """The width of its layers. In ALBERT and ELECTRA, the embeddings are narrower than that."""
+    embedding_width = model.get_input_embeddings().embedding_dim
+    return int(getattr(model.config, "hidden_size", embedding_width))
+
+
 class Trainer:
     """Changes `model` in place. Without dropout, a resumed run ends as an unbroken run does.
 
@@ -64,7 +70,7 @@ class Trainer:
         self._file = progress_file
         self._key = key
         self._trained = {name: w for name, w in model.named_parameters() if w.requires_grad}
-        self._rate = _RATE_TIMES_WIDTH / model.get_input_embeddings().embedding_dim
+        self._rate = _RATE_TIMES_WIDTH / _width_of(model)
         self._optimiser = torch.optim.AdamW(self._trained.values(), fused=True)
         self._n_done = self._resume()
 
