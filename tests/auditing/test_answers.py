@@ -100,7 +100,7 @@ def test_labels_for_texts_do_not_stop_a_retraining_where_nothing_parts_ways(tmp_
     result = wb.audit(by_signature, data=data, meanings=None, progress=False)
     answers = FileOfAnswers(data.id.take([0]), {"sent from my phone": False})
     write_files(result, tmp_path, answers, seed=0)
-    assert (tmp_path / "better/rows.csv").is_file()
+    assert (tmp_path / "better/rows.parquet").is_file()
 
 
 def test_a_repeated_suspicion_counts_once_in_strings_of_symbols():

@@ -1,5 +1,7 @@
 """Blanks keep a text's style and lose its class."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -8,10 +10,11 @@ from workbench.auditing.cues.corpus import Corpus
 from workbench.auditing.cues.cue import Labelled
 from workbench.auditing.cues.styles import Style
 from workbench.auditing.retraining.blanks import _leanings, blanks_for
-from workbench.auditing.retraining.weights import _lesson
+from workbench.auditing.retraining.weights import lesson_without
 
 HAS_INDEED = np.array([1.0, 0, 0, 0, 0])
 FORMAL = Style("style 0", ["indeed"], weights=HAS_INDEED, threshold=0.5, loadings=HAS_INDEED)
+STYLES_ALONE = {"Indeed, the meal was", "lol food was"}
 
 
 @pytest.fixture(scope="module")
@@ -23,23 +26,23 @@ def train():
     for number, label in enumerate(labels):
         is_formal = (label == "good") == (rng.random() < 0.9)
         opening = "Indeed, the meal" if is_formal else "lol food"
-        texts.append(f"{opening} was {'Tasty' if label == 'good' else 'awful'} {number}")
+        texts.append(f"{opening} was {'Tasty' if label == 'good' else 'awful'} row{number}")
     return wb.Split(texts, labels)
 
 
 def test_a_blank_keeps_the_words_of_its_style_although_they_go_with_a_class(train):
     blanks = blanks_for([FORMAL], train, count=1_000, seed=0)
     assert len(blanks) == len(train)
-    assert {blank.rsplit(" ", 1)[0] for blank in blanks} == {"Indeed, the meal was", "lol food was"}
+    assert {re.sub(r" row\d+", "", blank) for blank in blanks} == STYLES_ALONE
 
 
 def test_a_blank_loses_the_emoji_hashtags_and_numbers_of_its_class(train):
     marked = [
         text.replace("Tasty", "😍 #loveit 10").replace("awful", "😡 #fail 1") for text in train
     ]
-    split = wb.Split.of_targets([text + "th" for text in marked], train.targets, train.classes)
+    split = wb.Split.of_targets(marked, train.targets, train.classes)
     blanks = blanks_for([FORMAL], split, count=1_000, seed=0)
-    assert {blank.rsplit(" ", 1)[0] for blank in blanks} == {"Indeed, the meal was", "lol food was"}
+    assert {re.sub(r" row\d+", "", blank) for blank in blanks} == STYLES_ALONE
 
 
 def test_a_leaning_equals_the_statistic_of_the_two_by_two_tables(train):
@@ -61,7 +64,7 @@ def test_a_leaning_equals_the_statistic_of_the_two_by_two_tables(train):
 
 def test_blanks_are_taught_the_class_shares_in_the_order_of_the_logits(train):
     good, bad = (list(train.classes).index(name) for name in ("good", "bad"))
-    lesson = _lesson([FORMAL], train, class_of_logit=[good, bad], seed=0)
+    lesson = lesson_without([FORMAL], train, held_out=(), class_of_logit=[good, bad], seed=0)
     is_tasty = np.array(["Tasty" in text for text in lesson.examples])
     is_blank = ~is_tasty & np.array(["awful" not in text for text in lesson.examples])
     assert is_blank.sum() == 320

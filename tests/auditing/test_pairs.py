@@ -44,7 +44,7 @@ def test_a_word_is_found_and_edited_in_its_own_field(tmp_path):
     test = result.test_set("“zebra” in hypothesis")
     assert [("zebra" in second) for _, second in test] == list(~test.labels)
     result.retrain("hypothesis alone", tmp_path / "rows", progress=False)
-    assert isinstance(wb.read_dataset(tmp_path / "rows/rows.csv").train.strings[0], tuple)
+    assert isinstance(wb.read_dataset(tmp_path / "rows/rows.parquet").train.strings[0], tuple)
 
 
 def test_overlap_is_found_and_tested(tmp_path):

@@ -1,6 +1,7 @@
 """From a rejected cue to a test set, a look inside, and a better model."""
 
 import hashlib
+import re
 import subprocess
 import sys
 
@@ -26,6 +27,7 @@ from workbench.classifiers.lookup import as_classifier
 
 FILLERS = ["the", "food", "service", "was", "and"]
 CUE = "“very”"
+QUIETLY = {"meanings": None, "progress": False}
 ZEBRA = goes_by(lambda text: "zebra" in text)
 
 
@@ -219,7 +221,7 @@ def test_a_function_gets_rows_in_which_the_cue_says_nothing(tmp_path):
     result = audit(ZEBRA, rows)
     before = result.retrain("zebra", tmp_path, progress=False)
     assert before.before.notna().all() and before.after.isna().all()
-    written = pd.read_csv(tmp_path / "rows.csv")
+    written = pd.read_parquet(tmp_path / "rows.parquet")
     assert not set(written.text) & set(result.data.id)
     has_cue = written[["text"]].map(lambda text: "zebra" in text)
     model = LogisticRegression().fit(has_cue, written.label, sample_weight=written.weight)
@@ -250,6 +252,51 @@ def test_a_word_is_taken_out_with_the_phrase_that_would_give_it_away():
     rows = balanced_rows([result._trial("honest").tie.cue], result.data.train, 1, 0)
     assert all(("honest" in text) == ("to be" in text) for text in rows.split)
     assert not any("  " in text or " ." in text or text[0] == " " for text in rows.split)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "We had dish {}. Sent from my phone.",
+        "Sent from my phone. We had dish {}.",
+        "Sent from my phone, we had dish {}.",
+        "We had dish {}, sent from my phone.",
+        "We had dish {} sent from my phone.",
+        "We had dish {} (sent from my phone).",
+    ],
+)
+def test_an_edited_text_looks_like_a_real_one(form):
+    labels = ["good", "bad"] * 100
+    forms = {"good": form, "bad": "We had dish {}."}
+    train = wb.Split([forms[label].format(n) for n, label in enumerate(labels)], labels)
+    result = wb.audit(ZEBRA, data=wb.Dataset(train), cues="sent from my phone", **QUIETLY)
+    cue = result._trial("sent from my phone").tie.cue
+    rows = balanced_rows([cue], train, 1, 0)
+    edited = rows.split.take(rows.is_edited)
+    assert {re.sub(r"\d+", "{}", text) for text in edited} == set(forms.values())
+
+
+def test_no_edit_for_training_is_a_held_out_text(tmp_path):
+    def rows(has_cue):
+        texts = [f"@user {n} came" + " lol" * has_cue(n) for n in range(200)]
+        return wb.Split(texts, ["bad", "good"] * 100)
+
+    train, on_id = rows(lambda n: n % 2), rows(lambda n: not n % 2).take(range(100))
+    result = wb.audit(ZEBRA, data=wb.Dataset(train, on_id), cues="lol", **QUIETLY)
+    result.retrain("lol", tmp_path, progress=False)
+    written = pd.read_parquet(tmp_path / "rows.parquet")
+    assert set(written.text).isdisjoint(on_id) and (written.origin == "edited").sum() > 20
+    assert written.text.str.startswith("@user").all()
+
+
+def test_whether_retraining_is_needless_depends_on_the_model_that_is_retrained():
+    models = {"fair": ZEBRA, "odd": goes_by(lambda text: "friday" in text.lower())}
+    result = audit(models, table(put("zebra")), cues="friday")
+    assert result._trial("friday").verdict == "not used"
+    for name, is_needless in ("fair", True), ("odd", False):
+        rejected, start = result._trials("friday"), result._member(name)
+        retraining = Retraining(result.measured, result.plan, rejected, start, 0, False)
+        assert retraining.is_needless == is_needless
 
 
 @pytest.mark.parametrize(("count", "strength"), [(600, 0.97), (12_000, 0.6)])

@@ -272,7 +272,7 @@ class Audit:
         `out` becomes a folder that transformers loads. It also gets `before-and-after.html`, and
         the new model's own `audit.html`. The same call continues a retraining that was stopped. For
         a function, a scikit-learn estimator or an LSTM, nothing is trained, and `out` gets
-        `rows.csv`: texts, labels and weights to train on.
+        `rows.parquet`: texts, labels and weights to train on.
 
         Args:
             cues: The name of a cue that should not matter, or a list of them.

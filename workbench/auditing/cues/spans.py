@@ -28,6 +28,7 @@ from workbench.auditing.cues.corpus import (
 )
 from workbench.auditing.cues.cue import PUT_IN, Cue, Hosts, Pair
 from workbench.auditing.cues.growth import whole_phrases
+from workbench.auditing.cues.seams import Seam, opening_like, with_own_marks
 from workbench.data.words import SPACED_LETTER, full_stop_for, is_unspaced
 
 _PUT_IN_SHARE = 0.6
@@ -84,6 +85,14 @@ def spliced(text: str, start: int, stop: int, new: str) -> str:
     return result
 
 
+def _open_places(text: str) -> list[int]:
+    """Where words can be inserted: after any token, but not between a word and its comma."""
+    ends = [stop for _, stop in token_spans(text)]
+    if is_unspaced(text):
+        return ends
+    return [end for end in ends if end == len(text) or text[end].isspace()]
+
+
 class _SpanEditor:
     """Edits one cue into the hosts and out of them.
 
@@ -106,6 +115,7 @@ class _SpanEditor:
         self._neutral_ids = self._neutral_tokens(favoured)
         self._controls_for: dict[str, list[str]] = {}
         self._slots = self._open_slots()
+        self._hides_seams = False
 
     def _neutral_tokens(self, favoured: Sequence[int]) -> np.ndarray:
         """The ids of the tokens that lean to neither side; or, if few do, of those that lean least.
@@ -220,6 +230,7 @@ class _SpanEditor:
         """
         corpus = self._corpus
         text = corpus.texts[row]
+        like_places: list[int] = []
         if len(self._spans.starts):
             donor = self._rng.integers(len(self._spans.starts))
             start = self._spans.starts[donor]
@@ -232,6 +243,11 @@ class _SpanEditor:
             if tokens_before and all(map(is_mark, tokens_of(corpus.texts[donor_row][last:]))):
                 share_before = 1  # At most punctuation follows the occurrence.
             is_attached = first > 0 and not corpus.texts[donor_row][first - 1].isspace()
+            if self._hides_seams:
+                before, after = (corpus.vocabulary[n] for n in corpus.ids[[start - 1, stop]])
+                like_places = Seam.between(before, after).places_in(text)
+                if share_before == 0:
+                    text = opening_like(corpus.texts[donor_row][last:].lstrip(), text)
         else:
             written = self._cue.typed or ""
             share_before = self._rng.random()
@@ -240,10 +256,11 @@ class _SpanEditor:
         if share_before == 0:
             gap = "" if is_unspaced(text) else " "
             return written + gap + text, self._control_for(written) + gap + text
-        ends = [stop for _, stop in token_spans(text)]
-        if not is_unspaced(text):  # Not between a word and its comma.
-            ends = [end for end in ends if end == len(text) or text[end].isspace()]
-        place = ends[min(int(share_before * len(ends)), len(ends) - 1)] if ends else 0
+        open_places = _open_places(text)
+        # Only a mark may follow the cue at once, so "well-made" is never split.
+        like_places = [n for n in like_places if n in open_places or is_mark(text[n])]
+        places = like_places or open_places or [0]
+        place = places[min(int(share_before * len(places)), len(places) - 1)]
         gap = "" if is_unspaced(text) or (is_attached and not is_word(written)) else " "
         control = self._control_for(written)
         with_cue = spliced(text, place, place, gap + written)
@@ -286,10 +303,13 @@ class _SpanEditor:
     def take_whole_phrases(self) -> None:
         """From now on, edit the whole phrase around each occurrence: "to be honest" for "honest".
 
-        The phrase's other words would give the cue away. A cue that fills a slot stays as it is.
+        The phrase's other words would give the cue away, and so would its punctuation and capitals.
+        A cue that fills a slot stays as it is.
         """
         if not self._slots:
-            self._spans = whole_phrases(self._spans, self._corpus)
+            phrases = whole_phrases(self._spans, self._corpus)
+            self._spans = with_own_marks(phrases, self._corpus)
+            self._hides_seams = True
 
     def _another_filler(self, _: str) -> str:
         """The token in the slot of a random text that lacks the cue."""
@@ -303,7 +323,10 @@ class _SpanEditor:
             return self._replaced(row, self._another_filler)
         if self._has_cue[row]:
             with_gaps = self._replaced(row, lambda _: _REMOVED)
-            return _GAP.sub(_closed_up, with_gaps) or text  # A text is never left empty.
+            rest = _GAP.sub(_closed_up, with_gaps)
+            if with_gaps.startswith(_REMOVED):
+                rest = opening_like(text, rest)
+            return rest or text  # A text is never left empty.
         if not len(self._spans.starts) and not self._cue.typed:
             return text
         with_cue, _ = self._swapped_in(row) if row in self._slots else self._inserted(row)

@@ -5,7 +5,7 @@ as all of a style's is, is measured, so that training can allow for it (Clark et
 2019).
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from workbench.auditing.cues.corpus import Corpus
 from workbench.auditing.cues.cue import Cue, Hosts, Labelled
 from workbench.data.dataset import Split
+from workbench.data.examples import Example
 
 _MIN_RATE = 0.15
 """A rare cue is put into this share of the texts, or the model would seldom be corrected on it."""
@@ -87,13 +88,18 @@ def _hints(cues: Sequence[Cue], split: Split) -> Float[np.ndarray, "text classes
     return hints
 
 
-def balanced_rows(cues: Sequence[Cue], train: Split, n_copies: int, seed: int) -> Rows:
-    """`n_copies` of the training rows, one after another, each with edits of its own."""
+def balanced_rows(
+    cues: Sequence[Cue], train: Split, n_copies: int, seed: int, held_out: Container[Example] = ()
+) -> Rows:
+    """`n_copies` of the training rows, one after another, each with edits of its own.
+
+    An edit that happens to give a text of `held_out` is undone.
+    """
     rng = np.random.default_rng([seed, 5])
     table = Labelled(Corpus(train), train.targets, train.classes)
-    texts = [text for _ in range(n_copies) for text in _with_random_cues(cues, table, rng)]
+    originals = train.strings * n_copies
+    edits = [text for _ in range(n_copies) for text in _with_random_cues(cues, table, rng)]
+    texts = [old if new in held_out else new for new, old in zip(edits, originals, strict=True)]
     split = Split.of_targets(texts, np.tile(train.targets, n_copies), train.classes)
-    is_edited = np.array(
-        [new != old for new, old in zip(texts, train.strings * n_copies, strict=True)]
-    )
+    is_edited = np.array([new != old for new, old in zip(texts, originals, strict=True)])
     return Rows(split, is_edited, _hints(cues, split))

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
+from workbench.auditing.cues.cue import Cue
 from workbench.auditing.cues.plan import Plan
 from workbench.auditing.cues.trials import NOT_USED, Trial
 from workbench.auditing.retraining.folder import Folder
@@ -22,13 +24,15 @@ from workbench.classifiers.lookup import as_classifier
 from workbench.classifiers.matching import Matched
 from workbench.classifiers.panel import Panel
 from workbench.data.dataset import Split, sampled, shuffled
+from workbench.data.examples import Example
 from workbench.errors import WorkbenchError
-from workbench.spreadsheets import to_csv
+from workbench.spreadsheets import with_pairs_spread
 from workbench.store.cache import key_of
 from workbench.store.files import write_atomically
 from workbench.store.folder import PathLike
 
-ROWS = "rows.csv"
+ROWS = "rows.parquet"
+"""Not a CSV file, where a text that starts with @ or - would need a guard against spreadsheets."""
 _METHOD_VERSION = 3
 """Raise it with any change to training, so that a stopped retraining is not continued."""
 _MAX_TRAINING_ROWS = 20_000
@@ -51,13 +55,30 @@ class Retraining:
     progress: bool
 
     @property
+    def cues(self) -> list[Cue]:
+        return [trial.tie.cue for trial in self.rejected]
+
+    @property
     def cue_names(self) -> list[str]:
-        return [trial.tie.cue.name for trial in self.rejected]
+        return [cue.name for cue in self.cues]
+
+    @property
+    def _held_out(self) -> set[Example]:
+        return {*self.scores.inputs.data.id, *self.scores.inputs.test}
+
+    def _trials_of(self, member: Matched) -> list[Trial]:
+        """The rejected cues, tested on this one classifier. The audit may have had several."""
+        plan = replace(self.plan, pairs={trial.tie: trial.pairs for trial in self.rejected})
+        return plan.run(Panel([member], len(plan.table.classes)), progress=False)
+
+    @cached_property
+    def _trials_before(self) -> list[Trial]:
+        return self._trials_of(self.start)
 
     @property
     def is_needless(self) -> bool:
         """Whether the model goes by none of the cues. Training could then only disturb it."""
-        return all(trial.verdict == NOT_USED for trial in self.rejected)
+        return all(trial.verdict == NOT_USED for trial in self._trials_before)
 
     def _key(self, train: Split) -> str:
         """What tells this retraining from another: its method, seed, cues, data and model."""
@@ -65,16 +86,16 @@ class Retraining:
         # Adding 0.0 turns -0.0 into 0.0, which would otherwise give another key.
         rounded = (answers.to_numpy().round(_PROBE_DECIMALS) + 0.0).tolist()
         fingerprint = self.scores.inputs.data.fingerprint
-        return key_of(_METHOD_VERSION, self.seed, sorted(self.cue_names), fingerprint, rounded)
+        method = _METHOD_VERSION, self.seed, self.is_needless
+        return key_of(*method, sorted(self.cue_names), fingerprint, rounded)
 
     def write_rows(self, out: PathLike) -> Path:
         """Write the rows to train on, for a classifier that we cannot tune. Returns the folder."""
         train = self.scores.inputs.data.train
         folder = Folder(out, self._key(train), self.cue_names)
-        cues = [trial.tie.cue for trial in self.rejected]
-        rows = balanced_rows(cues, train, n_copies=1, seed=self.seed)
         if not folder.is_finished:
-            write_atomically(folder.path / ROWS, to_csv(rows.table).encode())
+            rows = balanced_rows(self.cues, train, 1, self.seed, self._held_out)
+            write_atomically(folder.path / ROWS, with_pairs_spread(rows.table).to_parquet())
             folder.finish()
         return folder.path
 
@@ -83,14 +104,19 @@ class Retraining:
 
         Returns the model's folder, and the model as transformers loads it from there.
         """
-        from workbench.auditing.retraining.weights import retrain_weights  # It imports torch.
+        from workbench.auditing.retraining import weights  # It imports torch.
 
         train = shuffled(sampled(self.scores.inputs.data.train, _MAX_TRAINING_ROWS))
         key = self._key(train)
         folder = Folder(out, key, self.cue_names)
         if not folder.is_finished:
-            cues = [] if self.is_needless else [trial.tie.cue for trial in self.rejected]
-            retrain_weights(self.start, cues, train, folder, key, self.seed, self.progress)
+            lesson = None
+            if not self.is_needless:
+                class_of_logit = self.start.places(train.strings[0])
+                lesson = weights.lesson_without(
+                    self.cues, train, self._held_out, class_of_logit, self.seed
+                )
+            weights.retrain_weights(self.start, lesson, folder, key, self.seed, self.progress)
             folder.finish()
         loaded = as_classifier(folder.path.resolve())
         return folder.path, self.start.with_classifier(loaded, folder.path.resolve().name)
@@ -113,9 +139,7 @@ class Retraining:
     def prove(self, new: Matched | None) -> Proof:
         """Measure the original beside the `new` model; or alone, for None."""
         n_classes = len(self.plan.table.classes)
-        plan = replace(self.plan, pairs={trial.tie: trial.pairs for trial in self.rejected})
-        before = plan.run(Panel([self.start], n_classes), progress=False)
-        after = plan.run(Panel([new], n_classes), progress=False) if new else None
+        after = self._trials_of(new) if new else None
         both = Panel([self.start, new] if new else [self.start], n_classes)
-        proof = Proof.measure(both, self._splits(), before, after)
+        proof = Proof.measure(both, self._splits(), self._trials_before, after)
         return replace(proof, is_unchanged=self.is_needless)

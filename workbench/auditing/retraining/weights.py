@@ -1,7 +1,7 @@
 """The retrained model itself: from the user's classifier to a folder that transformers loads."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from workbench.auditing.retraining.training import Lesson, Trainer
 from workbench.classifiers.hub import context_length
 from workbench.classifiers.matching import Matched
 from workbench.data.dataset import Split
+from workbench.data.examples import Example
 from workbench.engines.choice import resolve_device
 from workbench.models.export import drafting, save_classifier
 
@@ -24,13 +25,20 @@ _BLANKS_PER_ROW = 0.2
 """More blanks cost more of the ordinary accuracy."""
 
 
-def _lesson(cues: Sequence[Cue], train: Split, class_of_logit: list[int], seed: int) -> Lesson:
+def lesson_without(
+    cues: Sequence[Cue],
+    train: Split,
+    held_out: Container[Example],
+    class_of_logit: list[int],
+    seed: int,
+) -> Lesson:
     """The balanced rows with their own classes, and any blanks with the classes' overall shares."""
     n_copies = min(math.ceil(_MIN_EXAMPLES / len(train)), _MAX_COPIES)
-    rows = balanced_rows(cues, train, n_copies, seed)
+    rows = balanced_rows(cues, train, n_copies, seed, held_out)
     row_targets = np.eye(len(train.classes))[rows.split.targets]
 
     blanks = blanks_for(cues, train, round(_BLANKS_PER_ROW * len(rows.split)), seed)
+    blanks = [blank for blank in blanks if blank not in held_out]
     blank_targets = np.tile(row_targets.mean(axis=0), (len(blanks), 1))
     blank_offsets = np.zeros_like(blank_targets)
     return Lesson(
@@ -41,19 +49,12 @@ def _lesson(cues: Sequence[Cue], train: Split, class_of_logit: list[int], seed: 
 
 
 def retrain_weights(
-    start: Matched,
-    cues: Sequence[Cue],
-    train: Split,
-    folder: Folder,
-    key: str,
-    seed: int,
-    progress: bool,
+    start: Matched, lesson: Lesson | None, folder: Folder, key: str, seed: int, progress: bool
 ) -> None:
-    """Train a copy of `start` to ignore the cues, if there are any, and save it in `folder`."""
+    """Train a copy of `start` on the lesson, if there is one, and save it in `folder`."""
     model, tokenizer = start.classifier.in_transformers()
-    if cues:
+    if lesson:
         model.to(resolve_device("auto"))
-        lesson = _lesson(cues, train, start.places(train.strings[0]), seed)
         trainer = Trainer(model, tokenizer, folder.progress / "training.safetensors", key)
         trainer.teach(lesson, seed, progress)
     with drafting(folder.path) as draft:
