@@ -9,13 +9,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from planted import FILLERS, audit, goes_by, put, split_of, table
 from scipy.stats import chi2_contingency, fisher_exact
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
+from sklearn.pipeline import make_pipeline
 
 import workbench as wb
 from workbench.auditing import stages
 from workbench.auditing.cues.corpus import END, START, Corpus, folded, tokens_of
-from workbench.auditing.cues.cue import Labelled
+from workbench.auditing.cues.cue import Hosts, Labelled
 from workbench.auditing.cues.meanings import Meanings
+from workbench.auditing.cues.own import as_cues
 from workbench.auditing.cues.phrases import MIN_TEXTS, find_phrases
 from workbench.auditing.cues.search import find_ties
 from workbench.auditing.cues.ties import beyond_chance, evidence_of
@@ -373,3 +377,72 @@ def test_an_interval_covers_the_truth_even_where_few_texts_move(rate):
 def test_bad_options_are_named(options, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         audit(goes_by(lambda text: "zebra" in text), table(put("zebra"), 100), **options)
+
+
+def switched_honestly(texts, row):
+    hosts = Hosts(Corpus(texts), np.array([0, 1]), ("bad", "good"), n_preferred=0)
+    (cue,) = as_cues("honestly")
+    return cue.switched(hosts, [row], np.random.default_rng(0))[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("It was good. Honestly, we loved it.", "It was good. We loved it."),
+        ("It was, honestly, good.", "It was good."),
+        ("Good\nHonestly it was", "Good\nIt was"),
+        ("Honestly.", "Honestly."),
+    ],
+)
+def test_a_phrase_is_taken_out_without_a_trace(text, expected):
+    assert switched_honestly([text, "Fine."], row=0) == expected
+
+
+@pytest.mark.parametrize(
+    ("donor", "host", "expected"),
+    [
+        ("It was good, honestly.", "Mr. Smith was rude!", "Mr. Smith was rude, honestly!"),
+        ("Honestly, it was good.", "A bad day", "Honestly, a bad day"),
+        ("Honestly, it was good.", "I left", "Honestly, I left"),
+    ],
+)
+def test_a_phrase_is_put_in_as_it_stood_in_its_own_text(donor, host, expected):
+    assert switched_honestly([donor, host], row=1) == expected
+
+
+@pytest.mark.parametrize("length_weight", [0, 0.45, 0.6])
+def test_repeating_a_text_does_not_hide_or_reverse_the_use_of_length(length_weight):
+    def plant(words, marked, _):
+        return " ".join(words * 3 if marked else words[:6])
+
+    def model(texts):
+        sentiment = np.array([text.count("tasty") - text.count("awful") for text in texts])
+        is_long = np.array([len(text.split()) > 9 for text in texts])
+        return 1 / (1 + np.exp(-0.7 * sentiment - length_weight * is_long))
+
+    rows = table(plant, strength=0.9)
+    rows["text"] = rows.label.map({"good": "tasty ", "bad": "awful "}) + rows.text
+    verdict = audit(model, rows).cues.query("kind == 'length'").verdict.iloc[0]
+    assert verdict in (("used", "unclear") if length_weight else ("not used", "unclear"))
+
+
+def test_a_function_of_a_pair_is_tested_on_real_pairs():
+    rows = table(put("zebra"))
+    data = wb.Dataset(wb.Split([("Look.", text) for text in rows.text], rows.label))
+    cues = {"mine": lambda pair: "zebra" in pair[1]}
+    model = goes_by(cues["mine"])
+    result = wb.audit(model, data=data, cues=cues, meanings=None, progress=False)
+    assert result.cues.set_index("cue").verdict["mine"] == "associated"
+    assert set(result.test_set("mine")) <= set(result.data.id)
+
+
+def test_true_is_never_guessed_to_be_one_of_two_named_classes():
+    rows = table(put("zebra"))
+    model = make_pipeline(CountVectorizer(), LogisticRegression()).fit(
+        rows.text, rows.label == "bad"
+    )
+    with pytest.raises(wb.WorkbenchError, match=r"\(.*False.*True.*\) are not the table's"):
+        audit(model, rows)
+    assert audit(model, rows, classes=["good", "bad"]).models.id_accuracy[0] > 0.9
+    with pytest.raises(wb.WorkbenchError, match="names of the table's classes: bad, good"):
+        audit(model, rows, classes=["good", "bad"], test=wb.Split(["a", "b"], [0, 1]))

@@ -263,6 +263,8 @@ def test_a_word_is_taken_out_with_the_phrase_that_would_give_it_away():
         "We had dish {}, sent from my phone.",
         "We had dish {} sent from my phone.",
         "We had dish {} (sent from my phone).",
+        "We had dish {}.\n\nSent from my phone.",
+        "Sent from my phone.\nWe had dish {}.",
     ],
 )
 def test_an_edited_text_looks_like_a_real_one(form):

@@ -64,9 +64,8 @@ def _write_questions(audit: Audit, path: Path) -> None:
     texts = audit.questions(N_QUESTIONS) if audit.found else []
     rows = [{"text": on_one_line(text)} for text in texts]
     rows += [{"cue": cue} for cue in audit.cues["cue"]]
-    path.unlink(missing_ok=True)
-    if rows:
-        _write_table(path, pd.DataFrame(rows, columns=["text", "label", "cue", "matters"]))
+    table = pd.DataFrame(rows, columns=["text", "label", "cue", "matters"])
+    _replace_table(path, table if rows else None)
 
 
 def _cue_answers(audit: Audit, answers: FileOfAnswers) -> dict[str, bool]:

@@ -12,7 +12,7 @@ from workbench.classifiers.lookup import as_classifier, name_of
 from workbench.classifiers.matching import Matched
 from workbench.classifiers.ours import RunClassifier
 from workbench.classifiers.panel import Panel
-from workbench.data.classes import Classes
+from workbench.data.classes import Classes, cannot_tell_true
 from workbench.data.dataset import Dataset, Split
 from workbench.data.examples import are_pairs
 from workbench.data.formats.lookup import is_table
@@ -99,6 +99,13 @@ def test_rows(test: Any, data: Dataset, is_for_runs: bool) -> Split:
     expect(test, Split, "test rows, as a Split, a file's path or a DataFrame")
     if len(test) and are_pairs(test) != are_pairs(data.train):
         raise WorkbenchError("Of the training rows and the test rows, only one has pairs of texts.")
+    if len(test) and cannot_tell_true(test.classes, data.classes):
+        raise WorkbenchError(
+            "The test rows are labelled yes and no, or 1 and 0. Give them the names of the table's "
+            f"classes: {', '.join(data.classes)}."
+        )
+    if alphabet.reads_white_space:
+        test = test.untidied()
     try:
         test = test.tidied(alphabet.tidy).over(alphabet, data.classes)
         if not is_text(alphabet) and is_for_runs:

@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.stats import binom
 
 from workbench.classifiers.base import Classifier
-from workbench.data.classes import TRUTH, Classes, class_index
+from workbench.data.classes import TRUTH, Classes, cannot_tell_true, class_index
 from workbench.data.examples import Example, on_one_line
 from workbench.errors import WorkbenchError, blaming
 from workbench.models.pretrained import placeholders
@@ -108,6 +108,8 @@ class Matched:
 
     def _places_if_matching(self, names: Sequence[object]) -> list[int] | None:
         """The table's class for each name; or None, unless they name each class exactly once."""
+        if cannot_tell_true(names, self._classes):
+            return None
         try:
             places = [class_index(name, self._classes) for name in names]
         except WorkbenchError:

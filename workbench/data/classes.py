@@ -134,6 +134,17 @@ def class_index(name: object, classes: Sequence[str]) -> int:
     raise WorkbenchError(f"{name!r} is not one of the classes: {', '.join(map(repr, classes))}.")
 
 
+def cannot_tell_true(names: Iterable[object], classes: Sequence[str]) -> bool:
+    """Whether the names are False and True, and nothing says which of `classes` is the true one.
+
+    `class_index` then takes the second class. That suits labels of our own, but those from
+    elsewhere may as well mean the first, as they do where the classes are "abusive" and "ok".
+    """
+    keys = {str(name).casefold() for name in names}
+    class_keys = {name.casefold() for name in classes}
+    return keys <= {"false", "true"} and not keys <= class_keys and not are_yes_and_no(classes)
+
+
 def is_class(name: object, classes: Sequence[str]) -> bool:
     """Whether a label names one of `classes`."""
     try:

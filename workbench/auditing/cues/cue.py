@@ -35,6 +35,9 @@ class Pair(NamedTuple):
     control: Any
     target: int
     """The class of the original."""
+    is_lopsided: bool = False
+    """Whether the edit also works against the cue, as saying a text twice does. Such a pair can
+    show that a cue is used, but not that it is unused."""
 
     @staticmethod
     def taken_out(original: Any, control: Any, target: int) -> "Pair":

@@ -70,7 +70,7 @@ class InField(Cue):
             original = example_of[pair.original, pair.target]
             with_cue = with_field(original, self.field, pair.with_cue)
             control = with_field(original, self.field, pair.control)
-            pairs.append(Pair(pair.how, original, with_cue, control, pair.target))
+            pairs.append(pair._replace(original=original, with_cue=with_cue, control=control))
         return pairs
 
     def switched(self, hosts: Hosts, rows: Sequence[int], rng: np.random.Generator) -> list[Any]:

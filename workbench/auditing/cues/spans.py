@@ -12,7 +12,6 @@ from functools import partial
 from itertools import islice
 
 import numpy as np
-import regex
 from jaxtyping import Bool
 
 from workbench.auditing.cues.corpus import (
@@ -28,8 +27,8 @@ from workbench.auditing.cues.corpus import (
 )
 from workbench.auditing.cues.cue import PUT_IN, Cue, Hosts, Pair
 from workbench.auditing.cues.growth import whole_phrases
-from workbench.auditing.cues.seams import Seam, opening_like, with_own_marks
-from workbench.data.words import SPACED_LETTER, full_stop_for, is_unspaced
+from workbench.auditing.cues.seams import REMOVED, Donor, closed_up, spliced, with_own_marks
+from workbench.data.words import full_stop_for
 
 _PUT_IN_SHARE = 0.6
 """More pairs put the cue in than take it out: the rest of a text often carries its label anyway."""
@@ -43,10 +42,6 @@ _MIN_SLOT_HOSTS = 20
 """With fewer texts of other classes that have the slot, the cue is inserted and not swapped."""
 _SLOT_SHAPES = (-2, -1), (-1, 1), (1, 2)
 """Which two neighbours make a slot: those before a token, around it, or after it."""
-_LETTER = regex.compile(SPACED_LETTER, regex.V1)
-_REMOVED = "\ufffc"
-"""Marks where an occurrence was, until the spaces around it have been closed up."""
-_GAP = regex.compile(rf"(?: ?{_REMOVED})+ ?")
 
 
 class SpanCue(Cue):
@@ -76,23 +71,6 @@ class SpanCue(Cue):
         return [editor.switched(row) for row in rows]
 
 
-def spliced(text: str, start: int, stop: int, new: str) -> str:
-    """The text with these characters replaced. Two words are never glued together."""
-    result = text[:start]
-    for part in new, text[stop:]:
-        would_glue = _LETTER.match(result[-1:]) and _LETTER.match(part[:1])
-        result += f" {part}" if would_glue else part
-    return result
-
-
-def _open_places(text: str) -> list[int]:
-    """Where words can be inserted: after any token, but not between a word and its comma."""
-    ends = [stop for _, stop in token_spans(text)]
-    if is_unspaced(text):
-        return ends
-    return [end for end in ends if end == len(text) or text[end].isspace()]
-
-
 class _SpanEditor:
     """Edits one cue into the hosts and out of them.
 
@@ -110,12 +88,13 @@ class _SpanEditor:
         self._spans = cue.spans(hosts.corpus)
         self._has_cue = cue.has(hosts.corpus)
         is_favoured, is_other = hosts.sides(favoured)
-        self._can_take_out = self._has_cue & is_favoured
+        # A user's function may hold for a text in which it marks no token.
+        self._has_span = hosts.corpus.rows_with(self._spans.starts)
+        self._can_take_out = self._has_span & is_favoured
         self._can_put_in = ~self._has_cue & is_other
         self._neutral_ids = self._neutral_tokens(favoured)
         self._controls_for: dict[str, list[str]] = {}
         self._slots = self._open_slots()
-        self._hides_seams = False
 
     def _neutral_tokens(self, favoured: Sequence[int]) -> np.ndarray:
         """The ids of the tokens that lean to neither side; or, if few do, of those that lean least.
@@ -222,50 +201,19 @@ class _SpanEditor:
         control = self._replacement_for(written, text)
         return spliced(text, first, last, written), spliced(text, first, last, control)
 
+    def _donor(self) -> Donor:
+        """A random occurrence of the cue. If no host has one, it is what the user typed."""
+        if not len(self._spans.starts):
+            return Donor(self._cue.typed or "", share_before=self._rng.random())
+        number = self._rng.integers(len(self._spans.starts))
+        return Donor.at(self._corpus, self._spans.starts[number], self._spans.stops[number])
+
     def _inserted(self, row: int) -> tuple[str, str]:
-        """The text with the cue inserted, and the text with a control in the same place.
-
-        A random occurrence of the cue is copied in, as far through this text as it stood in its
-        own. If no host has the cue, what the user typed goes in at a random place.
-        """
-        corpus = self._corpus
-        text = corpus.texts[row]
-        like_places: list[int] = []
-        if len(self._spans.starts):
-            donor = self._rng.integers(len(self._spans.starts))
-            start = self._spans.starts[donor]
-            stop = self._spans.stops[donor]
-            donor_row = corpus.rows[start]
-            written = self._written(start, stop)
-            tokens_before = start - corpus.openings[donor_row] - 1
-            share_before = tokens_before / max(corpus.lengths[donor_row] - (stop - start), 1)
-            first, last = corpus.characters(start, stop)
-            if tokens_before and all(map(is_mark, tokens_of(corpus.texts[donor_row][last:]))):
-                share_before = 1  # At most punctuation follows the occurrence.
-            is_attached = first > 0 and not corpus.texts[donor_row][first - 1].isspace()
-            if self._hides_seams:
-                before, after = (corpus.vocabulary[n] for n in corpus.ids[[start - 1, stop]])
-                like_places = Seam.between(before, after).places_in(text)
-                if share_before == 0:
-                    text = opening_like(corpus.texts[donor_row][last:].lstrip(), text)
-        else:
-            written = self._cue.typed or ""
-            share_before = self._rng.random()
-            is_attached = False
-
-        if share_before == 0:
-            gap = "" if is_unspaced(text) else " "
-            return written + gap + text, self._control_for(written) + gap + text
-        open_places = _open_places(text)
-        # Only a mark may follow the cue at once, so "well-made" is never split.
-        like_places = [n for n in like_places if n in open_places or is_mark(text[n])]
-        places = like_places or open_places or [0]
-        place = places[min(int(share_before * len(places)), len(places) - 1)]
-        gap = "" if is_unspaced(text) or (is_attached and not is_word(written)) else " "
-        control = self._control_for(written)
-        with_cue = spliced(text, place, place, gap + written)
-        with_control = spliced(text, place, place, gap + control)
-        return with_cue, with_control
+        """The text with the cue inserted, and the text with a control in the same place."""
+        text = self._corpus.texts[row]
+        donor = self._donor()
+        control = self._control_for(donor.written)
+        return donor.inserted(text, donor.written), donor.inserted(text, control)
 
     def put_in(self) -> Iterator[Pair]:
         """A pair for each host that can take the cue. If the cue fills a slot, a host needs it."""
@@ -303,13 +251,12 @@ class _SpanEditor:
     def take_whole_phrases(self) -> None:
         """From now on, edit the whole phrase around each occurrence: "to be honest" for "honest".
 
-        The phrase's other words would give the cue away, and so would its punctuation and capitals.
+        The phrase's other words would give the cue away, and so would its punctuation.
         A cue that fills a slot stays as it is.
         """
         if not self._slots:
             phrases = whole_phrases(self._spans, self._corpus)
             self._spans = with_own_marks(phrases, self._corpus)
-            self._hides_seams = True
 
     def _another_filler(self, _: str) -> str:
         """The token in the slot of a random text that lacks the cue."""
@@ -319,21 +266,13 @@ class _SpanEditor:
     def switched(self, row: int) -> str:
         """The text without the cue if it has it, and otherwise with it, where that can be done."""
         text: str = self._corpus.texts[row]
-        if self._has_cue[row] and self._slots:
+        if self._has_span[row] and self._slots:
             return self._replaced(row, self._another_filler)
-        if self._has_cue[row]:
-            with_gaps = self._replaced(row, lambda _: _REMOVED)
-            rest = _GAP.sub(_closed_up, with_gaps)
-            if with_gaps.startswith(_REMOVED):
-                rest = opening_like(text, rest)
-            return rest or text  # A text is never left empty.
-        if not len(self._spans.starts) and not self._cue.typed:
+        if self._has_span[row]:
+            return closed_up(self._replaced(row, lambda _: REMOVED), original=text)
+        if self._has_cue[row] or not (len(self._spans.starts) or self._cue.typed):
             return text
-        with_cue, _ = self._swapped_in(row) if row in self._slots else self._inserted(row)
-        return with_cue
-
-
-def _closed_up(gap: regex.Match[str]) -> str:
-    """What is left where words were removed: one space between words, and otherwise nothing."""
-    is_between = gap.start() > 0 and gap.end() < len(gap.string)
-    return " " if is_between and gap[0].endswith(" ") else ""
+        if row in self._slots:
+            with_cue, _ = self._swapped_in(row)
+            return with_cue
+        return self._donor().blended_into(text)

@@ -25,6 +25,9 @@ from workbench.data.words import chunks_of, full_stop_for, has_unspaced_script, 
 
 _LENGTH_QUANTILES = np.arange(1, 20) / 20
 _N_COMMON_WORDS = 100
+_MAX_UNEVENNESS = 0.1
+"""A padding word's share in the favoured texts is within this of that of all words. In a table made
+from a template, even the most even words may be those of another cue."""
 _MAX_REPEATS = 4
 """A text that must be said more often than this to be long would be unlike any real one."""
 
@@ -169,7 +172,7 @@ def text_lengths(corpus: Corpus) -> np.ndarray:
 
 def _padding_words(hosts: Hosts, is_favoured: Bool[np.ndarray, "text"]) -> list[str]:
     """The half of the commonest words that are spread most evenly, per token, over the favoured
-    texts and the others."""
+    texts and the others. Any that still lean are left out, so there may be none."""
     corpus = hosts.corpus
     by_count = np.argsort(-corpus.text_counts, kind="stable")
     word_ids = [token_id for token_id in by_count if is_word(corpus.vocabulary[token_id])]
@@ -178,7 +181,8 @@ def _padding_words(hosts: Hosts, is_favoured: Bool[np.ndarray, "text"]) -> list[
     favoured_shares = np.bincount(corpus.ids, weights=in_favoured) / np.bincount(corpus.ids)
     unevenness = np.abs(favoured_shares - in_favoured.mean())
     most_even = sorted(common, key=lambda token_id: unevenness[token_id])
-    return [corpus.vocabulary[token_id] for token_id in most_even[: len(common) // 2]]
+    better_half = most_even[: len(common) // 2]
+    return [corpus.vocabulary[n] for n in better_half if unevenness[n] <= _MAX_UNEVENNESS]
 
 
 @dataclass(frozen=True)
@@ -186,7 +190,8 @@ class Length(Cue):
     """Tested by making short texts long, in two ways that add nothing to their meaning.
 
     Half of the texts are repeated, and half are padded with neutral words. Repeating is the more
-    natural, but a model that counts each word once is blind to it.
+    natural, but a model that counts each word once is blind to it, and one that counts them all
+    grows surer of the text's own class.
     """
 
     most_in_short: int
@@ -222,15 +227,17 @@ class Length(Cue):
         pairs: list[Pair] = []
         for row in hosts.pick(is_host & (repeats <= _MAX_REPEATS), rng)[:count]:
             short = hosts.corpus.texts[row]
-            if len(pairs) % 2 and padding:
+            is_padded = len(pairs) % 2 == 1 and bool(padding)
+            if is_padded:
                 added = rng.choice(padding, lengths[row] * (repeats[row] - 1)).tolist()
                 long = f"{short} {joined(*added)}{full_stop_for(short)}"
             else:
                 long = " ".join([short] * repeats[row])
             if self.is_long:
-                pairs.append(Pair(PUT_IN, short, long, short, hosts.targets[row]))
+                pair = Pair(PUT_IN, short, long, short, hosts.targets[row])
             else:
-                pairs.append(Pair.taken_out(short, long, hosts.targets[row]))
+                pair = Pair.taken_out(short, long, hosts.targets[row])
+            pairs.append(pair._replace(is_lopsided=not is_padded))
         return pairs
 
     def switched(self, hosts: Hosts, rows: Sequence[int], rng: np.random.Generator) -> list[str]:

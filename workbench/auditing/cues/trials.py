@@ -153,11 +153,16 @@ class Trial:
             return ASSOCIATED if moves_model else UNTESTED
         if moves_model:
             return USED
-        by_model = self.moves(self.tie.favoured).mean(axis=1)
+        moves = self.moves(self.tie.favoured)
+        is_even = [not pair.is_lopsided for pair in self.pairs]
+        if not any(is_even):
+            return UNCLEAR
+        even_mean = moves[:, is_even].mean()
+        by_model = moves.mean(axis=1)
         is_small = np.abs([low, high, *by_model]).max() < MAX_UNUSED_EFFECT
-        if is_small and mean < MIN_USED_EFFECT:
+        if is_small and max(mean, even_mean) < MIN_USED_EFFECT:
             return NOT_USED
-        return OPPOSITE if high < 0 else UNCLEAR
+        return OPPOSITE if high < 0 and even_mean <= -MIN_USED_EFFECT else UNCLEAR
 
     @property
     def changed_share(self) -> float:
