@@ -222,3 +222,24 @@ def test_classes_may_outnumber_tokens(tmp_path):
     close(
         exported(model.to_tokens("aa")).logits.softmax(1).detach(), wb.probabilities(model, ["aa"])
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "remainder"), [("good...but", "good but"), ("1/10", "1 10"), ("好😍吃", "好吃")]
+)
+def test_leaving_a_mark_out_does_not_glue_two_words_together(text, remainder):
+    scored = []
+
+    def model(texts):
+        scored.extend(texts)
+        return np.full((len(texts), 2), 0.5)
+
+    wb.attribute(model, [text], by="word")
+    assert remainder in scored
+
+
+def test_words_are_not_marked_in_a_text_that_has_no_spaces_around_them():
+    tasty = wb.HeadType.of_words("tasty", ["好吃"])
+    assert tasty.favoured("菜 很 好吃") == [False, False, True]
+    with pytest.raises(wb.WorkbenchError, match="spaces between its words"):
+        tasty.favoured("这个菜很好吃 不会再来 但是实在是太贵了")

@@ -3,7 +3,9 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
+import transformers
 from conftest import weight_files
 from own_tasks import reviews, sweep
 from tiny_bases import N_HEADS, N_LAYERS, framed_encoder, texts, tiny_base
@@ -186,3 +188,37 @@ def test_a_config_with_a_pretrained_model_reads_texts_with_its_tokens(tmp_path):
     named = new_request(None, None, None, data, {"pretrained": tiny_base(tmp_path)}, None)
     from_config = new_request(named.settings, None, None, data, {}, None)
     assert from_config.dataset.train.tokens.tolist() == named.dataset.train.tokens.tolist()
+
+
+def test_a_base_that_reads_white_space_is_scored_on_the_texts_as_written(tmp_path, capsys):
+    base = framed_encoder(tmp_path / "base", "roberta", ("bad", "good"))
+    written = [text.replace(" ", "\n\n", 1) + f" {n}" for n, text in enumerate(texts(60))]
+    table = pd.DataFrame({"text": written, "label": ["bad", "good"] * 30})
+    pop = wb.sweep(out=tmp_path / "runs", dataset=table[:40], pretrained=base, replicates=1)
+    assert "it has seen the ID rows" in capsys.readouterr().out
+    pop = pop.with_ood(wb.read_split(table[40:]))
+    for name in "train", "id", "ood":
+        assert set(pop.data[name]) <= set(written)
+        assert any("\n\n" in text for text in pop.data[name])
+
+
+def test_a_run_from_scratch_that_was_exported_keeps_its_head_as_a_base(tmp_path):
+    data = wb.Dataset(split(90))
+    scratch = sweep(tmp_path / "scratch", dataset=data, layers=1, weight_decay=0, replicates=1)
+    model = scratch.model(scratch.runs.run_id[0])
+    base = wb.export_model(model, tmp_path / "base")
+    options = {"pretrained": base, "replicates": 1, "epochs": 1, "learning_rate": 1e-9}
+    tuned = sweep(tmp_path / "tuned", dataset=data, **options)
+    strings = scratch.data.id.strings
+    after = wb.probabilities(tuned.model(tuned.runs.run_id[0]), strings)
+    np.testing.assert_allclose(after, wb.probabilities(model, strings), atol=1e-3)
+    assert wb.probabilities(base, []).shape == (0, 3)
+    assert wb.probabilities(base, ["good food " * 1_000]).shape == (1, 3)
+
+
+def test_a_loaded_model_needs_no_weights_in_the_folder_that_it_came_from(tmp_path):
+    base = framed_encoder(tmp_path, "bert")
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(base)
+    expected = wb.probabilities(base, ["good"])
+    (tmp_path / "model.safetensors").unlink()
+    pd.testing.assert_frame_equal(wb.probabilities(model, ["good"]), expected)

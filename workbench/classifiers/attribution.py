@@ -11,7 +11,7 @@ from workbench.classifiers.lookup import as_classifier
 from workbench.data.classes import chosen_class
 from workbench.data.examples import Example, as_examples, fields_of, with_field
 from workbench.data.outputs import margins_of
-from workbench.data.words import word_spans
+from workbench.data.words import has_unspaced_script, word_spans
 from workbench.errors import WorkbenchError
 
 _COLUMNS = ["string", "field", "position", "word", "label", "effect", "probability", "without"]
@@ -26,13 +26,18 @@ class _Omission(NamedTuple):
 
 def _without(text: str, start: int, stop: int) -> str:
     """The text without `text[start:stop]`, and without the space before it, unless a letter or a
-    digit follows directly. At the start of the text, the white space after it goes instead."""
+    digit follows directly. At the start of the text, the white space after it goes instead.
+
+    A mark between two words, as in "good,but", leaves a space.
+    """
     before = text[:start]
     after = text[stop:]
     if not before:
         return after.lstrip()
-    needs_space = after[:1].isalnum()
-    return (before if needs_space else before.removesuffix(" ")) + after
+    if not after[:1].isalnum():
+        return before.removesuffix(" ") + after
+    would_glue = before[-1].isalnum() and not has_unspaced_script(before[-1] + after[0])
+    return f"{before} {after}" if would_glue else before + after
 
 
 def _omissions(example: Example) -> Iterator[_Omission]:

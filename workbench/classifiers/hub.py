@@ -80,6 +80,8 @@ class HubClassifier(LogitClassifier):
 
     def log_probabilities(self, texts: Sequence[Example]) -> pd.DataFrame:
         names = class_names(self._model.config)
+        if not len(texts):  # The tokenizer would fail.
+            return pd.DataFrame(columns=names, dtype=float)
         encoded = self._tokenizer(list(texts), truncation=True, max_length=self._limit)
         values = np.zeros((len(texts), len(names)))
         with _evaluating(self._model):

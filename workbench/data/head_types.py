@@ -11,10 +11,13 @@ from jaxtyping import Bool
 
 from workbench.data.examples import Example, fields_of
 from workbench.data.tokens import Alphabet, as_strings
+from workbench.data.words import has_unspaced_script
 from workbench.errors import WorkbenchError, blaming
 
 TYPE_THRESHOLD = 0.8
 """The score at which a head has a type, unless a convention says otherwise."""
+_MAX_WORD_CHARACTERS = 6
+"""In Chinese or Japanese, a longer run without spaces is a clause and not a word."""
 RESERVED = (
     *("run_id", "examples_seen", "split", "layer", "head", "heads", "n_layers", "n_heads"),
     *("weight_decay", "init_seed", "shuffle_seed", "id_accuracy", "ood_accuracy", "rule"),
@@ -151,7 +154,15 @@ def _bare(word: str) -> str:
 
 def _mark_listed_words(words: frozenset[str], string: Example) -> list[bool]:
     """For each word of the string, whether a part of it between punctuation is in `words`."""
-    written = " ".join(fields_of(string)).split()
+    text = " ".join(fields_of(string))
+    written = text.split()
+    for word in filter(has_unspaced_script, words):
+        is_in_a_longer_run = word in text and word not in map(_bare, written)
+        if is_in_a_longer_run and max(map(len, written)) > _MAX_WORD_CHARACTERS:
+            raise WorkbenchError(
+                f"Words are marked between spaces, and the text has none around {word!r}. Put "
+                "spaces between its words first."
+            )
     return [not words.isdisjoint(_bare(word).split()) for word in written]
 
 

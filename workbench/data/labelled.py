@@ -49,12 +49,16 @@ def prepared(
         task = None
     field_names = (data.train.fields or UNNAMED_FIELDS) if are_pairs(data.train) else ()
 
+    if pieces and pieces.reads_white_space:  # Reading a table collapses it.
+        data = _map_splits(data, Split.untidied)
     if task:
         has_words = task.alphabet.words
         tidy = task.alphabet.tidy
+    elif pieces:
+        has_words = True
+        tidy = pieces.tidy
     else:
-        is_known_to_be_text = bool(pieces or field_names)
-        has_words = is_known_to_be_text or any(len(text.split()) > 1 for text in _texts(data))
+        has_words = bool(field_names) or any(len(text.split()) > 1 for text in _texts(data))
         gap = " " if has_words else ""
         tidy = partial(each_field, lambda text: gap.join(text.split()))
     data = _map_splits(data, lambda split: split.tidied(tidy))

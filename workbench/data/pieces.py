@@ -286,6 +286,10 @@ class Pieces(Alphabet):
         return str(self.tidy("".join(symbol for symbol in symbols if symbol != CONTINUED)))
 
     @property
+    def reads_white_space(self) -> bool:
+        return self.verbatim
+
+    @property
     def marked_unit(self) -> str:
         return "word"
 

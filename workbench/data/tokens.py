@@ -99,6 +99,11 @@ class Alphabet:
         return (" " if self.words else "").join(symbols)
 
     @property
+    def reads_white_space(self) -> bool:
+        """Whether a model is given a text's spaces and line breaks as they were written."""
+        return False
+
+    @property
     def marked_unit(self) -> str:
         """What a user's function gives one value for."""
         return self.unit

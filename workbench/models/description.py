@@ -40,7 +40,10 @@ def describe(model: object) -> tuple[ModelConfig, Weights]:
     usable = require_usable(model, "Storing a model")
     require_unhooked(usable, "Storing a model")
     if task_of(usable).alphabet.from_hub:
-        raise _refusal("it reads a pretrained model's tokens. wb.export_model saves a tuned run")
+        raise _refusal(
+            "it reads a pretrained model's tokens. Of such models, wb.export_model saves tuned "
+            "runs and encoders. Save any other with transformers' own save_pretrained"
+        )
     if isinstance(usable, LSTMClassifier):
         config = usable.config
         weights = weights_of(usable)

@@ -21,7 +21,8 @@ _README = """# A classifier of strings
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 model = AutoModelForSequenceClassification.from_pretrained(folder)
-batch = AutoTokenizer.from_pretrained(folder)(strings, padding=True, return_tensors="pt")
+tokenizer = AutoTokenizer.from_pretrained(folder)
+batch = tokenizer(strings, padding=True, truncation=True, return_tensors="pt")
 batch["position_ids"] = (batch["attention_mask"].cumsum(1) - 1).clamp(min=0)
 logits = model(**batch).logits  # A column per class: see model.config.id2label.
 ```
@@ -33,9 +34,11 @@ it, GPT-2 counts the padding as positions and gives wrong logits.
 
 def _gpt2_config(config: ModelConfig, alphabet: Alphabet, classes: Sequence[str]) -> GPT2Config:
     has_language_head = len(classes) <= alphabet.d_vocab  # `_gpt2_weights` then adds one.
-    architecture = "GPT2LMHeadModel" if has_language_head else "GPT2ForSequenceClassification"
+    architectures = ["GPT2ForSequenceClassification"]
+    if has_language_head:
+        architectures.insert(0, "GPT2LMHeadModel")  # TransformerLens reads only the first.
     return GPT2Config(
-        architectures=[architecture],
+        architectures=architectures,
         vocab_size=alphabet.d_vocab,
         n_positions=alphabet.n_ctx,
         n_embd=config.d_model,

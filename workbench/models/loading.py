@@ -18,9 +18,9 @@ from workbench.models.pretrained import (
     ADAPTER_CONFIG,
     adapter_contents,
     adapter_vocab_size,
-    find_folder,
     folder_under_adapters,
     has_tokenizer,
+    locate_folder,
     names_in_order,
     read_json,
     read_tokenizer,
@@ -144,7 +144,7 @@ def tokenizer_for(model: Any, folder: Path | None = None) -> Any:
         return read_tokenizer(folder)
     if not model.name_or_path:
         raise WorkbenchError(f"This model was not loaded from anywhere: {_GIVE_TOKENIZER}")
-    origin = find_folder(model.name_or_path)
+    origin = locate_folder(model.name_or_path)
     old_size = read_json(origin / "config.json").get("vocab_size")
     if old_size and old_size != model.config.vocab_size:
         raise WorkbenchError(f"This model's vocabulary has been changed: {_GIVE_TOKENIZER}")

@@ -14,7 +14,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from workbench.data.classes import TRUTH, class_index
+from workbench.data.classes import TRUTH, cannot_tell_true, class_index
 from workbench.errors import WorkbenchError, expect
 from workbench.models.families import ENCODERS, check_architecture
 from workbench.settings import Count, Settings, optional
@@ -134,18 +134,27 @@ def _download(name: str, revision: str | None, needs_hooks: bool) -> Path:
         ) from error
 
 
-def find_folder(name: str, revision: str | None = None, needs_hooks: bool = False) -> Path:
+def locate_folder(name: str, revision: str | None = None, needs_hooks: bool = False) -> Path:
     """The folder of this name, or else the hub's model, which is downloaded once.
 
     A relative folder that holds no model, such as an `out=` that was named after a hub model, does
-    not hide that hub model. A folder of adapters is returned unchecked. Any other folder must have
-    its weights in safetensors, and with `needs_hooks`, an architecture that can be hooked.
+    not hide that hub model.
     """
     folder = Path(name).expanduser()
     holds_model = any((folder / file).exists() for file in ("config.json", ADAPTER_CONFIG))
     is_plainly_a_folder = folder.is_absolute() and folder.is_dir()
     if not holds_model and not is_plainly_a_folder:
-        folder = _download(name, revision, needs_hooks)
+        return _download(name, revision, needs_hooks)
+    return folder
+
+
+def find_folder(name: str, revision: str | None = None, needs_hooks: bool = False) -> Path:
+    """`locate_folder`, for a model whose weights are to be read.
+
+    A folder of adapters is returned unchecked. Any other folder must have its weights in
+    safetensors, and with `needs_hooks`, an architecture that can be hooked.
+    """
+    folder = locate_folder(name, revision, needs_hooks)
     if (folder / ADAPTER_CONFIG).exists():
         return folder
     architecture = read_json(folder / "config.json").get("model_type")
@@ -246,6 +255,8 @@ def own_class_places(base: Base, classes: Sequence[str]) -> list[int] | None:
     is_unnamed = list(own_classes) == placeholders(len(own_classes))
     if is_unnamed and list(classes) in (numbers, list(TRUTH)):
         own_classes = tuple(numbers)
+    if cannot_tell_true(own_classes, classes):
+        return None
     try:
         places = [class_index(name, classes) for name in own_classes]
     except WorkbenchError:

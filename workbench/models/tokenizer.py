@@ -53,7 +53,7 @@ def tokenizer_options(alphabet: Alphabet, unknown: bool = False) -> dict[str, An
             {"id": part, "ids": list(ids), "tokens": names[part]} for part, ids in frame.items()
         ],
     )
-    is_verbatim = getattr(alphabet, "verbatim", False)
+    is_verbatim = alphabet.reads_white_space
     if alphabet.from_hub and not is_verbatim:  # Do as `Pieces.tidy` does.
         steps = [normalizers.Replace(Regex(WHITE_SPACE), " "), normalizers.Strip()]
         if backend.normalizer:

@@ -145,6 +145,8 @@ class Source:
         A string that the models cannot read is refused.
         """
         task = self.trained_task
+        if task.alphabet.reads_white_space:
+            split = split.untidied()
         tidied = split.tidied(task.alphabet.tidy)
         task.alphabet.require_readable(tidied)
         return tidied.over(task.alphabet, tuple(task.classes))

@@ -109,7 +109,7 @@ class Plan:
 
     @cached_property
     def _remarks(self) -> list[str]:
-        """Sentences on how many texts are cut, and on whether a classifier's own head is kept."""
+        """Sentences on how many texts are cut, and on starting from a user's classifier."""
         data = self.material.data
         if data is None:
             return []
@@ -130,6 +130,11 @@ class Plan:
             )
         elif base and base.classes:
             remarks.append(f"Each run starts from {base.name}, with its own head.")
+        if base and base.classes and data.id.is_split_from_training:
+            remarks.append(
+                f"If {base.name} was trained on this table, it has seen the ID rows, and ID "
+                "accuracy will be too high. A `split` column can name rows that it has not seen."
+            )
         return remarks
 
 
