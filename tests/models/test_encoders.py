@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import subprocess
+import sys
 from itertools import pairwise
 
 import numpy as np
@@ -187,5 +189,8 @@ def test_a_function_has_words_too():
 
 
 def test_classes_in_a_set_are_refused_since_they_have_no_order(tmp_path):
-    with pytest.raises(wb.WorkbenchError, match="`classes` is a set"):
-        wb.from_transformers(framed_encoder(tmp_path, classes="ab"), classes={"a", "b"})
+    """It runs in a process of its own, since here the tests' type checker refuses a set first."""
+    folder = framed_encoder(tmp_path, classes="ab")
+    code = "import sys, workbench; workbench.from_transformers(sys.argv[1], classes={'a', 'b'})"
+    done = subprocess.run([sys.executable, "-c", code, folder], capture_output=True, text=True)
+    assert "WorkbenchError: `classes` is a set" in done.stderr
