@@ -33,7 +33,9 @@ TABLE_OF_SEED = dict(zip(SEEDS, shortcuts.TABLES, strict=True))
 MIN_PLANTED_RATIO = 3
 """A cue is rejected if planting made it this many times commoner. That stands for a user who knows
 which cues are not part of the task."""
-DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday")
+IDLE_WORDS = ("table", "window", "tuesday", "bicycle", "paper", "river", "yellow", "sixteen")
+"""Candidates for an unused cue. They are unrelated, since a model that reacts to one day of the
+week reacts to them all."""
 GENRES = ("horror", "romance", "romantic", "comedy", "drama", "thriller", "zombie", "action")
 """What a film's genre is called should not decide whether a review likes it."""
 
@@ -102,11 +104,12 @@ def planted(tables: Path, folder: Path, kind: str, seed: int) -> Iterator[Row]:
 
 def costs(tables: Path, folder: Path, kind: str, seed: int) -> Iterator[Row]:
     """The fair cue is the used one with the most effect in all. The unused one is the first that
-    the audit calls so, among the table's cues and the days of the week."""
+    the audit calls so, among the table's cues and `IDLE_WORDS`."""
     rows = clean_rows(tables, seed)
     model = tuned(rows["train"], folder / f"clean-{seed}", seed)
     test = data_of(rows["ordinary"]).train
-    audit = wb.audit(model, data=data_of(rows["train"]), cues=DAYS, test=test, progress=False)
+    data = data_of(rows["train"])
+    audit = wb.audit(model, data=data, cues=IDLE_WORDS, test=test, progress=False)
     if kind == "fair":
         used = audit.cues.query("verdict == 'used'")
         cue = used["cue"][(used["n_train"] * used["effect"]).idxmax()]
