@@ -10,6 +10,7 @@ is there is not repeated. Every model is scored by transformers alone. PART is o
   one that they do not use.
 - `register`: a style, on the published test files. Three seeds.
 - `revised`: the film reviews and the inference pairs, on their published and revised test files.
+  Beside the retrained model stands one that was trained as long, on the rows as they are.
 """
 
 from collections.abc import Iterator
@@ -23,9 +24,11 @@ import shortcuts
 from plain_tuning import tune
 from results_file import Row, add_case, has_case, parser_for
 from sklearn.metrics import f1_score
-from transformers import pipeline
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
 import workbench as wb
+from workbench.auditing.retraining.training import Lesson, Trainer
+from workbench.auditing.retraining.weights import n_copies_of
 
 KINDS = "word", "synonyms", "category"
 SEEDS = 0, 1, 2
@@ -139,6 +142,21 @@ def register(tables: Path, folder: Path, kind: str, seed: int) -> Iterator[Row]:
         yield {"model": name} | scores(each, test_sets)
 
 
+def trained_further(start: Path, train: wb.Split, folder: Path, seed: int) -> Path:
+    """Retraining with no cue rejected. It shows what comes of more training alone."""
+    model = AutoModelForSequenceClassification.from_pretrained(start)
+    tokenizer = AutoTokenizer.from_pretrained(start)
+    n_copies = n_copies_of(train)
+    logits = [model.config.label2id[train.classes[target]] for target in train.targets]
+    targets = np.eye(model.config.num_labels)[logits * n_copies]
+    lesson = Lesson(train.strings * n_copies, targets, offsets=np.zeros_like(targets))
+    tokenizer.save_pretrained(folder)
+    trainer = Trainer(model, tokenizer, folder / "progress.safetensors", key="further")
+    trainer.teach(lesson, seed, progress=False)
+    model.save_pretrained(folder)
+    return folder
+
+
 def revised(tables: Path, folder: Path, kind: str, seed: int) -> Iterator[Row]:
     """It starts from the first of the runs that real_tables.py tunes."""
     pop = real_tables.tuned(tables, folder, kind)
@@ -151,13 +169,14 @@ def revised(tables: Path, folder: Path, kind: str, seed: int) -> Iterator[Row]:
     audit = wb.audit(model, data=data, cues=own_cues, out=folder / f"{kind}-audit")
     out = folder / f"{kind}-retrained"
     audit.retrain(own_cues or "sentence2 alone", out, seed=seed)
+    further = trained_further(model, data.train, folder / f"{kind}-further", seed)
 
     test_sets = {}
     for name, suffix in ("ordinary", "test"), ("reversed", "revised-test"):
         split = wb.read_split(tables / file.replace("train", suffix), **columns).untidied()
         labels = [split.classes[target] for target in split.targets]
         test_sets[name] = pd.DataFrame({"text": split.strings, "label": labels})
-    for name, each in ("before", model), ("retrained", out):
+    for name, each in ("before", model), ("trained further", further), ("retrained", out):
         yield {"model": name} | scores(each, test_sets)
 
 

@@ -25,6 +25,11 @@ _BLANKS_PER_ROW = 0.2
 """More blanks cost more of the ordinary accuracy."""
 
 
+def n_copies_of(train: Split) -> int:
+    """How many times retraining goes through these rows."""
+    return min(math.ceil(_MIN_EXAMPLES / len(train)), _MAX_COPIES)
+
+
 def lesson_without(
     cues: Sequence[Cue],
     train: Split,
@@ -33,8 +38,7 @@ def lesson_without(
     seed: int,
 ) -> Lesson:
     """The balanced rows with their own classes, and any blanks with the classes' overall shares."""
-    n_copies = min(math.ceil(_MIN_EXAMPLES / len(train)), _MAX_COPIES)
-    rows = balanced_rows(cues, train, n_copies, seed, held_out)
+    rows = balanced_rows(cues, train, n_copies_of(train), seed, held_out)
     row_targets = np.eye(len(train.classes))[rows.split.targets]
 
     blanks = blanks_for(cues, train, round(_BLANKS_PER_ROW * len(rows.split)), seed)
