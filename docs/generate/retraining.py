@@ -44,10 +44,35 @@ def _ranking(rows: pd.DataFrame) -> str:
     )
 
 
+def _costs(rows: pd.DataFrame) -> str:
+    accuracy = _by_model(rows, "ordinary")
+    changes = (accuracy["retrained"] - accuracy["before"]).groupby("kind")
+    titles = {"fair": "The fair cue that it uses most", "unused": "A cue that it does not use"}
+    lines = [(titles[kind], spread(change, "+.3f")) for kind, change in changes]
+    return table(pd.DataFrame(lines, columns=["Rejected", "Change in ordinary accuracy"]))
+
+
+def _published(rows: pd.DataFrame) -> str:
+    titles = {"style": "Register, three seeds", "inference": "Inference pairs", "films": "Films"}
+    lines = []
+    for (kind, model), scores in rows.groupby(["kind", "model"], sort=False):
+        lines.append(
+            {
+                "Table": titles[kind],
+                "Model": model,
+                "Ordinary test": spread(scores["ordinary_f1"], ".3f"),
+                "Reversed or revised test": spread(scores["reversed_f1"], ".3f"),
+            }
+        )
+    return table(pd.DataFrame(lines))
+
+
 def blocks() -> dict[str, str]:
     results = pd.read_csv(HERE / "retraining.csv")
     planted = results.query("part == 'planted'")
     return {
         "retraining planted": _planted(planted),
         "retraining ranks": _ranking(planted),
+        "retraining costs": _costs(results.query("part == 'costs'")),
+        "retraining published": _published(results.query("part in ['register', 'revised']")),
     }
