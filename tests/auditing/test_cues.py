@@ -253,6 +253,20 @@ def test_a_control_is_never_the_keyword_of_a_third_class():
     assert taken_out and not any("key" in pair.control for pair in taken_out)
 
 
+@pytest.mark.parametrize("count", [600, 601])
+def test_an_idle_word_is_not_judged_against_rare_words_that_the_model_knows(count):
+    """Each text has a word of its own, which the model knows to be bad or good."""
+    rows = table(lambda words, *_: " ".join(words), count)
+    rows["text"] += [f" {label}{number:03}" for number, label in enumerate(rows.label)]
+
+    def model(texts):
+        return [0.5 + 0.1 * (text.count("good") - text.count("bad")) for text in texts]
+
+    cue = audit(model, rows, cues=["zebras"]).cues.set_index("cue").loc["“zebras”"]
+    assert cue.verdict == "not used"
+    assert cue.effect == 0
+
+
 def test_length_is_shown_for_a_model_that_counts_each_word_once():
     cues = audit(goes_by(lambda text: len(set(text.split())) > 12), table(sized)).cues
     assert (cues.kind[0], cues.verdict[0]) == ("length", "used")

@@ -34,6 +34,9 @@ _PUT_IN_SHARE = 0.6
 """More pairs put the cue in than take it out: the rest of a text often carries its label anyway."""
 _MAX_NEUTRAL_LEANING = 1.0
 """In standard errors. About two thirds of the words that mean nothing for the label pass."""
+_MIN_CONTROL_TEXTS = 5
+"""Fewer texts cannot show that a word is neutral. A word that only one text has would pass whenever
+that text is of the larger class, though it were "awful"."""
 _N_CONTROL_WORDS = 20
 """A control is drawn from this many, so that no one word's own effect decides the result."""
 _MIN_SLOT_SHARE = 0.5
@@ -103,9 +106,10 @@ class _SpanEditor:
         """
         sides = [favoured] if favoured else [[target] for target in set(self._hosts.targets)]
         leanings = np.max([np.abs(self._hosts.leanings(side)) for side in sides], axis=0)
-        # A word that names a class is a last resort. Infinity rules a token out: any that begins
-        # an occurrence of the cue, `START` and `END`.
+        # A word that names a class is a last resort, and so is one too rare to judge.
         leanings[self._hosts.is_class_word] += _MAX_NEUTRAL_LEANING
+        leanings[self._corpus.text_counts < _MIN_CONTROL_TEXTS] += _MAX_NEUTRAL_LEANING
+        # Infinity rules a token out: any that begins an occurrence of the cue, `START` and `END`.
         leanings[self._corpus.ids[self._spans.starts]] = np.inf
         leanings[[self._corpus.id_of[START], self._corpus.id_of[END]]] = np.inf
         n_neutral = max(np.sum(leanings < _MAX_NEUTRAL_LEANING), _N_CONTROL_WORDS // 2)
