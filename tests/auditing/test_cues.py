@@ -255,7 +255,10 @@ def test_a_control_is_never_the_keyword_of_a_third_class():
 
 @pytest.mark.parametrize("count", [600, 601])
 def test_an_idle_word_is_not_judged_against_rare_words_that_the_model_knows(count):
-    """Each text has a word of its own, which the model knows to be bad or good."""
+    """Each text has a word of its own, which the model knows to be bad or good.
+
+    An odd count makes one class larger, so that its rare words seem to lean less than the other's.
+    """
     rows = table(lambda words, *_: " ".join(words), count)
     rows["text"] += [f" {label}{number:03}" for number, label in enumerate(rows.label)]
 

@@ -35,8 +35,8 @@ _PUT_IN_SHARE = 0.6
 _MAX_NEUTRAL_LEANING = 1.0
 """In standard errors. About two thirds of the words that mean nothing for the label pass."""
 _MIN_CONTROL_TEXTS = 5
-"""Fewer texts cannot show that a word is neutral. A word that only one text has would pass whenever
-that text is of the larger class, though it were "awful"."""
+"""Fewer texts cannot show that a word is neutral. Even "awful" would pass as neutral, if only one
+text had it and that text were of the larger class."""
 _N_CONTROL_WORDS = 20
 """A control is drawn from this many, so that no one word's own effect decides the result."""
 _MIN_SLOT_SHARE = 0.5
