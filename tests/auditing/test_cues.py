@@ -322,19 +322,28 @@ def test_a_cue_that_mirrors_another_is_not_called_harmless(tmp_path):
 
 
 def test_ten_times_the_rows_need_no_more_calls():
+    signs = [f"sign{first}{second}" for first in "abcdef" for second in "abcde"]
+
+    def signed(words, marked, rng):
+        return put(str(rng.choice(signs)))(words, marked, rng)
+
     def n_texts_asked(count):
         asked = []
 
         def model(texts):
             asked.extend(texts)
-            return ["good" if "zebra" in text else "bad" for text in texts]
+            return ["good" if "sign" in text else "bad" for text in texts]
 
-        rows = table(put("zebra"), count + 1_200)
+        rows = table(signed, count + 1_200)
         data = wb.Dataset(split_of(rows[1_200:]), split_of(rows[:1_200]))
-        result = wb.audit(model, data=data, meanings=None, progress=False)
-        return len(asked) - 2 * result.cues.n_pairs.sum()
+        cues = wb.audit(model, data=data, meanings=None, progress=False).cues
+        n_pairs = cues.query("kind == 'word'").n_pairs
+        assert len(n_pairs) >= 25
+        assert n_pairs.min() >= 40
+        return len(asked)
 
-    assert n_texts_asked(5_000) <= n_texts_asked(500) + 5 <= 1_010
+    # A few more texts check that the model answers at all.
+    assert n_texts_asked(2_000) == n_texts_asked(20_000) <= 4_005
 
 
 def test_the_effect_of_several_is_their_mean_with_its_range():

@@ -94,7 +94,7 @@ def test_a_text_and_a_label_column_are_enough(saved, text, names):
 def test_reading_says_what_it_took(saved, capsys):
     wb.read_dataset(saved(reviews("Review,Stars\n")))
     assert capsys.readouterr().out == (
-        "From mine.csv, read 27 training, 3 held-out ID and 0 OOD rows: text in column 'Review', "
+        "From mine.csv, read 27 training and 3 held-out ID rows: text in column 'Review', "
         "label in column 'Stars'; classes '1' 10, '2' 10, '3' 10.\n"
     )
 

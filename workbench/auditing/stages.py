@@ -65,11 +65,11 @@ def _encoder(meanings: PathLike | None) -> Encoder | None:
 
 
 def _seconds_to_classify(panel: Panel, texts: list[Example]) -> float:
-    """An estimate for all the distinct texts, scaled up by characters from timing a few.
+    """An estimate for all the texts, scaled up by characters from timing a few.
 
     The timed texts are of about one length, as a real batch is.
     """
-    by_length = sorted(set(texts), key=n_characters)
+    by_length = sorted(texts, key=n_characters)
     lengths = np.array([n_characters(text) for text in by_length])
     # Half of all the characters are in texts that are shorter than this one.
     middle = np.searchsorted(lengths.cumsum(), lengths.sum() / 2)
@@ -150,9 +150,10 @@ def _first_results(
 
     splits = rows_to_score(inputs)
     if progress:
-        texts = [*plan.texts, *(text for split in splits.values() for text in split)]
+        # A text is read once for each of these that has it.
+        texts = [text for batch in (plan.texts, *splits.values()) for text in set(batch)]
         wait = duration(_seconds_to_classify(inputs.panel, texts))
-        work = f"{counted(len(plan.pairs), 'cue')}, on {counted(len(set(texts)), 'text')} in all"
+        work = f"{counted(len(plan.pairs), 'cue')}, on {counted(len(texts), 'text')} in all"
         _say(f"Testing {work}. Estimated time: {wait}.", progress)
     scores = Scores.measure(inputs, splits, progress)
     trials = plan.run(scores.tested_panel, progress)

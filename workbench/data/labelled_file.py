@@ -301,7 +301,9 @@ def read_labelled(
     if not len(on_id):
         train, on_id = held_out(train, groups)
         id_name = "held-out ID"
-    sizes = f"{len(train):,} training, {len(on_id):,} {id_name} and {len(ood):,} OOD rows"
+    sizes = f"{len(train):,} training and {len(on_id):,} {id_name} rows"
+    if len(ood):
+        sizes = f"{len(train):,} training, {len(on_id):,} {id_name} and {len(ood):,} OOD rows"
     labelled.report(sizes, labelled.split)
     return Dataset(train, on_id, ood)
 

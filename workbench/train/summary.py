@@ -39,7 +39,7 @@ def print_summary(population: Population) -> None:
     if not len(population):
         return
     table = rules_table(population).to_string(float_format="{:.3f}".format)
-    print(f"\n{table}\n", flush=True)
+    print(f"\nHow many runs ended each way, and their mean accuracy:\n{table}\n", flush=True)
     for baseline, *accuracies in population.baselines.itertuples(index=False):
         # Without OOD strings, there is only the first accuracy.
         by_split = zip(EVAL_SPLITS, accuracies, strict=False)

@@ -14,6 +14,7 @@ from workbench.auditing.cues.readings import symbol_readings, tied_readings
 from workbench.auditing.cues.search import find_ties
 from workbench.auditing.cues.ties import ERROR_RATE, Tie, beyond_chance, counts_of, tie_of
 from workbench.auditing.cues.trials import Trial, pairs_for, texts_of
+from workbench.auditing.scores import MAX_ID_ROWS
 from workbench.classifiers.panel import Panel
 from workbench.data.dataset import Dataset, Split, sampled, shuffled
 from workbench.data.examples import Example, n_characters
@@ -28,8 +29,9 @@ _MIN_CUES = 10
 _MAX_PAIRS = 64
 _MIN_PAIRS = 40
 """With fewer pairs, no interval is narrow enough to show that a cue is unused."""
-_PAIR_BUDGET = 1_600
-"""All the cues together. A larger table shows more cues, and each then gets fewer pairs."""
+_TEXT_BUDGET = 4_000
+"""The ID rows and the edits of the table's cues together. A larger table shows more cues, and each
+then gets fewer pairs. Beside `MAX_ID_ROWS`, there is room for `_MIN_PAIRS` of every cue."""
 _TOKEN_BUDGET = 300_000
 """All the edits together. DistilBERT reads this much in about four minutes on two cores. Only
 tables of long texts reach it, and they get fewer pairs, and then fewer cues."""
@@ -110,6 +112,31 @@ def _worth_testing(ties: list[Tie], count: int) -> list[Tie]:
     return [*firsts, *(tie for tie in ties if tie not in firsts)][:count]
 
 
+def _within_budget(
+    pairs: Mapping[Tie, Sequence[Pair]], n_texts: int, seed: int
+) -> dict[Tie, list[Pair]]:
+    """As many of the pairs as `n_texts` distinct texts allow, in their old order.
+
+    The cues take turns, each with a random pair of its own.
+    """
+    rng = np.random.default_rng([seed, 8])
+    turns = {tie: rng.permutation(len(own_pairs)) for tie, own_pairs in pairs.items()}
+    queue = [(tie, place) for tie in pairs for place in range(len(pairs[tie]))]
+    queue.sort(key=lambda entry: turns[entry[0]][entry[1]])
+
+    texts: set[Example] = set()
+    kept = set()
+    for tie, place in queue:
+        new_texts = set(texts_of([pairs[tie][place]])) - texts
+        if len(texts) + len(new_texts) <= n_texts:
+            texts |= new_texts
+            kept.add((tie, place))
+    return {
+        tie: [pair for place, pair in enumerate(own_pairs) if (tie, place) in kept]
+        for tie, own_pairs in pairs.items()
+    }
+
+
 def _users_tie(cue: Cue, table: Labelled, n_cues: int) -> Tie:
     """A user's cue as a tie. It favours no class unless it is tied to a class beyond chance.
 
@@ -172,7 +199,6 @@ def plan_cues(
         alphabet = None
         ties, n_tried = find_ties(table, encoder, field_names)
         chosen = _worth_testing(ties, n_cues)
-        n_pairs = min(n_pairs, _PAIR_BUDGET // max(len(chosen), 1))
     else:
         alphabet, source_of = symbols
         readings = symbol_readings(data.train, alphabet)
@@ -183,4 +209,10 @@ def plan_cues(
     for own_cue in own_cues:
         chosen = [tie for tie in chosen if not _gives_way_to(tie.cue, own_cue, table.corpus)]
     plan = Plan(table, hosts, alphabet, n_pairs, seed, n_tried, n_tied=len(ties))
-    return plan.with_ties([*users_ties, *chosen])
+    plan = plan.with_ties([*users_ties, *chosen])
+    if symbols is not None:
+        return plan
+    n_scored = len(set(sampled(data.id, MAX_ID_ROWS)))
+    wanted = {tie: plan.pairs[tie] for tie in chosen}
+    affordable = _within_budget(wanted, _TEXT_BUDGET - n_scored, seed)
+    return replace(plan, pairs={**plan.pairs, **affordable})
