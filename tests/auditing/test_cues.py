@@ -106,6 +106,19 @@ def test_a_word_that_acts_only_in_its_slot_is_swapped():
     assert f1_score(rows.marked, result.has(first.cue, rows.text)) > 0.95
 
 
+def test_a_word_is_swapped_into_the_slots_of_several_templates():
+    templates = "I wrote from {} today,", "We flew to {} on Monday,", "Hello from sunny {} all,"
+
+    def in_any_slot(words, marked, rng):
+        place = rng.choice((CITIES if marked else COUNTRIES)[:6])
+        return f"{rng.choice(templates).format(place)} {' '.join(words)}."
+
+    # An inserted city would leave the country there, and so would seem to do nothing.
+    model = goes_by(lambda text: "city" in text and "land" not in text)
+    first = audit(model, table(in_any_slot, 1_000)).cues.query("label == 'good'").iloc[0]
+    assert [first.put_in, first.taken_out] == pytest.approx([0.8, 0.8])
+
+
 def test_words_of_one_meaning_are_one_cue_though_each_is_too_rare(monkeypatch):
     synonyms = [f"frank{a}{b}" for a in "abcdefgh" for b in "abcdefgh"]
 

@@ -40,7 +40,10 @@ text had it and that text were of the larger class."""
 _N_CONTROL_WORDS = 20
 """A control is drawn from this many, so that no one word's own effect decides the result."""
 _MIN_SLOT_SHARE = 0.5
-"""A cue fills a slot if at least this share of its occurrences have the same neighbours."""
+"""A cue is swapped if at least this share of its occurrences are in slots."""
+_MIN_CONTEXT_SHARE = 0.1
+_MIN_CONTEXT_COUNT = 5
+"""Neighbours that the cue has less often than either of these may be a mere turn of phrase."""
 _MIN_SLOT_HOSTS = 20
 """With fewer texts of other classes that have the slot, the cue is inserted and not swapped."""
 _SLOT_SHAPES = (-2, -1), (-1, 1), (1, 2)
@@ -152,11 +155,22 @@ class _SpanEditor:
             written = spliced(written, start, stop, other)
         return written
 
-    def _open_slots(self) -> dict[int, int]:
-        """For each row that could take the cue in its slot, the position of that slot.
+    def _usual_contexts(self, offsets: Sequence[int]) -> dict[tuple[int, ...], int]:
+        """The ids of the tokens that usually stand at these offsets from the cue, with counts.
 
-        It is empty unless the cue is a single token that mostly has the same neighbours, and enough
-        other texts have those neighbours around another token.
+        They are the commonest neighbours, and any others that recur, as in a second template.
+        """
+        starts = self._spans.starts
+        contexts = np.take(self._corpus.ids, starts[:, None] + offsets, mode="clip")
+        commonest, *others = Counter(map(tuple, contexts.tolist())).most_common()
+        min_count = max(_MIN_CONTEXT_COUNT, _MIN_CONTEXT_SHARE * len(starts))
+        return dict([commonest, *(other for other in others if other[1] >= min_count)])
+
+    def _open_slots(self) -> dict[int, int]:
+        """For each row that could take the cue in a slot, the position of that slot.
+
+        It is empty unless the cue is a single token that mostly stands in a few slots: neighbours
+        that enough other texts have around another token.
         """
         corpus = self._corpus
         starts = self._spans.starts
@@ -168,16 +182,19 @@ class _SpanEditor:
         is_filler = token_is_mark if cue_is_mark else token_is_word
         filler_positions = np.flatnonzero(is_filler[corpus.ids] & self._can_put_in[corpus.rows])
         for offsets in [(1,)] if cue_is_mark else _SLOT_SHAPES:
-            contexts = np.take(corpus.ids, starts[:, None] + offsets, mode="clip")
-            context_counts = Counter(map(tuple, contexts.tolist()))
-            context, count = context_counts.most_common(1)[0]
-            neighbours = [corpus.vocabulary[token_id] for token_id in context]
-            # A mark's only slot is the close of the text. A word's needs a word beside it.
-            is_slot = neighbours == [END] if cue_is_mark else any(map(is_word, neighbours))
             filler_contexts = np.take(corpus.ids, filler_positions[:, None] + offsets, mode="clip")
-            positions = filler_positions[(filler_contexts == context).all(axis=1)]
-            slots = dict(zip(corpus.rows[positions].tolist(), positions.tolist(), strict=True))
-            if is_slot and count >= _MIN_SLOT_SHARE * len(starts) and len(slots) >= _MIN_SLOT_HOSTS:
+            slots: dict[int, int] = {}
+            n_in_slots = 0
+            for context, count in self._usual_contexts(offsets).items():
+                neighbours = [corpus.vocabulary[token_id] for token_id in context]
+                # A mark's only slot is the close of the text. A word's needs a word beside it.
+                is_slot = neighbours == [END] if cue_is_mark else any(map(is_word, neighbours))
+                positions = filler_positions[(filler_contexts == context).all(axis=1)]
+                rows = corpus.rows[positions].tolist()
+                if is_slot and len(set(rows)) >= _MIN_SLOT_HOSTS:
+                    slots.update(zip(rows, positions.tolist(), strict=True))
+                    n_in_slots += count
+            if n_in_slots >= _MIN_SLOT_SHARE * len(starts):
                 return slots
         return {}
 
