@@ -8,6 +8,7 @@ is there is not repeated. Every model is scored by transformers alone. PART is o
   was tuned with the cues deleted from the planted rows.
 - `costs`: the models that were tuned on clean rows are retrained without a fair cue, and without
   one that they do not use.
+- `chatty`: a planted style, in the same three tables, beside the model of the clean rows.
 - `register`: a style, on the published test files. Three seeds.
 - `revised`: the film reviews and the inference pairs, on their published and revised test files.
   Beside the retrained model stands one that was trained as long, on the rows as they are.
@@ -105,6 +106,20 @@ def planted(tables: Path, folder: Path, kind: str, seed: int) -> Iterator[Row]:
         yield {"model": name, "n_cues": len(rejected)} | scores(model, rows)
 
 
+def chatty(tables: Path, folder: Path, kind: str, seed: int) -> Iterator[Row]:
+    """The style that the audit ranks first is rejected, and none of its words."""
+    table = shortcuts.TABLES[TABLE_OF_SEED[seed]](tables)
+    rows = shortcuts.planted_rows(table, shortcuts.SHORTCUTS[kind], "strong", seed)
+    train = rows.pop("train")
+    misled = tuned(train, folder / f"{kind}-{seed}", seed)
+    audit = wb.audit(misled, data=data_of(train), progress=False)
+    out = folder / f"{kind}-{seed}-retrained"
+    audit.retrain(audit.cues.query("kind == 'style'")["cue"].iloc[0], out, seed=seed)
+    clean = tuned(clean_rows(tables, seed)["train"], folder / f"clean-{seed}", seed)
+    for name, model in ("before", misled), ("retrained", out), ("clean", clean):
+        yield {"model": name} | scores(model, rows)
+
+
 def costs(tables: Path, folder: Path, kind: str, seed: int) -> Iterator[Row]:
     """The fair cue is the used one with the most effect in all. The unused one is the first that
     the audit calls so, among the table's cues and `IDLE_WORDS`."""
@@ -183,6 +198,7 @@ def revised(tables: Path, folder: Path, kind: str, seed: int) -> Iterator[Row]:
 PARTS = {
     "planted": (planted, KINDS, SEEDS),
     "costs": (costs, ("fair", "unused"), SEEDS),
+    "chatty": (chatty, ("style",), SEEDS),
     "register": (register, ("style",), SEEDS),
     "revised": (revised, ("inference", "films"), SEEDS[:1]),
 }

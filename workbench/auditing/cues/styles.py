@@ -97,12 +97,16 @@ class Style(Cue):
     def details(self) -> str:
         return f"The opposite style is marked by {', '.join(self._traits(sign=-1))}."
 
+    def places(self, corpus: Corpus) -> Float[np.ndarray, "text"]:
+        """Where each text is on the axis."""
+        return np.asarray(_features(corpus, self.tokens) @ self.weights)
+
     def has(self, corpus: Corpus) -> Bool[np.ndarray, "text"]:
-        return np.asarray(_features(corpus, self.tokens) @ self.weights > self.threshold)
+        return self.places(corpus) > self.threshold
 
     def features(self, corpus: Corpus) -> Float[np.ndarray, "text feature"]:
         """The text's side of the threshold, and its place on the axis."""
-        places = _features(corpus, self.tokens) @ self.weights
+        places = self.places(corpus)
         return np.column_stack([places > self.threshold, places])
 
     @property

@@ -33,7 +33,7 @@ from workbench.store.folder import PathLike
 
 ROWS = "rows.parquet"
 """Not a CSV file, where a text that starts with @ or - would need a guard against spreadsheets."""
-_METHOD_VERSION = 3
+_METHOD_VERSION = 4
 """Raise it with any change to training, so that a stopped retraining is not continued."""
 _MAX_TRAINING_ROWS = 20_000
 """A model that knows its task needs few examples to unlearn a cue."""
@@ -112,9 +112,8 @@ class Retraining:
         if not folder.is_finished:
             lesson = None
             if not self.is_needless:
-                class_of_logit = self.start.places(train.strings[0])
                 lesson = weights.lesson_without(
-                    self.cues, train, self._held_out, class_of_logit, self.seed
+                    self.cues, train, self._held_out, self.start, self.seed
                 )
             weights.retrain_weights(self.start, lesson, folder, key, self.seed, self.progress)
             folder.finish()

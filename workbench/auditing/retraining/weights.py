@@ -6,12 +6,14 @@ from collections.abc import Container, Sequence
 import numpy as np
 
 from workbench.auditing.cues.cue import Cue
-from workbench.auditing.retraining.blanks import blanks_for
+from workbench.auditing.cues.styles import Style
 from workbench.auditing.retraining.folder import Folder
+from workbench.auditing.retraining.restyling import restyled
 from workbench.auditing.retraining.rows import balanced_rows
 from workbench.auditing.retraining.training import Lesson, Trainer
 from workbench.classifiers.hub import context_length
 from workbench.classifiers.matching import Matched
+from workbench.classifiers.panel import Panel
 from workbench.data.dataset import Split
 from workbench.data.examples import Example
 from workbench.engines.choice import resolve_device
@@ -21,8 +23,6 @@ _MIN_EXAMPLES = 3_000
 _MAX_COPIES = 4
 """A small table is shown several times, each time with other edits, until there are enough
 steps."""
-_BLANKS_PER_ROW = 0.2
-"""More blanks cost more of the ordinary accuracy."""
 
 
 def n_copies_of(train: Split) -> int:
@@ -31,25 +31,23 @@ def n_copies_of(train: Split) -> int:
 
 
 def lesson_without(
-    cues: Sequence[Cue],
-    train: Split,
-    held_out: Container[Example],
-    class_of_logit: list[int],
-    seed: int,
+    cues: Sequence[Cue], train: Split, held_out: Container[Example], start: Matched, seed: int
 ) -> Lesson:
-    """The balanced rows with their own classes, and any blanks with the classes' overall shares."""
-    rows = balanced_rows(cues, train, n_copies_of(train), seed, held_out)
-    row_targets = np.eye(len(train.classes))[rows.split.targets]
+    """The balanced rows, with their classes in the order of the logits of `start`.
 
-    blanks = blanks_for(cues, train, round(_BLANKS_PER_ROW * len(rows.split)), seed)
-    blanks = [blank for blank in blanks if blank not in held_out]
-    blank_targets = np.tile(row_targets.mean(axis=0), (len(blanks), 1))
-    blank_offsets = np.zeros_like(blank_targets)
-    return Lesson(
-        examples=[*rows.split.strings, *blanks],
-        targets=np.vstack([row_targets, blank_targets])[:, class_of_logit],
-        offsets=np.vstack([rows.hints, blank_offsets])[:, class_of_logit],
-    )
+    A restyled text keeps the offset of its original, since its own words keep some of its style.
+    Pairs are not restyled: their class may lie in how the two texts relate, which no word shows.
+    """
+    rows = balanced_rows(cues, train, n_copies_of(train), seed, held_out)
+    originals = rows.split.strings
+    styles = [cue for cue in cues if isinstance(cue, Style)]
+    panel = Panel([start], len(train.classes))
+    edits = restyled(originals, styles, train, lambda words: panel.probabilities(words)[0], seed)
+    texts = [old if new in held_out else new for new, old in zip(edits, originals, strict=True)]
+
+    class_of_logit = start.places(train.strings[0])
+    targets = np.eye(len(train.classes))[rows.split.targets]
+    return Lesson(texts, targets[:, class_of_logit], offsets=rows.hints[:, class_of_logit])
 
 
 def retrain_weights(
