@@ -43,7 +43,7 @@ def _interval(name: str, estimate: Estimate) -> dict[str, float]:
 
 def _counts(trial: Trial, table: Labelled) -> dict[str, float]:
     """The columns on how common the cue is in training: in all, and in its class if it has one."""
-    counts = counts_of(trial.tie.cue.has(table.corpus), table)
+    counts = counts_of(table.has(trial.tie.cue), table)
     sizes = table.class_sizes
     if not trial.tie.favoured:
         return {"n_train": counts.sum()}
@@ -92,7 +92,7 @@ def priority_of(trial: Trial, table: Labelled) -> float:
     a presumed move.
     """
     tie = trial.tie
-    has_cue = tie.cue.has(table.corpus)
+    has_cue = table.has(tie.cue)
     # A user's cue that is tied to no class is not marked down for that.
     class_split = _split_of_classes(has_cue, table) if tie.evidence else _CLEAR_SPLIT
     # `fmax` also turns the NaN of a cue without pairs into 0.
@@ -115,14 +115,15 @@ def _gaps(trials: Sequence[Trial], table: Labelled, scores: Scores) -> pd.DataFr
     clearly above 0. Every other cue gets only what it adds to the leader, or anything that comes
     with a shortcut would seem to account for the gap as well. With no leader, `gap` is `gap_alone`.
     """
-    corpora = {"train": table.corpus}
+    corpora = {}
     targets = {"train": table.targets}
     for name, split in scores.splits.items():
         corpora[name] = Corpus(split)
         targets[name] = split.targets
-    has_by_trial = [
-        {name: trial.tie.cue.has(corpora[name]) for name in corpora} for trial in trials
-    ]
+    has_by_trial = []
+    for trial in trials:
+        by_split = {name: trial.tie.cue.has(corpus) for name, corpus in corpora.items()}
+        has_by_trial.append(by_split | {"train": table.has(trial.tie.cue)})
 
     def gap(has_cue: dict[str, np.ndarray], strata: dict[str, np.ndarray]) -> Estimate:
         n_strata = 2 * len(table.classes)  # Each class, with the leading cue and without it.
@@ -144,7 +145,7 @@ def _gaps(trials: Sequence[Trial], table: Labelled, scores: Scores) -> pd.DataFr
     gaps = alone
     if could_lead:
         leader = max(could_lead, key=lambda place: alone[place].mean)
-        strata = {name: 2 * targets[name] + has_by_trial[leader][name] for name in corpora}
+        strata = {name: 2 * targets[name] + has_by_trial[leader][name] for name in targets}
         gaps = [gap(has_cue, strata) for has_cue in has_by_trial]
         gaps[leader] = alone[leader]
     columns = pd.DataFrame(gaps, columns=["gap", "gap_low", "gap_high"])

@@ -62,6 +62,18 @@ class Labelled:
     def class_sizes(self) -> Int[np.ndarray, "classes"]:
         return np.bincount(self.targets, minlength=len(self.classes))
 
+    @cached_property
+    def _masks(self) -> dict[int, tuple["Cue", Bool[np.ndarray, "text"]]]:
+        return {}
+
+    def has(self, cue: "Cue") -> Bool[np.ndarray, "text"]:
+        """Which texts have the cue. It is remembered, since a cue may read the texts one by one."""
+        # A user's function need not be hashable. The cue is kept, so that its id is not reused.
+        if id(cue) not in self._masks:
+            self._masks[id(cue)] = cue, cue.has(self.corpus)
+        _, mask = self._masks[id(cue)]
+        return mask
+
     def counts_by_class(self, presence: csc_array) -> Int[np.ndarray, "column classes"]:
         """For each column, how many texts of each class have it."""
         one_hot = np.eye(len(self.classes), dtype=np.float32)[self.targets]
