@@ -22,6 +22,7 @@ from workbench.auditing.cues.meanings import Meanings
 from workbench.auditing.cues.own import as_cues
 from workbench.auditing.cues.phrases import MIN_TEXTS, find_phrases
 from workbench.auditing.cues.search import find_ties
+from workbench.auditing.cues.surface import _padding_words
 from workbench.auditing.cues.ties import beyond_chance, evidence_of
 from workbench.auditing.cues.trials import estimate
 
@@ -117,6 +118,21 @@ def test_a_word_is_swapped_into_the_slots_of_several_templates():
     model = goes_by(lambda text: "city" in text and "land" not in text)
     first = audit(model, table(in_any_slot, 1_000)).cues.query("label == 'good'").iloc[0]
     assert [first.put_in, first.taken_out] == pytest.approx([0.8, 0.8])
+
+
+def test_padding_has_no_word_that_names_a_class():
+    """Long texts are of classes 1 and 3. Each verdict is as common there as in classes 0 and 2."""
+    rng = np.random.default_rng(0)
+    texts = []
+    for number in range(800):
+        n_repeats = 3 if number % 2 else 1
+        verdict = "mediocre" if number % 4 < 2 else "superb"
+        texts.append(" ".join([*rng.choice(FILLERS, 5 * n_repeats), *[verdict] * n_repeats]))
+    targets = np.arange(800) % 4
+    hosts = Hosts(Corpus(texts), targets, list("abcd"), n_preferred=0)
+    padding = _padding_words(hosts, is_favoured=targets % 2 == 1)
+    assert len(padding) >= 10
+    assert set(padding) <= set(FILLERS)
 
 
 def test_words_of_one_meaning_are_one_cue_though_each_is_too_rare(monkeypatch):

@@ -26,8 +26,8 @@ from workbench.data.words import chunks_of, full_stop_for, has_unspaced_script, 
 _LENGTH_QUANTILES = np.arange(1, 20) / 20
 _N_COMMON_WORDS = 100
 _MAX_UNEVENNESS = 0.1
-"""A padding word's share in the favoured texts is within this of that of all words. In a table made
-from a template, even the most even words may be those of another cue."""
+"""A padding word's share in any class is within this of that of all words. In a table made from a
+template, even the most even words may be those of another cue."""
 _MAX_REPEATS = 4
 """A text that must be said more often than this to be long would be unlike any real one."""
 
@@ -171,15 +171,22 @@ def text_lengths(corpus: Corpus) -> np.ndarray:
 
 
 def _padding_words(hosts: Hosts, is_favoured: Bool[np.ndarray, "text"]) -> list[str]:
-    """The half of the commonest words that are spread most evenly, per token, over the favoured
-    texts and the others. Any that still lean are left out, so there may be none."""
+    """The half of the commonest words that are spread most evenly, per token, over the classes.
+    Any that still lean are left out, so there may be none.
+
+    Each class counts, as well as the favoured ones together: "mediocre" says much, though it may be
+    as common at two or four stars as at the others.
+    """
     corpus = hosts.corpus
     by_count = np.argsort(-corpus.text_counts, kind="stable")
     word_ids = [token_id for token_id in by_count if is_word(corpus.vocabulary[token_id])]
     common = word_ids[:_N_COMMON_WORDS]
-    in_favoured = is_favoured[corpus.rows]
-    favoured_shares = np.bincount(corpus.ids, weights=in_favoured) / np.bincount(corpus.ids)
-    unevenness = np.abs(favoured_shares - in_favoured.mean())
+    token_totals = np.bincount(corpus.ids)
+    unevenness = np.zeros(len(token_totals))
+    for is_in_group in is_favoured, *(hosts.targets == target for target in set(hosts.targets)):
+        in_group = is_in_group[corpus.rows]
+        group_shares = np.bincount(corpus.ids, weights=in_group) / token_totals
+        unevenness = np.maximum(unevenness, np.abs(group_shares - in_group.mean()))
     most_even = sorted(common, key=lambda token_id: unevenness[token_id])
     better_half = most_even[: len(common) // 2]
     return [corpus.vocabulary[n] for n in better_half if unevenness[n] <= _MAX_UNEVENNESS]
