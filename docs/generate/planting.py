@@ -38,10 +38,10 @@ def _quiet(checks: pd.DataFrame) -> str:
         f"- With shuffled labels, {(shuffled['n_cues'] == 0).sum()} of {len(shuffled)} audits list "
         "no cue.\n"
         f"- In {len(effects)} audits, the table had a planted cue and the model had been tuned "
-        f"without it. Its effect was within {MAX_UNSEEN_EFFECT} of 0 in "
-        f"{(effects.abs() < MAX_UNSEEN_EFFECT).sum()}, and ran from {effects.min():.3f} to "
-        f"{effects.max():.3f}. The verdict was `used` in {(unseen['verdict'] == 'used').sum()}. A "
-        "model may react to a word that it was never tuned on, since it knows the language."
+        f"without it. Its effect was under {MAX_UNSEEN_EFFECT} in "
+        f"{(effects < MAX_UNSEEN_EFFECT).sum()}, and within that much of 0 in "
+        f"{(effects.abs() < MAX_UNSEEN_EFFECT).sum()}. It ran from {effects.min():.3f} to "
+        f"{effects.max():.3f}. The verdict was `used` in {(unseen['verdict'] == 'used').sum()}."
     )
 
 

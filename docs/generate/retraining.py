@@ -31,6 +31,21 @@ def _planted(rows: pd.DataFrame) -> str:
     return table(pd.DataFrame(lines))
 
 
+def _chatty(rows: pd.DataFrame) -> str:
+    titles = {0: "Film reviews", 1: "Restaurant reviews", 2: "Banking questions"}
+    lines = []
+    for seed, scores in rows.groupby("seed"):
+        by_model = scores.set_index("model")
+        line = {"Table": titles[seed]}
+        for model in "before", "clean", "retrained":
+            ordinary, misleading = by_model.loc[model, ["ordinary", "reversed"]]
+            line[model.title()] = f"{ordinary:.3f} / {misleading:.3f}"
+        gains = by_model["reversed"] - by_model["reversed"]["before"]
+        line["Gap closed"] = f"{gains['retrained'] / gains['clean']:.0%}"
+        lines.append(line)
+    return table(pd.DataFrame(lines))
+
+
 def _ranking(rows: pd.DataFrame) -> str:
     overall = spearmanr(rows["test_set"], rows["reversed"]).statistic
     within = [
@@ -73,6 +88,7 @@ def blocks() -> dict[str, str]:
     return {
         "retraining planted": _planted(planted),
         "retraining ranks": _ranking(planted),
+        "retraining chatty": _chatty(results.query("part == 'chatty'")),
         "retraining costs": _costs(results.query("part == 'costs'")),
         "retraining published": _published(results.query("part in ['register', 'revised']")),
     }

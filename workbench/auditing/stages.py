@@ -151,7 +151,8 @@ def _first_results(
     splits = rows_to_score(inputs)
     if progress:
         # A text is read once for each of these that has it.
-        texts = [text for batch in (plan.texts, *splits.values()) for text in set(batch)]
+        batches = [plan.texts, *(split.strings for split in splits.values())]
+        texts = [text for batch in batches for text in set(batch)]
         wait = duration(_seconds_to_classify(inputs.panel, texts))
         work = f"{counted(len(plan.pairs), 'cue')}, on {counted(len(texts), 'text')} in all"
         _say(f"Testing {work}. Estimated time: {wait}.", progress)
