@@ -2,7 +2,7 @@
 
 In text, the first ones each follow one topic, against the rest of a spliced string. Then two lines
 start from the models that differ most. In a line, each challenger contradicts the one before, and
-goes on from the one before that.
+goes on from the one before that. On strings of symbols, the lines go on while one has hardly parted.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,14 +11,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.auditing.disputes.behaviour import Behaviour
+from workbench.auditing.disputes.behaviour import Behaviour, opposed
 from workbench.auditing.disputes.challengers import Answers, Arena
+from workbench.auditing.disputes.editors import is_text
 from workbench.data.dataset import Split
 from workbench.population.measurer import Subject
 from workbench.population.member import Member
 
 _ROUNDS = 6
 _ROUNDS_AFTER_TOPICS = 4
+_MOST_ROUNDS = 14
+"""A harder rule can take ten rounds to emerge. In text, challengers are too slow for so many."""
+_MIN_PARTED_SHARE = 0.05
+"""Two challengers that follow two rules oppose each other on over a tenth of the edits in our toy
+tasks. Where they differ only in small exceptions, it is a few hundredths."""
 _TOPIC_PRESSURE = 5.0
 """Every splice is a conflict, unlike most edits, so contradicting them all costs little."""
 _LATE_PRESSURE = 3.0
@@ -57,7 +63,14 @@ def _n_rounds(topics: Sequence[Split]) -> int:
 
 
 def n_challengers(topics: Sequence[Split]) -> int:
+    """How many are trained at least."""
     return len(topics) + 2 * _n_rounds(topics)
+
+
+def _has_parted(line: Sequence[Entrant], arena: Arena) -> bool:
+    """Whether the line's last two challengers differ enough to follow two rules."""
+    last_but_one, last = (arena.answers_of(entrant.model) for entrant in line[-2:])
+    return bool(opposed(last_but_one, last).mean() >= _MIN_PARTED_SHARE)
 
 
 def _topic_jobs(starts: list[Entrant], arena: Arena, topics: Sequence[Split]) -> dict[str, Job]:
@@ -81,13 +94,19 @@ def play(starts: list[Entrant], arena: Arena, topics: Sequence[Split], train: Tr
     # begin with the same two models, in opposite orders.
     lines = {"a": starts[::-1], "b": list(starts)}
     late_arena = replace(arena, pressure=_LATE_PRESSURE, rate=arena.rate / 2)
-    for step in range(1, _n_rounds(topics) + 1):
+    n_planned = _n_rounds(topics)
+    n_allowed = n_planned if is_text(arena.data.train.alphabet) else _MOST_ROUNDS
+    for step in range(1, n_allowed + 1):
+        is_extra = step > n_planned
+        if is_extra and all(_has_parted(line, arena) for line in lines.values()):
+            return
         # From the third step on, a job starts from an earlier challenger of its line.
         own_arena = late_arena if step > 2 else arena
         jobs = {
             f"{name}{step}": Job(start=line[-2], arena=own_arena, against=line[-1].model)
             for name, line in lines.items()
         }
-        trained = train(jobs, f"Challengers, round {step} of {_n_rounds(topics)}")
+        total = f"at most {n_allowed}, as they hardly differ yet" if is_extra else n_planned
+        trained = train(jobs, f"Challengers, round {step} of {total}")
         for line, entrant in zip(lines.values(), trained, strict=True):
             line.append(entrant)
