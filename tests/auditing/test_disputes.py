@@ -58,6 +58,36 @@ def test_it_finds_the_rule_that_no_run_learned(pop, audit):
     assert audit.models.id_accuracy.min() >= 0.99
 
 
+@pytest.mark.parametrize(
+    ("is_text", "parts_in", "n_rounds"),
+    [
+        (False, {"a": 1, "b": 1}, 6),
+        (False, {"a": 2, "b": 9}, 9),
+        (False, {"a": 1, "b": 99}, 14),
+        (True, {"a": 99, "b": 99}, 6),
+    ],
+)
+def test_rounds_go_on_until_both_lines_have_parted(monkeypatch, is_text, parts_in, n_rounds):
+    """Here a model is only its answers. From its line's round on, it contradicts its rival."""
+    monkeypatch.setattr(rounds, "is_text", lambda alphabet: is_text)
+    monkeypatch.setattr(Arena, "answers_of", lambda self, model: model)
+    split = wb.Split(["a", "b"], [True, False])
+    arena = Arena(SimpleNamespace(train=split), unlabelled=[], bar=0.99)
+    start = rounds.Entrant(parent=None, model=np.tile([0.9, 0.1], (100, 1)))
+    labels = []
+
+    def train(jobs, label):
+        labels.append(label)
+        has_parted = {name: len(labels) >= parts_in[name[0]] for name in jobs}
+        return [
+            rounds.Entrant(None, 1 - job.against if has_parted[name] else job.against)
+            for name, job in jobs.items()
+        ]
+
+    rounds.play([start, start], arena, topics=[], train=train)
+    assert len(labels) == n_rounds
+
+
 def test_cues_name_what_each_group_relies_on(audit):
     cues = audit.cues.set_index("cue")[:2]
     count = "the count of 'a', 'e', 'i', 'o' against that of 'b', 'c', 'd'"

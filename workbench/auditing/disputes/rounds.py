@@ -2,7 +2,8 @@
 
 In text, the first ones each follow one topic, against the rest of a spliced string. Then two lines
 start from the models that differ most. In a line, each challenger contradicts the one before, and
-goes on from the one before that. On strings of symbols, the lines go on while one has hardly parted.
+goes on from the one before that. On strings of symbols, there are more rounds for as long as the
+last two challengers of either line hardly differ.
 """
 
 from collections.abc import Callable, Sequence
