@@ -69,10 +69,8 @@ def test_it_finds_the_rule_that_no_run_learned(pop, audit):
 )
 def test_rounds_go_on_until_both_lines_have_parted(monkeypatch, is_text, parts_in, n_rounds):
     """Here a model is only its answers. From its line's round on, it contradicts its rival."""
-    monkeypatch.setattr(rounds, "is_text", lambda alphabet: is_text)
     monkeypatch.setattr(Arena, "answers_of", lambda self, model: model)
-    split = wb.Split(["a", "b"], [True, False])
-    arena = Arena(SimpleNamespace(train=split), unlabelled=[], bar=0.99)
+    arena = Arena(data=None, unlabelled=[], bar=0.99)
     start = rounds.Entrant(parent=None, model=np.tile([0.9, 0.1], (100, 1)))
     labels = []
 
@@ -84,7 +82,7 @@ def test_rounds_go_on_until_both_lines_have_parted(monkeypatch, is_text, parts_i
             for name, job in jobs.items()
         ]
 
-    rounds.play([start, start], arena, topics=[], train=train)
+    rounds.play([start, start], arena, topics=[], train=train, is_text=is_text)
     assert len(labels) == n_rounds
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from workbench.auditing.disputes.behaviour import Behaviour
 from workbench.auditing.disputes.candidates import Searched
 from workbench.auditing.disputes.challengers import Arena
+from workbench.auditing.disputes.editors import is_text
 from workbench.auditing.disputes.rounds import Entrant, Job, furthest_apart, n_challengers, play
 from workbench.auditing.disputes.topics import splices
 from workbench.console import duration
@@ -136,7 +137,7 @@ def train_challengers(
         wait = duration(_estimated_seconds(n_left, starts[0].model, arena, topics))
         print(f"Training {n_left} challengers in {store.root}. Estimated time: {wait}.", flush=True)
 
-    play(starts, arena, topics, trainer.train_round)
+    play(starts, arena, topics, trainer.train_round, is_text(searched.editor.alphabet))
     failed = pd.DataFrame(trainer.failed, columns=["run_id", "role", "id_accuracy"])
     if not trainer.kept:
         return None, failed

@@ -14,7 +14,6 @@ import numpy as np
 
 from workbench.auditing.disputes.behaviour import Behaviour, opposed
 from workbench.auditing.disputes.challengers import Answers, Arena
-from workbench.auditing.disputes.editors import is_text
 from workbench.data.dataset import Split
 from workbench.population.measurer import Subject
 from workbench.population.member import Member
@@ -85,7 +84,9 @@ def _topic_jobs(starts: list[Entrant], arena: Arena, topics: Sequence[Split]) ->
     return jobs
 
 
-def play(starts: list[Entrant], arena: Arena, topics: Sequence[Split], train: TrainRound) -> None:
+def play(
+    starts: list[Entrant], arena: Arena, topics: Sequence[Split], train: TrainRound, is_text: bool
+) -> None:
     """Train all the rounds from two `starts`. It is up to `train` to keep the challengers."""
     if topics:
         entrants = starts + train(_topic_jobs(starts, arena, topics), "Challengers of one topic")
@@ -96,7 +97,7 @@ def play(starts: list[Entrant], arena: Arena, topics: Sequence[Split], train: Tr
     lines = {"a": starts[::-1], "b": list(starts)}
     late_arena = replace(arena, pressure=_LATE_PRESSURE, rate=arena.rate / 2)
     n_planned = _n_rounds(topics)
-    n_allowed = n_planned if is_text(arena.data.train.alphabet) else _MOST_ROUNDS
+    n_allowed = n_planned if is_text else _MOST_ROUNDS
     for step in range(1, n_allowed + 1):
         is_extra = step > n_planned
         if is_extra and all(_has_parted(line, arena) for line in lines.values()):
