@@ -146,9 +146,10 @@ def _first_results(
     symbols = None
     if searched and not inputs.is_text:
         symbols = inputs.alphabet, searched.source_of_edits
-    plan = plan_cues(inputs.data, inputs.own_cues, encoder, symbols, seed)
-
     splits = rows_to_score(inputs)
+    n_scored = len(set(splits["id"]))
+    plan = plan_cues(inputs.data, inputs.own_cues, encoder, symbols, n_scored, seed)
+
     if progress:
         # A text is read once for each of these that has it.
         batches = [plan.texts, *(split.strings for split in splits.values())]

@@ -14,7 +14,6 @@ from workbench.auditing.cues.readings import symbol_readings, tied_readings
 from workbench.auditing.cues.search import find_ties
 from workbench.auditing.cues.ties import ERROR_RATE, Tie, beyond_chance, counts_of, tie_of
 from workbench.auditing.cues.trials import Trial, pairs_for, texts_of
-from workbench.auditing.scores import MAX_ID_ROWS
 from workbench.classifiers.panel import Panel
 from workbench.data.dataset import Dataset, Split, sampled, shuffled
 from workbench.data.examples import Example, n_characters
@@ -31,7 +30,7 @@ _MIN_PAIRS = 40
 """With fewer pairs, no interval is narrow enough to show that a cue is unused."""
 _TEXT_BUDGET = 4_000
 """The ID rows and the edits of the table's cues together. A larger table shows more cues, and each
-then gets fewer pairs. Beside `MAX_ID_ROWS`, there is room for `_MIN_PAIRS` of every cue."""
+then gets fewer pairs. Beside 1,000 ID rows, there is room for `_MIN_PAIRS` of every cue."""
 _TOKEN_BUDGET = 300_000
 """All the edits together. DistilBERT reads this much in about four minutes on two cores. Only
 tables of long texts reach it, and they get fewer pairs, and then fewer cues."""
@@ -176,12 +175,13 @@ def plan_cues(
     own_cues: Sequence[Cue],
     encoder: Encoder | None,
     symbols: tuple[Alphabet, Mapping[str, str]] | None,
+    n_scored: int,
     seed: int,
 ) -> Plan:
     """Find the cues, add the user's, and make the pairs of texts that test each.
 
     `symbols` is None for text. For other strings it is their alphabet, and a mapping from edits to
-    the ID strings that they were made from.
+    the ID strings that they were made from. `n_scored` is how many ID texts the model reads anyway.
     """
     field_names = data.task.fields if data.task else ()
     own_cues = _in_each_field(own_cues, field_names)
@@ -212,7 +212,6 @@ def plan_cues(
     plan = plan.with_ties([*users_ties, *chosen])
     if symbols is not None:
         return plan
-    n_scored = len(set(sampled(data.id, MAX_ID_ROWS)))
     wanted = {tie: plan.pairs[tie] for tie in chosen}
     affordable = _within_budget(wanted, _TEXT_BUDGET - n_scored, seed)
     return replace(plan, pairs={**plan.pairs, **affordable})
