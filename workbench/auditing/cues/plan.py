@@ -119,9 +119,11 @@ def _within_budget(
     The cues take turns, each with a random pair of its own.
     """
     rng = np.random.default_rng([seed, 8])
-    turns = {tie: rng.permutation(len(own_pairs)) for tie, own_pairs in pairs.items()}
-    queue = [(tie, place) for tie in pairs for place in range(len(pairs[tie]))]
-    queue.sort(key=lambda entry: turns[entry[0]][entry[1]])
+    turn_of = {}
+    for tie, own_pairs in pairs.items():
+        for place, turn in enumerate(rng.permutation(len(own_pairs))):
+            turn_of[tie, place] = turn
+    queue = sorted(turn_of, key=turn_of.__getitem__)
 
     texts: set[Example] = set()
     kept = set()

@@ -164,7 +164,8 @@ class _SpanEditor:
         contexts = np.take(self._corpus.ids, starts[:, None] + offsets, mode="clip")
         commonest, *others = Counter(map(tuple, contexts.tolist())).most_common()
         min_count = max(_MIN_CONTEXT_COUNT, _MIN_CONTEXT_SHARE * len(starts))
-        return dict([commonest, *(other for other in others if other[1] >= min_count)])
+        recurring = [(context, count) for context, count in others if count >= min_count]
+        return dict([commonest, *recurring])
 
     def _open_slots(self) -> dict[int, int]:
         """For each row that could take the cue in a slot, the position of that slot.

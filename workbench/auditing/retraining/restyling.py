@@ -22,19 +22,19 @@ Classify = Callable[[Sequence[str]], Float[np.ndarray, "text classes"]]
 _RESTYLED_SHARE = 2 / 3
 """The other texts stay as they are, so that the model still reads whole sentences."""
 _MIN_MARKER_ERRORS = 3.0
+"""A marker leans to one end of the style by this many standard errors, which chance seldom does."""
 _MARKER_RATIO = 2.0
-"""A marker goes with the style by so many standard errors, and by this many times as many as it
-goes with a class among texts of like style. So "lol" is no marker where it tells amusement from
-other informal texts."""
+"""A marker leans to the style this many times as far as it leans to any class, among texts of like
+style. So "lol" is no marker where it tells amusement from other informal texts."""
 _STYLE_QUANTILES = np.arange(1, 10) / 10
 """Texts between two of these on the style's axis count as of like style."""
 _CLEAR_AUROC = 0.9
 """If the two ends are told apart this well without the markers, the style is in the whole text."""
 _MAX_WORDS_ASKED = 10_000
-"""The model reads each of the commonest words alone, which takes as long as 2,000 short texts."""
+"""The model reads each word alone. Rarer words would cost time, and change few texts."""
 _MIN_CLASS_WORD_SHIFT = 0.3
-"""So much probability must move to other classes than a usual word gets. Shifts from 0.2 to 0.4 did
-about equally well."""
+"""A word shows a class if it moves this much probability away from the model's usual answer.
+Values from 0.2 to 0.4 did about equally well."""
 
 
 def _leanings(

@@ -88,6 +88,13 @@ def _hints(cues: Sequence[Cue], split: Split) -> Float[np.ndarray, "text classes
     return hints
 
 
+def unless_held_out(
+    edits: Sequence[str], originals: Sequence[str], held_out: Container[Example]
+) -> list[str]:
+    """The edits, with its original in place of any that happens to be a held-out text."""
+    return [old if new in held_out else new for new, old in zip(edits, originals, strict=True)]
+
+
 def balanced_rows(
     cues: Sequence[Cue], train: Split, n_copies: int, seed: int, held_out: Container[Example] = ()
 ) -> Rows:
@@ -99,7 +106,7 @@ def balanced_rows(
     table = Labelled(Corpus(train), train.targets, train.classes)
     originals = train.strings * n_copies
     edits = [text for _ in range(n_copies) for text in _with_random_cues(cues, table, rng)]
-    texts = [old if new in held_out else new for new, old in zip(edits, originals, strict=True)]
+    texts = unless_held_out(edits, originals, held_out)
     split = Split.of_targets(texts, np.tile(train.targets, n_copies), train.classes)
     is_edited = np.array([new != old for new, old in zip(texts, originals, strict=True)])
     return Rows(split, is_edited, _hints(cues, split))

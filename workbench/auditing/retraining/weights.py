@@ -9,7 +9,7 @@ from workbench.auditing.cues.cue import Cue
 from workbench.auditing.cues.styles import Style
 from workbench.auditing.retraining.folder import Folder
 from workbench.auditing.retraining.restyling import restyled
-from workbench.auditing.retraining.rows import balanced_rows
+from workbench.auditing.retraining.rows import balanced_rows, unless_held_out
 from workbench.auditing.retraining.training import Lesson, Trainer
 from workbench.classifiers.hub import context_length
 from workbench.classifiers.matching import Matched
@@ -43,7 +43,7 @@ def lesson_without(
     styles = [cue for cue in cues if isinstance(cue, Style)]
     panel = Panel([start], len(train.classes))
     edits = restyled(originals, styles, train, lambda words: panel.probabilities(words)[0], seed)
-    texts = [old if new in held_out else new for new, old in zip(edits, originals, strict=True)]
+    texts = unless_held_out(edits, originals, held_out)
 
     class_of_logit = start.places(train.strings[0])
     targets = np.eye(len(train.classes))[rows.split.targets]
